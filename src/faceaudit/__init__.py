@@ -1,0 +1,37 @@
+"""Audit face recognition offline: how often it is wrong, for whom, and how sure that is.
+
+The names in ``__all__`` are the public API; every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from faceaudit.errors import InputError
+
+__version__ = "0.1.0"
+
+__all__ = ["InputError"]
+
+# Each name is imported on first use, so that `faceaudit --help` loads no numerical library.
+_HOMES = {
+    "DifferenceFound": "audits.run",
+    "InputError": "errors",
+    "Result": "results.result",
+    "System": "systems.protocol",
+    "audit_equity": "audits.equity",
+    "compare": "stats",
+    "load_result": "results.saved",
+    "rate": "stats",
+    "top_k": "search",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'faceaudit' has no attribute {name!r}")
+    return getattr(import_module(f"faceaudit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,65 @@
+"""Bad input, described so that the user can mend it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing that is wrong, where it is, and how to mend it.
+
+    ``row`` counts from 1 as an editor or spreadsheet shows it, header and blank rows included.
+    """
+
+    what: str
+    fix: str
+    file: Path | None = None
+    row: int | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}" if self.row is None else f"{self.file}, row {self.row}"
+        return f"{'' if self.file is None else place + ': '}{self.what} Fix: {self.fix}"
+
+
+class InputError(ValueError):
+    """The input cannot be used. ``problems`` holds every fault that was found."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+def refuse(what: str, fix: str, file: Path | None = None, row: int | None = None) -> InputError:
+    """The error for a single problem, ready to raise."""
+    return InputError(Problem(what, fix, file, row))
+
+
+class Problems(list[Problem]):
+    """Collects problems from several checks, so that the user hears of them all at once."""
+
+    def attempt(self, step: Callable[[], T]) -> T | None:
+        """Run ``step``; if it refuses its input, keep its problems and return None."""
+        try:
+            return step()
+        except InputError as error:
+            self.extend(error.problems)
+            return None
+
+    def raise_any(self) -> None:
+        if self:
+            raise InputError(*self)
+
+
+def choose_from(given: str, choices: Iterable[str]) -> str:
+    """A fix for a name that is not among ``choices``: the nearest one, or all of them."""
+    names = list(choices)
+    near = get_close_matches(given, names, n=1)
+    return f"Did you mean {near[0]!r}?" if near else f"Use one of: {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""A saved result as a page, figures and a terminal summary."""

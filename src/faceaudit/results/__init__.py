@@ -1,0 +1,1 @@
+"""Transactions to estimates and comparisons, and the saved result."""

@@ -1,0 +1,1 @@
+"""Seeded studies with planted effects, for the demo, tests and benchmarks."""

@@ -1,0 +1,1 @@
+"""Recognisers, and the store of what they have embedded."""
