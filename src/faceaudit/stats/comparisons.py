@@ -1,0 +1,56 @@
+"""The gap between two estimates, as a difference and as a ratio."""
+
+import math
+from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
+
+from faceaudit.stats.estimates import Estimate, rate
+from faceaudit.stats.mover import SignedSum, correlations, ratio_interval
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """``difference`` is a - b and ``ratio`` is a / b, each with its 95% limits.
+
+    ``p`` is the smallest significance level at which the difference's interval excludes 0, and so
+    the ratio's excludes 1; it stops at 1e-100. A ratio of 0 / 0 is NaN, and a ratio or limit with
+    no bound is infinite.
+    """
+
+    difference: float
+    low: float
+    high: float
+    ratio: float
+    ratio_low: float
+    ratio_high: float
+    p: float
+
+
+def contrast(a: Estimate, b: Estimate, *, paired: bool = False) -> Comparison:
+    """Compare two estimates. If ``paired``, their counts list the same people in the same order."""
+    matrix = correlations((a, b), paired=paired)
+    difference = SignedSum((a, b), (+1, -1), matrix)
+    low, high = difference.interval()
+    ratio = a.value / b.value if b.value else (math.inf if a.value else math.nan)
+    ratio_low, ratio_high = ratio_interval(a, b, float(matrix[0, 1]))
+    return Comparison(
+        difference.value, low, high, ratio, ratio_low, ratio_high, difference.p_value()
+    )
+
+
+def compare(
+    events_a: ArrayLike,
+    trials_a: ArrayLike,
+    events_b: ArrayLike,
+    trials_b: ArrayLike,
+    *,
+    paired: bool = False,
+) -> Comparison:
+    """Compare the rates of groups a and b, from one count of events and of trials per subject.
+
+    The intervals are built from those of ``rate`` by MOVER (Zou and Donner 2008). Where the groups
+    share people, pass ``paired=True`` and list everyone in the same order on both sides, with 0
+    trials where someone is absent. Counts that cannot be right raise ``ValueError``.
+    """
+    return contrast(rate(events_a, trials_a), rate(events_b, trials_b), paired=paired)

@@ -1,0 +1,85 @@
+"""One count of events and of trials per person, and what their spread says."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from faceaudit.errors import refuse
+
+Floats = NDArray[np.float64]
+
+# How many people's worth of weight the cautious assumption has against what was observed.
+PRIOR_PEOPLE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Person i had ``events[i]`` events in ``trials[i]`` trials, which may be none.
+
+    ``copies`` counts everyone that many times, to foresee a study of another size.
+    """
+
+    events: Floats
+    trials: Floats
+    copies: float = 1.0
+
+    def total(self, per_person: Floats) -> float:
+        return self.copies * float(per_person.sum())
+
+    @property
+    def people(self) -> float:
+        return self.copies * int(np.count_nonzero(self.trials))
+
+    @property
+    def mean(self) -> float:
+        """Events per trial."""
+        return float(self.events.sum() / self.trials.sum())
+
+    @property
+    def residuals(self) -> Floats:
+        """Each person's events, less those expected from their number of trials."""
+        return self.events - self.mean * self.trials
+
+    @property
+    def variance(self) -> float:
+        """The variance of the total of events, between people. One person sets no bound on it."""
+        people = self.people
+        return people / (people - 1) * self.total(self.residuals**2) if people > 1 else np.inf
+
+    def effective_people(self, outcomes: Floats) -> float:
+        """How many people ``outcomes`` really rest on: (sum c)^2 / sum c^2 (Kish 1965)."""
+        return self.total(outcomes) / cluster_size(outcomes) if outcomes.any() else 0.0
+
+
+def cluster_size(per_person: Floats) -> float:
+    """The size of the cluster that the average item is in: sum c^2 / sum c."""
+    return float(per_person @ per_person / per_person.sum())
+
+
+def read_counts(events: ArrayLike, trials: ArrayLike, events_name: str = "events") -> Counts:
+    """Check a caller's counts and copy them, so that a later change cannot reach an estimate."""
+    counts = Counts(_whole_numbers(events, events_name), _whole_numbers(trials, "trials"))
+    if len(counts.events) != len(counts.trials):
+        raise refuse(
+            f"{events_name} has {len(counts.events)} counts but trials has {len(counts.trials)}.",
+            "Give one of each per subject, in the same order.",
+        )
+    if not counts.trials.any():
+        raise refuse("There are no trials.", "Give at least one subject with a trial.")
+    return counts
+
+
+def _whole_numbers(given: ArrayLike, name: str) -> Floats:
+    fix = "Give a flat list with one whole number, 0 or more, per subject."
+    try:
+        values = np.asarray(given).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise refuse(f"{name} is not a list of numbers.", fix) from error
+    if values.ndim != 1:
+        raise refuse(f"{name} has {values.ndim} dimensions, not 1.", fix)
+    whole = np.isfinite(values) & (values >= 0) & (values == np.floor(values))
+    if not whole.all():
+        first = whole.argmin()
+        raise refuse(f"{name}[{first}] is {values[first]:g}, which is not a count.", fix)
+    return values

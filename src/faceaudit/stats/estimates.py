@@ -1,0 +1,100 @@
+"""A rate or a mean count, with its confidence interval."""
+
+from dataclasses import dataclass, field, replace
+
+from numpy.typing import ArrayLike
+
+from faceaudit.errors import refuse
+from faceaudit.stats.counts import Counts, read_counts
+from faceaudit.stats.intervals import BetaInterval, GammaInterval
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """``value`` is ``events / trials``, and ``low`` and ``high`` are its confidence limits.
+
+    ``subjects`` counts those with at least one trial, and ``method`` names the interval.
+    """
+
+    value: float
+    low: float
+    high: float
+    events: int
+    trials: int
+    subjects: int
+    method: str
+    counts: Counts = field(repr=False, compare=False)
+    limits: BetaInterval | GammaInterval = field(repr=False, compare=False)
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The confidence limits at any level."""
+        alpha = _alpha(level)
+        return self.limits.low(alpha), self.limits.high(alpha)
+
+
+def rate(events: ArrayLike, trials: ArrayLike, *, level: float = 0.95) -> Estimate:
+    """The share of trials that were events, from one count of each per subject.
+
+    The interval is Clopper-Pearson at the effective sample size (Korn and Graubard 1998), so it
+    allows for one subject's trials being alike. With one trial each it is plain Clopper-Pearson.
+    Subjects with no trials are ignored. Counts that cannot be right raise ``ValueError``.
+
+    >>> found = rate([0, 0, 1, 5], [10, 10, 10, 10])
+    >>> found.value, found.subjects
+    (0.15, 4)
+    """
+    counts = read_counts(events, trials)
+    excess = counts.events > counts.trials
+    if excess.any():
+        first = excess.argmax()
+        raise refuse(
+            f"events[{first}] is {counts.events[first]:.0f}, "
+            f"more than that subject's {counts.trials[first]:.0f} trials.",
+            "Give events first and trials second, with at most one event per trial.",
+        )
+    method = "clopper-pearson" if counts.trials.max() == 1 else "korn-graubard"
+    return _estimate(counts, BetaInterval.fit(counts), method, level)
+
+
+def mean_count(totals: ArrayLike, trials: ArrayLike) -> Estimate:
+    """The mean count per trial, from each subject's total count and number of trials.
+
+    One trial may count many events. The 95% interval is a gamma one (after Fay and Feuer 1997).
+    """
+    counts = read_counts(totals, trials, "totals")
+    stray = (counts.events > 0) & (counts.trials == 0)
+    if stray.any():
+        raise refuse(
+            f"totals[{stray.argmax()}] is above 0, but that subject has no trials.",
+            "Give totals first and trials second, in the same order of subjects.",
+        )
+    return _estimate(counts, GammaInterval.fit(counts), "fay-feuer", 0.95)
+
+
+def scaled(estimate: Estimate, copies: float) -> Estimate:
+    """What the estimate would be with ``copies`` times as many people, just like these."""
+    counts = replace(estimate.counts, copies=copies)
+    return _estimate(counts, estimate.limits.fit(counts), estimate.method, 0.95)
+
+
+def _estimate(
+    counts: Counts, limits: BetaInterval | GammaInterval, method: str, level: float
+) -> Estimate:
+    alpha = _alpha(level)
+    return Estimate(
+        value=counts.mean,
+        low=limits.low(alpha),
+        high=limits.high(alpha),
+        events=round(counts.total(counts.events)),
+        trials=round(counts.total(counts.trials)),
+        subjects=round(counts.people),
+        method=method,
+        counts=counts,
+        limits=limits,
+    )
+
+
+def _alpha(level: float) -> float:
+    if not 0 < level < 1:
+        raise refuse(f"level is {level}.", "Give a fraction between 0 and 1, such as 0.95.")
+    return 1 - level
