@@ -1,1 +1,12 @@
-"""Exact search."""
+"""Exact search: arrays in, arrays out.
+
+Scores and ranks are those of float64 arithmetic on the stored values. ``score`` defines the score,
+``screen`` rules pairs out cheaply, ``sweep`` takes both over a gallery, and ``ranking`` and
+``counting`` keep what is wanted of the result.
+"""
+
+from faceaudit.search.gallery import Gallery
+from faceaudit.search.ranking import Shortlist, shortlist, top_k
+from faceaudit.search.score import pair_scores
+
+__all__ = ["Gallery", "Shortlist", "pair_scores", "shortlist", "top_k"]

@@ -1,0 +1,92 @@
+"""Each probe's best entries, and the ranks and counts that follow from them."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from faceaudit.errors import refuse
+from faceaudit.metrics import Metric
+from faceaudit.search.arrays import Floats, Integers, Stored, as_vectors, check_comparable
+from faceaudit.search.best import Best
+from faceaudit.search.counting import UNSETTLED, Tally, count_in_list
+from faceaudit.search.gallery import Gallery
+from faceaudit.search.score import direction
+from faceaudit.search.sweep import Progress, sweep
+
+
+@dataclass(frozen=True, eq=False)
+class Shortlist:
+    """One row a probe: its best gallery ``entries`` and their ``scores``, best first.
+
+    Ties go to the lower entry. Entries of one owner are listed separately.
+    """
+
+    scores: Floats
+    entries: Integers
+    probes: Stored
+    gallery: Gallery
+    metric: Metric
+
+    def count_passing(self, cutoffs: ArrayLike, *, beyond_list: bool = True) -> Integers:
+        """The number of candidates whose score equals or beats each cutoff; 0 for a NaN cutoff.
+
+        ``cutoffs`` has one row a probe. A mate's rank among this gallery is 1 plus the count at
+        its score; selectivity is the mean count at a threshold. Counts that the list does not
+        settle take one more pass over the gallery, or are -1 without ``beyond_list``.
+        """
+        sign = direction(self.metric)
+        cutoffs = np.multiply(sign, cutoffs, dtype=np.float64, order="C")
+        if cutoffs.ndim != 2 or len(cutoffs) != len(self.scores):
+            raise refuse(
+                f"The shape of the cutoffs is {cutoffs.shape}, for {len(self.scores)} probes.",
+                "Give one row of cutoffs per probe.",
+            )
+        counts = count_in_list(self.scores, self.entries, self.gallery, cutoffs, sign)
+        if beyond_list and (unsettled := counts == UNSETTLED).any():
+            cutoffs[~unsettled] = np.nan
+            tally = Tally(self.gallery, cutoffs)
+            wanted = np.flatnonzero(unsettled.any(axis=1))
+            sweep(self.probes, wanted, self.gallery, self.metric, tally)
+            np.copyto(counts, tally.counts, where=unsettled)
+        return counts
+
+
+def shortlist(
+    probes: ArrayLike,
+    gallery: Gallery,
+    metric: Metric,
+    k: int = 200,
+    progress: Progress | None = None,
+) -> Shortlist:
+    """Find each probe's best ``k`` entries, or all of them where the gallery has fewer.
+
+    ``progress(done, total)`` is told the number of pairs compared, on the calling thread.
+    """
+    probes = as_vectors(probes, "probes")
+    check_comparable(probes, gallery.vectors, metric)
+    if not isinstance(k, Integral) or k < 1:
+        raise refuse(f"k is {k!r}.", "Ask for a whole number of entries, at least 1.")
+    best = Best(len(probes), min(k, len(gallery.rows)))
+    sweep(probes, np.arange(len(probes)), gallery, metric, best, progress)
+    scores, entries = best.finish()
+    scores *= direction(metric)
+    return Shortlist(scores, entries, probes, gallery, metric)
+
+
+def top_k(
+    probes: ArrayLike, gallery: ArrayLike, k: int, metric: Metric = "cosine"
+) -> tuple[Floats, Integers]:
+    """The ``k`` rows of ``gallery`` closest to each row of ``probes``: ``(scores, indices)``.
+
+    Both have one row a probe and ``min(k, len(gallery))`` columns, best first, ties by lower
+    index. ``metric`` is ``cosine``, ``dot``, or ``l2``, the plain distance, for which lower is
+    closer. Scores and order are those of float64 arithmetic on the values given, and identical
+    rows always tie. The gallery may be a memory map larger than memory.
+
+    Raises ``ValueError`` for shapes that do not fit, NaN or infinite values, and, under
+    ``cosine``, a row of zeros.
+    """
+    found = shortlist(probes, Gallery(gallery), metric, k)
+    return found.scores, found.entries

@@ -1,0 +1,113 @@
+"""One pass over a gallery: read a block, screen it, score what survives, hand that on."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from loky import cpu_count
+from threadpoolctl import threadpool_limits
+
+from faceaudit.metrics import Metric
+from faceaudit.search.arrays import Floats, Integers, Stored
+from faceaudit.search.gallery import Gallery
+from faceaudit.search.score import Block, direction, read_block
+from faceaudit.search.screen import Screen, Sketch
+
+PROBES_PER_BLOCK = 512
+ENTRIES_PER_BLOCK = 2048
+ENTRIES_IN_FIRST_BLOCK = 256
+BLOCKS_READ_AT_ONCE = 8
+PROBE_VALUES_PER_PASS = 2**26  # 131,072 probes of 512 dimensions, held at 12 bytes a value.
+CENTRE_SAMPLE = 256
+
+Progress = Callable[[int, int], None]
+
+
+class Collector(Protocol):
+    """Keeps what is wanted of a sweep. Only one thread at a time deals with a given probe."""
+
+    def floors(self, probes: Integers) -> Floats:
+        """For each probe, the closeness below which an entry is of no interest."""
+
+    def add(self, probes: Integers, entries: Integers, closeness: Floats) -> None:
+        """Take scored pairs: all that reach their floor, and some that do not.
+
+        A probe's entries arrive in the gallery's reading order.
+        """
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """A block of probes or of entries, with their numbers, in both the forms needed."""
+
+    numbers: Integers
+    exact: Block
+    sketch: Sketch
+
+
+def sweep(
+    probes: Stored,
+    wanted: Integers,
+    gallery: Gallery,
+    metric: Metric,
+    collector: Collector,
+    progress: Progress | None = None,
+) -> None:
+    """Compare the ``wanted`` rows of ``probes`` with every entry. Progress is counted in pairs."""
+    if len(wanted) == 0:
+        return
+    sample = wanted[:: max(1, len(wanted) // CENTRE_SAMPLE)]
+    screen = Screen(read_block(probes, sample, metric, "probes"))
+
+    def load_probes(rows: Integers) -> _Loaded:
+        block = read_block(probes, rows, metric, "probes")
+        return _Loaded(rows, block, screen.sketch(block))
+
+    def load_entries(entries: Integers) -> _Loaded:
+        block = read_block(gallery.vectors, gallery.rows[entries], metric, "gallery")
+        return _Loaded(entries, block, screen.sketch(block))
+
+    def compare(entry_blocks: list[_Loaded], ours: _Loaded) -> int:
+        for theirs in entry_blocks:
+            i, j = screen.survivors(ours.sketch, theirs.sketch, collector.floors(ours.numbers))
+            closeness = direction(metric) * ours.exact.scores(theirs.exact, i, j)
+            collector.add(ours.numbers[i], theirs.numbers[j], closeness)
+        return len(ours.numbers) * sum(len(theirs.numbers) for theirs in entry_blocks)
+
+    threads = cpu_count()
+    done, total = 0, len(wanted) * len(gallery.rows)
+    # Each thread runs its own products, so that screening and scoring use every core too.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+        for batch in _runs(wanted, max(1, PROBE_VALUES_PER_PASS // probes.shape[1])):
+            probe_blocks = list(pool.map(load_probes, _share_out(batch, threads)))
+            for stretch in _stretches(gallery.reading_order):
+                entry_blocks = list(pool.map(load_entries, _runs(stretch, ENTRIES_PER_BLOCK)))
+                for pairs in pool.map(partial(compare, entry_blocks), probe_blocks):
+                    done += pairs
+                    if progress:
+                        progress(done, total)
+                del entry_blocks
+            del probe_blocks
+
+
+def _runs(numbers: Integers, size: int) -> list[Integers]:
+    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
+
+
+def _share_out(probes: Integers, threads: int) -> list[Integers]:
+    """Blocks of about equal size, as many for each thread."""
+    each = -(-len(probes) // (threads * PROBES_PER_BLOCK))
+    return np.array_split(probes, min(each * threads, len(probes)))
+
+
+def _stretches(entries: Integers) -> Iterator[Integers]:
+    """The entries to read at once. The first stretches are short, since little can be ruled out
+    until the floors have risen."""
+    start = 0
+    while start < len(entries):
+        size = min(max(start, ENTRIES_IN_FIRST_BLOCK), BLOCKS_READ_AT_ONCE * ENTRIES_PER_BLOCK)
+        yield entries[start : start + size]
+        start += size
