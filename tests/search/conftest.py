@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from faceaudit.search import sweep
+
+
+def clustered(rng, shape):
+    people = rng.normal(size=(5, shape[1])) + 3
+    return people[rng.integers(5, size=shape[0])] + 0.05 * rng.normal(size=shape)
+
+
+def duplicates(rng, shape):
+    return rng.normal(size=(4, shape[1]))[rng.integers(4, size=shape[0])]
+
+
+def near_ties(spread):
+    return lambda rng, shape: duplicates(rng, shape) * (1 + spread * rng.normal(size=shape))
+
+
+def huge_column(rng, shape):
+    vectors = rng.normal(size=shape)
+    vectors[:, 0] *= 1e9
+    return vectors
+
+
+def huge_value(rng, shape):
+    vectors = rng.normal(size=shape)
+    vectors[rng.integers(shape[0], size=3), 0] = 1e30
+    return vectors
+
+
+def scaled(low, high):
+    return lambda rng, shape: rng.normal(size=shape) * 10 ** rng.uniform(low, high, (shape[0], 1))
+
+
+HARD_DATA = {
+    "clustered": clustered,
+    "offset": lambda rng, shape: rng.normal(size=shape) + 1e7,
+    "offset to the last bits": lambda rng, shape: rng.normal(size=shape) + 1e15,
+    "duplicates": duplicates,
+    "ties in float32": near_ties(1e-8),
+    "ties in float64": near_ties(1e-16),
+    "huge column": huge_column,
+    "huge value": huge_value,
+    "unnormalised": scaled(-3, 3),
+    "beyond float32": scaled(100, 101),
+    "below float32": scaled(-101, -100),
+    "all magnitudes": scaled(-130, 130),
+    "float16": lambda rng, shape: (1000 * clustered(rng, shape)).astype(np.float16),
+    "float32": lambda rng, shape: clustered(rng, shape).astype(np.float32),
+    "int8": lambda rng, shape: rng.choice([-128, 1, 127], shape).astype(np.int8),
+    "uint8": lambda rng, shape: rng.integers(1, 256, shape, np.uint8),
+    "int64": lambda rng, shape: rng.integers(-(2**62), 2**62, shape),
+    "byte-swapped": lambda rng, shape: clustered(rng, shape).astype(np.dtype("f4").newbyteorder()),
+    "fortran": lambda rng, shape: np.asfortranarray(clustered(rng, shape)),
+    "strided": lambda rng, shape: clustered(rng, (shape[0], 2 * shape[1]))[::-1, ::2],
+}
+
+
+@pytest.fixture(params=HARD_DATA)
+def hard_data(request):
+    """Makes an array of one hard kind from a generator and a shape."""
+    return HARD_DATA[request.param]
+
+
+@pytest.fixture(params=["cosine", "l2", "dot"])
+def metric(request):
+    return request.param
+
+
+@pytest.fixture
+def force_blocks(monkeypatch):
+    def force(probes, entries, threads, values_per_pass=sweep.PROBE_VALUES_PER_PASS):
+        monkeypatch.setattr(sweep, "PROBES_PER_BLOCK", probes)
+        monkeypatch.setattr(sweep, "ENTRIES_PER_BLOCK", entries)
+        monkeypatch.setattr(sweep, "ENTRIES_IN_FIRST_BLOCK", entries)
+        monkeypatch.setattr(sweep, "PROBE_VALUES_PER_PASS", values_per_pass)
+        monkeypatch.setattr(sweep, "cpu_count", lambda: threads)
+
+    return force
