@@ -1,0 +1,50 @@
+"""dlib's frontal face detector: histograms of oriented gradients (Dalal and Triggs, 2005)."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+from typing import Any
+
+import dlib
+import numpy as np
+from PIL import Image
+
+from faceaudit.inputs.images import Pixels
+from faceaudit.systems.pipeline import Box
+
+# The longest side that is scanned in one piece, which bounds the detector's memory.
+_TILE = 2048
+# The detector finds faces from 80 pixels up. One too large for this overlap would have been
+# found at the scale before, at half its size.
+_OVERLAP = 256
+
+
+def detect(image: Pixels) -> list[Box]:
+    """The faces at the coarsest scale that shows any, which include the largest.
+
+    A large photograph is scanned at the first of a half, a quarter and so on that fits a tile,
+    then at each finer scale in turn. The last resort is the image upsampled once, which finds
+    faces down to 40 pixels.
+    """
+    shrink = 1
+    while max(image.shape[:2]) > _TILE * shrink:
+        shrink *= 2
+    while shrink > 1:
+        if boxes := list(_scan(np.asarray(Image.fromarray(image).reduce(shrink)), upsample=0)):
+            return [Box(*(edge * shrink for edge in box)) for box in boxes]
+        shrink //= 2
+    return list(_scan(image, upsample=0)) or list(_scan(image, upsample=1))
+
+
+def _scan(image: Pixels, upsample: int) -> Iterator[Box]:
+    """The faces in each tile, surest first. One in an overlap may be given twice."""
+    starts = [range(0, max(side - _OVERLAP, 1), _TILE - _OVERLAP) for side in image.shape[:2]]
+    for y, x in product(*starts):
+        tile = np.ascontiguousarray(image[y : y + _TILE, x : x + _TILE])
+        for face in _detector()(tile, upsample):
+            yield Box(x + face.left(), y + face.top(), x + face.right(), y + face.bottom())
+
+
+@cache
+def _detector() -> Any:
+    return dlib.get_frontal_face_detector()

@@ -1,0 +1,143 @@
+"""Embedding a list of photographs, each distinct image once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faceaudit.errors import Problems, refuse
+from faceaudit.inputs.embeddings import Embeddings
+from faceaudit.inputs.images import count_pixels
+from faceaudit.systems.batches import UNREADABLE, Batch, embed_batch
+from faceaudit.systems.pipeline import Pipeline
+from faceaudit.systems.protocol import System, check_system
+from faceaudit.systems.store import (
+    Entry,
+    Outcome,
+    Photo,
+    WritableStore,
+    as_embeddings,
+    writing_store,
+)
+from faceaudit.systems.workers import map_on_all_cores
+
+# A batch ends at either limit, so that large photographs are held in memory one at a time.
+_BATCH_IMAGES = 16
+_BATCH_PIXELS = 4_000_000
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """One item for each photo, and how many of the photos the store had (``reused``) or not."""
+
+    embeddings: Embeddings
+    new: int
+    reused: int
+
+
+class _Memory:
+    """Takes the place of a store when nothing is to be written."""
+
+    def __init__(self) -> None:
+        self.outcomes: dict[str, Outcome] = {}
+        self.count = 0
+        self.dimension = 0
+        self._numbers = bytearray()
+
+    def add(self, entries: Sequence[Entry], vectors: NDArray[np.float32]) -> None:
+        self.outcomes.update((entry.sha256, entry.outcome) for entry in entries)
+        self.count += len(vectors)
+        self.dimension = self.dimension or vectors.shape[1]
+        self._numbers += vectors.tobytes()
+
+    def vectors(self) -> NDArray[np.float32]:
+        return np.frombuffer(self._numbers, dtype=np.float32).reshape(self.count, self.dimension)
+
+
+def embed_photos(
+    system: System,
+    photos: Sequence[Photo],
+    store: Path | None = None,
+    progress: Progress | None = None,
+) -> Embedded:
+    """Embed the photos that ``store`` lacks, adding to it batch by batch.
+
+    With no store, nothing is written. ``progress(done, total)`` counts the distinct images that
+    need embedding. A built-in system runs on all cores, any other in this process.
+    """
+    check_system(system)
+    if store is None:
+        return _fill(_Memory(), system, photos, progress)
+    with writing_store(store, system) as kept:
+        embedded = _fill(kept, system, photos, progress)
+        kept.refile(photos)
+        return embedded
+
+
+def _fill(
+    kept: WritableStore | _Memory,
+    system: System,
+    photos: Sequence[Photo],
+    progress: Progress | None,
+) -> Embedded:
+    new = [photo for photo in photos if photo.sha256 not in kept.outcomes]
+    distinct = {photo.sha256: photo for photo in new}
+    groups = _group(distinct.values())
+    files = [[photo.file for photo in group] for group in groups]
+    work = partial(embed_batch, system)
+    # A user's own system may hold what cannot be sent to another process, such as a GPU.
+    in_workers = isinstance(system, Pipeline)
+    batches = map_on_all_cores(work, files) if in_workers else (work(each) for each in files)
+
+    done = 0
+    with closing(batches):
+        if progress and groups:
+            progress(done, len(distinct))
+        for group, batch in zip(groups, batches, strict=True):
+            _refuse_change_of_dimension(system, kept.dimension, batch.vectors.shape[1])
+            kept.add(list(_entries(group, batch, first_row=kept.count)), batch.vectors)
+            done += len(group)
+            if progress:
+                progress(done, len(distinct))
+
+    # Only a file that could not be opened has no outcome by now.
+    outcomes = [kept.outcomes.get(photo.sha256, UNREADABLE) for photo in photos]
+    return Embedded(as_embeddings(kept.vectors(), outcomes), len(new), len(photos) - len(new))
+
+
+def _group(photos: Iterable[Photo]) -> list[list[Photo]]:
+    """Split photos into batches. Reading their sizes finds every refusal before work starts."""
+    problems = Problems()
+    groups: list[list[Photo]] = []
+    pixels = 0
+    for photo in photos:
+        size = problems.attempt(partial(count_pixels, photo.file)) or 0
+        if not groups or len(groups[-1]) == _BATCH_IMAGES or pixels + size > _BATCH_PIXELS:
+            groups.append([])
+            pixels = 0
+        groups[-1].append(photo)
+        pixels += size
+    problems.raise_any()
+    return groups
+
+
+def _entries(photos: Sequence[Photo], batch: Batch, first_row: int) -> Iterator[Entry]:
+    rows = count(first_row)
+    for index, photo in enumerate(photos):
+        if index not in batch.inaccessible:
+            yield Entry(photo.sha256, photo.subject, batch.reasons.get(index) or next(rows))
+
+
+def _refuse_change_of_dimension(system: System, before: int, now: int) -> None:
+    if before and now and before != now:
+        raise refuse(
+            f"The system {system.name!r} gave embeddings of length {before}, and now of {now}.",
+            "Make every row of embed() the same length, rows of NaN too.",
+        )

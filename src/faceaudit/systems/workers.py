@@ -1,0 +1,59 @@
+"""Spreading work over this machine's cores."""
+
+import os
+import signal
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+# Unlike multiprocessing's, loky's workers do not run the user's script again.
+import loky
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# A worker takes about as long to start as to do two tasks.
+_TASKS_TO_PAY_FOR_A_WORKER = 2
+_TASKS_AHEAD_PER_WORKER = 8
+
+
+def map_on_all_cores(
+    work: Callable[[Task], Result], tasks: Sequence[Task]
+) -> Generator[Result, None, None]:
+    """``map(work, tasks)``, in order. The workers end when the generator ends or is closed."""
+    count = min(loky.cpu_count(), len(tasks) // _TASKS_TO_PAY_FOR_A_WORKER)
+    if count < 2:
+        yield from map(work, tasks)
+        return
+
+    pool = loky.ProcessPoolExecutor(
+        count, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+    )
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if len(pending) >= count * _TASKS_AHEAD_PER_WORKER:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        # With neither pgrep nor psutil, loky warns that it cannot find a worker's own children.
+        with warnings.catch_warnings(action="ignore"):
+            pool.shutdown(kill_workers=True)
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end with it even if it is killed outright."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
