@@ -1,10 +1,25 @@
 """Embeddings, and the reader for those that users bring as a ``.npy`` array."""
 
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.inputs.grids import unreadable
+from faceaudit.inputs.manifest import Manifest
+from faceaudit.inputs.tables import ROW, SHOWN, and_more, counted
+
+NO_FACE = "no face found"
+BLOCK_VALUES = 2**18
+MAX_DIMENSIONS = 65_536
+SAVE_AGAIN = "Save one array of numbers with numpy.save, one row per image."
+FAULTS = ("is all zeros", "holds an infinite value", "is partly NaN")
 
 
 @dataclass(frozen=True)
@@ -18,3 +33,131 @@ class Embeddings:
     vectors: NDArray[np.floating[Any]]
     rows: NDArray[np.int64]
     reasons: dict[int, str]
+
+
+def read_embeddings(path: Path, *, manifest: Manifest | None = None) -> Embeddings:
+    """Map a ``.npy`` file with one row per item, where a row of NaN means that no face was found.
+
+    Floats keep the type, byte order and memory order of the file.
+    """
+    array = _map(path)
+    vectors = array if array.dtype.kind == "f" else _as_floats(path, array)
+    problems = Problems()
+    if manifest is not None and len(vectors) != manifest.frame.height:
+        problems.append(_wrong_length(path, vectors, manifest))
+        manifest = None  # Its rows say nothing about this array's.
+    no_face, *faulty = _scan(vectors)
+    for fault, found in zip(FAULTS, faulty, strict=True):
+        indices = np.flatnonzero(found)
+        problems += [
+            Problem(
+                f"{_name_row(int(index), manifest)} {fault}.",
+                "Embed the image again, or fill the whole row with NaN if no face was found.",
+                path,
+            )
+            for index in indices[:SHOWN]
+        ]
+        problems += and_more(path, len(indices))
+    problems.raise_any()
+    rows = np.arange(len(vectors), dtype=np.int64)
+    rows[no_face] = -1
+    return Embeddings(vectors, rows, dict.fromkeys(np.flatnonzero(no_face).tolist(), NO_FACE))
+
+
+def _map(path: Path) -> NDArray[Any]:
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(np.lib.format.MAGIC_PREFIX))
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if start != np.lib.format.MAGIC_PREFIX:
+        kind = "an archive such as .npz, not" if start.startswith(b"PK") else "not"
+        raise refuse(f"This file is {kind} a .npy array.", SAVE_AGAIN, path)
+    try:
+        array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError) as error:
+        if "Python objects" in str(error):
+            raise refuse(
+                "This array holds Python objects, which are never unpickled.",
+                f"{SAVE_AGAIN} Use a row of NaN, not None, where no face was found.",
+                path,
+            ) from error
+        raise refuse(
+            "This array is truncated or damaged.", "Copy or save it again.", path
+        ) from error
+    if array.dtype.kind not in "fiu" or array.itemsize > 8:
+        raise refuse(f"This array holds {array.dtype}, not floats or integers.", SAVE_AGAIN, path)
+    if array.ndim != 2 or not array.size:
+        raise refuse(
+            f"This array has the shape {array.shape}, not (images, dimensions).", SAVE_AGAIN, path
+        )
+    if array.shape[1] > MAX_DIMENSIONS:
+        raise refuse(
+            f"This array has the shape {array.shape}, past the limit of {MAX_DIMENSIONS:,} "
+            "dimensions.",
+            "Transpose it if it has one column per image.",
+            path,
+        )
+    return array
+
+
+def _blocks(array: NDArray[Any]) -> Iterator[slice]:
+    step = BLOCK_VALUES // array.shape[1]
+    return (slice(start, start + step) for start in range(0, len(array), step))
+
+
+def _as_floats(path: Path, integers: NDArray[Any]) -> NDArray[np.floating[Any]]:
+    """Integers as floats, in a private and nameless file, since they may not fit in memory."""
+    dtype = np.promote_types(integers.dtype, np.float32)
+    try:
+        with tempfile.TemporaryFile() as file:
+            for block in _blocks(integers):
+                file.write(integers[block].astype(dtype).tobytes())
+            file.flush()
+            return np.memmap(file, dtype, "r", shape=integers.shape)
+    except OSError as error:
+        raise refuse(
+            f"These integers cannot be turned into floats on disk ({error.strerror}).",
+            "Make room in the temporary folder, or save the array as float32.",
+            path,
+        ) from error
+
+
+def _scan(vectors: NDArray[np.floating[Any]]) -> NDArray[np.bool_]:
+    """Four masks over the rows: all NaN, then each of ``FAULTS``.
+
+    Without its sign, a float's bits sort as its size does, with infinity and NaN on top. So one
+    integer maximum clears a row, which is quick for float16 too.
+    """
+    bits = np.dtype(vectors.dtype.str.replace("f", "u"))
+    infinity = np.array(np.inf, vectors.dtype).view(bits)
+    no_sign = np.iinfo(bits).max >> 1
+    masks = np.zeros((4, len(vectors)), dtype=np.bool_)
+    for block in _blocks(vectors):
+        sizes = np.asarray(vectors[block]).view(bits) & no_sign
+        largest = sizes.max(axis=1)
+        some_nan = largest > infinity
+        all_nan = some_nan & (sizes.min(axis=1) > infinity) if some_nan.any() else some_nan
+        masks[:, block] = all_nan, largest == 0, largest == infinity, some_nan & ~all_nan
+    return masks
+
+
+def _wrong_length(path: Path, vectors: NDArray[Any], manifest: Manifest) -> Problem:
+    wanted = manifest.frame.height
+    fix = "Give one row per manifest row, in order, with a row of NaN where no face was found."
+    return Problem(
+        f"This array has {counted(len(vectors), 'row')}, but {manifest.path.name} has {wanted:,}.",
+        "Transpose it: it has one column per image." if vectors.shape[1] == wanted else fix,
+        path,
+    )
+
+
+def _name_row(index: int, manifest: Manifest | None) -> str:
+    name = f"Array row {index} (counting from 0)"
+    if manifest is None:
+        return name
+    if manifest.path.is_dir():
+        return f"{name}, for {manifest.frame['path'][index]!r},"
+    return f"{name}, for row {manifest.frame[ROW][index]} of {manifest.path.name},"

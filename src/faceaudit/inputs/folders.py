@@ -1,0 +1,106 @@
+"""A folder with one subfolder per subject, listed as a manifest would list it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from faceaudit.errors import Problems, refuse
+from faceaudit.inputs.grids import unreadable
+from faceaudit.inputs.images import IMAGE_SUFFIXES
+from faceaudit.inputs.tables import ROW, Table, counted
+
+SYSTEM_NAMES = {
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "icon\r",
+    "__macosx",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+    "lost+found",
+}
+# In the part of a path below the subject's folder: ref.jpg, Reference 2.png, refs/a.jpg.
+NAMED_REFERENCE = r"(?i)/ref(erence)?s?(\P{L}|$)"
+ROLE_FOLDER = r"(?i)^(reference|probe|filler)s?$"
+
+Parts = tuple[str, ...]
+
+
+def list_folder(folder: Path) -> Table:
+    """The images below a folder in natural order: ``subject`` (null if loose) and ``path``."""
+    files = list(_walk(folder, (), frozenset()))
+    images = [parts for parts in files if Path(parts[-1]).suffix.lower() in IMAGE_SUFFIXES]
+    if not images:
+        raise refuse(
+            "This folder holds no images.",
+            f"Name a folder with files that end in {', '.join(sorted(IMAGE_SUFFIXES))}.",
+            folder,
+        )
+    frame = pl.DataFrame(
+        {
+            "subject": [parts[0].strip() if len(parts) > 1 else None for parts in images],
+            "path": ["/".join(parts) for parts in images],
+            ROW: range(1, len(images) + 1),
+        },
+        schema={"subject": pl.String, "path": pl.String, ROW: pl.Int64},
+    )
+    others = len(files) - len(images)
+    note = f"has {counted(others, 'file')} left out for not being named as an image."
+    return Table(folder, frame, [note] if others else [])
+
+
+def check_layout(listing: Table, problems: Problems) -> None:
+    """Add a problem wherever the subfolders are not one per subject."""
+    problems += listing.problems(
+        pl.col("subject").is_null(),
+        lambda row: f"The image {row['path']!r} is in no subject's folder.",
+        "Move it into a subfolder named for its subject.",
+    )
+    problems += listing.problems(
+        pl.col("subject").str.contains(ROLE_FOLDER) & pl.col("subject").is_first_distinct(),
+        lambda row: f"The subfolder {row['subject']!r} is named for a role, not for a subject.",
+        "Give each subject a subfolder, or list the images in a manifest.",
+    )
+
+
+def with_roles(listing: Table) -> Table:
+    """An image is a reference if it is named as one; failing any, a subject's first image is."""
+    named = pl.col("path").str.contains(NAMED_REFERENCE)
+    by_default = ~named.any().over("subject") & pl.col("subject").is_first_distinct()
+    role = pl.when(named | by_default).then(pl.lit("reference")).otherwise(pl.lit("probe"))
+    defaults = listing.frame.select(by_default.sum()).item()
+    note = (
+        f"has {counted(defaults, 'subject')} with no image named as a reference; "
+        "the first image by name is the reference and the rest are probes."
+    )
+    notes = [*listing.notes, note] if defaults else listing.notes
+    return Table(listing.path, listing.frame.with_columns(role=role), notes)
+
+
+def _walk(folder: Path, above: Parts, entered: frozenset[Path]) -> Iterator[Parts]:
+    """The files below a folder. Links are followed, except back into a folder on the way here."""
+    real = folder.resolve()
+    if real in entered:
+        return
+    try:
+        for entry in sorted(folder.iterdir(), key=_natural_order):
+            if entry.name.startswith((".", "~$")) or entry.name.lower() in SYSTEM_NAMES:
+                continue
+            if re.search("[\ud800-\udfff]", entry.name):
+                raise refuse(f"The name {entry.name!a} is not UTF-8.", "Rename it.", folder)
+            if entry.is_dir():
+                yield from _walk(entry, (*above, entry.name), entered | {real})
+            else:
+                yield (*above, entry.name)
+    except OSError as error:
+        raise unreadable(folder, error) from error
+
+
+def _natural_order(entry: Path) -> tuple[list[str | int], str]:
+    """Sorts 2.jpg before 10.jpg, and a.jpg before "a (2).jpg", on every system alike."""
+    stem = entry.stem if entry.suffix.lower() in IMAGE_SUFFIXES else entry.name
+    pieces = re.split(r"(\d+)", stem.casefold())
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], entry.name

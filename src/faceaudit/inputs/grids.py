@@ -1,0 +1,268 @@
+"""The cells of a CSV, xlsx or Parquet file as text, and where its header is."""
+
+import csv
+import re
+import unicodedata
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from pathlib import Path
+from statistics import median_high
+
+import fastexcel
+import polars as pl
+
+from faceaudit.errors import InputError, refuse
+
+ROW = "_row"
+MAX_BYTES = 2 * 2**30
+MAX_ROWS = 20_000_000
+MAX_COLUMNS = 16_384
+MAX_CELLS = 200_000_000
+HEADER_WITHIN = 100
+SEPARATORS = ",;\t|"
+BATCH_CELLS = 50_000
+
+Cells = Sequence[str | None]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A header as typed, and below it ``cells``: one text column a position, then ``ROW``.
+
+    In a text file, a cell is null only where its row ended before it.
+    """
+
+    header: Cells
+    header_row: int | None
+    cells: pl.DataFrame
+    is_text: bool = False
+
+
+def column_name(text: str) -> str:
+    """The plain form of a column's name: "Image Type" and "image-type" are ``image_type``."""
+    words = re.sub(r"[\s_\-\u200b\ufeff]+", "_", unicodedata.normalize("NFC", text).lower())
+    # Templates star their required columns, and scripts comment their header out.
+    return words.strip("_*#^")
+
+
+def read_grid(path: Path, names: set[str]) -> Grid:
+    """Read a file by its content, whatever its ending. ``names`` tell its header from a title."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+        _check_size(path, size=path.stat().st_size)
+        if start == b"PAR1":
+            return _read_parquet(path)
+        if start == b"PK\x03\x04":
+            return _read_workbook(path, names)
+        return _read_text(path, names)
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    return refuse(
+        f"This cannot be opened ({error.strerror or error}).",
+        "Check its name, and that you may read it.",
+        path,
+    )
+
+
+def _check_size(path: Path, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    for count, limit, unit in (
+        (size, MAX_BYTES, "bytes"),
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise refuse(
+                f"This table is past the limit of {limit:,} {unit}.",
+                "Remove the rows and columns that the audit does not need.",
+                path,
+            )
+
+
+def width_of(cells: Cells) -> int:
+    """How far a row reaches: the position of its last cell that is not blank."""
+    return max((at for at, cell in enumerate(cells, 1) if cell and cell.strip()), default=0)
+
+
+def _find_header(rows: Sequence[Cells], names: set[str]) -> tuple[tuple[int, int], int]:
+    """How well the likeliest header fits, and its index among ``rows``.
+
+    It is the first row with the most of ``names`` that is as wide as the rows usually are.
+    """
+    widths = [width_of(row) for row in rows]
+    usual = median_high([width for width in widths if width] or [0])
+    fits = [
+        (len(names & {column_name(cell) for cell in row if cell}), min(width, usual))
+        for row, width in zip(rows, widths, strict=True)
+    ]
+    return (max(fits), fits.index(max(fits))) if fits else ((0, 0), 0)
+
+
+def _read_text(path: Path, names: set[str]) -> Grid:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            top = list(islice(file, HEADER_WITHIN))
+            if any("\0" in line for line in top):
+                raise UnicodeError
+            separator, skipped = _find_layout(top, names)
+            file.seek(0)
+            records = _records(path, islice(file, skipped, None), separator, skipped + 1)
+            header_row, header = next(records, (None, []))
+            return Grid(header, header_row, _gather(path, records, len(header)), is_text=True)
+    except UnicodeError as error:
+        raise refuse(
+            "This file is not UTF-8 text, xlsx or Parquet.",
+            'Save it as "CSV UTF-8" or as xlsx.',
+            path,
+        ) from error
+
+
+def _find_layout(top: list[str], names: set[str]) -> tuple[str, int]:
+    """The separator under which a header fits best, and the number of lines above that header."""
+    declared = re.match(r'"?sep=(.)"?\s*$', top[0], re.IGNORECASE) if top else None
+    # Line by line, so that a stray quote in a title cannot hide the header.
+    lines = [line[: csv.field_size_limit()] for line in (["", *top[1:]] if declared else top)]
+    found = {
+        separator: _find_header([next(_parse([line], separator)) for line in lines], names)
+        for separator in (declared[1] if declared and declared[1] in SEPARATORS else SEPARATORS)
+    }
+    best = max(found, key=lambda separator: found[separator][0])
+    return best, found[best][1]
+
+
+def _parse(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
+    # Not polars' parser: it cannot say which rows are ragged, nor take a space before a quote.
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _records(
+    path: Path, lines: Iterable[str], separator: str, row: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Each record, with the line on which it starts."""
+    taken: list[str] = []
+
+    def take() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+        taken.append("")  # Only a quote that is still open asks for a line past the last.
+
+    try:
+        for record in _parse(take(), separator):
+            if len(taken) > 1:
+                # A cell may hold line breaks, but a stray quote must not swallow rows.
+                list(_parse(taken, separator, strict=True))
+            yield row, record
+            row += len(taken)
+            taken.clear()
+    except csv.Error as error:
+        raise refuse(
+            "A quotation mark opens a cell here and is not closed, or the cell has more than "
+            f"{csv.field_size_limit():,} characters.",
+            "Remove the quotation mark or close it.",
+            path,
+            row,
+        ) from error
+
+
+def _gather(path: Path, records: Iterator[tuple[int, list[str]]], width: int) -> pl.DataFrame:
+    """Records as a frame, built in batches so that few Python strings live at once."""
+    _check_size(path, columns=width)
+    schema = pl.Schema({**{str(at): pl.String() for at in range(width)}, ROW: pl.Int64()})
+    frames = [pl.DataFrame(schema=schema)]
+    while batch := list(islice(records, max(BATCH_CELLS // (width + 1), 500))):
+        rows, cells = zip(*batch, strict=True)
+        width = max(width, *map(len, cells))
+        _check_size(path, rows=rows[-1], columns=width)
+        columns = [
+            pl.Series(str(at), column, pl.String) for at, column in enumerate(zip_longest(*cells))
+        ]
+        frames.append(pl.DataFrame([*columns, pl.Series(ROW, rows, pl.Int64)]))
+    return pl.concat(frames, how="diagonal", rechunk=True).select(pl.exclude(ROW), ROW)
+
+
+def _read_workbook(path: Path, names: set[str]) -> Grid:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, size=sum(part.file_size for part in archive.infolist()))
+        book = fastexcel.read_excel(path.read_bytes())
+        sheets = {name: _read_sheet(book, name) for name in book.sheet_names}
+    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
+        raise refuse(
+            "This file is not a whole xlsx workbook.", "Save it again as xlsx or CSV.", path
+        ) from error
+    found = {
+        name: _find_header(sheet.head(HEADER_WITHIN).rows(), names)
+        for name, sheet in sheets.items()
+        if sheet.height
+    }
+    if not found:
+        return Grid([], None, pl.DataFrame())
+    best = max(found, key=lambda name: found[name][0])
+    (matches, _), index = found[best]
+    rivals = [name for name, (fit, _) in found.items() if fit[0] == matches]
+    if matches and len(rivals) > 1:
+        raise refuse(
+            f"The sheets {' and '.join(map(repr, rivals))} could each be this table.",
+            "Hide or remove the other sheets, or save the right one as a file of its own.",
+            path,
+        )
+    sheet = sheets[best]
+    _check_size(path, rows=sheet.height, columns=sheet.width)
+    return Grid(sheet.row(index), index + 1, _numbered(sheet).slice(index + 1))
+
+
+def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
+    """A sheet as text from its row 1; nothing if it is hidden."""
+    sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+    if sheet.visible != "visible" or not sheet.width:
+        return pl.DataFrame()
+    # fastexcel rounds a number to nine decimals when it makes text of it, which would tie scores.
+    exact = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    return pl.DataFrame(
+        pl.select(
+            pl.when(text.cast(pl.Float64, strict=False) != number)
+            .then(_as_text(number))
+            .otherwise(text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"))
+            .alias(text.name)
+        ).to_series()
+        for text, number in zip(sheet.to_polars(), exact, strict=True)
+    )
+
+
+def _read_parquet(path: Path) -> Grid:
+    try:
+        scan = pl.scan_parquet(path.absolute(), glob=False)
+        types = scan.collect_schema().dtypes()
+        _check_size(path, rows=scan.select(pl.len()).collect().item(), columns=len(types))
+        flat = [at for at, dtype in enumerate(types) if not dtype.is_nested()]
+        frame = pl.DataFrame(
+            map(_as_text, pl.read_parquet(path.absolute(), columns=flat, glob=False))
+        )
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise refuse(
+            "This Parquet file is damaged, or has a column that cannot be read as text.",
+            "Write it again, with columns of text and numbers.",
+            path,
+        ) from error
+    return Grid(frame.columns, None, _numbered(frame))
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    """A typed column as a person would write it: 7.0 is "7", and NaN is an empty cell."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string()
+    return column.cast(pl.String)
+
+
+def _numbered(frame: pl.DataFrame) -> pl.DataFrame:
+    by_position = pl.DataFrame(column.alias(str(at)) for at, column in enumerate(frame))
+    return by_position.with_columns(pl.int_range(1, frame.height + 1).alias(ROW))

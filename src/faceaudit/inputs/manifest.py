@@ -1,0 +1,233 @@
+"""The manifest: which image shows which subject, and in what role."""
+
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import chain
+from pathlib import Path
+
+import polars as pl
+
+from faceaudit.errors import InputError, Problems, choose_from
+from faceaudit.files import sha256_of
+from faceaudit.inputs.folders import check_layout, list_folder, with_roles
+from faceaudit.inputs.images import UnreadableImage, read_image
+from faceaudit.inputs.subjects import id_notes, subject_ids
+from faceaudit.inputs.tables import ROW, Row, Table, counted, read_table, row_problems
+
+ROLES = ("reference", "probe", "filler")
+COLUMNS = ("subject", "role", "path")
+IS_FILLER = pl.col("role").eq_missing("filler")
+NO_CONTENT = hashlib.sha256().hexdigest()
+FILES_PER_TASK = 64
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One row of ``frame`` per image, in file order.
+
+    Its columns are ``subject``, ``role``, ``path`` (as typed), ``_file`` and ``_sha256`` (the
+    image's absolute path and content hash; null where images are not needed), ``_row``, and the
+    user's others. ``sha256`` is of the table, or of a folder's listing and contents.
+    """
+
+    path: Path
+    frame: pl.DataFrame
+    notes: list[str]
+    sha256: str
+
+
+def read_manifest(path: Path, *, need_images: bool, need_roles: bool) -> Manifest:
+    """Read a manifest table, or a folder with one subfolder per subject."""
+    problems = Problems()
+    manifest = problems.attempt(lambda: check_manifest(path, need_images, need_roles, problems))
+    problems.raise_any()
+    assert manifest is not None
+    return manifest
+
+
+def check_manifest(path: Path, need_images: bool, need_roles: bool, problems: Problems) -> Manifest:
+    """Read as much of a manifest as can be read, adding its faults to ``problems``."""
+    if path.is_dir():
+        table = list_folder(path)
+        check_layout(table, problems)
+        table = with_roles(table) if need_roles else table
+    else:
+        needed = {"subject": True, "path": need_images, "role": need_roles}
+        required = [name for name in needed if needed[name]]
+        table = read_table(path, required, (*COLUMNS, "session", "image_type"), problems=problems)
+        _check_cells(table, need_roles, problems)
+    return _build(table, need_images, problems)
+
+
+def read_filler_images(path: Path) -> Manifest:
+    """Read a manifest or a folder whose images are all fillers, with or without subjects."""
+    problems = Problems()
+    if path.is_dir():
+        table = list_folder(path)
+    else:
+        table = read_table(path, ("path",), COLUMNS, problems=problems)
+    notes = list(table.notes)
+    if recast := table.frame.filter(table.text("role").str.to_lowercase() != "filler").height:
+        notes.append(f"has {counted(recast, 'row')} of another role, used as fillers all the same.")
+    fillers = Table(path, table.frame.with_columns(role=pl.lit("filler")), notes)
+    manifest = _build(fillers, True, problems, name="The list of fillers")
+    problems.raise_any()
+    return manifest
+
+
+def image_keys(frame: pl.DataFrame, folder: Path) -> pl.Series:
+    """What makes two rows the same image: the content where it was read, else the path."""
+    if frame["_sha256"].count():
+        return frame["_sha256"]
+    files = _resolve(frame["path"], folder)
+    return pl.Series([file and os.path.normpath(file) for file in files], dtype=pl.String)
+
+
+def _check_cells(table: Table, need_roles: bool, problems: Problems) -> None:
+    role = table.text("role").str.to_lowercase()
+    problems += table.problems(
+        ~role.is_in(ROLES),
+        lambda row: f"{row['role']!r} is not a role.",
+        lambda row: choose_from(row["role"].lower(), ROLES),
+    )
+    if need_roles and "role" in table.frame.columns:
+        problems += table.problems(
+            role.is_null(), "This row has no role.", f"Use one of: {', '.join(ROLES)}."
+        )
+    if "subject" in table.frame.columns:
+        problems += table.problems(
+            pl.col("subject").is_null() & role.ne_missing("filler"),
+            "This row has no subject.",
+            "Fill it in; only a filler may have none.",
+        )
+
+
+def _build(
+    table: Table, need_images: bool, problems: Problems, name: str = "The manifest"
+) -> Manifest:
+    path = table.path
+    frame = table.frame.select(
+        subject_ids(table),
+        table.text("role").str.to_lowercase(),
+        table.text("path"),
+        table.text("_file"),
+        table.text("_sha256"),
+        ROW,
+        *table.other_columns(COLUMNS),
+    )
+    if path.is_dir():
+        hashed = _with_hashes(frame, f"{path.absolute()}/" + frame["path"])
+        listing = hashed.select("path", "_sha256").write_csv()
+        sha256 = hashlib.sha256(listing.encode()).hexdigest()
+        frame = hashed if need_images else frame
+    else:
+        sha256 = sha256_of(path)
+        if need_images:
+            frame = _with_hashes(frame, _resolve(frame["path"], path.parent))
+    if need_images and "path" in table.frame.columns:
+        _check_images_exist(Table(path, frame), problems)
+    _check_one_subject_per_image(path, frame, problems)
+    _check_fillers_are_strangers(path, frame, problems)
+    notes = [f"{name} {note}" for note in (*table.notes, *id_notes(frame["subject"]))]
+    return Manifest(path, frame, notes, sha256)
+
+
+def _resolve(paths: pl.Series, folder: Path) -> pl.Series:
+    typed = paths.str.replace_all("\\", "/", literal=True)
+    is_absolute = typed.str.contains("^(/|[A-Za-z]:/)")
+    return typed.zip_with(is_absolute.fill_null(True), f"{folder.absolute()}/" + typed)
+
+
+def _with_hashes(frame: pl.DataFrame, files: pl.Series) -> pl.DataFrame:
+    tasks = (files.slice(at, FILES_PER_TASK) for at in range(0, len(files), FILES_PER_TASK))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        done = pool.map(lambda task: [file and _hash(Path(file)) for file in task], tasks)
+        hashes = pl.Series(list(chain.from_iterable(done)), dtype=pl.String)
+    return frame.with_columns(_file=files, _sha256=hashes)
+
+
+def _hash(file: Path) -> str | None:
+    """None if there is no such file. One that cannot be opened counts as empty."""
+    try:
+        return sha256_of(file) if file.is_file() else None
+    except PermissionError:
+        return NO_CONTENT
+    except OSError:
+        return None
+
+
+def _check_images_exist(table: Table, problems: Problems) -> None:
+    problems += table.problems(
+        pl.col("path").is_null(), "This row has no path.", "Give the path of its image."
+    )
+    problems += table.problems(
+        pl.col("path").is_not_null() & pl.col("_sha256").is_null(),
+        lambda row: f"There is no image file {row['path']!r}.",
+        _suggest_file,
+    )
+
+
+def _suggest_file(row: Row) -> str:
+    """Name the nearest neighbour of the first part of the path that is not there."""
+    file = Path(row["_file"])
+    with suppress(OSError, ValueError, StopIteration):
+        lost = next(part for part in (*reversed(file.parents), file) if not part.exists())
+        names = {entry.name.lower(): entry.name for entry in sorted(lost.parent.iterdir())}
+        if near := get_close_matches(lost.name.lower(), names, n=1, cutoff=0.7):
+            return f"Did you mean {names[near[0]]!r} in place of {lost.name!r}?"
+    return "Correct the path, which starts from the manifest's folder, or remove the row."
+
+
+def _check_one_subject_per_image(path: Path, frame: pl.DataFrame, problems: Problems) -> None:
+    shared = (
+        frame.with_columns(_image=image_keys(frame, path.parent))
+        .filter(pl.col("_image").is_not_null() & pl.col("_image").is_duplicated())
+        .filter(pl.col("subject").is_not_null() | IS_FILLER)
+        .with_columns(_first=pl.struct("subject", "path", ROW).first().over("_image"))
+        .filter(pl.col("subject").ne_missing(pl.col("_first").struct["subject"]))
+    )
+    # Two empty or broken files can be equal without being a picture of anyone.
+    files = shared.drop_nulls("_file").unique("_image").select("_image", "_file")
+    broken = [image for image, file in files.iter_rows() if not _is_image(Path(file))]
+
+    def who(subject: str | None) -> str:
+        return "a filler" if subject is None else f"subject {subject!r}"
+
+    def what(row: Row) -> str:
+        first = row["_first"]
+        where = "" if path.is_dir() else f" in row {first[ROW]}"
+        return (
+            f"{row['path']!r} of {who(row['subject'])} is the same image as {first['path']!r} of "
+            f"{who(first['subject'])}{where}."
+        )
+
+    problems += row_problems(
+        path,
+        shared.filter(~pl.col("_image").is_in(broken)),
+        what,
+        "One image cannot be filed under two subjects: remove or correct the wrong one.",
+    )
+
+
+def _is_image(file: Path) -> bool:
+    try:
+        read_image(file)
+    except UnreadableImage:
+        return False
+    except InputError:  # Too large, or in a format that needs an extra, but a picture all the same.
+        return True
+    return True
+
+
+def _check_fillers_are_strangers(path: Path, frame: pl.DataFrame, problems: Problems) -> None:
+    cohort = frame.filter(pl.col("role").is_in(["reference", "probe"]))
+    problems += row_problems(
+        path,
+        frame.filter(IS_FILLER).join(cohort, on="subject", how="semi").sort(ROW),
+        lambda row: f"Subject {row['subject']!r} is a filler here, and also a probe or reference.",
+        "A filler is no probe's mate: change this row's role or subject.",
+    )

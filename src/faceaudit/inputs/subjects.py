@@ -1,0 +1,183 @@
+"""Subject ids and attributes: the subjects table, and its join to a manifest or transactions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from faceaudit.errors import Problems
+from faceaudit.inputs.tables import (
+    ROW,
+    Row,
+    Table,
+    counted,
+    read_table,
+    row_problems,
+    without_missing,
+)
+
+SUBJECT = pl.col("subject")
+# What is left of an id once a spreadsheet or a typist has had it.
+LOOSE_ID = SUBJECT.str.to_lowercase().str.replace(r"^0+(.)", "$1").str.replace(r"^(\d+)\.0$", "$1")
+
+
+@dataclass(frozen=True)
+class Attributed:
+    """Rows in their order, with the ``attributes`` of both tables as clean text."""
+
+    frame: pl.DataFrame
+    attributes: list[str]
+    notes: list[str]
+
+
+def subject_ids(table: Table) -> pl.Expr:
+    """The subject column, with accents stored one way: macOS and Windows store them in two."""
+    return table.text("subject").str.normalize("NFC")
+
+
+def id_notes(subjects: pl.Series) -> list[str]:
+    """The end of a sentence on ids that may be one person typed in two ways, if there are any."""
+    alike = subjects.drop_nulls().unique().to_frame().filter(LOOSE_ID.is_duplicated()).height
+    note = (
+        f"has {alike:,} subject ids that differ from another only in letter case or zeros; "
+        "they count as different people."
+    )
+    return [note] if alike else []
+
+
+def read_subjects(path: Path | None, problems: Problems) -> Table | None:
+    """The subjects table, if there is one that can be read. Its faults go to ``problems``."""
+    if path is None:
+        return None
+    table = problems.attempt(lambda: read_table(path, ("subject",), problems=problems))
+    if table is None or "subject" not in table.frame.columns:
+        return None
+    problems += table.problems(
+        SUBJECT.is_null(), "This row has no subject.", "Fill it in, or remove the row."
+    )
+    frame = table.frame.with_columns(subject_ids(table)).drop_nulls("subject")
+    for name in table.other_columns(["subject"]):
+        _check_one_value(table.path, frame, name, problems)
+    return Table(table.path, frame, table.notes)
+
+
+def check_listed(rows: Table, subjects: Table, problems: Problems) -> None:
+    """Add a problem for each subject of ``rows`` who is not in the subjects table."""
+    absent = (
+        rows.frame.select("subject", ROW)
+        .filter(SUBJECT.is_not_null() & SUBJECT.is_first_distinct())
+        .join(subjects.frame, on="subject", how="anti")
+    )
+    if absent.is_empty():
+        return
+    listed = subjects.frame.select(loose=LOOSE_ID, near=SUBJECT).unique("loose", keep="first")
+
+    def fix(row: Row) -> str:
+        if row["near"] is None:
+            return "Add a row for this subject there; its attributes may be empty."
+        if row["near"].lower() == row["subject"].lower():
+            return f"It has {row['near']!r}: use the same letter case in both files."
+        return (
+            f"It has {row['near']!r}: a spreadsheet seems to have dropped leading zeros or made "
+            "numbers of the ids. Format the column as text, and write the ids alike in both files."
+        )
+
+    problems += row_problems(
+        rows.path,
+        absent.with_columns(loose=LOOSE_ID).join(listed, on="loose", how="left").sort(ROW),
+        lambda row: f"Subject {row['subject']!r} is not in {subjects.path.name}.",
+        fix,
+    )
+
+
+def join_attributes(
+    rows: Table, subjects: Table | None, reserved: Sequence[str], problems: Problems
+) -> Attributed:
+    """Give each row its subject's attributes. Every column but the ``reserved`` is one."""
+    people = subjects or Table(rows.path, rows.frame.select("subject", ROW).clear())
+    own, theirs = rows.other_columns(reserved), people.other_columns(reserved)
+    attributes = list(dict.fromkeys([*own, *theirs]))
+    notes = [f"The subjects table {note}" for note in people.notes] + [
+        f"The subjects table's column {name!r} was left out: it cannot be an attribute."
+        for name in people.other_columns(["subject", *theirs])
+    ]
+    frame, listed = rows.frame, people.frame.select("subject", *theirs)
+    for name in attributes:
+        labels = pl.concat([table[name] for table in (frame, listed) if name in table.columns])
+        spellings = _usual_spellings(labels)
+        clean = pl.col(name).replace_strict(spellings["label"], spellings["usual"], default=None)
+        frame = frame.with_columns(clean) if name in own else frame
+        listed = listed.with_columns(clean) if name in theirs else listed
+        if merged := (spellings["label"] != spellings["usual"]).sum():
+            notes.append(
+                f"In {name!r}, {counted(int(merged), 'spelling')} that differed from a label only "
+                "in letter case or spaces joined that label."
+            )
+    one_each = listed.group_by("subject").agg(pl.all().first(ignore_nulls=True))
+    joined = frame.select("subject").join(one_each, on="subject", how="left", maintain_order="left")
+    for name in theirs:
+        if name in own:
+            _check_agreement(Table(rows.path, frame), joined[name], people.path, problems)
+        frame = frame.with_columns(
+            joined[name].fill_null(frame[name]) if name in own else joined[name]
+        )
+    return Attributed(frame, attributes, notes)
+
+
+def _label_key(label: pl.Expr) -> pl.Expr:
+    """Equal for labels that differ only in case or spaces, and null for a missing one."""
+    return without_missing(label).str.normalize("NFC").str.to_lowercase().str.replace_all(r"\s", "")
+
+
+def _usual_spellings(labels: pl.Series) -> pl.DataFrame:
+    """Each ``label`` and its ``usual`` spelling: the commonest, shortest, first in order."""
+    label = pl.col("label")
+    return (
+        labels.alias("label")
+        .value_counts()
+        .with_columns(key=_label_key(label))
+        .drop_nulls("key")
+        .sort("count", label.str.len_chars(), label, descending=[True, False, False])
+        .select(label, usual=label.first().over("key"))
+    )
+
+
+def _differ(one: pl.Expr, other: pl.Expr) -> pl.Expr:
+    """Whether two values are both given and are neither the same label nor the same number."""
+    same_number = one.cast(pl.Float64, strict=False) == other.cast(pl.Float64, strict=False)
+    return (_label_key(one) != _label_key(other)) & ~same_number.fill_null(False)
+
+
+def _check_one_value(path: Path, frame: pl.DataFrame, name: str, problems: Problems) -> None:
+    repeats = (
+        frame.filter(SUBJECT.is_duplicated())
+        .select("subject", ROW, value=without_missing(pl.col(name)))
+        .drop_nulls("value")
+        .with_columns(
+            first=pl.col("value").first().over("subject"),
+            first_row=pl.col(ROW).first().over("subject"),
+        )
+    )
+    problems += row_problems(
+        path,
+        repeats.filter(_differ(pl.col("value"), pl.col("first"))),
+        lambda row: (
+            f"Subject {row['subject']!r} is listed twice: {name} is {row['value']!r} here and "
+            f"{row['first']!r} in row {row['first_row']}."
+        ),
+        "Keep one row for each subject.",
+    )
+
+
+def _check_agreement(rows: Table, listed: pl.Series, subjects: Path, problems: Problems) -> None:
+    both = rows.frame.select("subject", ROW, here=listed.name, there=listed)
+    problems += row_problems(
+        rows.path,
+        both.filter(_differ(pl.col("here"), pl.col("there"))),
+        lambda row: (
+            f"Subject {row['subject']!r} has {listed.name} {row['here']!r} here and "
+            f"{row['there']!r} in {subjects.name}."
+        ),
+        "Correct one of them, or keep the column in one table only.",
+    )
