@@ -14,7 +14,7 @@ class Comparison:
     """``difference`` is a - b and ``ratio`` is a / b, each with its 95% limits.
 
     ``p`` is the smallest significance level at which the difference's interval excludes 0, and so
-    the ratio's excludes 1; it stops at 1e-100. A ratio of 0 / 0 is NaN, and a ratio or limit with
+    the ratio's excludes 1; it stops at 1e-50. A ratio of 0 / 0 is NaN, and a ratio or limit with
     no bound is infinite.
     """
 

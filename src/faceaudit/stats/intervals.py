@@ -66,8 +66,9 @@ class GammaInterval:
             # At worst, all of one person's events come together, as one event of that weight.
             worst = cluster_size(counts.events)
             effect = _cautious_effect(counts.variance / events, worst, evidence)
-        # The unseen person is as extreme as any seen, and has at least one event in every trial.
-        step = max(float(counts.residuals.max()), effect, cluster_size(counts.trials))
+        # A sample seldom holds the end of a heavy tail, so the unseen person is taken to be twice
+        # as far above the mean as anyone seen, and to have at least one event in every trial.
+        step = max(2 * float(counts.residuals.max()), effect, cluster_size(counts.trials))
         return cls(counts.mean, effect * events / trials**2, step / trials, evidence)
 
     def low(self, alpha: float) -> float:

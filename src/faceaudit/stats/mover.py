@@ -18,8 +18,9 @@ from faceaudit.stats.estimates import Estimate
 from faceaudit.stats.intervals import ALPHA
 
 # A p-value is sought between neighbours here. With ALPHA among them, p < ALPHA exactly when the
-# reported interval excludes 0. The last is the smallest p that is reported.
-_BRACKETS = (1.0, ALPHA, 1e-4, 1e-12, 1e-40, 1e-100)
+# reported interval excludes 0. The last is the smallest p reported: far below it, scipy's beta
+# quantiles can be NaN.
+_BRACKETS = (1.0, ALPHA, 1e-4, 1e-12, 1e-50)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +75,16 @@ def ratio_interval(a: Estimate, b: Estimate, correlation: float) -> tuple[float,
 
 
 def _lowest_ratio(a: Estimate, b: Estimate, correlation: float) -> float:
-    low, high = a.limits.low(ALPHA), b.limits.high(ALPHA)
-    if not low:
+    """The root of square R^2 - 2 linear R + constant that lies between 0 and a / b."""
+    if not a.value:
         return 0.0
-    # The root of square R^2 - 2 linear R + constant, in the form that lets `square` be 0.
+    low, high = a.limits.low(ALPHA), b.limits.high(ALPHA)
     square = high * (2 * b.value - high)
     linear = a.value * b.value - correlation * (a.value - low) * (high - b.value)
     constant = low * (2 * a.value - low)
-    return constant / (linear + math.sqrt(max(linear**2 - square * constant, 0.0)))
+    radical = math.sqrt(max(linear**2 - square * constant, 0.0))
+    # Two forms of the same root: each avoids subtracting nearly equal numbers, or dividing by 0.
+    return constant / (linear + radical) if linear > 0 else (linear - radical) / square
 
 
 def correlations(terms: Sequence[Estimate], *, paired: bool) -> Floats:

@@ -1,0 +1,240 @@
+"""Coverage, false alarms and power of the statistics, by seeded simulation.
+
+    python benchmarks/coverage.py [--runs 10000] [PART ...]
+
+Each row of a table is the worst case over a grid of settings, and names the setting.
+"""
+
+import argparse
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from faceaudit.stats import contrast, mean_count, rate
+from faceaudit.stats.mover import SignedSum, correlations, ratio_interval
+
+PEOPLE = (13, 30, 67, 200, 1000)
+RATES = (0.002, 0.02, 0.1, 0.25)
+CORRELATIONS = (0, 0.1, 0.3, 0.5)
+ATTEMPTS = {
+    "1": lambda rng, shape: np.full(shape, 1),
+    "10": lambda rng, shape: np.full(shape, 10),
+    "1-20": lambda rng, shape: rng.integers(1, 21, shape),
+    "2450": lambda rng, shape: np.full(shape, 2450),
+    "log-normal": lambda rng, shape: np.ceil(rng.lognormal(1.5, 1, shape)).astype(int),
+}
+
+
+def risks(rng, shape, mean, correlation):
+    """Each person's chance of an event: beta, which makes their attempts correlate as asked."""
+    if not correlation:
+        return np.full(shape, mean)
+    size = 1 / correlation - 1
+    return rng.beta(mean * size, (1 - mean) * size, shape)
+
+
+def groups(rng, runs, attempts, people, mean, correlation):
+    """An estimate from each of ``runs`` simulated groups."""
+    trials = ATTEMPTS[attempts](rng, (runs, people))
+    events = rng.binomial(trials, risks(rng, trials.shape, mean, correlation))
+    return map(rate, events, trials)
+
+
+def covers(a, b, difference, paired=False):
+    """Whether ``contrast``'s interval holds the true difference, without the cost of its p."""
+    low, high = SignedSum((a, b), (+1, -1), correlations((a, b), paired=paired)).interval()
+    return low <= difference <= high
+
+
+def covers_ratio(a, b, ratio, paired=False):
+    low, high = ratio_interval(a, b, correlations((a, b), paired=paired)[0, 1])
+    return low <= ratio <= high
+
+
+def worst(results, pick):
+    """The worst of several (share, setting) results, as table cells."""
+    share, setting = pick(results)
+    return f"{share:.1%} ({', '.join(map(str, setting))})"
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def equal_groups(rng, runs, designs):
+    row("Attempts", "Correlations", "Coverage (people, rate, correlation)", "False alarms")
+    for attempts, within in designs:
+        coverage, alarms = [], []
+        for setting in product(PEOPLE, RATES, within):
+            first, second = (groups(rng, runs, attempts, *setting) for _ in "ab")
+            covered, quiet = np.mean(
+                [
+                    (a.low <= setting[1] <= a.high, covers(a, b, 0))
+                    for a, b in zip(first, second, strict=True)
+                ],
+                axis=0,
+            )
+            coverage.append((covered, setting))
+            alarms.append((1 - quiet, setting))
+        row(attempts, within, worst(coverage, min), worst(alarms, max))
+
+
+def usual(rng, runs):
+    """Rates and their differences, with the numbers of attempts that studies usually have."""
+    equal_groups(rng, runs, [("1", (0,)), ("10", CORRELATIONS), ("1-20", CORRELATIONS)])
+
+
+def harder(rng, runs):
+    """The same with very many attempts, or very unequal numbers of them."""
+    equal_groups(rng, runs, [("2450", (0.01, 0.1, 0.3)), ("log-normal", (0.3, 0.8))])
+
+
+def unequal(rng, runs):
+    """Groups of unequal size: a small one against 200 people, 1-20 attempts each."""
+    row("True ratio", "Difference's coverage (people, rate, correlation)", "Ratio's coverage")
+    for ratio in (1, 2):
+        differences, ratios = [], []
+        for setting in product((13, 67), (0.02, 0.1, 0.25), (0.1, 0.3)):
+            _, mean, correlation = setting
+            small = groups(rng, runs, "1-20", *setting)
+            large = groups(rng, runs, "1-20", 200, mean / ratio, correlation)
+            shares = np.mean(
+                [
+                    (covers(a, b, mean - mean / ratio), covers_ratio(a, b, ratio))
+                    for a, b in zip(small, large, strict=True)
+                ],
+                axis=0,
+            )
+            differences.append((shares[0], setting))
+            ratios.append((shares[1], setting))
+        row(ratio, worst(differences, min), worst(ratios, min))
+
+
+def power(rng, runs):
+    """Power for 12% against 8%, ten attempts a person, before any correction."""
+    row("People a group", "Correlation 0", 0.1, 0.3)
+    for people in (200, 133):
+        shares = []
+        for correlation in (0, 0.1, 0.3):
+            sides = (groups(rng, runs, "10", people, mean, correlation) for mean in (0.12, 0.08))
+            shares.append(np.mean([gap.p < 0.05 for gap in map(contrast, *sides)]))
+        row(people, *(f"{share:.1%}" for share in shares))
+
+
+class Pairing(NamedTuple):
+    """How side b of a paired study relates to side a. A person has one risk on both sides."""
+
+    repeated: float = 1  # The share of attempts that have the same outcome on both sides.
+    kept: float = 1  # The share of its errors that b then keeps.
+    lost: float = 0  # The share of people for whom every attempt of b's is an error.
+    seen: float = 1  # The share of people that each side sees.
+
+    def rate_b(self, rate_a):
+        return self.lost + (1 - self.lost) * self.kept * rate_a
+
+
+PAIRINGS = {
+    "equal, fresh attempts": Pairing(repeated=0),
+    "equal, 90% of attempts repeated": Pairing(repeated=0.9),
+    "the same, with half the people on both sides": Pairing(repeated=0.9, seen=0.75),
+    "same attempts, b mends a third of the errors": Pairing(kept=2 / 3),
+    "same attempts, b fails every attempt of 2% of people": Pairing(lost=0.02),
+}
+
+
+def twice_measured(rng, runs, attempts, people, mean, correlation, pairing):
+    """A pair of estimates from each of ``runs`` simulated paired studies."""
+    trials = ATTEMPTS[attempts](rng, (runs, people))
+    risk = risks(rng, trials.shape, mean, correlation)
+    repeated = rng.binomial(trials, pairing.repeated)
+    common = rng.binomial(repeated, risk)
+    a, b = (common + rng.binomial(trials - repeated, risk) for _ in "ab")
+    b = np.where(rng.random(b.shape) < pairing.lost, trials, rng.binomial(b, pairing.kept))
+    in_a = np.arange(people) < pairing.seen * people
+    in_b = in_a[::-1]
+    return zip(map(rate, a * in_a, trials * in_a), map(rate, b * in_b, trials * in_b), strict=True)
+
+
+def paired(rng, runs):
+    """The same people on both sides. Where the rates are equal, false alarms are 1 - coverage."""
+    row("Design", "Difference's coverage (attempts, people, rate, correlation)", "Ratio's coverage")
+    people, rates = (5, 13, 67, 400), (0.02, 0.25)
+    settings = [*product(["1"], people, rates, [0]), *product(["1-20"], people, rates, (0, 0.3))]
+    for name, pairing in PAIRINGS.items():
+        differences, ratios = [], []
+        for setting in settings:
+            rate_a, rate_b = setting[2], pairing.rate_b(setting[2])
+            shares = np.mean(
+                [
+                    (
+                        covers(a, b, rate_a - rate_b, paired=True),
+                        covers_ratio(a, b, rate_a / rate_b, paired=True),
+                    )
+                    for a, b in twice_measured(rng, runs, *setting, pairing)
+                ],
+                axis=0,
+            )
+            differences.append((shares[0], setting))
+            ratios.append((shares[1], setting))
+        row(name, worst(differences, min), worst(ratios, min))
+
+
+def paired_power(rng, runs):
+    """Power for 12% against 8% on fresh attempts by the same people: ten each, correlation 0.3."""
+    row("People", "Paired", "Pairing ignored")
+    for people in (67, 133, 200):
+        pairs = twice_measured(rng, runs, "10", people, 0.12, 0.3, Pairing(repeated=0, kept=2 / 3))
+        found = [(not covers(a, b, 0, paired=True), not covers(a, b, 0)) for a, b in pairs]
+        row(people, *(f"{share:.1%}" for share in np.mean(found, axis=0)))
+
+
+# How people differ in their mean count, as a multiple of everyone's.
+SPREADS = {
+    "none": lambda rng, shape: np.ones(shape),
+    "gamma, shape 1": lambda rng, shape: rng.gamma(1, 1, shape),
+    "gamma, shape 0.2": lambda rng, shape: rng.gamma(0.2, 5, shape),
+    "log-normal, sigma 1": lambda rng, shape: rng.lognormal(-0.5, 1, shape),
+    "log-normal, sigma 2": lambda rng, shape: rng.lognormal(-2, 2, shape),
+}
+
+
+def gamma(rng, runs):
+    """Mean counts: Poisson about each person's own mean, 1-20 attempts each."""
+    row("Spread between people", "Coverage (people, mean)", "False alarms")
+    for name, spread in SPREADS.items():
+        coverage, alarms = [], []
+        for setting in product((13, 67, 400), (0.002, 0.05, 1, 20)):
+            people, mean = setting
+            trials = ATTEMPTS["1-20"](rng, (2 * runs, people))
+            totals = rng.poisson(trials * mean * spread(rng, trials.shape))
+            estimates = map(mean_count, totals, trials)
+            covered, quiet = np.mean(
+                [
+                    (a.low <= mean <= a.high, covers(a, b, 0))
+                    for a, b in zip(estimates, estimates, strict=True)
+                ],
+                axis=0,
+            )
+            coverage.append((covered, setting))
+            alarms.append((1 - quiet, setting))
+        row(name, worst(coverage, min), worst(alarms, max))
+
+
+PARTS = {p.__name__: p for p in (usual, harder, unequal, power, paired, paired_power, gamma)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("--runs", type=int, default=10_000, help="simulated studies a setting")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no part is called {', '.join(sorted(unknown))}")
+    for name in options.parts or PARTS:
+        print(f"\n{name}: {PARTS[name].__doc__}\n")
+        PARTS[name](np.random.default_rng(0), options.runs)
+
+
+if __name__ == "__main__":
+    main()
