@@ -1,0 +1,24 @@
+import pytest
+
+from faceaudit.inputs.study import read_study
+
+
+def test_only_top_level_keys_are_normalised(write):
+    path = write('\ufeffTarget-FPIR = 0.01\r\n[Groups]\r\n"East Asian" = ["A1"]\r\n')
+    assert read_study(path) == {"target_fpir": 0.01, "groups": {"East Asian": ["A1"]}}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause", "row"),
+    [
+        ("seed = 1\n\nthreshold = 0,6\n", "not valid TOML", 3),
+        ("seed = 1\nby = [\n", "not valid TOML", 2),
+        ("min-group = 1\nmin_group = 2\n", "one setting", None),
+        ("seed = 1".encode("utf-16"), "not UTF-8", None),
+        pytest.param("by = " + "[" * 5000, "nested", None, id="nested"),
+    ],
+)
+def test_faults(write, problems_of, content, cause, row):
+    [problem] = problems_of(read_study, write(content))
+    assert cause in problem.what
+    assert problem.row == row
