@@ -7,11 +7,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from faceaudit.audits.equity import audit_equity
+    from faceaudit.audits.run import DifferenceFound
     from faceaudit.errors import InputError
+    from faceaudit.results.result import Result
+    from faceaudit.results.saved import load_result
+    from faceaudit.search import top_k
+    from faceaudit.stats import compare, rate
+    from faceaudit.systems.protocol import System
 
 __version__ = "0.1.0"
 
-__all__ = ["InputError"]
+__all__ = [
+    "DifferenceFound",
+    "InputError",
+    "Result",
+    "System",
+    "audit_equity",
+    "compare",
+    "load_result",
+    "rate",
+    "top_k",
+]
 
 # Each name is imported on first use, so that `faceaudit --help` loads no numerical library.
 _HOMES = {

@@ -21,9 +21,14 @@ class Problem:
     file: Path | None = None
     row: int | None = None
 
-    def __str__(self) -> str:
+    @property
+    def fault(self) -> str:
+        """What is wrong, after where."""
         place = f"{self.file}" if self.row is None else f"{self.file}, row {self.row}"
-        return f"{'' if self.file is None else place + ': '}{self.what} Fix: {self.fix}"
+        return self.what if self.file is None else f"{place}: {self.what}"
+
+    def __str__(self) -> str:
+        return f"{self.fault} Fix: {self.fix}"
 
 
 class InputError(ValueError):

@@ -1,1 +1,50 @@
-"""The command line: parse, call, print."""
+"""The command line: parse, call, print.
+
+Commands import what they run inside their bodies, so that ``--help`` answers at once.
+"""
+
+from typing import Annotated
+
+import typer
+
+from faceaudit import __version__
+from faceaudit.cli import audits, data, results
+from faceaudit.cli.console import print_failure, print_problems
+from faceaudit.errors import InputError
+
+app = typer.Typer(
+    help="Audit face recognition offline: how often it is wrong, for whom, and how sure that is.",
+    epilog="Exit codes: 0 done, 2 bad input, 3 a gate did not pass, 1 anything else.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (audits.demo, data.check, data.embed, audits.equity, results.report):
+    app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"faceaudit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None: ...
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="faceaudit")
+    except InputError as error:
+        print_problems(error.problems)
+        raise SystemExit(2) from None
+    except OSError as error:
+        print_failure(error)
+        raise SystemExit(1) from None

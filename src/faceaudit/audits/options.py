@@ -1,0 +1,130 @@
+"""An audit's options, from flags, keyword arguments and a study file alike."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from faceaudit.errors import InputError, Problem, choose_from
+from faceaudit.inputs.study import read_study
+from faceaudit.inputs.tables import column_name
+from faceaudit.metrics import Metric
+from faceaudit.systems import System
+
+StrPath = str | os.PathLike[str]
+
+_SYNONYMS = {"thresholds": "threshold", "out": "output"}
+
+
+def flag(option: str) -> str:
+    return {"manifest": "MANIFEST", "output": "-o"}.get(option, "--" + option.replace("_", "-"))
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _terms(value: Any) -> list[str]:
+    """``"Ethnicity, gender:age"`` as ``["ethnicity", "gender:age"]``, each term once."""
+    terms: dict[frozenset[str], str] = {}
+    for term in ",".join(map(str, _listed(value))).split(","):
+        factors = list(dict.fromkeys(filter(None, map(column_name, term.split(":")))))
+        if factors:
+            terms.setdefault(frozenset(factors), ":".join(factors))
+    return list(terms.values())
+
+
+def _by_column(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {column_name(str(key)): item for key, item in value.items()}
+    return value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Codes = Annotated[list[str], BeforeValidator(_listed)]
+Bands = Annotated[int, Field(ge=2, strict=True)] | Annotated[list[float], Field(min_length=1)]
+
+
+class Options(BaseModel):
+    """What every audit takes."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        coerce_numbers_to_str=True,
+    )
+
+    study: Path | None = None
+    output: Path | None = None
+    subjects: Path | None = None
+    by: Annotated[list[str], BeforeValidator(_terms)] = []
+    groups: Annotated[dict[str, dict[str, Codes]], BeforeValidator(_by_column)] = {}
+    bands: Annotated[dict[str, Bands], BeforeValidator(_by_column)] = {}
+    threshold: Annotated[list[float], BeforeValidator(_listed), Field(max_length=50)] = []
+    target_fpir: float | None = Field(None, gt=0, lt=1)
+    rank: int = Field(1, ge=1, le=10**9)
+    margin: float = Field(0.04, gt=0, lt=1)
+    fpir_margin: float = Field(1.5, gt=1)
+    min_group: int = Field(5, ge=1)
+    seed: int = Field(0, ge=0)
+    fail_on_difference: bool = False
+
+    @classmethod
+    def gather(cls, given: Mapping[str, Any]) -> Self:
+        """The options in force: those ``given`` (None means not given) over the study file's."""
+        stated = {name: value for name, value in given.items() if value is not None}
+        study = Path(stated["study"]) if "study" in stated else None
+        filed = cls._filed(study) if study else {}
+        try:
+            return cls.model_validate(filed | stated)
+        except ValidationError as error:
+            # A union reports one fault for each of its members: the first is enough.
+            faults = {fault["loc"][0]: fault for fault in reversed(error.errors())}
+            problems = [
+                cls._problem(fault, None if name in stated else study)
+                for name, fault in reversed(faults.items())
+            ]
+            raise InputError(*problems) from None
+
+    @classmethod
+    def _filed(cls, study: Path) -> dict[str, Any]:
+        filed = {_SYNONYMS.get(key, key): value for key, value in read_study(study).items()}
+        for name, field in cls.model_fields.items():
+            if field.annotation == Path | None and isinstance(filed.get(name), str):
+                filed[name] = study.parent / Path(filed[name].replace("\\", "/")).expanduser()
+        return filed
+
+    @classmethod
+    def _problem(cls, fault: ErrorDetails, study: Path | None) -> Problem:
+        name = str(fault["loc"][0])
+        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+            return Problem(
+                f"{name!r} is not an option.", choose_from(name, cls.model_fields), study
+            )
+        where = name if study else flag(name)
+        fix = fault["msg"].replace("Input should", "It should") + "."
+        return Problem(f"{where} cannot take {fault['input']!r}.", fix, study)
+
+    def paths(self) -> dict[str, Path]:
+        """The files and folders that the run reads, by option."""
+        return {name: value for name, value in self if isinstance(value, Path) and name != "output"}
+
+
+class SourceOptions(Options):
+    """What an audit that searches embeddings takes as well."""
+
+    manifest: Path | None = None
+    system: str | System | None = None
+    models: Path | None = None
+    store: Path | None = None
+    embeddings: Path | None = None
+    metric: Annotated[Metric | None, BeforeValidator(_lower)] = None
+    fillers: Path | None = None

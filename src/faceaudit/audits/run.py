@@ -1,0 +1,108 @@
+"""What every audit does at its start and its end."""
+
+import shlex
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from faceaudit.audits.grouping import Grouping
+from faceaudit.audits.options import Options, flag
+from faceaudit.files import sha256_of
+from faceaudit.report import report_files
+from faceaudit.results.folder import check_destination, save_files
+from faceaudit.results.record import Analysis, InputFile
+from faceaudit.results.result import Result
+from faceaudit.results.saved import files_of
+from faceaudit.systems import System
+
+Progress = Callable[[str, int, int], None]
+"""Called with the name of a step, the work done and the work in all."""
+
+_PACKAGES = ("faceaudit", "numpy", "scipy", "polars", "numba", "pillow", "onnxruntime", "dlib-bin")
+
+
+class DifferenceFound(Exception):
+    """``fail_on_difference`` was set and a primary comparison differs. See ``result``."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__("A primary comparison found a difference between groups.")
+        self.result = result
+
+
+def quietly(step: str, done: int, total: int) -> None:
+    """A ``Progress`` that shows nothing."""
+
+
+def conduct(options: Options, audit: Callable[[], Result]) -> Result:
+    """Run an audit, save its result if the options name a folder, and apply the gate."""
+    if options.output:
+        check_destination(options.output, options.paths().values())
+    result = audit()
+    if options.output:
+        save_files(options.output, files_of(result) | report_files(result))
+    if options.fail_on_difference and result.differs:
+        raise DifferenceFound(result)
+    return result
+
+
+def analysis_for(
+    options: Options, grouping: Grouping, thresholds: list[float], lower_is_closer: bool
+) -> Analysis:
+    return Analysis(
+        primary=grouping.primary,
+        exploratory=grouping.exploratory,
+        groups=grouping.groups,
+        rank=options.rank,
+        thresholds=thresholds,
+        lower_is_closer=lower_is_closer,
+        margin=options.margin,
+        fpir_margin=options.fpir_margin,
+        min_group=options.min_group,
+    )
+
+
+def provenance(audit: str, options: Options, hashes: dict[str, str]) -> dict[str, Any]:
+    """The fields of a record that say how it was made. ``hashes`` are those already known."""
+    settings = {name: _plain(value) for name, value in options}
+    inputs = [
+        InputFile(option=name, name=settings[name], sha256=hashes.get(name) or sha256_of(path))
+        for name, path in options.paths().items()
+        if name in hashes or path.is_file()
+    ]
+    if "images" in hashes:
+        inputs.append(InputFile(option="images", name="in manifest order", sha256=hashes["images"]))
+    stated = {name: settings[name] for name in settings if name in options.model_fields_set}
+    return {
+        "audit": audit,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": _command(audit, stated),
+        "settings": settings,
+        "seed": options.seed,
+        "inputs": inputs,
+        "versions": {"python": python_version()} | {name: version(name) for name in _PACKAGES},
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Path):
+        return value.resolve().name
+    return value.name if isinstance(value, System) else to_jsonable_python(value)
+
+
+def _command(audit: str, stated: dict[str, Any]) -> str:
+    """The command that repeats the run, in a folder that holds all its files."""
+    words = ["faceaudit", audit, *filter(None, [stated.pop("manifest", None)])]
+    for name, value in sorted(stated.items(), key=lambda item: item[0] == "output"):
+        if name == "by":
+            value = [",".join(value)] if value else []
+        for item in value if isinstance(value, list) else [value]:
+            if item is True:
+                words.append(flag(name))
+            elif item is not False and not isinstance(item, dict):  # tables are the study file's
+                words += [flag(name), str(item)]
+    return shlex.join(words)

@@ -1,0 +1,89 @@
+"""The thresholds of a run, checked against the scale of its scores."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from faceaudit.audits.faces import EMBEDDED, Faces
+from faceaudit.audits.options import Options
+from faceaudit.errors import refuse
+from faceaudit.metrics import Metric
+from faceaudit.results.transactions import MATED, passes, threshold_for
+
+_ROUNDING = 1.001
+
+_OFF_SCALE = 10
+"""A threshold this many times the largest score was meant for another unit, such as per cent."""
+
+
+def thresholds_for(options: Options, attempts: pl.DataFrame, lower_is_closer: bool) -> list[float]:
+    """The run's thresholds, the operating one first."""
+    found = []
+    if options.target_fpir is not None:
+        found.append(threshold_for(attempts, options.target_fpir, lower_is_closer))
+    return list(dict.fromkeys([*found, *options.threshold]))
+
+
+def check_against_metric(thresholds: list[float], metric: Metric, sets: list[Faces]) -> None:
+    """Refuse a threshold that the metric cannot reach, between these faces if any are given."""
+    longest = np.inf
+    if thresholds and metric != "cosine":
+        longest = max((norm for faces in sets for norm in _longest(faces)), default=np.inf)
+    low, high = {
+        "cosine": (-1.0, 1.0),
+        "l2": (0.0, 2 * longest * _ROUNDING),
+        "dot": (-longest * longest * _ROUNDING, longest * longest * _ROUNDING),
+    }[metric]
+    for threshold in thresholds:
+        if not low <= threshold <= high:
+            scale = f"{low:.3g} or more" if high == np.inf else f"from {low:.3g} to {high:.3g}"
+            raise refuse(
+                f"A threshold of {threshold:g} is on the wrong scale: {metric} scores here can "
+                f"only be {scale}.",
+                "Give the threshold in the system's own unit, or use --target-fpir.",
+            )
+
+
+def check_against_scores(thresholds: list[float], attempts: pl.DataFrame) -> None:
+    """Refuse a threshold that is far outside scores whose scale is not known."""
+    scores = attempts["score"].drop_nulls().to_numpy()
+    for threshold in thresholds:
+        if not scores.size:
+            raise refuse("No attempt has a score for the threshold to test.", "Drop --threshold.")
+        if abs(threshold) > _OFF_SCALE * np.abs(scores).max():
+            raise refuse(
+                f"A threshold of {threshold:g} is on the wrong scale: the scores run from "
+                f"{scores.min():g} to {scores.max():g}.",
+                "Give the threshold in the scores' own unit, or use --target-fpir.",
+            )
+
+
+def doubts(thresholds: list[float], attempts: pl.DataFrame, lower_is_closer: bool) -> list[str]:
+    """Signs that a threshold or the direction of the scores is not what the user meant."""
+    scored = attempts.select("mated", "score").drop_nulls()
+    mates, others = scored.filter(MATED)["score"], scored.filter(~MATED)["score"]
+    notes = []
+    for threshold in thresholds if scored.height else []:
+        passing = scored.select(passes(threshold, lower_is_closer).sum()).item()
+        if not passing or (passing == scored.height and len(others)):
+            notes.append(
+                f"{'Every' if passing else 'No'} score passes the threshold {threshold:g}. "
+                "Check that it is in the system's own unit."
+            )
+    if len(mates) and len(others):
+        gap = np.median(mates.to_numpy()) - np.median(others.to_numpy())
+        if gap > 0 if lower_is_closer else gap < 0:
+            notes.append(
+                "Mates score worse than non-mates, so the direction of the scores is probably "
+                f"wrong: {'lower' if lower_is_closer else 'higher'} was taken as closer. Check "
+                "--lower-is-closer or --metric, and that the rows are in the right order."
+            )
+    return notes
+
+
+def _longest(faces: Faces) -> Iterator[float]:
+    """The length of the longest vector in each block of faces."""
+    for block in faces.where(EMBEDDED).frame["_vector"].to_frame().iter_slices(8192):
+        vectors = faces.vectors[block["_vector"].to_numpy()].astype(np.float64)
+        yield float(np.linalg.norm(vectors, axis=1).max())

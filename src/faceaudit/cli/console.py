@@ -1,0 +1,57 @@
+"""What the commands print beside their results: problems and progress."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from faceaudit.errors import Problem
+from faceaudit.text import count, printable
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that takes no text for markup: labels and file names come from users."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(line: str, style: str | None = None, *, stderr: bool = False) -> None:
+    """Print one line unwrapped, so that a path or a command in it can be copied."""
+    console(stderr=stderr).print(printable(line), style=style, soft_wrap=True)
+
+
+def print_problems(problems: Sequence[Problem]) -> None:
+    for problem in problems:
+        say(problem.fault, "red", stderr=True)
+        say(f"  Fix: {problem.fix}", stderr=True)
+    if len(problems) > 1:
+        say(f"{count(len(problems), 'problem')} to mend.", "bold", stderr=True)
+
+
+def print_failure(error: OSError) -> None:
+    say(f"Stopped by the operating system: {error}", "red", stderr=True)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """One bar that follows whichever step is running. It shows only on a terminal."""
+    screen = console(stderr=True)
+    columns = (
+        bars.TextColumn("{task.description}"),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(),
+    )
+    with bars.Progress(
+        *columns, console=screen, transient=True, disable=not screen.is_terminal
+    ) as bar:
+        task = bar.add_task("Reading", total=None)
+
+        def show(step: str, done: int, total: int) -> None:
+            if step != bar.tasks[0].description or done < bar.tasks[0].completed:
+                bar.reset(task, description=step, total=total)
+            bar.update(task, completed=done, total=total)
+            if done >= total:
+                bar.reset(task, description="Working")
+
+        yield show

@@ -1,0 +1,50 @@
+"""The commands that prepare data for an audit."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from faceaudit.cli import flags
+from faceaudit.cli.console import progress_bar, say
+from faceaudit.text import count, listing
+
+
+def check(
+    manifest: Annotated[Path, flags.MANIFEST],
+    subjects: flags.Subjects = None,
+    embeddings: flags.Embeddings = None,
+) -> None:
+    """List every problem in the inputs, each with its fix. Runs nothing."""
+    from faceaudit.audits.check import check_inputs
+
+    with progress_bar() as progress:
+        summary, notes = check_inputs(manifest, subjects, embeddings, progress)
+    for note in notes:
+        say(f"Note: {note}", "yellow")
+    say(f"No problems found. {summary}", "green")
+
+
+def embed(
+    manifest: Annotated[Path, flags.MANIFEST],
+    system: Annotated[str, flags.SYSTEM],
+    output: Annotated[
+        Path, flags.option("The store to make or add to.", "-o", "--output", metavar="STORE")
+    ],
+    models: flags.Models = None,
+) -> None:
+    """Embed images into a store. A rerun embeds only what is new."""
+    from collections import Counter
+
+    from faceaudit.audits.sources import photos_of
+    from faceaudit.inputs.manifest import read_manifest
+    from faceaudit.systems import embed_photos, load_system
+
+    with progress_bar() as progress:
+        ready = load_system(system, models)
+        photos = photos_of(read_manifest(manifest, need_images=True, need_roles=False).frame)
+        done = embed_photos(ready, photos, output, partial(progress, "Embedding"))
+    say(f"{count(len(photos), 'image')}: {done.new:,} new, {done.reused:,} already in the store.")
+    if lost := Counter(done.embeddings.reasons.values()):
+        reasons = listing(f"{number:,} {reason}" for reason, number in sorted(lost.items()))
+        say(f"Failures to acquire, which an audit will count: {reasons}.")
+    say(f"Store: {output}", "bold")

@@ -1,0 +1,245 @@
+"""The few kinds of drawing that reports use, as SVG.
+
+Every panel is as wide as a phone, so that its text stays readable there; a wide screen sets two
+side by side. Colour never carries meaning alone: lines differ in dash and marker too.
+"""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from numpy.typing import ArrayLike
+
+from faceaudit.report.parts import Panel
+from faceaudit.report.phrases import percent
+from faceaudit.text import printable
+
+P = ParamSpec("P")
+
+_WIDTH = 4.5  # inches, as are all lengths here
+_LINE = 0.23
+_LETTER = 0.071
+_INK, _FAINT, _RULE = "#1c2430", "#5b6675", "#dfe3e8"
+COLOURS = ("#0b62a4", "#c4500a", "#007f5f", "#9a4f87", "#1c2430", "#a87700", "#3a93c9", "#777777")
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "os^DvPX*"
+MOST_LINES = len(COLOURS)
+
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "faceaudit",
+    "text.parse_math": False,
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+    "font.size": 9.5,
+    "text.color": _INK,
+    "axes.labelcolor": _FAINT,
+    "axes.edgecolor": _FAINT,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": _RULE,
+    "xtick.color": _FAINT,
+    "ytick.color": _FAINT,
+}
+
+_PERCENT = FuncFormatter(lambda value, _: f"{100 * value:.4g}%")
+_PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
+
+
+@dataclass(frozen=True)
+class Dot:
+    """A rate with its interval, or with ``note`` in their place."""
+
+    label: str
+    value: float | None
+    low: float | None
+    high: float | None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Scale:
+    label: str
+    percent: bool = False
+    log: bool = False
+
+
+def _panel(draw: Callable[P, Axes]) -> Callable[P, Panel]:
+    """Turn a function that fills a ``_frame`` into one that gives a finished panel."""
+
+    @wraps(draw)
+    def finish(*args: P.args, **kwargs: P.kwargs) -> Panel:
+        svg = io.StringIO()
+        with mpl.rc_context(), warnings.catch_warnings():
+            mpl.rcdefaults()
+            mpl.rcParams.update(_STYLE)
+            # Text is kept as text, so the reader's fonts draw the scripts that ours lacks.
+            warnings.filterwarnings("ignore", "Glyph .* missing|.*does not support .* natively")
+            figure = draw(*args, **kwargs).get_figure(root=True)
+            assert figure is not None
+            no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(svg, format="svg", metadata=no_metadata)
+        text = svg.getvalue()
+        return Panel(
+            figure.get_suptitle(), re.sub(r'<g id="[^"]*"', "<g", text[text.index("<svg") :])
+        )
+
+    return finish
+
+
+def _frame(title: str, height: float, left: float, right: float, below: float) -> Axes:
+    above = 0.42
+    total = height + above + below
+    figure = Figure((_WIDTH, total))
+    figure.suptitle(
+        _short(title, 52), x=0.005, y=1 - 0.08 / total, ha="left", weight="bold", size=10.5
+    )
+    box = (left / _WIDTH, below / total, 1 - (left + right) / _WIDTH, height / total)
+    return figure.add_axes(box)
+
+
+def _short(label: str, letters: int = 26) -> str:
+    """``label`` cut in the middle if it is long: labels often differ only at their ends."""
+    label = printable(label)
+    half = letters // 2
+    return label if len(label) <= letters else f"{label[: half - 1]}…{label[-half:]}"
+
+
+@_panel
+def dots(title: str, axis: str, blocks: Mapping[str, Sequence[Dot]], colour: str) -> Axes:
+    """Rates with intervals, in blocks under headings. The first dot also sets a guide line."""
+    rows: list[Dot | str] = []
+    for heading, block in blocks.items():
+        rows += [heading, *block] if heading else block
+    every = [row for row in rows if isinstance(row, Dot)]
+    left = 0.22 + _LETTER * max(8, *(len(_short(dot.label)) for dot in every))
+    axes = _frame(title, _LINE * len(rows), left, 0.62, 0.55)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    widest = max((dot.high for dot in every if dot.high), default=1.0)
+    axes.set_xlim(-0.02 * widest, min(1.02, 1.05 * widest))
+    axes.set_xlabel(axis)
+    axes.xaxis.set_major_formatter(_PERCENT)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")
+    if every[0].value is not None:
+        axes.axvline(every[0].value, color=_FAINT, linestyle=":", linewidth=1)
+    across = mpl.transforms.blended_transform_factory(axes.figure.transFigure, axes.transData)
+    for y, row in enumerate(rows):
+
+        def write(x: float, text: str, y: int = y, **style: Any) -> None:
+            axes.text(x, y, text, transform=across, va="center", **style)
+
+        if isinstance(row, str):
+            write(0.005, _short(row, 44), weight="bold", bbox={"fc": "white", "lw": 0, "pad": 1})
+            continue
+        write(0.005 if row is every[0] else 0.03, _short(row.label))
+        if row.value is None or row.low is None or row.high is None:
+            write((left + 0.08) / _WIDTH, row.note, color=_FAINT, style="italic", size=8.5)
+            continue
+        axes.plot([row.low, row.high], [y, y], color=colour, linewidth=2, alpha=0.55)
+        axes.plot(row.value, y, "o", color=colour, markersize=5.5, clip_on=False)
+        write(0.99, percent(row.value), ha="right")
+    return axes
+
+
+@_panel
+def lines(
+    title: str,
+    x: Scale,
+    y: Scale,
+    series: Mapping[str, tuple[ArrayLike, ArrayLike]],
+    *,
+    marked: Mapping[str, int] | None = None,
+    guide: float | None = None,
+    steps: bool = False,
+) -> Axes:
+    """Curves. ``marked`` picks each one's point to mark; ``guide`` is a vertical line's place."""
+    labels = [_short(label) for label in series]
+    columns = 3 if max(map(len, labels)) <= 9 else 2 if max(map(len, labels)) <= 19 else 1
+    legend_rows = -(-len(labels) // columns) if len(labels) > 1 else 0
+    axes = _frame(title, 2.2, 0.8, 0.2, 0.58 + 0.21 * legend_rows)
+    handles = []
+    for i, (label, (xs, ys)) in enumerate(series.items()):
+        chosen = [marked[label]] if marked and label in marked else []
+        handles += axes.plot(
+            xs,
+            ys,
+            color=COLOURS[i],
+            linestyle=_DASHES[i % len(_DASHES)],
+            linewidth=1.6,
+            marker=_MARKERS[i] if marked else "",
+            markevery=chosen,
+            drawstyle="steps-post" if steps else "default",
+        )
+    if guide is not None:
+        axes.axvline(guide, color=_INK, linewidth=0.8)
+    for axis, scale, set_scale in (
+        (axes.xaxis, x, axes.set_xscale),
+        (axes.yaxis, y, axes.set_yscale),
+    ):
+        if scale.log:
+            set_scale("log", nonpositive="mask")
+            low, high = axis.get_view_interval()
+            axis.set_major_locator(
+                mpl.ticker.LogLocator(subs=(1, 2, 5) if high < 150 * low else (1,), numticks=9)
+            )
+            axis.set_minor_locator(NullLocator())
+        else:
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_formatter(_PERCENT if scale.percent else _PLAIN)
+        axis.set_label_text(scale.label)
+    axes.grid()
+    if legend_rows:
+        axes.figure.legend(
+            handles, labels, loc="lower center", ncols=columns, frameon=False, borderaxespad=0,
+            labelspacing=0.45, handlelength=2.8, columnspacing=1.2,
+        )  # fmt: skip
+    return axes
+
+
+@_panel
+def heat_map(
+    title: str, rows: Sequence[str], columns: Sequence[str], rates: ArrayLike, axes_are: str
+) -> Axes:
+    """A grid of rates, each printed in its cell."""
+    values = np.asarray(rates, float)
+    row_labels, column_labels = ([_short(name, 18) for name in names] for names in (rows, columns))
+    left = 0.2 + _LETTER * max(map(len, row_labels))
+    crowded = _LETTER * max(map(len, column_labels)) > (_WIDTH - left) / len(columns) - 0.08
+    below = 0.6 + (0.7 * _LETTER * max(map(len, column_labels)) if crowded else 0)
+    axes = _frame(title, 0.36 * len(rows), left, 0.05, below)
+    top = values.max() or 1.0
+    axes.pcolormesh(values, cmap="Oranges", vmin=0, vmax=1.15 * top, edgecolor="white")
+    for (row, column), value in np.ndenumerate(values):
+        ink = "white" if value > 0.75 * top else _INK
+        axes.text(
+            column + 0.5,
+            row + 0.5,
+            percent(value),
+            ha="center",
+            va="center",
+            color=ink,
+            size=8.5 if len(columns) < 7 else 7,
+        )
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    )
+    axes.set_xticks(np.arange(len(columns)) + 0.5, column_labels, color=_INK, **slant)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, row_labels, color=_INK)
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.figure.supxlabel(textwrap.fill(axes_are, 64), y=0.01, color=_FAINT, size=9)
+    return axes

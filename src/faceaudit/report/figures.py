@@ -1,0 +1,240 @@
+"""The figures that audits share, each with its caption and its table."""
+
+import numpy as np
+import polars as pl
+
+from faceaudit.report import drawing
+from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Scale
+from faceaudit.report.parts import Figure, Table
+from faceaudit.report.phrases import NONE, percent, score, term_title, whole
+from faceaudit.report.tables import group_name, with_range
+from faceaudit.report.view import View
+from faceaudit.results import curves
+from faceaudit.results.groups import ALL
+from faceaudit.results.measures import Measure, ranks_reported
+from faceaudit.results.transactions import MATED
+
+_MISSED = Scale("Mated searches missed", percent=True)
+_TOO_MANY = f" A factor with more than {MOST_LINES} groups is in the table only."
+
+
+def by_group(view: View) -> Figure | None:
+    """The first page's chart: each kind of error, for everyone and for each group."""
+    terms = [ALL, *view.analysis.terms]
+    panels, cells = [], dict[tuple[str, str], list[str]]()
+    for error in view.errors:
+        blocks = {}
+        for term in terms:
+            rows = [error.of(row) for row in view.estimates(error.measure, term)]
+            blocks["" if term == ALL else term_title(term)] = [
+                Dot(group_name(row), row["value"], row["low"], row["high"], "too few people")
+                for row in rows
+            ]
+            for row in rows:
+                counts = f"{whole(row['events'])} of {whole(row['trials'])}"
+                key = term_title(term), group_name(row)
+                cells.setdefault(key, []).extend([whole(row["subjects"]), counts, with_range(row)])
+        axis = f"Share of searches {error.verb}"
+        panels.append(drawing.dots(error.name, axis, blocks, COLOURS[not error.is_miss]))
+    if not panels:
+        return None
+    columns = [name for e in view.errors for name in ("People", e.name, "Rate (95% range)")]
+    return Figure(
+        "errors-by-group",
+        "Errors by group",
+        "Further left is better. A dot is the rate that was seen, and its bar is the 95% range for "
+        "other people like these: a long bar means little evidence. The dotted line is the rate "
+        "for everyone.",
+        panels,
+        Table("Errors by group", ["Factor", "Group", *columns], _rows(cells), labels=2),
+    )
+
+
+def rank_curves(view: View) -> Figure | None:
+    ranks = ranks_reported(view.attempts, view.analysis)
+    if len(ranks) < 2 or view.mated.is_empty():
+        return None
+    deepest = min(ranks[-1], 10_000)
+    steps = np.arange(1, deepest + 1)
+    panels, cells = [], dict[tuple[str, str], list[str]]()
+    for term in [ALL, *view.analysis.terms]:
+        parts = curves.split(view.mated, term, view.analysis, "rank", "acquired")
+        if 0 < len(parts) <= MOST_LINES:
+            series = {
+                name: (steps, curves.rank_curve(part, deepest)) for name, part in parts.items()
+            }
+            marks = {
+                name: round(deepest ** ((i + 1) / (len(parts) + 1))) - 1
+                for i, name in enumerate(parts)
+            }
+            x, y = Scale("Rank", log=True), Scale("Mate found by this rank", percent=True)
+            panels.append(drawing.lines(term_title(term), x, y, series, marked=marks, steps=True))
+        for rank in ranks:
+            for row in view.estimates(Measure("tpir", rank), term):
+                cells.setdefault((term_title(term), group_name(row)), []).append(
+                    percent(row["value"])
+                )
+    return Figure(
+        "rank-curves",
+        "How far down the list is the right person?",
+        "The share of mated searches whose mate is within each rank, with no threshold. Higher is "
+        "better. A curve that levels off below 100% shows searches that a longer list does not "
+        "recover, such as those with no face found. Each panel has its own scale." + _TOO_MANY,
+        panels,
+        Table(
+            "tpir by rank", ["Factor", "Group", *(f"Rank {r:,}" for r in ranks)], _rows(cells), 2
+        ),
+    )
+
+
+def trade_off(view: View) -> Figure | None:
+    """Misses against false matches, as the threshold moves."""
+    best = (
+        view.attempts.filter(~MATED)["score"]
+        .drop_nulls()
+        .sort(descending=not view.analysis.lower_is_closer)
+    )
+    if view.mated.is_empty() or best.n_unique() < 2:
+        return None
+    places = np.unique(np.geomspace(1, len(best), 160).round().astype(int)) - 1
+    operating = view.analysis.thresholds[:1]
+    grid = np.unique([*best.gather(places), *operating])
+    marker = np.searchsorted(grid, operating).tolist()
+    # The table's thresholds are those at which everyone's fpir comes nearest to round figures.
+    overall = curves.error_curves(view.attempts, grid, view.analysis)[1]
+    shown = sorted(
+        {*marker, *(int(np.abs(overall - rate).argmin()) for rate in (0.001, 0.01, 0.1))}
+    )
+    panels, rows = [], []
+    for term in [ALL, *view.analysis.terms]:
+        parts = curves.split(
+            view.attempts, term, view.analysis, "mated", "acquired", "rank", "score"
+        )
+        errors = {
+            name: curves.error_curves(part, grid, view.analysis) for name, part in parts.items()
+        }
+        series = {name: (false, missed) for name, (missed, false) in errors.items()}
+        if len(series) <= MOST_LINES and any(
+            np.any((f > 0) & (m >= 0)) for f, m in series.values()
+        ):
+            x = Scale("Non-mated searches falsely matched", percent=True, log=True)
+            marks = dict.fromkeys(series, marker[0]) if marker else None
+            panels.append(drawing.lines(term_title(term), x, _MISSED, series, marked=marks))
+        rows += [
+            [term_title(term), name, score(grid[at]), percent(missed[at]), percent(false[at])]
+            for name, (missed, false) in errors.items()
+            for at in shown
+        ]
+    return Figure(
+        "trade-off",
+        "What does one kind of error cost in the other?",
+        "Each curve follows one group as the threshold moves. Lower and further left is better. "
+        "The marker is the operating threshold: groups can share a curve and still sit at "
+        "different "
+        "places on it. A rate of zero is off the logarithmic scale." + _TOO_MANY,
+        panels,
+        Table(
+            "Both errors at a few thresholds",
+            ["Factor", "Group", "Threshold", "Missed", "Falsely matched"],
+            rows,
+            2,
+        ),
+    )
+
+
+def against_threshold(view: View) -> Figure | None:
+    """Both errors against the threshold, beside the scores that give rise to them."""
+    scored = view.attempts.select("mated", "score").drop_nulls()
+    if scored["score"].n_unique() < 2:
+        return None
+    edges = np.histogram_bin_edges(scored["score"].to_numpy(), 40)
+    fine = np.linspace(edges[0], edges[-1], 201)
+    missed, false = curves.error_curves(view.attempts, fine, view.analysis)
+    rates = {"Missed": missed, "Falsely matched": false}
+    rates = {name: curve for name, curve in rates.items() if not np.isnan(curve).all()}
+    counts = {
+        name: np.histogram(part.to_numpy(), edges)[0]
+        for name, mated in (("The mate", True), ("Best non-mate", False))
+        if len(part := scored.filter(pl.col("mated") == mated)["score"])
+    }
+    closer = "lower" if view.analysis.lower_is_closer else "higher"
+    guide = view.analysis.threshold
+    panels = [
+        drawing.lines(
+            "Both errors",
+            Scale(f"Threshold ({closer} is stricter)"),
+            Scale("Share of searches", percent=True),
+            {name: (fine, curve) for name, curve in rates.items()},
+            guide=guide,
+        ),
+        drawing.lines(
+            "Scores",
+            Scale(f"Score ({closer} is closer)"),
+            Scale("Share of scores", percent=True),
+            {name: (edges, np.append(n, 0) / n.sum()) for name, n in counts.items()},
+            guide=guide,
+            steps=True,
+        ),
+    ]
+    rows = [
+        [
+            f"{edges[at]:.4g}",
+            *(percent(curve[5 * at]) for curve in rates.values()),
+            *(whole(int(n[at : at + 2].sum())) if at < 40 else NONE for n in counts.values()),
+        ]
+        for at in range(0, 41, 2)
+    ]
+    columns = ["Threshold", *rates, *(f"{name}: scores from here to the next" for name in counts)]
+    return Figure(
+        "thresholds",
+        "Where could the threshold go?",
+        "A stricter threshold trades false matches for misses. The less the two kinds of score "
+        "overlap, the better the best trade."
+        + " The upright line is the operating threshold."
+        * (guide is not None),
+        panels,
+        Table("Errors and scores by threshold", columns, rows),
+    )
+
+
+def false_match_map(view: View) -> Figure | None:
+    panels, rows = [], []
+    for term in view.analysis.terms:
+        found = curves.false_matches(view.attempts, term, view.analysis)
+        if not any(matches for _, matches in found.values()):
+            continue
+        # Candidates of groups that are too small to have a row of their own are pooled.
+        pooled = any(set(matches) - set(found) for _, matches in found.values())
+        columns = [*found, *["other or not given"] * pooled]
+        grid = []
+        for group, (searches, matches) in found.items():
+            counts = [matches.get(name, 0) for name in found]
+            counts += [sum(matches.values()) - sum(counts)] * pooled
+            grid.append([n / searches for n in counts])
+            rows += [
+                [term_title(term), group, name, f"{n:,} of {searches:,}", percent(n / searches)]
+                for name, n in zip(columns, counts, strict=True)
+            ]
+        if len(found) <= MOST_LINES:
+            axes = "Rows: who was searched. Columns: who was returned."
+            panels.append(drawing.heat_map(term_title(term), list(found), columns, grid, axes))
+    if not rows:
+        return None
+    return Figure(
+        "false-match-map",
+        "Who is mistaken for whom?",
+        "The share of each group's non-mated searches whose best candidate passed the threshold, "
+        "by that candidate's group. A row adds up to the group's false match rate. A column can be "
+        "high just because its group fills more of the gallery." + _TOO_MANY,
+        panels,
+        Table(
+            "False matches by pair of groups",
+            ["Factor", "Searched", "Returned", "Count", "Rate"],
+            rows,
+            3,
+        ),
+    )
+
+
+def _rows(cells: dict[tuple[str, str], list[str]]) -> list[list[str]]:
+    return [[*key, *values] for key, values in cells.items()]

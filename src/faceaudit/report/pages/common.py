@@ -1,0 +1,117 @@
+"""What every audit's report says in the same way."""
+
+import polars as pl
+
+from faceaudit.report import tables
+from faceaudit.report.parts import Code, Glossary, Point, Section
+from faceaudit.report.phrases import points, quoted
+from faceaudit.report.view import View
+from faceaudit.results.groups import ALL, NOT_GIVEN
+from faceaudit.text import count, listing
+
+_METRICS = {"cosine": "cosine similarity", "l2": "Euclidean distance", "dot": "dot product"}
+
+
+def system(view: View) -> str:
+    used = view.record.system
+    if view.record.planted:
+        name = "A simulated recogniser"
+    elif used.metric is None:
+        return "Not named: its results were supplied"
+    else:
+        name = used.name or "Not named: its embeddings were supplied"
+    return f"{name} ({_METRICS[used.metric]})" if used.metric else name
+
+
+def limits(view: View) -> list[str]:
+    """What no audit of a sample of people can show."""
+    said = [
+        "That groups are treated equally wherever no gap was shown. Only a gap “within the margin” "
+        "is known to be small.",
+        "Why a gap arises. The groups may differ in ways that were not recorded, such as how they "
+        "were photographed.",
+    ]
+    small = view.result.estimates.filter(
+        pl.col("factor") != ALL,
+        pl.col("group") != NOT_GIVEN,
+        condition="main",
+        metric=view.errors[0].measure.metric,
+    )
+    names = small.filter(pl.col("value").is_null())["group"].unique(maintain_order=True)
+    if len(names):
+        shown = [*map(quoted, names[:4]), *([count(len(names) - 4, "other")] * (len(names) > 4))]
+        said.append(
+            f"A rate for {listing(shown, 'or')}, with fewer than {view.analysis.min_group} people"
+            f"{' each' * (len(names) > 1)}. Their searches still count overall."
+        )
+    return said if view.analysis.terms else ["Who the errors fall on: no groups were compared."]
+
+
+def flow(view: View) -> Section:
+    return Section(
+        "From files to scored searches",
+        [
+            "No attempt is dropped. One that could not be scored stays in the rates: as a miss "
+            "if it was mated, and as a search with no false match if it was not. That flatters "
+            "the false match rate, so the condition acquired_only repeats the rates without them.",
+            tables.intake(view),
+            tables.searches(view),
+            tables.losses(view),
+        ],
+    )
+
+
+def every_number(view: View) -> Section:
+    return Section(
+        "Estimates and comparisons",
+        [
+            "These tables give tpir, the share found, where the first page gives the share "
+            "missed. A difference is group minus versus, in percentage points for a rate. Each "
+            "interval stands alone, while p is adjusted for the number of comparisons: so an "
+            "interval can exclude zero and its verdict still be inconclusive.",
+            tables.comparisons(view, primary=True),
+            tables.comparisons(view, primary=False),
+            tables.estimates(view),
+        ],
+    )
+
+
+def statistics(view: View) -> str:
+    """The part of the methods paragraph that every audit shares."""
+    return (
+        "People, not attempts, were the sampling unit. Intervals for rates are 95% "
+        "Clopper-Pearson intervals at an effective sample size that allows for repeated attempts "
+        "(Korn and Graubard 1998). Differences and ratios combine these intervals by the method "
+        "of variance estimates recovery (Zou and Donner 2008), paired where groups share people. "
+        "The primary comparisons were corrected as one family by Holm's (1979) method, and the "
+        "exploratory ones within each factor and measure. All intervals are conditional on the "
+        f"gallery used. The analysis was made with faceaudit {view.record.versions['faceaudit']}."
+    )
+
+
+def method(view: View, paragraph: str, definitions: list[Point]) -> list[Section]:
+    analysis = view.analysis
+    verdicts = [
+        Point(
+            "differs",
+            "The adjusted p is below 0.05. This says that a gap exists, not that it is large.",
+        ),
+        Point(
+            "within margin",
+            f"No gap was shown, and the whole interval is within {points(analysis.margin)} (tpir, "
+            f"fta) or a ratio of {analysis.fpir_margin:g} (fpir, selectivity).",
+        ),
+        Point("inconclusive", "Neither: a gap that matters has been neither shown nor ruled out."),
+    ]
+    return [
+        Section("Definitions", [Glossary([*definitions, *verdicts])]),
+        Section("Method", [f"{paragraph} {statistics(view)}"]),
+        Section(
+            "Provenance",
+            [
+                "The command, with files by name alone:",
+                Code(view.record.command),
+                tables.provenance(view),
+            ],
+        ),
+    ]

@@ -1,0 +1,200 @@
+"""The equity audit's report: how often the system is wrong, and for whom."""
+
+from faceaudit.report import figures, tables
+from faceaudit.report.findings import gaps, how_often
+from faceaudit.report.pages import common
+from faceaudit.report.parts import Finding, Point, Section, Summary
+from faceaudit.report.phrases import percent, score, term_name
+from faceaudit.report.view import View
+from faceaudit.results.measures import Measure
+from faceaudit.results.tally import ACQUIRED_ONLY
+from faceaudit.text import count, listing
+
+chart = figures.by_group
+
+_DEFINITIONS = [
+    Point(
+        "Gallery",
+        "The enrolled people whom a search compares the probe image with. Fillers are gallery "
+        "entries who are never searched for.",
+    ),
+    Point("Mated search", "A search for someone who is in the gallery. That entry is the mate."),
+    Point(
+        "Non-mated search",
+        "A search for someone who is not in the gallery, so that any match is false.",
+    ),
+    Point(
+        "Rank",
+        "The mate's place on the list. A tie counts against the mate, and a person with several "
+        "references is one candidate.",
+    ),
+    Point(
+        "tpir",
+        "True positive identification rate (the NPL study's true recognition rate): mated "
+        "searches whose mate is within the rank and passes the threshold, over all attempted. "
+        "The rest are misses.",
+    ),
+    Point(
+        "fpir",
+        "False positive identification rate (the study's false alert rate): non-mated searches "
+        "in which any candidate passes the threshold, over all attempted.",
+    ),
+    Point(
+        "selectivity",
+        "The mean number of candidates that pass the threshold in a non-mated search.",
+    ),
+    Point(
+        "fta",
+        "Failure to acquire: mated searches lost because the probe, or every reference of that "
+        "person, gave no usable face.",
+    ),
+]
+
+
+def summary(view: View) -> Summary:
+    findings = [_misses(view), _false_matches(view)]
+    if view.miss in view.errors:
+        findings.append(gaps(view, view.miss, "Does it miss some groups more than others?"))
+    if view.false_match in view.errors:
+        question = "Does it falsely match some groups more than others?"
+        findings.append(gaps(view, view.false_match, question))
+    limits = [
+        "How the system does with other photographs, another threshold or another gallery. A "
+        "larger gallery gives more false matches.",
+        *common.limits(view),
+    ]
+    if view.record.settings.get("target_fpir"):
+        limits.append(
+            "That the threshold meets its target on new data: it was chosen on these same searches."
+        )
+    return Summary(
+        "How often is this face recognition system wrong, and for whom?",
+        _facts(view),
+        findings,
+        limits,
+        view.record.notes,
+        tables.planted(view),
+    )
+
+
+def sections(view: View) -> list[Section]:
+    return [
+        common.flow(view),
+        Section("Ranks", [figures.rank_curves(view)]),
+        Section("Thresholds", [figures.trade_off(view), figures.against_threshold(view)]),
+        Section(
+            "False matches", [figures.false_match_map(view) or _no_map(view), _no_selectivity(view)]
+        ),
+        common.every_number(view),
+        *common.method(view, _method(view), _DEFINITIONS),
+    ]
+
+
+def _facts(view: View) -> list[Point]:
+    analysis, mated = view.analysis, view.mated.height
+    if analysis.threshold is None:
+        threshold = "None: only the rank counts"
+    else:
+        threshold = (
+            f"{score(analysis.threshold)} or {'lower' if analysis.lower_is_closer else 'higher'}"
+        )
+        if target := view.record.settings.get("target_fpir"):
+            threshold += f", set for at most {100 * target:g}% false matches"
+    kinds = [(mated, "for someone enrolled"), (view.attempts.height - mated, "for someone not")]
+    searches = listing(f"{count(n, 'search', 'searches')} {kind}" for n, kind in kinds if n)
+    people = count(view.attempts["subject"].n_unique(), "person", "people")
+    return [
+        Point("System", common.system(view)),
+        Point("Data", f"{people}; {searches}"),
+        Point("Threshold", threshold),
+        Point("Gallery", _gallery(view) or "Size not given"),
+    ]
+
+
+def _gallery(view: View) -> str | None:
+    size = view.attempts["gallery_size"].max()
+    return count(size, "candidate") if isinstance(size, int) else None
+
+
+def _misses(view: View) -> Finding:
+    question = "How often does it miss someone who is in the gallery?"
+    found = view.overall(view.miss.measure)
+    if found is None:
+        return Finding(question, "Not measured: no search was for someone in the gallery.")
+    missed = view.miss.of(found)
+    answer, expect = how_often(missed, "missed the right person", "missed nobody")
+    rank, needs = view.analysis.rank, []
+    if rank:
+        needs.append("come first" if rank == 1 else f"be among the first {rank:,}")
+    if view.analysis.threshold is not None:
+        needs.append("pass the threshold")
+    detail = f"{expect} To be found, the right person must {listing(needs)}."
+    lost, rest = view.overall(Measure("fta")), view.overall(view.miss.measure, ACQUIRED_ONLY)
+    if lost and lost["events"]:
+        detail += f" In {lost['events']:,} of the misses it had no usable face to compare"
+        detail += (
+            f"; of the other searches it missed {percent(view.miss.of(rest)['value'])}."
+            if rest
+            else "."
+        )
+    return Finding(question, answer, detail)
+
+
+def _false_matches(view: View) -> Finding:
+    question = "How often does it match someone who is not in the gallery?"
+    if view.analysis.threshold is None:
+        return Finding(
+            question,
+            "Not measured: with no threshold, every search returns somebody.",
+            "Give --threshold or --target-fpir to measure it.",
+        )
+    found = view.overall(view.false_match.measure)
+    if found is None:
+        return Finding(question, "Not measured: no search was for someone outside the gallery.")
+    answer, detail = how_often(found, "matched a wrong person", "made no false match")
+    rest = view.overall(view.false_match.measure, ACQUIRED_ONLY)
+    if rest and rest["events"] and rest["trials"] < found["trials"]:
+        detail += (
+            f" A search with no usable face cannot match anyone; of the {rest['trials']:,} that "
+            f"had one, {percent(rest['value'])} matched a wrong person."
+        )
+    return Finding(question, answer, detail)
+
+
+def _no_map(view: View) -> str | None:
+    found = view.overall(view.false_match.measure)
+    if found and found["events"] and view.analysis.terms:
+        return "Who is mistaken for whom cannot be shown: the candidates' groups were not given."
+    return None
+
+
+def _no_selectivity(view: View) -> str | None:
+    measured = view.overall(Measure("selectivity", None, view.analysis.threshold))
+    if view.false_match in view.errors and not measured:
+        return "Selectivity is not estimated: the input gives only each search's best score."
+    return None
+
+
+def _method(view: View) -> str:
+    analysis, mated = view.analysis, view.mated.height
+    people = count(view.attempts["subject"].n_unique(), "person", "people")
+    gallery = f" in a gallery of {size}" if (size := _gallery(view)) else ""
+    text = (
+        "Identification was evaluated offline, after the still-image tests of the NPL equitability "
+        f"study (Mansfield 2022), with {mated:,} mated and {view.attempts.height - mated:,} "
+        f"non-mated searches of {people}{gallery}."
+    )
+    if view.record.intake:
+        fillers = any(role.role == "filler" for role in view.record.intake)
+        against = "the fillers" if fillers else "the references of everyone else"
+        text += f" Searches were exhaustive, and a non-mated search ran a probe against {against}."
+    point = [f"rank {analysis.rank}"] * bool(analysis.rank)
+    point += [f"a threshold of {score(analysis.threshold)}"] * bool(analysis.thresholds)
+    text += f" The operating point was {listing(point)}."
+    if analysis.primary:
+        text += (
+            f" The primary comparisons were of {listing(e.measure.metric for e in view.errors)} "
+            "for every pair of groups "
+            f"{listing(f'by {term_name(term)}' for term in analysis.primary)}."
+        )
+    return text

@@ -1,0 +1,81 @@
+"""The parts that a report is made of. All their text is plain, and is escaped on the way out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Point:
+    """A line of detail, with a few words to set in bold before it."""
+
+    lead: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    question: str
+    answer: str
+    detail: str = ""
+    points: Sequence[Point] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    """How many of the first columns are words; the rest are set as numbers."""
+    folded: bool = False
+    """Closed until asked for, and left out of print: for a table that a saved file repeats."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One drawing. ``title`` also serves as its description for a screen reader."""
+
+    title: str
+    svg: str
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    """Its panels are saved as ``figures/<name>-<n>.svg``. Never made of users' text."""
+    title: str
+    caption: str
+    panels: Sequence[Panel]
+    table: Table
+
+
+@dataclass(frozen=True)
+class Glossary:
+    entries: Sequence[Point]
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+Block = str | Table | Figure | Finding | Glossary | Code
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block | None]
+    """None stands for a block that this result has no data for."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The words of the first page, which the terminal shows too."""
+
+    title: str
+    facts: Sequence[Point]
+    findings: Sequence[Finding]
+    limits: Sequence[str]
+    notes: Sequence[str] = field(default_factory=list)
+    planted: Table | None = None

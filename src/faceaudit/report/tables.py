@@ -1,0 +1,174 @@
+"""The tables that audits share."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from faceaudit.report.parts import Table
+from faceaudit.report.phrases import (
+    NONE,
+    VERDICTS,
+    number,
+    p_value,
+    percent,
+    score,
+    signed,
+    term_title,
+    whole,
+)
+from faceaudit.report.view import Row, View
+from faceaudit.results import curves
+from faceaudit.results.groups import ALL
+from faceaudit.results.measures import Measure
+
+
+def group_name(row: Row) -> str:
+    return "Everyone" if row["factor"] == ALL else str(row["group"])
+
+
+def with_range(
+    row: Row,
+    show: Callable[[float | None], str] = percent,
+    columns: tuple[str, str, str] = ("value", "low", "high"),
+) -> str:
+    value, low, high = (row[column] for column in columns)
+    return NONE if value is None else f"{show(value)} ({show(low)} to {show(high)})"
+
+
+def measure_name(row: Row) -> str:
+    rank = [f"rank {row['rank']:,}"] if row["rank"] else []
+    threshold = [] if row["threshold"] is None else [f"threshold {score(row['threshold'])}"]
+    return ", ".join([row["metric"], *rank, *threshold])
+
+
+def intake(view: View) -> Table | None:
+    """Images, from listed to usable."""
+    roles = view.record.intake
+    reasons = sorted({reason for role in roles for reason in role.lost})
+    rows = [
+        [
+            role.role.capitalize(),
+            whole(role.listed),
+            *(whole(role.lost.get(reason, 0)) for reason in reasons),
+            whole(role.listed - sum(role.lost.values())),
+        ]
+        for role in roles
+    ]
+    columns = ["Role", "Listed", *map(str.capitalize, reasons), "Usable"]
+    return Table("Images", columns, rows) if rows else None
+
+
+def searches(view: View) -> Table:
+    """Searches, from attempted to scored."""
+    counts = view.attempts.group_by("mated").agg(pl.len(), pl.col("acquired").sum())
+    rows = [
+        ["Mated" if mated else "Non-mated", whole(tried), whole(tried - done), whole(done)]
+        for mated, tried, done in counts.sort("mated", descending=True).iter_rows()
+    ]
+    return Table("Searches", ["Kind", "Attempted", "Not acquired", "Scored"], rows)
+
+
+def losses(view: View) -> Table | None:
+    """Mated searches lost before scoring, by group and reason."""
+    reasons = list(curves.losses(view.mated, ALL, view.analysis).get(ALL, {}))
+    rows = []
+    for term in [ALL, *view.analysis.terms] if reasons else []:
+        lost = curves.losses(view.mated, term, view.analysis)
+        for row in view.estimates(Measure("fta"), term):
+            own = lost.get(row["group"])
+            counts = [NONE if own is None else whole(own.get(reason, 0)) for reason in reasons]
+            rows.append(
+                [term_title(term), group_name(row), whole(row["trials"]), *counts, with_range(row)]
+            )
+    columns = ["Factor", "Group", "Attempted", *map(str.capitalize, reasons), "Lost (95% range)"]
+    return Table("Mated searches lost, by group and reason", columns, rows, 2) if rows else None
+
+
+def estimates(view: View) -> Table:
+    rows = [
+        [
+            measure_name(row),
+            row["condition"],
+            row["factor"],
+            row["group"],
+            row["method"],
+            whole(row["gallery_size"]),
+            whole(row["subjects"]),
+            f"{whole(row['events'])} of {whole(row['trials'])}",
+            with_range(row, number if row["metric"] == "selectivity" else percent),
+        ]
+        for row in view.result.estimates.iter_rows(named=True)
+    ]
+    columns = ["Measure", "Condition", "Factor", "Group", "Method", "Gallery", "People", "Count"]
+    caption = f"All {len(rows):,} estimates, as in estimates.csv"
+    return Table(caption, [*columns, "Value (95% interval)"], rows, 5, folded=True)
+
+
+def comparisons(view: View, *, primary: bool) -> Table | None:
+    rows = [
+        [
+            measure_name(row),
+            *([] if primary else [row["condition"]]),
+            row["factor"],
+            row["group"],
+            row["versus"],
+            VERDICTS[row["verdict"]],
+            with_range(
+                row,
+                number if row["metric"] == "selectivity" else signed,
+                ("difference", "low", "high"),
+            ),
+            with_range(row, number, ("ratio", "ratio_low", "ratio_high")),
+            p_value(row["p_adjusted"]),
+        ]
+        for row in view.result.comparisons.filter(primary=primary).iter_rows(named=True)
+    ]
+    labels = [
+        "Measure",
+        *([] if primary else ["Condition"]),
+        "Factor",
+        "Group",
+        "Versus",
+        "Verdict",
+    ]
+    caption = (
+        f"Primary comparisons ({len(rows):,})"
+        if primary
+        else f"Exploratory comparisons ({len(rows):,}), as in comparisons.csv"
+    )
+    columns = [*labels, "Difference (95%)", "Ratio (95%)", "Adjusted p"]
+    return Table(caption, columns, rows, len(labels), folded=not primary) if rows else None
+
+
+def planted(view: View) -> Table | None:
+    """A simulated study's true miss rates beside those that the audit found."""
+    rows = []
+    for truth in view.record.planted:
+        found = {
+            row["group"]: view.miss.of(row)
+            for row in view.estimates(view.miss.measure, truth.factor)
+        }
+        for group, value in truth.values.items():
+            row = found[group]
+            inside = "yes" if row["low"] <= 1 - value <= row["high"] else "no"
+            rows.append(
+                [term_title(truth.factor), group, percent(1 - value), with_range(row), inside]
+            )
+    columns = ["Factor", "Group", "Planted", "Found (95% range)", "In range"]
+    return Table("Miss rates planted and found", columns, rows, 2) if rows else None
+
+
+def provenance(view: View) -> Table:
+    record = view.record
+    rows = [
+        *(
+            [f"Input: {file.option}", f"{file.name}, SHA-256 {file.sha256}"]
+            for file in record.inputs
+        ),
+        *([f"System: {name}", value] for name, value in record.system.provenance.items()),
+        ["Software", ", ".join(f"{name} {version}" for name, version in record.versions.items())],
+        ["Seed", str(record.seed)],
+        ["Result format", str(record.format_version)],
+        ["Run at", record.created],
+    ]
+    return Table("Hashes and versions", ["What", "Value"], rows, 2)

@@ -1,0 +1,47 @@
+"""The first page's words, for the terminal."""
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table as Grid
+from rich.text import Text
+
+from faceaudit.report.parts import Finding, Summary, Table
+from faceaudit.text import printable
+
+
+def summary(page: Summary) -> RenderableType:
+    facts = Grid.grid(padding=(0, 2))
+    for fact in page.facts:
+        facts.add_row(_text(fact.lead, "dim"), _text(fact.text))
+    parts: list[RenderableType] = [_text(page.title, "bold"), "", facts, ""]
+    for finding in page.findings:
+        parts += [
+            _text(finding.question, "cyan"),
+            Padding(_finding(finding), (0, 0, 1, 2), expand=False),
+        ]
+    if page.planted:
+        parts += [_text(page.planted.caption, "cyan"), _table(page.planted)]
+    parts += [_text(f"Note: {note}", "yellow") for note in page.notes]
+    return Group(*parts)
+
+
+def _finding(finding: Finding) -> RenderableType:
+    points = Grid.grid(padding=(0, 1))
+    for point in finding.points:
+        points.add_row("-", _text(f"{point.lead} {point.text}"))
+    detail = [_text(finding.detail)] if finding.detail else []
+    return Group(_text(finding.answer, "bold"), *detail, *([points] if finding.points else []))
+
+
+def _table(table: Table) -> RenderableType:
+    grid = Grid(box=box.SIMPLE_HEAD)
+    for place, name in enumerate(table.columns):
+        grid.add_column(_text(name), justify="left" if place < table.labels else "right")
+    for row in table.rows:
+        grid.add_row(*map(_text, row))
+    return grid
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)

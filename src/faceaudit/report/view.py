@@ -1,0 +1,75 @@
+"""The look-ups that every part of a report makes in a result."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from faceaudit.results.groups import ALL
+from faceaudit.results.measures import Measure, headline
+from faceaudit.results.result import Result
+from faceaudit.results.transactions import MAIN, MATED, in_condition
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Error:
+    """One of the two kinds of error, which a report always keeps apart."""
+
+    measure: Measure
+    name: str
+    verb: str
+
+    @property
+    def is_miss(self) -> bool:
+        return self.measure.metric == "tpir"
+
+    def of(self, estimate: Row) -> Row:
+        """An estimate of the measure as one of this error: a miss is a hit that did not happen."""
+        if not self.is_miss or estimate["value"] is None:
+            return estimate
+        return estimate | {
+            "events": estimate["trials"] - estimate["events"],
+            "value": (estimate["trials"] - estimate["events"]) / estimate["trials"],
+            "low": 1 - estimate["high"],
+            "high": 1 - estimate["low"],
+        }
+
+
+class View:
+    def __init__(self, result: Result) -> None:
+        self.result, self.record, self.analysis = result, result.record, result.record.analysis
+        tpir, fpir = headline(self.analysis)
+        self.miss = Error(tpir, "Misses", "missed")
+        self.false_match = Error(fpir, "False matches", "falsely matched")
+
+    @cached_property
+    def attempts(self) -> pl.DataFrame:
+        return in_condition(self.result.transactions)
+
+    @cached_property
+    def mated(self) -> pl.DataFrame:
+        return self.attempts if self.attempts["mated"].all() else self.attempts.filter(MATED)
+
+    @property
+    def errors(self) -> list[Error]:
+        """The kinds of error that were measured."""
+        return [error for error in (self.miss, self.false_match) if self.overall(error.measure)]
+
+    def estimates(self, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
+        return select(self.result.estimates, measure, term, condition)
+
+    def comparisons(self, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
+        return select(self.result.comparisons, measure, term, condition)
+
+    def overall(self, measure: Measure, condition: str = MAIN) -> Row | None:
+        """The estimate for everyone, if there is one."""
+        rows = self.estimates(measure, ALL, condition)
+        return rows[0] if rows and rows[0]["value"] is not None else None
+
+
+def select(table: pl.DataFrame, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
+    key = vars(measure) | {"factor": term, "condition": condition}
+    return table.filter(pl.col(name).eq_missing(value) for name, value in key.items()).to_dicts()

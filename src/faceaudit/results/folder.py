@@ -1,0 +1,80 @@
+"""Putting a result's files into a folder, so that a run that dies never leaves half of one.
+
+The files are first written to ``.draft``. Renaming that to ``.ready`` is the moment of saving:
+before it the earlier result stands, and after it whoever next opens the folder finishes the move.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from faceaudit.errors import refuse
+from faceaudit.files import private_folder, sole_writer, write_private
+
+RECORD = "result.json"
+FIGURES = "figures"
+REPORT = "report.html"
+
+_OURS = (RECORD, REPORT, FIGURES, "transactions.parquet", "estimates.csv", "comparisons.csv")
+
+
+def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work is done, a folder where saving would fail or destroy something."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise refuse("This is not a folder that can be written to.", "Change -o.", nearest)
+    finish_saving(folder)
+    taken = [folder / name for name in _OURS if (folder / name).exists()]
+    for given in inputs:
+        if any(given.resolve().is_relative_to(path.resolve()) for path in taken):
+            raise refuse("The result would replace this input.", "Change -o.", given)
+    if taken and not _holds_result(folder):
+        raise refuse(
+            "The result would replace this, and the folder holds no earlier result.",
+            "Move it away, or change -o.",
+            taken[0],
+        )
+
+
+def save_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write ``files``, by relative name, in place of the earlier ones. Other files stay."""
+    private_folder(folder)
+    with sole_writer(folder):
+        _move_in(folder)
+        draft = folder / ".draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            private_folder(draft)
+            private_folder(draft / FIGURES)
+            for name, content in files.items():
+                write_private(draft / name, content)
+            draft.rename(folder / ".ready")
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        _move_in(folder)
+
+
+def finish_saving(folder: Path) -> None:
+    if (folder / ".ready").is_dir():
+        with sole_writer(folder):
+            _move_in(folder)
+
+
+def _move_in(folder: Path) -> None:
+    ready = folder / ".ready"
+    if not ready.is_dir():
+        return
+    if (ready / RECORD).exists():
+        # While the record is absent the folder does not look finished, so it goes in last.
+        (folder / RECORD).unlink(missing_ok=True)
+    for path in sorted(ready.iterdir(), key=lambda path: path.name == RECORD):
+        if path.is_dir():
+            shutil.rmtree(folder / path.name, ignore_errors=True)
+        path.replace(folder / path.name)
+    ready.rmdir()
+
+
+def _holds_result(folder: Path) -> bool:
+    record = folder / RECORD
+    return record.is_file() and b'"format_version"' in record.read_bytes()

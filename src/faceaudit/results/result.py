@@ -1,0 +1,39 @@
+"""An audit's result: its record, its attempts, and the tables worked out from them."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from faceaudit.results.comparisons import comparisons_of, unsettled
+from faceaudit.results.estimates import estimates_of
+from faceaudit.results.record import Record
+from faceaudit.results.tally import tally
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """What an audit found. Each table is a polars DataFrame, laid out as its saved file is."""
+
+    record: Record
+    transactions: pl.DataFrame
+    estimates: pl.DataFrame
+    comparisons: pl.DataFrame
+
+    @property
+    def differs(self) -> bool:
+        """Whether any primary comparison found a difference. False does not mean equal."""
+        return self.comparisons.filter("primary", verdict="differs").height > 0
+
+    def __repr__(self) -> str:
+        return (
+            f"<Result of the {self.record.audit} audit: {self.transactions.height:,} transactions, "
+            f"{self.estimates.height:,} estimates, {self.comparisons.height:,} comparisons>"
+        )
+
+
+def analyse(record: Record, transactions: pl.DataFrame) -> Result:
+    cells = tally(transactions, record.analysis)
+    comparisons = comparisons_of(cells, record.analysis)
+    still_open = unsettled(cells, comparisons, record.analysis)
+    record = record.model_copy(update={"unsettled": still_open})
+    return Result(record, transactions, estimates_of(cells), comparisons)

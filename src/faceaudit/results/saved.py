@@ -1,0 +1,71 @@
+"""The saved result: its files, and reading them back."""
+
+import io
+import json
+import os
+from pathlib import Path
+
+import polars as pl
+
+from faceaudit.errors import InputError, refuse
+from faceaudit.results.comparisons import COMPARISONS
+from faceaudit.results.estimates import ESTIMATES
+from faceaudit.results.folder import RECORD, finish_saving
+from faceaudit.results.record import FORMAT_VERSION, Record
+from faceaudit.results.result import Result
+from faceaudit.results.spreadsheet import from_csv, to_csv
+
+TRANSACTIONS = "transactions.parquet"
+_TABLES = {"estimates": ESTIMATES, "comparisons": COMPARISONS}
+
+
+def files_of(result: Result) -> dict[str, bytes]:
+    """The result as file contents, by name."""
+    parquet = io.BytesIO()
+    result.transactions.write_parquet(parquet)
+    return {
+        RECORD: result.record.model_dump_json(indent=2).encode(),
+        TRANSACTIONS: parquet.getvalue(),
+        **{f"{name}.csv": to_csv(getattr(result, name)) for name in _TABLES},
+    }
+
+
+def load_result(folder: str | os.PathLike[str]) -> Result:
+    """Open the result that an audit saved in ``folder``."""
+    path = Path(folder)
+    if path.name == RECORD:
+        path = path.parent
+    finish_saving(path)
+    if not (path / RECORD).is_file():
+        raise refuse(
+            f"There is no {RECORD} here.", "Name the folder that an audit wrote with -o.", path
+        )
+    file = path / RECORD
+    try:
+        record = _read_record(file)
+        tables = {}
+        for name, schema in _TABLES.items():
+            file = path / f"{name}.csv"
+            tables[name] = from_csv(file.read_bytes(), schema)
+        file = path / TRANSACTIONS
+        return Result(record, pl.read_parquet(file.read_bytes()), **tables)
+    except InputError:
+        raise
+    except (OSError, ValueError, TypeError, KeyError, pl.exceptions.PolarsError) as error:
+        raise refuse(
+            "This part of the result is missing or was changed after it was saved.",
+            "Restore the file, or run the audit again.",
+            file,
+        ) from error
+
+
+def _read_record(file: Path) -> Record:
+    content = json.loads(file.read_bytes())
+    if content["format_version"] > FORMAT_VERSION:
+        raise refuse(
+            f"This result has format version {content['format_version']}, and this faceaudit "
+            f"reads up to {FORMAT_VERSION}.",
+            "Install a newer faceaudit.",
+            file,
+        )
+    return Record.model_validate(content)

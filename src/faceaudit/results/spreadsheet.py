@@ -1,0 +1,19 @@
+"""CSV that a spreadsheet opens without running users' text as a formula."""
+
+import polars as pl
+
+_TEXT = pl.col(pl.String)
+
+# An apostrophe goes before text that starts as a formula does, unless it is a plain number.
+# It also goes before text that starts with one, so that reading can take exactly one off.
+_RISKY = _TEXT.str.contains(r"^[=+\-@\t\r']") & ~_TEXT.str.contains(r"^-\d+(\.\d+)?$")
+
+
+def to_csv(table: pl.DataFrame) -> bytes:
+    safe = pl.when(_RISKY).then(_TEXT.str.replace("^", "'")).otherwise(_TEXT)
+    return table.with_columns(safe).write_csv().encode()
+
+
+def from_csv(content: bytes, schema: pl.Schema) -> pl.DataFrame:
+    table = pl.read_csv(content, schema_overrides=schema).select(schema.names())
+    return table.with_columns(_TEXT.str.strip_prefix("'"))

@@ -1,0 +1,94 @@
+"""The table of attempts that every audit builds, and what can be read straight off it."""
+
+import numpy as np
+import polars as pl
+
+from faceaudit.errors import refuse
+
+MAIN = "main"
+
+SCHEMA: dict[str, pl.DataType] = {
+    "condition": pl.String(),
+    "subject": pl.String(),
+    "probe": pl.String(),
+    "mated": pl.Boolean(),
+    "acquired": pl.Boolean(),
+    "reason": pl.String(),  # why it was not acquired
+    "rank": pl.Int64(),  # the mate's; null when it is not on the list
+    "score": pl.Float64(),  # the mate's, or the best candidate's when not mated
+    "passing": pl.List(pl.Int64()),  # non-mates at or past each of the analysis's thresholds
+    "list_length": pl.Int64(),  # null when the list was not cut
+    "gallery_size": pl.Int64(),
+}
+"""The fixed columns. One column for each factor follows them, then the ``MATCHED`` ones."""
+
+MATCHED = "matched_"
+"""Before a factor's name: the group of a non-mated search's best candidate, never its id."""
+
+MATED = pl.col("mated")
+ACQUIRED = pl.col("acquired")
+
+
+def as_transactions(frame: pl.DataFrame, factors: list[str]) -> pl.DataFrame:
+    """``frame`` in the table's layout. Attributes that the audit does not use are not kept."""
+    absent = {name: pl.lit(None) for name in SCHEMA} | {"condition": pl.lit(MAIN)}
+    fixed = [
+        (pl.col(name) if name in frame.columns else absent[name]).cast(kind).alias(name)
+        for name, kind in SCHEMA.items()
+    ]
+    matched = [MATCHED + factor for factor in factors if MATCHED + factor in frame.columns]
+    return frame.select(*fixed, *factors, *matched)
+
+
+def in_condition(transactions: pl.DataFrame, condition: str = MAIN) -> pl.DataFrame:
+    chosen = transactions["condition"] == condition
+    return transactions if chosen.all() else transactions.filter(chosen)
+
+
+def passes(threshold: float, lower_is_closer: bool) -> pl.Expr:
+    """Whether an attempt's score is accepted. A score at the threshold is."""
+    score = pl.col("score")
+    return (score <= threshold if lower_is_closer else score >= threshold).fill_null(False)
+
+
+def reach(transactions: pl.DataFrame) -> int | None:
+    """The deepest rank at which every mated attempt's outcome is known; None if unbounded.
+
+    A mate that is not on its list has an unknown rank beyond it. Where that list's length was
+    not given, it is at least the deepest rank seen.
+    """
+    length, rank = pl.col("list_length"), pl.col("rank")
+    unlisted = ACQUIRED & rank.is_null()
+    shown = length.fill_null(rank.max()).fill_null(1)
+    limits = transactions.lazy().filter(MATED)
+    deepest: int | None = (
+        limits.select(
+            pl.min_horizontal(
+                pl.col("gallery_size").max(), length.max(), shown.filter(unlisted).min()
+            )
+        )
+        .collect()
+        .item()
+    )
+    return None if deepest is None else max(deepest, 1)
+
+
+def threshold_for(transactions: pl.DataFrame, target_fpir: float, lower_is_closer: bool) -> float:
+    """The most lenient observed non-mated score whose ``fpir`` does not exceed the target."""
+    best = transactions.filter(~MATED)["score"]
+    scores, counts = np.unique(best.drop_nulls().to_numpy(), return_counts=True)
+    if not scores.size:
+        raise refuse(
+            "--target-fpir needs non-mated searches with a score, and there are none.",
+            "Add non-mated searches, or give --threshold.",
+        )
+    if not lower_is_closer:
+        scores, counts = scores[::-1], counts[::-1]
+    allowed = scores[np.cumsum(counts) / len(best) <= target_fpir]
+    if not allowed.size:
+        raise refuse(
+            f"No observed score gives an fpir of {target_fpir:g} or less: the lowest that "
+            f"{len(best):,} non-mated searches can show here is {counts[0]} in {len(best):,}.",
+            "Raise --target-fpir, add searches, or give --threshold.",
+        )
+    return float(allowed[-1])

@@ -1,0 +1,56 @@
+"""The demo: simulated studies, run through the same audits as real ones."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from faceaudit.audits.equity import EquityOptions, equity
+from faceaudit.audits.run import Progress, conduct
+from faceaudit.errors import refuse
+from faceaudit.files import private_folder, write_private
+from faceaudit.results.record import Planted
+from faceaudit.results.result import Result
+from faceaudit.simulate.cohort import GENDERS, THRESHOLD, Design, simulate_study
+
+_MARK = "SIMULATED.txt"
+
+
+def run_demo(folder: Path, seed: int, progress: Progress) -> Iterator[tuple[Path, Result]]:
+    """Run each study in a folder of its own, which keeps its inputs under ``inputs``."""
+    private_folder(folder)
+    yield folder / "equity", _equity(folder / "equity", seed, progress)
+
+
+def _equity(folder: Path, seed: int, progress: Progress) -> Result:
+    design = Design()
+    files = simulate_study(design, np.random.default_rng(seed)).save(_inputs_folder(folder))
+    settings = {"metric": "cosine", "threshold": THRESHOLD, "by": "ethnicity,gender"}
+    options = EquityOptions.gather(files | settings | {"seed": seed, "output": folder})
+    tpir = {group: 1 - missed for group, missed in design.misses.items()}
+    alike = dict.fromkeys(GENDERS, float(np.mean(list(tpir.values()))))
+    planted = [
+        Planted(factor="ethnicity", metric="tpir", values=tpir),
+        Planted(factor="gender", metric="tpir", values=alike),
+    ]
+    return conduct(options, _with_truth(lambda: equity(options, progress), planted))
+
+
+def _with_truth(audit: Callable[[], Result], planted: list[Planted]) -> Callable[[], Result]:
+    def run() -> Result:
+        result = audit()
+        return replace(result, record=result.record.model_copy(update={"planted": planted}))
+
+    return run
+
+
+def _inputs_folder(folder: Path) -> Path:
+    """Where a study's inputs go. The demo writes over its own files, and nobody else's."""
+    inputs = folder / "inputs"
+    if folder.is_dir() and any(folder.iterdir()) and not (inputs / _MARK).exists():
+        raise refuse("This folder holds files that are not the demo's.", "Change -o.", folder)
+    private_folder(folder)
+    private_folder(inputs)
+    write_private(inputs / _MARK, b"These inputs were simulated by `faceaudit demo`.\n")
+    return inputs

@@ -1,0 +1,22 @@
+"""Small pieces of English, and users' text made safe to show."""
+
+import re
+from collections.abc import Iterable
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """``text`` without the characters that would steer a terminal or break an SVG file."""
+    return _CONTROL.sub(" ", text)
+
+
+def count(number: int, one: str, many: str | None = None) -> str:
+    """``1 search``, ``4,000 searches``."""
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def listing(items: Iterable[str], joiner: str = "and") -> str:
+    """``a``, ``a and b``, ``a, b and c``."""
+    *first, last = items
+    return f"{', '.join(first)} {joiner} {last}" if first else last
