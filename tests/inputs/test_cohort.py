@@ -30,6 +30,14 @@ def test_attributes_are_joined_in_order_and_cleaned(write):
     assert "In 'group', 2 spellings" in cohort.notes[0]
 
 
+def test_numbers_and_spaces_in_attributes_are_written_one_way(write):
+    text = "subject;role;height;type;code;group\na;probe;1,75;3.0;1,2;x\u00a0y\nb;probe;2;3;b;\n"
+    assert read(write(text), None).frame.select("height", "type", "code", "group").rows() == [
+        ("1.75", "3", "1,2", "x y"),
+        ("2", "3", "b", None),
+    ]
+
+
 def test_usual_spelling_does_not_depend_on_row_order(write):
     for rows in ("a,probe,Male\nb,probe,male\n", "b,probe,male\na,probe,Male\n"):
         assert set(read(write("subject,role,gender\n" + rows), None).frame["gender"]) == {"Male"}

@@ -86,6 +86,33 @@ def test_two_sheets_that_fit_are_refused(tmp_path, problems_of):
     assert "'a' and 'b'" in problem.what
 
 
+def test_workbook_errors_are_noted(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["subject", "a"])
+        sheet.write(0, 1, "rank")
+        sheet.write_formula(1, 1, "=1/0", None, "#DIV/0!")
+    table = read_table(tmp_path / "t.xlsx", ["subject"])
+    assert table.frame.rows() == [("a", None, 2)]
+    assert "1 error" in table.notes[0]
+
+
+def test_a_stray_cell_in_a_far_corner_is_refused(tmp_path, problems_of):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "subject")
+        sheet.write("XFD1048576", "x")
+    [problem] = problems_of(read_table, tmp_path / "t.xlsx")
+    assert "limit" in problem.what
+
+
+def test_rows_keep_their_cells_across_batches(write, monkeypatch):
+    monkeypatch.setattr(grids, "BATCH_CELLS", 2)
+    monkeypatch.setattr(grids, "BATCH_ROWS", 1)
+    table = read_table(write("subject,x\n\n\na\nb,1,,\n\nc,2\n"), ["subject"])
+    assert table.frame.rows() == [("a", None, 4), ("b", "1", 5), ("c", "2", 7)]
+
+
 def test_parquet_becomes_text_without_its_lists(tmp_path):
     path = tmp_path / "t[1].parquet"
     columns = {"Subject": [7.0, 0.1, float("nan")], "top": [[1], [2], []], "n": [2**60, None, 1]}
@@ -156,7 +183,7 @@ def test_notes_on_short_rows_and_near_names(write):
         (Table.numbers, ["1,234", "2"], [None, 2], [2]),
         (Table.numbers, ["0,5", "1.234"], [0.5, None], [3]),
         (Table.numbers, ["1.234,5", "95%", "1"], [None, None, 1], [2, 3]),
-        (Table.whole_numbers, ["7", "7.0", "7,0", "1.8e5"], [7, 7, 7, 180000], []),
+        (Table.whole_numbers, ["7", "7.0", "7,0", "1.8e5", "1 000"], [7, 7, 7, 180000, 1000], []),
         (Table.whole_numbers, ["1.5", "180.000", "180,000", "inf"], [None] * 4, [2, 3, 4, 5]),
         (Table.yes_no, ["Yes", "n", "TRUE", "0", "?"], [True, False, True, False, None], [6]),
     ],

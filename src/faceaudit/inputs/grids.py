@@ -4,9 +4,10 @@ import csv
 import re
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from statistics import median_high
 
@@ -22,7 +23,9 @@ MAX_COLUMNS = 16_384
 MAX_CELLS = 200_000_000
 HEADER_WITHIN = 100
 SEPARATORS = ",;\t|"
-BATCH_CELLS = 50_000
+BATCH_CELLS = 200_000
+BATCH_ROWS = 200  # At the least, or a wide table would be all overhead.
+SAVE_AS = 'Save it as "CSV UTF-8" or as xlsx.'
 
 Cells = Sequence[str | None]
 
@@ -31,13 +34,15 @@ Cells = Sequence[str | None]
 class Grid:
     """A header as typed, and below it ``cells``: one text column a position, then ``ROW``.
 
-    In a text file, a cell is null only where its row ended before it.
+    In a text file, a cell is null only where its row ended before it. ``error_cells`` counts
+    the likes of #REF! in a workbook, which are null too.
     """
 
     header: Cells
     header_row: int | None
     cells: pl.DataFrame
     is_text: bool = False
+    error_cells: int = 0
 
 
 def column_name(text: str) -> str:
@@ -109,18 +114,14 @@ def _read_text(path: Path, names: set[str]) -> Grid:
         with path.open(encoding="utf-8-sig", newline="") as file:
             top = list(islice(file, HEADER_WITHIN))
             if any("\0" in line for line in top):
-                raise UnicodeError
+                raise refuse("This file is not UTF-8 text: it holds NUL bytes.", SAVE_AS, path)
             separator, skipped = _find_layout(top, names)
             file.seek(0)
             records = _records(path, islice(file, skipped, None), separator, skipped + 1)
             header_row, header = next(records, (None, []))
             return Grid(header, header_row, _gather(path, records, len(header)), is_text=True)
     except UnicodeError as error:
-        raise refuse(
-            "This file is not UTF-8 text, xlsx or Parquet.",
-            'Save it as "CSV UTF-8" or as xlsx.',
-            path,
-        ) from error
+        raise refuse("This file is not UTF-8 text, xlsx or Parquet.", SAVE_AS, path) from error
 
 
 def _find_layout(top: list[str], names: set[str]) -> tuple[str, int]:
@@ -176,24 +177,34 @@ def _gather(path: Path, records: Iterator[tuple[int, list[str]]], width: int) ->
     _check_size(path, columns=width)
     schema = pl.Schema({**{str(at): pl.String() for at in range(width)}, ROW: pl.Int64()})
     frames = [pl.DataFrame(schema=schema)]
-    while batch := list(islice(records, max(BATCH_CELLS // (width + 1), 500))):
-        rows, cells = zip(*batch, strict=True)
-        width = max(width, *map(len, cells))
+    while True:
+        # One flat list: a list for each row would keep the garbage collector busy.
+        cells: list[str] = []
+        rows, lengths = [], []
+        for row, record in records:
+            cells += record
+            rows.append(row)
+            lengths.append(len(record))
+            if len(cells) + len(rows) >= max(BATCH_CELLS, width * BATCH_ROWS):
+                break
+        if not rows:
+            return pl.concat(frames, how="diagonal").select(pl.exclude(ROW), ROW)
+        width = max(width, *lengths)
         _check_size(path, rows=rows[-1], columns=width)
-        columns = [
-            pl.Series(str(at), column, pl.String) for at, column in enumerate(zip_longest(*cells))
-        ]
-        frames.append(pl.DataFrame([*columns, pl.Series(ROW, rows, pl.Int64)]))
-    return pl.concat(frames, how="diagonal", rechunk=True).select(pl.exclude(ROW), ROW)
+        flat, length = pl.lit(pl.Series(cells, dtype=pl.String)), pl.col("length")
+        start = length.cum_sum() - length
+        columns = {
+            str(at): flat.gather(pl.when(length > at).then(start + at)) for at in range(width)
+        }
+        frames.append(pl.DataFrame({ROW: rows, "length": lengths}).select(ROW, **columns))
 
 
 def _read_workbook(path: Path, names: set[str]) -> Grid:
     try:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(path, size=sum(part.file_size for part in archive.infolist()))
+        error_cells = _survey_workbook(path)
         book = fastexcel.read_excel(path.read_bytes())
         sheets = {name: _read_sheet(book, name) for name in book.sheet_names}
-    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, fastexcel.FastExcelError) as error:
         raise refuse(
             "This file is not a whole xlsx workbook.", "Save it again as xlsx or CSV.", path
         ) from error
@@ -214,8 +225,25 @@ def _read_workbook(path: Path, names: set[str]) -> Grid:
             path,
         )
     sheet = sheets[best]
-    _check_size(path, rows=sheet.height, columns=sheet.width)
-    return Grid(sheet.row(index), index + 1, _numbered(sheet).slice(index + 1))
+    return Grid(
+        sheet.row(index), index + 1, _numbered(sheet).slice(index + 1), error_cells=error_cells
+    )
+
+
+def _survey_workbook(path: Path) -> int:
+    """Check the limits before fastexcel allocates, and count the errors that it reads as empty."""
+    error_cells = 0
+    with zipfile.ZipFile(path) as archive:
+        _check_size(path, size=sum(part.file_size for part in archive.infolist()))
+        for name in archive.namelist():
+            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+                xml = archive.read(name)
+                error_cells += xml.count(b' t="e"')
+                if corner := re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', xml):
+                    letters = reversed(corner[1])
+                    columns = sum((code - 64) * 26**at for at, code in enumerate(letters))
+                    _check_size(path, rows=int(corner[2]), columns=columns)
+    return error_cells
 
 
 def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:

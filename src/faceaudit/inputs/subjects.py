@@ -109,9 +109,9 @@ def join_attributes(
         clean = pl.col(name).replace_strict(spellings["label"], spellings["usual"], default=None)
         frame = frame.with_columns(clean) if name in own else frame
         listed = listed.with_columns(clean) if name in theirs else listed
-        if merged := (spellings["label"] != spellings["usual"]).sum():
+        if merged := spellings["tidy"].n_unique() - spellings["usual"].n_unique():
             notes.append(
-                f"In {name!r}, {counted(int(merged), 'spelling')} that differed from a label only "
+                f"In {name!r}, {counted(merged, 'spelling')} that differed from a label only "
                 "in letter case or spaces joined that label."
             )
     one_each = listed.group_by("subject").agg(pl.all().first(ignore_nulls=True))
@@ -127,19 +127,26 @@ def join_attributes(
 
 def _label_key(label: pl.Expr) -> pl.Expr:
     """Equal for labels that differ only in case or spaces, and null for a missing one."""
-    return without_missing(label).str.normalize("NFC").str.to_lowercase().str.replace_all(r"\s", "")
+    return (
+        without_missing(label).str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s", "")
+    )
 
 
 def _usual_spellings(labels: pl.Series) -> pl.DataFrame:
-    """Each ``label`` and its ``usual`` spelling: the commonest, shortest, first in order."""
-    label = pl.col("label")
+    """Each ``label``, its ``tidy`` form, and the ``usual`` one: commonest, then first in order."""
+    tidy = pl.col("tidy")
+    spellings = labels.alias("label").value_counts().with_row_index(ROW)
+    spellings = spellings.filter(without_missing(pl.col("label")).is_not_null())
+    text = pl.col("label").str.normalize("NFC").str.replace_all(r"\s+", " ")
+    not_numbers = Problems()
+    Table(Path(), spellings).numbers("label", not_numbers)
+    if not not_numbers:
+        # As a spreadsheet's copy of the table would give them: 1,75 is 1.75 and 3.0 is 3.
+        text = text.str.replace(",", ".", literal=True).str.replace(r"(\d)\.0$", "$1")
     return (
-        labels.alias("label")
-        .value_counts()
-        .with_columns(key=_label_key(label))
-        .drop_nulls("key")
-        .sort("count", label.str.len_chars(), label, descending=[True, False, False])
-        .select(label, usual=label.first().over("key"))
+        spellings.with_columns(tidy=text)
+        .sort(pl.col("count").sum().over("tidy"), tidy, descending=[True, False])
+        .select("label", tidy, usual=tidy.first().over(_label_key(tidy)))
     )
 
 

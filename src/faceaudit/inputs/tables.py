@@ -82,19 +82,24 @@ class Table:
         """The user's named columns that are not among ``known``."""
         return [name for name in self.frame.columns if name not in known and name[0] != "_"]
 
-    def problems(self, where: pl.Expr, what: Wording, fix: Wording) -> list[Problem]:
+    def problems(self, where: pl.Expr | pl.Series, what: Wording, fix: Wording) -> list[Problem]:
         return row_problems(self.path, self.frame.filter(where), what, fix)
+
+    def given(self, column: str) -> pl.Series:
+        """A column's text, null where it is absent, empty, or spelled as missing."""
+        return self.frame.select(without_missing(self.text(column))).to_series()
 
     def numbers(self, column: str, problems: Problems) -> pl.Series:
         """A column as float64. A decimal comma is read where the column shows that it is one."""
-        text = without_missing(self.text(column)).str.replace("\u2212", "-", literal=True)
-        value = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        comma, doubtful = text.str.contains(",", literal=True), text.str.contains(TWO_READINGS)
-        decimal_commas = (comma & ~doubtful & value.is_not_null()).any()
-        decimal_points = (text.str.contains(".", literal=True) & ~doubtful).any()
-        unclear = doubtful & pl.when(comma).then(~decimal_commas | decimal_points).otherwise(
-            decimal_commas
-        )
+        text = self.given(column)
+        value = _as_float(text)
+        comma, point = (text.str.contains(mark, literal=True) for mark in ",.")
+        doubtful = text.str.contains(TWO_READINGS)
+        plain = value.is_not_null() & ~doubtful
+        if not (plain & comma).any():
+            unclear = doubtful & comma
+        else:
+            unclear = doubtful if (plain & point).any() else doubtful & point
         problems += self.problems(
             unclear,
             lambda row: f"The {column} {row[column]!r} could have a decimal or a thousands mark.",
@@ -105,35 +110,35 @@ class Table:
             lambda row: f"The {column} {row[column]!r} is not a number.",
             "Write a plain number such as 0.75, with no unit or thousands mark.",
         )
-        return (
-            self.frame.select(pl.when(~unclear).then(value.fill_nan(None)))
-            .to_series()
-            .alias(column)
-        )
+        return value.set(unclear, None).fill_nan(None)
 
     def whole_numbers(self, column: str, problems: Problems) -> pl.Series:
         """A column as int64. 7.0 is 7; 7.000 is refused, since it may be seven thousand."""
-        text = without_missing(self.text(column))
-        number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        whole = (number == number.floor()) & ~text.str.contains(TWO_READINGS)
-        value = pl.when(whole).then(number.cast(pl.Int64, strict=False))
+        text = self.given(column)
+        number = _as_float(text.str.replace_all(r"\s(\d{3})\b", "$1"))
+        unfit = (number != number.floor()) | text.str.contains(TWO_READINGS)
+        value = number.cast(pl.Int64, strict=False).set(unfit, None)
         problems += self.problems(
             text.is_not_null() & value.is_null(),
             lambda row: f"The {column} {row[column]!r} is not a plain whole number.",
             "Write digits only, such as 180000, with no decimals or thousands marks.",
         )
-        return self.frame.select(value.alias(column)).to_series()
+        return value
 
     def yes_no(self, column: str, problems: Problems) -> pl.Series:
         """A column as booleans, from yes/no, y/n, true/false, t/f or 1/0 in any case."""
-        text = without_missing(self.text(column)).str.to_lowercase()
+        text = self.given(column).str.to_lowercase()
         value = text.replace_strict(YES_NO, default=None, return_dtype=pl.Boolean)
         problems += self.problems(
             text.is_not_null() & value.is_null(),
             lambda row: f"The column {column!r} holds {row[column]!r}.",
             "Write yes or no.",
         )
-        return self.frame.select(value.alias(column)).to_series()
+        return value
+
+
+def _as_float(text: pl.Series) -> pl.Series:
+    return text.str.replace_many({",": ".", "\u2212": "-"}).cast(pl.Float64, strict=False)
 
 
 def read_table(
@@ -183,9 +188,11 @@ def read_table(
 def _tidy(grid: Grid, width: int) -> pl.DataFrame:
     """Trimmed cells, without empty rows or the repeated headers of files that were joined."""
     text = pl.exclude(ROW)
+    cells = grid.cells.with_columns(text.str.strip_chars(BLANKS))
     # ="007" is how an export keeps a spreadsheet from dropping the zeros.
-    trimmed = text.str.strip_chars(BLANKS).str.replace(r'^="(.*)"$', "$1")
-    cells = grid.cells.with_columns(trimmed.replace("", None))
+    guarded = [column.name for column in cells.drop(ROW) if column.str.starts_with('="').any()]
+    cells = cells.with_columns(pl.col(guarded).str.replace(r'^="(.*)"$', "$1"))
+    cells = cells.with_columns(pl.when(text != "").then(text))
     header_again = pl.all_horizontal(
         pl.nth(at).eq_missing(pl.lit((cell or "").strip(BLANKS) or None, pl.String))
         for at, cell in enumerate(grid.header[:width])
@@ -214,6 +221,11 @@ def _header_problems(
 
 def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) -> list[str]:
     notes = []
+    if grid.error_cells:
+        notes.append(
+            f"is in a workbook with {counted(grid.error_cells, 'error')} such as #REF!; "
+            "a cell with an error is read as empty."
+        )
     if grid.is_text:
         ended_early = grid.cells.filter(pl.nth(len(names) - 1).is_null())
         if short := ended_early.join(frame, on=ROW, how="semi").height:

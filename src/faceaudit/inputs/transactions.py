@@ -126,7 +126,7 @@ def _check_scores(attempts: Table, typed_in: Table, problems: Problems) -> None:
         "Give the real score, or leave it empty if the search returned none.",
     )
     # From the text, so that a score already refused is not reported again as absent.
-    absent = typed_in.frame.select(without_missing(typed_in.text("score")).is_null()).to_series()
+    absent = typed_in.given("score").is_null()
     if attempts.frame["score"].count():
         problems += attempts.problems(
             pl.col("acquired") & pl.col("rank").is_not_null() & absent,
