@@ -7,7 +7,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 # Unlike multiprocessing's, loky's workers do not run the user's script again.
@@ -38,13 +38,20 @@ def map_on_all_cores(
         for task in tasks:
             pending.append(pool.submit(work, task))
             if len(pending) >= count * _TASKS_AHEAD_PER_WORKER:
-                yield pending.popleft().result()
+                yield _result_of(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield _result_of(pending.popleft())
     finally:
         # With neither pgrep nor psutil, loky warns that it cannot find a worker's own children.
         with warnings.catch_warnings(action="ignore"):
             pool.shutdown(kill_workers=True)
+
+
+def _result_of(future: Future[Result]) -> Result:
+    # Once polars is imported, its signal handler keeps Ctrl-C from ending a wait with no timeout.
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
 
 
 def _serve(parent: int) -> None:

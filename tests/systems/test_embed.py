@@ -1,0 +1,109 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from faceaudit.errors import InputError
+from faceaudit.files import sha256_of
+from faceaudit.inputs import images
+from faceaudit.systems import Photo, System, embed_photos
+
+
+@pytest.fixture(params=["in memory", "in a store"])
+def store(request, tmp_path):
+    return tmp_path / "store" if request.param == "in a store" else None
+
+
+def test_every_photo_is_an_item_in_order(swatch, photo, reds, store, tmp_path):
+    text = tmp_path / "text.jpg"
+    text.write_text("not a picture")
+    photos = [photo(7), photo(0), Photo(text, sha256_of(text), None), photo(5), photo(7)]
+    embedded = embed_photos(swatch, photos, store)
+    assert reds(embedded.embeddings) == [7, "no face found", "unreadable image", 5, 7]
+    assert (embedded.new, embedded.reused, swatch.seen) == (5, 0, 3)
+
+
+def test_no_photos_and_no_faces(swatch, photo, store):
+    assert len(embed_photos(swatch, [], store).embeddings.rows) == 0
+    assert embed_photos(swatch, [photo(0)], store).embeddings.vectors.shape == (0, 3)
+
+
+def test_without_a_store_nothing_is_written(swatch, photo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    one = photo(1)
+    embed_photos(swatch, [one])
+    assert list(tmp_path.iterdir()) == [one.file]
+
+
+def test_progress_runs_from_none_to_all(swatch, photo, reds, store):
+    calls = []
+    photos = [photo(red) for red in range(1, 41)]
+    embedded = embed_photos(swatch, photos, store, lambda *call: calls.append(call))
+    assert calls == [(0, 40), (16, 40), (32, 40), (40, 40)]
+    assert reds(embedded.embeddings) == list(range(1, 41))
+
+
+def test_large_photographs_are_held_one_at_a_time(swatch, photo):
+    done = []
+    photos = [photo(1, size=(2000, 1500)), photo(2, size=(2000, 1500)), photo(3)]
+    embed_photos(swatch, photos, progress=lambda count, _: done.append(count))
+    assert done == [0, 1, 3]
+
+
+def test_refused_images_are_all_named_before_any_work(swatch, photo, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 50)
+    photos = [photo(red) for red in range(1, 20)] + [photo(n, size=(9, 9)) for n in (20, 21)]
+    with pytest.raises(InputError) as caught:
+        embed_photos(swatch, photos)
+    assert [problem.file.name for problem in caught.value.problems] == ["red-20.png", "red-21.png"]
+    assert swatch.seen == 0
+
+
+@pytest.mark.parametrize(
+    ("returned", "message"),
+    [
+        (np.ones(2), r"shape \(2,\), not \(2, dimension\)"),
+        (np.ones((1, 3)), r"shape \(1, 3\)"),
+        (np.ones((2, 0)), r"shape \(2, 0\)"),
+        (None, r"shape \(\)"),
+        ([[1, 2], None], "no array of numbers"),
+        ([[1, 2], [0, 0]], r"red-2\.png.*all zeros"),
+        ([[1, np.inf], [1, 2]], r"red-1\.png.*infinite"),
+        ([[1, 1e300], [1, 2]], r"red-1\.png.*infinite"),
+        ([[1, 2], [0, np.nan]], r"red-2\.png.*partly NaN"),
+    ],
+)
+def test_a_faulty_system_is_refused(swatch, photo, returned, message):
+    swatch.embed = lambda images: returned
+    with pytest.raises(InputError, match=message):
+        embed_photos(swatch, [photo(1), photo(2)])
+
+
+def test_a_change_of_length_is_refused(swatch, photo, store):
+    swatch.embed = lambda images: np.ones((len(images), len(images)))
+    with pytest.raises(InputError, match="length 16, and now of 4"):
+        embed_photos(swatch, [photo(red) for red in range(20)], store)
+
+
+@pytest.mark.parametrize(
+    ("member", "value"), [("name", None), ("metric", "euclidean"), ("provenance", {"version": 2})]
+)
+def test_a_system_that_misdescribes_itself_is_refused(swatch, member, value):
+    setattr(swatch, member, value)
+    with pytest.raises(InputError, match=member):
+        embed_photos(swatch, [])
+
+
+def test_the_protocol_is_checked_at_run_time(swatch, system):
+    assert isinstance(swatch, System)
+    assert isinstance(system, System)
+    del swatch.provenance
+    assert not isinstance(swatch, System)
+    with pytest.raises(InputError, match="no provenance"):
+        embed_photos(swatch, [])
+
+
+def test_importing_the_package_loads_no_recogniser():
+    code = "import sys, faceaudit.systems; print({'dlib', 'onnx', 'onnxruntime'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
