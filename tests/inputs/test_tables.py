@@ -124,6 +124,11 @@ def test_parquet_becomes_text_without_its_lists(tmp_path):
     ]
 
 
+def test_a_whole_decimal_in_parquet_is_a_plain_id(tmp_path):
+    pl.Series("subject", [70]).cast(pl.Decimal(5, 2)).to_frame().write_parquet(tmp_path / "t")
+    assert read_table(tmp_path / "t").frame.rows() == [("70", 1)]
+
+
 def test_header_and_row_problems_come_together(write, problems_of):
     path = write("Title\nSubject ID,age,Age,image_type\na,1,1,x\nb,1,1,x,y\nc,1,1,x\n")
     twice, missing, ragged = problems_of(read_table, path, NAMES)

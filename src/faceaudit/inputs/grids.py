@@ -286,6 +286,8 @@ def _as_text(column: pl.Series) -> pl.Series:
     """A typed column as a person would write it: 7.0 is "7", and NaN is an empty cell."""
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype.is_decimal():
+        return column.cast(pl.String).str.replace(r"\.0+$", "")
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     return column.cast(pl.String)
