@@ -1,7 +1,10 @@
 import os
+import textwrap
 from importlib.metadata import distribution
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 from hypothesis import settings
 
@@ -33,3 +36,70 @@ def models():
     """A third party's copy of dlib's weights, found without importing its package."""
     package = distribution("face_recognition_models")
     return Path(package.locate_file("face_recognition_models/models"))
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command line in this process; gives its exit code and what it printed."""
+    from faceaudit.cli import main
+
+    monkeypatch.setenv("COLUMNS", "100")
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        return ended.value.code, " ".join((printed.out + printed.err).split())
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write indented text, or an array, to a file in the test's folder."""
+
+    def to_file(name, content):
+        path = tmp_path / name
+        if isinstance(content, str):
+            path.write_text(textwrap.dedent(content).lstrip(), encoding="utf-8")
+        else:
+            np.save(path, content)
+        return path
+
+    return to_file
+
+
+@pytest.fixture(scope="session")
+def pick():
+    """The one row of a result's table that has these values; by default the overall one."""
+
+    def row(table, metric, **values):
+        key = {"metric": metric, "condition": "main", "factor": "all", "threshold": None} | values
+        (found,) = table.filter(pl.col(k).eq_missing(v) for k, v in key.items()).to_dicts()
+        return found
+
+    return row
+
+
+@pytest.fixture(scope="session")
+def london(data, models, tmp_path_factory):
+    """The London photographs' options for an audit, embedded once for all tests."""
+    from faceaudit.cli import main
+
+    store = tmp_path_factory.mktemp("london") / "store"
+    manifest = data / "london" / "manifest.csv"
+    with pytest.raises(SystemExit, match="0"):
+        main(
+            ["embed", str(manifest), "--system", "dlib", "--models", str(models), "-o", str(store)]
+        )
+    return {"manifest": manifest, "subjects": data / "london" / "subjects.csv", "store": store}
+
+
+@pytest.fixture(scope="session")
+def small_study(tmp_path_factory):
+    """The options of a simulated study in which ethnicity C is missed far more often."""
+    from faceaudit.simulate.cohort import THRESHOLD, Design, simulate_study
+
+    design = Design(120, 6, 1200, 64, {"A": 0.08, "B": 0.08, "C": 0.4})
+    files = simulate_study(design, np.random.default_rng(1)).save(tmp_path_factory.mktemp("study"))
+    return files | {"metric": "cosine", "threshold": THRESHOLD, "by": "ethnicity,gender"}

@@ -26,7 +26,7 @@ from faceaudit.inputs.transactions import read_transactions
 from faceaudit.metrics import Metric, lower_is_closer
 from faceaudit.results.record import Record, SystemUsed
 from faceaudit.results.result import Result, analyse
-from faceaudit.results.transactions import as_transactions, reach
+from faceaudit.results.transactions import MAIN, as_transactions, in_condition, reach
 from faceaudit.systems import System
 
 _OF_A_MANIFEST = ("manifest", "system", "store", "embeddings", "metric", "fillers")
@@ -148,8 +148,14 @@ def _from_transactions(options: EquityOptions, path: Path) -> tuple[Record, pl.D
             "Give one or the other.",
         )
     given = read_transactions(path, options.subjects)
-    grouping = fit_grouping(given.frame, given.attributes, options)
-    searches = grouping.apply(given.frame).drop("condition", "reason", "passing", strict=False)
+    searches, notes = given.frame, given.notes
+    if "condition" in searches.columns and MAIN in searches["condition"]:
+        # A saved result's table: its other conditions repeat the same attempts.
+        searches = in_condition(searches)
+        if others := given.frame.height - searches.height:
+            notes = [*notes, f"{others:,} rows of conditions other than {MAIN} were not used."]
+    grouping = fit_grouping(searches, given.attributes, options)
+    searches = grouping.apply(searches).drop("condition", "reason", "passing", strict=False)
     attempts = as_transactions(searches, grouping.factors)
     check_against_scores(options.threshold, attempts)
     thresholds = thresholds_for(options, attempts, options.lower_is_closer)
@@ -168,6 +174,6 @@ def _from_transactions(options: EquityOptions, path: Path) -> tuple[Record, pl.D
         **provenance("equity", options, {}),
         system=SystemUsed(),
         analysis=analysis,
-        notes=[*given.notes, *grouping.notes],
+        notes=[*notes, *grouping.notes],
     )
     return record, attempts

@@ -103,7 +103,7 @@ class Identification:
         )
         best = np.full(len(self._found), np.nan)
         np.fmax.at(best, pairs["index"].to_numpy(), self._sign * scores)
-        return np.multiply(self._sign, best)
+        return -best if lower_is_closer(self._metric) else best
 
     def _best_non_mates(self, matched: list[str]) -> pl.DataFrame:
         if self._fillers:

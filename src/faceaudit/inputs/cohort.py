@@ -8,7 +8,8 @@ import polars as pl
 from faceaudit.errors import InputError, Problem, Problems
 from faceaudit.inputs.manifest import COLUMNS, IS_FILLER, Manifest, check_manifest, image_keys
 from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
-from faceaudit.inputs.tables import Table, counted
+from faceaudit.inputs.tables import Table
+from faceaudit.text import count
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def read_cohort(
     if people is not None:
         unseen = people.frame.join(joined.frame, on="subject", how="anti")["subject"].n_unique()
         if unseen:
-            notes.append(f"The subjects table has {counted(unseen, 'subject')} with no image.")
+            notes.append(f"The subjects table has {count(unseen, 'subject')} with no image.")
     return Cohort(images, joined.frame, joined.attributes, notes)
 
 
@@ -87,4 +88,4 @@ def _design_notes(manifest: Path, frame: pl.DataFrame, need_roles: bool) -> list
                 "from the same session as the subject's reference, which flatters the system.",
             ),
         ]
-    return [f"The manifest has {counted(n, noun)} {rest}" for n, noun, rest in counts if n]
+    return [f"The manifest has {count(n, noun)} {rest}" for n, noun, rest in counts if n]

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.grids import unreadable
 from faceaudit.inputs.manifest import Manifest
-from faceaudit.inputs.tables import ROW, SHOWN, and_more, counted
+from faceaudit.inputs.tables import ROW, SHOWN, and_more
+from faceaudit.text import count
 
 NO_FACE = "no face found"
 BLOCK_VALUES = 2**18
@@ -148,7 +149,7 @@ def _wrong_length(path: Path, vectors: NDArray[Any], manifest: Manifest) -> Prob
     wanted = manifest.frame.height
     fix = "Give one row per manifest row, in order, with a row of NaN where no face was found."
     return Problem(
-        f"This array has {counted(len(vectors), 'row')}, but {manifest.path.name} has {wanted:,}.",
+        f"This array has {count(len(vectors), 'row')}, but {manifest.path.name} has {wanted:,}.",
         "Transpose it: it has one column per image." if vectors.shape[1] == wanted else fix,
         path,
     )

@@ -9,7 +9,8 @@ import polars as pl
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.grids import unreadable
 from faceaudit.inputs.images import IMAGE_SUFFIXES
-from faceaudit.inputs.tables import ROW, Table, counted
+from faceaudit.inputs.tables import ROW, Table
+from faceaudit.text import count
 
 SYSTEM_NAMES = {
     "thumbs.db",
@@ -48,7 +49,7 @@ def list_folder(folder: Path) -> Table:
         schema={"subject": pl.String, "path": pl.String, ROW: pl.Int64},
     )
     others = len(files) - len(images)
-    note = f"has {counted(others, 'file')} left out for not being named as an image."
+    note = f"has {count(others, 'file')} left out for not being named as an image."
     return Table(folder, frame, [note] if others else [])
 
 
@@ -73,7 +74,7 @@ def with_roles(listing: Table) -> Table:
     role = pl.when(named | by_default).then(pl.lit("reference")).otherwise(pl.lit("probe"))
     defaults = listing.frame.select(by_default.sum()).item()
     note = (
-        f"has {counted(defaults, 'subject')} with no image named as a reference; "
+        f"has {count(defaults, 'subject')} with no image named as a reference; "
         "the first image by name is the reference and the rest are probes."
     )
     notes = [*listing.notes, note] if defaults else listing.notes

@@ -16,7 +16,8 @@ from faceaudit.files import sha256_of
 from faceaudit.inputs.folders import check_layout, list_folder, with_roles
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.subjects import id_notes, subject_ids
-from faceaudit.inputs.tables import ROW, Row, Table, counted, read_table, row_problems
+from faceaudit.inputs.tables import ROW, Row, Table, read_table, row_problems
+from faceaudit.text import count
 
 ROLES = ("reference", "probe", "filler")
 COLUMNS = ("subject", "role", "path")
@@ -72,7 +73,7 @@ def read_filler_images(path: Path) -> Manifest:
         table = read_table(path, ("path",), COLUMNS, problems=problems)
     notes = list(table.notes)
     if recast := table.frame.filter(table.text("role").str.to_lowercase() != "filler").height:
-        notes.append(f"has {counted(recast, 'row')} of another role, used as fillers all the same.")
+        notes.append(f"has {count(recast, 'row')} of another role, used as fillers all the same.")
     fillers = Table(path, table.frame.with_columns(role=pl.lit("filler")), notes)
     manifest = _build(fillers, True, problems, name="The list of fillers")
     problems.raise_any()

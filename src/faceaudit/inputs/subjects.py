@@ -11,11 +11,11 @@ from faceaudit.inputs.tables import (
     ROW,
     Row,
     Table,
-    counted,
     read_table,
     row_problems,
     without_missing,
 )
+from faceaudit.text import count
 
 SUBJECT = pl.col("subject")
 # What is left of an id once a spreadsheet or a typist has had it.
@@ -111,7 +111,7 @@ def join_attributes(
         listed = listed.with_columns(clean) if name in theirs else listed
         if merged := spellings["tidy"].n_unique() - spellings["usual"].n_unique():
             notes.append(
-                f"In {name!r}, {counted(merged, 'spelling')} that differed from a label only "
+                f"In {name!r}, {count(merged, 'spelling')} that differed from a label only "
                 "in letter case or spaces joined that label."
             )
     one_each = listed.group_by("subject").agg(pl.all().first(ignore_nulls=True))

@@ -11,6 +11,7 @@ import polars as pl
 
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.grids import ROW, Grid, column_name, read_grid, width_of
+from faceaudit.text import count
 
 __all__ = ["ROW", "Table", "column_name", "read_table"]
 
@@ -44,14 +45,10 @@ def row_problems(path: Path, rows: pl.DataFrame, what: Wording, fix: Wording) ->
     return found + and_more(path, rows.height)
 
 
-def and_more(path: Path, count: int) -> list[Problem]:
+def and_more(path: Path, total: int) -> list[Problem]:
     """The problem that stands for those of one kind past the first ``SHOWN``, if there are any."""
-    rest = Problem(f"... and {count - SHOWN:,} more like this.", "Mend them in the same way.", path)
-    return [rest] if count > SHOWN else []
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    rest = Problem(f"... and {total - SHOWN:,} more like this.", "Mend them in the same way.", path)
+    return [rest] if total > SHOWN else []
 
 
 def without_missing(text: pl.Expr) -> pl.Expr:
@@ -169,7 +166,7 @@ def read_table(
         found += row_problems(
             path,
             cells.filter(pl.any_horizontal(pl.col(beyond).is_not_null())),
-            f"This row has a value past the header's {counted(width, 'column')}.",
+            f"This row has a value past the header's {count(width, 'column')}.",
             "Put quotes around a value that holds the separator, or name the extra column.",
         )
     if problems is None:
@@ -204,9 +201,9 @@ def _header_problems(
     path: Path, grid: Grid, names: list[str], required: Sequence[str], optional: Sequence[str]
 ) -> list[Problem]:
     faults = [
-        (f"{count} columns are named {name!r}.", "Rename or remove all but one.")
-        for name, count in Counter(names).items()
-        if count > 1
+        (f"{times} columns are named {name!r}.", "Rename or remove all but one.")
+        for name, times in Counter(names).items()
+        if times > 1
     ]
     spare = [name for name in names if name not in (*required, *optional) and name[0] != "_"]
     for name in required:
@@ -223,14 +220,14 @@ def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) 
     notes = []
     if grid.error_cells:
         notes.append(
-            f"is in a workbook with {counted(grid.error_cells, 'error')} such as #REF!; "
+            f"is in a workbook with {count(grid.error_cells, 'error')} such as #REF!; "
             "a cell with an error is read as empty."
         )
     if grid.is_text:
         ended_early = grid.cells.filter(pl.nth(len(names) - 1).is_null())
         if short := ended_early.join(frame, on=ROW, how="semi").height:
             notes.append(
-                f"has {counted(short, 'row')} with fewer cells than the header; "
+                f"has {count(short, 'row')} with fewer cells than the header; "
                 "the last cells were read as empty."
             )
     spare = [name for name in names if name not in known]

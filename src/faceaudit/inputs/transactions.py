@@ -13,7 +13,8 @@ from faceaudit.inputs.subjects import (
     read_subjects,
     subject_ids,
 )
-from faceaudit.inputs.tables import ROW, Table, counted, read_table, without_missing
+from faceaudit.inputs.tables import ROW, Table, read_table, without_missing
+from faceaudit.text import count
 
 REQUIRED = ("subject", "mated", "score")
 OPTIONAL = ("probe", "acquired", "rank", "list_length", "gallery_size")
@@ -52,9 +53,7 @@ def read_transactions(path: Path, subjects: Path | None) -> Attempts:
     notes = [*table.notes, *id_notes(joined.frame["subject"])]
     named = joined.frame.drop_nulls("probe").drop(ROW)
     if repeats := named.height - named.n_unique():
-        notes.append(
-            f"has {counted(repeats, 'row')} repeating another, each counted as an attempt."
-        )
+        notes.append(f"has {count(repeats, 'row')} repeating another, each counted as an attempt.")
     notes = [f"The transactions table {note}" for note in notes] + joined.notes
     return Attempts(joined.frame, joined.attributes, notes, "rank" in table.frame.columns)
 

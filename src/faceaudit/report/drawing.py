@@ -31,6 +31,7 @@ _LINE = 0.23
 _LETTER = 0.071
 _INK, _FAINT, _RULE = "#1c2430", "#5b6675", "#dfe3e8"
 COLOURS = ("#0b62a4", "#c4500a", "#007f5f", "#9a4f87", "#1c2430", "#a87700", "#3a93c9", "#777777")
+_PAPER = {"facecolor": "white", "linewidth": 0, "pad": 1}
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^DvPX*"
 MOST_LINES = len(COLOURS)
@@ -72,6 +73,8 @@ class Scale:
     label: str
     percent: bool = False
     log: bool = False
+    anchor: float | None = None
+    """A value that the axis must reach, so that a small gap does not look large."""
 
 
 def _panel(draw: Callable[P, Axes]) -> Callable[P, Panel]:
@@ -142,11 +145,11 @@ def dots(title: str, axis: str, blocks: Mapping[str, Sequence[Dot]], colour: str
             axes.text(x, y, text, transform=across, va="center", **style)
 
         if isinstance(row, str):
-            write(0.005, _short(row, 44), weight="bold", bbox={"fc": "white", "lw": 0, "pad": 1})
+            write(0.005, _short(row, 44), weight="bold", bbox=_PAPER)
             continue
         write(0.005 if row is every[0] else 0.03, _short(row.label))
         if row.value is None or row.low is None or row.high is None:
-            write((left + 0.08) / _WIDTH, row.note, color=_FAINT, style="italic", size=8.5)
+            write(0.99, row.note, ha="right", color=_FAINT, style="italic", size=8.5, bbox=_PAPER)
             continue
         axes.plot([row.low, row.high], [y, y], color=colour, linewidth=2, alpha=0.55)
         axes.plot(row.value, y, "o", color=colour, markersize=5.5, clip_on=False)
@@ -183,6 +186,8 @@ def lines(
             markevery=chosen,
             drawstyle="steps-post" if steps else "default",
         )
+    if y.anchor is not None:
+        axes.axhline(y.anchor, color=_RULE, linewidth=0.8, zorder=0)
     if guide is not None:
         axes.axvline(guide, color=_INK, linewidth=0.8)
     for axis, scale, set_scale in (

@@ -14,8 +14,7 @@ from faceaudit.results.groups import ALL
 from faceaudit.results.measures import Measure, ranks_reported
 from faceaudit.results.transactions import MATED
 
-_MISSED = Scale("Mated searches missed", percent=True)
-_TOO_MANY = f" A factor with more than {MOST_LINES} groups is in the table only."
+_MISSED = Scale("Mated searches missed", percent=True, anchor=0)
 
 
 def by_group(view: View) -> Figure | None:
@@ -67,7 +66,7 @@ def rank_curves(view: View) -> Figure | None:
                 name: round(deepest ** ((i + 1) / (len(parts) + 1))) - 1
                 for i, name in enumerate(parts)
             }
-            x, y = Scale("Rank", log=True), Scale("Mate found by this rank", percent=True)
+            x, y = Scale("Rank", log=True), Scale("Mate found by this rank", percent=True, anchor=1)
             panels.append(drawing.lines(term_title(term), x, y, series, marked=marks, steps=True))
         for rank in ranks:
             for row in view.estimates(Measure("tpir", rank), term):
@@ -79,7 +78,8 @@ def rank_curves(view: View) -> Figure | None:
         "How far down the list is the right person?",
         "The share of mated searches whose mate is within each rank, with no threshold. Higher is "
         "better. A curve that levels off below 100% shows searches that a longer list does not "
-        "recover, such as those with no face found. Each panel has its own scale." + _TOO_MANY,
+        "recover, such as those with no face found. Each panel has its own scale."
+        + _left_out(view),
         panels,
         Table(
             "tpir by rank", ["Factor", "Group", *(f"Rank {r:,}" for r in ranks)], _rows(cells), 2
@@ -131,7 +131,7 @@ def trade_off(view: View) -> Figure | None:
         "Each curve follows one group as the threshold moves. Lower and further left is better. "
         "The marker is the operating threshold: groups can share a curve and still sit at "
         "different "
-        "places on it. A rate of zero is off the logarithmic scale." + _TOO_MANY,
+        "places on it. A rate of zero is off the logarithmic scale." + _left_out(view),
         panels,
         Table(
             "Both errors at a few thresholds",
@@ -225,7 +225,7 @@ def false_match_map(view: View) -> Figure | None:
         "Who is mistaken for whom?",
         "The share of each group's non-mated searches whose best candidate passed the threshold, "
         "by that candidate's group. A row adds up to the group's false match rate. A column can be "
-        "high just because its group fills more of the gallery." + _TOO_MANY,
+        "high just because its group fills more of the gallery." + _left_out(view),
         panels,
         Table(
             "False matches by pair of groups",
@@ -238,3 +238,10 @@ def false_match_map(view: View) -> Figure | None:
 
 def _rows(cells: dict[tuple[str, str], list[str]]) -> list[list[str]]:
     return [[*key, *values] for key, values in cells.items()]
+
+
+def _left_out(view: View) -> str:
+    """The end of a caption, where a term has too many groups to draw."""
+    counts = view.result.estimates.drop_nulls("value").group_by("factor").agg(pl.n_unique("group"))
+    crowded = (counts["group"] > MOST_LINES).any()
+    return f" A factor with more than {MOST_LINES} groups is in the table only." * crowded

@@ -1,6 +1,7 @@
 """Estimates and comparisons as plain sentences."""
 
 import math
+from collections import defaultdict
 
 from faceaudit.report.parts import Finding, Point
 from faceaudit.report.phrases import (
@@ -14,38 +15,40 @@ from faceaudit.report.phrases import (
     upward,
 )
 from faceaudit.report.view import Error, Row, View
+from faceaudit.results.measures import Measure
 from faceaudit.text import count, listing
 
-_PAIRS_SPELLED_OUT = 2
+_NAMED = 3
 
 
-def how_often(error: Row, did: str, never: str, trials: str = "searches") -> tuple[str, str]:
+def how_often(error: Row, did: str, never: str) -> tuple[str, str]:
     """One sentence for a rate as "1 in N" with its counts, and one for its range."""
     events, total = error["events"], error["trials"]
     if not events:
-        answer = f"It {never} in {total:,} {trials}."
+        answer = f"It {never} in {count(total, 'search', 'searches')}."
         return (
             answer,
             f"For other people like these the rate could still be {one_in(error['high'])}.",
         )
-    share = f"all {total:,}" if events == total else one_in(error["value"])
-    answer = f"It {did} in {share} {trials} ({events:,} of {total:,}, {percent(error['value'])})."
+    share = "all" if events == total else one_in(error["value"])
+    answer = f"It {did} in {share} searches ({events:,} of {total:,}, {percent(error['value'])})."
     span = f"between {one_in(error['low'])} and {one_in(error['high'])}"
     return answer, f"For other people like these, expect {span}."
 
 
 def gaps(view: View, error: Error, question: str) -> Finding:
-    """What the comparisons of one kind of error show, term by term."""
+    """What the comparisons of one kind of error show, term by term, those with a gap first."""
     compared = {term: view.comparisons(error.measure, term) for term in view.analysis.terms}
+    verdicts = {term: {row["verdict"] for row in rows} for term, rows in compared.items()}
     details = [
         Point(
-            term_title(term) + ("" if term in view.analysis.primary else " (exploratory)") + ".",
-            _gap(view, error, term, rows),
+            term_title(term) + " (exploratory)" * (term not in view.analysis.primary) + ".",
+            _gap(view, error, term, compared[term]),
         )
-        for term, rows in compared.items()
+        for term in sorted(compared, key=lambda term: "differs" not in verdicts[term])
     ]
-    verdicts = {term: {row["verdict"] for row in compared[term]} for term in view.analysis.primary}
-    return Finding(question, _answer(verdicts), points=details)
+    answer = _answer({term: verdicts[term] for term in view.analysis.primary})
+    return Finding(question, answer, points=details)
 
 
 def _answer(verdicts: dict[str, set[str]]) -> str:
@@ -70,83 +73,80 @@ def _answer(verdicts: dict[str, set[str]]) -> str:
 def _gap(view: View, error: Error, term: str, rows: list[Row]) -> str:
     if not rows:
         return f"Fewer than two groups have {view.analysis.min_group} people, so none are compared."
-    by_verdict: dict[str, list[Row]] = {"differs": [], "within_margin": [], "inconclusive": []}
-    for row in rows:
-        by_verdict[row["verdict"]].append(row)
-    differ, within, open_ = by_verdict.values()
+    differ, within, open_ = (
+        [row for row in rows if row["verdict"] == verdict]
+        for verdict in ("differs", "within_margin", "inconclusive")
+    )
 
-    def among(some: list[Row]) -> str:
-        """Which pairs a sentence is about, unless it is about all of them."""
+    def about(some: list[Row], text: str) -> str:
+        """A sentence that starts with the pairs that it is about, unless that is all of them."""
         if len(some) == len(rows):
-            return ""
+            return text[0].upper() + text[1:]
         if len(some) == 1:
-            return f" between {quoted(some[0]['group'])} and {quoted(some[0]['versus'])}"
-        return f" for {len(some):,} of the {len(rows):,} pairs of groups"
+            return f"Between {quoted(some[0]['group'])} and {quoted(some[0]['versus'])}, {text}"
+        return f"For {len(some):,} of the {len(rows):,} pairs of groups, {text}"
 
-    sentences = _differences(view, error, term, differ)
+    sentences = _differences(view, error, term, differ) if differ else []
     if within:
-        margin = (
-            points(view.analysis.margin)
+        bound = (
+            f"any gap is at most {points(view.analysis.margin)}."
             if error.is_miss
-            else f"a ratio of {view.analysis.fpir_margin:g}"
+            else f"no rate is more than {view.analysis.fpir_margin:g} times another."
         )
-        sentences.append(f"Any gap{among(within)} is at most {margin}.")
+        sentences.append(about(within, bound))
     if open_:
-        sentences.append(
-            f"No gap was shown{among(open_)}, but {_still_possible(error, open_)} is still possible"
-            f"{_to_settle(view, error, term)}."
-        )
+        sentences.append(about(open_, f"no gap was shown, but {_still_possible(error, open_)}."))
+        sentences += _to_settle(view, error, term)
     return " ".join(sentences)
 
 
 def _differences(view: View, error: Error, term: str, rows: list[Row]) -> list[str]:
-    """The largest gaps. Those that share their worst-off group are said in one breath."""
-    if not rows:
-        return []
+    """The gaps around the group that stands out most, and a count of the others."""
     rates = {row["group"]: error.of(row)["value"] for row in view.estimates(error.measure, term)}
-    pairs = []
+    sides: dict[tuple[str, str], list[tuple[str, Row]]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: -abs(row["difference"])):
         better, worse = sorted((row["group"], row["versus"]), key=rates.__getitem__)
-        pairs.append((worse, better, row))
-    sentences = []
-    worst_off = list(dict.fromkeys(worse for worse, _, _ in pairs))
-    for worse in worst_off[:_PAIRS_SPELLED_OUT]:
-        against = [(better, row) for group, better, row in pairs if group == worse]
-        others = [f"{quoted(better)} ({percent(rates[better])})" for better, _ in against[:3]]
-        if len(against) > 3:
-            others.append(count(len(against) - 3, "other group"))
-        widest = against[0][1]
-        near, far = sorted(abs(widest[end]) for end in ("low", "high"))
-        sentences.append(
-            f"{quoted(worse)} was {error.verb} more often ({percent(rates[worse])}) than "
-            f"{listing(others)}; the {'widest ' * (len(against) > 1)}gap is likely "
-            f"{rounded(100 * near).removesuffix('.0')} to {points(far)}."
-        )
-    if rest := sum(worse in worst_off[_PAIRS_SPELLED_OUT:] for worse, _, _ in pairs):
+        sides[worse, "more"].append((better, row))
+        sides[better, "less"].append((worse, row))
+    (group, side), against = max(sides.items(), key=lambda item: len(item[1]))
+    others = [f"{quoted(name)} ({percent(rates[name])})" for name, _ in against[:_NAMED]]
+    if len(against) > _NAMED:
+        others.append(count(len(against) - _NAMED, "other group"))
+    near, far = sorted(abs(against[0][1][end]) for end in ("low", "high"))
+    sentences = [
+        f"The group {quoted(group)} was {error.verb} {side} often ({percent(rates[group])}) than "
+        f"{listing(others)}.",
+        f"The {'widest ' * (len(against) > 1)}gap is likely "
+        f"{rounded(100 * near).removesuffix('.0')} to {points(far)}.",
+    ]
+    lost = {row["group"]: row["value"] for row in view.estimates(Measure("fta"), term)}
+    if (lost.get(group) or 0) > 0.5:
+        sentences[1] = f"It had no usable face in {percent(lost[group])} of that group's searches."
+    if rest := len(rows) - len(against):
         sentences.append(f"{count(rest, 'other pair differs', 'other pairs differ')} too.")
     return sentences
 
 
 def _still_possible(error: Error, rows: list[Row]) -> str:
-    widest = points(upward(max(abs(row[end]) for row in rows for end in ("low", "high"))))
     ratios = [
-        max(row["ratio_high"], 1 / row["ratio_low"]) if row["ratio_low"] else math.inf
+        max(row["ratio_high"], 1 / row["ratio_low"])
+        if row["ratio_low"] and row["ratio_high"]
+        else math.inf
         for row in rows
-        if row["ratio_high"] is not None
     ]
-    if error.is_miss or len(ratios) < len(rows) or math.inf in ratios:
-        return f"one of up to {widest}"
-    return f"one group's rate being {rounded(upward(max(ratios)))} times another's"
+    if not error.is_miss and max(ratios) < math.inf:
+        return f"one rate could still be {rounded(upward(max(ratios)))} times another"
+    widest = max(abs(row[end]) for row in rows for end in ("low", "high"))
+    return f"one of up to {points(upward(widest))} is still possible"
 
 
-def _to_settle(view: View, error: Error, term: str) -> str:
+def _to_settle(view: View, error: Error, term: str) -> list[str]:
     needed = [
         pair.people
         for pair in view.record.unsettled
         if (pair.metric, pair.factor) == (error.measure.metric, term)
     ]
-    known = [people for people in needed if people]
-    if not known:
-        return "; too few errors were seen to say how many people would settle it" * bool(needed)
-    most = "" if len(known) == len(needed) else " at least"
-    return f"; settling it would take{most} about {rounded(upward(max(known)))} people a group"
+    if known := [people for people in needed if people]:
+        about = "about" if len(known) == len(needed) else "at least"
+        return [f"Settling that would take {about} {upward(max(known)):,.0f} people a group."]
+    return ["Too few errors were seen to say how many people would settle it."] * bool(needed)

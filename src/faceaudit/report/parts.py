@@ -26,7 +26,8 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1
-    """How many of the first columns are words; the rest are set as numbers."""
+    """How many of the first columns are words; the rest are set as numbers. If there are several,
+    the first is set as a heading over each run of rows that share it."""
     folded: bool = False
     """Closed until asked for, and left out of print: for a table that a saved file repeats."""
 

@@ -7,8 +7,6 @@ from faceaudit.results.groups import ALL
 
 NONE = "\N{EM DASH}"
 
-VERDICTS = {"differs": "differs", "within_margin": "within margin", "inconclusive": "inconclusive"}
-
 
 def rounded(value: float, digits: int = 2) -> str:
     """``value`` to so many significant digits, with no exponent: 0.0012, 3.8, 12,000."""
@@ -29,7 +27,8 @@ def percent(fraction: float | None) -> str:
     if fraction is None or math.isnan(fraction):
         return NONE
     edge = min(fraction, 1 - fraction)
-    places = max(1, 1 - math.floor(math.log10(100 * edge))) if edge > 1e-12 else 0
+    digits = 2 if fraction < 0.5 else 1
+    places = max(1, digits - 1 - math.floor(math.log10(100 * edge))) if edge > 1e-12 else 0
     return f"{100 * fraction:.{places}f}%"
 
 

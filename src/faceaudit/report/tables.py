@@ -7,7 +7,6 @@ import polars as pl
 from faceaudit.report.parts import Table
 from faceaudit.report.phrases import (
     NONE,
-    VERDICTS,
     number,
     p_value,
     percent,
@@ -112,7 +111,7 @@ def comparisons(view: View, *, primary: bool) -> Table | None:
             row["factor"],
             row["group"],
             row["versus"],
-            VERDICTS[row["verdict"]],
+            row["verdict"].replace("_", " "),
             with_range(
                 row,
                 number if row["metric"] == "selectivity" else signed,
@@ -156,19 +155,3 @@ def planted(view: View) -> Table | None:
             )
     columns = ["Factor", "Group", "Planted", "Found (95% range)", "In range"]
     return Table("Miss rates planted and found", columns, rows, 2) if rows else None
-
-
-def provenance(view: View) -> Table:
-    record = view.record
-    rows = [
-        *(
-            [f"Input: {file.option}", f"{file.name}, SHA-256 {file.sha256}"]
-            for file in record.inputs
-        ),
-        *([f"System: {name}", value] for name, value in record.system.provenance.items()),
-        ["Software", ", ".join(f"{name} {version}" for name, version in record.versions.items())],
-        ["Seed", str(record.seed)],
-        ["Result format", str(record.format_version)],
-        ["Run at", record.created],
-    ]
-    return Table("Hashes and versions", ["What", "Value"], rows, 2)

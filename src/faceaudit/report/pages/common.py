@@ -111,7 +111,28 @@ def method(view: View, paragraph: str, definitions: list[Point]) -> list[Section
             [
                 "The command, with files by name alone:",
                 Code(view.record.command),
-                tables.provenance(view),
+                _provenance(view),
             ],
         ),
     ]
+
+
+def _provenance(view: View) -> Glossary:
+    record = view.record
+    software = ", ".join(f"{name} {version}" for name, version in record.versions.items())
+    return Glossary(
+        [
+            *(
+                Point(f"Input: {file.option}", f"{file.name}, SHA-256 {file.sha256}")
+                for file in record.inputs
+            ),
+            *(
+                Point("System", f"{name}: {value}")
+                for name, value in record.system.provenance.items()
+            ),
+            Point("Software", software),
+            Point("Seed", str(record.seed)),
+            Point("Result format", str(record.format_version)),
+            Point("Run at", record.created),
+        ]
+    )

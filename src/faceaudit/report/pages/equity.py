@@ -68,7 +68,7 @@ def summary(view: View) -> Summary:
             "That the threshold meets its target on new data: it was chosen on these same searches."
         )
     return Summary(
-        "How often is this face recognition system wrong, and for whom?",
+        "How often is this system wrong, and for whom?",
         _facts(view),
         findings,
         limits,
@@ -91,21 +91,19 @@ def sections(view: View) -> list[Section]:
 
 
 def _facts(view: View) -> list[Point]:
-    analysis, mated = view.analysis, view.mated.height
+    analysis = view.analysis
     if analysis.threshold is None:
         threshold = "None: only the rank counts"
     else:
-        threshold = (
-            f"{score(analysis.threshold)} or {'lower' if analysis.lower_is_closer else 'higher'}"
-        )
+        closer = "lower" if analysis.lower_is_closer else "higher"
+        threshold = f"{score(analysis.threshold)} or {closer} is a match"
         if target := view.record.settings.get("target_fpir"):
             threshold += f", set for at most {100 * target:g}% false matches"
-    kinds = [(mated, "for someone enrolled"), (view.attempts.height - mated, "for someone not")]
-    searches = listing(f"{count(n, 'search', 'searches')} {kind}" for n, kind in kinds if n)
+    searches = count(view.attempts.height, "search", "searches")
     people = count(view.attempts["subject"].n_unique(), "person", "people")
     return [
         Point("System", common.system(view)),
-        Point("Data", f"{people}; {searches}"),
+        Point("Data", f"{searches} for {people}"),
         Point("Threshold", threshold),
         Point("Gallery", _gallery(view) or "Size not given"),
     ]
@@ -113,11 +111,11 @@ def _facts(view: View) -> list[Point]:
 
 def _gallery(view: View) -> str | None:
     size = view.attempts["gallery_size"].max()
-    return count(size, "candidate") if isinstance(size, int) else None
+    return count(size, "enrolled face") if isinstance(size, int) else None
 
 
 def _misses(view: View) -> Finding:
-    question = "How often does it miss someone who is in the gallery?"
+    question = "How often does it miss someone who is enrolled?"
     found = view.overall(view.miss.measure)
     if found is None:
         return Finding(question, "Not measured: no search was for someone in the gallery.")
@@ -141,7 +139,7 @@ def _misses(view: View) -> Finding:
 
 
 def _false_matches(view: View) -> Finding:
-    question = "How often does it match someone who is not in the gallery?"
+    question = "How often does it match someone who is not?"
     if view.analysis.threshold is None:
         return Finding(
             question,
@@ -153,7 +151,7 @@ def _false_matches(view: View) -> Finding:
         return Finding(question, "Not measured: no search was for someone outside the gallery.")
     answer, detail = how_often(found, "matched a wrong person", "made no false match")
     rest = view.overall(view.false_match.measure, ACQUIRED_ONLY)
-    if rest and rest["events"] and rest["trials"] < found["trials"]:
+    if rest and percent(rest["value"]) != percent(found["value"]):
         detail += (
             f" A search with no usable face cannot match anyone; of the {rest['trials']:,} that "
             f"had one, {percent(rest['value'])} matched a wrong person."

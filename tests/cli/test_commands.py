@@ -1,0 +1,99 @@
+"""The commands, as a user meets them."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from faceaudit import load_result
+
+
+def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path):
+    code, printed = cli("demo", "-o", tmp_path / "demo")
+    assert code == 0
+    assert "Planted" in printed
+    result = load_result(tmp_path / "demo" / "equity")
+    assert result.transactions.filter("mated")["gallery_size"].to_list() == [180_400] * 4000
+    differing = result.comparisons.filter("primary", verdict="differs")
+    assert differing.select("metric", "group", "versus").rows() == [
+        ("tpir", "A", "C"),
+        ("tpir", "B", "C"),
+    ]
+
+
+def test_a_study_file_holds_the_options_and_flags_win(cli, small_study, tmp_path, monkeypatch):
+    study = small_study["manifest"].with_name("study.toml")
+    study.write_text(
+        'manifest = "manifest.csv"\nsubjects = "subjects.csv"\nembeddings = "embeddings.npy"\n'
+        'metric = "cosine"\nthresholds = [0.55, 0.6]\nby = ["ethnicity"]\nrank = 5\n'
+        'fail-on-difference = true\n[groups.ethnicity]\nAB = ["A", "B"]\n'
+    )
+    monkeypatch.chdir(tmp_path)
+    code, printed = cli("equity", "--study", study, "--rank", 2, "-o", "out")
+    assert code == 3
+    assert "“C” was missed more often" in printed
+    analysis = load_result("out").record.analysis
+    assert (analysis.rank, analysis.thresholds) == (2, [0.55, 0.6])
+    assert analysis.groups == {"ethnicity": ["AB", "C"]}
+
+    page = (tmp_path / "out" / "report.html").read_bytes()
+    (tmp_path / "out" / "report.html").unlink()
+    assert cli("report", "out")[0] == 0
+    assert (tmp_path / "out" / "report.html").read_bytes() == page
+
+
+def test_a_misspelt_study_key_is_named(cli, write):
+    code, printed = cli("equity", "--study", write("s.toml", "treshold = 0.5\nrank = 0\n"))
+    assert code == 2
+    assert "Did you mean 'threshold'?" in printed
+    assert "rank cannot take 0" in printed
+
+
+def test_check_lists_every_problem_at_once(cli, write):
+    manifest = write("m.csv", "subject,path,role\n007,a.jpg,reference\n008,b.jpg,prob\n")
+    code, printed = cli("check", manifest, "--subjects", write("s.csv", "subject\n7\n008\n"))
+    assert code == 2
+    for said in ("row 2: There is no image file 'a.jpg'", "Did you mean 'probe'?", "leading zeros"):
+        assert said in printed
+
+
+def test_check_passes_good_inputs_and_tests_embeddings(cli, write, data):
+    code, printed = cli(
+        "check", data / "london/manifest.csv", "--subjects", data / "london/subjects.csv"
+    )
+    assert (code, "102 subjects: 102 references and 408 probes" in printed) == (0, True)
+    manifest = write("m.csv", "subject,role\na,reference\na,probe\n")
+    code, printed = cli("check", manifest, "--embeddings", write("e.npy", np.array([[1.0], [0.0]])))
+    assert (code, "zero" in printed) == (2, True)
+
+
+def test_a_second_embed_does_nothing_new(cli, london, models):
+    options = ("--system", "dlib", "--models", models, "-o", london["store"])
+    code, printed = cli("embed", london["manifest"], *options)
+    assert code == 0
+    assert "510 images: 0 new, 510 already in the store" in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["equity", "-o", "out"], "Give a MANIFEST"),
+        (["equity", "absent.csv", "-o", "out"], "No system was named"),
+        (["equity", "--transactions", "absent.csv"], "Add -o DIR"),
+        (["report", "."], "no result.json"),
+    ],
+)
+def test_bad_input_exits_with_2(cli, tmp_path, monkeypatch, arguments, said):
+    monkeypatch.chdir(tmp_path)
+    code, printed = cli(*arguments)
+    assert (code, said in printed) == (2, True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_loads_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "faceaudit", "--help"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "equity" in ran.stdout
+    assert "numpy" not in ran.stderr
+    assert "polars" not in ran.stderr

@@ -1,0 +1,127 @@
+"""What the report says and shows."""
+
+import html
+import re
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from faceaudit import audit_equity
+from faceaudit.report import phrases
+from faceaudit.results import curves
+
+HOSTILE = ["<script>alert(1)</script>", "=cmd|$x^{$", "_李雾岚[/red]\x1b[2J"]
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
+
+
+@pytest.fixture(scope="module")
+def london_report(london, tmp_path_factory):
+    out = tmp_path_factory.mktemp("report")
+    audit_equity(**london, threshold=0.6, by="ethnicity,gender,image_type", output=out)
+    return out / "report.html"
+
+
+def test_the_first_page_says_what_was_found_and_what_was_not(london_report):
+    page = london_report.read_text()
+    first = words(page[page.index("<main>") : page.index("<nav")])
+    assert re.search(r"missed the right person in 1 in 3\.\d searches \(10\d of 408", first)
+    assert "Yes, by ethnicity and by image type." in first
+    assert "cannot tell whether there is a gap by gender" in first
+    assert "“black” was falsely matched more often" in first
+    assert "A rate for “east_asian/white”, with fewer than 5 people" in first
+    assert "east_asian/white" not in page[page.index('id="rank-curves"') :].split("</figure>")[0]
+    assert not re.search(r"<script|<img|\.jpg|(src|href)=\"(?!#)", page)
+
+
+def test_in_a_browser(london_report, need):
+    browser_path = shutil.which("chromium") or shutil.which("chromium-browser")
+    need(browser_path, "Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=browser_path)
+        for width in (1200, 360):
+            page = browser.new_page(viewport={"width": width, "height": 800})
+            requests = []
+            page.on("request", lambda request, seen=requests: seen.append(request.url))
+            page.goto(london_report.as_uri())
+            assert requests == [london_report.as_uri()]
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            misses, false_matches = (
+                svg.bounding_box() for svg in page.locator("#summary svg").all()
+            )
+            assert (misses["y"] == false_matches["y"]) == (width == 1200)
+            label = page.locator("#summary svg text", has_text="neutral_right_3quarter").first
+            assert label.bounding_box()["height"] >= 10
+            table = page.locator("#summary details table")
+            assert not table.is_visible()
+            page.locator("#summary summary").click()
+            assert "of 52" in table.inner_text()
+
+
+def test_users_text_stays_text(write, tmp_path, cli):
+    rows = [f"s{i},yes,0.{i % 9 + 1},{i % 3 * 4 + 1},{HOSTILE[i % 3]}" for i in range(30)]
+    path = write("t.csv", "\n".join(["subject,mated,score,rank,site", *rows]))
+    code, printed = cli("equity", "--transactions", path, "--by", "site", "-o", tmp_path / "out")
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert code == 0
+    assert "<script" not in page
+    assert HOSTILE[0] in words(page)
+    assert "[/red]" in printed
+    assert "\x1b" not in printed
+    chart = ElementTree.parse(tmp_path / "out" / "figures" / "errors-by-group-1.svg")
+    assert HOSTILE[1] in [node.text for node in chart.iter()]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "said"),
+    [
+        (["a,yes,yes,0.9,1"], {}, "missed nobody in 1 search"),
+        (["a,yes,no,,"], {}, "no usable face"),
+        (["a,no,yes,0.9,"], {"threshold": 0.5}, "no search was for someone in the gallery"),
+        (["a,yes,yes,0.9,1", "b,no,yes,0.1,"], {"threshold": 0.5}, "made no false match"),
+    ],
+)
+def test_thin_data_still_gives_a_report(write, tmp_path, rows, options, said):
+    path = write(
+        "t.csv", "\n".join(["subject,mated,acquired,score,rank,x", *(f"{r},g" for r in rows)])
+    )
+    audit_equity(transactions=path, by="x", **options, output=tmp_path / "out")
+    assert said in words((tmp_path / "out" / "report.html").read_text())
+
+
+def test_curves_pass_through_the_estimates(small_study, pick):
+    result = audit_equity(**small_study)
+    analysis, table, at = result.record.analysis, result.estimates, small_study["threshold"]
+    missed, false = curves.error_curves(result.transactions, np.array([at]), analysis)
+    assert 1 - missed[0] == pytest.approx(pick(table, "tpir", rank=1, threshold=at)["value"])
+    assert false[0] == pick(table, "fpir", threshold=at)["value"] > 0
+    ranks = curves.rank_curve(result.transactions.filter("mated"), 10)
+    assert ranks[[0, 9]].tolist() == [pick(table, "tpir", rank=r)["value"] for r in (1, 10)]
+    _, matches = curves.false_matches(result.transactions, "ethnicity", analysis)["A"]
+    of_a = pick(table, "fpir", threshold=at, factor="ethnicity", group="A")
+    assert sum(matches.values()) == of_a["events"]
+
+
+@pytest.mark.parametrize(
+    ("fraction", "one_in", "percent"),
+    [
+        (107 / 408, "1 in 3.8", "26.2%"),
+        (0.125, "1 in 8", "12.5%"),
+        (0.00081, "1 in 1,200", "0.081%"),
+        (0.654, "65 in 100", "65.4%"),
+        (0.9998, "999 in 1,000", "99.98%"),
+        (1, "100 in 100", "100%"),
+    ],
+)
+def test_numbers_in_words(fraction, one_in, percent):
+    assert (phrases.one_in(fraction), phrases.percent(fraction)) == (one_in, percent)
+
+
+def test_an_upper_bound_is_never_rounded_down():
+    assert [phrases.upward(bound) for bound in (0.0401, 0.04, 1101)] == [0.041, 0.04, 1200]
