@@ -24,7 +24,8 @@ class Problem:
     @property
     def fault(self) -> str:
         """What is wrong, after where."""
-        place = f"{self.file}" if self.row is None else f"{self.file}, row {self.row}"
+        has_rows = self.row is not None and not (self.file and self.file.is_dir())
+        place = f"{self.file}, row {self.row}" if has_rows else f"{self.file}"
         return self.what if self.file is None else f"{place}: {self.what}"
 
     def __str__(self) -> str:

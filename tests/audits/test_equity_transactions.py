@@ -157,6 +157,23 @@ def test_values_become_groups(attempts, values, options, groups):
     assert rows.select("group", "subjects").rows() == list(groups.items())
 
 
-def test_too_many_groups_are_refused(attempts):
-    with pytest.raises(InputError, match="61 groups"):
-        audit_equity(transactions=attempts(x=[f"g{i}" for i in range(61)], rank="1"), by="x")
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"x": [f"g{i}" for i in range(61)] * 2}, {}, "61 groups"),
+        ({"x": [f"Name {i}" for i in range(20)]}, {}, "as a name or an id would"),
+        ({"x": [*map(str, range(900, 912)), "1,790"]}, {}, "thousands mark"),
+        ({"x": ["a", "b"]}, {"bands": {"x": 2}}, "no numbers to band"),
+        ({"x": ["a", "b"]}, {"fail_on_difference": True}, "nothing to judge"),
+        ({"x": "a", "score": [40, 90]}, {"threshold": 0.6}, "wrong scale"),
+        ({"x": "a", "score": [-3e38, *[0.9] * 20]}, {"threshold": 60}, "wrong scale"),
+    ],
+)
+def test_refusals(attempts, columns, options, message):
+    with pytest.raises(InputError, match=message):
+        audit_equity(transactions=attempts(**columns, rank="1"), by="x", **options)
+
+
+def test_a_column_named_condition_drops_no_attempt(attempts):
+    path = attempts(condition=["main", "dusk"], rank="1")
+    assert audit_equity(transactions=path).transactions.height == 2

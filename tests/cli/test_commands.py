@@ -2,11 +2,15 @@
 
 import subprocess
 import sys
+from inspect import signature
 
 import numpy as np
 import pytest
 
+import faceaudit
 from faceaudit import load_result
+from faceaudit.audits.equity import EquityOptions
+from faceaudit.cli import audits
 
 
 def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path):
@@ -89,6 +93,17 @@ def test_bad_input_exits_with_2(cli, tmp_path, monkeypatch, arguments, said):
     code, printed = cli(*arguments)
     assert (code, said in printed) == (2, True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("model", "function", "command"), [(EquityOptions, faceaudit.audit_equity, audits.equity)]
+)
+def test_the_study_file_the_function_and_the_command_take_the_same_options(
+    model, function, command
+):
+    assert set(signature(function).parameters) == set(model.model_fields)
+    tables = {name for name, field in model.model_fields.items() if field.default == {}}
+    assert set(signature(command).parameters) == set(model.model_fields) - tables
 
 
 def test_help_loads_no_numerical_library():

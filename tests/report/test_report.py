@@ -30,10 +30,11 @@ def test_the_first_page_says_what_was_found_and_what_was_not(london_report):
     page = london_report.read_text()
     first = words(page[page.index("<main>") : page.index("<nav")])
     assert re.search(r"missed the right person in 1 in 3\.\d searches \(10\d of 408", first)
-    assert "Yes, by ethnicity and by image type." in first
+    assert "Yes, by ethnicity: “black” fares worst." in first
+    assert "A gap by image type comes mainly from faces that were not found." in first
     assert "cannot tell whether there is a gap by gender" in first
     assert "“black” was falsely matched more often" in first
-    assert "A rate for “east_asian/white”, with fewer than 5 people" in first
+    assert "A rate for “east_asian/white”, where it would rest on fewer than 5 people" in first
     assert "east_asian/white" not in page[page.index('id="rank-curves"') :].split("</figure>")[0]
     assert not re.search(r"<script|<img|\.jpg|(src|href)=\"(?!#)", page)
 
@@ -82,7 +83,10 @@ def test_users_text_stays_text(write, tmp_path, cli):
     ("rows", "options", "said"),
     [
         (["a,yes,yes,0.9,1"], {}, "missed nobody in 1 search"),
-        (["a,yes,no,,"], {}, "no usable face"),
+        (["a,yes,no,,"], {"threshold": 0.5}, "no usable face"),
+        (["a,yes,yes,1,1", "b,no,yes,0.9999999999999999,"], {"threshold": 1}, "missed nobody"),
+        (["a,yes,yes,1.7e308,1", "b,no,yes,-1.7e308,"], {"threshold": 1}, "missed nobody"),
+        (["a,no,yes,0.12345678,", "b,no,yes,0.1,"], {"target_fpir": 0.5}, "0.12345678 or higher"),
         (["a,no,yes,0.9,"], {"threshold": 0.5}, "no search was for someone in the gallery"),
         (["a,yes,yes,0.9,1", "b,no,yes,0.1,"], {"threshold": 0.5}, "made no false match"),
     ],
@@ -93,6 +97,32 @@ def test_thin_data_still_gives_a_report(write, tmp_path, rows, options, said):
     )
     audit_equity(transactions=path, by="x", **options, output=tmp_path / "out")
     assert said in words((tmp_path / "out" / "report.html").read_text())
+
+
+def test_a_gap_is_not_blamed_on_a_group_whose_rival_merely_had_no_faces(write, tmp_path, cli):
+    rows = [
+        f"{g}{i},no,{'no' if g == 'A' and i % 5 < 3 else 'yes'},{0.9 if i % 2 else 0.1},{g}"
+        for g in "AB"
+        for i in range(200)
+    ]
+    path = write("t.csv", "\n".join(["subject,mated,acquired,score,g", *rows]))
+    _, printed = cli(
+        "equity", "--transactions", path, "--by", "g", "--threshold", 0.5, "-o", tmp_path / "o"
+    )
+    assert "comes mainly from faces that were not found" in printed
+    assert "“B” had 50.0% and “A” had 50.0%" in printed
+
+
+def test_a_small_gap_is_claimed_only_for_the_groups_compared(write, tmp_path, cli):
+    rows = [
+        f"{g}{i},yes,1,{1 + (g == 'C')},{g}"
+        for g, n in (("A", 300), ("B", 300), ("C", 4))
+        for i in range(n)
+    ]
+    path = write("t.csv", "\n".join(["subject,mated,score,rank,g", *rows]))
+    _, printed = cli("equity", "--transactions", path, "--by", "g", "-o", tmp_path / "o")
+    assert "under 4 percentage points, among the groups compared" in printed
+    assert "Not compared: “C”" in printed
 
 
 def test_curves_pass_through_the_estimates(small_study, pick):

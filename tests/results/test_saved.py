@@ -65,11 +65,11 @@ def test_saving_never_replaces_an_input_or_a_strangers_file(saved, small_study, 
         audit_equity(**small_study, output=tmp_path)
 
 
-@pytest.mark.parametrize("dies_at", range(7))
+@pytest.mark.parametrize("dies_at", range(8))
 def test_a_run_that_dies_while_saving_leaves_the_old_or_the_new(tmp_path, monkeypatch, dies_at):
-    names = ["estimates.csv", "figures/a.svg", "result.json"]
+    names = ["estimates.csv", "figures/a-1.svg", "result.json"]
     folder.save_files(tmp_path, dict.fromkeys(names, b"old"))
-    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "figures/notes.txt").write_text("mine")
     moves, replace = iter(range(99)), Path.replace
 
     def die_in_time(source, target):
@@ -82,7 +82,7 @@ def test_a_run_that_dies_while_saving_leaves_the_old_or_the_new(tmp_path, monkey
         try:
             folder.save_files(tmp_path, dict.fromkeys(names, b"new"))
         except OSError:
-            assert dies_at < 6
+            assert dies_at < 7
     folder.finish_saving(tmp_path)
     assert {(tmp_path / name).read_bytes() for name in names} == {b"old" if dies_at < 3 else b"new"}
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert (tmp_path / "figures/notes.txt").read_text() == "mine"

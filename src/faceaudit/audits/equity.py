@@ -48,10 +48,11 @@ def audit_equity(
     fillers: StrPath | None = None,
     transactions: StrPath | None = None,
     lower_is_closer: bool | None = None,
+    name: str | None = None,
     subjects: StrPath | None = None,
     by: str | Sequence[str] | None = None,
     groups: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
-    bands: Mapping[str, int | Sequence[float]] | None = None,
+    bands: Mapping[str, int | str | Sequence[float]] | None = None,
     threshold: float | Sequence[float] | None = None,
     target_fpir: float | None = None,
     rank: int | None = None,
@@ -149,7 +150,7 @@ def _from_transactions(options: EquityOptions, path: Path) -> tuple[Record, pl.D
         )
     given = read_transactions(path, options.subjects)
     searches, notes = given.frame, given.notes
-    if "condition" in searches.columns and MAIN in searches["condition"]:
+    if {"condition", "reason"} <= set(searches.columns) and MAIN in searches["condition"]:
         # A saved result's table: its other conditions repeat the same attempts.
         searches = in_condition(searches)
         if others := given.frame.height - searches.height:

@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from faceaudit.audits.options import Options
-from faceaudit.errors import Problem, Problems, choose_from
+from faceaudit.audits.options import Bands, Options
+from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.results.groups import ALL, NOT_GIVEN, factors_of, group_of
-from faceaudit.results.transactions import SCHEMA
+from faceaudit.results.transactions import MATCHED, SCHEMA
 
 FEW_VALUES = 10
 """A numeric attribute with more values than this is banded. A skin-tone scale has no more."""
@@ -63,6 +63,9 @@ def fit_grouping(
         if factor in options.groups and (left := len(set(rest) & set(tested[factor]))):
             notes.append(f"{left} value(s) of {factor} are in no listed group, and stand alone.")
         banded = _banded(rest, tested, factor, options.bands.get(factor))
+        if banded and factor not in options.bands:
+            first, *_, last = banded
+            notes.append(f"The values of {factor}, {first} to {last}, were put into three bands.")
         labels[factor] = mapped | banded | {value: value for value in rest if value not in banded}
         if lacking := tested.filter(pl.col(factor).is_null())["subject"].n_unique():
             notes.append(
@@ -79,7 +82,7 @@ def fit_grouping(
 def _check_names(attributes: list[str], options: Options) -> None:
     problems = Problems()
     for factor in dict.fromkeys([*factors_of(options.by), *options.groups, *options.bands]):
-        if factor in (*SCHEMA, ALL, "system"):
+        if factor in (*SCHEMA, ALL, "system") or factor.startswith(MATCHED):
             problems.append(
                 Problem(
                     f"{factor!r} cannot be a factor: the result uses that name itself.",
@@ -114,6 +117,15 @@ def _check_sizes(grouped: pl.DataFrame, grouping: Grouping) -> None:
                     "Merge its values under [groups] in a study file, or use another column.",
                 )
             )
+    for factor in grouping.factors:
+        people = grouped.drop_nulls(factor).group_by(factor).agg(pl.n_unique("subject"))["subject"]
+        if len(people) > FEW_VALUES and (people == 1).sum() > 0.9 * len(people):
+            problems.append(
+                Problem(
+                    f"{factor} has a value for each person, as a name or an id would.",
+                    "Group by an attribute that people share.",
+                )
+            )
     problems.raise_any()
 
 
@@ -127,9 +139,12 @@ def _mapped(values: list[str], groups: dict[str, list[str]]) -> dict[str, str]:
 
 
 def _banded(
-    values: list[str], tested: pl.DataFrame, factor: str, bands: int | list[float] | None
+    values: list[str], tested: pl.DataFrame, factor: str, bands: Bands | None
 ) -> dict[str, str]:
     """The band of each value that is a number; nothing for a factor that is not banded."""
+    if bands == "none":
+        return {}
+    commas = [value for value in values if re.fullmatch(r"[\d.,]+,\d{3}", value)]
     parsed = pl.Series(values, dtype=pl.String).str.replace(",", ".").cast(pl.Float64, strict=False)
     numbers = {
         value: number
@@ -139,8 +154,15 @@ def _banded(
     # Each person counts once, however many attempts they made.
     people = tested.select("subject", factor).unique()[factor]
     sample = np.array([numbers[value] for value in people if value in numbers])
-    if not sample.size or (bands is None and len(np.unique(sample)) <= FEW_VALUES):
+    if bands is None and len(np.unique(sample)) <= FEW_VALUES:
         return {}
+    if commas:
+        raise refuse(
+            f"The {factor} {commas[0]!r} could have a decimal or a thousands mark.",
+            "Write the column with decimal points and no thousands marks.",
+        )
+    if not sample.size:
+        raise refuse(f"{factor} holds no numbers to band.", "Take it out of [bands].")
     cuts = sorted(set(bands)) if isinstance(bands, list) else equal_cuts(sample, bands or 3)
     names = _band_names(cuts, all(number.is_integer() for number in [*numbers.values(), *cuts]))
     ordered = sorted(numbers, key=numbers.__getitem__)

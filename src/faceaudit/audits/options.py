@@ -1,14 +1,16 @@
 """An audit's options, from flags, keyword arguments and a study file alike."""
 
 import os
+import reprlib
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from faceaudit.errors import InputError, Problem, choose_from
+from faceaudit.errors import InputError, Problem, choose_from, refuse
 from faceaudit.inputs.study import read_study
 from faceaudit.inputs.tables import column_name
 from faceaudit.metrics import Metric
@@ -24,7 +26,7 @@ def flag(option: str) -> str:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) else value
+    return [value] if isinstance(value, str | Real) else value
 
 
 def _terms(value: Any) -> list[str]:
@@ -35,6 +37,12 @@ def _terms(value: Any) -> list[str]:
         if factors:
             terms.setdefault(frozenset(factors), ":".join(factors))
     return list(terms.values())
+
+
+def _thresholds(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("It should be a number")
+    return _listed(value)
 
 
 def _by_column(value: Any) -> Any:
@@ -48,7 +56,11 @@ def _lower(value: Any) -> Any:
 
 
 Codes = Annotated[list[str], BeforeValidator(_listed)]
-Bands = Annotated[int, Field(ge=2, strict=True)] | Annotated[list[float], Field(min_length=1)]
+Bands = (
+    Annotated[int, Field(ge=2, strict=True)]
+    | Literal["none"]
+    | Annotated[list[float], Field(min_length=1)]
+)
 
 
 class Options(BaseModel):
@@ -64,11 +76,12 @@ class Options(BaseModel):
 
     study: Path | None = None
     output: Path | None = None
+    name: str | None = None
     subjects: Path | None = None
     by: Annotated[list[str], BeforeValidator(_terms)] = []
     groups: Annotated[dict[str, dict[str, Codes]], BeforeValidator(_by_column)] = {}
     bands: Annotated[dict[str, Bands], BeforeValidator(_by_column)] = {}
-    threshold: Annotated[list[float], BeforeValidator(_listed), Field(max_length=50)] = []
+    threshold: Annotated[list[float], BeforeValidator(_thresholds), Field(max_length=50)] = []
     target_fpir: float | None = Field(None, gt=0, lt=1)
     rank: int = Field(1, ge=1, le=10**9)
     margin: float = Field(0.04, gt=0, lt=1)
@@ -83,6 +96,8 @@ class Options(BaseModel):
         stated = {name: value for name, value in given.items() if value is not None}
         study = Path(stated["study"]) if "study" in stated else None
         filed = cls._filed(study) if study else {}
+        if "threshold" in stated:
+            filed.pop("target_fpir", None)  # Both set the operating threshold, and the flag wins.
         try:
             return cls.model_validate(filed | stated)
         except ValidationError as error:
@@ -96,7 +111,11 @@ class Options(BaseModel):
 
     @classmethod
     def _filed(cls, study: Path) -> dict[str, Any]:
-        filed = {_SYNONYMS.get(key, key): value for key, value in read_study(study).items()}
+        filed = read_study(study)
+        for synonym in _SYNONYMS.keys() & filed:
+            if (name := _SYNONYMS[synonym]) in filed:
+                raise refuse(f"Both {name} and {synonym} are given.", "Keep one.", study)
+            filed[name] = filed.pop(synonym)
         for name, field in cls.model_fields.items():
             if field.annotation == Path | None and isinstance(filed.get(name), str):
                 filed[name] = study.parent / Path(filed[name].replace("\\", "/")).expanduser()
@@ -110,8 +129,12 @@ class Options(BaseModel):
                 f"{name!r} is not an option.", choose_from(name, cls.model_fields), study
             )
         where = name if study else flag(name)
-        fix = fault["msg"].replace("Input should", "It should") + "."
-        return Problem(f"{where} cannot take {fault['input']!r}.", fix, study)
+        value = fault["input"]
+        shown = f"a {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
+        fix = fault["msg"].replace("Input should", "It should").removeprefix("Value error, ")
+        if fault["type"] == "path_type":
+            fix = "Save it to a file, and give the file's path"
+        return Problem(f"{where} cannot take {shown}.", f"{fix}.", study)
 
     def paths(self) -> dict[str, Path]:
         """The files and folders that the run reads, by option."""

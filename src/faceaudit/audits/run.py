@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from faceaudit.audits.grouping import Grouping
 from faceaudit.audits.options import Options, flag
+from faceaudit.errors import refuse
 from faceaudit.files import sha256_of
 from faceaudit.report import report_files
 from faceaudit.results.folder import check_destination, save_files
@@ -19,6 +20,7 @@ from faceaudit.results.record import Analysis, InputFile
 from faceaudit.results.result import Result
 from faceaudit.results.saved import files_of
 from faceaudit.systems import System
+from faceaudit.text import listing
 
 Progress = Callable[[str, int, int], None]
 """Called with the name of a step, the work done and the work in all."""
@@ -43,6 +45,11 @@ def conduct(options: Options, audit: Callable[[], Result]) -> Result:
     if options.output:
         check_destination(options.output, options.paths().values())
     result = audit()
+    if options.fail_on_difference and not result.comparisons["primary"].any():
+        raise refuse(
+            "--fail-on-difference has nothing to judge: no primary comparison could be made.",
+            f"Name a factor with --by that has two groups of {options.min_group} people or more.",
+        )
     if options.output:
         save_files(options.output, files_of(result) | report_files(result))
     if options.fail_on_difference and result.differs:
@@ -105,4 +112,8 @@ def _command(audit: str, stated: dict[str, Any]) -> str:
                 words.append(flag(name))
             elif item is not False and not isinstance(item, dict):  # tables are the study file's
                 words += [flag(name), str(item)]
-    return shlex.join(words)
+    tables = [name for name, value in stated.items() if isinstance(value, dict) and value]
+    unfiled = (
+        f"  # with {listing(tables)} as in result.json" if tables and "study" not in stated else ""
+    )
+    return shlex.join(words) + unfiled

@@ -1,5 +1,6 @@
 """A manifest and its fillers as embeddings, from a system, a store or an array."""
 
+import filecmp
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ class Source:
     metric: Metric
     embed: Callable[[Sequence[Photo]], Embeddings] | None
     """None for an array, which is tied to its manifest."""
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,11 @@ class Inputs:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.cohort.notes, *(self.fillers.notes if self.fillers else [])]
+        return [
+            *self.source.notes,
+            *self.cohort.notes,
+            *(self.fillers.notes if self.fillers else []),
+        ]
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -112,6 +118,16 @@ def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool)
     fillers = problems.attempt(lambda: _fillers(path, source)) if path else None
     if cohort and fillers:
         problems.extend(_overlaps(cohort, fillers.frame, path))
+    if (
+        fillers
+        and path
+        and options.embeddings
+        and options.embeddings.is_file()
+        and filecmp.cmp(path, options.embeddings, shallow=False)
+    ):
+        problems.append(
+            Problem("The fillers are the manifest's own embeddings.", "Give other people's.", path)
+        )
     problems.raise_any()
     assert source is not None
     assert cohort is not None
@@ -150,8 +166,10 @@ def _source(options: SourceOptions, progress: Progress) -> Source:
             "No system was named, and an audit is of a named one.",
             "Add --system dlib, --store STORE, or --embeddings FILE --metric NAME.",
         )
-    metric = options.metric or metric
-    return Source(SystemUsed(name=name, metric=metric, provenance=dict(provenance)), metric, embed)
+    used = options.metric or metric
+    notes = [] if used == metric else [f"{name} is built for {metric}, and was tested with {used}."]
+    described = SystemUsed(name=name, metric=used, provenance=dict(provenance))
+    return Source(described, used, embed, notes)
 
 
 def _fillers(path: Path, source: Source | None) -> Fillers:

@@ -14,7 +14,7 @@ from faceaudit.results.transactions import MATED, passes, threshold_for
 _ROUNDING = 1.001
 
 _OFF_SCALE = 10
-"""A threshold this many times the largest score was meant for another unit, such as per cent."""
+"""A threshold this many times the larger scores was meant for another unit, such as per cent."""
 
 
 def thresholds_for(options: Options, attempts: pl.DataFrame, lower_is_closer: bool) -> list[float]:
@@ -46,12 +46,18 @@ def check_against_metric(thresholds: list[float], metric: Metric, sets: list[Fac
 
 
 def check_against_scores(thresholds: list[float], attempts: pl.DataFrame) -> None:
-    """Refuse a threshold that is far outside scores whose scale is not known."""
+    """Refuse a threshold in another unit than scores whose scale is not known."""
     scores = attempts["score"].drop_nulls().to_numpy()
-    for threshold in thresholds:
-        if not scores.size:
+    if not scores.size:
+        if thresholds and attempts.select((MATED & pl.col("rank").is_not_null()).any()).item():
             raise refuse("No attempt has a score for the threshold to test.", "Drop --threshold.")
-        if abs(threshold) > _OFF_SCALE * np.abs(scores).max():
+        return
+    # Quantiles, since a vendor's placeholder for a failed comparison can be enormous.
+    usual, large = np.quantile(np.abs(scores), [0.5, 0.9], method="higher")
+    for threshold in thresholds:
+        outside = not scores.min() <= threshold <= scores.max()
+        fraction_for_percent = 0 < abs(threshold) <= 1 and usual > _OFF_SCALE
+        if outside and (abs(threshold) / _OFF_SCALE > large or fraction_for_percent):
             raise refuse(
                 f"A threshold of {threshold:g} is on the wrong scale: the scores run from "
                 f"{scores.min():g} to {scores.max():g}.",
@@ -71,9 +77,11 @@ def doubts(thresholds: list[float], attempts: pl.DataFrame, lower_is_closer: boo
                 f"{'Every' if passing else 'No'} score passes the threshold {threshold:g}. "
                 "Check that it is in the system's own unit."
             )
+    if others.is_empty() and attempts.select((~MATED & pl.col("acquired")).any()).item():
+        notes.append("No non-mated search has a score, so none could be a false match.")
     if len(mates) and len(others):
-        gap = np.median(mates.to_numpy()) - np.median(others.to_numpy())
-        if gap > 0 if lower_is_closer else gap < 0:
+        mate, other = np.median(mates.to_numpy()), np.median(others.to_numpy())
+        if mate > other if lower_is_closer else mate < other:
             notes.append(
                 "Mates score worse than non-mates, so the direction of the scores is probably "
                 f"wrong: {'lower' if lower_is_closer else 'higher'} was taken as closer. Check "

@@ -49,6 +49,7 @@ def equity(
     lower_is_closer: Annotated[
         bool | None, flags.option("Its scores are distances.", "--lower-is-closer")
     ] = None,
+    name: flags.Name = None,
     subjects: flags.Subjects = None,
     by: flags.By = None,
     threshold: flags.Threshold = None,

@@ -41,6 +41,7 @@ Fillers = Annotated[
         "Other people for the gallery: a .npy, a store, a manifest or a folder.", metavar="PATH"
     ),
 ]
+Name = Annotated[str | None, option("What the report calls the system.", "--name", metavar="TEXT")]
 Subjects = Annotated[
     Path | None, option("A table with subject, then each person's attributes.", metavar="TABLE")
 ]

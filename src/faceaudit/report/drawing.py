@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec
+from unicodedata import east_asian_width
 
 import matplotlib as mpl
 import numpy as np
@@ -118,6 +119,14 @@ def _short(label: str, letters: int = 26) -> str:
     return label if len(label) <= letters else f"{label[: half - 1]}…{label[-half:]}"
 
 
+def _length(label: str) -> float:
+    """About how long ``label`` is on the page. Capitals and East Asian letters are wide."""
+    return _LETTER * sum(
+        1.9 if east_asian_width(c) in "WF" else 1.45 if c.isupper() or c in "mw@…" else 1
+        for c in label
+    )
+
+
 @_panel
 def dots(title: str, axis: str, blocks: Mapping[str, Sequence[Dot]], colour: str) -> Axes:
     """Rates with intervals, in blocks under headings. The first dot also sets a guide line."""
@@ -125,7 +134,7 @@ def dots(title: str, axis: str, blocks: Mapping[str, Sequence[Dot]], colour: str
     for heading, block in blocks.items():
         rows += [heading, *block] if heading else block
     every = [row for row in rows if isinstance(row, Dot)]
-    left = 0.22 + _LETTER * max(8, *(len(_short(dot.label)) for dot in every))
+    left = min(0.25 + max(_length(_short(dot.label)) for dot in every), 2.9)
     axes = _frame(title, _LINE * len(rows), left, 0.62, 0.55)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     widest = max((dot.high for dot in every if dot.high), default=1.0)

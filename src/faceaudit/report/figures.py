@@ -121,7 +121,13 @@ def trade_off(view: View) -> Figure | None:
             marks = dict.fromkeys(series, marker[0]) if marker else None
             panels.append(drawing.lines(term_title(term), x, _MISSED, series, marked=marks))
         rows += [
-            [term_title(term), name, score(grid[at]), percent(missed[at]), percent(false[at])]
+            [
+                term_title(term),
+                "Everyone" if term == ALL else name,
+                score(grid[at]),
+                percent(missed[at]),
+                percent(false[at]),
+            ]
             for name, (missed, false) in errors.items()
             for at in shown
         ]
@@ -145,9 +151,15 @@ def trade_off(view: View) -> Figure | None:
 def against_threshold(view: View) -> Figure | None:
     """Both errors against the threshold, beside the scores that give rise to them."""
     scored = view.attempts.select("mated", "score").drop_nulls()
-    if scored["score"].n_unique() < 2:
+    values = scored["score"].to_numpy()
+    # Scores that are all but equal, or of no drawable size, have no picture.
+    if (
+        not values.size
+        or not 1e-9 * (size := np.abs(values).max()) < np.ptp(values / 2) < 1e100
+        or size < 1e-100
+    ):
         return None
-    edges = np.histogram_bin_edges(scored["score"].to_numpy(), 40)
+    edges = np.linspace(values.min(), values.max(), 41)
     fine = np.linspace(edges[0], edges[-1], 201)
     missed, false = curves.error_curves(view.attempts, fine, view.analysis)
     rates = {"Missed": missed, "Falsely matched": false}
@@ -190,8 +202,7 @@ def against_threshold(view: View) -> Figure | None:
         "Where could the threshold go?",
         "A stricter threshold trades false matches for misses. The less the two kinds of score "
         "overlap, the better the best trade."
-        + " The upright line is the operating threshold."
-        * (guide is not None),
+        + ("" if guide is None else " The upright line is the operating threshold."),
         panels,
         Table("Errors and scores by threshold", columns, rows),
     )
@@ -244,4 +255,4 @@ def _left_out(view: View) -> str:
     """The end of a caption, where a term has too many groups to draw."""
     counts = view.result.estimates.drop_nulls("value").group_by("factor").agg(pl.n_unique("group"))
     crowded = (counts["group"] > MOST_LINES).any()
-    return f" A factor with more than {MOST_LINES} groups is in the table only." * crowded
+    return f" A factor with more than {MOST_LINES} groups is in the table only." if crowded else ""

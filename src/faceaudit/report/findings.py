@@ -2,9 +2,12 @@
 
 import math
 from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
 
 from faceaudit.report.parts import Finding, Point
 from faceaudit.report.phrases import (
+    between,
     one_in,
     percent,
     points,
@@ -15,7 +18,8 @@ from faceaudit.report.phrases import (
     upward,
 )
 from faceaudit.report.view import Error, Row, View
-from faceaudit.results.measures import Measure
+from faceaudit.results.tally import ACQUIRED_ONLY
+from faceaudit.results.transactions import MAIN
 from faceaudit.text import count, listing
 
 _NAMED = 3
@@ -24,129 +28,180 @@ _NAMED = 3
 def how_often(error: Row, did: str, never: str) -> tuple[str, str]:
     """One sentence for a rate as "1 in N" with its counts, and one for its range."""
     events, total = error["events"], error["trials"]
+    expect = "For other people like these, the 95% range is"
     if not events:
         answer = f"It {never} in {count(total, 'search', 'searches')}."
-        return (
-            answer,
-            f"For other people like these the rate could still be {one_in(error['high'])}.",
-        )
+        return answer, f"{expect} up to {one_in(error['high'])}."
     share = "all" if events == total else one_in(error["value"])
     answer = f"It {did} in {share} searches ({events:,} of {total:,}, {percent(error['value'])})."
-    span = f"between {one_in(error['low'])} and {one_in(error['high'])}"
-    return answer, f"For other people like these, expect {span}."
+    return answer, f"{expect} {between(error['low'], error['high'])}."
 
 
-def gaps(view: View, error: Error, question: str) -> Finding:
-    """What the comparisons of one kind of error show, term by term, those with a gap first."""
-    compared = {term: view.comparisons(error.measure, term) for term in view.analysis.terms}
-    verdicts = {term: {row["verdict"] for row in rows} for term, rows in compared.items()}
+def gaps(view: View, error: Error, question: str, terms: list[str] | None = None) -> Finding:
+    """What the comparisons of one kind of error show, term by term."""
+    found = [Gap(view, error, term) for term in (view.analysis.terms if terms is None else terms)]
+    found.sort(key=lambda gap: (not gap.primary, not gap.differ))
     details = [
-        Point(
-            term_title(term) + " (exploratory)" * (term not in view.analysis.primary) + ".",
-            _gap(view, error, term, compared[term]),
-        )
-        for term in sorted(compared, key=lambda term: "differs" not in verdicts[term])
+        Point(f"{term_title(gap.term)}{'' if gap.primary else ' (exploratory)'}.", gap.detail())
+        for gap in found
     ]
-    answer = _answer({term: verdicts[term] for term in view.analysis.primary})
-    return Finding(question, answer, points=details)
-
-
-def _answer(verdicts: dict[str, set[str]]) -> str:
-    if not verdicts:
-        return "No factor was named for testing."
-    differ, alike, open_ = list[str](), list[str](), list[str]()
-    for term, found in verdicts.items():
-        if "differs" in found:
-            differ.append(f"by {term_name(term)}")
-        else:
-            (alike if found == {"within_margin"} else open_).append(f"by {term_name(term)}")
-    sentences = []
-    if differ:
-        sentences.append(f"Yes, {listing(differ)}.")
-    if alike:
-        sentences.append(f"Any gap {listing(alike, 'or')} is within the margin.")
+    answer = [gap.headline() for gap in found if gap.differ or (gap.primary and gap.settled)]
+    open_ = [gap for gap in found if gap.primary and not gap.differ and not gap.settled]
     if open_:
-        sentences.append(f"This test cannot tell whether there is a gap {listing(open_, 'or')}.")
-    return " ".join(sentences)
+        by = listing((f"by {term_name(gap.term)}" for gap in open_), "or")
+        answer.append(f"This test cannot tell whether there is a gap {by}.")
+    return Finding(question, " ".join(answer) or "No factor was named for testing.", points=details)
 
 
-def _gap(view: View, error: Error, term: str, rows: list[Row]) -> str:
-    if not rows:
-        return f"Fewer than two groups have {view.analysis.min_group} people, so none are compared."
-    differ, within, open_ = (
-        [row for row in rows if row["verdict"] == verdict]
-        for verdict in ("differs", "within_margin", "inconclusive")
-    )
+@dataclass(frozen=True)
+class Gap:
+    """The comparisons of one kind of error among the groups of one term."""
 
-    def about(some: list[Row], text: str) -> str:
+    view: View
+    error: Error
+    term: str
+
+    @property
+    def primary(self) -> bool:
+        return self.term in self.view.analysis.primary
+
+    @cached_property
+    def pairs(self) -> list[Row]:
+        return self.view.comparisons(self.error.measure, self.term)
+
+    @property
+    def differ(self) -> list[Row]:
+        return self._with("differs")
+
+    @property
+    def settled(self) -> bool:
+        """Whether every pair that was compared is within the margin."""
+        return bool(self.pairs) and self._with("within_margin") == self.pairs
+
+    def headline(self) -> str:
+        """The short answer, for a term that differs or is settled."""
+        by = f"by {term_name(self.term)}"
+        if not self.differ:
+            scope = ", among the groups compared" if self._left_out() else ""
+            return f"{by.capitalize()}, {self._margin()}{scope}."
+        worse, better = self._worse_first(max(self.differ, key=lambda row: abs(row["difference"])))
+        lost_faces = self._lost_faces(worse, better)
+        if lost_faces and not self.error.is_miss:
+            return f"A gap {by} comes mainly from faces that were not found."
+        start = f"Yes, {by}" if self.primary else f"It seems so {by}"
+        why = ", mainly because no face was found" if lost_faces else ""
+        return f"{start}: {quoted(worse)} fares worst{why}."
+
+    def detail(self) -> str:
+        if not self.pairs:
+            least = self.view.analysis.min_group
+            return f"Fewer than two groups have {least} people, so none are compared."
+        sentences = self._differences() if self.differ else []
+        if within := self._with("within_margin"):
+            sentences.append(self._about(within, f"{self._margin()}."))
+        if open_ := self._with("inconclusive"):
+            possible = self._still_possible(open_)
+            sentences.append(self._about(open_, f"no gap was shown, but {possible}{self._cure()}."))
+        if self.settled and (names := self._left_out()):
+            sentences.append(f"Not compared: {some_of([quoted(name) for name in names])}.")
+        return " ".join(sentences)
+
+    def _with(self, verdict: str) -> list[Row]:
+        return [row for row in self.pairs if row["verdict"] == verdict]
+
+    def _rates(self, condition: str = MAIN) -> dict[str, float | None]:
+        rows = self.view.estimates(self.error.measure, self.term, condition)
+        return {row["group"]: self.error.of(row)["value"] for row in rows}
+
+    def _left_out(self) -> list[str]:
+        compared = {row[side] for row in self.pairs for side in ("group", "versus")}
+        return [group for group in self._rates() if group not in compared]
+
+    def _worse_first(self, pair: Row) -> tuple[str, str]:
+        group_is_worse = (pair["difference"] < 0) == self.error.is_miss
+        return (
+            (pair["group"], pair["versus"]) if group_is_worse else (pair["versus"], pair["group"])
+        )
+
+    def _lost_faces(self, worse: str, better: str) -> bool:
+        """Whether at least half of a gap goes when failures to acquire are set aside."""
+
+        def gap(condition: str) -> float:
+            rates = self._rates(condition)
+            high, low = rates[worse], rates[better]
+            return 0.0 if high is None or low is None else high - low
+
+        return gap(ACQUIRED_ONLY) <= gap(MAIN) / 2
+
+    def _about(self, some: list[Row], text: str) -> str:
         """A sentence that starts with the pairs that it is about, unless that is all of them."""
-        if len(some) == len(rows):
+        if len(some) == len(self.pairs):
             return text[0].upper() + text[1:]
         if len(some) == 1:
             return f"Between {quoted(some[0]['group'])} and {quoted(some[0]['versus'])}, {text}"
-        return f"For {len(some):,} of the {len(rows):,} pairs of groups, {text}"
+        return f"For {len(some):,} of the {len(self.pairs):,} pairs of groups, {text}"
 
-    sentences = _differences(view, error, term, differ) if differ else []
-    if within:
-        bound = (
-            f"any gap is at most {points(view.analysis.margin)}."
-            if error.is_miss
-            else f"no rate is more than {view.analysis.fpir_margin:g} times another."
-        )
-        sentences.append(about(within, bound))
-    if open_:
-        sentences.append(about(open_, f"no gap was shown, but {_still_possible(error, open_)}."))
-        sentences += _to_settle(view, error, term)
-    return " ".join(sentences)
+    def _margin(self) -> str:
+        analysis = self.view.analysis
+        if self.error.is_miss:
+            return f"any gap is likely under {points(analysis.margin)}"
+        return f"no rate is likely to be {analysis.fpir_margin:g} times another"
+
+    def _differences(self) -> list[str]:
+        """The gaps around the group that stands out most, and a count of the others."""
+        sides: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        for pair in sorted(self.differ, key=lambda row: -abs(row["difference"])):
+            worse, better = self._worse_first(pair)
+            sides[worse, "more"].append(pair)
+            sides[better, "less"].append(pair)
+        (group, side), pairs = max(sides.items(), key=lambda item: len(item[1]))
+        others = [pair["versus"] if pair["group"] == group else pair["group"] for pair in pairs]
+        rates = self._rates()
+        rated = some_of([f"{quoted(name)} ({percent(rates[name])})" for name in others])
+        own = f"{self.error.verb} {side} often ({percent(rates[group])})"
+        sentences = [f"The group {quoted(group)} was {own} than {rated}."]
+        if self._lost_faces(*self._worse_first(pairs[0])):
+            rest = self._rates(ACQUIRED_ONLY)
+            seen = listing(
+                f"{quoted(name)} had "
+                f"{'too few left' if rest[name] is None else percent(rest[name])}"
+                for name in (group, others[0])
+            )
+            sentences.append(f"Counting only searches with a usable face, {seen}.")
+        else:
+            near, far = sorted(abs(pairs[0][end]) for end in ("low", "high"))
+            which = "widest gap" if len(pairs) > 1 else "gap"
+            low = rounded(100 * near).removesuffix(".0")
+            sentences.append(f"The {which} is likely {low} to {points(far)}.")
+        if more := len(self.differ) - len(pairs):
+            sentences.append(f"{count(more, 'other pair differs', 'other pairs differ')} too.")
+        return sentences
+
+    def _still_possible(self, pairs: list[Row]) -> str:
+        ratios = [
+            max(row["ratio_high"], 1 / row["ratio_low"])
+            if row["ratio_low"] and row["ratio_high"]
+            else math.inf
+            for row in pairs
+        ]
+        if not self.error.is_miss and max(ratios) < math.inf:
+            return f"one rate could be {rounded(upward(max(ratios)))} times another"
+        widest = max(abs(row[end]) for row in pairs for end in ("low", "high"))
+        return f"it could be {points(upward(widest))}"
+
+    def _cure(self) -> str:
+        needed = [
+            pair.people
+            for pair in self.view.record.unsettled
+            if (pair.metric, pair.factor) == (self.error.measure.metric, self.term)
+        ]
+        if known := [people for people in needed if people]:
+            about = "about" if len(known) == len(needed) else "at least"
+            return f"; {about} {upward(max(known)):,.0f} people a group would settle it"
+        return "; these counts cannot say how many people would settle it" if needed else ""
 
 
-def _differences(view: View, error: Error, term: str, rows: list[Row]) -> list[str]:
-    """The gaps around the group that stands out most, and a count of the others."""
-    rates = {row["group"]: error.of(row)["value"] for row in view.estimates(error.measure, term)}
-    sides: dict[tuple[str, str], list[tuple[str, Row]]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: -abs(row["difference"])):
-        better, worse = sorted((row["group"], row["versus"]), key=rates.__getitem__)
-        sides[worse, "more"].append((better, row))
-        sides[better, "less"].append((worse, row))
-    (group, side), against = max(sides.items(), key=lambda item: len(item[1]))
-    others = [f"{quoted(name)} ({percent(rates[name])})" for name, _ in against[:_NAMED]]
-    if len(against) > _NAMED:
-        others.append(count(len(against) - _NAMED, "other group"))
-    near, far = sorted(abs(against[0][1][end]) for end in ("low", "high"))
-    sentences = [
-        f"The group {quoted(group)} was {error.verb} {side} often ({percent(rates[group])}) than "
-        f"{listing(others)}.",
-        f"The {'widest ' * (len(against) > 1)}gap is likely "
-        f"{rounded(100 * near).removesuffix('.0')} to {points(far)}.",
-    ]
-    lost = {row["group"]: row["value"] for row in view.estimates(Measure("fta"), term)}
-    if (lost.get(group) or 0) > 0.5:
-        sentences[1] = f"It had no usable face in {percent(lost[group])} of that group's searches."
-    if rest := len(rows) - len(against):
-        sentences.append(f"{count(rest, 'other pair differs', 'other pairs differ')} too.")
-    return sentences
-
-
-def _still_possible(error: Error, rows: list[Row]) -> str:
-    ratios = [
-        max(row["ratio_high"], 1 / row["ratio_low"])
-        if row["ratio_low"] and row["ratio_high"]
-        else math.inf
-        for row in rows
-    ]
-    if not error.is_miss and max(ratios) < math.inf:
-        return f"one rate could still be {rounded(upward(max(ratios)))} times another"
-    widest = max(abs(row[end]) for row in rows for end in ("low", "high"))
-    return f"one of up to {points(upward(widest))} is still possible"
-
-
-def _to_settle(view: View, error: Error, term: str) -> list[str]:
-    needed = [
-        pair.people
-        for pair in view.record.unsettled
-        if (pair.metric, pair.factor) == (error.measure.metric, term)
-    ]
-    if known := [people for people in needed if people]:
-        about = "about" if len(known) == len(needed) else "at least"
-        return [f"Settling that would take {about} {upward(max(known)):,.0f} people a group."]
-    return ["Too few errors were seen to say how many people would settle it."] * bool(needed)
+def some_of(names: list[str], joiner: str = "and") -> str:
+    """The first few of ``names``, and how many more there are."""
+    rest = [count(len(names) - _NAMED, "other")] if len(names) > _NAMED else []
+    return listing([*names[:_NAMED], *rest], joiner)

@@ -41,6 +41,13 @@ def one_in(fraction: float) -> str:
     return f"1 in {rounded(1 / fraction).removesuffix('.0')}"
 
 
+def between(low: float, high: float) -> str:
+    """A range of rates, with both ends in one form."""
+    if high > 0.5:
+        return f"{percent(low)} to {percent(high)}"
+    return f"{one_in(low)} to {one_in(high)}"
+
+
 def points(difference: float) -> str:
     """The size of a difference between two rates."""
     size = rounded(100 * abs(difference)).removesuffix(".0")
@@ -62,6 +69,11 @@ def number(value: float | None) -> str:
 
 def score(value: float | None) -> str:
     return NONE if value is None else f"{value:.6g}"
+
+
+def exactly(threshold: float) -> str:
+    """A threshold with every digit: a rounded copy of an observed score decides otherwise."""
+    return repr(threshold).removesuffix(".0")
 
 
 def whole(value: int | None) -> str:

@@ -77,9 +77,9 @@ def losses(view: View) -> Table | None:
             own = lost.get(row["group"])
             counts = [NONE if own is None else whole(own.get(reason, 0)) for reason in reasons]
             rows.append(
-                [term_title(term), group_name(row), whole(row["trials"]), *counts, with_range(row)]
+                [term_title(term), group_name(row), with_range(row), whole(row["trials"]), *counts]
             )
-    columns = ["Factor", "Group", "Attempted", *map(str.capitalize, reasons), "Lost (95% range)"]
+    columns = ["Factor", "Group", "Lost (95% range)", "Attempted", *map(str.capitalize, reasons)]
     return Table("Mated searches lost, by group and reason", columns, rows, 2) if rows else None
 
 

@@ -5,6 +5,7 @@ before it the earlier result stands, and after it whoever next opens the folder 
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ RECORD = "result.json"
 FIGURES = "figures"
 REPORT = "report.html"
 
+_DRAWING = re.compile(r"[a-z-]+-\d+\.svg")
 _OURS = (RECORD, REPORT, FIGURES, "transactions.parquet", "estimates.csv", "comparisons.csv")
 
 
@@ -68,9 +70,12 @@ def _move_in(folder: Path) -> None:
     if (ready / RECORD).exists():
         # While the record is absent the folder does not look finished, so it goes in last.
         (folder / RECORD).unlink(missing_ok=True)
+    if (ready / FIGURES).is_dir():
+        for file in (folder / FIGURES).glob("*"):
+            if not _DRAWING.fullmatch(file.name):  # The user's own, so it stays.
+                file.replace(ready / FIGURES / file.name)
+        shutil.rmtree(folder / FIGURES, ignore_errors=True)
     for path in sorted(ready.iterdir(), key=lambda path: path.name == RECORD):
-        if path.is_dir():
-            shutil.rmtree(folder / path.name, ignore_errors=True)
         path.replace(folder / path.name)
     ready.rmdir()
 

@@ -27,7 +27,9 @@ def _equity(folder: Path, seed: int, progress: Progress) -> Result:
     design = Design()
     files = simulate_study(design, np.random.default_rng(seed)).save(_inputs_folder(folder))
     settings = {"metric": "cosine", "threshold": THRESHOLD, "by": "ethnicity,gender"}
-    options = EquityOptions.gather(files | settings | {"seed": seed, "output": folder})
+    options = EquityOptions.gather(
+        files | settings | {"name": "A simulated recogniser", "seed": seed, "output": folder}
+    )
     tpir = {group: 1 - missed for group, missed in design.misses.items()}
     alike = dict.fromkeys(GENDERS, float(np.mean(list(tpir.values()))))
     planted = [

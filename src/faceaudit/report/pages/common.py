@@ -3,48 +3,54 @@
 import polars as pl
 
 from faceaudit.report import tables
+from faceaudit.report.findings import some_of
 from faceaudit.report.parts import Code, Glossary, Point, Section
 from faceaudit.report.phrases import points, quoted
 from faceaudit.report.view import View
-from faceaudit.results.groups import ALL, NOT_GIVEN
-from faceaudit.text import count, listing
+from faceaudit.results.groups import NOT_GIVEN
+from faceaudit.results.transactions import MAIN
+from faceaudit.text import count
 
 _METRICS = {"cosine": "cosine similarity", "l2": "Euclidean distance", "dot": "dot product"}
 
 
 def system(view: View) -> str:
     used = view.record.system
-    if view.record.planted:
-        name = "A simulated recogniser"
-    elif used.metric is None:
-        return "Not named: its results were supplied"
-    else:
-        name = used.name or "Not named: its embeddings were supplied"
+    supplied = "embeddings" if used.metric else "results"
+    name = (
+        view.record.settings.get("name") or used.name or f"Not named: its {supplied} were supplied"
+    )
     return f"{name} ({_METRICS[used.metric]})" if used.metric else name
+
+
+def gallery(attempts: pl.DataFrame) -> str | None:
+    """How many candidates these attempts met. Leaving a probe's own mate out makes no range."""
+    sizes = attempts["gallery_size"].drop_nulls().unique().sort().to_list()
+    if not sizes:
+        return None
+    largest = count(sizes[-1], "candidate")
+    return largest if sizes[-1] - sizes[0] <= 1 else f"{sizes[0]:,} to {largest}"
 
 
 def limits(view: View) -> list[str]:
     """What no audit of a sample of people can show."""
+    if not view.analysis.terms:
+        return ["Who the errors fall on: no groups were compared."]
     said = [
-        "That groups are treated equally wherever no gap was shown. Only a gap “within the margin” "
-        "is known to be small.",
-        "Why a gap arises. The groups may differ in ways that were not recorded, such as how they "
-        "were photographed.",
+        "That groups fare equally wherever no gap was shown: see how large one could still be.",
+        "Why a gap arises. Groups may differ in ways not recorded, such as how they were "
+        "photographed.",
     ]
     small = view.result.estimates.filter(
-        pl.col("factor") != ALL,
-        pl.col("group") != NOT_GIVEN,
-        condition="main",
-        metric=view.errors[0].measure.metric,
+        pl.col("value").is_null(), pl.col("group") != NOT_GIVEN, condition=MAIN
     )
-    names = small.filter(pl.col("value").is_null())["group"].unique(maintain_order=True)
-    if len(names):
-        shown = [*map(quoted, names[:4]), *([count(len(names) - 4, "other")] * (len(names) > 4))]
+    if names := [quoted(name) for name in small["group"].unique(maintain_order=True)]:
         said.append(
-            f"A rate for {listing(shown, 'or')}, with fewer than {view.analysis.min_group} people"
-            f"{' each' * (len(names) > 1)}. Their searches still count overall."
+            f"A rate for {some_of(names, 'or')}, where it would rest on fewer than "
+            f"{view.analysis.min_group} people. Their searches count overall, so subtraction can "
+            "reveal their counts."
         )
-    return said if view.analysis.terms else ["Who the errors fall on: no groups were compared."]
+    return said
 
 
 def flow(view: View) -> Section:

@@ -4,10 +4,11 @@ from faceaudit.report import figures, tables
 from faceaudit.report.findings import gaps, how_often
 from faceaudit.report.pages import common
 from faceaudit.report.parts import Finding, Point, Section, Summary
-from faceaudit.report.phrases import percent, score, term_name
-from faceaudit.report.view import View
+from faceaudit.report.phrases import exactly, percent, term_name
+from faceaudit.report.view import Row, View
 from faceaudit.results.measures import Measure
 from faceaudit.results.tally import ACQUIRED_ONLY
+from faceaudit.results.transactions import MATED
 from faceaudit.text import count, listing
 
 chart = figures.by_group
@@ -59,8 +60,7 @@ def summary(view: View) -> Summary:
         question = "Does it falsely match some groups more than others?"
         findings.append(gaps(view, view.false_match, question))
     limits = [
-        "How the system does with other photographs, another threshold or another gallery. A "
-        "larger gallery gives more false matches.",
+        "How it does on other photographs, or a larger gallery, which gives more false matches.",
         *common.limits(view),
     ]
     if view.record.settings.get("target_fpir"):
@@ -96,22 +96,24 @@ def _facts(view: View) -> list[Point]:
         threshold = "None: only the rank counts"
     else:
         closer = "lower" if analysis.lower_is_closer else "higher"
-        threshold = f"{score(analysis.threshold)} or {closer} is a match"
+        threshold = f"{exactly(analysis.threshold)} or {closer} is a match"
         if target := view.record.settings.get("target_fpir"):
             threshold += f", set for at most {100 * target:g}% false matches"
-    searches = count(view.attempts.height, "search", "searches")
     people = count(view.attempts["subject"].n_unique(), "person", "people")
+    probes = sum(role.listed for role in view.record.intake if role.role == "probe")
+    searched = (
+        count(probes, "image") if probes else count(view.attempts.height, "search", "searches")
+    )
     return [
         Point("System", common.system(view)),
-        Point("Data", f"{searches} for {people}"),
+        Point("Data", f"{people}, {searched}"),
         Point("Threshold", threshold),
         Point("Gallery", _gallery(view) or "Size not given"),
     ]
 
 
 def _gallery(view: View) -> str | None:
-    size = view.attempts["gallery_size"].max()
-    return count(size, "enrolled face") if isinstance(size, int) else None
+    return common.gallery(view.mated) or common.gallery(view.attempts)
 
 
 def _misses(view: View) -> Finding:
@@ -119,8 +121,7 @@ def _misses(view: View) -> Finding:
     found = view.overall(view.miss.measure)
     if found is None:
         return Finding(question, "Not measured: no search was for someone in the gallery.")
-    missed = view.miss.of(found)
-    answer, expect = how_often(missed, "missed the right person", "missed nobody")
+    answer, expect = how_often(view.miss.of(found), "missed the right person", "missed nobody")
     rank, needs = view.analysis.rank, []
     if rank:
         needs.append("come first" if rank == 1 else f"be among the first {rank:,}")
@@ -129,17 +130,14 @@ def _misses(view: View) -> Finding:
     detail = f"{expect} To be found, the right person must {listing(needs)}."
     lost, rest = view.overall(Measure("fta")), view.overall(view.miss.measure, ACQUIRED_ONLY)
     if lost and lost["events"]:
-        detail += f" In {lost['events']:,} of the misses it had no usable face to compare"
-        detail += (
-            f"; of the other searches it missed {percent(view.miss.of(rest)['value'])}."
-            if rest
-            else "."
-        )
+        detail += f" In {lost['events']:,} of the misses it had no usable face to compare."
+        if rest:
+            detail += f" It missed {_share(view.miss.of(rest))} other searches."
     return Finding(question, answer, detail)
 
 
 def _false_matches(view: View) -> Finding:
-    question = "How often does it match someone who is not?"
+    question = "How often does it match someone who is not enrolled?"
     if view.analysis.threshold is None:
         return Finding(
             question,
@@ -148,15 +146,21 @@ def _false_matches(view: View) -> Finding:
         )
     found = view.overall(view.false_match.measure)
     if found is None:
-        return Finding(question, "Not measured: no search was for someone outside the gallery.")
+        why = "nobody else was enrolled" if view.record.intake else "no such search was given"
+        return Finding(question, f"Not measured: {why}.")
     answer, detail = how_often(found, "matched a wrong person", "made no false match")
+    if size := common.gallery(view.attempts.filter(~MATED)):
+        detail += f" Each of these searches met {size}."
     rest = view.overall(view.false_match.measure, ACQUIRED_ONLY)
-    if rest and percent(rest["value"]) != percent(found["value"]):
-        detail += (
-            f" A search with no usable face cannot match anyone; of the {rest['trials']:,} that "
-            f"had one, {percent(rest['value'])} matched a wrong person."
-        )
+    if rest is None:
+        detail += " None had a usable face, so none could match."
+    elif percent(rest["value"]) != percent(found["value"]):
+        detail += f" Counting only those with a usable face, it was {_share(rest)}."
     return Finding(question, answer, detail)
+
+
+def _share(row: Row) -> str:
+    return f"{percent(row['value'])} of {row['trials']:,}"
 
 
 def _no_map(view: View) -> str | None:
@@ -186,8 +190,8 @@ def _method(view: View) -> str:
         fillers = any(role.role == "filler" for role in view.record.intake)
         against = "the fillers" if fillers else "the references of everyone else"
         text += f" Searches were exhaustive, and a non-mated search ran a probe against {against}."
-    point = [f"rank {analysis.rank}"] * bool(analysis.rank)
-    point += [f"a threshold of {score(analysis.threshold)}"] * bool(analysis.thresholds)
+    point = [f"rank {analysis.rank}"] if analysis.rank else []
+    point += [f"a threshold of {exactly(threshold)}" for threshold in analysis.thresholds[:1]]
     text += f" The operating point was {listing(point)}."
     if analysis.primary:
         text += (
