@@ -187,7 +187,7 @@ class Gap:
         if not self.error.is_miss and max(ratios) < math.inf:
             return f"one rate could be {rounded(upward(max(ratios)))} times another"
         widest = max(abs(row[end]) for row in pairs for end in ("low", "high"))
-        return f"it could be {points(upward(widest))}"
+        return f"it could be up to {points(upward(widest))}"
 
     def _cure(self) -> str:
         needed = [

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.errors import refuse
+from faceaudit.inputs.embeddings import NO_FACE
 from faceaudit.inputs.images import InaccessibleImage, Pixels, UnreadableImage, read_image
 from faceaudit.systems.protocol import System
 
-NO_FACE = "no face found"
 UNREADABLE = "unreadable image"
 
 _CONTRACT = "Make embed() return one row of numbers for each image, all NaN where it finds no face."

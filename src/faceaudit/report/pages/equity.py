@@ -102,7 +102,9 @@ def _facts(view: View) -> list[Point]:
     people = count(view.attempts["subject"].n_unique(), "person", "people")
     probes = sum(role.listed for role in view.record.intake if role.role == "probe")
     searched = (
-        count(probes, "image") if probes else count(view.attempts.height, "search", "searches")
+        f"{count(probes, 'image')} searched"
+        if probes
+        else count(view.attempts.height, "search", "searches")
     )
     return [
         Point("System", common.system(view)),
