@@ -1,19 +1,25 @@
 """Intervals and comparisons from one count per person: people are the sample, not attempts."""
 
-from faceaudit.stats.comparisons import Comparison, compare, contrast
+from faceaudit.stats.comparisons import Comparison, Interaction, compare, contrast, interaction
 from faceaudit.stats.estimates import Estimate, mean_count, rate
+from faceaudit.stats.people import Correlation, mean_of_people, rank_correlation
 from faceaudit.stats.study_size import people_to_settle
 from faceaudit.stats.verdicts import Verdict, holm, verdict
 
 __all__ = [
     "Comparison",
+    "Correlation",
     "Estimate",
+    "Interaction",
     "Verdict",
     "compare",
     "contrast",
     "holm",
+    "interaction",
     "mean_count",
+    "mean_of_people",
     "people_to_settle",
+    "rank_correlation",
     "rate",
     "verdict",
 ]

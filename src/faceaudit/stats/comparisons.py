@@ -1,4 +1,4 @@
-"""The gap between two estimates, as a difference and as a ratio."""
+"""The gap between two estimates, as a difference and as a ratio, and the gap between two gaps."""
 
 import math
 from dataclasses import dataclass
@@ -24,6 +24,16 @@ class Comparison:
     ratio: float
     ratio_low: float
     ratio_high: float
+    p: float
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """``difference`` is (a - b) - (c - d), with its 95% limits and ``p`` as in ``Comparison``."""
+
+    difference: float
+    low: float
+    high: float
     p: float
 
 
@@ -54,3 +64,16 @@ def compare(
     trials where someone is absent. Counts that cannot be right raise ``ValueError``.
     """
     return contrast(rate(events_a, trials_a), rate(events_b, trials_b), paired=paired)
+
+
+def interaction(
+    a: Estimate, b: Estimate, c: Estimate, d: Estimate, *, paired: bool = False
+) -> Interaction:
+    """Whether the gap between a and b differs from the gap between c and d.
+
+    Where any of the four share people, pass ``paired=True`` and list everyone in the same order in
+    all four, with 0 trials where someone is absent.
+    """
+    terms = (a, b, c, d)
+    difference = SignedSum(terms, (+1, -1, -1, +1), correlations(terms, paired=paired))
+    return Interaction(difference.value, *difference.interval(), difference.p_value())

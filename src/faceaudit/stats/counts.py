@@ -70,14 +70,20 @@ def read_counts(events: ArrayLike, trials: ArrayLike, events_name: str = "events
     return counts
 
 
-def _whole_numbers(given: ArrayLike, name: str) -> Floats:
-    fix = "Give a flat list with one whole number, 0 or more, per subject."
+def read_numbers(given: ArrayLike, name: str, fix: str) -> Floats:
+    """A copy of a caller's flat list of numbers."""
     try:
         values = np.asarray(given).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise refuse(f"{name} is not a list of numbers.", fix) from error
     if values.ndim != 1:
         raise refuse(f"{name} has {values.ndim} dimensions, not 1.", fix)
+    return values
+
+
+def _whole_numbers(given: ArrayLike, name: str) -> Floats:
+    fix = "Give a flat list with one whole number, 0 or more, per subject."
+    values = read_numbers(given, name, fix)
     whole = np.isfinite(values) & (values >= 0) & (values == np.floor(values))
     if not whole.all():
         first = whole.argmin()
