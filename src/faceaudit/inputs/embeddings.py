@@ -1,7 +1,7 @@
 """Embeddings, and the reader for those that users bring as a ``.npy`` array."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -47,22 +47,31 @@ def read_embeddings(path: Path, *, manifest: Manifest | None = None) -> Embeddin
     if manifest is not None and len(vectors) != manifest.frame.height:
         problems.append(_wrong_length(path, vectors, manifest))
         manifest = None  # Its rows say nothing about this array's.
-    no_face, *faulty = _scan(vectors)
-    for fault, found in zip(FAULTS, faulty, strict=True):
-        indices = np.flatnonzero(found)
-        problems += [
-            Problem(
-                f"{_name_row(int(index), manifest)} {fault}.",
-                "Embed the image again, or fill the whole row with NaN if no face was found.",
-                path,
-            )
-            for index in indices[:SHOWN]
-        ]
-        problems += and_more(path, len(indices))
+
+    def problem(index: int, fault: str) -> Problem:
+        fix = "Embed the image again, or fill the whole row with NaN if no face was found."
+        return Problem(f"{_name_row(index, manifest)} {fault}.", fix, path)
+
+    no_face = check_rows(path, vectors, problem, problems)
     problems.raise_any()
     rows = np.arange(len(vectors), dtype=np.int64)
     rows[no_face] = -1
     return Embeddings(vectors, rows, dict.fromkeys(np.flatnonzero(no_face).tolist(), NO_FACE))
+
+
+def check_rows(
+    path: Path,
+    vectors: NDArray[np.floating[Any]],
+    problem: Callable[[int, str], Problem],
+    problems: Problems,
+) -> NDArray[np.bool_]:
+    """Which rows are all NaN. Adds ``problem(row, fault)`` for those with one of ``FAULTS``."""
+    masks = _scan(vectors)
+    for fault, found in zip(FAULTS, masks[1:], strict=True):
+        indices = np.flatnonzero(found)
+        problems += [problem(int(index), fault) for index in indices[:SHOWN]]
+        problems += and_more(path, len(indices))
+    return np.asarray(masks[0])
 
 
 def _map(path: Path) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """A folder with one subfolder per subject, listed as a manifest would list it."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,7 +33,7 @@ Parts = tuple[str, ...]
 
 def list_folder(folder: Path) -> Table:
     """The images below a folder in natural order: ``subject`` (null if loose) and ``path``."""
-    files = list(_walk(folder, (), frozenset()))
+    files = sorted(walk(folder), key=lambda parts: [_natural_order(Path(part)) for part in parts])
     images = [parts for parts in files if Path(parts[-1]).suffix.lower() in IMAGE_SUFFIXES]
     if not images:
         raise refuse(
@@ -81,19 +82,21 @@ def with_roles(listing: Table) -> Table:
     return Table(listing.path, listing.frame.with_columns(role=role), notes)
 
 
-def _walk(folder: Path, above: Parts, entered: frozenset[Path]) -> Iterator[Parts]:
-    """The files below a folder. Links are followed, except back into a folder on the way here."""
-    real = folder.resolve()
-    if real in entered:
-        return
+def walk(
+    folder: Path, above: Parts = (), entered: tuple[tuple[int, int], ...] = ()
+) -> Iterator[Parts]:
+    """The files below a folder, in no order. Links are followed, except back along the way here."""
     try:
-        for entry in sorted(folder.iterdir(), key=_natural_order):
+        status = folder.stat()
+        if (here := (status.st_dev, status.st_ino)) in entered:
+            return
+        for entry in list(os.scandir(folder)):
             if entry.name.startswith((".", "~$")) or entry.name.lower() in SYSTEM_NAMES:
                 continue
             if re.search("[\ud800-\udfff]", entry.name):
                 raise refuse(f"The name {entry.name!a} is not UTF-8.", "Rename it.", folder)
-            if entry.is_dir():
-                yield from _walk(entry, (*above, entry.name), entered | {real})
+            if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+                yield from walk(folder / entry.name, (*above, entry.name), (*entered, here))
             else:
                 yield (*above, entry.name)
     except OSError as error:

@@ -57,7 +57,7 @@ def read_grid(path: Path, names: set[str]) -> Grid:
     try:
         with path.open("rb") as file:
             start = file.read(4)
-        _check_size(path, size=path.stat().st_size)
+        check_size(path, size=path.stat().st_size)
         if start == b"PAR1":
             return _read_parquet(path)
         if start == b"PK\x03\x04":
@@ -75,7 +75,7 @@ def unreadable(path: Path, error: OSError) -> InputError:
     )
 
 
-def _check_size(path: Path, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+def check_size(path: Path, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
     for count, limit, unit in (
         (size, MAX_BYTES, "bytes"),
         (rows, MAX_ROWS, "rows"),
@@ -174,7 +174,7 @@ def _records(
 
 def _gather(path: Path, records: Iterator[tuple[int, list[str]]], width: int) -> pl.DataFrame:
     """Records as a frame, built in batches so that few Python strings live at once."""
-    _check_size(path, columns=width)
+    check_size(path, columns=width)
     schema = pl.Schema({**{str(at): pl.String() for at in range(width)}, ROW: pl.Int64()})
     frames = [pl.DataFrame(schema=schema)]
     while True:
@@ -190,7 +190,7 @@ def _gather(path: Path, records: Iterator[tuple[int, list[str]]], width: int) ->
         if not rows:
             return pl.concat(frames, how="diagonal").select(pl.exclude(ROW), ROW)
         width = max(width, *lengths)
-        _check_size(path, rows=rows[-1], columns=width)
+        check_size(path, rows=rows[-1], columns=width)
         flat, length = pl.lit(pl.Series(cells, dtype=pl.String)), pl.col("length")
         start = length.cum_sum() - length
         columns = {
@@ -234,7 +234,7 @@ def _survey_workbook(path: Path) -> int:
     """Check the limits before fastexcel allocates, and count the errors that it reads as empty."""
     error_cells = 0
     with zipfile.ZipFile(path) as archive:
-        _check_size(path, size=sum(part.file_size for part in archive.infolist()))
+        check_size(path, size=sum(part.file_size for part in archive.infolist()))
         for name in archive.namelist():
             if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
                 xml = archive.read(name)
@@ -242,7 +242,7 @@ def _survey_workbook(path: Path) -> int:
                 if corner := re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', xml):
                     letters = reversed(corner[1])
                     columns = sum((code - 64) * 26**at for at, code in enumerate(letters))
-                    _check_size(path, rows=int(corner[2]), columns=columns)
+                    check_size(path, rows=int(corner[2]), columns=columns)
     return error_cells
 
 
@@ -268,7 +268,7 @@ def _read_parquet(path: Path) -> Grid:
     try:
         scan = pl.scan_parquet(path.absolute(), glob=False)
         types = scan.collect_schema().dtypes()
-        _check_size(path, rows=scan.select(pl.len()).collect().item(), columns=len(types))
+        check_size(path, rows=scan.select(pl.len()).collect().item(), columns=len(types))
         flat = [at for at, dtype in enumerate(types) if not dtype.is_nested()]
         frame = pl.DataFrame(
             map(_as_text, pl.read_parquet(path.absolute(), columns=flat, glob=False))

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.errors import InputError, Problems, choose_from
+from faceaudit.errors import InputError, Problem, Problems, choose_from
 from faceaudit.files import sha256_of
 from faceaudit.inputs.folders import check_layout, list_folder, with_roles
 from faceaudit.inputs.images import UnreadableImage, read_image
+from faceaudit.inputs.megaface_lists import is_list, read_list, with_subjects
 from faceaudit.inputs.subjects import id_notes, subject_ids
 from faceaudit.inputs.tables import ROW, Row, Table, read_table, row_problems
 from faceaudit.text import count
@@ -42,7 +43,7 @@ class Manifest:
 
 
 def read_manifest(path: Path, *, need_images: bool, need_roles: bool) -> Manifest:
-    """Read a manifest table, or a folder with one subfolder per subject."""
+    """Read a manifest table, a MegaFace list, or a folder with one subfolder per subject."""
     problems = Problems()
     manifest = problems.attempt(lambda: check_manifest(path, need_images, need_roles, problems))
     problems.raise_any()
@@ -56,6 +57,12 @@ def check_manifest(path: Path, need_images: bool, need_roles: bool, problems: Pr
         table = list_folder(path)
         check_layout(table, problems)
         table = with_roles(table) if need_roles else table
+    elif is_list(path):
+        table = with_subjects(read_list(path))
+        _check_cells(table, need_roles, problems)
+        if need_roles:
+            fix = "Give a table with the columns subject, path and role."
+            problems.append(Problem("A MegaFace list has no roles, which this needs.", fix, path))
     else:
         needed = {"subject": True, "path": need_images, "role": need_roles}
         required = [name for name in needed if needed[name]]
@@ -69,6 +76,8 @@ def read_filler_images(path: Path) -> Manifest:
     problems = Problems()
     if path.is_dir():
         table = list_folder(path)
+    elif is_list(path):
+        table = read_list(path)
     else:
         table = read_table(path, ("path",), COLUMNS, problems=problems)
     notes = list(table.notes)
