@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from faceaudit.search import sweep
+from faceaudit.search import kernels, ranking, sweep
 
 
 def clustered(rng, shape):
@@ -33,7 +33,26 @@ def scaled(low, high):
     return lambda rng, shape: rng.normal(size=shape) * 10 ** rng.uniform(low, high, (shape[0], 1))
 
 
+def corners(rng, shape):
+    """Opposite corners of a cube: every code is at an end of its range, the worst for saturation."""
+    return np.resize([1.0, -1.0], (shape[0], 1)) * np.ones(shape)
+
+
+def half_steps(levels):
+    """Every value is rounded by half a step, and the same way: the worst for the error bound."""
+
+    def make(rng, shape):
+        vectors = rng.integers(levels - 2, levels, (shape[0], 1)) + np.full(shape, 0.499)
+        vectors[:, 0] = levels
+        return corners(rng, shape) * vectors * (np.arange(shape[0]) % 3 > 0)[:, None] + 1e-9
+
+    return make
+
+
 HARD_DATA = {
+    "corners": corners,
+    "half steps of 127": half_steps(127),
+    "half steps of 63": half_steps(63),
     "clustered": clustered,
     "offset": lambda rng, shape: rng.normal(size=shape) + 1e7,
     "offset to the last bits": lambda rng, shape: rng.normal(size=shape) + 1e15,
@@ -66,6 +85,22 @@ def hard_data(request):
 @pytest.fixture(params=["cosine", "l2", "dot"])
 def metric(request):
     return request.param
+
+
+@pytest.fixture(params=[*kernels.INT8_KERNELS, kernels.FLOAT32])
+def kernel(request, monkeypatch):
+    if request.param not in kernels.available_kernels():
+        pytest.skip(f"This processor cannot run {request.param}.")
+    monkeypatch.setenv("FACEAUDIT_KERNEL", request.param)
+    return request.param
+
+
+@pytest.fixture
+def force_guesses(monkeypatch):
+    """Guess floors in small galleries too, and so boldly that many guesses are too high."""
+    monkeypatch.setattr(ranking, "ENTRIES_PER_SAMPLED", 4)
+    monkeypatch.setattr(ranking, "SMALLEST_SAMPLE", 8)
+    monkeypatch.setattr(ranking, "CHANCE_OF_HIGH_GUESS", 0.4)
 
 
 @pytest.fixture

@@ -4,7 +4,9 @@ import faiss
 import numpy as np
 import pytest
 
-from faceaudit.search import Gallery, pair_scores, shortlist, top_k
+from faceaudit.search import Gallery, pair_scores, shortlist, sweep, top_k
+from faceaudit.search.kernels import choose_kernel
+from faceaudit.search.quantised import Entries, Probes
 from faceaudit.search.score import direction, read_block
 from faceaudit.search.screen import Screen
 
@@ -13,6 +15,24 @@ def every_score(probes, gallery, metric):
     """Brute force: no screen, no heap."""
     i, j = np.indices((len(probes), len(gallery)))
     return pair_scores(probes, gallery, i.ravel(), j.ravel(), metric).reshape(i.shape)
+
+
+def screen_of(vectors, metric):
+    """From floors to the pairs of ``vectors`` that the chosen kernel keeps."""
+    block = read_block(vectors, np.arange(len(vectors)), metric, "vectors")
+    screen, kernel = Screen(block), choose_kernel(vectors.shape[1])
+    if kernel is None:
+        sketch = screen.sketch(block)
+        return lambda floors: sketch.survivors(sketch, screen.bars(floors))
+    probes, entries = Probes.encode(block, screen, kernel), Entries.encode(block, screen, kernel)
+    return lambda floors: probes.survivors(entries, screen.bars(floors), len(vectors) ** 2)
+
+
+def assert_top_k_is_brute_force(probes, gallery, k, metric):
+    scores = every_score(probes, gallery, metric)
+    order = np.argsort(-direction(metric) * scores, axis=1, kind="stable")[:, :k]
+    expected = np.take_along_axis(scores, order, axis=1), order
+    np.testing.assert_array_equal(top_k(probes, gallery, k, metric), expected)
 
 
 def test_scores_are_numpys_float64_scores(hard_data, metric):
@@ -28,36 +48,60 @@ def test_scores_are_numpys_float64_scores(hard_data, metric):
     assert (abs(every_score(vectors, vectors, metric) - expected) <= 1e-14 * scale).all()
 
 
-@pytest.mark.parametrize("dimensions", [1, 67])
-def test_the_screen_keeps_a_pair_that_is_exactly_at_its_floor(hard_data, metric, dimensions):
-    vectors = hard_data(np.random.default_rng(dimensions), (60, dimensions))
-    block = read_block(vectors, np.arange(60), metric, "vectors")
-    screen = Screen(block)
-    sketch = screen.sketch(block)
-    closeness = direction(metric) * every_score(vectors, vectors, metric)
-    for entry in range(60):
-        _, kept = screen.survivors(sketch, sketch, closeness[:, entry])
-        assert (kept == entry).sum() == 60
+def test_a_score_is_summed_in_its_defined_order():
+    x, y = np.random.default_rng(0).normal(size=(2, 50, 83))
+    sums = np.zeros((50, 16))
+    for start in range(0, 80, 16):
+        sums += (x * y)[:, start : start + 16]
+    for half in (8, 4, 2, 1):
+        sums = sums[:, :half] + sums[:, half:]
+    expected = sum((x * y)[:, 80:].T, sums[:, 0])
+    np.testing.assert_array_equal(pair_scores(x, y, range(50), range(50), "dot"), expected)
+
+
+def test_the_screen_keeps_a_pair_that_is_exactly_at_its_floor(hard_data, metric, kernel):
+    for dimensions in (1, 3, 67, 513):
+        vectors = hard_data(np.random.default_rng(dimensions), (30, dimensions))
+        survivors = screen_of(vectors, metric)
+        closeness = direction(metric) * every_score(vectors, vectors, metric)
+        for entry in range(30):
+            _, kept = survivors(closeness[:, entry])
+            assert (kept == entry).sum() == 30
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e4, 1), (0, 1e100), (0, 1e-100)])
-def test_the_screen_rules_out_nearly_all_below_the_floor(metric, offset, scale):
+def test_the_screen_rules_out_nearly_all_below_the_floor(metric, kernel, offset, scale):
     vectors = (np.random.default_rng(0).normal(size=(200, 64)) + offset) * scale
-    block = read_block(vectors, np.arange(200), metric, "vectors")
-    screen = Screen(block)
-    sketch = screen.sketch(block)
     tenth_best = np.sort(direction(metric) * every_score(vectors, vectors, metric))[:, -10]
-    kept, _ = screen.survivors(sketch, sketch, tenth_best)
-    assert 10 * 200 <= len(kept) < 11 * 200
+    kept, _ = screen_of(vectors, metric)(tenth_best)
+    assert 10 * 200 <= len(kept) < (11 if kernel == "float32" else 16) * 200
+
+
+@pytest.mark.parametrize("dimensions", [4099, 133_000, 134_000, 542_000])
+def test_long_vectors_do_not_overflow_the_integer_sums(kernel, dimensions, force_blocks):
+    force_blocks(4, 1, 1)
+    vectors = np.float32([[1], [-1], [2], [-2]]) * np.ones(dimensions, np.float32)
+    assert_top_k_is_brute_force(vectors, vectors, 1, "dot")
+
+
+@pytest.mark.parametrize("order", ["random", "best first", "best last"])
+def test_many_panels_and_guessed_floors(metric, kernel, order):
+    rng = np.random.default_rng(5)
+    probes, gallery = rng.normal(size=(150, 20)), rng.normal(size=(2500, 20))
+    probes[:, 0] += 4
+    if order != "random":
+        gallery = gallery[np.argsort(gallery[:, 0] * (1 if order == "best last" else -1))]
+    assert_top_k_is_brute_force(probes, gallery, 30, metric)
 
 
 @pytest.mark.parametrize("shared_owners", [False, True])
 def test_lists_and_counts_equal_brute_force(
-    hard_data, metric, force_blocks, shared_owners, request
+    hard_data, metric, kernel, force_blocks, force_guesses, shared_owners, request, monkeypatch
 ):
     rng = np.random.default_rng(list(request.node.name.encode()))
     dimensions, k = rng.choice([2, 7, 64]), rng.choice([1, 5, 30])
     force_blocks(rng.integers(3, 9), rng.integers(7, 40), rng.integers(1, 4), dimensions * 8)
+    monkeypatch.setattr(sweep, "SURVIVORS_PER_PROBE", rng.choice([5, 40, 40]))
     vectors = hard_data(rng, (130, dimensions))
     probes, rows = vectors[:10], rng.integers(130, size=110)
     owners = rng.integers(-40, 40, size=110) * 1000 if shared_owners else np.arange(110)
@@ -85,7 +129,7 @@ def test_lists_and_counts_equal_brute_force(
     )
 
 
-def test_blocks_and_threads_change_no_bit(metric, force_blocks):
+def test_blocks_and_threads_change_no_bit(metric, kernel, force_blocks):
     rng = np.random.default_rng(1)
     probes, gallery = rng.normal(size=(20, 129)), rng.normal(size=(2500, 129))
     expected = top_k(probes, gallery, 50, metric)
@@ -94,7 +138,7 @@ def test_blocks_and_threads_change_no_bit(metric, force_blocks):
         np.testing.assert_array_equal(top_k(probes, gallery, 50, metric), expected)
 
 
-def test_agrees_with_faiss(metric):
+def test_agrees_with_faiss(metric, kernel):
     rng = np.random.default_rng(2)
     probes, gallery = (rng.standard_normal((n, 64), np.float32) for n in (50, 20_000))
     scores, indices = top_k(probes, gallery, 20, metric)
@@ -115,9 +159,7 @@ def test_cosine_ignores_magnitudes_that_float64_cannot_square():
 
 
 @pytest.mark.parametrize("scale", [1e-145, 1e-161, 1e-320])
-def test_scores_that_underflow_are_still_ranked_as_computed(metric, scale, force_blocks):
+def test_scores_that_underflow_are_still_ranked_as_computed(metric, kernel, scale, force_blocks):
     force_blocks(8, 8, 1)
     vectors = np.random.default_rng(4).normal(size=(40, 5)) * scale
-    closeness = direction(metric) * every_score(vectors, vectors, metric)
-    expected = np.argsort(-closeness, axis=1, kind="stable")[:, :3]
-    np.testing.assert_array_equal(top_k(vectors, vectors, 3, metric)[1], expected)
+    assert_top_k_is_brute_force(vectors, vectors, 3, metric)

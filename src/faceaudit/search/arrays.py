@@ -10,6 +10,7 @@ from faceaudit.metrics import METRICS, Metric
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Pairs = tuple[Integers, Integers]  # Places in a block of probes, and in a block of entries.
 Stored = NDArray[Any]  # One vector a row: any real type, any layout, perhaps a memory map.
 
 

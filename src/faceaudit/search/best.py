@@ -5,13 +5,24 @@ import numpy as np
 from faceaudit.search.arrays import Floats, Integers
 from faceaudit.search.compiled import compiled
 
+VACANT = np.iinfo(np.int64).max  # Loses a tie with any entry.
+
 
 class Best:
-    """Collects from a sweep each probe's k closest entries, ties going to the lower entry."""
+    """Collects from a sweep each probe's k closest entries, ties going to the lower entry.
 
-    def __init__(self, probes: int, k: int) -> None:
-        self._closeness = np.full((probes, k), -np.inf)
-        self._entries = np.full((probes, k), -1)
+    Entries below a probe's first floor are not kept, which may leave places vacant.
+    """
+
+    def __init__(self, first_floors: Floats, k: int) -> None:
+        self._closeness = np.repeat(first_floors[:, None], k, axis=1)
+        self._entries = np.full(self._closeness.shape, VACANT)
+
+    def restart_unfilled(self) -> Integers:
+        """The probes that have a vacant place. They are emptied, and their floors removed."""
+        probes = np.flatnonzero((self._entries[:, :1] == VACANT).any(axis=1))
+        self._closeness[probes], self._entries[probes] = -np.inf, VACANT
+        return probes
 
     def floors(self, probes: Integers) -> Floats:
         return self._closeness[:, 0][probes]

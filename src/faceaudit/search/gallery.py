@@ -40,6 +40,8 @@ class Gallery:
     @cached_property
     def candidates(self) -> Integers:
         """Each entry's candidate, numbered from 0 in the order that ``vectors`` holds them."""
+        if self._in_order:
+            return np.arange(len(self.rows))
         stored = np.argsort(self.rows, kind="stable")
         _, first, owner = np.unique(self.owners[stored], return_index=True, return_inverse=True)
         candidates = np.empty_like(stored)
@@ -49,7 +51,12 @@ class Gallery:
     @cached_property
     def reading_order(self) -> Integers:
         """The entries as stored, which suits a file, but with those of a candidate together."""
-        return np.lexsort((self.rows, self.candidates))
+        return self.candidates if self._in_order else np.lexsort((self.rows, self.candidates))
+
+    @cached_property
+    def _in_order(self) -> bool:
+        """Whether entries are as stored and each its own candidate, which spares sorting them."""
+        return all((numbers[1:] > numbers[:-1]).all() for numbers in (self.rows, self.owners))
 
     @property
     def size(self) -> int:

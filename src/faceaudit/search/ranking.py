@@ -5,6 +5,7 @@ from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import bdtrc
 
 from faceaudit.errors import refuse
 from faceaudit.metrics import Metric
@@ -14,6 +15,10 @@ from faceaudit.search.counting import UNSETTLED, Tally, count_in_list
 from faceaudit.search.gallery import Gallery
 from faceaudit.search.score import direction
 from faceaudit.search.sweep import Progress, sweep
+
+ENTRIES_PER_SAMPLED = 32
+SMALLEST_SAMPLE = 64
+CHANCE_OF_HIGH_GUESS = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +73,7 @@ def shortlist(
     check_comparable(probes, gallery.vectors, metric)
     if not isinstance(k, Integral) or k < 1:
         raise refuse(f"k is {k!r}.", "Ask for a whole number of entries, at least 1.")
-    best = Best(len(probes), min(k, len(gallery.rows)))
-    sweep(probes, np.arange(len(probes)), gallery, metric, best, progress)
-    scores, entries = best.finish()
+    scores, entries = _find_best(probes, gallery, metric, min(k, len(gallery.rows)), progress)
     scores *= direction(metric)
     return Shortlist(scores, entries, probes, gallery, metric)
 
@@ -90,3 +93,30 @@ def top_k(
     """
     found = shortlist(probes, Gallery(gallery), metric, k)
     return found.scores, found.entries
+
+
+def _find_best(
+    probes: Stored, gallery: Gallery, metric: Metric, k: int, progress: Progress | None = None
+) -> tuple[Floats, Integers]:
+    best = Best(_guess_floors(probes, gallery, metric, k), k)
+    sweep(probes, np.arange(len(probes)), gallery, metric, best, progress)
+    # A probe that found k entries at or above its guess has missed nothing. The others go again.
+    sweep(probes, best.restart_unfilled(), gallery, metric, best)
+    return best.finish()
+
+
+def _guess_floors(probes: Stored, gallery: Gallery, metric: Metric, k: int) -> Floats:
+    """For each probe, a closeness that k entries very probably reach.
+
+    Starting from it spares scoring the many entries that would be among the best only for a while.
+    It is the r-th best of a random sample, which is too high only if the sample holds r of the best
+    k - 1 entries: a chance that the binomial tail bounds, however the gallery is ordered.
+    """
+    size = len(gallery.rows) // ENTRIES_PER_SAMPLED
+    chance_of_more = bdtrc(np.arange(k), k - 1, 1 / ENTRIES_PER_SAMPLED)
+    r = 1 + int(np.count_nonzero(chance_of_more > CHANCE_OF_HIGH_GUESS))
+    if size < max(SMALLEST_SAMPLE, r):
+        return np.full(len(probes), -np.inf)
+    rows = np.sort(np.random.default_rng(0).choice(gallery.rows, size, replace=False))
+    closeness, _ = _find_best(probes, Gallery(gallery.vectors, rows), metric, r)
+    return closeness[:, -1]

@@ -6,9 +6,14 @@ A BLAS product would not do: its order of summation changes with a row's place i
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from loky import cpu_count
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
 from faceaudit.errors import refuse
@@ -17,6 +22,7 @@ from faceaudit.search.arrays import Floats, Integers, Stored, as_rows, as_vector
 from faceaudit.search.compiled import compiled
 
 PAIRS_PER_BLOCK = 2048
+RUNNING_SUMS = 16  # Part of the score's definition: another number changes its last bits.
 
 # Between these lengths, products of two vectors stay well inside float64's range.
 SHORTEST, LONGEST = 1e-140, 1e150
@@ -31,7 +37,7 @@ def direction(metric: Metric) -> float:
 class Block:
     """Some vectors in memory, checked and ready to score under ``metric``."""
 
-    values: Floats
+    values: Stored  # float32 where that holds them exactly, else float64.
     lengths: Floats
     metric: Metric
 
@@ -44,8 +50,11 @@ class Block:
 
 
 def read_block(vectors: Stored, rows: Integers, metric: Metric, name: str) -> Block:
-    """Copy ``rows`` into memory as float64, refusing any that has no score."""
-    values = np.ascontiguousarray(vectors[rows], dtype=np.float64)
+    """Make ``rows`` ready to score, refusing any that has no score."""
+    consecutive = len(rows) > 0 and (np.diff(rows) == 1).all()
+    picked = vectors[rows[0] : rows[-1] + 1] if consecutive else vectors[rows]
+    values = np.require(picked, "f" if np.can_cast(picked.dtype, "f") else "d", ["C", "ALIGNED"])
+    values.flags.writeable = False  # As a mapped file is, so that numba compiles one version.
     lengths = _lengths(values)
     odd = np.flatnonzero(~((lengths > SHORTEST) & (lengths < LONGEST)))
     if odd.size == 0:
@@ -61,8 +70,10 @@ def read_block(vectors: Stored, rows: Integers, metric: Metric, name: str) -> Bl
     if metric == "cosine":
         refuse_any(largest == 0, "is all zeros, so it has no cosine", "Leave it out.")
         # Scaling by a power of two changes no digit of a cosine.
+        values = values.copy()
         values[odd] = np.ldexp(values[odd], -np.frexp(largest)[1][:, None])
-        lengths[odd] = _lengths(values[odd])
+        values.flags.writeable = False
+        lengths = _lengths(values)
     refuse_any(
         lengths[odd] >= LONGEST,
         f"is longer than {LONGEST:g}, so its scores could overflow",
@@ -98,31 +109,55 @@ def pair_scores(
     return scores
 
 
-def _lengths(values: Floats) -> Floats:
+def _lengths(values: Stored) -> Floats:
     rows = np.arange(len(values))
     return np.sqrt(_sums(values, values, rows, rows, False))
 
 
 @compiled
-def _sums(a: Floats, b: Floats, rows_a: Integers, rows_b: Integers, differences: bool) -> Floats:
+def _sums(a: Stored, b: Stored, rows_a: Integers, rows_b: Integers, differences: bool) -> Floats:
     """For each pair of rows, the sum of their products, or of their squared differences."""
     sums = np.empty(len(rows_a))
-    fours = a.shape[1] // 4
+    rounds = a.shape[1] // RUNNING_SUMS
     for pair in range(len(sums)):
         x, y = a[rows_a[pair]], b[rows_b[pair]]
-        # Four running sums, so that the processor need not wait for each addition.
-        s0 = s1 = s2 = s3 = 0.0
-        for i in range(fours):
-            s0 += _term(x[4 * i], y[4 * i], differences)
-            s1 += _term(x[4 * i + 1], y[4 * i + 1], differences)
-            s2 += _term(x[4 * i + 2], y[4 * i + 2], differences)
-            s3 += _term(x[4 * i + 3], y[4 * i + 3], differences)
-        for i in range(4 * fours, len(x)):
-            s0 += _term(x[i], y[i], differences)
-        sums[pair] = (s0 + s1) + (s2 + s3)
+        total = _sum_rounds(x, y, rounds, differences)
+        for i in range(RUNNING_SUMS * rounds, len(x)):
+            u, v = np.float64(x[i]), np.float64(y[i])
+            total += (u - v) * (u - v) if differences else u * v
+        sums[pair] = total
     return sums
 
 
-@compiled
-def _term(x: float, y: float, differences: bool) -> float:
-    return (x - y) * (x - y) if differences else x * y
+def _write_sum_rounds(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+    """Term i goes to running sum i % RUNNING_SUMS, and these are then added by halves.
+
+    numba vectorises a sum only if it may choose the order, so the order is spelt out in LLVM's
+    vectors. They give the same bits on every processor.
+    """
+    *arrays, rounds, differences = arguments
+    doubles = ir.VectorType(ir.DoubleType(), RUNNING_SUMS)
+    running = cgutils.alloca_once_value(code, doubles(0.0))
+
+    def load(kind: Any, array: Any, index: Any) -> Any:
+        data = context.make_array(kind)(context, code, array).data
+        stored = ir.VectorType(context.get_data_type(kind.dtype), RUNNING_SUMS)
+        values = code.load(code.gep(code.bitcast(data, stored.as_pointer()), [index]), align=1)
+        return values if stored == doubles else code.fpext(values, doubles)
+
+    with cgutils.for_range(code, rounds) as loop:
+        x, y = (load(signature.args[n], arrays[n], loop.index) for n in (0, 1))
+        gap = code.fsub(x, y)
+        terms = code.select(differences, code.fmul(gap, gap), code.fmul(x, y))
+        code.store(code.fadd(code.load(running), terms), running)
+    sums = code.load(running)
+    while half := sums.type.count // 2:
+        places = ir.VectorType(ir.IntType(32), half)
+        halves = (places(list(range(start, start + half))) for start in (0, half))
+        sums = code.fadd(*(code.shuffle_vector(sums, sums, which) for which in halves))
+    return code.extract_element(sums, ir.IntType(32)(0))
+
+
+@intrinsic
+def _sum_rounds(_: Any, x: Any, y: Any, rounds: Any, differences: Any) -> Any:
+    return types.float64(x, y, rounds, differences), _write_sum_rounds

@@ -6,11 +6,11 @@ probe is c + x and an entry c + y. Each metric is then x.y plus an offset for ea
     dot, cosine     score        = x.y + (c.x + c.c / 2) + (c.y + c.c / 2)
     l2              -score^2 / 2 = x.y - x.x / 2 - y.y / 2
 
-Only x.y = |x| |y| cos(x, y) involves both, and only that cosine is computed in low precision. So
-its error shrinks with the spread of the data, however far they lie from the origin, and no
-magnitude can overflow it. Every rounding error is added to the estimate, which makes it an upper
-bound. The bound on a sum of products, in any order, is that of Higham, Accuracy and Stability of
-Numerical Algorithms (2002), section 3.1.
+Only x.y involves both, and only that is computed in low precision: in float32 here, in 8 bits in
+``quantised``. So its error shrinks with the spread of the data, however far they lie from the
+origin. Every rounding error is added to the estimate, which makes it an upper bound. The bound on a
+sum of products, in any order, is that of Higham, Accuracy and Stability of Numerical Algorithms
+(2002), section 3.1.
 """
 
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.search.arrays import Floats, Integers
-from faceaudit.search.compiled import compiled
+from faceaudit.search.arrays import Floats, Pairs, Stored
+from faceaudit.search.compiled import compiled, compiled_in_any_order
 from faceaudit.search.score import Block
 
 # More than a float64 sum of products can lose to underflow.
@@ -27,98 +27,138 @@ UNDERFLOW = 1e-290
 
 
 @dataclass(frozen=True)
-class Float32Directions:
-    """Vectors no longer than 1, in the form whose product is fast.
+class Sketch:
+    """Vectors as the float32 screen sees them: x = radius * direction, and the offset.
 
-    The true product of two of them is within the sum of their ``errors`` of the computed one.
-    Nothing else in the search depends on the precision used here.
+    A direction is no longer than 1, so no magnitude can overflow a product of two.
     """
 
-    values: NDArray[np.float32]
-    errors: Floats
-
-    @classmethod
-    def encode(cls, directions: Floats) -> "Float32Directions":
-        count, dimensions = directions.shape
-        # Two conversions and the sum lose about (dimensions + 2) eps / 2. Each side allows that.
-        error = (dimensions + 2) * float(np.finfo(np.float32).eps) / 2
-        return cls(directions.astype(np.float32), np.full(count, error))
-
-    def products(self, other: "Float32Directions") -> NDArray[np.float32]:
-        return self.values @ other.values.T
-
-
-@dataclass(frozen=True)
-class Sketch:
-    """A block's vectors as the screen sees them: x = radius * direction, and the offset."""
-
-    directions: Float32Directions
+    directions: NDArray[np.float32]
     radii: Floats
     offsets: Floats
 
+    def survivors(self, entries: "Sketch", bars: Floats) -> Pairs:
+        """Pairs (probe, entry) whose bound reaches the probe's bar."""
+        # Two conversions and the sum lose about (dimensions + 2) eps / 2. Twice that also covers
+        # the float64 steps.
+        error = (self.directions.shape[1] + 2) * float(np.finfo(np.float32).eps)
+        cosines = self.directions @ entries.directions.T
+        possible = _may_reach(
+            cosines, error, self.radii, bars - self.offsets, entries.radii, entries.offsets
+        )
+        return np.divmod(np.flatnonzero(possible), len(entries.radii))
+
 
 class Screen:
-    """Screens pairs about the centre of a sample. A poor centre costs time, never exactness."""
+    """Takes vectors about the centre of a sample. A poor centre costs time, never exactness."""
 
     def __init__(self, sample: Block) -> None:
         self.metric = sample.metric
-        self.centre = np.median(self._points(sample), axis=0)
+        self.centre = np.median(sample.values * self._scales(sample)[:, None], axis=0)
         # Covers float64's relative error in the exact score and in every step here, together
         # under 4 (dimensions + 4) eps.
         self.rounding = 8 * (len(self.centre) + 4) * float(np.finfo(np.float64).eps)
 
+    def bars(self, floors: Floats) -> Floats:
+        """What x.y and the two offsets must add up to, for a closeness to reach each floor."""
+        if self.metric != "l2":
+            return floors
+        with np.errstate(over="ignore"):
+            return floors * np.abs(floors) / 2
+
     def sketch(self, block: Block) -> Sketch:
-        centred = self._points(block) - self.centre
-        squares = np.vecdot(centred, centred)
+        directions = np.empty(block.values.shape, np.float32)
+        squares, along = _directions(block.values, self._scales(block), self.centre, directions)
+        return Sketch(directions, *self._radii_and_offsets(squares, along))
+
+    def round(
+        self, block: Block, levels: int, codes: NDArray[np.uint8]
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """Round each x to whole steps, at most ``levels``, and put those + ``levels`` in ``codes``.
+
+        Gives the steps, the radii, the length left over as a share of the radius, and the offsets.
+        """
+        scales = self._scales(block)
+        squares, along, steps, left = _round(block.values, scales, self.centre, levels, codes)
+        radii, offsets = self._radii_and_offsets(squares, along)
+        return steps, radii, np.sqrt(left) * steps / radii, offsets
+
+    def _scales(self, block: Block) -> Floats:
+        return 1 / block.lengths if self.metric == "cosine" else np.ones(len(block.lengths))
+
+    def _radii_and_offsets(self, squares: Floats, along: Floats) -> tuple[Floats, Floats]:
         radii = np.sqrt(squares + UNDERFLOW)
         if self.metric == "l2":
-            offsets = -squares / 2 + self.rounding * squares
-        else:
-            square = self.centre @ self.centre
-            length = np.sqrt(square + UNDERFLOW)
-            offsets = centred @ self.centre + square / 2 + self.rounding * length * (length + radii)
-        centred *= 1 / radii[:, None]
-        return Sketch(Float32Directions.encode(centred), radii, offsets + UNDERFLOW)
+            return radii, -squares / 2 + self.rounding * squares + UNDERFLOW
+        square = self.centre @ self.centre
+        length = np.sqrt(square + UNDERFLOW)
+        return radii, along + square / 2 + self.rounding * length * (length + radii) + UNDERFLOW
 
-    def survivors(
-        self, probes: Sketch, entries: Sketch, floors: Floats
-    ) -> tuple[Integers, Integers]:
-        """Pairs (probe, entry), in that order, among which are all whose closeness reaches the
-        probe's floor."""
-        with np.errstate(over="ignore"):
-            bars = floors * np.abs(floors) / 2 if self.metric == "l2" else floors
-            bars = bars - probes.offsets
-        possible = _may_reach(
-            probes.directions.products(entries.directions),
-            probes.directions.errors + self.rounding,
-            probes.radii,
-            bars,
-            entries.directions.errors,
-            entries.radii,
-            entries.offsets,
-        )
-        return np.divmod(np.flatnonzero(possible), len(entries.radii))
 
-    def _points(self, block: Block) -> Floats:
-        if self.metric == "cosine":
-            return block.values * (1 / block.lengths[:, None])
-        return block.values
+@compiled_in_any_order
+def _centre(vector: Stored, scale: float, centre: Floats, x: Floats) -> tuple[float, float]:
+    """Fill in ``x``. Gives x.x and c.x."""
+    square = along = 0.0
+    for i in range(len(x)):
+        x[i] = vector[i] * scale - centre[i]
+    for i in range(len(x)):
+        square += x[i] * x[i]
+        along += x[i] * centre[i]
+    return square, along
+
+
+@compiled
+def _directions(
+    values: Stored, scales: Floats, centre: Floats, directions: NDArray[np.float32]
+) -> tuple[Floats, Floats]:
+    squares, along, x = np.empty(len(values)), np.empty(len(values)), np.empty(len(centre))
+    for row in range(len(values)):
+        squares[row], along[row] = _centre(values[row], scales[row], centre, x)
+        shrink = 1 / np.sqrt(squares[row] + UNDERFLOW)
+        for i in range(len(x)):
+            directions[row, i] = x[i] * shrink
+    return squares, along
+
+
+@compiled_in_any_order
+def _round(
+    values: Stored, scales: Floats, centre: Floats, levels: int, codes: NDArray[np.uint8]
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Gives x.x, c.x, the step, and the sum of the squares left over, in steps."""
+    count, x = len(values), np.empty(len(centre))
+    squares, along, steps, left = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    # Floats with no sign are in the order of their bits, and a maximum of integers vectorises.
+    bits, largest = x.view(np.int64), np.empty(1)
+    largest_bits = largest.view(np.int64)
+    for row in range(count):
+        squares[row], along[row] = _centre(values[row], scales[row], centre, x)
+        most = 0
+        for i in range(len(x)):
+            most = max(most, bits[i] & (2**63 - 1))
+        largest_bits[0] = most
+        steps[row] = max(largest[0], UNDERFLOW) / levels
+        per_step, total = 1 / steps[row], 0.0
+        for i in range(len(x)):
+            whole = np.rint(x[i] * per_step)
+            total += (x[i] * per_step - whole) ** 2
+            codes[row, i] = np.int32(whole) + levels
+        left[row] = total
+    return squares, along, steps, left
 
 
 @compiled
 def _may_reach(
-    products: NDArray[np.float32],
-    probe_errors: Floats,
+    cosines: NDArray[np.float32],
+    error: float,
     probe_radii: Floats,
     bars: Floats,
-    entry_errors: Floats,
     entry_radii: Floats,
     entry_offsets: Floats,
 ) -> NDArray[np.bool_]:
-    possible = np.empty(products.shape, np.bool_)
-    for i in range(products.shape[0]):
-        error, radius, bar = probe_errors[i], probe_radii[i], bars[i]
-        for j in range(products.shape[1]):
-            cosine = products[i, j] + error + entry_errors[j]
-            possible[i, j] = cosine * radius * entry_radii[j] + entry_offsets[j] >= bar
+    possible = np.empty(cosines.shape, np.bool_)
+    for i in range(cosines.shape[0]):
+        radius, bar = probe_radii[i], bars[i]
+        for j in range(cosines.shape[1]):
+            bound = (cosines[i, j] + error) * radius * entry_radii[j] + entry_offsets[j]
+            possible[i, j] = bound >= bar
     return possible

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from typing import Protocol
+from functools import cached_property, partial
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from loky import cpu_count
@@ -13,17 +13,22 @@ from threadpoolctl import threadpool_limits
 from faceaudit.metrics import Metric
 from faceaudit.search.arrays import Floats, Integers, Stored
 from faceaudit.search.gallery import Gallery
+from faceaudit.search.kernels import choose_kernel
+from faceaudit.search.quantised import Entries, Probes
 from faceaudit.search.score import Block, direction, read_block
 from faceaudit.search.screen import Screen, Sketch
 
 PROBES_PER_BLOCK = 512
 ENTRIES_PER_BLOCK = 2048
-ENTRIES_IN_FIRST_BLOCK = 256
+ENTRIES_IN_FIRST_BLOCK = 64
 BLOCKS_READ_AT_ONCE = 8
-PROBE_VALUES_PER_PASS = 2**26  # 131,072 probes of 512 dimensions, held at 12 bytes a value.
+PROBE_VALUES_PER_PASS = 2**26  # 131,072 probes of 512 dimensions.
 CENTRE_SAMPLE = 256
+# With more than this left of a block, the float32 screen costs less than scoring them all.
+SURVIVORS_PER_PROBE = 128
 
 Progress = Callable[[int, int], None]
+Rounded = TypeVar("Rounded", Probes, Entries)
 
 
 class Collector(Protocol):
@@ -40,12 +45,17 @@ class Collector(Protocol):
 
 
 @dataclass(frozen=True)
-class _Loaded:
-    """A block of probes or of entries, with their numbers, in both the forms needed."""
+class _Loaded(Generic[Rounded]):
+    """A block of probes or of entries, with their numbers, in each of the forms needed."""
 
     numbers: Integers
     exact: Block
-    sketch: Sketch
+    rounded: Rounded | None
+    screen: Screen
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return self.screen.sketch(self.exact)
 
 
 def sweep(
@@ -61,21 +71,15 @@ def sweep(
         return
     sample = wanted[:: max(1, len(wanted) // CENTRE_SAMPLE)]
     screen = Screen(read_block(probes, sample, metric, "probes"))
+    kernel = choose_kernel(probes.shape[1])
 
-    def load_probes(rows: Integers) -> _Loaded:
+    def load_probes(rows: Integers) -> _Loaded[Probes]:
         block = read_block(probes, rows, metric, "probes")
-        return _Loaded(rows, block, screen.sketch(block))
+        return _Loaded(rows, block, kernel and Probes.encode(block, screen, kernel), screen)
 
-    def load_entries(entries: Integers) -> _Loaded:
+    def load_entries(entries: Integers) -> _Loaded[Entries]:
         block = read_block(gallery.vectors, gallery.rows[entries], metric, "gallery")
-        return _Loaded(entries, block, screen.sketch(block))
-
-    def compare(entry_blocks: list[_Loaded], ours: _Loaded) -> int:
-        for theirs in entry_blocks:
-            i, j = screen.survivors(ours.sketch, theirs.sketch, collector.floors(ours.numbers))
-            closeness = direction(metric) * ours.exact.scores(theirs.exact, i, j)
-            collector.add(ours.numbers[i], theirs.numbers[j], closeness)
-        return len(ours.numbers) * sum(len(theirs.numbers) for theirs in entry_blocks)
+        return _Loaded(entries, block, kernel and Entries.encode(block, screen, kernel), screen)
 
     threads = cpu_count()
     done, total = 0, len(wanted) * len(gallery.rows)
@@ -85,12 +89,27 @@ def sweep(
             probe_blocks = list(pool.map(load_probes, _share_out(batch, threads)))
             for stretch in _stretches(gallery.reading_order):
                 entry_blocks = list(pool.map(load_entries, _runs(stretch, ENTRIES_PER_BLOCK)))
-                for pairs in pool.map(partial(compare, entry_blocks), probe_blocks):
+                for pairs in pool.map(partial(_compare, collector, entry_blocks), probe_blocks):
                     done += pairs
                     if progress:
                         progress(done, total)
                 del entry_blocks
             del probe_blocks
+
+
+def _compare(collector: Collector, blocks: list[_Loaded[Entries]], ours: _Loaded[Probes]) -> int:
+    """Screen, score and collect a block of probes against ``blocks``. Gives the number of pairs."""
+    rounded, limit = ours.rounded, SURVIVORS_PER_PROBE * len(ours.numbers)
+    for theirs in blocks:
+        bars = ours.screen.bars(collector.floors(ours.numbers))
+        pairs = rounded and theirs.rounded and rounded.survivors(theirs.rounded, bars, limit)
+        if pairs is None:
+            rounded = None  # Eight bits are too coarse here, and likely for the next blocks too.
+            pairs = ours.sketch.survivors(theirs.sketch, bars)
+        i, j = pairs
+        closeness = direction(ours.exact.metric) * ours.exact.scores(theirs.exact, i, j)
+        collector.add(ours.numbers[i], theirs.numbers[j], closeness)
+    return len(ours.numbers) * sum(len(theirs.numbers) for theirs in blocks)
 
 
 def _runs(numbers: Integers, size: int) -> list[Integers]:
