@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from faceaudit.stats import contrast, mean_count, rate
-from faceaudit.stats.mover import SignedSum, correlations, ratio_interval
+from faceaudit.stats.mover import SignedSum
 
 PEOPLE = (13, 30, 67, 200, 1000)
 RATES = (0.002, 0.02, 0.1, 0.25)
@@ -41,15 +41,23 @@ def groups(rng, runs, attempts, people, mean, correlation):
     return map(rate, events, trials)
 
 
+def holds(limits, truth):
+    return limits[0] <= truth <= limits[1]
+
+
 def covers(a, b, difference, paired=False):
     """Whether ``contrast``'s interval holds the true difference, without the cost of its p."""
-    low, high = SignedSum((a, b), (+1, -1), correlations((a, b), paired=paired)).interval()
-    return low <= difference <= high
+    return holds(SignedSum((a, b), (+1, -1), paired).interval(), difference)
 
 
-def covers_ratio(a, b, ratio, paired=False):
-    low, high = ratio_interval(a, b, correlations((a, b), paired=paired)[0, 1])
-    return low <= ratio <= high
+def coverages(pairs, rate_a, rate_b, paired=False):
+    """How often the difference's interval, and the ratio's, hold the truth."""
+    gaps = (SignedSum(pair, (+1, -1), paired) for pair in pairs)
+    found = [
+        (holds(gap.interval(), rate_a - rate_b), holds(gap.ratio_interval(), rate_a / rate_b))
+        for gap in gaps
+    ]
+    return np.mean(found, axis=0)
 
 
 def worst(results, pick):
@@ -99,13 +107,7 @@ def unequal(rng, runs):
             _, mean, correlation = setting
             small = groups(rng, runs, "1-20", *setting)
             large = groups(rng, runs, "1-20", 200, mean / ratio, correlation)
-            shares = np.mean(
-                [
-                    (covers(a, b, mean - mean / ratio), covers_ratio(a, b, ratio))
-                    for a, b in zip(small, large, strict=True)
-                ],
-                axis=0,
-            )
+            shares = coverages(zip(small, large, strict=True), mean, mean / ratio)
             differences.append((shares[0], setting))
             ratios.append((shares[1], setting))
         row(ratio, worst(differences, min), worst(ratios, min))
@@ -140,41 +142,41 @@ PAIRINGS = {
     "the same, with half the people on both sides": Pairing(repeated=0.9, seen=0.75),
     "same attempts, b mends a third of the errors": Pairing(kept=2 / 3),
     "same attempts, b fails every attempt of 2% of people": Pairing(lost=0.02),
+    "fresh attempts, b fails every attempt of 2% of people": Pairing(repeated=0, lost=0.02),
+    "same attempts, b mends a third and fails 2% of people": Pairing(kept=2 / 3, lost=0.02),
 }
+
+
+def two_sides(rng, trials, risk, pairing):
+    """The estimates of side a, and those of side b, with one for each row of ``trials``."""
+    repeated = rng.binomial(trials, pairing.repeated)
+    common = rng.binomial(repeated, risk)
+    a, b = (common + rng.binomial(trials - repeated, risk) for _ in "ab")
+    b = np.where(rng.random(b.shape) < pairing.lost, trials, rng.binomial(b, pairing.kept))
+    people = trials.shape[1]
+    in_a = np.arange(people) < pairing.seen * people
+    in_b = in_a[::-1]
+    return map(rate, a * in_a, trials * in_a), map(rate, b * in_b, trials * in_b)
 
 
 def twice_measured(rng, runs, attempts, people, mean, correlation, pairing):
     """A pair of estimates from each of ``runs`` simulated paired studies."""
     trials = ATTEMPTS[attempts](rng, (runs, people))
     risk = risks(rng, trials.shape, mean, correlation)
-    repeated = rng.binomial(trials, pairing.repeated)
-    common = rng.binomial(repeated, risk)
-    a, b = (common + rng.binomial(trials - repeated, risk) for _ in "ab")
-    b = np.where(rng.random(b.shape) < pairing.lost, trials, rng.binomial(b, pairing.kept))
-    in_a = np.arange(people) < pairing.seen * people
-    in_b = in_a[::-1]
-    return zip(map(rate, a * in_a, trials * in_a), map(rate, b * in_b, trials * in_b), strict=True)
+    return zip(*two_sides(rng, trials, risk, pairing), strict=True)
 
 
 def paired(rng, runs):
     """The same people on both sides. Where the rates are equal, false alarms are 1 - coverage."""
     row("Design", "Difference's coverage (attempts, people, rate, correlation)", "Ratio's coverage")
-    people, rates = (5, 13, 67, 400), (0.02, 0.25)
+    people, rates = (5, 13, 67, 200, 400), (0.02, 0.25)
     settings = [*product(["1"], people, rates, [0]), *product(["1-20"], people, rates, (0, 0.3))]
+    settings += product(["2450"], (13, 67), rates, [0.1])
     for name, pairing in PAIRINGS.items():
         differences, ratios = [], []
         for setting in settings:
-            rate_a, rate_b = setting[2], pairing.rate_b(setting[2])
-            shares = np.mean(
-                [
-                    (
-                        covers(a, b, rate_a - rate_b, paired=True),
-                        covers_ratio(a, b, rate_a / rate_b, paired=True),
-                    )
-                    for a, b in twice_measured(rng, runs, *setting, pairing)
-                ],
-                axis=0,
-            )
+            pairs = twice_measured(rng, runs, *setting, pairing)
+            shares = coverages(pairs, setting[2], pairing.rate_b(setting[2]), paired=True)
             differences.append((shares[0], setting))
             ratios.append((shares[1], setting))
         row(name, worst(differences, min), worst(ratios, min))
@@ -187,6 +189,69 @@ def paired_power(rng, runs):
         pairs = twice_measured(rng, runs, "10", people, 0.12, 0.3, Pairing(repeated=0, kept=2 / 3))
         found = [(not covers(a, b, 0, paired=True), not covers(a, b, 0)) for a, b in pairs]
         row(people, *(f"{share:.1%}" for share in np.mean(found, axis=0)))
+
+
+class Crossing(NamedTuple):
+    """How c relates to a, and d to b, in (a - b) - (c - d). The rates of a and b are equal."""
+
+    first: Pairing
+    second: Pairing
+    groups: int  # How many separate groups of people there are: 4, 2 (a with c, b with d) or 1.
+
+
+MENDED, REPEATED = Pairing(kept=2 / 3), Pairing(repeated=0.9)
+CROSSINGS = {
+    "four groups": Crossing(MENDED, MENDED, 4),
+    "two groups twice, 90% of attempts repeated": Crossing(REPEATED, REPEATED, 2),
+    "two groups twice, a third of errors mended in both": Crossing(MENDED, MENDED, 2),
+    "two groups twice, 2% of one group then always fail": Crossing(
+        Pairing(lost=0.02), Pairing(), 2
+    ),
+    "one group four times, a third of errors mended in both": Crossing(MENDED, MENDED, 1),
+    "one group four times, 2% always fail in one": Crossing(Pairing(lost=0.02), Pairing(), 1),
+}
+
+
+def interactions(rng, runs, attempts, people, mean, correlation, crossing):
+    """The interval of ``interaction`` from each of ``runs`` studies, with ``people`` a group."""
+    first, second, separate = crossing
+    if separate == 4:
+        means = (mean, mean, first.rate_b(mean), second.rate_b(mean))
+        a, b, c, d = (groups(rng, runs, attempts, people, each, correlation) for each in means)
+    else:
+        trials = ATTEMPTS[attempts](rng, (runs, separate * people))
+        risk = risks(rng, trials.shape, mean, correlation)
+        in_first = np.arange(separate * people) < people
+        a, c = two_sides(rng, trials * in_first, risk, first)
+        b, d = two_sides(rng, trials * in_first[::-1], risk, second)
+    studies = zip(a, b, c, d, strict=True)
+    return (SignedSum(terms, (+1, -1, -1, +1), separate < 4).interval() for terms in studies)
+
+
+def crossed(rng, runs):
+    """Differences of differences. Where the truth is 0, false alarms are 1 - coverage."""
+    row("Design", "Truth is 0", "Coverage (attempts, people, rate, correlation)")
+    within = {"1": 0, "1-20": 0.3, "2450": 0.1}
+    for name, crossing in CROSSINGS.items():
+        coverage = []
+        for attempts, people, mean in product(within, (13, 67, 300), (0.02, 0.25)):
+            setting = (attempts, people, mean, within[attempts])
+            truth = crossing.second.rate_b(mean) - crossing.first.rate_b(mean)
+            found = interactions(rng, runs, *setting, crossing)
+            coverage.append((np.mean([holds(limits, truth) for limits in found]), setting))
+        row(name, crossing.first == crossing.second, worst(coverage, min))
+
+
+def crossed_power(rng, runs):
+    """Power for 12%, 12%, 8% and 12%: ten fresh attempts a person, correlation 0.3."""
+    row("People a group", "Four groups", "Two groups twice", "One group four times")
+    for people in (200, 400):
+        shares = []
+        for separate in (4, 2, 1):
+            crossing = Crossing(Pairing(repeated=0, kept=2 / 3), Pairing(repeated=0), separate)
+            found = interactions(rng, runs, "10", people, 0.12, 0.3, crossing)
+            shares.append(np.mean([not holds(limits, 0) for limits in found]))
+        row(people, *(f"{share:.1%}" for share in shares))
 
 
 # How people differ in their mean count, as a multiple of everyone's.
@@ -221,7 +286,10 @@ def gamma(rng, runs):
         row(name, worst(coverage, min), worst(alarms, max))
 
 
-PARTS = {p.__name__: p for p in (usual, harder, unequal, power, paired, paired_power, gamma)}
+PARTS = {
+    p.__name__: p
+    for p in (usual, harder, unequal, power, paired, paired_power, crossed, crossed_power, gamma)
+}
 
 
 def main():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.proportion import confint_proportions_2indep
 
-from faceaudit.stats import compare, contrast, mean_count, rate
+from faceaudit.stats import compare, contrast, interaction, mean_count, rate
 
 
 def one_each(events, people):
@@ -79,8 +79,8 @@ def test_pairing_changes_nothing_where_no_one_is_shared():
     assert compare(*counts, paired=True) == compare(*counts)
 
 
-def test_pairing_changes_nothing_where_one_side_has_no_events():
-    counts = ([1, 4, 0], [9] * 3, [0] * 3, [9] * 3)
+def test_pairing_single_attempts_changes_nothing_where_one_side_has_no_events():
+    counts = (*one_each(3, 20), *one_each(0, 20))
     assert compare(*counts, paired=True) == compare(*counts)
 
 
@@ -91,6 +91,33 @@ def test_identical_sides_still_allow_for_unseen_disagreement(people):
     assert (gap.difference, gap.ratio, gap.p) == (0, 1, 1)
     # With no discordant pair seen, the exact 95% bound on their share is about 3 / n.
     assert 3 / people < gap.high == -gap.low < 5 / people
+
+
+@pytest.mark.parametrize("estimate", [rate, mean_count])
+@pytest.mark.parametrize("attempts", [10, 2450])
+@pytest.mark.parametrize("people", [30, 67, 1000])
+def test_more_attempts_do_not_rule_out_unseen_people(rng, estimate, attempts, people):
+    side = estimate(rng.binomial(attempts, 0.1, people), [attempts] * people)
+    gap = contrast(side, side, paired=True)
+    assert gap.low == pytest.approx(-gap.high)
+    assert 3 / people < gap.high < 5 / people
+    # Three more people who always fail on b's side alone must remain possible.
+    assert gap.ratio_low < side.value / (side.value + 3 / people * (1 - side.value))
+
+
+@pytest.mark.parametrize("shared_events", [0, 10, 26, 52])
+def test_eight_of_sixty_discordant_one_way_is_a_gap(shared_events):
+    gap = compare(*one_each(shared_events + 8, 60), *one_each(shared_events, 60), paired=True)
+    assert stats.binomtest(0, 8).pvalue / 2 < gap.p < 0.05  # The lower bound is McNemar's mid-p.
+
+
+def test_a_small_gap_that_everyone_shares_is_shown_but_not_bounded_tightly(rng):
+    trials = np.full(67, 2450)
+    b = rng.binomial(trials, 0.05)
+    gap = compare(b + rng.binomial(trials, 0.01), trials, b, trials, paired=True)
+    assert gap.p < 1e-10
+    assert 0 < gap.low < gap.difference / 2
+    assert gap.high > gap.difference + 3 / 67
 
 
 def test_a_perfect_correlation_among_three_people_proves_nothing():
@@ -127,3 +154,48 @@ def test_difference_ratio_and_p_tell_one_story_in_either_order(sides, estimate, 
     assert (gap.p < 0.05) == (not gap.low <= 0 <= gap.high)
     assert (gap.p < 0.05) == (not gap.ratio_low <= 1 <= gap.ratio_high)
     assert (mirror.low, mirror.high, mirror.p) == pytest.approx((-gap.high, -gap.low, gap.p))
+
+
+def test_interaction_worked_by_hand_from_published_limits():
+    # Limits: 81/263 (0.2527, 0.3676), 15/148 (0.0578, 0.1617), 0/20 (0, 0.1684) and
+    # 1/29 (0.0009, 0.1776).
+    counts = [(81, 263), (15, 148), (0, 20), (1, 29)]
+    a, b, c, d = (events / people for events, people in counts)
+    found = interaction(*(rate(*one_each(*cell)) for cell in counts))
+    below = math.hypot(a - 0.2527, 0.1617 - b, 0.1684 - c, d - 0.0009)
+    above = math.hypot(0.3676 - a, b - 0.0578, c - 0, 0.1776 - d)
+    value = (a - b) - (c - d)
+    assert (found.difference, found.low, found.high) == pytest.approx(
+        (value, value - below, value + above), abs=1e-4
+    )
+
+
+def test_interaction_within_people_agrees_with_the_t_interval(rng, study):
+    (risks,), (trials,) = study(1, 20_000, (10, 10), 0.2, 0.3)
+    a, b, c, d = (rng.binomial(trials, share * risks) for share in (1, 0.9, 0.8, 0.75))
+    found = interaction(*(rate(events, trials) for events in (a, b, c, d)), paired=True)
+    expected = stats.ttest_rel((a - b) / 10, (c - d) / 10).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-4)
+
+
+def test_interaction_of_two_groups_measured_twice_agrees_with_welch(rng, study):
+    (risks,), (trials,) = study(1, 20_000, (10, 10), 0.2, 0.3)
+    before = rng.binomial(trials, risks)
+    after = rng.binomial(before, 0.7)
+    first = np.arange(20_000) < 8000
+    cells = (rate(x * group, trials * group) for x in (before, after) for group in (first, ~first))
+    found = interaction(*cells, paired=True)
+    change = (before - after) / 10
+    expected = stats.ttest_ind(change[first], change[~first], equal_var=False)
+    assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()), abs=2e-4)
+
+
+@given(two_sides(), st.booleans())
+def test_interaction_and_its_p_tell_one_story_in_any_order(sides, paired):
+    a, b = (rate(*side) for side in sides)
+    c, d = (rate(np.array(events) // 2, trials) for events, trials in sides)
+    found = interaction(a, b, c, d, paired=paired)
+    mirror = interaction(c, a, d, b, paired=paired)
+    assert found.low < found.difference < found.high
+    assert (found.p < 0.05) == (not found.low <= 0 <= found.high)
+    assert (mirror.low, mirror.high, mirror.p) == pytest.approx((-found.high, -found.low, found.p))

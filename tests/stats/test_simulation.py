@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from faceaudit.stats import contrast, mean_count, rate
+from faceaudit.stats import contrast, interaction, mean_count, rate
 
-RUNS = 2000
-ONE, TEN, MIXED = (1, 1), (10, 10), (1, 20)
+RUNS, FEWER_RUNS = 2000, 400
+ONE, TEN, MIXED, INCLUSION = (1, 1), (10, 10), (1, 20), (2450, 2450)
 
 
 def share_different(first, second, paired=False):
@@ -62,3 +62,44 @@ def test_mean_count_covers_skewed_clustered_counts(rng, people, mean):
     trials = rng.integers(1, 21, (RUNS, people))
     totals = rng.poisson(trials * mean * rng.lognormal(-0.5, 1, trials.shape))
     assert share_covering(map(mean_count, totals, trials), mean) >= 0.935
+
+
+@pytest.mark.parametrize(
+    ("people", "attempts", "mean"), [(67, MIXED, 0.02), (200, TEN, 0.25), (67, INCLUSION, 0.1)]
+)
+def test_paired_coverage_where_a_few_people_make_the_gap(rng, study, people, attempts, mean):
+    risks, trials = study(FEWER_RUNS, people, attempts, mean, 0)
+    a = rng.binomial(trials, risks)
+    b = np.where(rng.random(a.shape) < 0.02, trials, a)
+    mean_b = 0.02 + 0.98 * mean
+    pairs = zip(map(rate, a, trials), map(rate, b, trials), strict=True)
+    gaps = [contrast(*pair, paired=True) for pair in pairs]
+    assert share_covering(gaps, mean - mean_b) >= 0.935
+    assert np.mean([gap.ratio_low <= mean / mean_b <= gap.ratio_high for gap in gaps]) >= 0.935
+
+
+@pytest.mark.parametrize(("mean_c", "fewest", "most"), [(0.12, 0, 0.07), (0.04, 0.6, 1)])
+def test_interaction_of_four_groups(rng, study, mean_c, fewest, most):
+    drawn = (study(FEWER_RUNS, 100, INCLUSION, mean, 0.1) for mean in (0.12, 0.12, mean_c, 0.12))
+    cells = (map(rate, rng.binomial(trials, risks), trials) for risks, trials in drawn)
+    found = list(map(interaction, *cells))
+    assert share_covering(found, 0.12 - mean_c) >= 0.93
+    assert fewest <= np.mean([each.p < 0.05 for each in found]) <= most
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize(
+    ("kept", "lost", "fewest", "most"), [(0.9, 0, 0, 0.06), (0.9, 0.02, 0, 1), (0.4, 0, 0.8, 1)]
+)
+def test_interaction_with_nested_outcomes(rng, study, groups, kept, lost, fewest, most):
+    """d keeps 90% of b's errors; c keeps a share of a's, and fails a share of people outright."""
+    risks, trials = study(FEWER_RUNS, 67 * groups, TEN, 0.2, 0.3)
+    in_first = np.arange(67 * groups) < 67
+    first, second = trials * in_first, trials * in_first[::-1]
+    a, b = rng.binomial(first, risks), rng.binomial(second, risks)
+    c = np.where(rng.random(a.shape) < lost, first, rng.binomial(a, kept))
+    d = rng.binomial(b, 0.9)
+    cells = map(rate, a, first), map(rate, b, second), map(rate, c, first), map(rate, d, second)
+    found = [interaction(*four, paired=True) for four in zip(*cells, strict=True)]
+    assert share_covering(found, 0.9 * 0.2 - (lost + (1 - lost) * kept * 0.2)) >= 0.935
+    assert fewest <= np.mean([each.p < 0.05 for each in found]) <= most

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 
 from faceaudit.stats.estimates import Estimate, rate
-from faceaudit.stats.mover import SignedSum, correlations, ratio_interval
+from faceaudit.stats.mover import SignedSum
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,10 @@ class Interaction:
 
 def contrast(a: Estimate, b: Estimate, *, paired: bool = False) -> Comparison:
     """Compare two estimates. If ``paired``, their counts list the same people in the same order."""
-    matrix = correlations((a, b), paired=paired)
-    difference = SignedSum((a, b), (+1, -1), matrix)
+    difference = SignedSum((a, b), (+1, -1), paired)
     low, high = difference.interval()
     ratio = a.value / b.value if b.value else (math.inf if a.value else math.nan)
-    ratio_low, ratio_high = ratio_interval(a, b, float(matrix[0, 1]))
+    ratio_low, ratio_high = difference.ratio_interval()
     return Comparison(
         difference.value, low, high, ratio, ratio_low, ratio_high, difference.p_value()
     )
@@ -74,6 +73,5 @@ def interaction(
     Where any of the four share people, pass ``paired=True`` and list everyone in the same order in
     all four, with 0 trials where someone is absent.
     """
-    terms = (a, b, c, d)
-    difference = SignedSum(terms, (+1, -1, -1, +1), correlations(terms, paired=paired))
+    difference = SignedSum((a, b, c, d), (+1, -1, -1, +1), paired)
     return Interaction(difference.value, *difference.interval(), difference.p_value())

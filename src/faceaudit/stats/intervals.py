@@ -19,11 +19,12 @@ class BetaInterval:
     """Clopper-Pearson limits for a proportion, at the effective sample size.
 
     That size is the number of trials over the design effect (Korn and Graubard 1998, Survey
-    Methodology 24:193). ``evidence`` is how many people the rarer outcome rests on.
+    Methodology 24:193), ``effect``. ``evidence`` is how many people the rarer outcome rests on.
     """
 
     events: float
     others: float
+    effect: float
     evidence: float
 
     @classmethod
@@ -35,7 +36,8 @@ class BetaInterval:
         if evidence:
             observed = counts.variance / (trials * share * (1 - share))
             effect = _cautious_effect(observed, worst, evidence)
-        return cls(counts.total(counts.events) / effect, counts.total(others) / effect, evidence)
+        events = counts.total(counts.events)
+        return cls(events / effect, counts.total(others) / effect, effect, evidence)
 
     def low(self, alpha: float) -> float:
         return float(betaincinv(self.events, self.others + 1, alpha / 2)) if self.events else 0.0
@@ -49,19 +51,21 @@ class GammaInterval:
     """Limits for a mean count, from gamma distributions with its mean and variance.
 
     The upper one allows for one more person, who adds ``step`` to the mean (after Fay and Feuer
-    1997, Statistics in Medicine 16:791). ``evidence`` is how many people the counts rest on.
+    1997, Statistics in Medicine 16:791). ``effect`` is the design effect, and ``evidence`` is how
+    many people the counts rest on.
     """
 
     mean: float
     variance: float
     step: float
+    effect: float
     evidence: float
 
     @classmethod
     def fit(cls, counts: Counts) -> Self:
         events, trials = counts.total(counts.events), counts.total(counts.trials)
         evidence = counts.effective_people(counts.events)
-        effect = 1.0
+        effect = cluster_size(counts.trials)
         if evidence:
             # At worst, all of one person's events come together, as one event of that weight.
             worst = cluster_size(counts.events)
@@ -69,7 +73,7 @@ class GammaInterval:
         # A sample seldom holds the end of a heavy tail, so the unseen person is taken to be twice
         # as far above the mean as anyone seen, and to have at least one event in every trial.
         step = max(2 * float(counts.residuals.max()), effect, cluster_size(counts.trials))
-        return cls(counts.mean, effect * events / trials**2, step / trials, evidence)
+        return cls(counts.mean, effect * events / trials**2, step / trials, effect, evidence)
 
     def low(self, alpha: float) -> float:
         if not self.mean:

@@ -7,15 +7,16 @@ Medicine 27:1693). It keeps the skew of a rare rate's interval, which a standard
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import brentq
 
-from faceaudit.errors import refuse
-from faceaudit.stats.counts import PRIOR_PEOPLE, Floats
+from faceaudit.stats.counts import Floats
 from faceaudit.stats.estimates import Estimate
 from faceaudit.stats.intervals import ALPHA
+from faceaudit.stats.pairing import correlations, unseen_moves
 
 # A p-value is sought between neighbours here. With ALPHA among them, p < ALPHA exactly when the
 # reported interval excludes 0. The last is the smallest p reported: far below it, scipy's beta
@@ -25,26 +26,40 @@ _BRACKETS = (1.0, ALPHA, 1e-4, 1e-12, 1e-50)
 
 @dataclass(frozen=True, eq=False)
 class SignedSum:
-    """The sum of ``signs[i] * terms[i]``, given the matrix of the terms' correlations."""
+    """The sum of ``signs[i] * terms[i]``. If ``paired``, the terms' counts list the same people."""
 
     terms: Sequence[Estimate]
     signs: Sequence[int]
-    correlations: Floats
+    paired: bool
 
     @property
     def value(self) -> float:
         return sum(sign * term.value for sign, term in zip(self.signs, self.terms, strict=True))
 
-    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        return self.value - self._reach(-1, alpha), self.value + self._reach(+1, alpha)
+    def interval(self) -> tuple[float, float]:
+        below, above = self._spreads
+        return self.value - _reach(below), self.value + _reach(above)
+
+    def ratio_interval(self) -> tuple[float, float]:
+        """For a sum a - b, limits for a / b: the R at which the interval for a - R b reaches 0.
+
+        This is MOVER-R (Donner and Zou 2012, Statistical Methods in Medical Research 21:347).
+        """
+        a, b = self.terms
+        below, above = self._spreads
+        inverse_low = _lowest_ratio(b, a, np.flip(above))
+        return _lowest_ratio(a, b, below), 1 / inverse_low if inverse_low else math.inf
 
     def p_value(self) -> float:
-        """The smallest ``alpha`` at which the interval excludes 0."""
+        """The smallest ``alpha`` at which the interval excludes 0.
+
+        The allowance for unseen people never takes a limit across 0, so it plays no part.
+        """
         size = abs(self.value)
         toward_zero = -1 if self.value > 0 else +1
 
         def overshoot(log_alpha: float) -> float:
-            return self._reach(toward_zero, math.exp(log_alpha)) - size
+            return _reach(self._seen(toward_zero, math.exp(log_alpha))) - size
 
         if overshoot(0.0) >= 0:
             return 1.0
@@ -53,8 +68,24 @@ class SignedSum:
                 return math.exp(brentq(overshoot, smaller, larger, xtol=1e-10))
         return _BRACKETS[-1]
 
-    def _reach(self, direction: int, alpha: float) -> float:
-        """How far the interval extends above (+1) or below (-1) the value."""
+    @cached_property
+    def _correlations(self) -> Floats:
+        return correlations(self.terms) if self.paired else np.eye(len(self.terms))
+
+    @cached_property
+    def _spreads(self) -> tuple[Floats, Floats]:
+        return self._spread(-1), self._spread(+1)
+
+    def _spread(self, direction: int) -> Floats:
+        """A matrix that sums to the square of the 95% interval's reach down (-1) or up (+1)."""
+        seen = self._seen(direction, ALPHA)
+        if not self.paired:
+            return seen
+        unseen = unseen_moves(self.terms, [sign * direction for sign in self.signs])
+        return seen + unseen * _unseen_weight(-direction * self.value, _reach(seen), _reach(unseen))
+
+    def _seen(self, direction: int, alpha: float) -> Floats:
+        """MOVER's part of the spread: the products of the terms' moves to their own limits."""
         moves = np.array(
             [
                 (term.limits.high if sign == direction else term.limits.low)(alpha) - term.value
@@ -62,56 +93,38 @@ class SignedSum:
             ]
         )
         signed = np.abs(moves) * self.signs
-        return math.sqrt(max(signed @ self.correlations @ signed, 0.0))
+        spread: Floats = np.outer(signed, signed) * self._correlations
+        return spread
 
 
-def ratio_interval(a: Estimate, b: Estimate, correlation: float) -> tuple[float, float]:
-    """Limits for a / b: the ratios R for which MOVER's interval for a - R b just reaches 0.
+def _reach(spread: Floats) -> float:
+    return math.sqrt(max(spread.sum(), 0.0))
 
-    This is MOVER-R (Donner and Zou 2012, Statistical Methods in Medical Research 21:347).
+
+def _unseen_weight(to_zero: float, seen: float, unseen: float) -> float:
+    """How much of the unseen people's spread a limit takes, when 0 lies ``to_zero`` its way.
+
+    With all of it, no gap under 3.7 / n could be shown, however many people shared in it. So the
+    weight falls to nothing as MOVER's own limit nears 0, from either side.
     """
-    inverse_low = _lowest_ratio(b, a, correlation)
-    return _lowest_ratio(a, b, correlation), 1 / inverse_low if inverse_low else math.inf
+    if to_zero <= 0 or not unseen:
+        return 1.0
+    if seen >= to_zero:
+        return 1 - (to_zero / seen) ** 2
+    halfway = (seen + to_zero) / 2
+    return min((halfway**2 - seen**2) / unseen**2, 1.0)
 
 
-def _lowest_ratio(a: Estimate, b: Estimate, correlation: float) -> float:
-    """The root of square R^2 - 2 linear R + constant that lies between 0 and a / b."""
-    if not a.value:
+def _lowest_ratio(a: Estimate, b: Estimate, spread: Floats) -> float:
+    """The root of square R^2 - 2 linear R + constant that lies between 0 and a / b, or else 0."""
+    square = b.value**2 - float(spread[1, 1])
+    linear = a.value * b.value + float(spread[0, 1])
+    # This is a^2 - spread[0, 0], in a form that does not round away a lower limit close to 0.
+    low = a.limits.low(ALPHA)
+    drop = a.value - low
+    constant = low * (a.value + drop) - (float(spread[0, 0]) - drop * drop)
+    if constant <= 0:
         return 0.0
-    low, high = a.limits.low(ALPHA), b.limits.high(ALPHA)
-    square = high * (2 * b.value - high)
-    linear = a.value * b.value - correlation * (a.value - low) * (high - b.value)
-    constant = low * (2 * a.value - low)
     radical = math.sqrt(max(linear**2 - square * constant, 0.0))
     # Two forms of the same root: each avoids subtracting nearly equal numbers, or dividing by 0.
     return constant / (linear + radical) if linear > 0 else (linear - radical) / square
-
-
-def correlations(terms: Sequence[Estimate], *, paired: bool) -> Floats:
-    """The correlation matrix of estimates from separate people or, if paired, the same people."""
-    matrix = np.eye(len(terms))
-    if paired:
-        for i, j in combinations(range(len(terms)), 2):
-            matrix[i, j] = matrix[j, i] = _correlation(terms[i], terms[j])
-    return matrix
-
-
-def _correlation(a: Estimate, b: Estimate) -> float:
-    """The correlation of two estimates, from that of each person's residuals in them.
-
-    Someone with no trials on one side has a residual of 0 there, so partial overlap needs no case
-    of its own. A positive correlation narrows the interval, and a few people can show a perfect
-    one by chance, so it is shrunk toward 0 as the design effect is toward its worst.
-    """
-    first, second = a.counts.residuals, b.counts.residuals
-    if len(first) != len(second):
-        raise refuse(
-            f"Paired counts are for {len(first)} subjects on one side, {len(second)} on the other.",
-            "List the same subjects in the same order, with 0 trials where one is absent.",
-        )
-    spread = math.sqrt((first @ first) * (second @ second))
-    if spread < 1e-6:  # Everyone on one side has the same rate, up to rounding.
-        return 0.0
-    observed = float(first @ second) / spread
-    evidence = min(a.limits.evidence, b.limits.evidence)
-    return min(observed, observed * evidence / (evidence + PRIOR_PEOPLE))

@@ -5,7 +5,7 @@ import math
 from scipy.optimize import brentq
 
 from faceaudit.stats.estimates import Estimate, scaled
-from faceaudit.stats.mover import SignedSum, correlations, ratio_interval
+from faceaudit.stats.mover import SignedSum
 
 _MOST_PEOPLE = 1e9
 
@@ -30,11 +30,11 @@ def people_to_settle(
         people = math.exp(log_people)
         # Paired groups grow together, which keeps the share of people that they have in common.
         pair = [scaled(side, people / (fewest if paired else side.subjects)) for side in (a, b)]
-        matrix = correlations(pair, paired=paired)
+        difference = SignedSum(pair, (+1, -1), paired)
         if ratio:
-            low, high = ratio_interval(pair[0], pair[1], float(matrix[0, 1]))
+            low, high = difference.ratio_interval()
             return 1 / margin - low / high  # Inverted, to stay finite where `high` is not.
-        low, high = SignedSum(pair, (+1, -1), matrix).interval()
+        low, high = difference.interval()
         return high - low - margin
 
     smallest, largest = math.log(fewest), math.log(_MOST_PEOPLE)
