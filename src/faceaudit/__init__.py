@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from faceaudit.audits.equity import audit_equity
+    from faceaudit.audits.inclusion import audit_inclusion
     from faceaudit.audits.run import DifferenceFound
     from faceaudit.errors import InputError
     from faceaudit.results.result import Result
@@ -24,6 +25,7 @@ __all__ = [
     "Result",
     "System",
     "audit_equity",
+    "audit_inclusion",
     "compare",
     "load_result",
     "rate",
@@ -37,6 +39,7 @@ _HOMES = {
     "Result": "results.result",
     "System": "systems.protocol",
     "audit_equity": "audits.equity",
+    "audit_inclusion": "audits.inclusion",
     "compare": "stats",
     "load_result": "results.saved",
     "rate": "stats",

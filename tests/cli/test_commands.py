@@ -10,6 +10,7 @@ import pytest
 import faceaudit
 from faceaudit import load_result
 from faceaudit.audits.equity import EquityOptions
+from faceaudit.audits.inclusion import InclusionOptions
 from faceaudit.cli import audits
 
 
@@ -24,6 +25,7 @@ def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path):
         ("tpir", "A", "C"),
         ("tpir", "B", "C"),
     ]
+    assert load_result(tmp_path / "demo" / "inclusion").differs
 
 
 def test_a_study_file_holds_the_options_and_flags_win(cli, small_study, tmp_path, monkeypatch):
@@ -96,7 +98,11 @@ def test_bad_input_exits_with_2(cli, tmp_path, monkeypatch, arguments, said):
 
 
 @pytest.mark.parametrize(
-    ("model", "function", "command"), [(EquityOptions, faceaudit.audit_equity, audits.equity)]
+    ("model", "function", "command"),
+    [
+        (EquityOptions, faceaudit.audit_equity, audits.equity),
+        (InclusionOptions, faceaudit.audit_inclusion, audits.inclusion),
+    ],
 )
 def test_the_study_file_the_function_and_the_command_take_the_same_options(
     model, function, command

@@ -13,20 +13,19 @@ from faceaudit.audits.faces import intake
 from faceaudit.audits.grouping import fit_grouping
 from faceaudit.audits.identify import Identification
 from faceaudit.audits.options import SourceOptions, StrPath, flag
-from faceaudit.audits.run import Progress, analysis_for, conduct, provenance, quietly
+from faceaudit.audits.run import Progress, analysis_for, conduct, finish, provenance, quietly
 from faceaudit.audits.sources import read_inputs
 from faceaudit.audits.thresholds import (
     check_against_metric,
     check_against_scores,
-    doubts,
     thresholds_for,
 )
 from faceaudit.errors import refuse
 from faceaudit.inputs.transactions import read_transactions
 from faceaudit.metrics import Metric, lower_is_closer
-from faceaudit.results.record import Record, SystemUsed
-from faceaudit.results.result import Result, analyse
-from faceaudit.results.transactions import MAIN, as_transactions, in_condition, reach
+from faceaudit.results.record import MAIN, Record, SystemUsed
+from faceaudit.results.result import Result
+from faceaudit.results.transactions import as_transactions, in_condition
 from faceaudit.systems import System
 
 _OF_A_MANIFEST = ("manifest", "system", "store", "embeddings", "metric", "fillers")
@@ -46,6 +45,8 @@ def audit_equity(
     embeddings: StrPath | None = None,
     metric: Metric | None = None,
     fillers: StrPath | None = None,
+    filler_features: StrPath | None = None,
+    feature_ending: str | None = None,
     transactions: StrPath | None = None,
     lower_is_closer: bool | None = None,
     name: str | None = None,
@@ -82,15 +83,7 @@ def equity(options: EquityOptions, progress: Progress = quietly) -> Result:
         record, attempts = _from_transactions(options, options.transactions)
     else:
         record, attempts = _from_manifest(options, progress)
-    analysis, deepest = record.analysis, reach(attempts)
-    if analysis.rank and deepest and analysis.rank > deepest:
-        raise refuse(
-            f"Rank {analysis.rank} is past the end of the gallery or the candidate lists.",
-            f"Give --rank {deepest} or less. If the lists were longer, say so in a list_length "
-            "column.",
-        )
-    notes = [*doubts(analysis.thresholds, attempts, analysis.lower_is_closer), *record.notes]
-    return analyse(record.model_copy(update={"notes": notes}), attempts)
+    return finish(record, attempts)
 
 
 def _from_manifest(options: EquityOptions, progress: Progress) -> tuple[Record, pl.DataFrame]:
@@ -103,13 +96,11 @@ def _from_manifest(options: EquityOptions, progress: Progress) -> tuple[Record, 
     others = [listed, *([inputs.fillers.frame] if inputs.fillers else [])]
     grouping = fit_grouping(listed.filter(role="probe"), inputs.cohort.attributes, options, others)
 
-    cohort, extra = inputs.embed()
-    check_against_metric(options.threshold, metric, [cohort, *extra])
-    name = pl.coalesce(
-        pl.col("path").str.replace(r"^(?:/|\\|\w:).*[/\\]", ""), pl.format("row {}", "_row")
+    found = inputs.embed()
+    check_against_metric(options.threshold, metric, [found.cohort, *found.fillers])
+    cohort, *extra = (
+        replace(f, frame=grouping.apply(f.frame)) for f in (found.cohort, *found.fillers)
     )
-    cohort = replace(cohort, frame=cohort.frame.with_columns(probe=name))
-    cohort, *extra = (replace(f, frame=grouping.apply(f.frame)) for f in (cohort, *extra))
     probes, references = cohort.where(role="probe"), cohort.where(role="reference")
     fillers = [cohort.where(role="filler"), *extra]
 
@@ -129,7 +120,7 @@ def _from_manifest(options: EquityOptions, progress: Progress) -> tuple[Record, 
             options.manifest,
         )
     record = Record(
-        **provenance("equity", options, inputs.hashes),
+        **provenance("equity", options, found.hashes),
         system=inputs.source.system,
         analysis=analysis_for(options, grouping, thresholds, lower),
         intake=[
@@ -137,7 +128,7 @@ def _from_manifest(options: EquityOptions, progress: Progress) -> tuple[Record, 
             *intake("probe", [probes]),
             *intake("filler", fillers),
         ],
-        notes=[*inputs.notes, *grouping.notes],
+        notes=[*found.notes, *grouping.notes],
     )
     return record, attempts
 

@@ -1,6 +1,7 @@
 """From the attributes that users give to the groups that an audit compares."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -48,15 +49,18 @@ def fit_grouping(
     tested: pl.DataFrame,
     attributes: list[str],
     options: Options,
-    others: list[pl.DataFrame] | None = None,
+    others: Sequence[pl.DataFrame] = (),
+    exploratory: Sequence[str] = (),
 ) -> Grouping:
     """Work out the groups of the rows under test. ``others`` are rows to be grouped alike."""
     _check_names(attributes, options)
     has_types = "image_type" in attributes and tested["image_type"].drop_nulls().n_unique() > 1
-    exploratory = ["image_type"] if has_types and "image_type" not in options.by else []
+    named = [set(term.split(":")) for term in options.by]
+    extra = dict.fromkeys([*exploratory, *(["image_type"] if has_types else [])])
+    exploratory = [term for term in extra if set(term.split(":")) not in named]
     labels, notes = {}, []
     for factor in factors_of([*options.by, *exploratory]):
-        columns = [frame[factor] for frame in [tested, *(others or [])] if factor in frame.columns]
+        columns = [frame[factor] for frame in [tested, *others] if factor in frame.columns]
         values = sorted(pl.concat(columns).drop_nulls().unique(), key=_natural)
         mapped = _mapped(values, options.groups.get(factor, {}))
         rest = [value for value in values if value not in mapped]

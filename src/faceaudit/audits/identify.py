@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from faceaudit.audits.faces import EMBEDDED, Faces
 from faceaudit.audits.run import Progress
-from faceaudit.metrics import Metric, lower_is_closer
+from faceaudit.metrics import Metric, lower_is_closer, sign_of
 from faceaudit.results.measures import RANKS
 from faceaudit.results.transactions import MATCHED, as_transactions
 from faceaudit.search import Shortlist, pair_scores, shortlist
@@ -32,7 +32,7 @@ class Identification:
         self._probes, self._references, self._metric = probes, references, metric
         self._found, self._enrolled = probes.where(EMBEDDED), references.where(EMBEDDED)
         self._fillers = [usable for faces in fillers if len(usable := faces.where(EMBEDDED))]
-        self._sign = -1.0 if lower_is_closer(metric) else 1.0
+        self._sign = sign_of(metric)
         self._mate_scores = self._score_mates()
 
         vectors = probes.vectors[self._found.rows]

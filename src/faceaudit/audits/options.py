@@ -55,6 +55,7 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+MetricName = Annotated[Metric | None, BeforeValidator(_lower)]
 Codes = Annotated[list[str], BeforeValidator(_listed)]
 Bands = (
     Annotated[int, Field(ge=2, strict=True)]
@@ -138,7 +139,11 @@ class Options(BaseModel):
 
     def paths(self) -> dict[str, Path]:
         """The files and folders that the run reads, by option."""
-        return {name: value for name, value in self if isinstance(value, Path) and name != "output"}
+        return {
+            name: value
+            for name, value in self
+            if isinstance(value, Path) and name not in ("output", "review")
+        }
 
 
 class SourceOptions(Options):
@@ -149,5 +154,7 @@ class SourceOptions(Options):
     models: Path | None = None
     store: Path | None = None
     embeddings: Path | None = None
-    metric: Annotated[Metric | None, BeforeValidator(_lower)] = None
+    metric: MetricName = None
     fillers: Path | None = None
+    filler_features: Path | None = None
+    feature_ending: str | None = None

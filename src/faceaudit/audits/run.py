@@ -8,17 +8,20 @@ from pathlib import Path
 from platform import python_version
 from typing import Any
 
+import polars as pl
 from pydantic_core import to_jsonable_python
 
 from faceaudit.audits.grouping import Grouping
 from faceaudit.audits.options import Options, flag
+from faceaudit.audits.thresholds import doubts
 from faceaudit.errors import refuse
 from faceaudit.files import sha256_of
 from faceaudit.report import report_files
 from faceaudit.results.folder import check_destination, save_files
-from faceaudit.results.record import Analysis, InputFile
-from faceaudit.results.result import Result
+from faceaudit.results.record import Analysis, InputFile, Record
+from faceaudit.results.result import Result, analyse
 from faceaudit.results.saved import files_of
+from faceaudit.results.transactions import in_condition, reach
 from faceaudit.systems import System
 from faceaudit.text import listing
 
@@ -55,6 +58,22 @@ def conduct(options: Options, audit: Callable[[], Result]) -> Result:
     if options.fail_on_difference and result.differs:
         raise DifferenceFound(result)
     return result
+
+
+def finish(record: Record, attempts: pl.DataFrame) -> Result:
+    """From an audit's attempts to its result."""
+    analysis, main = record.analysis, in_condition(attempts)
+    deepest = reach(main)
+    if analysis.rank and deepest and analysis.rank > deepest:
+        longer = (
+            "" if record.intake else " If the lists were longer, say so in a list_length column."
+        )
+        raise refuse(
+            f"Rank {analysis.rank} is past the end of the gallery or the candidate lists.",
+            f"Give --rank {deepest} or less.{longer}",
+        )
+    notes = [*doubts(analysis.thresholds, main, analysis.lower_is_closer), *record.notes]
+    return analyse(record.model_copy(update={"notes": notes}), attempts)
 
 
 def analysis_for(

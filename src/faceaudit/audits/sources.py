@@ -1,26 +1,23 @@
 """A manifest and its fillers as embeddings, from a system, a store or an array."""
 
-import filecmp
-import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from faceaudit.audits.faces import Faces
+from faceaudit.audits.fillers import Fillers, digest, overlaps, read_fillers
 from faceaudit.audits.options import SourceOptions
 from faceaudit.audits.run import Progress
-from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.cohort import Cohort, read_cohort
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings
-from faceaudit.inputs.manifest import NO_CONTENT, read_filler_images
+from faceaudit.inputs.megaface import marked_noise, read_features
 from faceaudit.metrics import Metric
 from faceaudit.results.record import SystemUsed
-from faceaudit.systems import Photo, embed_photos, is_store, load_system, open_store
-
-_MOST_SHOWN = 20
+from faceaudit.systems import Photo, embed_photos, load_system, open_store
 
 
 @dataclass(frozen=True)
@@ -35,13 +32,23 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Fillers:
-    """What ``--fillers`` holds. Images have no ``embeddings`` until the source gives them."""
+class Embedded:
+    """A manifest's faces and those of ``--fillers``, with what was learnt in reading them."""
 
-    frame: pl.DataFrame
-    embeddings: Embeddings | None = None
-    sha256: str | None = None
-    notes: list[str] = field(default_factory=list)
+    cohort: Faces
+    fillers: list[Faces]
+    notes: list[str]
+    hashes: dict[str, str]
+    marked: int
+    """How many embeddings carry the mark by which InsightFace sets noisy distractors aside."""
+
+    def check_metric(self, metric: Metric) -> None:
+        if self.marked and metric != "l2":
+            raise refuse(
+                f"{self.marked:,} embeddings have a 513th value of 100, which marks them as noise "
+                f"under l2 but not under {metric}.",
+                "Use l2 alone, or features that were not cleaned in this way.",
+            )
 
 
 @dataclass(frozen=True)
@@ -53,47 +60,56 @@ class Inputs:
     cohort: Cohort
     fillers: Fillers | None
 
-    @property
-    def notes(self) -> list[str]:
-        return [
-            *self.source.notes,
-            *self.cohort.notes,
-            *(self.fillers.notes if self.fillers else []),
-        ]
-
-    @property
-    def hashes(self) -> dict[str, str]:
-        """What is known of the inputs' hashes. That of ``images`` covers the manifest's."""
+    def embed(self, wanted: pl.Series | None = None) -> Embedded:
+        """Embed the fillers, and the manifest's rows or just those with the ``wanted`` numbers."""
+        keep = pl.lit(True) if wanted is None else pl.col("_row").is_in(wanted.implode())
+        # An image is known in the result by its path, without the folders of an absolute one.
+        typed = pl.col("path").str.replace(r"^(?:/|\\|\w:).*[/\\]", "")
+        frame = self.cohort.frame.with_columns(
+            probe=pl.coalesce(typed, pl.format("row {}", "_row"))
+        )
+        notes = [*self.source.notes, *self.cohort.notes]
         hashes = {"manifest": self.cohort.manifest.sha256}
-        if self.source.embed:
-            hashes["images"] = _digest(self.cohort.frame["_sha256"])
-        if self.fillers and self.fillers.sha256:
-            hashes["fillers"] = self.fillers.sha256
-        return hashes
-
-    def embed(self) -> tuple[Faces, list[Faces]]:
-        """The manifest's faces, and those of ``--fillers``."""
-        if self.options.embeddings:
-            found = read_embeddings(self.options.embeddings, manifest=self.cohort.manifest)
-        else:
-            found = self._embed_images(self.cohort.frame)
-        cohort = Faces.of(self.cohort.frame, found)
-        if self.fillers is None:
-            return cohort, []
-        frame = self.fillers.frame
-        fillers = Faces.of(frame, self.fillers.embeddings or self._embed_images(frame))
-        if not fillers.frame["_vector"].count():
-            raise refuse(
-                "No filler has a usable face.", "Check it, or drop --fillers.", self.options.fillers
+        given = self.options.embeddings
+        if given and not given.is_dir():
+            found = read_embeddings(given, manifest=self.cohort.manifest)
+        elif given:
+            frame = frame.filter(keep)
+            if frame["path"].has_nulls():
+                raise refuse(
+                    "Feature files are found by each image's path.",
+                    "Give every row one.",
+                    self.options.manifest,
+                )
+            found, more, hashes["embeddings"] = read_features(
+                given, frame["path"].to_list(), self.options.feature_ending
             )
+            notes += more
+        else:
+            frame = frame.filter(keep)
+            found, hashes["images"] = self._embed_images(frame), digest(frame["_sha256"])
+        cohort, fillers, marked = Faces.of(frame, found).where(keep), [], marked_noise(found)
+        if self.fillers:
+            found = self.fillers.embeddings or self._embed_images(self.fillers.frame)
+            fillers, marked = [Faces.of(self.fillers.frame, found)], marked + marked_noise(found)
+            self._check_fit(cohort, *fillers)
+            notes += self.fillers.notes
+            hashes |= {"fillers": self.fillers.sha256} if self.fillers.sha256 else {}
+        embedded = Embedded(cohort, fillers, notes, hashes, marked)
+        embedded.check_metric(self.source.metric)
+        return embedded
+
+    def _check_fit(self, cohort: Faces, fillers: Faces) -> None:
+        path = self.options.fillers
+        if not fillers.frame["_vector"].count():
+            raise refuse("No filler has a usable face.", "Check them, or give others.", path)
         ours, theirs = cohort.vectors.shape[1], fillers.vectors.shape[1]
         if ours != theirs and cohort.frame["_vector"].count():
             raise refuse(
                 f"The fillers' embeddings have {theirs} values each, and the manifest's {ours}.",
                 "Embed both with the same system.",
-                self.options.fillers,
+                path,
             )
-        return cohort, [fillers]
 
     def _embed_images(self, frame: pl.DataFrame) -> Embeddings:
         if self.source.embed is None:
@@ -114,20 +130,12 @@ def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool)
     images = options.embeddings is None and bool(options.system or options.store)
     read = partial(read_cohort, options.manifest, options.subjects)
     cohort = problems.attempt(lambda: read(need_images=images, need_roles=need_roles))
-    path = options.fillers
-    fillers = problems.attempt(lambda: _fillers(path, source)) if path else None
+    fillers = None
+    if options.fillers:
+        system = source.system if source else None
+        fillers = problems.attempt(partial(read_fillers, options.fillers, options, system))
     if cohort and fillers:
-        problems.extend(_overlaps(cohort, fillers.frame, path))
-    if (
-        fillers
-        and path
-        and options.embeddings
-        and options.embeddings.is_file()
-        and filecmp.cmp(path, options.embeddings, shallow=False)
-    ):
-        problems.append(
-            Problem("The fillers are the manifest's own embeddings.", "Give other people's.", path)
-        )
+        problems += overlaps(cohort, fillers, options)
     problems.raise_any()
     assert source is not None
     assert cohort is not None
@@ -170,54 +178,3 @@ def _source(options: SourceOptions, progress: Progress) -> Source:
     notes = [] if used == metric else [f"{name} is built for {metric}, and was tested with {used}."]
     described = SystemUsed(name=name, metric=used, provenance=dict(provenance))
     return Source(described, used, embed, notes)
-
-
-def _fillers(path: Path, source: Source | None) -> Fillers:
-    if path.suffix.lower() in (".npy", ".npz"):
-        embeddings = read_embeddings(path)
-        nobody = pl.repeat(None, len(embeddings.rows), dtype=pl.String, eager=True)
-        return Fillers(nobody.to_frame("subject"), embeddings)
-    if not is_store(path):
-        images = read_filler_images(path)
-        listing = pl.concat([pl.Series([images.sha256]), images.frame["_sha256"]])
-        return Fillers(images.frame, None, _digest(listing), images.notes)
-    store = open_store(path)
-    ours = source.system if source else SystemUsed()
-    if ours.name and (store.name, dict(store.provenance)) != (ours.name, ours.provenance):
-        raise refuse(
-            f"This store was made by {store.name}, with other weights or settings than the "
-            f"{ours.name} under audit.",
-            "Embed the fillers again with the system under audit.",
-            path,
-        )
-    embeddings, subjects, hashes = store.everything()
-    columns = {"subject": subjects, "_sha256": hashes}
-    frame = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
-    return Fillers(frame, embeddings, _digest(frame["_sha256"]))
-
-
-def _overlaps(cohort: Cohort, fillers: pl.DataFrame, path: Path | None) -> list[Problem]:
-    """Fillers are no probe's mate, so neither a subject nor an image may be on both sides."""
-    problems = []
-    for column, what in (("subject", "subject"), ("_sha256", "image")):
-        if column not in fillers.columns:
-            continue
-        # Empty files are alike without being the same picture.
-        theirs = fillers[column].drop_nulls().replace(NO_CONTENT, None)
-        both = cohort.frame.filter(pl.col(column).is_in(theirs.implode()))
-        both = both.unique(column, keep="first", maintain_order=True)
-        problems += [
-            Problem(
-                f"This {what} ({row['subject'] if what == 'subject' else row['path']}) is among "
-                f"the fillers too, as {both.height:,} of the manifest's are.",
-                f"Fillers must be other people: take it out of {path}, or give it another id.",
-                cohort.manifest.path,
-                row["_row"],
-            )
-            for row in both.head(_MOST_SHOWN).iter_rows(named=True)
-        ]
-    return problems
-
-
-def _digest(hashes: pl.Series) -> str:
-    return hashlib.sha256(hashes.str.join("\n").item().encode()).hexdigest()

@@ -1,5 +1,6 @@
 """What the commands print beside their results: problems and progress."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -18,6 +19,13 @@ def console(*, stderr: bool = False) -> Console:
 def say(line: str, style: str | None = None, *, stderr: bool = False) -> None:
     """Print one line unwrapped, so that a path or a command in it can be copied."""
     console(stderr=stderr).print(printable(line), style=style, soft_wrap=True)
+
+
+class Warnings(logging.Handler):
+    """Prints what an audit has to say while it is still running."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "yellow", stderr=True)
 
 
 def print_problems(problems: Sequence[Problem]) -> None:

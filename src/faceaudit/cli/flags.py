@@ -30,7 +30,9 @@ Store = Annotated[
 ]
 Embeddings = Annotated[
     Path | None,
-    option("A .npy file, one row a manifest row; NaN where no face was found.", metavar="FILE"),
+    option(
+        "A .npy file, one row a manifest row, or a folder of MegaFace features.", metavar="PATH"
+    ),
 ]
 Metric = Annotated[
     str | None, option("How embeddings are compared.", "--metric", metavar="cosine|l2|dot")
@@ -40,6 +42,12 @@ Fillers = Annotated[
     option(
         "Other people for the gallery: a .npy, a store, a manifest or a folder.", metavar="PATH"
     ),
+]
+FillerFeatures = Annotated[
+    Path | None, option("The feature files of fillers given as a MegaFace list.", metavar="DIR")
+]
+FeatureEnding = Annotated[
+    str | None, option("What follows an image's path in a feature file's name.", metavar="TEXT")
 ]
 Name = Annotated[str | None, option("What the report calls the system.", "--name", metavar="TEXT")]
 Subjects = Annotated[

@@ -22,7 +22,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from faceaudit.report.parts import Panel
-from faceaudit.report.phrases import percent
+from faceaudit.report.phrases import percent, rounded
 from faceaudit.text import printable
 
 P = ParamSpec("P")
@@ -128,7 +128,7 @@ def _length(label: str) -> float:
 
 
 @_panel
-def dots(title: str, axis: str, blocks: Mapping[str, Sequence[Dot]], colour: str) -> Axes:
+def dots(title: str, x: Scale, blocks: Mapping[str, Sequence[Dot]], colour: str) -> Axes:
     """Rates with intervals, in blocks under headings. The first dot also sets a guide line."""
     rows: list[Dot | str] = []
     for heading, block in blocks.items():
@@ -137,10 +137,12 @@ def dots(title: str, axis: str, blocks: Mapping[str, Sequence[Dot]], colour: str
     left = min(0.25 + max(_length(_short(dot.label)) for dot in every), 2.9)
     axes = _frame(title, _LINE * len(rows), left, 0.62, 0.55)
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    widest = max((dot.high for dot in every if dot.high), default=1.0)
-    axes.set_xlim(-0.02 * widest, min(1.02, 1.05 * widest))
-    axes.set_xlabel(axis)
-    axes.xaxis.set_major_formatter(_PERCENT)
+    ends = [end for dot in every for end in (dot.low, dot.high) if end is not None] or [0.0, 1.0]
+    low, high = min(ends) if x.anchor is None else x.anchor, max(ends)
+    margin = 0.03 * (high - low) or 0.5
+    axes.set_xlim(low - margin, high + margin)
+    axes.set_xlabel(x.label)
+    axes.xaxis.set_major_formatter(_PERCENT if x.percent else _PLAIN)
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
@@ -162,7 +164,7 @@ def dots(title: str, axis: str, blocks: Mapping[str, Sequence[Dot]], colour: str
             continue
         axes.plot([row.low, row.high], [y, y], color=colour, linewidth=2, alpha=0.55)
         axes.plot(row.value, y, "o", color=colour, markersize=5.5, clip_on=False)
-        write(0.99, percent(row.value), ha="right")
+        write(0.99, percent(row.value) if x.percent else rounded(row.value, 4), ha="right")
     return axes
 
 

@@ -33,7 +33,7 @@ def by_group(view: View) -> Figure | None:
                 counts = f"{whole(row['events'])} of {whole(row['trials'])}"
                 key = term_title(term), group_name(row)
                 cells.setdefault(key, []).extend([whole(row["subjects"]), counts, with_range(row)])
-        axis = f"Share of searches {error.verb}"
+        axis = Scale(f"Share of searches {error.verb}", percent=True, anchor=0)
         panels.append(drawing.dots(error.name, axis, blocks, COLOURS[not error.is_miss]))
     if not panels:
         return None

@@ -18,8 +18,8 @@ from faceaudit.report.phrases import (
     upward,
 )
 from faceaudit.report.view import Error, Row, View
+from faceaudit.results.record import MAIN
 from faceaudit.results.tally import ACQUIRED_ONLY
-from faceaudit.results.transactions import MAIN
 from faceaudit.text import count, listing
 
 _NAMED = 3
@@ -45,8 +45,9 @@ def gaps(view: View, error: Error, question: str, terms: list[str] | None = None
         Point(f"{term_title(gap.term)}{'' if gap.primary else ' (exploratory)'}.", gap.detail())
         for gap in found
     ]
-    answer = [gap.headline() for gap in found if gap.differ or (gap.primary and gap.settled)]
-    open_ = [gap for gap in found if gap.primary and not gap.differ and not gap.settled]
+    asked = [gap for gap in found if gap.primary] or found
+    answer = [gap.headline() for gap in found if gap.differ or (gap in asked and gap.settled)]
+    open_ = [gap for gap in asked if not gap.differ and not gap.settled]
     if open_:
         by = listing((f"by {term_name(gap.term)}" for gap in open_), "or")
         answer.append(f"This test cannot tell whether there is a gap {by}.")

@@ -20,6 +20,8 @@ from faceaudit.results import curves
 from faceaudit.results.groups import ALL
 from faceaudit.results.measures import Measure
 
+DIFFERENCE = ("difference", "low", "high")
+
 
 def group_name(row: Row) -> str:
     return "Everyone" if row["factor"] == ALL else str(row["group"])
@@ -115,7 +117,7 @@ def comparisons(view: View, *, primary: bool) -> Table | None:
             with_range(
                 row,
                 number if row["metric"] == "selectivity" else signed,
-                ("difference", "low", "high"),
+                DIFFERENCE,
             ),
             with_range(row, number, ("ratio", "ratio_low", "ratio_high")),
             p_value(row["p_adjusted"]),
@@ -137,6 +139,25 @@ def comparisons(view: View, *, primary: bool) -> Table | None:
     )
     columns = [*labels, "Difference (95%)", "Ratio (95%)", "Adjusted p"]
     return Table(caption, columns, rows, len(labels), folded=not primary) if rows else None
+
+
+def interactions(view: View) -> Table | None:
+    rows = [
+        [
+            f"{measure_name(row)}: {row['factor']} across {row['across']}",
+            *(row[name] for name in ("group", "versus", "level", "versus_level")),
+            row["verdict"].replace("_", " "),
+            signed(row["gap"]),
+            signed(row["versus_gap"]),
+            with_range(row, signed, DIFFERENCE),
+            p_value(row["p_adjusted"]),
+        ]
+        for row in view.result.interactions.iter_rows(named=True)
+    ]
+    labels = ["Measure", "Group", "Versus", "At", "Versus at", "Verdict"]
+    columns = [*labels, "Gap", "Other gap", "Change (95%)", "Adjusted p"]
+    caption = f"Tests of whether a gap changes ({len(rows):,}), as in interactions.csv"
+    return Table(caption, columns, rows, len(labels), folded=True) if rows else None
 
 
 def planted(view: View) -> Table | None:

@@ -1,5 +1,7 @@
 """The first page's words, for the terminal."""
 
+from itertools import pairwise
+
 from rich import box
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -37,9 +39,11 @@ def _finding(finding: Finding) -> RenderableType:
 def _table(table: Table) -> RenderableType:
     grid = Grid(box=box.SIMPLE_HEAD)
     for place, name in enumerate(table.columns):
-        grid.add_column(_text(name), justify="left" if place < table.labels else "right")
-    for row in table.rows:
-        grid.add_row(*map(_text, row))
+        grid.add_column(
+            _text(name), justify="left" if place < table.labels else "right", no_wrap=place > 0
+        )
+    for before, row in pairwise([[""], *table.rows]):
+        grid.add_row(_text("" if row[0] == before[0] else row[0]), *map(_text, row[1:]))
     return grid
 
 

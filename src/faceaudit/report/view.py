@@ -8,8 +8,9 @@ import polars as pl
 
 from faceaudit.results.groups import ALL
 from faceaudit.results.measures import Measure, headline
+from faceaudit.results.record import MAIN
 from faceaudit.results.result import Result
-from faceaudit.results.transactions import MAIN, MATED, in_condition
+from faceaudit.results.transactions import MATED, in_condition
 
 Row = dict[str, Any]
 
@@ -43,6 +44,7 @@ class View:
         self.result, self.record, self.analysis = result, result.record, result.record.analysis
         tpir, fpir = headline(self.analysis)
         self.miss = Error(tpir, "Misses", "missed")
+        self.miss_by_rank = Error(Measure("tpir", self.analysis.rank), "Misses", "missed")
         self.false_match = Error(fpir, "False matches", "falsely matched")
 
     @cached_property
@@ -64,6 +66,13 @@ class View:
     def comparisons(self, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
         return select(self.result.comparisons, measure, term, condition)
 
+    def interactions(self, measure: Measure, term: str, across: str) -> list[Row]:
+        """The tests of one term's gaps against ``across``. For thresholds, those of all of them."""
+        key = vars(measure) | {"factor": term, "across": across}
+        if across == "threshold":
+            del key["threshold"]
+        return _rows(self.result.interactions, key)
+
     def overall(self, measure: Measure, condition: str = MAIN) -> Row | None:
         """The estimate for everyone, if there is one."""
         rows = self.estimates(measure, ALL, condition)
@@ -71,5 +80,8 @@ class View:
 
 
 def select(table: pl.DataFrame, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
-    key = vars(measure) | {"factor": term, "condition": condition}
+    return _rows(table, vars(measure) | {"factor": term, "condition": condition})
+
+
+def _rows(table: pl.DataFrame, key: Row) -> list[Row]:
     return table.filter(pl.col(name).eq_missing(value) for name, value in key.items()).to_dicts()

@@ -1,7 +1,8 @@
 """The table of comparisons: every pair of groups, corrected for their number and judged."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import combinations
 from typing import Any
@@ -10,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from faceaudit.results.estimates import key_of
+from faceaudit.results.groups import ALL
 from faceaudit.results.measures import headline
-from faceaudit.results.record import Analysis, Unsettled
+from faceaudit.results.record import MAIN, Analysis, Unsettled
 from faceaudit.results.tally import Cell
-from faceaudit.results.transactions import MAIN
 from faceaudit.stats import Estimate, contrast, holm, people_to_settle, verdict
 
 _NUMBERS = ["difference", "low", "high", "ratio", "ratio_low", "ratio_high", "p"]
@@ -32,17 +33,15 @@ RATIO_METRICS = ("fpir", "selectivity")
 """False matches are rare, so their margin is a ratio; that of the other metrics is a difference."""
 
 
-def comparisons_of(cells: Iterable[Cell], analysis: Analysis) -> pl.DataFrame:
+def comparisons_of(cells: Sequence[Cell], analysis: Analysis) -> pl.DataFrame:
     """Primary comparisons form one family; the rest, one for each factor and measure."""
     families: dict[object, list[dict[str, Any]]] = defaultdict(list)
-    for key, groups in _side_by_side(cells).items():
-        primary = _is_primary(groups[0], analysis)
-        for a, b in combinations(sorted(groups, key=lambda cell: cell.group), 2):
-            (first, second), paired = aligned([a, b])
-            found = contrast(first, second, paired=paired)
-            numbers = {name: getattr(found, name) for name in _NUMBERS}
-            row = key_of(a) | numbers | {"versus": b.group, "primary": primary}
-            families["primary" if primary else key].append(row)
+    for a, b in [*_pairs_of_groups(cells), *_pairs_of_conditions(cells, analysis)]:
+        (first, second), paired = aligned([a, b])
+        primary = _is_primary(a, analysis)
+        row = key_of(a) | vars(contrast(first, second, paired=paired))
+        family = "primary" if primary else (a.condition, a.factor, a.measure)
+        families[family].append(row | {"versus": b.group, "primary": primary})
     rows = [row for family in families.values() for row in judged(family, analysis)]
     table = pl.DataFrame(rows, schema=COMPARISONS).fill_nan(None)
     return table.sort("primary", descending=True, maintain_order=True)
@@ -90,12 +89,27 @@ def unsettled(
     return found
 
 
-def _side_by_side(cells: Iterable[Cell]) -> dict[object, list[Cell]]:
-    groups: dict[object, list[Cell]] = defaultdict(list)
+def _pairs_of_groups(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Cell]]:
+    side_by_side: dict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
         if cell.comparable:
-            groups[cell.condition, cell.factor, cell.measure].append(cell)
-    return groups
+            side_by_side[cell.condition, cell.factor, cell.measure].append(cell)
+    for groups in side_by_side.values():
+        yield from combinations(sorted(groups, key=lambda cell: cell.group), 2)
+
+
+def _pairs_of_conditions(cells: Sequence[Cell], analysis: Analysis) -> Iterator[tuple[Cell, Cell]]:
+    """Everyone under each condition and the baseline, as groups of a factor ``condition``."""
+    overall = {
+        (cell.condition, cell.measure): replace(
+            cell, condition=MAIN, factor="condition", group=cell.condition
+        )
+        for cell in cells
+        if cell.factor == ALL and cell.comparable
+    }
+    for (condition, measure), cell in overall.items():
+        if condition in analysis.conditions and (base := overall.get((analysis.baseline, measure))):
+            yield (cell, base) if cell.group < base.group else (base, cell)
 
 
 def _is_primary(cell: Cell, analysis: Analysis) -> bool:

@@ -16,9 +16,11 @@ from faceaudit.files import private_folder, sole_writer, write_private
 RECORD = "result.json"
 FIGURES = "figures"
 REPORT = "report.html"
+MEGAFACE = "megaface.json"
 
 _DRAWING = re.compile(r"[a-z-]+-\d+\.svg")
-_OURS = (RECORD, REPORT, FIGURES, "transactions.parquet", "estimates.csv", "comparisons.csv")
+_TABLES = ("transactions.parquet", "estimates.csv", "comparisons.csv", "interactions.csv")
+_OURS = (RECORD, REPORT, FIGURES, MEGAFACE, *_TABLES)
 
 
 def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> None:
@@ -67,9 +69,10 @@ def _move_in(folder: Path) -> None:
     ready = folder / ".ready"
     if not ready.is_dir():
         return
-    if (ready / RECORD).exists():
+    if (ready / RECORD).exists() and (folder / RECORD).exists():
+        (folder / MEGAFACE).unlink(missing_ok=True)  # Not every audit writes a new one.
         # While the record is absent the folder does not look finished, so it goes in last.
-        (folder / RECORD).unlink(missing_ok=True)
+        (folder / RECORD).unlink()
     if (ready / FIGURES).is_dir():
         for file in (folder / FIGURES).glob("*"):
             if not _DRAWING.fullmatch(file.name):  # The user's own, so it stays.

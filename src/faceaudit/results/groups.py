@@ -31,7 +31,9 @@ def groups_of(frame: pl.DataFrame, term: str, analysis: Analysis) -> list[str]:
     if term == ALL:
         return [ALL]
     factors = term.split(":")
-    order = [pl.col(factor).cast(pl.Enum(analysis.groups[factor])) for factor in factors]
+    order = [
+        pl.col(factor).cast(pl.String).cast(pl.Enum(analysis.groups[factor])) for factor in factors
+    ]
     label = group_of(term)
     present = frame.select(factors).unique().sort(label == NOT_GIVEN, *order)
     return present.select(label).to_series().unique(maintain_order=True).to_list()

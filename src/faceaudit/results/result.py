@@ -6,6 +6,7 @@ import polars as pl
 
 from faceaudit.results.comparisons import comparisons_of, unsettled
 from faceaudit.results.estimates import estimates_of
+from faceaudit.results.interactions import interactions_of
 from faceaudit.results.record import Record
 from faceaudit.results.tally import tally
 
@@ -18,6 +19,7 @@ class Result:
     transactions: pl.DataFrame
     estimates: pl.DataFrame
     comparisons: pl.DataFrame
+    interactions: pl.DataFrame
 
     @property
     def differs(self) -> bool:
@@ -32,8 +34,14 @@ class Result:
 
 
 def analyse(record: Record, transactions: pl.DataFrame) -> Result:
-    cells = tally(transactions, record.analysis)
-    comparisons = comparisons_of(cells, record.analysis)
-    still_open = unsettled(cells, comparisons, record.analysis)
-    record = record.model_copy(update={"unsettled": still_open})
-    return Result(record, transactions, estimates_of(cells), comparisons)
+    analysis = record.analysis
+    every_cell = tally(transactions, analysis)
+    cells = [cell for cell in every_cell if cell.within is None]
+    comparisons = comparisons_of(cells, analysis)
+    return Result(
+        record.model_copy(update={"unsettled": unsettled(cells, comparisons, analysis)}),
+        transactions,
+        estimates_of(cells),
+        comparisons,
+        interactions_of(every_cell, analysis),
+    )

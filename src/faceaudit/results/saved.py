@@ -11,22 +11,26 @@ from faceaudit.errors import InputError, refuse
 from faceaudit.results.comparisons import COMPARISONS
 from faceaudit.results.estimates import ESTIMATES
 from faceaudit.results.folder import RECORD, finish_saving
+from faceaudit.results.interactions import INTERACTIONS
+from faceaudit.results.megaface import megaface_files
 from faceaudit.results.record import FORMAT_VERSION, Record
 from faceaudit.results.result import Result
 from faceaudit.results.spreadsheet import from_csv, to_csv
 
 TRANSACTIONS = "transactions.parquet"
-_TABLES = {"estimates": ESTIMATES, "comparisons": COMPARISONS}
+_TABLES = {"estimates": ESTIMATES, "comparisons": COMPARISONS, "interactions": INTERACTIONS}
 
 
 def files_of(result: Result) -> dict[str, bytes]:
     """The result as file contents, by name."""
     parquet = io.BytesIO()
-    result.transactions.write_parquet(parquet)
+    # As plain text, so that the file holds nothing of how this process numbered its categories.
+    result.transactions.lazy().cast({pl.Categorical: pl.String}).sink_parquet(parquet)
     return {
         RECORD: result.record.model_dump_json(indent=2).encode(),
         TRANSACTIONS: parquet.getvalue(),
         **{f"{name}.csv": to_csv(getattr(result, name)) for name in _TABLES},
+        **megaface_files(result),
     }
 
 
@@ -48,7 +52,8 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
             file = path / f"{name}.csv"
             tables[name] = from_csv(file.read_bytes(), schema)
         file = path / TRANSACTIONS
-        return Result(record, pl.read_parquet(file.read_bytes()), **tables)
+        transactions = pl.scan_parquet(file.read_bytes()).cast({pl.String: pl.Categorical})
+        return Result(record, transactions.collect(), **tables)
     except InputError:
         raise
     except (OSError, ValueError, TypeError, KeyError, pl.exceptions.PolarsError) as error:

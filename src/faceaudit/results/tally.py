@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 
 from faceaudit.results.groups import ALL, NOT_GIVEN, group_of, groups_of
 from faceaudit.results.measures import Measure, measures_for
-from faceaudit.results.record import Analysis
-from faceaudit.results.transactions import ACQUIRED, MAIN, MATED, in_condition
+from faceaudit.results.record import MAIN, Analysis
+from faceaudit.results.transactions import ACQUIRED, MATED, in_condition
 from faceaudit.stats import Estimate, mean_count, rate
 
 ACQUIRED_ONLY = "acquired_only"
@@ -34,6 +35,8 @@ class Cell:
     trials: Counts
     withheld: str | None
     """Why there is no estimate, if there is none."""
+    within: tuple[str, str] | None = None
+    """A second factor and its group, for a cell that only an interaction needs."""
 
     @property
     def comparable(self) -> bool:
@@ -55,69 +58,79 @@ class Cell:
 
 def tally(transactions: pl.DataFrame, analysis: Analysis) -> list[Cell]:
     """Every measure for everyone and for each group, under every condition."""
-    people = transactions["subject"].unique().sort()
-    code = pl.col("subject").cast(pl.Enum(people)).to_physical().cast(pl.Int64)
-    coded = transactions.with_columns(_person=code)
+    people = pl.Enum(transactions["subject"].unique().cast(pl.String).sort())
     cells: list[Cell] = []
-    for condition in coded["condition"].unique(maintain_order=True):
-        attempts = in_condition(coded, condition)
-        measures = measures_for(attempts, analysis)
-        cells += _cells(attempts, analysis, measures, condition, pl.lit(True))
+    for condition in transactions["condition"].unique(maintain_order=True):
+        attempts, own = in_condition(transactions, condition), analysis.under(condition)
+        measures = measures_for(attempts, own)
+        cells += _cells(attempts, people, own, measures, condition)
         if condition == MAIN:
             rates = [measure for measure in measures if measure.metric != "fta"]
-            cells += _cells(attempts, analysis, rates, ACQUIRED_ONLY, ACQUIRED)
+            cells += _cells(attempts, people, own, rates, ACQUIRED_ONLY)
     return cells
 
 
 def _cells(
     attempts: pl.DataFrame,
+    people: pl.Enum,
     analysis: Analysis,
     measures: list[Measure],
     condition: str,
-    counted: pl.Expr,
 ) -> Iterator[Cell]:
-    factors = list(analysis.groups)
-    is_trial = [counted & (MATED if measure.mated else ~MATED) for measure in measures]
     # The attempts are summed once, as finely as any term needs; each term then sums those sums.
-    finest = (
-        attempts.lazy()
-        .group_by("_person", *factors)
-        .agg(
-            *(trial.sum().alias(f"_trials{i}") for i, trial in enumerate(is_trial)),
-            *(
-                (measure.events(analysis) * trial.cast(pl.Int32)).sum().alias(f"_events{i}")
-                for i, (measure, trial) in enumerate(zip(measures, is_trial, strict=True))
-            ),
-        )
-        .collect()
+    finest = _sums(
+        attempts, analysis, measures, ACQUIRED if condition == ACQUIRED_ONLY else pl.lit(True)
     )
+    code = pl.col("subject").cast(pl.String).cast(people).to_physical().cast(pl.Int64)
+    finest = finest.with_columns(_person=code)
+    slices: list[tuple[str, tuple[str, str] | None, pl.DataFrame]] = [
+        (term, None, finest) for term in [ALL, *analysis.terms]
+    ]
+    if condition == MAIN:
+        slices += [
+            (term, (across, level), finest.filter(group_of(across) == level))
+            for term, across in analysis.crossed
+            if across in analysis.groups
+            for level in groups_of(finest, across, analysis)
+        ]
     gallery = dict(attempts.group_by("mated").agg(pl.col("gallery_size").max()).iter_rows())
-    for term in [ALL, *analysis.terms]:
+    for term, within, sums in slices:
         by_group = (
-            finest.group_by(group_of(term).alias("_group"), "_person")
-            .agg(pl.exclude(factors).sum().cast(pl.Int64))
+            sums.group_by(group_of(term).alias("_group"), "_person")
+            .agg(pl.col(r"^_(events|trials)\d+$").sum().cast(pl.Int64))
             .sort("_person")
             .partition_by("_group", as_dict=True)
         )
-        groups = groups_of(finest, term, analysis)
-        for i, measure in enumerate(measures):
-            for group in groups:
-                counts = by_group[group,]
-                people, events, trials = (
-                    counts[name].to_numpy() for name in ("_person", f"_events{i}", f"_trials{i}")
-                )
-                tried = trials > 0
-                yield Cell(
-                    measure,
-                    condition,
-                    term,
-                    group,
-                    gallery[measure.mated],
-                    people[tried],
-                    events[tried],
-                    trials[tried],
-                    _withheld(int(tried.sum()), term, analysis.min_group),
-                )
+        for (i, measure), group in product(enumerate(measures), groups_of(sums, term, analysis)):
+            person, events, trials = (
+                by_group[group,][name].to_numpy()
+                for name in ("_person", f"_events{i}", f"_trials{i}")
+            )
+            tried = trials > 0
+            yield Cell(
+                measure,
+                condition,
+                term,
+                group,
+                gallery[measure.mated],
+                person[tried],
+                events[tried],
+                trials[tried],
+                _withheld(int(tried.sum()), term, analysis.min_group),
+                within,
+            )
+
+
+def _sums(
+    attempts: pl.DataFrame, analysis: Analysis, measures: list[Measure], counted: pl.Expr
+) -> pl.DataFrame:
+    """Each measure's events and trials, for each person in each combination of groups."""
+    columns = {}
+    for i, measure in enumerate(measures):
+        is_trial = counted & (MATED if measure.mated else ~MATED)
+        columns[f"_trials{i}"] = is_trial.sum()
+        columns[f"_events{i}"] = pl.when(is_trial).then(measure.events(analysis)).sum()
+    return attempts.lazy().group_by("subject", *analysis.groups).agg(**columns).collect()
 
 
 def _withheld(people: int, term: str, min_group: int) -> str | None:

@@ -4,16 +4,16 @@ import numpy as np
 import polars as pl
 
 from faceaudit.errors import refuse
+from faceaudit.results.record import MAIN
 
-MAIN = "main"
-
+# Text is held as categories, since millions of trials repeat a few thousand ids.
 SCHEMA: dict[str, pl.DataType] = {
-    "condition": pl.String(),
-    "subject": pl.String(),
-    "probe": pl.String(),
+    "condition": pl.Categorical(),
+    "subject": pl.Categorical(),
+    "probe": pl.Categorical(),
     "mated": pl.Boolean(),
     "acquired": pl.Boolean(),
-    "reason": pl.String(),  # why it was not acquired
+    "reason": pl.Categorical(),  # why it was not acquired
     "rank": pl.Int64(),  # the mate's; null when it is not on the list
     "score": pl.Float64(),  # the mate's, or the best candidate's when not mated
     "passing": pl.List(pl.Int64()),  # non-mates at or past each of the analysis's thresholds
@@ -37,7 +37,9 @@ def as_transactions(frame: pl.DataFrame, factors: list[str]) -> pl.DataFrame:
         for name, kind in SCHEMA.items()
     ]
     matched = [MATCHED + factor for factor in factors if MATCHED + factor in frame.columns]
-    return frame.select(*fixed, *factors, *matched)
+    return frame.select(
+        *fixed, *(pl.col(name).cast(pl.Categorical) for name in [*factors, *matched])
+    )
 
 
 def in_condition(transactions: pl.DataFrame, condition: str = MAIN) -> pl.DataFrame:

@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from faceaudit.audits.equity import EquityOptions, equity
+from faceaudit.audits.inclusion import InclusionOptions, inclusion
 from faceaudit.audits.run import Progress, conduct
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.results.record import Planted
 from faceaudit.results.result import Result
 from faceaudit.simulate.cohort import GENDERS, THRESHOLD, Design, simulate_study
+from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
 
+_NAME = "A simulated recogniser"
 _MARK = "SIMULATED.txt"
 
 
@@ -21,6 +24,7 @@ def run_demo(folder: Path, seed: int, progress: Progress) -> Iterator[tuple[Path
     """Run each study in a folder of its own, which keeps its inputs under ``inputs``."""
     private_folder(folder)
     yield folder / "equity", _equity(folder / "equity", seed, progress)
+    yield folder / "inclusion", _inclusion(folder / "inclusion", seed, progress)
 
 
 def _equity(folder: Path, seed: int, progress: Progress) -> Result:
@@ -28,7 +32,7 @@ def _equity(folder: Path, seed: int, progress: Progress) -> Result:
     files = simulate_study(design, np.random.default_rng(seed)).save(_inputs_folder(folder))
     settings = {"metric": "cosine", "threshold": THRESHOLD, "by": "ethnicity,gender"}
     options = EquityOptions.gather(
-        files | settings | {"name": "A simulated recogniser", "seed": seed, "output": folder}
+        files | settings | {"name": _NAME, "seed": seed, "output": folder}
     )
     tpir = {group: 1 - missed for group, missed in design.misses.items()}
     alike = dict.fromkeys(GENDERS, float(np.mean(list(tpir.values()))))
@@ -37,6 +41,16 @@ def _equity(folder: Path, seed: int, progress: Progress) -> Result:
         Planted(factor="gender", metric="tpir", values=alike),
     ]
     return conduct(options, _with_truth(lambda: equity(options, progress), planted))
+
+
+def _inclusion(folder: Path, seed: int, progress: Progress) -> Result:
+    design = InclusionDesign(people=1200, images=10, fillers=30_000, dimensions=128)
+    files = save_inclusion_study(design, _inputs_folder(folder), np.random.default_rng(seed))
+    settings = {"metric": "l2", "name": _NAME, "seed": seed, "output": folder}
+    options = InclusionOptions.gather(files | settings)
+    cells = {":".join(cell): rate for cell, rate in design.rates.items()}
+    planted = [Planted(factor="in_training:gender", metric="tpir", values=cells)]
+    return conduct(options, _with_truth(lambda: inclusion(options, progress), planted))
 
 
 def _with_truth(audit: Callable[[], Result], planted: list[Planted]) -> Callable[[], Result]:

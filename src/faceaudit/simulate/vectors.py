@@ -17,6 +17,10 @@ def identities(
     return _unit(vectors)
 
 
+def uniform(count: int, dimensions: int, rng: np.random.Generator) -> NDArray[np.float32]:
+    return _unit(rng.standard_normal((count, dimensions), np.float32))
+
+
 def at_cosine(
     origins: NDArray[np.float32], cosines: NDArray[np.float64], towards: NDArray[np.float32]
 ) -> NDArray[np.float32]:

@@ -5,10 +5,10 @@ import polars as pl
 from faceaudit.report import tables
 from faceaudit.report.findings import some_of
 from faceaudit.report.parts import Code, Glossary, Point, Section
-from faceaudit.report.phrases import points, quoted
+from faceaudit.report.phrases import exactly, points, quoted
 from faceaudit.report.view import View
 from faceaudit.results.groups import NOT_GIVEN
-from faceaudit.results.transactions import MAIN
+from faceaudit.results.record import MAIN
 from faceaudit.text import count
 
 _METRICS = {"cosine": "cosine similarity", "l2": "Euclidean distance", "dot": "dot product"}
@@ -36,21 +36,31 @@ def limits(view: View) -> list[str]:
     """What no audit of a sample of people can show."""
     if not view.analysis.terms:
         return ["Who the errors fall on: no groups were compared."]
-    said = [
+    return [
         "That groups fare equally wherever no gap was shown: see how large one could still be.",
         "Why a gap arises. Groups may differ in ways not recorded, such as how they were "
         "photographed.",
+        *withheld(view),
     ]
+
+
+def withheld(view: View) -> list[str]:
     small = view.result.estimates.filter(
         pl.col("value").is_null(), pl.col("group") != NOT_GIVEN, condition=MAIN
     )
-    if names := [quoted(name) for name in small["group"].unique(maintain_order=True)]:
-        said.append(
-            f"A rate for {some_of(names, 'or')}, where it would rest on fewer than "
-            f"{view.analysis.min_group} people. Their searches count overall, so subtraction can "
-            "reveal their counts."
-        )
-    return said
+    names = [quoted(name) for name in small["group"].unique(maintain_order=True)]
+    if not names:
+        return []
+    return [
+        f"A rate for {some_of(names, 'or')}, where it would rest on fewer than "
+        f"{view.analysis.min_group} people. Their searches count overall, so subtraction can "
+        "reveal their counts."
+    ]
+
+
+def passing(view: View) -> str:
+    threshold = view.analysis.threshold
+    return "" if threshold is None else f" and passes {exactly(threshold)}"
 
 
 def flow(view: View) -> Section:
@@ -77,6 +87,7 @@ def every_number(view: View) -> Section:
             "interval can exclude zero and its verdict still be inconclusive.",
             tables.comparisons(view, primary=True),
             tables.comparisons(view, primary=False),
+            tables.interactions(view),
             tables.estimates(view),
         ],
     )
@@ -125,6 +136,9 @@ def method(view: View, paragraph: str, definitions: list[Point]) -> list[Section
 
 def _provenance(view: View) -> Glossary:
     record = view.record
+    control = (
+        record.inclusion.control.provenance if record.inclusion and record.inclusion.control else {}
+    )
     software = ", ".join(f"{name} {version}" for name, version in record.versions.items())
     return Glossary(
         [
@@ -136,6 +150,7 @@ def _provenance(view: View) -> Glossary:
                 Point("System", f"{name}: {value}")
                 for name, value in record.system.provenance.items()
             ),
+            *(Point("Control", f"{name}: {value}") for name, value in control.items()),
             Point("Software", software),
             Point("Seed", str(record.seed)),
             Point("Result format", str(record.format_version)),

@@ -1,0 +1,69 @@
+"""Telling the user of suspect labels before the search starts. Only ``--review`` names them."""
+
+import logging
+from pathlib import Path
+
+import polars as pl
+
+from faceaudit.audits.faces import EMBEDDED
+from faceaudit.audits.needles import Haystack
+from faceaudit.audits.suspects import Suspects
+from faceaudit.errors import refuse
+from faceaudit.files import write_private
+from faceaudit.results.record import Flagged
+from faceaudit.results.spreadsheet import to_csv
+from faceaudit.text import count
+
+_COLUMNS = ("suspicion", "subject", "image", "score")
+
+
+def check_review_file(path: Path | None) -> None:
+    if path is None:
+        return
+    if not path.parent.is_dir() or path.is_dir():
+        raise refuse("--review needs a file's name, in a folder that exists.", "Change it.", path)
+    if path.exists():
+        with path.open("rb") as file:
+            if file.readline().strip() != ",".join(_COLUMNS).encode():
+                raise refuse("--review would replace this file.", "Name another.", path)
+
+
+def report_suspects(suspects: Suspects, haystack: Haystack, review: Path | None) -> Flagged:
+    flagged = Flagged(
+        fillers=suspects.fillers.n_unique(["set", "entry"]),
+        people=suspects.fillers["subject"].n_unique(),
+        images=suspects.images.height,
+        share_of_trials=suspects.share_touched(haystack),
+    )
+    if review:
+        write_private(review, to_csv(_cases(suspects, haystack)))
+    if suspects:
+        logging.getLogger("faceaudit").warning(
+            "Before the search: %s may show a probe subject, and %s may be filed under the wrong "
+            "person. They touch %.2g%% of the trials. %s",
+            count(flagged.fillers, "filler"),
+            count(flagged.images, "image"),
+            100 * flagged.share_of_trials,
+            f"They are listed in {review}." if review else "--review FILE lists them.",
+        )
+    return flagged
+
+
+def _cases(suspects: Suspects, haystack: Haystack) -> pl.DataFrame:
+    named = haystack.images.frame.select("subject", "probe")
+    cases = [
+        ("image is not this subject", *named.row(image), score)
+        for image, score in suspects.images.iter_rows()
+    ]
+    sets = [usable.frame for faces in haystack.fillers if len(usable := faces.where(EMBEDDED))]
+    for subject, number, entry, score in suspects.fillers.iter_rows():
+        row = sets[number].row(entry, named=True)
+        name = (
+            row.get("probe")
+            or row.get("path")
+            or row.get("_sha256")
+            or f"filler index {row['_vector']}"
+        )
+        cases.append(("filler is this subject", subject, name, score))
+    schema = dict.fromkeys(_COLUMNS, pl.String) | {"score": pl.Float64}
+    return pl.DataFrame(cases, schema, orient="row")

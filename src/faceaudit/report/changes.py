@@ -1,0 +1,60 @@
+"""Whether a gap changes with something else, as plain sentences."""
+
+from faceaudit.report.parts import Finding, Point
+from faceaudit.report.phrases import points, quoted, rounded, term_name, upward
+from faceaudit.report.view import Error, Row
+from faceaudit.text import listing
+
+Tests = dict[str, tuple[Error, list[Row]]]
+"""Rows of the interactions table with the error that they are about, under short headings."""
+
+
+def changes(
+    question: str, tests: Tests, about: str, names: dict[str, str] | None = None
+) -> Finding:
+    """One finding from several sets of tests. ``names`` says what to call some groups."""
+    tests = {lead: test for lead, test in tests.items() if test[1]}
+    if not tests:
+        return Finding(question, "Not tested: too few groups had enough people.")
+    said = {lead: _sentence(error, rows, names or {}) for lead, (error, rows) in tests.items()}
+    verdicts = {lead: {row["verdict"] for row in rows} for lead, (_, rows) in tests.items()}
+    if moved := [lead.lower() for lead, found in verdicts.items() if "differs" in found]:
+        answer = "Yes." if len(tests) == 1 else f"Yes: {listing(moved)}."
+    elif all(found == {"within_margin"} for found in verdicts.values()):
+        answer = f"Any change with {about} is likely small."
+    else:
+        answer = f"This test cannot tell whether a gap changes with {about}."
+    if len(tests) == 1:
+        return Finding(question, answer, " ".join(said.values()))
+    return Finding(
+        question, answer, points=[Point(f"{lead}.", text) for lead, text in said.items()]
+    )
+
+
+def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
+    differing = [row for row in rows if row["verdict"] == "differs"]
+    if not differing:
+        widest = points(upward(max(abs(row[end]) for row in rows for end in ("low", "high"))))
+        if all(row["verdict"] == "within_margin" for row in rows):
+            return f"Any change in a gap is likely under {widest}."
+        return f"No change was shown, but one could be up to {widest}."
+    row = max(differing, key=lambda row: abs(row["difference"]))
+    # The wider gap is said first, and as an excess of errors.
+    (wide, here), (narrow, there) = sorted(
+        [(row["gap"], row["level"]), (row["versus_gap"], row["versus_level"])],
+        key=lambda side: -abs(side[0]),
+    )
+    pair = [names.get(row[side], quoted(row[side])) for side in ("group", "versus")]
+    worse, better = pair if (wide < 0) == error.is_miss else reversed(pair)
+    other = (
+        "no more often"
+        if not narrow
+        else f"{rounded(100 * abs(narrow))} {'more' if wide * narrow > 0 else 'less'}"
+    )
+    near, far = sorted(abs(row[end]) for end in ("low", "high"))
+    more = f" It is the largest of {len(differing)} changes shown." if len(differing) > 1 else ""
+    return (
+        f"For {term_name(row['across'])} {quoted(here)}, it {error.verb} {worse} {points(wide)} "
+        f"more often than {better}; for {quoted(there)}, {other}. The change is likely "
+        f"{rounded(100 * near)} to {points(far)}.{more}"
+    )

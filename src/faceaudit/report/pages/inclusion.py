@@ -1,0 +1,247 @@
+"""The inclusion audit's report: does the model know its training subjects better?"""
+
+from collections.abc import Callable
+
+from faceaudit.report import figures, tables
+from faceaudit.report.changes import changes
+from faceaudit.report.findings import gaps
+from faceaudit.report.pages import common, inclusion_details
+from faceaudit.report.parts import Finding, Point, Section, Summary
+from faceaudit.report.phrases import one_in, percent, points, signed, term_name, upward
+from faceaudit.report.view import Row, View
+from faceaudit.results.record import CONTROL, DOSE, IN_TRAINING, MAIN, WITHOUT_SUSPECTS, Inclusion
+from faceaudit.results.tally import ACQUIRED_ONLY
+from faceaudit.text import count, listing
+
+chart = figures.by_group
+
+_GROUPS = {"yes": "those trained on", "no": "those not trained on"}
+
+
+def summary(view: View) -> Summary:
+    study = view.record.inclusion
+    assert study is not None
+    rank = view.analysis.rank
+    people = count(view.mated["subject"].n_unique(), "person", "people")
+    found_when = "comes first" if rank == 1 else f"is in the first {rank:,}"
+    facts = [
+        Point("System", common.system(view)),
+        Point(
+            "Data",
+            f"{people}, {count(view.record.intake[0].listed, 'image')}, "
+            f"{count(view.mated.height, 'trial')}",
+        ),
+        Point("Found if", f"The right image {found_when}{common.passing(view)}"),
+        Point("Gallery", f"{common.gallery(view.mated)}: the fillers and one right image"),
+    ]
+    findings = [
+        _gap(view),
+        _net_of_control(view),
+        _by_factor(view),
+        _dose(view, study),
+        _labels(view, study),
+    ]
+    limits = [
+        "Whether any one person was in the training data. It compares groups.",
+        "That being trained on is the cause. "
+        + (
+            "The control allows for harder photographs only as far as it finds the same ones hard."
+            if study.control
+            else "The gap is an association: those trained on may simply have easier photographs."
+        ),
+        "That the people marked “no” were never trained on. Any who were make the gap look "
+        "smaller.",
+        *common.withheld(view),
+    ]
+    sample = study.sample
+    left_out = {
+        "whose in_training is unsure or empty": sample.unsure,
+        "with too few images": sample.too_few_images,
+        "not drawn for the sample": sample.not_drawn,
+    }
+    notes = list(view.record.notes)
+    if reasons := [f"{number:,} {why}" for why, number in left_out.items() if number]:
+        notes.append(
+            f"Of {sample.listed:,} people listed, these were left out: {listing(reasons)}."
+        )
+    return Summary(
+        "Does this model know the people that it was trained on better?",
+        facts,
+        [finding for finding in findings if finding],
+        limits,
+        notes,
+        tables.planted(view),
+    )
+
+
+def sections(view: View) -> list[Section]:
+    study = view.record.inclusion
+    assert study is not None
+    others = [term for term in view.analysis.terms if IN_TRAINING not in term.split(":")]
+    question = "Does it miss some other groups more?"
+    return [
+        Section("Accuracy", [inclusion_details.accuracy(view), figures.rank_curves(view)]),
+        Section("Other groups", [gaps(view, view.miss, question, others) if others else None]),
+        Section("Variants", [inclusion_details.variants(view)]),
+        Section("The feature space", [inclusion_details.distances(view, study)]),
+        common.flow(view),
+        common.every_number(view),
+        *common.method(view, inclusion_details.method(view, study), inclusion_details.DEFINITIONS),
+    ]
+
+
+def _advantage(view: View, condition: str = MAIN) -> Row | None:
+    return inclusion_details.advantage(view, view.miss.measure, condition)
+
+
+def _range(row: Row) -> str:
+    return (
+        f"{signed(row['difference'])} points (95% range {signed(row['low'])} to "
+        f"{signed(row['high'])})"
+    )
+
+
+def _gap(view: View) -> Finding:
+    question = "Does it find the people that it was trained on more often?"
+    gap = _advantage(view)
+    if gap is None:
+        least = view.analysis.min_group
+        return Finding(
+            question,
+            f"Not tested: it takes {least} people in the training data and {least} outside it.",
+        )
+    rows = {row["group"]: row for row in view.estimates(view.miss.measure, IN_TRAINING)}
+    rates = (
+        f"{percent(rows['yes']['value'])} of trials, against {percent(rows['no']['value'])} for "
+        "the others"
+    )
+    if gap["verdict"] == "differs":
+        answer = "Yes" if gap["difference"] > 0 else "No, less often"
+    elif gap["verdict"] == "within_margin":
+        answer = f"Any gap is likely under {points(view.analysis.margin)}"
+    else:
+        answer = "This test cannot tell"
+    missed = [view.miss.of(rows[group]) for group in ("yes", "no")]
+    inside, outside = (
+        f"{one_in(row['value']) if row['events'] else 'none'} ({row['events']:,} of "
+        f"{row['trials']:,})"
+        for row in missed
+    )
+    detail = (
+        f"The gap is {_range(gap)}. It missed {inside} for those trained on, and {outside} for "
+        "the others."
+    )
+    needed = [
+        p.people for p in view.record.unsettled if (p.metric, p.factor) == ("tpir", IN_TRAINING)
+    ]
+    if needed and needed[0]:
+        detail += f" About {upward(needed[0]):,.0f} people a group would settle it."
+    rest = _advantage(view, ACQUIRED_ONLY)
+    if rest and abs(rest["difference"] - gap["difference"]) > max(
+        0.005, abs(gap["difference"]) / 4
+    ):
+        detail += (
+            f" Counting only trials in which both faces were found, the gap is {_range(rest)}."
+        )
+    return Finding(question, f"{answer}: it found them in {rates}.", detail)
+
+
+def _net_of_control(view: View) -> Finding:
+    question = "Could their photographs simply be easier?"
+    if CONTROL not in view.analysis.conditions:
+        return Finding(
+            question,
+            "They could: any gap here is an association.",
+            "A model trained on neither group, given with --control, would show how much of it "
+            "comes from the photographs.",
+        )
+    measure = view.miss_by_rank.measure
+    rows = [
+        row
+        for row in view.interactions(measure, IN_TRAINING, "condition")
+        if row["level"] == CONTROL
+    ]
+    if not rows:
+        return Finding(question, "Not tested: too few people.")
+    # Rows give (no - yes) under the control, less the same under the model: its net advantage.
+    (net,) = rows
+    if net["verdict"] == "differs":
+        more = "more" if net["difference"] > 0 else "less"
+        answer = f"Not only that: the model favours them {more} than the control does."
+    elif net["verdict"] == "within_margin":
+        answer = f"Net of the photographs, any gap is likely under {points(view.analysis.margin)}."
+    else:
+        answer = "This test cannot tell whether a gap remains net of the photographs."
+    detail = (
+        f"A control model, trained on neither group, shows a gap of {signed(-net['gap'])} points "
+        f"on the same images. Net of that, the gap is {_range(net)}."
+    )
+    return Finding(question, answer, detail)
+
+
+def _by_factor(view: View) -> Finding | None:
+    factors = [across for _, across in view.analysis.crossed if across != "condition"]
+    if not factors:
+        return None
+    names = listing(map(term_name, factors), "or")
+    tests = {
+        f"By {term_name(factor)}": (
+            view.miss,
+            view.interactions(view.miss.measure, IN_TRAINING, factor),
+        )
+        for factor in factors
+    }
+    return changes(f"Does the gap differ by {names}?", tests, names, _GROUPS)
+
+
+def _dose(view: View, study: Inclusion) -> Finding | None:
+    if DOSE not in view.analysis.groups:
+        return None
+    question, trend = "Does it help to have had more training images?", study.trend
+    if trend is None:
+        return Finding(
+            question, "Not tested: too few people, or their numbers or rates do not vary."
+        )
+    if trend.low <= 0 <= trend.high:
+        answer = "This test shows no trend, and cannot rule one out."
+    else:
+        answer = f"People with more were found {'more' if trend.value > 0 else 'less'} often."
+    detail = (
+        f"Among {trend.people:,} people trained on, the rank correlation is {trend.value:+.2f} "
+        f"(95% range {trend.low:+.2f} to {trend.high:+.2f}), where 0 is none and 1 is perfect. "
+        "The chart gives the rates."
+    )
+    return Finding(question, answer, detail)
+
+
+def _labels(view: View, study: Inclusion) -> Finding:
+    question, flagged = "Could wrong labels have moved the result?", study.suspects
+    if not (flagged.fillers or flagged.images):
+        return Finding(
+            question,
+            "No suspect labels were found.",
+            "No filler stood out as one of the people tested, and no image as somebody else.",
+        )
+    kinds = {
+        f"{count(flagged.fillers, 'filler')} may show one of the people tested": flagged.fillers,
+        f"{count(flagged.images, 'image')} may be misfiled, or just hard": flagged.images,
+    }
+    detail = (
+        f"{listing(text for text, number in kinds.items() if number)}. That touches "
+        f"{percent(flagged.share_of_trials)} of the trials."
+    )
+    before, after = (view.overall(view.miss.measure, name) for name in (MAIN, WITHOUT_SUSPECTS))
+    if before and after:
+        detail += (
+            f" Without them the overall rate {_move(before['value'], after['value'], percent)}."
+        )
+    gap, clean = _advantage(view), _advantage(view, WITHOUT_SUSPECTS)
+    if gap is None or clean is None:
+        return Finding(question, "Some labels are suspect.", detail)
+    moved = _move(gap["difference"], clean["difference"], signed)
+    return Finding(question, f"Without the suspect ones, the gap {moved} points.", detail)
+
+
+def _move(before: float, after: float, show: Callable[[float], str]) -> str:
+    same = show(before) == show(after)
+    return f"stays at {show(after)}" if same else f"goes from {show(before)} to {show(after)}"

@@ -1,0 +1,97 @@
+"""The table of interactions: whether the gap between two groups changes with something else.
+
+Each row tests a difference of two differences. Two verdicts side by side are no such test.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Any
+
+import polars as pl
+
+from faceaudit.results.comparisons import aligned
+from faceaudit.results.estimates import key_of
+from faceaudit.results.groups import NOT_GIVEN
+from faceaudit.results.record import MAIN, Analysis
+from faceaudit.results.tally import ACQUIRED_ONLY, Cell
+from faceaudit.stats import holm, interaction, verdict
+
+_LABELS = ["metric", "condition", "factor", "group", "versus", "across", "level", "versus_level"]
+_NUMBERS = ["threshold", "gap", "versus_gap", "difference", "low", "high", "p", "p_adjusted"]
+
+INTERACTIONS = pl.Schema(
+    {
+        **dict.fromkeys(_LABELS, pl.String()),
+        "rank": pl.Int64(),
+        **dict.fromkeys(_NUMBERS, pl.Float64()),
+        "verdict": pl.String(),
+    }
+)
+
+Levels = dict[str, dict[str, Cell]]
+"""One measure's cells, by the level of what the gap may change with, then by group."""
+
+
+def interactions_of(cells: Sequence[Cell], analysis: Analysis) -> pl.DataFrame:
+    """Holm's correction runs over the rows of one factor, one ``across`` and one measure."""
+    usable = [c for c in cells if c.comparable and c.measure.metric in ("tpir", "fpir")]
+    rows = []
+    for term, across in analysis.crossed:
+        for levels in _families([c for c in usable if c.factor == term], across):
+            family = [_row(four, across, analysis) for four in _fours(levels, across, analysis)]
+            for row, adjusted in zip(family, holm([row["p"] for row in family]), strict=True):
+                said = verdict(adjusted, row["low"], row["high"], -row["margin"], row["margin"])
+                rows.append(row | {"p_adjusted": float(adjusted), "verdict": said})
+    return pl.DataFrame(rows, schema=INTERACTIONS)
+
+
+def _level(cell: Cell, across: str) -> str | None:
+    """Where a cell lies along ``across``; None if it has no place there."""
+    if cell.within:
+        factor, level = cell.within
+        return level if factor == across and level != NOT_GIVEN else None
+    if across == "condition" and cell.condition != ACQUIRED_ONLY:
+        return cell.condition
+    if across == "threshold" and cell.condition == MAIN and cell.measure.threshold is not None:
+        return repr(cell.measure.threshold)
+    return None
+
+
+def _families(cells: list[Cell], across: str) -> list[Levels]:
+    families: dict[object, Levels] = defaultdict(lambda: defaultdict(dict))
+    for cell in cells:
+        if (level := _level(cell, across)) is not None:
+            key = cell.measure.metric if across == "threshold" else cell.measure
+            families[key][level][cell.group] = cell
+    return list(families.values())
+
+
+def _fours(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Cell]]:
+    """Each pair of groups at each pair of levels. A condition or threshold meets only the first."""
+    if across in ("condition", "threshold"):
+        base = analysis.baseline if across == "condition" else repr(analysis.threshold)
+        pairs = [(level, base) for level in levels if level != base and base in levels]
+    else:
+        pairs = list(combinations(sorted(levels), 2))
+    for here, there in pairs:
+        for groups in combinations(sorted(levels[here].keys() & levels[there].keys()), 2):
+            yield [levels[level][group] for level in (here, there) for group in groups]
+
+
+def _row(four: list[Cell], across: str, analysis: Analysis) -> dict[str, Any]:
+    (a, b, c, d), paired = aligned(four)
+    # A ratio has no difference of differences, so its margin is scaled to the rates at hand.
+    typical = (a.value + b.value + c.value + d.value) / 4
+    is_rare = four[0].measure.metric == "fpir"
+    return {
+        **key_of(four[0]),
+        **vars(interaction(a, b, c, d, paired=paired)),
+        "versus": four[1].group,
+        "across": across,
+        "level": _level(four[0], across),
+        "versus_level": _level(four[2], across),
+        "gap": a.value - b.value,
+        "versus_gap": c.value - d.value,
+        "margin": (analysis.fpir_margin - 1) * typical if is_rare else analysis.margin,
+    }

@@ -1,0 +1,30 @@
+"""An inclusion result in the layout of the MegaFace development kit's result file."""
+
+import json
+
+from faceaudit.results import curves
+from faceaudit.results.folder import MEGAFACE
+from faceaudit.results.measures import ranks_reported
+from faceaudit.results.record import IN_TRAINING
+from faceaudit.results.result import Result
+from faceaudit.results.transactions import MATED, in_condition
+
+
+def megaface_files(result: Result) -> dict[str, bytes]:
+    """``cmc`` and ``roc`` for everyone, and a ``cmc`` for each probe set. Its ranks start at 0."""
+    record = result.record
+    if record.inclusion is None:
+        return {}
+    mated = in_condition(result.transactions).filter(MATED)
+    deepest = ranks_reported(mated, record.analysis)[-1]
+    sets = curves.split(mated, IN_TRAINING, record.analysis, "rank", "acquired")
+    cmc = {
+        name: [list(range(deepest)), curves.rank_curve(trials, deepest).tolist()]
+        for name, trials in {"all": mated, **sets}.items()
+    }
+    content = {
+        "cmc": cmc.pop("all"),
+        "roc": [[point[axis] for point in record.inclusion.roc] for axis in (0, 1)],
+        IN_TRAINING: {name: {"cmc": curve} for name, curve in cmc.items()},
+    }
+    return {MEGAFACE: json.dumps(content).encode()}

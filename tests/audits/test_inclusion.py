@@ -1,0 +1,269 @@
+"""The inclusion audit, against a literal Algorithm 1 and simulations with known answers."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from faceaudit import InputError, audit_inclusion, load_result
+from faceaudit.audits import needles
+from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.simulate.vectors import at_cosine, uniform
+
+
+@pytest.fixture
+def study(tmp_path, write):
+    """Files for images of the given subjects; even-numbered subjects were trained on."""
+
+    def save(subjects, images, fillers, **attributes):
+        ids = sorted(set(subjects))
+        pl.DataFrame({"subject": [f"s{s:03}" for s in subjects]}).write_csv(tmp_path / "m.csv")
+        columns = {
+            "subject": [f"s{s:03}" for s in ids],
+            "in_training": [["yes", "no"][s % 2] for s in ids],
+        }
+        pl.DataFrame(columns | attributes).write_csv(tmp_path / "s.csv")
+        return {
+            "manifest": tmp_path / "m.csv",
+            "subjects": tmp_path / "s.csv",
+            "embeddings": write("e.npy", images),
+            "fillers": write("f.npy", fillers),
+            "metric": "l2",
+        }
+
+    return save
+
+
+def faces(people, images, cosine, rng, dimensions=64):
+    """Each person's images at about this cosine from their true face."""
+    subjects = np.arange(people).repeat(images)
+    cosines = np.broadcast_to(cosine, people)[subjects] + 0.02 * rng.standard_normal(len(subjects))
+    true = uniform(people, dimensions, rng)
+    return subjects.tolist(), at_cosine(
+        true[subjects], cosines, uniform(len(subjects), dimensions, rng)
+    )
+
+
+def algorithm_1(subjects, images, fillers, metric):
+    """The paper's loop: add the needle, rank the whole gallery, take the needle out."""
+    fillers = fillers[~np.isnan(fillers).any(axis=1)]
+    for needle in range(len(images)):
+        gallery = np.vstack([fillers, images[needle]]).astype(float)
+        for probe in range(len(images)):
+            if probe == needle or subjects[probe] != subjects[needle]:
+                continue
+            far = (
+                -gallery @ images[probe]
+                if metric == "dot"
+                else np.linalg.norm(gallery - images[probe], axis=1)
+            )
+            # A stable sort leaves the needle, which is last, behind whatever ties with it.
+            place = 1 + np.argsort(far, kind="stable").tolist().index(len(fillers))
+            yield subjects[probe], np.inf if np.isnan(far[-1]) else place
+
+
+@pytest.mark.parametrize("metric", ["l2", "dot"])
+@pytest.mark.parametrize("at_scale", [False, True])
+def test_it_equals_a_literal_algorithm_1(study, pick, monkeypatch, metric, at_scale):
+    if at_scale:
+        monkeypatch.setattr(needles, "_RANK_EVERYTHING", 0)
+        monkeypatch.setattr(needles, "_BATCH_PROBES", 7)
+    rng = np.random.default_rng(0)
+    subjects = rng.permutation(np.arange(14).repeat(rng.integers(1, 7, 14))).tolist()
+    images, fillers = (rng.integers(1, 5, (n, 4)).astype(np.float32) for n in (len(subjects), 500))
+    images[::7], fillers[::50] = np.nan, np.nan
+    options = study(subjects, images, fillers) | {"metric": metric}
+    result = audit_inclusion(**options, min_group=1)
+
+    trials = list(algorithm_1(subjects, images, fillers, metric))
+    for group, parity in (("yes", 0), ("no", 1)):
+        places = np.array([place for subject, place in trials if subject % 2 == parity])
+        for rank in (1, 5, 10, 20, 50, 100, 200):
+            row = pick(result.estimates, "tpir", rank=rank, factor="in_training", group=group)
+            assert (row["events"], row["trials"]) == ((places <= rank).sum(), len(places))
+            assert row["gallery_size"] == 491
+    assert pick(result.estimates, "fta")["events"] == sum(place == np.inf for _, place in trials)
+    ranks = result.transactions.filter(condition="main")["rank"].drop_nulls().sort().to_list()
+    assert ranks == sorted(place for _, place in trials if place <= (200 if at_scale else 491))
+
+
+def test_planted_rates_and_their_interaction_are_found(tmp_path, pick):
+    rates = {("no", "f"): 0.6, ("no", "m"): 0.8, ("yes", "f"): 0.8, ("yes", "m"): 0.8}
+    design = InclusionDesign(600, 6, 3000, 64, rates)
+    files = save_inclusion_study(design, tmp_path, np.random.default_rng(0))
+    result = audit_inclusion(**files, metric="l2", also_metric="cosine", output=tmp_path / "out")
+    for cell, rate in rates.items():
+        row = pick(
+            result.estimates, "tpir", rank=1, factor="in_training:gender", group=":".join(cell)
+        )
+        assert row["value"] == pytest.approx(rate, abs=0.06)
+    assert result.comparisons.filter("primary").select("group", "versus", "verdict").rows() == [
+        ("no", "yes", "differs")
+    ]
+    change = pick(result.interactions, "tpir", rank=1, factor="in_training", across="gender")
+    assert (change["level"], change["versus_level"], change["verdict"]) == ("f", "m", "differs")
+    assert change["low"] < -0.2 < change["high"]
+    # These vectors have length 1, so cosine ranks them as l2 does.
+    same = pick(result.comparisons, "tpir", rank=1, factor="condition", group="cosine")
+    assert same["difference"] == pytest.approx(0, abs=1e-3)
+    assert "is an association" in (tmp_path / "out" / "report.html").read_text()
+    assert load_result(tmp_path / "out").interactions.equals(result.interactions)
+
+    megaface = json.loads((tmp_path / "out" / "megaface.json").read_text())
+    assert megaface["cmc"][0][:2] == [0, 1]
+    assert megaface["cmc"][1][9] == pick(result.estimates, "tpir", rank=10)["value"]
+
+
+def test_the_roc_equals_a_count_over_all_pairs(study):
+    rng = np.random.default_rng(1)
+    subjects, images = faces(10, 3, 0.6, rng)
+    fillers = uniform(600, 64, rng)
+    result = audit_inclusion(**study(subjects, images, fillers) | {"metric": "dot"})
+    others = np.sort((images.astype(float) @ fillers.T.astype(float)).ravel())[::-1]
+    mates = result.transactions.filter(condition="main")["score"].to_numpy()
+    assert len(result.record.inclusion.roc) > 20
+    for false, true in result.record.inclusion.roc:
+        assert true == (mates >= others[round(false * len(others)) - 1]).mean()
+
+
+@pytest.mark.parametrize(
+    ("control_knows", "verdict"), [(True, "within_margin"), (False, "differs")]
+)
+def test_a_control_takes_out_what_the_photographs_explain(
+    study, write, pick, tmp_path, control_knows, verdict
+):
+    rng = np.random.default_rng(2)
+    subjects, images = faces(300, 5, np.tile([0.76, 0.68], 150), rng)
+    fillers = uniform(1000, 64, rng)
+    theirs = images[:, ::-1] if control_knows else faces(300, 5, 0.72, rng)[1]
+    result = audit_inclusion(
+        **study(subjects, images, fillers),
+        control=write("c.npy", theirs),
+        control_fillers=write("cf.npy", fillers[:, ::-1]),
+        output=tmp_path / "out",
+    )
+    assert result.differs
+    net = pick(result.interactions, "tpir", rank=1, condition="control", factor="in_training")
+    assert net["verdict"] == verdict
+    assert ("Not only that" in (tmp_path / "out" / "report.html").read_text()) != control_knows
+
+
+def test_suspect_labels_are_found_listed_and_set_aside(study, pick, tmp_path, caplog):
+    rng = np.random.default_rng(3)
+    subjects, images = faces(41, 7, 0.9, rng)
+    kept = [row for row in range(280) if row % 7]  # six images each of the first forty people
+    subjects, spare, images = [subjects[row] for row in kept], images[::7], images[kept]
+    fillers = uniform(800, 64, rng)
+    clean = audit_inclusion(**study(subjects, images, fillers))
+    assert set(clean.transactions["condition"]) == {"main"}
+
+    fillers[[5, 9]] = spare[[2, 3]]  # two people are among the fillers
+    images[60] = spare[40]  # and one of person 10's images shows somebody else
+    result = audit_inclusion(**study(subjects, images, fillers), review=tmp_path / "review.csv")
+    assert pl.read_csv(tmp_path / "review.csv").select("subject", "image").rows() == [
+        ("s010", "row 62"),
+        ("s002", "filler index 5"),
+        ("s003", "filler index 9"),
+    ]
+    assert "2 fillers may show a probe subject" in caplog.text
+    assert pick(result.estimates, "tpir", rank=1)["events"] < 1190
+    without = pick(result.estimates, "tpir", rank=1, condition="without_suspects")
+    assert (without["events"], without["trials"]) == (1190, 1190)
+    with pytest.raises(InputError, match="would replace"):
+        audit_inclusion(**study(subjects, images, fillers), review=tmp_path / "m.csv")
+
+
+def test_the_sample_is_balanced_seeded_and_counted(study):
+    rng = np.random.default_rng(4)
+    subjects, images = faces(42, 5, 0.8, rng)
+    status = ["TRUE", "no"] * 20 + ["unsure", "no"]
+    gender = ["f", "f", "m", "m", "m", "m"] * 7
+    options = study(
+        subjects[:-3], images[:-3], uniform(50, 64, rng), in_training=status, gender=gender
+    )
+    first, again, other = (
+        audit_inclusion(**options, people=10, images=3, seed=seed) for seed in (1, 1, 2)
+    )
+    trials = first.transactions.filter(condition="main")
+    assert trials.group_by("in_training", "gender").len()["len"].to_list() == [5 * 3 * 2] * 4
+    assert first.transactions.equals(again.transactions)
+    assert set(trials["probe"]) != set(other.transactions["probe"])
+    sample = first.record.inclusion.sample
+    assert (sample.listed, sample.unsure, sample.too_few_images, sample.not_drawn) == (42, 1, 1, 20)
+    with pytest.raises(InputError, match="needs 8 people with in_training no and gender f, and 7"):
+        audit_inclusion(**options, people=16)
+
+
+def test_training_images_and_distances(study):
+    rng = np.random.default_rng(5)
+    dose = np.where(np.arange(120) % 2, 0, np.arange(120) + 1)
+    subjects, images = faces(120, 5, 0.62 + dose / 700, rng)
+    result = audit_inclusion(**study(subjects, images, uniform(500, 64, rng), training_images=dose))
+    assert result.record.analysis.groups["training_images"] == [
+        "under 41",
+        "41 to 80",
+        "81 and over",
+        "none",
+    ]
+    assert result.record.inclusion.trend.low > 0.4
+    means = {(d.group, d.kind): d.mean for d in result.record.inclusion.distances}
+    sets = images.reshape(120, 5, -1)[1::2]
+    within = np.linalg.norm(sets[:, :, None] - sets[:, None], axis=-1).sum() / (60 * 20)
+    assert means["no", "within"] == pytest.approx(within, rel=1e-5)
+    assert means["no", "between"] == pytest.approx(np.sqrt(2), abs=0.01)
+
+
+def test_a_threshold_adds_false_matches(study, pick):
+    line = np.array([[1.0], [2.0], [10.0], [13.0]])
+    result = audit_inclusion(**study([0, 0, 1, 1], line, np.array([[4.0], [30.0]])), threshold=2)
+    assert pick(result.estimates, "tpir", rank=1, threshold=2)["events"] == 2
+    assert pick(result.estimates, "fpir", threshold=2)["events"] == 1
+
+
+@pytest.mark.parametrize(
+    ("attributes", "options", "message"),
+    [
+        ({"in_training": ["yes", "maybe"]}, {}, "has in_training 'maybe'"),
+        ({}, {"subjects": None}, "no column in_training"),
+        ({}, {"fillers": None}, "no fillers"),
+        ({}, {"images": 3}, "3 images or more"),
+        ({}, {"control_metric": "l2"}, "need a control"),
+    ],
+)
+def test_refusals(study, attributes, options, message):
+    files = study([0, 0, 1, 1], np.eye(4), np.ones((3, 4)), **attributes)
+    with pytest.raises(InputError, match=message):
+        audit_inclusion(**files | options)
+
+
+def test_london_with_dlib(london, models, tmp_path, cli, pick):
+    listed = pl.read_csv(london["manifest"], infer_schema=False).with_columns(
+        path=f"{london['manifest'].parent}/" + pl.col("path")
+    )
+    tested = pl.col("subject") < "100"
+    trained = pl.col("subject").cast(int) % 2 == 0
+    listed.filter(tested).with_columns(in_training=trained).write_csv(tmp_path / "m.csv")
+    listed.filter(~tested).write_csv(tmp_path / "f.csv")
+    code, _ = cli(
+        *(
+            "inclusion",
+            tmp_path / "m.csv",
+            "--subjects",
+            london["subjects"],
+            "--fillers",
+            tmp_path / "f.csv",
+        ),
+        *("--system", "dlib", "--models", models, "--store", london["store"]),
+        *("--control", london["store"], "-o", tmp_path / "out"),
+    )
+    assert code == 0
+    result = load_result(tmp_path / "out")
+    people = listed.filter(tested)["subject"].n_unique()
+    assert pick(result.estimates, "fta")["trials"] == people * 5 * 4
+    # Nearly every profile has no face: 8 of each person's 20 trials.
+    assert pick(result.estimates, "fta")["value"] == pytest.approx(0.4, abs=0.02)
+    assert pick(result.estimates, "tpir", rank=1, condition="acquired_only")["value"] > 0.9
+    assert not result.differs
+    net = pick(result.interactions, "tpir", rank=1, condition="control", factor="in_training")
+    assert net["difference"] == pytest.approx(0)
