@@ -49,7 +49,13 @@ def test_text_as_people_save_it(write, text, rows):
 
 
 @given(
-    cells=st.lists(st.text(" a7é,;|\t\"'\n", max_size=6), min_size=1, max_size=5),
+    cells=st.lists(
+        st.text(" a7é,;|\t\"'\n", max_size=6).filter(
+            lambda cell: not cell.strip().startswith("''")
+        ),
+        min_size=1,
+        max_size=5,
+    ),
     separator=st.sampled_from(",;\t|"),
 )
 def test_reads_back_what_a_csv_writer_wrote(tmp_path_factory, cells, separator):

@@ -35,7 +35,7 @@ class Grid:
     """A header as typed, and below it ``cells``: one text column a position, then ``ROW``.
 
     In a text file, a cell is null only where its row ended before it. ``error_cells`` counts
-    the likes of #REF! in a workbook, which are null too.
+    the likes of #REF! in a workbook, which are null too. With no header, every row is in ``cells``.
     """
 
     header: Cells
@@ -52,8 +52,14 @@ def column_name(text: str) -> str:
     return words.strip("_*#^")
 
 
-def read_grid(path: Path, names: set[str]) -> Grid:
-    """Read a file by its content, whatever its ending. ``names`` tell its header from a title."""
+def read_grid(
+    path: Path, names: set[str], *, needs_header: bool = True, plain_tabs: bool = False
+) -> Grid:
+    """Read a file by its content, whatever its ending. ``names`` tell its header from a title.
+
+    Unless it ``needs_header``, a file with none of ``names`` at its top has none. With
+    ``plain_tabs``, text is split at tabs, and a quotation mark is a character like any other.
+    """
     try:
         with path.open("rb") as file:
             start = file.read(4)
@@ -61,8 +67,8 @@ def read_grid(path: Path, names: set[str]) -> Grid:
         if start == b"PAR1":
             return _read_parquet(path)
         if start == b"PK\x03\x04":
-            return _read_workbook(path, names)
-        return _read_text(path, names)
+            return _read_workbook(path, names, needs_header)
+        return _read_text(path, names, needs_header, plain_tabs)
     except OSError as error:
         raise unreadable(path, error) from error
 
@@ -109,23 +115,28 @@ def _find_header(rows: Sequence[Cells], names: set[str]) -> tuple[tuple[int, int
     return (max(fits), fits.index(max(fits))) if fits else ((0, 0), 0)
 
 
-def _read_text(path: Path, names: set[str]) -> Grid:
+def _read_text(path: Path, names: set[str], needs_header: bool, plain_tabs: bool) -> Grid:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             top = list(islice(file, HEADER_WITHIN))
             if any("\0" in line for line in top):
                 raise refuse("This file is not UTF-8 text: it holds NUL bytes.", SAVE_AS, path)
-            separator, skipped = _find_layout(top, names)
+            separator, skipped, has_header = _find_layout(top, names, needs_header)
             file.seek(0)
-            records = _records(path, islice(file, skipped, None), separator, skipped + 1)
-            header_row, header = next(records, (None, []))
+            lines = islice(file, skipped, None)
+            records = (
+                enumerate((line.split("\t") for line in lines), skipped + 1)
+                if plain_tabs
+                else _records(path, lines, separator, skipped + 1)
+            )
+            header_row, header = next(records, (None, [])) if has_header else (None, [])
             return Grid(header, header_row, _gather(path, records, len(header)), is_text=True)
     except UnicodeError as error:
         raise refuse("This file is not UTF-8 text, xlsx or Parquet.", SAVE_AS, path) from error
 
 
-def _find_layout(top: list[str], names: set[str]) -> tuple[str, int]:
-    """The separator under which a header fits best, and the number of lines above that header."""
+def _find_layout(top: list[str], names: set[str], needs_header: bool) -> tuple[str, int, bool]:
+    """The separator that fits best, the number of lines to skip, and whether a header follows."""
     declared = re.match(r'"?sep=(.)"?\s*$', top[0], re.IGNORECASE) if top else None
     # Line by line, so that a stray quote in a title cannot hide the header.
     lines = [line[: csv.field_size_limit()] for line in (["", *top[1:]] if declared else top)]
@@ -134,7 +145,8 @@ def _find_layout(top: list[str], names: set[str]) -> tuple[str, int]:
         for separator in (declared[1] if declared and declared[1] in SEPARATORS else SEPARATORS)
     }
     best = max(found, key=lambda separator: found[separator][0])
-    return best, found[best][1]
+    (matches, _), above = found[best]
+    return (best, above, True) if matches or needs_header else (best, int(bool(declared)), False)
 
 
 def _parse(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
@@ -199,7 +211,7 @@ def _gather(path: Path, records: Iterator[tuple[int, list[str]]], width: int) ->
         frames.append(pl.DataFrame({ROW: rows, "length": lengths}).select(ROW, **columns))
 
 
-def _read_workbook(path: Path, names: set[str]) -> Grid:
+def _read_workbook(path: Path, names: set[str], needs_header: bool) -> Grid:
     try:
         error_cells = _survey_workbook(path)
         book = fastexcel.read_excel(path.read_bytes())
@@ -218,13 +230,15 @@ def _read_workbook(path: Path, names: set[str]) -> Grid:
     best = max(found, key=lambda name: found[name][0])
     (matches, _), index = found[best]
     rivals = [name for name, (fit, _) in found.items() if fit[0] == matches]
-    if matches and len(rivals) > 1:
+    if (matches or not needs_header) and len(rivals) > 1:
         raise refuse(
             f"The sheets {' and '.join(map(repr, rivals))} could each be this table.",
             "Hide or remove the other sheets, or save the right one as a file of its own.",
             path,
         )
     sheet = sheets[best]
+    if not (matches or needs_header):
+        return Grid([], None, _numbered(sheet), error_cells=error_cells)
     return Grid(
         sheet.row(index), index + 1, _numbered(sheet).slice(index + 1), error_cells=error_cells
     )

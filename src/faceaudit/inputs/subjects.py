@@ -58,7 +58,7 @@ def read_subjects(path: Path | None, problems: Problems) -> Table | None:
     )
     frame = table.frame.with_columns(subject_ids(table)).drop_nulls("subject")
     for name in table.other_columns(["subject"]):
-        _check_one_value(table.path, frame, name, problems)
+        check_one_value(table.path, frame, name, problems)
     return Table(table.path, frame, table.notes)
 
 
@@ -156,7 +156,7 @@ def _differ(one: pl.Expr, other: pl.Expr) -> pl.Expr:
     return (_label_key(one) != _label_key(other)) & ~same_number.fill_null(False)
 
 
-def _check_one_value(path: Path, frame: pl.DataFrame, name: str, problems: Problems) -> None:
+def check_one_value(path: Path, frame: pl.DataFrame, name: str, problems: Problems) -> None:
     repeats = (
         frame.filter(SUBJECT.is_duplicated())
         .select("subject", ROW, value=without_missing(pl.col(name)))

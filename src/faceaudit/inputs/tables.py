@@ -151,7 +151,17 @@ def read_table(
     checks of its own passes ``problems``: faults that leave the rest readable, a missing column
     among them, are then added there and not raised.
     """
-    grid = read_grid(path, {*required, *optional})
+    return table_of(path, read_grid(path, {*required, *optional}), required, optional, problems)
+
+
+def table_of(
+    path: Path,
+    grid: Grid,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    problems: Problems | None = None,
+) -> Table:
+    """A grid as ``read_table`` would give it."""
     width = width_of(grid.header)
     if not width:
         raise refuse("This table is empty.", "Give it a header and at least one row.", path)
@@ -189,6 +199,9 @@ def _tidy(grid: Grid, width: int) -> pl.DataFrame:
     # ="007" is how an export keeps a spreadsheet from dropping the zeros.
     guarded = [column.name for column in cells.drop(ROW) if column.str.starts_with('="').any()]
     cells = cells.with_columns(pl.col(guarded).str.replace(r'^="(.*)"$', "$1"))
+    # '=A1 is how one, this program's among them, keeps a spreadsheet from running a formula.
+    quoted = [column.name for column in cells.drop(ROW) if column.str.starts_with("'").any()]
+    cells = cells.with_columns(pl.col(quoted).str.replace(r"^'([=+\-@'])", "$1"))
     cells = cells.with_columns(pl.when(text != "").then(text))
     header_again = pl.all_horizontal(
         pl.nth(at).eq_missing(pl.lit((cell or "").strip(BLANKS) or None, pl.String))
