@@ -34,7 +34,7 @@ def scaled(low, high):
 
 
 def corners(rng, shape):
-    """Opposite corners of a cube: every code is at an end of its range, the worst for saturation."""
+    """Opposite corners of a cube: every code is at an end of its range, worst for saturation."""
     return np.resize([1.0, -1.0], (shape[0], 1)) * np.ones(shape)
 
 

@@ -1,8 +1,8 @@
 """Exact search: arrays in, arrays out.
 
 Scores and ranks are those of float64 arithmetic on the stored values. ``score`` defines the score,
-``screen`` rules pairs out cheaply, ``sweep`` takes both over a gallery, and ``ranking`` and
-``counting`` keep what is wanted of the result.
+``screen`` and ``quantised`` rule pairs out cheaply, ``sweep`` takes these over a gallery, and
+``ranking`` and ``counting`` keep what is wanted of the result.
 """
 
 from faceaudit.search.gallery import Gallery

@@ -15,20 +15,22 @@ class Best:
     """
 
     def __init__(self, first_floors: Floats, k: int) -> None:
-        self._closeness = np.repeat(first_floors[:, None], k, axis=1)
-        self._entries = np.full(self._closeness.shape, VACANT)
+        self._closeness: Floats = np.repeat(first_floors[:, None], k, axis=1)
+        self._entries: Integers = np.full(self._closeness.shape, VACANT)
+        self._vacancies = np.full(len(first_floors), k)
 
     def restart_unfilled(self) -> Integers:
         """The probes that have a vacant place. They are emptied, and their floors removed."""
-        probes = np.flatnonzero((self._entries[:, :1] == VACANT).any(axis=1))
+        probes = np.flatnonzero(self._vacancies)
         self._closeness[probes], self._entries[probes] = -np.inf, VACANT
+        self._vacancies[probes] = self._entries.shape[1]
         return probes
 
     def floors(self, probes: Integers) -> Floats:
         return self._closeness[:, 0][probes]
 
     def add(self, probes: Integers, entries: Integers, closeness: Floats) -> None:
-        _offer(self._closeness, self._entries, probes, entries, closeness)
+        _offer(self._closeness, self._entries, self._vacancies, probes, entries, closeness)
 
     def finish(self) -> tuple[Floats, Integers]:
         """Closeness and entries, best first. They are sorted in place, so add nothing after."""
@@ -37,33 +39,43 @@ class Best:
 
 
 @compiled
-def _worse(value: float, entry: int, other_value: float, other_entry: int) -> bool:
-    return (value < other_value) | ((value == other_value) & (entry > other_entry))
-
-
-@compiled
-def _replace_root(values: Floats, entries: Integers, size: int, value: float, entry: int) -> None:
-    """Drop the worst of a heap's first ``size`` items, and sink the new one to its place."""
-    place = 0
+def _sink(
+    values: Floats, entries: Integers, probe: int, size: int, place: int, value: float, entry: int
+) -> None:
+    """Overwrite ``place`` among a heap's first ``size`` items, and sink the new item from there."""
     while 2 * place + 1 < size:
         child = 2 * place + 1
         if child + 1 < size:
-            child += _worse(values[child + 1], entries[child + 1], values[child], entries[child])
-        if not _worse(values[child], entries[child], value, entry):
+            left, right = values[probe, child], values[probe, child + 1]
+            if left == right:
+                child += entries[probe, child + 1] > entries[probe, child]
+            else:
+                child += right < left
+        worst = values[probe, child]
+        if worst > value or (worst == value and entries[probe, child] < entry):
             break
-        values[place], entries[place] = values[child], entries[child]
+        values[probe, place], entries[probe, place] = worst, entries[probe, child]
         place = child
-    values[place], entries[place] = value, entry
+    values[probe, place], entries[probe, place] = value, entry
 
 
 @compiled
 def _offer(
-    values: Floats, entries: Integers, probes: Integers, new_entries: Integers, new_values: Floats
+    values: Floats,
+    entries: Integers,
+    vacancies: Integers,
+    probes: Integers,
+    new_entries: Integers,
+    new_values: Floats,
 ) -> None:
     for pair in range(len(probes)):
         probe, value, entry = probes[pair], new_values[pair], new_entries[pair]
-        if _worse(values[probe, 0], entries[probe, 0], value, entry):
-            _replace_root(values[probe], entries[probe], values.shape[1], value, entry)
+        floor = values[probe, 0]
+        if value > floor or (value == floor and entry < entries[probe, 0]):
+            # A heap fills from its end, where sinking is short. After that, its root goes.
+            place = max(vacancies[probe] - 1, 0)
+            vacancies[probe] = place
+            _sink(values, entries, probe, values.shape[1], place, value, entry)
 
 
 @compiled
@@ -72,4 +84,4 @@ def _sort(values: Floats, entries: Integers) -> None:
         for last in range(values.shape[1] - 1, 0, -1):
             value, entry = values[probe, last], entries[probe, last]
             values[probe, last], entries[probe, last] = values[probe, 0], entries[probe, 0]
-            _replace_root(values[probe], entries[probe], last, value, entry)
+            _sink(values, entries, probe, last, 0, value, entry)

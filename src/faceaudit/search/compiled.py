@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from llvmlite import ir
 from numba import njit
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +21,20 @@ def compiled(function: F) -> F:
 def compiled_in_any_order(function: F) -> F:
     """The same, but sums may be reordered, which lets them vectorise. For finite values only."""
     return _compile(function, fastmath={"reassoc", "contract", "nnan", "nsz"})
+
+
+def call(code: Any, name: str, result: Any, *operands: Any) -> Any:
+    """Write, with an LLVM builder, a call of one of LLVM's own functions."""
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    function = code.module.globals.get(name) or ir.Function(code.module, signature, name)
+    return code.call(function, operands)
+
+
+def prefetch(code: Any, address: Any) -> None:
+    """Write the hint that ``address`` will soon be read. It cannot fault."""
+    reading, every_cache, data = (ir.IntType(32)(number) for number in (0, 3, 1))
+    address = code.bitcast(address, ir.PointerType())
+    call(code, "llvm.prefetch.p0", ir.VoidType(), address, reading, every_cache, data)
 
 
 def _compile(function: F, fastmath: bool | set[str]) -> F:

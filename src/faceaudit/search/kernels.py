@@ -10,6 +10,7 @@ from faceaudit.errors import choose_from, refuse
 
 SETTING = "FACEAUDIT_KERNEL"
 FLOAT32 = "float32"  # NumPy's matrix product, which runs anywhere.
+AVX512 = "avx512f", "avx512bw", "avx512dq", "avx512vl"
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Int8Kernel:
     features: tuple[str, ...]  # The instruction sets that it needs, by LLVM's names.
     vnni: bool
     levels: int
-    lanes: int
+    lanes: int  # Sums of 32 bits in a register.
     panel_registers: int
     tile_entries: int
 
@@ -35,9 +36,7 @@ class Int8Kernel:
 # Fastest first. Without VNNI, four products of a shifted entry and a probe are summed in 16 bits:
 # 4 * (2 * 63) * 63 is under 2^15, so that sum can neither saturate nor overflow.
 INT8_KERNELS = {
-    "avx512-vnni": Int8Kernel(
-        ("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"), True, 127, 16, 4, 6
-    ),
+    "avx512-vnni": Int8Kernel((*AVX512, "avx512vnni"), True, 127, 16, 4, 6),
     "avx-vnni": Int8Kernel(("avx2", "fma", "avxvnni"), True, 127, 8, 2, 6),
     "avx2": Int8Kernel(("avx2", "fma"), False, 63, 8, 2, 4),
 }

@@ -22,6 +22,7 @@ from typing import Any
 from llvmlite import binding, ir
 from numba.core import cgutils
 
+from faceaudit.search.compiled import call, prefetch
 from faceaudit.search.kernels import Int8Kernel
 
 QUAD = 4  # One instruction multiplies four bytes, and sums them, in each 32-bit lane.
@@ -29,7 +30,7 @@ DIMENSIONS_PER_STEP = 2 * QUAD
 
 Value = Any  # A value in the code being written.
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-F64 = ir.DoubleType()
+F32 = ir.FloatType()
 
 ARRAYS = "probes", "starts", "probe_terms", "bars", "entries", "entry_terms", "marks"
 SIZES = "probe_count", "entry_count", "dimensions"
@@ -51,9 +52,9 @@ def machine_code(kernel: Int8Kernel) -> Callable[..., None]:
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     types = [ctypes.c_void_p] * len(ARRAYS) + [ctypes.c_int64] * len(SIZES)
-    function: Any = ctypes.CFUNCTYPE(None, *types)(engine.get_function_address("mark"))
-    function.engine = engine  # The code lasts only as long as its engine.
-    return function  # type: ignore[no-any-return]
+    function = ctypes.CFUNCTYPE(None, *types)(engine.get_function_address("mark"))
+    vars(function)["engine"] = engine  # The code lasts only as long as its engine.
+    return function
 
 
 class _Writer:
@@ -68,7 +69,7 @@ class _Writer:
         self.given = dict(zip(ARRAYS + SIZES, function.args, strict=True))
         self.code = ir.IRBuilder(function.append_basic_block())
         self.integers = ir.VectorType(I32, kernel.lanes)
-        self.floats = ir.VectorType(F64, kernel.lanes)
+        self.floats = ir.VectorType(F32, kernel.lanes)
         self.rows, self.registers = range(kernel.tile_entries), range(kernel.panel_registers)
         self.sums = {
             place: self.code.alloca(self.integers) for place in product(self.rows, self.registers)
@@ -103,19 +104,19 @@ class _Writer:
 
         next_tile = code.mul(code.add(entry, I64(kernel.tile_entries)), width)
         soon = code.add(next_tile, code.mul(dimension, I64(kernel.tile_entries)))
-        address = self.address("entries", I8, soon)
-        self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+        prefetch(code, self.address("entries", I8, soon))
 
         if kernel.vnni:
             name = f"llvm.x86.avx512.vpdpbusd.{32 * kernel.lanes}"
             for quad, ((row, register), total) in product((0, 1), self.sums.items()):
                 operands = code.load(total), entries(row, quad), probes(register, quad)
-                code.store(self.call(name, self.integers, *operands), total)
+                code.store(call(code, name, self.integers, *operands), total)
             return
         octets, shorts = ir.VectorType(I8, 32), ir.VectorType(I16, 16)
         for (row, register), total in self.sums.items():
             pairs = [
-                self.call(
+                call(
+                    code,
                     "llvm.x86.avx2.pmadd.ub.sw",
                     shorts,
                     code.bitcast(entries(row, quad), octets),
@@ -123,7 +124,7 @@ class _Writer:
                 )
                 for quad in (0, 1)
             ]
-            wide = self.call("llvm.x86.avx2.pmadd.wd", self.integers, code.add(*pairs), shorts(1))
+            wide = call(code, "llvm.x86.avx2.pmadd.wd", self.integers, code.add(*pairs), shorts(1))
             code.store(code.add(code.load(total), wide), total)
 
     def mark(self, probe: Value, entry: Value) -> None:
@@ -132,21 +133,26 @@ class _Writer:
 
         def term(side: str, number: int, index: Value, kind: ir.Type) -> Value:
             start = code.mul(self.given[f"{side}_count"], I64(number))
-            return self.load(f"{side}_terms", F64, code.add(start, index), kind)
+            return self.load(f"{side}_terms", F32, code.add(start, index), kind)
 
-        for (row, register), total in self.sums.items():
-            i, j = code.add(probe, I64(register * lanes)), code.add(entry, I64(row))
-            step, radius, slack = (term("probe", n, i, self.floats) for n in range(3))
-            its_step, its_radius, its_slack, bound = (
-                self.spread(term("entry", n, j, F64)) for n in range(4)
+        for row in self.rows:
+            j = code.add(entry, I64(row))
+            its_step, its_radius, its_slack, offset = (
+                self.spread(term("entry", n, j, F32)) for n in range(4)
             )
-            scaled = code.fmul(code.sitofp(code.load(total), self.floats), step)
-            for a, b in (slack, its_radius), (radius, its_slack), (scaled, its_step):
-                bound = self.call(f"llvm.fma.v{lanes}f64", self.floats, a, b, bound)
-            reaches = code.fcmp_ordered(">=", bound, self.load("bars", F64, i, self.floats))
-            bit = code.add(code.mul(j, self.given["probe_count"]), i)
-            address = self.address("marks", I8, code.lshr(bit, I64(3)))
-            code.store(code.bitcast(reaches, ir.IntType(lanes)), address, align=1)
+            for register in self.registers:
+                i = code.add(probe, I64(register * lanes))
+                step, radius, slack = (term("probe", n, i, self.floats) for n in range(3))
+                scaled = code.fmul(
+                    code.sitofp(code.load(self.sums[row, register]), self.floats), step
+                )
+                bound = offset
+                for a, b in (slack, its_radius), (radius, its_slack), (scaled, its_step):
+                    bound = call(code, f"llvm.fma.v{lanes}f32", self.floats, a, b, bound)
+                reaches = code.fcmp_ordered(">=", bound, self.load("bars", F32, i, self.floats))
+                row_start = code.mul(j, code.lshr(self.given["probe_count"], I64(3)))
+                address = self.address("marks", I8, code.add(row_start, code.lshr(i, I64(3))))
+                code.store(code.bitcast(reaches, ir.IntType(lanes)), address, align=1)
 
     def loop(self, size: str, step: int) -> Any:
         return cgutils.for_range_slice(self.code, I64(0), self.given[size], I64(step))
@@ -163,8 +169,3 @@ class _Writer:
         blank = ir.VectorType(value.type, self.kernel.lanes)(ir.Undefined)
         first = self.code.insert_element(blank, value, I32(0))
         return self.code.shuffle_vector(first, blank, self.integers(None))
-
-    def call(self, name: str, result: ir.Type, *operands: Value) -> Value:
-        signature = ir.FunctionType(result, [operand.type for operand in operands])
-        function = cgutils.get_or_insert_function(self.module, signature, name)
-        return self.code.call(function, operands)

@@ -7,11 +7,16 @@ Cauchy-Schwarz inequality, and with e = |r| / |x|,
         <= step step' q.q' + slack |y| + |x| slack',    where slack = |x| (e + e^2 / 2).
 
 q.q' is exact, and |r| is measured for each vector, so this holds for any data.
+
+The kernel adds up this bound in float32, with lengths in the screen's unit and a margin for the
+rounding. A vector too long for float32 in that unit is never ruled out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
@@ -24,6 +29,10 @@ from faceaudit.search.screen import Screen
 
 CACHE_LINE = 64
 MARKS_PER_WORD = 64
+# Products of two lengths in this range are ordinary float32 numbers.
+LEAST, MOST = 1e-15, 1e15
+# The first term of the bound is at most 4 |x| |y|, and no term is rounded more than 7 times.
+MARGIN = 32 * float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -35,11 +44,12 @@ class Entries:
     """
 
     codes: NDArray[np.uint8]
-    terms: Floats
+    terms: NDArray[np.float32]
 
     @classmethod
     def encode(cls, block: Block, screen: Screen, kernel: Int8Kernel) -> "Entries":
-        return cls(*_encode(block, screen, kernel.levels, kernel.tile_entries))
+        codes, terms, _ = _encode(block, screen, kernel.levels, kernel.tile_entries)
+        return cls(codes, terms)
 
 
 @dataclass(frozen=True)
@@ -49,27 +59,35 @@ class Probes:
     A product's sum begins at ``starts``, which cancels what the entries' shift adds to it.
     """
 
-    kernel: Int8Kernel
+    multiply: Callable[..., None]
     panels: NDArray[np.int32]
     starts: NDArray[np.int32]
-    terms: Floats
+    terms: NDArray[np.float32]
+    offsets: Floats
+    unit: float
 
     @classmethod
     def encode(cls, block: Block, screen: Screen, kernel: Int8Kernel) -> "Probes":
-        codes, terms = _encode(block, screen, kernel.levels, MARKS_PER_WORD)
+        codes, terms, offsets = _encode(block, screen, kernel.levels, MARKS_PER_WORD)
         signed = (codes - np.uint8(kernel.levels)).view(np.int8)
         quads = signed.view(np.int32).reshape(-1, kernel.panel_probes, codes.shape[1] // QUAD)
         starts = -kernel.levels * signed.sum(axis=1, dtype=np.int32)
-        return cls(kernel, _aligned(quads.transpose(0, 2, 1)), starts, terms)
+        panels = _aligned(quads.transpose(0, 2, 1))
+        with global_compiler_lock:  # LLVM's state is shared with numba, and with other threads.
+            multiply = machine_code(kernel)
+        return cls(multiply, panels, starts, _aligned(terms), offsets, screen.unit)
 
     def survivors(self, entries: Entries, bars: Floats, limit: int) -> Pairs | None:
         """Pairs (probe, entry) whose bound reaches the probe's bar; None if over ``limit``."""
-        own_bars = np.full(len(self.starts), np.nan)
-        own_bars[: len(bars)] = bars - self.terms[3, : len(bars)]
+        own_bars = np.full(len(self.starts), np.nan, np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            # Rounding keeps order, so it cannot lift a bar above a float32 bound that reached it.
+            own_bars[: len(bars)] = (bars - self.offsets) / self.unit**2
+        own_bars[: len(bars)][self.offsets == np.inf] = -np.inf  # Even where the bar is infinite.
         marks = np.empty((len(entries.codes), len(own_bars) // MARKS_PER_WORD), np.uint64)
         arrays = self.panels, self.starts, self.terms, own_bars, entries.codes, entries.terms, marks
         addresses = [array.ctypes.data for array in arrays]
-        machine_code(self.kernel)(*addresses, len(own_bars), *entries.codes.shape)
+        self.multiply(*addresses, len(own_bars), *entries.codes.shape)
         i, j = np.empty((2, limit + 1), np.int64)
         count = _list_marked(marks, i, j)
         return (i[:count], j[:count]) if count <= limit else None
@@ -77,15 +95,22 @@ class Probes:
 
 def _encode(
     block: Block, screen: Screen, levels: int, multiple: int
-) -> tuple[NDArray[np.uint8], Floats]:
-    """Codes and terms, padded to a ``multiple`` of vectors and to whole steps of dimensions."""
+) -> tuple[NDArray[np.uint8], NDArray[np.float32], Floats]:
+    """Codes and terms, padded to a ``multiple`` of vectors, and the offsets in full precision."""
     count, dimensions = block.values.shape
     shape = count + -count % multiple, dimensions + -dimensions % DIMENSIONS_PER_STEP
-    codes = np.full(shape, levels, np.uint8)
+    codes, terms = np.full(shape, levels, np.uint8), np.full((4, shape[0]), np.nan, np.float32)
     steps, radii, errors, offsets = screen.round(block, levels, codes)
-    terms = np.full((4, len(codes)), np.nan)
-    terms[:, :count] = steps, radii, radii * (errors + errors**2 / 2 + screen.rounding), offsets
-    return codes, terms
+    slacks = radii * (errors + errors**2 / 2 + MARGIN)
+    lengths = np.array([steps, radii, slacks]) / screen.unit
+    lengths[1:] += LEAST  # Covers the whole product of a vector whose step underflows.
+    too_long = lengths[1] > MOST
+    lengths[:, too_long], offsets[too_long] = 0, np.inf
+    terms[:3, :count] = lengths
+    with np.errstate(over="ignore"):
+        raised = (offsets + MARGIN * np.abs(offsets)) / screen.unit**2
+        terms[3, :count] = np.maximum(raised, -(MOST**2))
+    return codes, terms, offsets
 
 
 def _aligned(values: Stored) -> Stored:
@@ -100,13 +125,15 @@ def _aligned(values: Stored) -> Stored:
 @compiled
 def _list_marked(marks: NDArray[np.uint64], probes: Integers, entries: Integers) -> int:
     """Fill ``probes`` and ``entries`` with the places of the set bits, as far as there is room."""
-    count = 0
-    for entry in range(marks.shape[0]):
-        for column in range(marks.shape[1]):
-            word = marks[entry, column]
-            while word and count < len(probes):
-                probes[count] = MARKS_PER_WORD * column + np.int64(trailing_zeros(word))
-                entries[count] = entry
-                count += 1
-                word &= word - np.uint64(1)
+    count, words = 0, marks.reshape(-1)
+    for place in range(len(words)):
+        word = words[place]
+        while word:
+            if count == len(probes):
+                return count
+            entries[count], column = divmod(place, marks.shape[1])
+            bit = trailing_zeros(word)  # type: ignore[call-arg, var-annotated]
+            probes[count] = MARKS_PER_WORD * column + np.int64(bit)
+            count += 1
+            word &= word - np.uint64(1)
     return count

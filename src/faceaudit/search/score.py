@@ -19,9 +19,10 @@ from numpy.typing import ArrayLike
 from faceaudit.errors import refuse
 from faceaudit.metrics import Metric, lower_is_closer
 from faceaudit.search.arrays import Floats, Integers, Stored, as_rows, as_vectors, check_comparable
-from faceaudit.search.compiled import compiled
+from faceaudit.search.compiled import compiled, prefetch
 
 PAIRS_PER_BLOCK = 2048
+PAIRS_FETCHED_AHEAD = 2
 RUNNING_SUMS = 16  # Part of the score's definition: another number changes its last bits.
 
 # Between these lengths, products of two vectors stay well inside float64's range.
@@ -121,7 +122,8 @@ def _sums(a: Stored, b: Stored, rows_a: Integers, rows_b: Integers, differences:
     rounds = a.shape[1] // RUNNING_SUMS
     for pair in range(len(sums)):
         x, y = a[rows_a[pair]], b[rows_b[pair]]
-        total = _sum_rounds(x, y, rounds, differences)
+        later = min(pair + PAIRS_FETCHED_AHEAD, len(sums) - 1)
+        total = _sum_rounds(x, y, a[rows_a[later]], b[rows_b[later]], rounds, differences)
         for i in range(RUNNING_SUMS * rounds, len(x)):
             u, v = np.float64(x[i]), np.float64(y[i])
             total += (u - v) * (u - v) if differences else u * v
@@ -133,20 +135,25 @@ def _write_sum_rounds(context: Any, code: Any, signature: Any, arguments: Any) -
     """Term i goes to running sum i % RUNNING_SUMS, and these are then added by halves.
 
     numba vectorises a sum only if it may choose the order, so the order is spelt out in LLVM's
-    vectors. They give the same bits on every processor.
+    vectors. They give the same bits on every processor. Meanwhile a later pair's rows are fetched
+    into the cache, since waiting for them would take longer than the arithmetic.
     """
     *arrays, rounds, differences = arguments
     doubles = ir.VectorType(ir.DoubleType(), RUNNING_SUMS)
-    running = cgutils.alloca_once_value(code, doubles(0.0))
+    with code.goto_entry_block():
+        running = code.alloca(doubles)
+    code.store(doubles(0.0), running)
 
-    def load(kind: Any, array: Any, index: Any) -> Any:
-        data = context.make_array(kind)(context, code, array).data
-        stored = ir.VectorType(context.get_data_type(kind.dtype), RUNNING_SUMS)
-        values = code.load(code.gep(code.bitcast(data, stored.as_pointer()), [index]), align=1)
-        return values if stored == doubles else code.fpext(values, doubles)
+    def address(n: int, index: Any) -> Any:
+        data = context.make_array(signature.args[n])(context, code, arrays[n]).data
+        stored = ir.VectorType(context.get_data_type(signature.args[n].dtype), RUNNING_SUMS)
+        return code.gep(code.bitcast(data, stored.as_pointer()), [index])
 
     with cgutils.for_range(code, rounds) as loop:
-        x, y = (load(signature.args[n], arrays[n], loop.index) for n in (0, 1))
+        for n in 2, 3:
+            prefetch(code, address(n, loop.index))
+        loaded = (code.load(address(n, loop.index), align=1) for n in (0, 1))
+        x, y = (row if row.type == doubles else code.fpext(row, doubles) for row in loaded)
         gap = code.fsub(x, y)
         terms = code.select(differences, code.fmul(gap, gap), code.fmul(x, y))
         code.store(code.fadd(code.load(running), terms), running)
@@ -158,6 +165,10 @@ def _write_sum_rounds(context: Any, code: Any, signature: Any, arguments: Any) -
     return code.extract_element(sums, ir.IntType(32)(0))
 
 
-@intrinsic
-def _sum_rounds(_: Any, x: Any, y: Any, rounds: Any, differences: Any) -> Any:
-    return types.float64(x, y, rounds, differences), _write_sum_rounds
+def _type_sum_rounds(
+    _: Any, x: Any, y: Any, later_x: Any, later_y: Any, rounds: Any, gaps: Any
+) -> Any:
+    return types.float64(x, y, later_x, later_y, rounds, gaps), _write_sum_rounds
+
+
+_sum_rounds: Any = intrinsic(_type_sum_rounds)

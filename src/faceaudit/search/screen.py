@@ -3,7 +3,7 @@
 Take vectors from a common centre c (under ``cosine``, after scaling them to length 1), so that a
 probe is c + x and an entry c + y. Each metric is then x.y plus an offset for each vector:
 
-    dot, cosine     score        = x.y + (c.x + c.c / 2) + (c.y + c.c / 2)
+    dot, cosine     score        = x.y + c.x + c.y + c.c
     l2              -score^2 / 2 = x.y - x.x / 2 - y.y / 2
 
 Only x.y involves both, and only that is computed in low precision: in float32 here, in 8 bits in
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from faceaudit.search.arrays import Floats, Pairs, Stored
 from faceaudit.search.compiled import compiled, compiled_in_any_order
-from faceaudit.search.score import Block
+from faceaudit.search.score import SHORTEST, Block
 
 # More than a float64 sum of products can lose to underflow.
 UNDERFLOW = 1e-290
@@ -54,7 +54,10 @@ class Screen:
 
     def __init__(self, sample: Block) -> None:
         self.metric = sample.metric
-        self.centre = np.median(sample.values * self._scales(sample)[:, None], axis=0)
+        points = sample.values * self._scales(sample)[:, None]
+        self.centre = np.median(points, axis=0)
+        # Any length within many powers of ten of the usual radius.
+        self.unit = max(float(np.median(np.abs(points).max(axis=1))), SHORTEST)
         # Covers float64's relative error in the exact score and in every step here, together
         # under 4 (dimensions + 4) eps.
         self.rounding = 8 * (len(self.centre) + 4) * float(np.finfo(np.float64).eps)
@@ -62,7 +65,7 @@ class Screen:
     def bars(self, floors: Floats) -> Floats:
         """What x.y and the two offsets must add up to, for a closeness to reach each floor."""
         if self.metric != "l2":
-            return floors
+            return floors - self.centre @ self.centre
         with np.errstate(over="ignore"):
             return floors * np.abs(floors) / 2
 
@@ -90,9 +93,8 @@ class Screen:
         radii = np.sqrt(squares + UNDERFLOW)
         if self.metric == "l2":
             return radii, -squares / 2 + self.rounding * squares + UNDERFLOW
-        square = self.centre @ self.centre
-        length = np.sqrt(square + UNDERFLOW)
-        return radii, along + square / 2 + self.rounding * length * (length + radii) + UNDERFLOW
+        length = np.sqrt(self.centre @ self.centre + UNDERFLOW)
+        return radii, along + self.rounding * length * (length + radii) + UNDERFLOW
 
 
 @compiled_in_any_order

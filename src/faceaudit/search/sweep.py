@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from loky import cpu_count
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from faceaudit.metrics import Metric
 from faceaudit.search.arrays import Floats, Integers, Stored
@@ -75,18 +75,21 @@ def sweep(
 
     def load_probes(rows: Integers) -> _Loaded[Probes]:
         block = read_block(probes, rows, metric, "probes")
-        return _Loaded(rows, block, kernel and Probes.encode(block, screen, kernel), screen)
+        rounded = Probes.encode(block, screen, kernel) if kernel else None
+        return _Loaded(rows, block, rounded, screen)
 
     def load_entries(entries: Integers) -> _Loaded[Entries]:
         block = read_block(gallery.vectors, gallery.rows[entries], metric, "gallery")
-        return _Loaded(entries, block, kernel and Entries.encode(block, screen, kernel), screen)
+        rounded = Entries.encode(block, screen, kernel) if kernel else None
+        return _Loaded(entries, block, rounded, screen)
 
     threads = cpu_count()
     done, total = 0, len(wanted) * len(gallery.rows)
     # Each thread runs its own products, so that screening and scoring use every core too.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
         for batch in _runs(wanted, max(1, PROBE_VALUES_PER_PASS // probes.shape[1])):
             probe_blocks = list(pool.map(load_probes, _share_out(batch, threads)))
+            # Each task is short, so Ctrl-C is answered even where it cannot end a wait.
             for stretch in _stretches(gallery.reading_order):
                 entry_blocks = list(pool.map(load_entries, _runs(stretch, ENTRIES_PER_BLOCK)))
                 for pairs in pool.map(partial(_compare, collector, entry_blocks), probe_blocks):
@@ -102,7 +105,9 @@ def _compare(collector: Collector, blocks: list[_Loaded[Entries]], ours: _Loaded
     rounded, limit = ours.rounded, SURVIVORS_PER_PROBE * len(ours.numbers)
     for theirs in blocks:
         bars = ours.screen.bars(collector.floors(ours.numbers))
-        pairs = rounded and theirs.rounded and rounded.survivors(theirs.rounded, bars, limit)
+        pairs = None
+        if rounded and theirs.rounded:
+            pairs = rounded.survivors(theirs.rounded, bars, limit)
         if pairs is None:
             rounded = None  # Eight bits are too coarse here, and likely for the next blocks too.
             pairs = ours.sketch.survivors(theirs.sketch, bars)
@@ -110,6 +115,12 @@ def _compare(collector: Collector, blocks: list[_Loaded[Entries]], ours: _Loaded
         closeness = direction(ours.exact.metric) * ours.exact.scores(theirs.exact, i, j)
         collector.add(ours.numbers[i], theirs.numbers[j], closeness)
     return len(ours.numbers) * sum(len(theirs.numbers) for theirs in blocks)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    """Found once, since looking for them takes longer than a small search."""
+    return ThreadpoolController()
 
 
 def _runs(numbers: Integers, size: int) -> list[Integers]:

@@ -1,0 +1,84 @@
+"""Which kernel runs, and that nothing about the machine changes an answer."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from faceaudit.errors import InputError
+from faceaudit.search import Gallery, kernels, screen, shortlist, top_k
+from faceaudit.search.score import Block
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        ("", ["float32"]),
+        ("avx2 fma avx512f avx512bw avx512dq avx512vl", ["avx2", "float32"]),
+        ("avx2 fma avxvnni", ["avx-vnni", "avx2", "float32"]),
+    ],
+)
+def test_the_fastest_kernel_that_the_processor_has_is_chosen(monkeypatch, features, expected):
+    monkeypatch.setattr(kernels, "_processor_features", lambda: set(features.split()))
+    monkeypatch.delenv("FACEAUDIT_KERNEL", raising=False)
+    assert kernels.available_kernels() == expected
+    assert kernels.choose_kernel(512) is kernels.INT8_KERNELS.get(expected[0])
+
+
+@pytest.mark.parametrize(("name", "fault"), [("AVX2", "cannot run"), ("fast", "is not a kernel")])
+def test_a_kernel_that_is_not_there_is_refused(monkeypatch, name, fault):
+    monkeypatch.setattr(kernels, "_processor_features", set)
+    monkeypatch.setenv("FACEAUDIT_KERNEL", name)
+    with pytest.raises(InputError, match=f"(?s){fault}.*float32"):
+        top_k([[1]], [[1]], 1)
+
+
+def test_few_pairs_are_scored_even_where_eight_bits_cannot_tell_them_apart(kernel, monkeypatch):
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(20_000, 32))
+    vectors[:, 0] += rng.choice([-100, 100], len(vectors))
+    scored, scores = [], Block.scores
+
+    def record(self, other, rows, other_rows):
+        scored.append(len(rows))
+        return scores(self, other, rows, other_rows)
+
+    monkeypatch.setattr(Block, "scores", record)
+    top_k(vectors[:40], vectors, 5, "l2")
+    assert sum(scored) < 0.05 * 40 * len(vectors)
+
+
+def test_ordinary_data_needs_no_float32_product(kernel, metric, monkeypatch):
+    sketched, sketch = [], screen.Screen.sketch
+    monkeypatch.setattr(screen.Screen, "sketch", lambda *a: sketched.append(1) or sketch(*a))
+    vectors = np.random.default_rng(0).normal(size=(10_000, 64)) + 2
+    top_k(vectors[:40], vectors, 10, metric)
+    assert bool(sketched) == (kernel == "float32")
+
+
+def test_an_interruption_leaves_the_rest_undone(force_blocks, monkeypatch):
+    force_blocks(1, 8, 2)
+    blocks, scores = [], Block.scores
+    monkeypatch.setattr(Block, "scores", lambda *a: blocks.append(1) or scores(*a))
+
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    vectors = np.random.default_rng(0).normal(size=(1000, 4))
+    with pytest.raises(KeyboardInterrupt):
+        shortlist(vectors, Gallery(vectors), "l2", 3, interrupt)
+    assert 0 < len(blocks) <= 1000  # Of 125,000.
+
+
+def test_numba_set_to_another_processor_gives_the_same_bits(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(300, 70))
+    np.save(tmp_path / "vectors.npy", vectors)
+    script = (
+        "import numpy as np; from faceaudit import top_k; vectors = np.load('vectors.npy');"
+        "np.save('found.npy', top_k(vectors, vectors, 5))"
+    )
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "found.npy"), top_k(vectors, vectors, 5))
