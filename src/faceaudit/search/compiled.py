@@ -33,7 +33,7 @@ def call(code: Any, name: str, result: Any, *operands: Any) -> Any:
 def prefetch(code: Any, address: Any) -> None:
     """Write the hint that ``address`` will soon be read. It cannot fault."""
     reading, every_cache, data = (ir.IntType(32)(number) for number in (0, 3, 1))
-    address = code.bitcast(address, ir.PointerType())
+    address = code.bitcast(address, ir.IntType(8).as_pointer())
     call(code, "llvm.prefetch.p0", ir.VoidType(), address, reading, every_cache, data)
 
 
