@@ -84,7 +84,7 @@ def test_it_equals_a_literal_algorithm_1(study, pick, monkeypatch, metric, at_sc
             assert (row["events"], row["trials"]) == ((places <= rank).sum(), len(places))
             assert row["gallery_size"] == 491
     assert pick(result.estimates, "fta")["events"] == sum(place == np.inf for _, place in trials)
-    ranks = result.transactions.filter(condition="main")["rank"].drop_nulls().sort().to_list()
+    ranks = result.transactions["rank"].drop_nulls().sort().to_list()
     assert ranks == sorted(place for _, place in trials if place <= (200 if at_scale else 491))
 
 
@@ -121,7 +121,7 @@ def test_the_roc_equals_a_count_over_all_pairs(study):
     fillers = uniform(600, 64, rng)
     result = audit_inclusion(**study(subjects, images, fillers) | {"metric": "dot"})
     others = np.sort((images.astype(float) @ fillers.T.astype(float)).ravel())[::-1]
-    mates = result.transactions.filter(condition="main")["score"].to_numpy()
+    mates = result.transactions["score"].to_numpy()
     assert len(result.record.inclusion.roc) > 20
     for false, true in result.record.inclusion.roc:
         assert true == (mates >= others[round(false * len(others)) - 1]).mean()
@@ -146,7 +146,9 @@ def test_a_control_takes_out_what_the_photographs_explain(
     assert result.differs
     net = pick(result.interactions, "tpir", rank=1, condition="control", factor="in_training")
     assert net["verdict"] == verdict
-    assert ("Not only that" in (tmp_path / "out" / "report.html").read_text()) != control_knows
+    assert (
+        "those trained on fare" in (tmp_path / "out" / "report.html").read_text()
+    ) != control_knows
 
 
 def test_suspect_labels_are_found_listed_and_set_aside(study, pick, tmp_path, caplog):
@@ -156,7 +158,7 @@ def test_suspect_labels_are_found_listed_and_set_aside(study, pick, tmp_path, ca
     subjects, spare, images = [subjects[row] for row in kept], images[::7], images[kept]
     fillers = uniform(800, 64, rng)
     clean = audit_inclusion(**study(subjects, images, fillers))
-    assert set(clean.transactions["condition"]) == {"main"}
+    assert clean.variants.is_empty()
 
     fillers[[5, 9]] = spare[[2, 3]]  # two people are among the fillers
     images[60] = spare[40]  # and one of person 10's images shows somebody else
@@ -166,12 +168,86 @@ def test_suspect_labels_are_found_listed_and_set_aside(study, pick, tmp_path, ca
         ("s002", "filler index 5"),
         ("s003", "filler index 9"),
     ]
-    assert "2 fillers may show a probe subject" in caplog.text
+    assert "2 fillers may show one of the people tested" in caplog.text
     assert pick(result.estimates, "tpir", rank=1)["events"] < 1190
     without = pick(result.estimates, "tpir", rank=1, condition="without_suspects")
     assert (without["events"], without["trials"]) == (1190, 1190)
     with pytest.raises(InputError, match="would replace"):
         audit_inclusion(**study(subjects, images, fillers), review=tmp_path / "m.csv")
+
+
+def test_hard_people_are_not_called_misfiled_and_copies_are_always_found(study):
+    rng = np.random.default_rng(6)
+    subjects, images = faces(40, 5, np.tile([0.9, 0.9, 0.9, 0.3], 10), rng)
+    fillers = uniform(300, 64, rng)
+    assert audit_inclusion(**study(subjects, images, fillers)).record.inclusion.suspects.images == 0
+    copied = audit_inclusion(**study(subjects, images, np.vstack([fillers, images])))
+    assert copied.record.inclusion.suspects.people == 40
+
+
+def test_real_people_among_the_fillers_are_found(london, tmp_path):
+    listed = pl.read_csv(london["manifest"], infer_schema=False)
+    listed = listed.with_columns(
+        path=f"{london['manifest'].parent}/" + pl.col("path"), in_training=pl.lit("no")
+    )
+    ids = listed["subject"].unique().sort().to_list()
+    moved = pl.col("subject").is_in(ids[:12]) & (pl.col("image_type") == "smiling_front")
+    tested = pl.col("subject").is_in(ids[:40]) & ~moved
+    listed.filter(tested).write_csv(tmp_path / "m.csv")
+    listed.filter(~tested).select("path").write_csv(tmp_path / "f.csv")
+    audit_inclusion(
+        tmp_path / "m.csv",
+        store=london["store"],
+        fillers=tmp_path / "f.csv",
+        review=tmp_path / "r.csv",
+    )
+    cases = pl.read_csv(tmp_path / "r.csv", infer_schema=False).filter(
+        suspicion="filler is this subject"
+    )
+    right = sum(
+        f"/{subject}_" in image for subject, image in cases.select("subject", "image").rows()
+    )
+    assert right >= 9
+    assert cases.height - right <= 3
+
+
+def test_megaface_features_give_the_same_result_and_a_control_needs_its_own(study, tmp_path):
+    rng = np.random.default_rng(7)
+    subjects, images = faces(12, 3, 0.6, rng)
+    fillers = uniform(40, 64, rng)
+    options = study(subjects, images, fillers)
+    for folder, vectors in (("probes", images), ("others", fillers)):
+        (tmp_path / folder).mkdir()
+        for row, vector in enumerate(vectors):
+            header = np.array([64, 1, 4, 5], "<i4").tobytes()
+            (tmp_path / folder / f"{folder}{row}.jpg_net.bin").write_bytes(
+                header + vector.tobytes()
+            )
+    lists = {
+        "probes.json": {
+            "path": [f"probes{row}.jpg" for row in range(36)],
+            "id": [f"s{s:03}" for s in subjects],
+        },
+        "others.json_40_1": {"path": [f"others{row}.jpg" for row in range(40)]},
+    }
+    for name, content in lists.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    features = options | {
+        "manifest": tmp_path / "probes.json",
+        "embeddings": tmp_path / "probes",
+        "fillers": tmp_path / "others.json_40_1",
+        "filler_features": tmp_path / "others",
+    }
+    assert audit_inclusion(**features).estimates.equals(audit_inclusion(**options).estimates)
+    with pytest.raises(InputError, match="feature file"):
+        audit_inclusion(
+            **features, control=options["embeddings"], control_fillers=features["fillers"]
+        )
+    np.save(tmp_path / "few.npy", fillers[:3])
+    with pytest.raises(InputError, match="control has 3 fillers"):
+        audit_inclusion(
+            **options, control=options["embeddings"], control_fillers=tmp_path / "few.npy"
+        )
 
 
 def test_the_sample_is_balanced_seeded_and_counted(study):
@@ -185,7 +261,7 @@ def test_the_sample_is_balanced_seeded_and_counted(study):
     first, again, other = (
         audit_inclusion(**options, people=10, images=3, seed=seed) for seed in (1, 1, 2)
     )
-    trials = first.transactions.filter(condition="main")
+    trials = first.transactions
     assert trials.group_by("in_training", "gender").len()["len"].to_list() == [5 * 3 * 2] * 4
     assert first.transactions.equals(again.transactions)
     assert set(trials["probe"]) != set(other.transactions["probe"])
@@ -225,6 +301,7 @@ def test_a_threshold_adds_false_matches(study, pick):
     ("attributes", "options", "message"),
     [
         ({"in_training": ["yes", "maybe"]}, {}, "has in_training 'maybe'"),
+        ({"training_images": ["many", "0"]}, {}, "has training_images 'many'"),
         ({}, {"subjects": None}, "no column in_training"),
         ({}, {"fillers": None}, "no fillers"),
         ({}, {"images": 3}, "3 images or more"),

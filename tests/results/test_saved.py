@@ -20,7 +20,7 @@ def test_a_saved_result_is_whole_private_and_holds_no_paths(saved, small_study):
     result, out = saved
     opened = load_result(out)
     assert opened.record == result.record
-    for table in ("transactions", "estimates", "comparisons", "interactions"):
+    for table in ("transactions", "variants", "estimates", "comparisons", "interactions"):
         assert getattr(opened, table).equals(getattr(result, table))
     for path in [out, *out.rglob("*")]:
         assert path.stat().st_mode & 0o077 == 0

@@ -6,11 +6,13 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.audits.fillers import Fillers
+from faceaudit.audits.needles import Haystack
 from faceaudit.audits.run import Progress
 from faceaudit.audits.sources import Inputs, read_inputs
 from faceaudit.errors import refuse
 from faceaudit.metrics import Metric
 from faceaudit.systems import is_store
+from faceaudit.text import count
 
 
 def read_control(
@@ -21,6 +23,8 @@ def read_control(
         if fillers or metric:
             raise refuse("--control-fillers and --control-metric need a control.", "Add --control.")
         return None
+    if not path.exists():
+        raise refuse("There is no such store or file.", "Check --control.", path)
     stored = is_store(path)
     source = {
         "system": None,
@@ -28,6 +32,8 @@ def read_control(
         "embeddings": None if stored else path,
         "metric": metric or (None if stored else main.source.metric),
         "fillers": fillers,
+        # Never the audited model's feature files: a list of fillers is sought beside the control's.
+        "filler_features": None,
     }
     control = read_inputs(main.options.model_copy(update=source), progress, need_roles=False)
     if fillers or main.fillers is None:
@@ -41,3 +47,22 @@ def read_control(
     if "_file" not in frame.columns:  # They came from a store, which keeps no paths.
         frame = frame.with_columns(_file=pl.lit(str(main.options.fillers)))
     return replace(control, fillers=Fillers(frame))
+
+
+def check_alike(main: Haystack, control: Haystack) -> list[str]:
+    """Refuse a control with other fillers, and note where it lost other faces than the model."""
+    ours, theirs = (sum(map(len, haystack.fillers)) for haystack in (main, control))
+    if ours != theirs:
+        raise refuse(
+            f"The control has {theirs:,} fillers, and the model under audit {ours:,}.",
+            "Give both the same fillers: a gap depends on the gallery's size.",
+        )
+    found = [haystack.images.frame["_vector"].is_not_null() for haystack in (main, control)]
+    images, fillers = int((found[0] != found[1]).sum()), abs(main.size - control.size)
+    if not (images or fillers):
+        return []
+    return [
+        f"Only one of the model and the control found a face in {count(images, 'image')}, and "
+        f"their usable fillers differ by {fillers:,}. The gap net of the control includes these "
+        "losses."
+    ]

@@ -38,7 +38,7 @@ def distances(haystack: Haystack, analysis: Analysis, rng: np.random.Generator) 
                 ("between", strangers(haystack, members, rng)),
             ):
                 means = scores.drop_nulls("score").group_by("subject").agg(pl.mean("score"))
-                if means.height >= max(2, 0 if term == ALL else analysis.min_group):
+                if means.height >= max(2, analysis.min_group):
                     mean, low, high = mean_of_people(means.sort("subject")["score"].to_numpy())
                     if kind == "between":
                         # Each person is on the far side of pairs too, which doubles the error.

@@ -3,16 +3,26 @@
 import polars as pl
 
 from faceaudit.audits.needles import Ranked
+from faceaudit.errors import refuse
 from faceaudit.results.record import DOSE, IN_TRAINING, Trend
 from faceaudit.stats import rank_correlation
 
 
-def with_dose(rows: pl.DataFrame) -> pl.DataFrame:
+def with_dose(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """Those who were not trained on form one group, beside the bands of those who were."""
     if DOSE not in rows.columns:
-        return rows
-    trained = pl.col(IN_TRAINING) == "yes"
-    return rows.with_columns(pl.when(trained).then(DOSE).otherwise(pl.lit("none")).alias(DOSE))
+        return rows, []
+    trained, number = pl.col(IN_TRAINING) == "yes", pl.col(DOSE).cast(pl.Float64, strict=False)
+    wrong = rows.filter(trained, pl.col(DOSE).is_not_null(), ~(number >= 0).fill_null(False))
+    if wrong.height:
+        raise refuse(
+            f"Subject {wrong['subject'][0]!r} has {DOSE} {wrong[DOSE][0]!r}.",
+            "Write a count of images, or leave it empty.",
+        )
+    at_odds = rows.filter(trained != (number > 0))["subject"].n_unique()
+    note = f"For {at_odds:,} of the people, {DOSE} contradicts in_training, which was followed."
+    dosed = rows.with_columns(pl.when(trained).then(DOSE).otherwise(pl.lit("none")).alias(DOSE))
+    return dosed, [note] if at_odds else []
 
 
 def trend(rows: pl.DataFrame, ranked: Ranked, rank: int, min_group: int) -> Trend | None:

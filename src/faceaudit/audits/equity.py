@@ -23,9 +23,9 @@ from faceaudit.audits.thresholds import (
 from faceaudit.errors import refuse
 from faceaudit.inputs.transactions import read_transactions
 from faceaudit.metrics import Metric, lower_is_closer
-from faceaudit.results.record import MAIN, Record, SystemUsed
+from faceaudit.results.record import Record, SystemUsed
 from faceaudit.results.result import Result
-from faceaudit.results.transactions import as_transactions, in_condition
+from faceaudit.results.transactions import as_transactions
 from faceaudit.systems import System
 
 _OF_A_MANIFEST = ("manifest", "system", "store", "embeddings", "metric", "fillers")
@@ -140,14 +140,8 @@ def _from_transactions(options: EquityOptions, path: Path) -> tuple[Record, pl.D
             "Give one or the other.",
         )
     given = read_transactions(path, options.subjects)
-    searches, notes = given.frame, given.notes
-    if {"condition", "reason"} <= set(searches.columns) and MAIN in searches["condition"]:
-        # A saved result's table: its other conditions repeat the same attempts.
-        searches = in_condition(searches)
-        if others := given.frame.height - searches.height:
-            notes = [*notes, f"{others:,} rows of conditions other than {MAIN} were not used."]
-    grouping = fit_grouping(searches, given.attributes, options)
-    searches = grouping.apply(searches).drop("condition", "reason", "passing", strict=False)
+    grouping = fit_grouping(given.frame, given.attributes, options)
+    searches = grouping.apply(given.frame).drop("condition", "reason", "passing", strict=False)
     attempts = as_transactions(searches, grouping.factors)
     check_against_scores(options.threshold, attempts)
     thresholds = thresholds_for(options, attempts, options.lower_is_closer)
@@ -166,6 +160,6 @@ def _from_transactions(options: EquityOptions, path: Path) -> tuple[Record, pl.D
         **provenance("equity", options, {}),
         system=SystemUsed(),
         analysis=analysis,
-        notes=[*notes, *grouping.notes],
+        notes=[*given.notes, *grouping.notes],
     )
     return record, attempts

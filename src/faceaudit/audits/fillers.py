@@ -12,7 +12,7 @@ from faceaudit.errors import Problem, refuse
 from faceaudit.inputs.cohort import Cohort
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings
 from faceaudit.inputs.manifest import NO_CONTENT, read_filler_images
-from faceaudit.inputs.megaface import list_paths, read_features
+from faceaudit.inputs.megaface import is_list, list_paths, read_features
 from faceaudit.inputs.tables import row_problems
 from faceaudit.results.record import SystemUsed
 from faceaudit.systems import is_store, open_store
@@ -33,7 +33,7 @@ def read_fillers(path: Path, options: SourceOptions, system: SystemUsed | None) 
         return _nameless(read_embeddings(path))
     if is_store(path):
         return _stored(path, system)
-    if path.suffix.lower() == ".json":
+    if is_list(path) and (options.filler_features or options.embeddings):
         folder = options.filler_features or options.embeddings
         if folder is None or not folder.is_dir():
             raise refuse("This list needs its feature files.", "Add --filler-features DIR.", path)

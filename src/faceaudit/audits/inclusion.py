@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, Field
 
-from faceaudit.audits.control import read_control
+from faceaudit.audits.control import check_alike, read_control
 from faceaudit.audits.distances import distances
 from faceaudit.audits.dose import trend, with_dose
 from faceaudit.audits.faces import intake
@@ -23,7 +23,7 @@ from faceaudit.audits.review import check_review_file, report_suspects
 from faceaudit.audits.run import Progress, analysis_for, conduct, finish, provenance, quietly
 from faceaudit.audits.sampling import draw_sample
 from faceaudit.audits.sources import Embedded, Inputs, read_inputs
-from faceaudit.audits.suspects import FILLERS_A_PERSON, find_suspects
+from faceaudit.audits.suspects import find_suspects
 from faceaudit.audits.thresholds import check_against_metric, thresholds_for
 from faceaudit.errors import refuse
 from faceaudit.inputs.manifest import IS_FILLER
@@ -109,8 +109,9 @@ def inclusion(options: InclusionOptions, progress: Progress = quietly) -> Result
     )
     primary, exploratory, across = _terms(options.by, cohort.attributes)
     named = options.model_copy(update={"by": primary})
-    grouping = fit_grouping(with_dose(rows), cohort.attributes, named, exploratory=exploratory)
-    people = grouping.apply(with_dose(rows))
+    rows, dose_notes = with_dose(rows)
+    grouping = fit_grouping(rows, cohort.attributes, named, exploratory=exploratory)
+    people = grouping.apply(rows)
 
     haystack, found = _hide(people, inputs)
     check_against_metric(options.threshold, metric, [haystack.images, *haystack.fillers])
@@ -118,37 +119,41 @@ def inclusion(options: InclusionOptions, progress: Progress = quietly) -> Result
     if options.also_metric:
         found.check_metric(options.also_metric)
         variants[options.also_metric] = replace(haystack, metric=options.also_metric)
+    notes, hashes = [*found.notes, *grouping.notes, *dose_notes], found.hashes
     if control:
-        variants[CONTROL], _ = _hide(people, control)
+        variants[CONTROL], theirs = _hide(people, control)
+        notes += check_alike(haystack, variants[CONTROL])
+        if options.control and options.control.is_dir():
+            hashes = hashes | {CONTROL: theirs.hashes.get("embeddings") or theirs.hashes["store"]}
     suspects = find_suspects(haystack, rng)
     flagged = report_suspects(suspects, haystack, options.review)
 
     depth = max(RANKS[-1], options.rank)
     # The list is longer by as many fillers as may be taken off it again.
-    ranked = haystack.rank(depth, progress, spare=FILLERS_A_PERSON * len(haystack.galleries))
-    parts = [haystack.mated(ranked, grouping.factors, MAIN)]
+    ranked = haystack.rank(depth, progress, spare=suspects.most_fillers)
+    attempts = haystack.mated(ranked, grouping.factors, MAIN)
     if options.threshold or options.target_fpir:
-        parts.append(haystack.non_mated(ranked, grouping.factors))
-    thresholds = thresholds_for(options, parts[-1], lower_is_closer(metric))
-    conditions = {}
+        attempts = pl.concat([attempts, haystack.non_mated(ranked, grouping.factors)])
+    thresholds = thresholds_for(options, attempts, lower_is_closer(metric))
+    conditions, repeats = {}, []
     if suspects:
         cleaned = replace(ranked, trials=suspects.without(ranked.trials, haystack))
-        parts.append(haystack.mated(cleaned, grouping.factors, WITHOUT_SUSPECTS))
+        repeats.append(haystack.mated(cleaned, grouping.factors, WITHOUT_SUSPECTS))
         conditions[WITHOUT_SUSPECTS] = Condition(description="without the suspect labels")
     for name, variant in variants.items():
-        parts.append(variant.mated(variant.rank(depth, progress), grouping.factors, name))
-        description = "the control model" if name == CONTROL else "the second metric"
+        repeats.append(variant.mated(variant.rank(depth, progress), grouping.factors, name))
+        description = "the control model" if name == CONTROL else f"{name} as the metric"
         # A threshold is in one system's unit, and means nothing in another's.
         conditions[name] = Condition(description=description, thresholds=[])
 
     crossed = [(IN_TRAINING, other) for other in [*across, "condition"]]
     analysis = analysis_for(options, grouping, thresholds, lower_is_closer(metric))
     record = Record(
-        **provenance("inclusion", options, found.hashes),
+        **provenance("inclusion", options, hashes),
         system=inputs.source.system,
         analysis=analysis.model_copy(update={"conditions": conditions, "crossed": crossed}),
         intake=[*intake("probe", [haystack.images]), *intake("filler", haystack.fillers)],
-        notes=[*found.notes, *grouping.notes],
+        notes=notes,
         inclusion=Inclusion(
             sample=sample,
             suspects=flagged,
@@ -158,12 +163,18 @@ def inclusion(options: InclusionOptions, progress: Progress = quietly) -> Result
             roc=haystack.roc(ranked),
         ),
     )
-    return finish(record, pl.concat(parts))
+    return finish(record, attempts, repeats)
 
 
 def _read(options: InclusionOptions, progress: Progress) -> tuple[Inputs, Inputs | None]:
     """The inputs of the model under audit, and those of the control."""
     check_review_file(options.review)
+    if IN_TRAINING in (*options.groups, *options.bands):
+        raise refuse(
+            "in_training cannot be regrouped.", "Write it as yes, no or unsure.", options.study
+        )
+    if options.balance not in (None, "none") and not options.people:
+        raise refuse("--balance applies to a drawn sample.", "Add --people N.")
     inputs = read_inputs(options, progress, need_roles=False)
     if inputs.fillers is None and inputs.cohort.frame.filter(IS_FILLER).is_empty():
         raise refuse("There are no fillers to hide the people among.", "Add --fillers.")

@@ -47,10 +47,13 @@ class Haystack:
     metric: Metric
 
     @cached_property
+    def usable(self) -> list[Faces]:
+        return [usable for faces in self.fillers if len(usable := faces.where(EMBEDDED))]
+
+    @cached_property
     def galleries(self) -> list[Gallery]:
         """Each filler is a candidate of its own, whoever it shows."""
-        usable = (faces.where(EMBEDDED) for faces in self.fillers)
-        return [Gallery(faces.vectors, faces.rows) for faces in usable if len(faces)]
+        return [Gallery(faces.vectors, faces.rows) for faces in self.usable]
 
     @property
     def size(self) -> int:

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.audits.faces import EMBEDDED
 from faceaudit.audits.needles import Haystack
 from faceaudit.audits.suspects import Suspects
 from faceaudit.errors import refuse
 from faceaudit.files import write_private
+from faceaudit.report.pages.inclusion import suspicions
 from faceaudit.results.record import Flagged
 from faceaudit.results.spreadsheet import to_csv
-from faceaudit.text import count
 
 _COLUMNS = ("suspicion", "subject", "image", "score")
 
@@ -20,8 +19,8 @@ _COLUMNS = ("suspicion", "subject", "image", "score")
 def check_review_file(path: Path | None) -> None:
     if path is None:
         return
-    if not path.parent.is_dir() or path.is_dir():
-        raise refuse("--review needs a file's name, in a folder that exists.", "Change it.", path)
+    if path.is_dir():
+        raise refuse("--review needs a file's name, and this is a folder.", "Change it.", path)
     if path.exists():
         with path.open("rb") as file:
             if file.readline().strip() != ",".join(_COLUMNS).encode():
@@ -34,17 +33,15 @@ def report_suspects(suspects: Suspects, haystack: Haystack, review: Path | None)
         people=suspects.fillers["subject"].n_unique(),
         images=suspects.images.height,
         share_of_trials=suspects.share_touched(haystack),
+        checked=suspects.checked,
     )
     if review:
+        review.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(review, to_csv(_cases(suspects, haystack)))
     if suspects:
+        where = f"They are listed in {review}." if review else "--review FILE lists them."
         logging.getLogger("faceaudit").warning(
-            "Before the search: %s may show a probe subject, and %s may be filed under the wrong "
-            "person. They touch %.2g%% of the trials. %s",
-            count(flagged.fillers, "filler"),
-            count(flagged.images, "image"),
-            100 * flagged.share_of_trials,
-            f"They are listed in {review}." if review else "--review FILE lists them.",
+            "Before the search: %s %s", suspicions(flagged), where
         )
     return flagged
 
@@ -55,9 +52,8 @@ def _cases(suspects: Suspects, haystack: Haystack) -> pl.DataFrame:
         ("image is not this subject", *named.row(image), score)
         for image, score in suspects.images.iter_rows()
     ]
-    sets = [usable.frame for faces in haystack.fillers if len(usable := faces.where(EMBEDDED))]
     for subject, number, entry, score in suspects.fillers.iter_rows():
-        row = sets[number].row(entry, named=True)
+        row = haystack.usable[number].frame.row(entry, named=True)
         name = (
             row.get("probe")
             or row.get("path")

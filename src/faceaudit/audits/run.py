@@ -1,7 +1,7 @@
 """What every audit does at its start and its end."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -21,7 +21,7 @@ from faceaudit.results.folder import check_destination, save_files
 from faceaudit.results.record import Analysis, InputFile, Record
 from faceaudit.results.result import Result, analyse
 from faceaudit.results.saved import files_of
-from faceaudit.results.transactions import in_condition, reach
+from faceaudit.results.transactions import reach
 from faceaudit.systems import System
 from faceaudit.text import listing
 
@@ -60,10 +60,9 @@ def conduct(options: Options, audit: Callable[[], Result]) -> Result:
     return result
 
 
-def finish(record: Record, attempts: pl.DataFrame) -> Result:
+def finish(record: Record, attempts: pl.DataFrame, variants: Sequence[pl.DataFrame] = ()) -> Result:
     """From an audit's attempts to its result."""
-    analysis, main = record.analysis, in_condition(attempts)
-    deepest = reach(main)
+    analysis, deepest = record.analysis, reach(attempts)
     if analysis.rank and deepest and analysis.rank > deepest:
         longer = (
             "" if record.intake else " If the lists were longer, say so in a list_length column."
@@ -72,8 +71,10 @@ def finish(record: Record, attempts: pl.DataFrame) -> Result:
             f"Rank {analysis.rank} is past the end of the gallery or the candidate lists.",
             f"Give --rank {deepest} or less.{longer}",
         )
-    notes = [*doubts(analysis.thresholds, main, analysis.lower_is_closer), *record.notes]
-    return analyse(record.model_copy(update={"notes": notes}), attempts)
+    supplied = record.system.metric is None
+    notes = doubts(analysis.thresholds, attempts, analysis.lower_is_closer, supplied=supplied)
+    notes += record.notes
+    return analyse(record.model_copy(update={"notes": notes}), attempts, variants)
 
 
 def analysis_for(

@@ -32,7 +32,7 @@ def draw_sample(
     if rows.is_empty():
         raise refuse(
             f"Nobody with in_training yes or no has {images or 2} images or more.",
-            "Each person needs at least two: one to enrol and one to search with.",
+            "Lower --images." if images else "Each needs one to enrol and one to search with.",
             cohort.manifest.path,
         )
     if balance is None:
@@ -121,7 +121,8 @@ def _draw_people(
                 raise refuse(
                     f"The sample needs {each:,} people with {which}, and {len(found):,} have "
                     "enough images.",
-                    "Lower --people or --images, or add --balance none.",
+                    "Lower --people or --images, add --balance none, or empty the cells of a "
+                    "value that is too rare to balance.",
                 )
             drawn.append(found.gather(rng.choice(len(found), each, replace=False)))
     return pl.concat(drawn)

@@ -1,5 +1,6 @@
 """A manifest and its fillers as embeddings, from a system, a store or an array."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -88,6 +89,8 @@ class Inputs:
         else:
             frame = frame.filter(keep)
             found, hashes["images"] = self._embed_images(frame), digest(frame["_sha256"])
+            if self.options.store:
+                hashes["store"] = digest_rows(found)
         cohort, fillers, marked = Faces.of(frame, found).where(keep), [], marked_noise(found)
         if self.fillers:
             found = self.fillers.embeddings or self._embed_images(self.fillers.frame)
@@ -140,6 +143,14 @@ def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool)
     assert source is not None
     assert cohort is not None
     return Inputs(options, source, cohort, fillers)
+
+
+def digest_rows(embeddings: Embeddings) -> str:
+    """The hash of the vectors that were used: a store may hold others, and may grow."""
+    rows, sha256 = embeddings.rows[embeddings.rows >= 0], hashlib.sha256()
+    for start in range(0, len(rows), 8192):
+        sha256.update(embeddings.vectors[rows[start : start + 8192]].tobytes())
+    return sha256.hexdigest()
 
 
 def photos_of(frame: pl.DataFrame) -> list[Photo]:

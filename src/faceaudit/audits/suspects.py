@@ -17,11 +17,10 @@ from faceaudit.audits.needles import Haystack
 from faceaudit.metrics import sign_of
 from faceaudit.search import pair_scores, shortlist
 
-FILLERS_A_PERSON = 10
-"""How many of the nearest in each set of fillers are examined for each person."""
-
-# In robust standard deviations. The best of many fillers has a long tail, so its fence is further.
-_IMAGE_FENCE, _FILLER_FENCE = -4.0, 6.0
+_EXAMINED = 32  # of the nearest fillers in each set, for each person
+_FAR = 3.0  # robust standard deviations
+_TOWARD_MATED = 0.8  # of the way from the usual nearest filler to the usual image of one's own
+_COPY = 1e-3  # of a vector's length
 _MIDDLING = pl.col("closeness").quantile(0.5, "higher")
 
 
@@ -34,8 +33,16 @@ class Suspects:
     rivals: pl.DataFrame
     """The ``closeness`` of each ``image`` to each filler that is suspected of being its subject."""
 
+    checked: bool
+    """False where there were too few scores to judge by."""
+
     def __bool__(self) -> bool:
         return bool(self.images.height or self.fillers.height)
+
+    @property
+    def most_fillers(self) -> int:
+        """The most suspect fillers that any one person has."""
+        return int(self.fillers["subject"].unique_counts().to_numpy().max(initial=0))
 
     def without(self, trials: pl.DataFrame, haystack: Haystack) -> pl.DataFrame:
         """Ranked trials with no misfiled image, and with nobody's suspect fillers against them."""
@@ -69,15 +76,13 @@ def find_suspects(haystack: Haystack, rng: np.random.Generator) -> Suspects:
     )
     people = haystack.images.frame.with_row_index("image").filter(EMBEDDED)
     others = sign * strangers(haystack, people, rng)["score"].to_numpy()
-    usual = own["closeness"].to_numpy()
-    bar = (
-        min(np.quantile(others, 0.99), _fence(usual, _IMAGE_FENCE))
-        if others.size and usual.size
-        else -np.inf
-    )
-    misfiled = own.filter(pl.col("closeness") < bar).sort("image")
+    checked = bool(others.size and own.height)
+    own = people.select("image", "subject").join(own, on="image", maintain_order="left")
+    misfiled = _out_of_place(own, others) if checked else own.clear()
 
-    sound = people.join(own.filter(pl.col("closeness") >= bar), on="image", maintain_order="left")
+    sound = own.join(misfiled, on="image", how="anti", maintain_order="left").join(
+        people.select("image", "_vector"), on="image", maintain_order="left"
+    )
     pairs = _nearest_fillers(haystack, sound.select("subject", "image", "_vector"))
     fillers = _too_close(pairs, sound)
     back = (sign * pl.col("closeness")).alias("score")
@@ -87,13 +92,17 @@ def find_suspects(haystack: Haystack, rng: np.random.Generator) -> Suspects:
         pairs.join(fillers, on=["subject", "set", "entry"], how="semi").select(
             "image", "closeness"
         ),
+        checked,
     )
 
 
-def _fence(values: NDArray[np.float64], deviations: float) -> float:
-    """So many standard deviations from the median, as the median absolute deviation gives them."""
-    middle = np.median(values)
-    return float(middle + deviations * 1.4826 * np.median(np.abs(values - middle)))
+def _out_of_place(own: pl.DataFrame, others: NDArray[np.float64]) -> pl.DataFrame:
+    """Images that look like strangers, among those of a person whose other images agree."""
+    closeness, stranger = own["closeness"].to_numpy(), float(np.quantile(others, 0.99))
+    usual = float(np.median(closeness))
+    deviation = 1.4826 * float(np.median(np.abs(closeness - usual)))
+    agree = _MIDDLING.over("subject") > (stranger + usual) / 2
+    return own.filter(agree, pl.col("closeness") < min(stranger, usual - _FAR * deviation))
 
 
 def _nearest_fillers(haystack: Haystack, sound: pl.DataFrame) -> pl.DataFrame:
@@ -106,30 +115,43 @@ def _nearest_fillers(haystack: Haystack, sound: pl.DataFrame) -> pl.DataFrame:
         if metric == "cosine":
             own /= np.linalg.norm(own, axis=1, keepdims=True)
         centre[:] = own.mean(axis=0) if own.mean(axis=0).any() else own[0]
+    length = np.linalg.norm(
+        vectors[sound["_vector"].head(100).to_numpy()].astype(np.float64), axis=1
+    ).min(initial=np.inf)
     found = []
     for number, gallery in enumerate(haystack.galleries):
-        entries = shortlist(centres, gallery, metric, FILLERS_A_PERSON).entries
+        entries = shortlist(centres, gallery, metric, _EXAMINED).entries
         subject = rows_of["subject"].gather(np.arange(len(entries)).repeat(entries.shape[1]))
         pairs = pl.DataFrame({"subject": subject, "entry": entries.ravel()}).join(
             sound, on="subject"
         )
         theirs = gallery.rows[pairs["entry"].to_numpy()]
-        scores = pair_scores(vectors, gallery.vectors, pairs["_vector"].to_numpy(), theirs, metric)
-        found.append(pairs.with_columns(set=number, closeness=pl.Series(sign_of(metric) * scores)))
+        both = vectors, gallery.vectors, pairs["_vector"].to_numpy(), theirs
+        scores = pair_scores(*both, metric)
+        apart = scores if metric == "l2" else pair_scores(*both, "l2")
+        found.append(
+            pairs.with_columns(
+                set=number,
+                closeness=pl.Series(sign_of(metric) * scores),
+                copy=pl.Series(apart <= _COPY * length),
+            )
+        )
     return pl.concat(found)
 
 
 def _too_close(pairs: pl.DataFrame, sound: pl.DataFrame) -> pl.DataFrame:
-    """Fillers as close as a person's own images are, and far closer than is usual."""
-    fillers = pairs.group_by("subject", "set", "entry").agg(_MIDDLING)
+    """Copies of an image, and fillers far closer than is usual and as close as one's own images."""
+    fillers = pairs.group_by("subject", "set", "entry").agg(_MIDDLING, pl.any("copy"))
     if fillers.is_empty():
         return fillers
+    # Suspects inflate the upper part of these, so their centre and spread come from the lower.
     nearest = fillers.group_by("subject").agg(pl.max("closeness"))["closeness"].to_numpy()
-    low_mated = np.quantile(sound["closeness"].to_numpy(), 0.05)
+    low, quartile = np.quantile(nearest, [0.05, 0.25])
+    deviation = quartile - low  # For a normal distribution these lie 0.97 deviations apart.
+    usual = quartile + 0.67 * deviation
+    low_mated, mated = np.quantile(sound["closeness"].to_numpy(), [0.05, 0.5])
+    fence = usual + max(_FAR * deviation, _TOWARD_MATED * (mated - usual))
     weakest = sound.group_by("subject").agg(bar=pl.min("closeness").clip(upper_bound=low_mated))
-    closeness = pl.col("closeness")
-    return (
-        fillers.join(weakest, on="subject")
-        .filter(closeness >= pl.col("bar"), closeness > _fence(nearest, _FILLER_FENCE))
-        .sort("subject", "set", "entry")
-    )
+    close = (pl.col("closeness") >= pl.col("bar")) & (pl.col("closeness") > fence) & (mated > usual)
+    suspect = fillers.join(weakest, on="subject").filter(close | pl.col("copy"))
+    return suspect.sort("subject", "set", "entry")

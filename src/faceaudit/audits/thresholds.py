@@ -65,8 +65,10 @@ def check_against_scores(thresholds: list[float], attempts: pl.DataFrame) -> Non
             )
 
 
-def doubts(thresholds: list[float], attempts: pl.DataFrame, lower_is_closer: bool) -> list[str]:
-    """Signs that a threshold or the direction of the scores is not what the user meant."""
+def doubts(
+    thresholds: list[float], attempts: pl.DataFrame, lower_is_closer: bool, *, supplied: bool
+) -> list[str]:
+    """Signs that a threshold or the direction of ``supplied`` scores is not what the user meant."""
     scored = attempts.select("mated", "score").drop_nulls()
     mates, others = scored.filter(MATED)["score"], scored.filter(~MATED)["score"]
     notes = []
@@ -79,13 +81,14 @@ def doubts(thresholds: list[float], attempts: pl.DataFrame, lower_is_closer: boo
             )
     if others.is_empty() and attempts.select((~MATED & pl.col("acquired")).any()).item():
         notes.append("No non-mated search has a score, so none could be a false match.")
-    if len(mates) and len(others):
+    # Under a known metric the direction is certain, and a hard gallery can beat the mates.
+    if supplied and len(mates) and len(others):
         mate, other = np.median(mates.to_numpy()), np.median(others.to_numpy())
         if mate > other if lower_is_closer else mate < other:
             notes.append(
                 "Mates score worse than non-mates, so the direction of the scores is probably "
                 f"wrong: {'lower' if lower_is_closer else 'higher'} was taken as closer. Check "
-                "--lower-is-closer or --metric, and that the rows are in the right order."
+                "--lower-is-closer."
             )
     return notes
 

@@ -3,13 +3,14 @@
 Commands import what they run inside their bodies, so that ``--help`` answers at once.
 """
 
+import logging
 from typing import Annotated
 
 import typer
 
 from faceaudit import __version__
-from faceaudit.cli import audits, data, results
-from faceaudit.cli.console import print_failure, print_problems
+from faceaudit.cli import audits, data, overlap, results
+from faceaudit.cli.console import Warnings, print_failure, print_problems
 from faceaudit.errors import InputError
 
 app = typer.Typer(
@@ -21,7 +22,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (audits.demo, data.check, data.embed, audits.equity, results.report):
+for _command in (
+    audits.demo,
+    data.check,
+    data.embed,
+    audits.equity,
+    audits.inclusion,
+    overlap.overlap,
+    results.report,
+):
     app.command()(_command)
 
 
@@ -40,6 +49,7 @@ def _top(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    logging.getLogger("faceaudit").handlers = [Warnings()]
     try:
         app(arguments, prog_name="faceaudit")
     except InputError as error:

@@ -5,6 +5,8 @@ from faceaudit.report.phrases import points, quoted, rounded, term_name, upward
 from faceaudit.report.view import Error, Row
 from faceaudit.text import listing
 
+_UNTESTED = "Not tested: too few groups had enough people."
+
 Tests = dict[str, tuple[Error, list[Row]]]
 """Rows of the interactions table with the error that they are about, under short headings."""
 
@@ -13,9 +15,8 @@ def changes(
     question: str, tests: Tests, about: str, names: dict[str, str] | None = None
 ) -> Finding:
     """One finding from several sets of tests. ``names`` says what to call some groups."""
-    tests = {lead: test for lead, test in tests.items() if test[1]}
-    if not tests:
-        return Finding(question, "Not tested: too few groups had enough people.")
+    if not any(rows for _, rows in tests.values()):
+        return Finding(question, _UNTESTED)
     said = {lead: _sentence(error, rows, names or {}) for lead, (error, rows) in tests.items()}
     verdicts = {lead: {row["verdict"] for row in rows} for lead, (_, rows) in tests.items()}
     if moved := [lead.lower() for lead, found in verdicts.items() if "differs" in found]:
@@ -32,6 +33,8 @@ def changes(
 
 
 def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
+    if not rows:
+        return _UNTESTED
     differing = [row for row in rows if row["verdict"] == "differs"]
     if not differing:
         widest = points(upward(max(abs(row[end]) for row in rows for end in ("low", "high"))))

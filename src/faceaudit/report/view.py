@@ -10,7 +10,7 @@ from faceaudit.results.groups import ALL
 from faceaudit.results.measures import Measure, headline
 from faceaudit.results.record import MAIN
 from faceaudit.results.result import Result
-from faceaudit.results.transactions import MATED, in_condition
+from faceaudit.results.transactions import MATED
 
 Row = dict[str, Any]
 
@@ -42,14 +42,11 @@ class Error:
 class View:
     def __init__(self, result: Result) -> None:
         self.result, self.record, self.analysis = result, result.record, result.record.analysis
+        self.attempts = result.transactions
         tpir, fpir = headline(self.analysis)
         self.miss = Error(tpir, "Misses", "missed")
         self.miss_by_rank = Error(Measure("tpir", self.analysis.rank), "Misses", "missed")
         self.false_match = Error(fpir, "False matches", "falsely matched")
-
-    @cached_property
-    def attempts(self) -> pl.DataFrame:
-        return in_condition(self.result.transactions)
 
     @cached_property
     def mated(self) -> pl.DataFrame:

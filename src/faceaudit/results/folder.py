@@ -19,8 +19,9 @@ REPORT = "report.html"
 MEGAFACE = "megaface.json"
 
 _DRAWING = re.compile(r"[a-z-]+-\d+\.svg")
-_TABLES = ("transactions.parquet", "estimates.csv", "comparisons.csv", "interactions.csv")
-_OURS = (RECORD, REPORT, FIGURES, MEGAFACE, *_TABLES)
+_ATTEMPTS = ("transactions.parquet", "variants.parquet")
+_TABLES = ("estimates.csv", "comparisons.csv", "interactions.csv")
+_OURS = (RECORD, REPORT, FIGURES, MEGAFACE, *_ATTEMPTS, *_TABLES)
 
 
 def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> None:

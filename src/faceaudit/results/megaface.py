@@ -7,7 +7,7 @@ from faceaudit.results.folder import MEGAFACE
 from faceaudit.results.measures import ranks_reported
 from faceaudit.results.record import IN_TRAINING
 from faceaudit.results.result import Result
-from faceaudit.results.transactions import MATED, in_condition
+from faceaudit.results.transactions import MATED
 
 
 def megaface_files(result: Result) -> dict[str, bytes]:
@@ -15,7 +15,7 @@ def megaface_files(result: Result) -> dict[str, bytes]:
     record = result.record
     if record.inclusion is None:
         return {}
-    mated = in_condition(result.transactions).filter(MATED)
+    mated = result.transactions.filter(MATED)
     deepest = ranks_reported(mated, record.analysis)[-1]
     sets = curves.split(mated, IN_TRAINING, record.analysis, "rank", "acquired")
     cmc = {

@@ -124,6 +124,7 @@ class Flagged(_Part):
     people: int
     images: int
     share_of_trials: float
+    checked: bool
 
 
 class Distance(_Part):

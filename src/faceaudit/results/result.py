@@ -1,5 +1,6 @@
 """An audit's result: its record, its attempts, and the tables worked out from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -17,6 +18,8 @@ class Result:
 
     record: Record
     transactions: pl.DataFrame
+    variants: pl.DataFrame
+    """The attempts again, under each condition beside the main one."""
     estimates: pl.DataFrame
     comparisons: pl.DataFrame
     interactions: pl.DataFrame
@@ -33,14 +36,18 @@ class Result:
         )
 
 
-def analyse(record: Record, transactions: pl.DataFrame) -> Result:
+def analyse(
+    record: Record, transactions: pl.DataFrame, variants: Sequence[pl.DataFrame] = ()
+) -> Result:
     analysis = record.analysis
-    every_cell = tally(transactions, analysis)
+    others = pl.concat([transactions.clear(), *variants], how="diagonal")
+    every_cell = tally([transactions, *variants], analysis)
     cells = [cell for cell in every_cell if cell.within is None]
     comparisons = comparisons_of(cells, analysis)
     return Result(
         record.model_copy(update={"unsettled": unsettled(cells, comparisons, analysis)}),
         transactions,
+        others,
         estimates_of(cells),
         comparisons,
         interactions_of(every_cell, analysis),

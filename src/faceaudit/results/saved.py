@@ -17,21 +17,25 @@ from faceaudit.results.record import FORMAT_VERSION, Record
 from faceaudit.results.result import Result
 from faceaudit.results.spreadsheet import from_csv, to_csv
 
-TRANSACTIONS = "transactions.parquet"
+_ATTEMPTS = ("transactions", "variants")
 _TABLES = {"estimates": ESTIMATES, "comparisons": COMPARISONS, "interactions": INTERACTIONS}
 
 
 def files_of(result: Result) -> dict[str, bytes]:
     """The result as file contents, by name."""
-    parquet = io.BytesIO()
-    # As plain text, so that the file holds nothing of how this process numbered its categories.
-    result.transactions.lazy().cast({pl.Categorical: pl.String}).sink_parquet(parquet)
     return {
         RECORD: result.record.model_dump_json(indent=2).encode(),
-        TRANSACTIONS: parquet.getvalue(),
+        **{f"{name}.parquet": _to_parquet(getattr(result, name)) for name in _ATTEMPTS},
         **{f"{name}.csv": to_csv(getattr(result, name)) for name in _TABLES},
         **megaface_files(result),
     }
+
+
+def _to_parquet(attempts: pl.DataFrame) -> bytes:
+    file = io.BytesIO()
+    # As plain text, so that the file holds nothing of how this process numbered its categories.
+    attempts.lazy().cast({pl.Categorical: pl.String}).sink_parquet(file)
+    return file.getvalue()
 
 
 def load_result(folder: str | os.PathLike[str]) -> Result:
@@ -51,9 +55,12 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         for name, schema in _TABLES.items():
             file = path / f"{name}.csv"
             tables[name] = from_csv(file.read_bytes(), schema)
-        file = path / TRANSACTIONS
-        transactions = pl.scan_parquet(file.read_bytes()).cast({pl.String: pl.Categorical})
-        return Result(record, transactions.collect(), **tables)
+        for name in _ATTEMPTS:
+            file = path / f"{name}.parquet"
+            tables[name] = (
+                pl.scan_parquet(file.read_bytes()).cast({pl.String: pl.Categorical}).collect()
+            )
+        return Result(record, **tables)
     except InputError:
         raise
     except (OSError, ValueError, TypeError, KeyError, pl.exceptions.PolarsError) as error:

@@ -1,6 +1,6 @@
 """Counts for each person in each group: the one step from attempts to statistics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from faceaudit.results.groups import ALL, NOT_GIVEN, group_of, groups_of
 from faceaudit.results.measures import Measure, measures_for
 from faceaudit.results.record import MAIN, Analysis
-from faceaudit.results.transactions import ACQUIRED, MATED, in_condition
+from faceaudit.results.transactions import ACQUIRED, MATED
 from faceaudit.stats import Estimate, mean_count, rate
 
 ACQUIRED_ONLY = "acquired_only"
@@ -56,12 +56,14 @@ class Cell:
         return (mean_count if self.measure.metric == "selectivity" else rate)(events, trials)
 
 
-def tally(transactions: pl.DataFrame, analysis: Analysis) -> list[Cell]:
-    """Every measure for everyone and for each group, under every condition."""
-    people = pl.Enum(transactions["subject"].unique().cast(pl.String).sort())
+def tally(tables: Sequence[pl.DataFrame], analysis: Analysis) -> list[Cell]:
+    """Every measure for everyone and for each group. Each table is one condition's attempts."""
+    subjects = pl.concat([table["subject"].unique() for table in tables]).unique()
+    people = pl.Enum(subjects.cast(pl.String).sort())
     cells: list[Cell] = []
-    for condition in transactions["condition"].unique(maintain_order=True):
-        attempts, own = in_condition(transactions, condition), analysis.under(condition)
+    for attempts in (table for table in tables if table.height):
+        condition = attempts["condition"][0]
+        own = analysis.under(condition)
         measures = measures_for(attempts, own)
         cells += _cells(attempts, people, own, measures, condition)
         if condition == MAIN:

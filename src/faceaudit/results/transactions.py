@@ -42,11 +42,6 @@ def as_transactions(frame: pl.DataFrame, factors: list[str]) -> pl.DataFrame:
     )
 
 
-def in_condition(transactions: pl.DataFrame, condition: str = MAIN) -> pl.DataFrame:
-    chosen = transactions["condition"] == condition
-    return transactions if chosen.all() else transactions.filter(chosen)
-
-
 def passes(threshold: float, lower_is_closer: bool) -> pl.Expr:
     """Whether an attempt's score is accepted. A score at the threshold is."""
     score = pl.col("score")

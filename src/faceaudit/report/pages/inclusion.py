@@ -9,7 +9,16 @@ from faceaudit.report.pages import common, inclusion_details
 from faceaudit.report.parts import Finding, Point, Section, Summary
 from faceaudit.report.phrases import one_in, percent, points, signed, term_name, upward
 from faceaudit.report.view import Row, View
-from faceaudit.results.record import CONTROL, DOSE, IN_TRAINING, MAIN, WITHOUT_SUSPECTS, Inclusion
+from faceaudit.results.measures import Measure
+from faceaudit.results.record import (
+    CONTROL,
+    DOSE,
+    IN_TRAINING,
+    MAIN,
+    WITHOUT_SUSPECTS,
+    Flagged,
+    Inclusion,
+)
 from faceaudit.results.tally import ACQUIRED_ONLY
 from faceaudit.text import count, listing
 
@@ -49,8 +58,7 @@ def summary(view: View) -> Summary:
             if study.control
             else "The gap is an association: those trained on may simply have easier photographs."
         ),
-        "That the people marked “no” were never trained on. Any who were make the gap look "
-        "smaller.",
+        "That in_training is right. People wrongly marked either way would dilute a real gap.",
         *common.withheld(view),
     ]
     sample = study.sample
@@ -136,18 +144,19 @@ def _gap(view: View) -> Finding:
     ]
     if needed and needed[0]:
         detail += f" About {upward(needed[0]):,.0f} people a group would settle it."
-    rest = _advantage(view, ACQUIRED_ONLY)
-    if rest and abs(rest["difference"] - gap["difference"]) > max(
-        0.005, abs(gap["difference"]) / 4
-    ):
+    lost = {row["group"]: row["value"] for row in view.estimates(Measure("fta"), IN_TRAINING)}
+    if max(lost.values()) > 0.01:
         detail += (
-            f" Counting only trials in which both faces were found, the gap is {_range(rest)}."
+            f" A face was missing in {percent(lost['yes'])} and {percent(lost['no'])} of their "
+            "trials."
         )
+        if rest := _advantage(view, ACQUIRED_ONLY):
+            detail += f" Without those trials the gap is {_range(rest)}."
     return Finding(question, f"{answer}: it found them in {rates}.", detail)
 
 
 def _net_of_control(view: View) -> Finding:
-    question = "Could their photographs simply be easier?"
+    question = "Could the photographs explain a gap?"
     if CONTROL not in view.analysis.conditions:
         return Finding(
             question,
@@ -166,15 +175,18 @@ def _net_of_control(view: View) -> Finding:
     # Rows give (no - yes) under the control, less the same under the model: its net advantage.
     (net,) = rows
     if net["verdict"] == "differs":
-        more = "more" if net["difference"] > 0 else "less"
-        answer = f"Not only that: the model favours them {more} than the control does."
+        fare = "better" if net["difference"] > 0 else "worse"
+        answer = (
+            f"Net of the photographs, those trained on fare {points(net['difference'])} {fare}."
+        )
     elif net["verdict"] == "within_margin":
         answer = f"Net of the photographs, any gap is likely under {points(view.analysis.margin)}."
     else:
         answer = "This test cannot tell whether a gap remains net of the photographs."
     detail = (
-        f"A control model, trained on neither group, shows a gap of {signed(-net['gap'])} points "
-        f"on the same images. Net of that, the gap is {_range(net)}."
+        f"By rank alone, the gap is {signed(-net['versus_gap'])} points for this model and "
+        f"{signed(-net['gap'])} for a control that was trained on neither group. The difference "
+        f"is {_range(net)}."
     )
     return Finding(question, answer, detail)
 
@@ -207,29 +219,24 @@ def _dose(view: View, study: Inclusion) -> Finding | None:
     else:
         answer = f"People with more were found {'more' if trend.value > 0 else 'less'} often."
     detail = (
-        f"Among {trend.people:,} people trained on, the rank correlation is {trend.value:+.2f} "
-        f"(95% range {trend.low:+.2f} to {trend.high:+.2f}), where 0 is none and 1 is perfect. "
-        "The chart gives the rates."
+        f"Among {trend.people:,} people trained on, the rank correlation is "
+        f"{_signed(trend.value)} (95% range {_signed(trend.low)} to {_signed(trend.high)}), where "
+        "0 is none and 1 is perfect. The chart gives each band's rate."
     )
     return Finding(question, answer, detail)
 
 
 def _labels(view: View, study: Inclusion) -> Finding:
     question, flagged = "Could wrong labels have moved the result?", study.suspects
+    if not (flagged.fillers or flagged.images or flagged.checked):
+        return Finding(question, "Not checked: too few faces were found.")
     if not (flagged.fillers or flagged.images):
         return Finding(
             question,
             "No suspect labels were found.",
             "No filler stood out as one of the people tested, and no image as somebody else.",
         )
-    kinds = {
-        f"{count(flagged.fillers, 'filler')} may show one of the people tested": flagged.fillers,
-        f"{count(flagged.images, 'image')} may be misfiled, or just hard": flagged.images,
-    }
-    detail = (
-        f"{listing(text for text, number in kinds.items() if number)}. That touches "
-        f"{percent(flagged.share_of_trials)} of the trials."
-    )
+    detail = suspicions(flagged)
     before, after = (view.overall(view.miss.measure, name) for name in (MAIN, WITHOUT_SUSPECTS))
     if before and after:
         detail += (
@@ -245,3 +252,16 @@ def _labels(view: View, study: Inclusion) -> Finding:
 def _move(before: float, after: float, show: Callable[[float], str]) -> str:
     same = show(before) == show(after)
     return f"stays at {show(after)}" if same else f"goes from {show(before)} to {show(after)}"
+
+
+def suspicions(flagged: Flagged) -> str:
+    kinds = {
+        f"{count(flagged.fillers, 'filler')} may show one of the people tested": flagged.fillers,
+        f"{count(flagged.images, 'image')} may be misfiled, or just hard": flagged.images,
+    }
+    said = listing(text for text, number in kinds.items() if number)
+    return f"{said}. That touches {percent(flagged.share_of_trials)} of the trials."
+
+
+def _signed(correlation: float) -> str:
+    return f"{correlation:+.2f}".replace("-", "\N{MINUS SIGN}")
