@@ -163,3 +163,11 @@ def test_scores_that_underflow_are_still_ranked_as_computed(metric, kernel, scal
     force_blocks(8, 8, 1)
     vectors = np.random.default_rng(4).normal(size=(40, 5)) * scale
     assert_top_k_is_brute_force(vectors, vectors, 3, metric)
+
+
+@pytest.mark.parametrize("types", [("f4", "f8"), ("f8", "f4"), ("f2", "i8")])
+def test_probes_and_gallery_may_be_of_different_types(metric, types):
+    vectors = np.random.default_rng(6).integers(-99, 99, (80, 37))
+    probes, gallery = (vectors.astype(kind) for kind in types)
+    expected = top_k(vectors, vectors, 4, metric)
+    np.testing.assert_array_equal(top_k(probes, gallery, 4, metric), expected)
