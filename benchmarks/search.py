@@ -1,6 +1,6 @@
 """Time the exact search, on each kernel, against FAISS's flat index with the same threads.
 
-python -P benchmarks/search.py [--entries 10000 100000] [--data random] [--kernels avx2]
+python benchmarks/search.py [--entries 10000 100000] [--data random] [--kernels avx2]
 
 Exits 1 if a target is missed or the answers differ.
 """

@@ -1,4 +1,4 @@
-"""Seeded simulation on a small grid. benchmarks/coverage.py runs the full one."""
+"""Seeded simulation on a small grid. benchmarks/intervals.py runs the full one."""
 
 import numpy as np
 import pytest

@@ -1,6 +1,6 @@
 """Coverage, false alarms and power of the statistics, by seeded simulation.
 
-    python benchmarks/coverage.py [--runs 10000] [PART ...]
+    python benchmarks/intervals.py [--runs 10000] [PART ...]
 
 Each row of a table is the worst case over a grid of settings, and names the setting.
 """
