@@ -1,0 +1,198 @@
+"""The chance that a study finds a gap, and the size of study that makes it likely.
+
+This is the power of the test that an audit runs (``compare``, then ``holm``), not the textbook's.
+It is integrated over what each group may show, not simulated, so it is smooth in every argument.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import bdtr, betainccinv, betaincinv, gammaincinv, ndtr, ndtri
+
+from faceaudit.stats.counts import PRIOR_PEOPLE, Floats
+from faceaudit.stats.intervals import ALPHA
+
+FEWEST_PEOPLE = 5
+"""An audit compares no smaller group, unless told to."""
+LARGEST = 10**9
+"""No study of more people a group, or of more passes, is planned."""
+
+_EDGE = 1e-12  # How near to 1 a rate is taken.
+_REACH, _STEPS = 5.0, 80  # A group's rate is followed this many deviations each way, in steps.
+# Three-point Gauss-Hermite quadrature, for the chance in a group's observed design effect.
+_NOISE, _NOISE_WEIGHTS = (-(3**0.5), 0.0, 3**0.5), (1 / 6, 2 / 3, 1 / 6)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Two equal, separate groups with true ``rates``, in a family of so many ``comparisons``.
+
+    Everyone makes ``attempts`` attempts. People's risks follow a beta distribution, which gives
+    one person's attempts the ``correlation``.
+    """
+
+    rates: tuple[float, float]
+    attempts: int = 1
+    correlation: float = 0.0
+    comparisons: int = 1
+
+
+def power(design: Design, people: int) -> float:
+    """The chance that the gap is found, the right way round, with so many people a group.
+
+    The level is Holm's strictest, which applies when no other comparison shows a larger gap.
+    """
+    alpha = ALPHA / design.comparisons
+    rare, common = _from_nearer_edge(design.rates)
+    scores = np.linspace(-_REACH, _REACH, _STEPS + 1)
+    # Events are whole, so a study can fall up to half of one short of what a smooth count shows.
+    higher, drop = _outcomes(design, people, common, scores, alpha, short=0.5)
+    # The lower group's rise to its upper limit is the drop of its other outcome.
+    others, rise = _outcomes(design, people, 1 - rare, (scores[1:] + scores[:-1]) / 2, alpha)
+
+    # MOVER's lower limit. Its axes are the higher group's rate and noise, then the lower group's.
+    limit = np.add.outer(higher, others) - 1 - np.hypot.outer(drop, rise)
+    before, after = limit[:-1], limit[1:]
+    above_zero = (before.clip(0) + after.clip(0)) / (np.abs(before) + np.abs(after))
+    weights = np.outer(np.diff(ndtr(scores)), _NOISE_WEIGHTS).ravel()
+    return float(weights @ above_zero.reshape(len(weights), -1) @ weights)
+
+
+def people_needed(design: Design, target: float) -> int | None:
+    """The fewest people a group with a power of ``target``; None if that is past ``LARGEST``."""
+    return _fewest(lambda people: power(design, people) >= target, FEWEST_PEOPLE)
+
+
+def nearest_rates(design: Design, people: int, target: float) -> tuple[float, float] | None:
+    """The closest two rates that so many people tell apart with a power of ``target``, if any.
+
+    Of the design's rates, the one nearer to 0 or 1 is kept, and comes second; the other moves.
+    """
+    rare, _ = _from_nearer_edge(design.rates)
+    mirrored = sum(design.rates) > 1
+
+    def shortfall(common: float) -> float:
+        return target - power(replace(design, rates=(common, rare)), people)
+
+    if shortfall(1 - _EDGE) > 0:
+        return None
+    common = float(brentq(shortfall, rare, 1 - _EDGE, xtol=1e-14, rtol=1e-9))
+    return (1 - common, max(design.rates)) if mirrored else (common, rare)
+
+
+def textbook_trials(rates: tuple[float, float], target: float) -> int:
+    """Trials a group for one two-proportion z-test of independent trials, with pooled variance.
+
+    >>> textbook_trials((0.12, 0.08), 0.8)
+    882
+    """
+    a, b = rates
+    mean = (a + b) / 2
+    if_equal = -ndtri(ALPHA / 2) * math.sqrt(2 * mean * (1 - mean))
+    if_apart = ndtri(target) * math.sqrt(a * (1 - a) + b * (1 - b))
+    return math.ceil(float((if_equal + if_apart) / (a - b)) ** 2)
+
+
+def expected_limits(rate: float, trials: int) -> tuple[float, float]:
+    """The 95% Clopper-Pearson limits if independent trials show just their expected events."""
+    events = rate * trials
+    return float(betaincinv(events, trials - events + 1, ALPHA / 2)), _upper(events, trials)
+
+
+def trials_for_precision(rate: float, precision: float) -> int | None:
+    """The fewest trials whose ``expected_limits`` are within ``rate * precision`` of the rate."""
+
+    def narrow(trials: int) -> bool:
+        low, high = expected_limits(rate, trials)
+        return max(rate - low, high - rate) <= precision * rate
+
+    return _fewest(narrow, 1)
+
+
+def trials_to_bound(events: int, bound: float) -> int | None:
+    """The fewest trials in which so many events put the upper 95% limit below ``bound``."""
+    return _fewest(lambda trials: _upper(events, trials) < bound, events + 1)
+
+
+def bounding_study(rate: float, bound: float, target: float) -> tuple[int, int] | None:
+    """The trials, and most events, that show ``rate`` below ``bound`` with chance ``target``."""
+
+    def likely(events: int) -> bool:
+        trials = trials_to_bound(events, bound)
+        return trials is None or bool(bdtr(events, trials, rate) >= target)
+
+    events = _fewest(likely, 0)
+    if events is None or (trials := trials_to_bound(events, bound)) is None:
+        return None
+    return trials, events
+
+
+def _upper(events: float, trials: int) -> float:
+    return float(betainccinv(events + 1, trials - events, ALPHA / 2))
+
+
+def _fewest(enough: Callable[[int], bool], least: int) -> int | None:
+    """The first whole number from ``least`` to ``LARGEST`` that is enough, as all above it are."""
+    most = least
+    while not enough(most):
+        if most >= LARGEST:
+            return None
+        least, most = most + 1, min(2 * most + 1, LARGEST)
+    return bisect_left(range(most), True, least, key=enough)
+
+
+def _from_nearer_edge(rates: tuple[float, float]) -> tuple[float, float]:
+    """The rates in rising order, as misses if they are mostly hits: the test is the same."""
+    low, high = sorted(rates)
+    return (1 - high, 1 - low) if low + high > 1 else (low, high)
+
+
+def _outcomes(
+    design: Design, people: int, rate: float, scores: Floats, alpha: float, *, short: float = 0.0
+) -> tuple[Floats, Floats]:
+    """The rate that a group shows at each normal score, and its drop to the lower limit.
+
+    There is a column for each level of noise. The group is ``short`` of so many effective events.
+    """
+    attempts, trials = design.attempts, people * design.attempts
+    effect = 1 + (attempts - 1) * design.correlation
+    spread, skew, kurtosis = _moments(design, rate)
+    seen = rate + _deviations(scores, skew / math.sqrt(people)) * spread / math.sqrt(people)
+    seen = (seen - short * effect / trials).clip(0, 1)[:, None]
+
+    # The design effect that the group shows is log-normal about the true one, by the delta method.
+    # It moves with the rate, because a high count is often a few people's doing, and by chance.
+    slope = (skew - (1 - 2 * rate) * spread / (rate * (1 - rate))) / math.sqrt(people)
+    slope /= math.hypot(1, slope)
+    noise = math.log1p(max(kurtosis - 1 - skew**2, 0) / (people - 1))
+    logs = np.add.outer(slope * scores, math.sqrt(noise) * np.array(_NOISE))
+    observed = (effect * np.exp(logs - (slope**2 + noise) / 2)).clip(1, attempts)
+
+    # From here on, this is ``BetaInterval``, for every outcome at once.
+    rarer = np.minimum(seen, 1 - seen)
+    evidence = people * trials * rarer / (trials * rarer + (people - 1) * observed * (1 - rarer))
+    size = people / (observed / attempts) ** (evidence / (evidence + PRIOR_PEOPLE))
+    low = np.where(seen > 0, betaincinv(size * seen, size * (1 - seen) + 1, alpha / 2), 0.0)
+    return np.broadcast_to(seen, low.shape), seen - low
+
+
+def _moments(design: Design, rate: float) -> tuple[float, float, float]:
+    """The standard deviation, skewness and kurtosis of one person's rate: a beta-binomial's."""
+    m, alike, apart = design.attempts, design.correlation, 1 - design.correlation
+    both = rate * (1 - rate)
+    variance = m * both * (1 + (m - 1) * alike)
+    skew = (1 - 2 * rate) * (apart + 2 * m * alike) / ((1 + alike) * math.sqrt(variance))
+    fourth = apart * (apart + (6 * m - 1) * alike) + 6 * (m * alike) ** 2 * (1 - 3 * both)
+    fourth += 3 * both * apart * (apart * (m - 2) + alike * m * (m - 6))
+    return math.sqrt(variance) / m, skew, fourth / (variance * (1 + alike) * (1 + 2 * alike))
+
+
+def _deviations(scores: Floats, skew: float) -> Floats:
+    """The quantiles at these normal scores of a standardised gamma (Pearson type III)."""
+    sign = math.copysign(1, skew)
+    shape = 4 / max(skew**2, 1e-5)  # Past this it is as good as normal, and scipy loses digits.
+    return sign * (gammaincinv(shape, ndtr(sign * scores)) - shape) / math.sqrt(shape)
