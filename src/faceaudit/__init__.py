@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from faceaudit.audits.equity import audit_equity
-    from faceaudit.audits.inclusion import audit_inclusion
+    from faceaudit.audits.equity.audit import audit_equity
+    from faceaudit.audits.inclusion.audit import audit_inclusion
     from faceaudit.audits.run import DifferenceFound
     from faceaudit.errors import InputError
     from faceaudit.results.result import Result
@@ -38,8 +38,8 @@ _HOMES = {
     "InputError": "errors",
     "Result": "results.result",
     "System": "systems.protocol",
-    "audit_equity": "audits.equity",
-    "audit_inclusion": "audits.inclusion",
+    "audit_equity": "audits.equity.audit",
+    "audit_inclusion": "audits.inclusion.audit",
     "compare": "stats",
     "load_result": "results.saved",
     "rate": "stats",

@@ -121,7 +121,8 @@ def test_saved_transactions_read_back_to_the_same_rates(small_study, tmp_path):
         threshold=small_study["threshold"],
         by=small_study["by"],
     )
-    assert again.estimates.equals(first.estimates.filter(pl.col("metric") != "selectivity"))
+    kept = pl.col("metric") != "selectivity", pl.col("condition").is_in(["main", "acquired_only"])
+    assert again.estimates.equals(first.estimates.filter(kept))
 
 
 def test_the_gate_raises_once_the_result_is_saved(small_study, tmp_path):

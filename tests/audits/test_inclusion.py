@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from faceaudit import InputError, audit_inclusion, load_result
-from faceaudit.audits import needles
+from faceaudit.audits.inclusion import needles
 from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
 from faceaudit.simulate.vectors import at_cosine, uniform
 

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from faceaudit.audits.overlap import find_overlap, write_overlap
+from faceaudit.audits.overlap.audit import find_overlap, write_overlap
 from faceaudit.errors import InputError
 from faceaudit.inputs.tables import read_table
 

@@ -9,8 +9,8 @@ import pytest
 
 import faceaudit
 from faceaudit import load_result
-from faceaudit.audits.equity import EquityOptions
-from faceaudit.audits.inclusion import InclusionOptions
+from faceaudit.audits.equity.options import EquityOptions
+from faceaudit.audits.inclusion.audit import InclusionOptions
 from faceaudit.cli import audits
 
 

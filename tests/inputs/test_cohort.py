@@ -70,7 +70,6 @@ def test_notes_count_what_flatters(write):
         "1 row repeating an image",
         "1 probe whose subject has no reference",
         "1 probe with the same image",
-        "2 probes from the same session",
         "1 subject with no image",
     ):
         assert part in notes

@@ -4,6 +4,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+from faceaudit.audits.equity.sessions import rounds_for
 from faceaudit.audits.run import Progress
 from faceaudit.errors import Problems
 from faceaudit.inputs.cohort import read_cohort
@@ -52,6 +53,8 @@ def check_inputs(
         notes.append("The manifest has no path column, so it serves only with --embeddings.")
     if not roles:
         notes.append("The manifest has no role column, which the equity audit needs.")
+    else:
+        notes += rounds_for(cohort.frame, swap=True)[1]
     by_role = Counter(cohort.frame["role"].fill_null("image"))
     held = listing(count(number, role) for role, number in by_role.items())
     summary = f"{count(cohort.frame['subject'].drop_nulls().n_unique(), 'subject')}: {held}."

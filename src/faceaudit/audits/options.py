@@ -26,7 +26,7 @@ def flag(option: str) -> str:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | Real) else value
+    return [value] if isinstance(value, str | Real | os.PathLike) else value
 
 
 def _terms(value: Any) -> list[str]:
@@ -45,27 +45,51 @@ def _thresholds(value: Any) -> Any:
     return _listed(value)
 
 
-def _by_column(value: Any) -> Any:
+def by_column(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {column_name(str(key)): item for key, item in value.items()}
     return value
 
 
-def _lower(value: Any) -> Any:
+def by_term(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {",".join(_terms(key)): item for key, item in value.items()}
+    return value
+
+
+def lowered(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-MetricName = Annotated[Metric | None, BeforeValidator(_lower)]
+MetricName = Annotated[Metric | None, BeforeValidator(lowered)]
+Terms = Annotated[list[str], BeforeValidator(_terms)]
+Paths = Annotated[list[Path], BeforeValidator(_listed)]
 Codes = Annotated[list[str], BeforeValidator(_listed)]
 Bands = (
     Annotated[int, Field(ge=2, strict=True)]
-    | Literal["none"]
+    | Literal["none", "fillers"]
     | Annotated[list[float], Field(min_length=1)]
 )
 
 
-class Options(BaseModel):
-    """What every audit takes."""
+def _subtables(value: Any) -> list[dict[str, Any]]:
+    tables = value.values() if isinstance(value, dict) else []
+    return [table for table in tables if isinstance(table, dict)]
+
+
+def _beside(study: Path, value: Any) -> Any:
+    """A study file's path, or list of paths, taken from the file's own folder."""
+    if isinstance(value, list):
+        return [_beside(study, item) for item in value]
+    return (
+        study.parent / Path(value.replace("\\", "/")).expanduser()
+        if isinstance(value, str)
+        else value
+    )
+
+
+class BaseOptions(BaseModel):
+    """What every command that makes a result takes."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -77,12 +101,7 @@ class Options(BaseModel):
 
     study: Path | None = None
     output: Path | None = None
-    name: str | None = None
-    subjects: Path | None = None
-    by: Annotated[list[str], BeforeValidator(_terms)] = []
-    groups: Annotated[dict[str, dict[str, Codes]], BeforeValidator(_by_column)] = {}
-    bands: Annotated[dict[str, Bands], BeforeValidator(_by_column)] = {}
-    threshold: Annotated[list[float], BeforeValidator(_thresholds), Field(max_length=50)] = []
+    by: Terms = []
     target_fpir: float | None = Field(None, gt=0, lt=1)
     rank: int = Field(1, ge=1, le=10**9)
     margin: float = Field(0.04, gt=0, lt=1)
@@ -117,9 +136,11 @@ class Options(BaseModel):
             if (name := _SYNONYMS[synonym]) in filed:
                 raise refuse(f"Both {name} and {synonym} are given.", "Keep one.", study)
             filed[name] = filed.pop(synonym)
-        for name, field in cls.model_fields.items():
-            if field.annotation == Path | None and isinstance(filed.get(name), str):
-                filed[name] = study.parent / Path(filed[name].replace("\\", "/")).expanduser()
+        for table in [filed, *_subtables(filed.get("galleries"))]:
+            for name, value in table.items():
+                field = cls.model_fields.get(name)
+                if field and field.annotation in (Path, Path | None, list[Path]):
+                    table[name] = _beside(study, value)
         return filed
 
     @classmethod
@@ -130,20 +151,35 @@ class Options(BaseModel):
                 f"{name!r} is not an option.", choose_from(name, cls.model_fields), study
             )
         where = name if study else flag(name)
+        if name == "galleries":
+            where = ".".join(str(part) for part in fault["loc"][:3] if part != "[key]")
         value = fault["input"]
         shown = f"a {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
         fix = fault["msg"].replace("Input should", "It should").removeprefix("Value error, ")
-        if fault["type"] == "path_type":
+        if fault["type"] == "extra_forbidden":
+            fix = "Remove it: there is no such key"
+        elif fault["type"] == "path_type":
             fix = "Save it to a file, and give the file's path"
         return Problem(f"{where} cannot take {shown}.", f"{fix}.", study)
 
-    def paths(self) -> dict[str, Path]:
-        """The files and folders that the run reads, by option."""
-        return {
-            name: value
+    def paths(self) -> list[tuple[str, Path]]:
+        """The files and folders that the run reads, each with its option."""
+        return [
+            (name, path)
             for name, value in self
-            if isinstance(value, Path) and name not in ("output", "review")
-        }
+            for path in (value if isinstance(value, list) else [value])
+            if isinstance(path, Path) and name not in ("output", "review")
+        ]
+
+
+class Options(BaseOptions):
+    """What every audit takes."""
+
+    name: str | None = None
+    subjects: Path | None = None
+    groups: Annotated[dict[str, dict[str, Codes]], BeforeValidator(by_column)] = {}
+    bands: Annotated[dict[str, Bands], BeforeValidator(by_column)] = {}
+    threshold: Annotated[list[float], BeforeValidator(_thresholds), Field(max_length=50)] = []
 
 
 class SourceOptions(Options):

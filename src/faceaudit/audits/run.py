@@ -9,10 +9,11 @@ from platform import python_version
 from typing import Any
 
 import polars as pl
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from faceaudit.audits.grouping import Grouping
-from faceaudit.audits.options import Options, flag
+from faceaudit.audits.options import BaseOptions, Options, flag
 from faceaudit.audits.thresholds import doubts
 from faceaudit.errors import refuse
 from faceaudit.files import sha256_of
@@ -28,6 +29,7 @@ from faceaudit.text import listing
 Progress = Callable[[str, int, int], None]
 """Called with the name of a step, the work done and the work in all."""
 
+_SCORES = ("scores", "galleries")  # The options under which a folder stands for its files.
 _PACKAGES = ("faceaudit", "numpy", "scipy", "polars", "numba", "pillow", "onnxruntime", "dlib-bin")
 
 
@@ -43,10 +45,10 @@ def quietly(step: str, done: int, total: int) -> None:
     """A ``Progress`` that shows nothing."""
 
 
-def conduct(options: Options, audit: Callable[[], Result]) -> Result:
+def conduct(options: BaseOptions, audit: Callable[[], Result]) -> Result:
     """Run an audit, save its result if the options name a folder, and apply the gate."""
     if options.output:
-        check_destination(options.output, options.paths().values())
+        check_destination(options.output, (path for _, path in options.paths()))
     result = audit()
     if options.fail_on_difference and not result.comparisons["primary"].any():
         raise refuse(
@@ -93,13 +95,16 @@ def analysis_for(
     )
 
 
-def provenance(audit: str, options: Options, hashes: dict[str, str]) -> dict[str, Any]:
+def provenance(audit: str, options: BaseOptions, hashes: dict[str, str]) -> dict[str, Any]:
     """The fields of a record that say how it was made. ``hashes`` are those already known."""
     settings = {name: _plain(value) for name, value in options}
     inputs = [
-        InputFile(option=name, name=settings[name], sha256=hashes.get(name) or sha256_of(path))
-        for name, path in options.paths().items()
-        if name in hashes or path.is_file()
+        InputFile(option=name, name=_plain(file), sha256=hashes.get(name) or sha256_of(file))
+        for name, path in options.paths()
+        for file in (
+            sorted(path.iterdir()) if name.startswith(_SCORES) and path.is_dir() else [path]
+        )
+        if name in hashes or file.is_file()
     ]
     if "images" in hashes:
         inputs.append(InputFile(option="images", name="in manifest order", sha256=hashes["images"]))
@@ -118,14 +123,24 @@ def provenance(audit: str, options: Options, hashes: dict[str, str]) -> dict[str
 def _plain(value: Any) -> Any:
     if isinstance(value, Path):
         return value.resolve().name
+    if isinstance(value, BaseModel):
+        return _plain(value.model_dump(exclude_defaults=True))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
     return value.name if isinstance(value, System) else to_jsonable_python(value)
 
 
 def _command(audit: str, stated: dict[str, Any]) -> str:
     """The command that repeats the run, in a folder that holds all its files."""
-    words = ["faceaudit", audit, *filter(None, [stated.pop("manifest", None)])]
+    words = [
+        "faceaudit",
+        audit,
+        *(stated.pop(name) for name in ("manifest", "first", "second") if name in stated),
+    ]
     for name, value in sorted(stated.items(), key=lambda item: item[0] == "output"):
-        if name == "by":
+        if name in ("by", "environment", "names"):
             value = [",".join(value)] if value else []
         for item in value if isinstance(value, list) else [value]:
             if item is True:

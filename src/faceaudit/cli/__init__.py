@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from faceaudit import __version__
-from faceaudit.cli import audits, data, overlap, results
+from faceaudit.cli import audits, data, overlap, plan, results
 from faceaudit.cli.console import Warnings, print_failure, print_problems
 from faceaudit.errors import InputError
 
@@ -24,9 +24,12 @@ app = typer.Typer(
 )
 for _command in (
     audits.demo,
+    plan.plan,
     data.check,
     data.embed,
+    data.galleries,
     audits.equity,
+    audits.compare,
     audits.inclusion,
     overlap.overlap,
     results.report,

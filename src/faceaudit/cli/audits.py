@@ -12,11 +12,11 @@ from faceaudit.cli.results import show
 from faceaudit.errors import refuse
 
 if TYPE_CHECKING:
-    from faceaudit.audits.options import Options
+    from faceaudit.audits.options import BaseOptions
     from faceaudit.audits.run import Progress
     from faceaudit.results.result import Result
 
-OptionsT = TypeVar("OptionsT", bound="Options")
+OptionsT = TypeVar("OptionsT", bound="BaseOptions")
 
 
 def demo(
@@ -44,12 +44,44 @@ def equity(
     fillers: flags.Fillers = None,
     filler_features: flags.FillerFeatures = None,
     feature_ending: flags.FeatureEnding = None,
+    filler_attributes: flags.FillerAttributes = None,
+    no_day_swap: flags.NoDaySwap = None,
+    scores: Annotated[
+        list[Path] | None,
+        flags.option("In place of a system: its score file or folder. Repeatable.", metavar="PATH"),
+    ] = None,
+    format: Annotated[
+        str | None, flags.option("bob, frvt, pyeer, matrix or candidates.", metavar="NAME")
+    ] = None,
+    truth: Annotated[
+        Path | None,
+        flags.option("The scores' right answers: probe, subject, mate.", metavar="TABLE"),
+    ] = None,
+    probes_in_rows: Annotated[
+        bool | None, flags.option("A matrix's probes are its rows.", "--probes-in-rows")
+    ] = None,
+    list_length: Annotated[
+        int | None, flags.option("The length at which candidate lists were cut.", metavar="N")
+    ] = None,
+    gallery_size: Annotated[
+        int | None, flags.option("How many candidates the black box held.", metavar="N")
+    ] = None,
     transactions: Annotated[
         Path | None,
         flags.option("In place of a manifest: a table of finished attempts.", metavar="TABLE"),
     ] = None,
     lower_is_closer: Annotated[
-        bool | None, flags.option("Its scores are distances.", "--lower-is-closer")
+        bool | None, flags.option("Supplied scores are distances.", "--lower-is-closer")
+    ] = None,
+    environment: Annotated[
+        list[str] | None,
+        flags.option("Columns such as light, that a gap may change with.", metavar="COLUMNS"),
+    ] = None,
+    deployed_size: Annotated[
+        int | None, flags.option("Extrapolate false matches to a gallery this large.", metavar="N")
+    ] = None,
+    daily_searches: Annotated[
+        int | None, flags.option("And to this many non-mated searches a day.", metavar="N")
     ] = None,
     name: flags.Name = None,
     subjects: flags.Subjects = None,
@@ -67,10 +99,11 @@ def equity(
 ) -> None:
     """Measure how often a system is wrong, and for whom.
 
-    Give a MANIFEST with --system, --store or --embeddings, or give --transactions.
+    Give a MANIFEST with --system, --store or --embeddings; or give --scores or --transactions.
     """
     given = dict(locals())
-    from faceaudit.audits.equity import EquityOptions, equity
+    from faceaudit.audits.equity.audit import equity
+    from faceaudit.audits.equity.options import EquityOptions
 
     _run(EquityOptions.gather(given), equity)
 
@@ -132,9 +165,45 @@ def inclusion(
     in_training.
     """
     given = dict(locals())
-    from faceaudit.audits.inclusion import InclusionOptions, inclusion
+    from faceaudit.audits.inclusion.audit import InclusionOptions, inclusion
 
     _run(InclusionOptions.gather(given), inclusion)
+
+
+def compare(
+    first: Annotated[Path, flags.argument("One audit's result.", "DIR")],
+    second: Annotated[Path, flags.argument("Another, on the same people.", "DIR")],
+    names: Annotated[
+        str | None,
+        flags.option("What to call them. [default: their folders' names]", metavar="A,B"),
+    ] = None,
+    target_fpir: Annotated[
+        float | None,
+        flags.option(
+            "Match both at this false match rate. [default: the first's]", metavar="FRACTION"
+        ),
+    ] = None,
+    own_thresholds: Annotated[
+        bool | None, flags.option("Leave each at its own threshold.", "--own-thresholds")
+    ] = None,
+    by: flags.By = None,
+    rank: flags.Rank = None,
+    margin: flags.Margin = None,
+    fpir_margin: flags.FpirMargin = None,
+    min_group: flags.MinGroup = None,
+    seed: flags.Seed = None,
+    fail_on_difference: flags.FailOnDifference = None,
+    study: flags.Study = None,
+    output: flags.Output = None,
+) -> None:
+    """Compare two results on the same people.
+
+    Factors, rank and margins are those of the first result unless given.
+    """
+    given = dict(locals())
+    from faceaudit.audits.compare import CompareOptions, compare_results
+
+    _run(CompareOptions.gather(given), compare_results)
 
 
 def _run(options: OptionsT, audit: "Callable[[OptionsT, Progress], Result]") -> None:

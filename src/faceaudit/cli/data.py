@@ -24,6 +24,33 @@ def check(
     say(f"No problems found. {summary}", "green")
 
 
+def galleries(
+    output: Annotated[
+        Path, flags.option("The folder for the lists.", "-o", "--output", metavar="DIR")
+    ],
+    manifest: flags.Manifest = None,
+    subjects: flags.Subjects = None,
+    fillers: flags.Fillers = None,
+    filler_attributes: flags.FillerAttributes = None,
+    no_day_swap: flags.NoDaySwap = None,
+    seed: flags.Seed = None,
+    study: flags.Study = None,
+) -> None:
+    """List what to enrol in a black box, and what to search for."""
+    given = dict(locals())
+    from faceaudit.audits.equity.export import TRUTH, export_galleries
+    from faceaudit.audits.equity.options import EquityOptions
+
+    tables, notes = export_galleries(EquityOptions.gather(given), output)
+    for note in notes:
+        say(f"Note: {note}", "yellow")
+    for name, table in tables.items():
+        held = count(table.height, "search", "searches")
+        if name != TRUTH:
+            held = count(table["candidate"].n_unique(), "candidate")
+        say(f"{output / name}.csv: {held}")
+
+
 def embed(
     manifest: Annotated[Path, flags.MANIFEST],
     system: Annotated[str, flags.SYSTEM],

@@ -49,6 +49,12 @@ FillerFeatures = Annotated[
 FeatureEnding = Annotated[
     str | None, option("What follows an image's path in a feature file's name.", metavar="TEXT")
 ]
+FillerAttributes = Annotated[
+    Path | None, option("A table with one row for each row of a fillers array.", metavar="TABLE")
+]
+NoDaySwap = Annotated[
+    bool | None, option("Enrol the references of all sessions together.", "--no-day-swap")
+]
 Name = Annotated[str | None, option("What the report calls the system.", "--name", metavar="TEXT")]
 Subjects = Annotated[
     Path | None, option("A table with subject, then each person's attributes.", metavar="TABLE")

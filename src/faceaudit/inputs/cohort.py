@@ -82,10 +82,5 @@ def _design_notes(manifest: Path, frame: pl.DataFrame, need_roles: bool) -> list
                 "probe",
                 "with the same image as the subject's reference, which flatters the system.",
             ),
-            (
-                sharing("session") if "session" in frame.columns else 0,
-                "probe",
-                "from the same session as the subject's reference, which flatters the system.",
-            ),
         ]
     return [f"The manifest has {count(n, noun)} {rest}" for n, noun, rest in counts if n]

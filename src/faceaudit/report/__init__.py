@@ -15,7 +15,9 @@ from faceaudit.results.result import Result
 def report_files(result: Result) -> dict[str, bytes]:
     """The page and its figures as file contents, by name."""
     page, view = PAGES[result.record.audit], View(result)
-    return html.files(page.summary(view), page.chart(view), page.sections(view))
+    return html.files(
+        page.summary(view), page.chart(view), page.sections(view), simulated=result.record.simulated
+    )
 
 
 def terminal_summary(result: Result) -> RenderableType:

@@ -2,13 +2,26 @@
 
 from faceaudit.report.parts import Finding, Point
 from faceaudit.report.phrases import points, quoted, rounded, term_name, upward
-from faceaudit.report.view import Error, Row
+from faceaudit.report.view import Error, Row, View
 from faceaudit.text import listing
 
 _UNTESTED = "Not tested: too few groups had enough people."
 
 Tests = dict[str, tuple[Error, list[Row]]]
 """Rows of the interactions table with the error that they are about, under short headings."""
+
+
+def headline_tests(view: View, across: str) -> Tests:
+    """Each factor's gaps in each kind of error, against ``across``."""
+    return {
+        f"{error.name} by {term_name(term)}": (
+            error,
+            view.interactions(error.measure, term, across),
+        )
+        for error in view.errors
+        for term, other in view.analysis.crossed
+        if other == across
+    }
 
 
 def changes(
@@ -56,8 +69,9 @@ def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
     )
     near, far = sorted(abs(row[end]) for end in ("low", "high"))
     more = f" It is the largest of {len(differing)} changes shown." if len(differing) > 1 else ""
+    kind = "" if row["across"] in ("condition", "system") else f"{term_name(row['across'])} "
     return (
-        f"For {term_name(row['across'])} {quoted(here)}, it {error.verb} {worse} {points(wide)} "
-        f"more often than {better}; for {quoted(there)}, {other}. The change is likely "
-        f"{rounded(100 * near)} to {points(far)}.{more}"
+        f"For {kind}{quoted(here)}, "
+        f"it {error.verb} {worse} {points(wide)} more often than {better}; for {quoted(there)}, "
+        f"{other}. The change is likely {rounded(100 * near)} to {points(far)}.{more}"
     )

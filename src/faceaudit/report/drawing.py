@@ -128,8 +128,10 @@ def _length(label: str) -> float:
 
 
 @_panel
-def dots(title: str, x: Scale, blocks: Mapping[str, Sequence[Dot]], colour: str) -> Axes:
-    """Rates with intervals, in blocks under headings. The first dot also sets a guide line."""
+def dots(
+    title: str, x: Scale, blocks: Mapping[str, Sequence[Dot]], colour: str, *, guide: bool = True
+) -> Axes:
+    """Rates with intervals, in blocks under headings. The first dot can set a ``guide`` line."""
     rows: list[Dot | str] = []
     for heading, block in blocks.items():
         rows += [heading, *block] if heading else block
@@ -147,7 +149,7 @@ def dots(title: str, x: Scale, blocks: Mapping[str, Sequence[Dot]], colour: str)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
-    if every[0].value is not None:
+    if guide and every[0].value is not None:
         axes.axvline(every[0].value, color=_FAINT, linestyle=":", linewidth=1)
     across = mpl.transforms.blended_transform_factory(axes.figure.transFigure, axes.transData)
     for y, row in enumerate(rows):
@@ -158,7 +160,7 @@ def dots(title: str, x: Scale, blocks: Mapping[str, Sequence[Dot]], colour: str)
         if isinstance(row, str):
             write(0.005, _short(row, 44), weight="bold", bbox=_PAPER)
             continue
-        write(0.005 if row is every[0] else 0.03, _short(row.label))
+        write(0.005 if y == 0 else 0.03, _short(row.label))
         if row.value is None or row.low is None or row.high is None:
             write(0.99, row.note, ha="right", color=_FAINT, style="italic", size=8.5, bbox=_PAPER)
             continue
@@ -175,18 +177,18 @@ def lines(
     y: Scale,
     series: Mapping[str, tuple[ArrayLike, ArrayLike]],
     *,
-    marked: Mapping[str, int] | None = None,
+    marked: Mapping[str, Sequence[int]] | None = None,
     guide: float | None = None,
     steps: bool = False,
 ) -> Axes:
-    """Curves. ``marked`` picks each one's point to mark; ``guide`` is a vertical line's place."""
+    """Curves. ``marked`` picks each one's points to mark; ``guide`` is a vertical line's place."""
     labels = [_short(label) for label in series]
     columns = 3 if max(map(len, labels)) <= 9 else 2 if max(map(len, labels)) <= 19 else 1
     legend_rows = -(-len(labels) // columns) if len(labels) > 1 else 0
     axes = _frame(title, 2.2, 0.8, 0.2, 0.58 + 0.21 * legend_rows)
     handles = []
     for i, (label, (xs, ys)) in enumerate(series.items()):
-        chosen = [marked[label]] if marked and label in marked else []
+        chosen = list((marked or {}).get(label, []))
         handles += axes.plot(
             xs,
             ys,

@@ -63,7 +63,7 @@ def rank_curves(view: View) -> Figure | None:
                 name: (steps, curves.rank_curve(part, deepest)) for name, part in parts.items()
             }
             marks = {
-                name: round(deepest ** ((i + 1) / (len(parts) + 1))) - 1
+                name: [round(deepest ** ((i + 1) / (len(parts) + 1))) - 1]
                 for i, name in enumerate(parts)
             }
             x, y = Scale("Rank", log=True), Scale("Mate found by this rank", percent=True, anchor=1)
@@ -118,7 +118,7 @@ def trade_off(view: View) -> Figure | None:
             np.any((f > 0) & (m >= 0)) for f, m in series.values()
         ):
             x = Scale("Non-mated searches falsely matched", percent=True, log=True)
-            marks = dict.fromkeys(series, marker[0]) if marker else None
+            marks = dict.fromkeys(series, marker)
             panels.append(drawing.lines(term_title(term), x, _MISSED, series, marked=marks))
         rows += [
             [

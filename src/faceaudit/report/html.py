@@ -8,7 +8,9 @@ from faceaudit.report.parts import Figure, Section, Summary
 from faceaudit.results.folder import FIGURES, REPORT
 
 
-def files(summary: Summary, chart: Figure | None, sections: Sequence[Section]) -> dict[str, bytes]:
+def files(
+    summary: Summary, chart: Figure | None, sections: Sequence[Section], *, simulated: bool
+) -> dict[str, bytes]:
     filled = [
         Section(section.title, blocks)
         for section in sections
@@ -23,7 +25,7 @@ def files(summary: Summary, chart: Figure | None, sections: Sequence[Section]) -
     )
     templates.filters["kind"] = lambda block: type(block).__name__
     page = templates.get_template("report.html").render(
-        summary=summary, chart=chart, sections=filled
+        summary=summary, chart=chart, sections=filled, simulated=simulated
     )
     shown = [chart, *(block for section in filled for block in section.blocks)]
     drawings = {

@@ -58,7 +58,7 @@ def signed(difference: float | None) -> str:
     """A difference between two rates, in percentage points."""
     if difference is None:
         return NONE
-    size = 100 * abs(difference)
+    size = round(100 * abs(difference), 10)  # Less is the residue of subtracting equal rates.
     sign = "" if not size else "+" if difference > 0 else "\N{MINUS SIGN}"
     return sign + (rounded(size) if 0 < size < 1 else f"{size:.1f}")
 

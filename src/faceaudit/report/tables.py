@@ -160,6 +160,21 @@ def interactions(view: View) -> Table | None:
     return Table(caption, columns, rows, len(labels), folded=True) if rows else None
 
 
+def summaries(view: View) -> Table | None:
+    rows = [
+        [
+            f"{measure_name(row)}, {row['condition']}",
+            row["factor"],
+            row["summary"].replace("_", " "),
+            with_range(row, percent if row["summary"] == "spread" else number),
+        ]
+        for row in view.result.summaries.filter(pl.col("versus").is_null()).iter_rows(named=True)
+    ]
+    caption = f"Summaries of the groups' error rates ({len(rows):,}), as in summaries.csv"
+    columns = ["Measure", "Factor", "Summary", "Value (95% interval)"]
+    return Table(caption, columns, rows, 3, folded=True) if rows else None
+
+
 def planted(view: View) -> Table | None:
     """A simulated study's true miss rates beside those that the audit found."""
     rows = []

@@ -70,6 +70,10 @@ class View:
             del key["threshold"]
         return _rows(self.result.interactions, key)
 
+    def summaries(self, measure: Measure, term: str, condition: str = MAIN) -> dict[str, Row]:
+        rows = select(self.result.summaries, measure, term, condition)
+        return {row["summary"]: row for row in rows if row["versus"] is None}
+
     def overall(self, measure: Measure, condition: str = MAIN) -> Row | None:
         """The estimate for everyone, if there is one."""
         rows = self.estimates(measure, ALL, condition)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import polars as pl
 
 from faceaudit.results.estimates import key_of
 from faceaudit.results.groups import ALL
-from faceaudit.results.measures import headline
-from faceaudit.results.record import MAIN, Analysis, Unsettled
+from faceaudit.results.measures import Measure, headline
+from faceaudit.results.record import MAIN, SYSTEM, Analysis, Unsettled
 from faceaudit.results.tally import Cell
 from faceaudit.stats import Estimate, contrast, holm, people_to_settle, verdict
 
@@ -33,14 +33,23 @@ RATIO_METRICS = ("fpir", "selectivity")
 """False matches are rare, so their margin is a ratio; that of the other metrics is a difference."""
 
 
-def comparisons_of(cells: Sequence[Cell], analysis: Analysis) -> pl.DataFrame:
+Pair = tuple[Cell, Cell]
+
+
+def pairs_of(cells: Sequence[Cell], analysis: Analysis) -> list[Pair]:
+    """The groups within each factor, and the conditions; for two systems, only those."""
+    across = list(_pairs_of_conditions(cells, analysis))
+    return across if analysis.axis == SYSTEM else [*_pairs_of_groups(cells), *across]
+
+
+def comparisons_of(pairs: Iterable[Pair], analysis: Analysis) -> pl.DataFrame:
     """Primary comparisons form one family; the rest, one for each factor and measure."""
     families: dict[object, list[dict[str, Any]]] = defaultdict(list)
-    for a, b in [*_pairs_of_groups(cells), *_pairs_of_conditions(cells, analysis)]:
+    for a, b in pairs:
         (first, second), paired = aligned([a, b])
         primary = _is_primary(a, analysis)
         row = key_of(a) | vars(contrast(first, second, paired=paired))
-        family = "primary" if primary else (a.condition, a.factor, a.measure)
+        family = "primary" if primary else (a.condition, a.factor, a.common)
         families[family].append(row | {"versus": b.group, "primary": primary})
     rows = [row for family in families.values() for row in judged(family, analysis)]
     table = pl.DataFrame(rows, schema=COMPARISONS).fill_nan(None)
@@ -60,36 +69,48 @@ def judged(family: list[dict[str, Any]], analysis: Analysis) -> list[dict[str, A
     return rows
 
 
-def aligned(cells: Sequence[Cell]) -> tuple[list[Estimate], bool]:
+def difference_margin(measure: Measure, rates: Sequence[Estimate], analysis: Analysis) -> float:
+    """The margin for a change in a gap. That of a ratio is scaled to the rates at hand."""
+    if measure.metric not in RATIO_METRICS:
+        return analysis.margin
+    return (analysis.fpir_margin - 1) * sum(rate.value for rate in rates) / len(rates)
+
+
+def aligned(cells: Sequence[Cell], *, always: bool = False) -> tuple[list[Estimate], bool]:
     """The cells' estimates, and whether they are paired: they are if anyone is in two of them."""
     people = reduce(np.union1d, (cell.people for cell in cells))
-    if len(people) == sum(len(cell.people) for cell in cells):
+    if not always and len(people) == sum(len(cell.people) for cell in cells):
         return [cell.estimate for cell in cells], False
     return [cell.over(people) for cell in cells], True
 
 
 def unsettled(
-    cells: Iterable[Cell], comparisons: pl.DataFrame, analysis: Analysis
+    pairs: Iterable[Pair], comparisons: pl.DataFrame, analysis: Analysis
 ) -> list[Unsettled]:
-    primary = {
-        (cell.measure.metric, cell.factor, cell.group): cell
-        for cell in cells
-        if _is_primary(cell, analysis)
-    }
-    rows = comparisons.filter("primary", verdict="inconclusive")
+    columns = ("metric", "factor", "group", "versus")
+    still_open = set(comparisons.filter("primary", verdict="inconclusive").select(columns).rows())
     found = []
-    for metric, factor, group, versus in rows.select("metric", "factor", "group", "versus").rows():
-        (a, b), paired = aligned([primary[metric, factor, name] for name in (group, versus)])
-        ratio = metric in RATIO_METRICS
-        margin = analysis.fpir_margin if ratio else analysis.margin
-        people = people_to_settle(a, b, margin, ratio=ratio, paired=paired)
-        found.append(
-            Unsettled(metric=metric, factor=factor, group=group, versus=versus, people=people)
-        )
+    for a, b in pairs:
+        key = a.measure.metric, a.factor, a.group, b.group
+        if key in still_open and _is_primary(a, analysis):
+            (first, second), paired = aligned([a, b])
+            ratio = a.measure.metric in RATIO_METRICS
+            margin = analysis.fpir_margin if ratio else analysis.margin
+            people = people_to_settle(first, second, margin, ratio=ratio, paired=paired)
+            found.append(Unsettled(**dict(zip(columns, key, strict=True)), people=people))
     return found
 
 
-def _pairs_of_groups(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Cell]]:
+def as_factor(cell: Cell, axis: str) -> Cell:
+    """The same cell with its condition as a group of the factor ``axis``."""
+    if cell.factor == ALL:
+        return replace(cell, condition=MAIN, factor=axis, group=cell.condition)
+    return replace(
+        cell, condition=MAIN, factor=f"{cell.factor}:{axis}", group=f"{cell.group}:{cell.condition}"
+    )
+
+
+def _pairs_of_groups(cells: Sequence[Cell]) -> Iterator[Pair]:
     side_by_side: dict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
         if cell.comparable:
@@ -98,23 +119,21 @@ def _pairs_of_groups(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Cell]]:
         yield from combinations(sorted(groups, key=lambda cell: cell.group), 2)
 
 
-def _pairs_of_conditions(cells: Sequence[Cell], analysis: Analysis) -> Iterator[tuple[Cell, Cell]]:
-    """Everyone under each condition and the baseline, as groups of a factor ``condition``."""
-    overall = {
-        (cell.condition, cell.measure): replace(
-            cell, condition=MAIN, factor="condition", group=cell.condition
-        )
-        for cell in cells
-        if cell.factor == ALL and cell.comparable
-    }
-    for (condition, measure), cell in overall.items():
-        if condition in analysis.conditions and (base := overall.get((analysis.baseline, measure))):
-            yield (cell, base) if cell.group < base.group else (base, cell)
+def _pairs_of_conditions(cells: Sequence[Cell], analysis: Analysis) -> Iterator[Pair]:
+    """Everyone under two conditions; for two systems, each group as well."""
+    side_by_side: dict[object, dict[str, Cell]] = defaultdict(dict)
+    for cell in cells:
+        if cell.comparable and (cell.factor == ALL or analysis.axis == SYSTEM):
+            side_by_side[cell.factor, cell.group, cell.common][cell.condition] = cell
+    sizes = [(name, analysis.baseline) for name in analysis.of_kind("size")]
+    for under, names in product(side_by_side.values(), [*analysis.condition_pairs, *sizes]):
+        if all(name in under for name in names):
+            a, b = (as_factor(under[name], analysis.axis) for name in sorted(names))
+            yield a, b
 
 
 def _is_primary(cell: Cell, analysis: Analysis) -> bool:
-    return (
-        cell.condition == MAIN
-        and cell.factor in analysis.primary
-        and cell.measure in headline(analysis)
-    )
+    named = analysis.primary
+    if analysis.axis == SYSTEM:
+        named = [SYSTEM, *(f"{term}:{SYSTEM}" for term in named)]
+    return cell.condition == MAIN and cell.factor in named and cell.common in headline(analysis)

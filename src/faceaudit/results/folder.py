@@ -20,7 +20,7 @@ MEGAFACE = "megaface.json"
 
 _DRAWING = re.compile(r"[a-z-]+-\d+\.svg")
 _ATTEMPTS = ("transactions.parquet", "variants.parquet")
-_TABLES = ("estimates.csv", "comparisons.csv", "interactions.csv")
+_TABLES = ("estimates.csv", "comparisons.csv", "interactions.csv", "summaries.csv")
 _OURS = (RECORD, REPORT, FIGURES, MEGAFACE, *_ATTEMPTS, *_TABLES)
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import polars as pl
 
-from faceaudit.results.comparisons import aligned
+from faceaudit.results.comparisons import aligned, difference_margin
 from faceaudit.results.estimates import key_of
 from faceaudit.results.groups import NOT_GIVEN
-from faceaudit.results.record import MAIN, Analysis
+from faceaudit.results.record import MAIN, SYSTEM, Analysis
 from faceaudit.results.tally import ACQUIRED_ONLY, Cell
 from faceaudit.stats import holm, interaction, verdict
 
@@ -51,7 +51,7 @@ def _level(cell: Cell, across: str) -> str | None:
     if cell.within:
         factor, level = cell.within
         return level if factor == across and level != NOT_GIVEN else None
-    if across == "condition" and cell.condition != ACQUIRED_ONLY:
+    if across in ("condition", SYSTEM) and cell.condition != ACQUIRED_ONLY:
         return cell.condition
     if across == "threshold" and cell.condition == MAIN and cell.measure.threshold is not None:
         return repr(cell.measure.threshold)
@@ -62,16 +62,17 @@ def _families(cells: list[Cell], across: str) -> list[Levels]:
     families: dict[object, Levels] = defaultdict(lambda: defaultdict(dict))
     for cell in cells:
         if (level := _level(cell, across)) is not None:
-            key = cell.measure.metric if across == "threshold" else cell.measure
+            key = cell.measure.metric if across == "threshold" else cell.common
             families[key][level][cell.group] = cell
     return list(families.values())
 
 
 def _fours(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Cell]]:
-    """Each pair of groups at each pair of levels. A condition or threshold meets only the first."""
-    if across in ("condition", "threshold"):
-        base = analysis.baseline if across == "condition" else repr(analysis.threshold)
-        pairs = [(level, base) for level in levels if level != base and base in levels]
+    """Each pair of groups at each pair of levels. A threshold meets only the operating one."""
+    if across == analysis.axis:
+        pairs = analysis.condition_pairs
+    elif across == "threshold":
+        pairs = [(repr(other), repr(analysis.threshold)) for other in analysis.thresholds[1:]]
     else:
         pairs = list(combinations(sorted(levels), 2))
     for here, there in pairs:
@@ -81,9 +82,6 @@ def _fours(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Cel
 
 def _row(four: list[Cell], across: str, analysis: Analysis) -> dict[str, Any]:
     (a, b, c, d), paired = aligned(four)
-    # A ratio has no difference of differences, so its margin is scaled to the rates at hand.
-    typical = (a.value + b.value + c.value + d.value) / 4
-    is_rare = four[0].measure.metric == "fpir"
     return {
         **key_of(four[0]),
         **vars(interaction(a, b, c, d, paired=paired)),
@@ -93,5 +91,5 @@ def _row(four: list[Cell], across: str, analysis: Analysis) -> dict[str, Any]:
         "versus_level": _level(four[2], across),
         "gap": a.value - b.value,
         "versus_gap": c.value - d.value,
-        "margin": (analysis.fpir_margin - 1) * typical if is_rare else analysis.margin,
+        "margin": difference_margin(four[0].measure, (a, b, c, d), analysis),
     }

@@ -3,6 +3,7 @@
 It names files but never their folders, and holds no subject ids.
 """
 
+from itertools import combinations
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -15,6 +16,7 @@ MAIN = "main"
 CONTROL = "control"
 WITHOUT_SUSPECTS = "without_suspects"
 IN_TRAINING = "in_training"
+SYSTEM = "system"
 DOSE = "training_images"
 
 
@@ -26,8 +28,11 @@ class Condition(_Part):
     """A variant of the main analysis."""
 
     description: str
+    kind: str = "variant"
+    """Or ``gallery``, ``size`` (a gallery that is only smaller) or ``system``."""
     thresholds: list[float] | None = None
     """Its own, where its scores are in another unit than the main analysis's."""
+    lower_is_closer: bool | None = None
 
 
 class Analysis(_Part):
@@ -50,14 +55,39 @@ class Analysis(_Part):
     baseline: str = MAIN
     """The condition that the others are compared with."""
     crossed: list[tuple[str, str]] = []
-    """Each a term, and what its gaps may change with: a factor, ``condition`` or ``threshold``."""
+    """Each a term, and what its gaps may change with: a factor, the ``axis`` or ``threshold``."""
+    deployed_size: int | None = None
+    matched_fpir: float | None = None
+    """The rate at which two systems' thresholds were matched."""
 
     def under(self, condition: str) -> Self:
         """The analysis as it applies to one condition's scores."""
         own = self.conditions.get(condition)
-        if own is None or own.thresholds is None:
-            return self
-        return self.model_copy(update={"thresholds": own.thresholds})
+        scale = (
+            own.model_dump(include={"thresholds", "lower_is_closer"}, exclude_none=True)
+            if own
+            else {}
+        )
+        return self.model_copy(update=scale)
+
+    def of_kind(self, kind: str) -> list[str]:
+        return [name for name, condition in self.conditions.items() if condition.kind == kind]
+
+    @property
+    def axis(self) -> str:
+        """The factor under which conditions are compared."""
+        return SYSTEM if self.of_kind(SYSTEM) else "condition"
+
+    @property
+    def condition_pairs(self) -> list[tuple[str, str]]:
+        """Where gaps are compared: each condition with the baseline, and galleries with each
+        other.
+        """
+        others = [
+            name for name in self.conditions if name not in (self.baseline, *self.of_kind("size"))
+        ]
+        galleries = [(later, first) for first, later in combinations(self.of_kind("gallery"), 2)]
+        return [*((name, self.baseline) for name in others), *galleries]
 
     @property
     def terms(self) -> list[str]:
@@ -105,6 +135,16 @@ class Unsettled(_Part):
     group: str
     versus: str
     people: int | None
+
+
+class Projection(_Part):
+    """A group's ``fpir``, extrapolated to the deployed gallery's size."""
+
+    factor: str
+    group: str
+    value: float
+    low: float
+    high: float
 
 
 class Sample(_Part):
@@ -160,7 +200,7 @@ class Inclusion(_Part):
 
 class Record(_Part):
     format_version: int = FORMAT_VERSION
-    audit: Literal["equity", "inclusion"]
+    audit: Literal["equity", "inclusion", "compare"]
     created: str
     command: str
     settings: dict[str, Any]
@@ -172,5 +212,9 @@ class Record(_Part):
     intake: list[Intake] = []
     notes: list[str] = []
     unsettled: list[Unsettled] = []
+    projections: list[Projection] = []
+    rounds: int = 1
+    """More than one where references and probes swapped sessions."""
+    simulated: bool = False
     planted: list[Planted] = []
     inclusion: Inclusion | None = None

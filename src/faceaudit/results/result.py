@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from faceaudit.results.comparisons import comparisons_of, unsettled
+from faceaudit.results.comparisons import as_factor, comparisons_of, pairs_of, unsettled
 from faceaudit.results.estimates import estimates_of
 from faceaudit.results.interactions import interactions_of
-from faceaudit.results.record import Record
+from faceaudit.results.projection import projections_of
+from faceaudit.results.record import SYSTEM, Record
+from faceaudit.results.summaries import summaries_of
 from faceaudit.results.tally import tally
 
 
@@ -23,6 +25,7 @@ class Result:
     estimates: pl.DataFrame
     comparisons: pl.DataFrame
     interactions: pl.DataFrame
+    summaries: pl.DataFrame
 
     @property
     def differs(self) -> bool:
@@ -39,16 +42,24 @@ class Result:
 def analyse(
     record: Record, transactions: pl.DataFrame, variants: Sequence[pl.DataFrame] = ()
 ) -> Result:
+    """Work out the tables. Each of ``variants`` is the attempts under one other condition."""
     analysis = record.analysis
-    others = pl.concat([transactions.clear(), *variants], how="diagonal")
-    every_cell = tally([transactions, *variants], analysis)
+    systems = analysis.axis == SYSTEM
+    tables = transactions.partition_by("condition") if systems else [transactions]
+    every_cell = tally([*tables, *variants], analysis)
     cells = [cell for cell in every_cell if cell.within is None]
-    comparisons = comparisons_of(cells, analysis)
+    pairs = pairs_of(cells, analysis)
+    comparisons = comparisons_of(pairs, analysis)
+    derived = {
+        "unsettled": unsettled(pairs, comparisons, analysis),
+        "projections": projections_of(cells, analysis),
+    }
     return Result(
-        record.model_copy(update={"unsettled": unsettled(cells, comparisons, analysis)}),
+        record.model_copy(update=derived),
         transactions,
-        others,
-        estimates_of(cells),
+        pl.concat([transactions.clear(), *variants], how="diagonal"),
+        estimates_of(as_factor(cell, SYSTEM) if systems else cell for cell in cells),
         comparisons,
         interactions_of(every_cell, analysis),
+        summaries_of(cells, analysis),
     )

@@ -16,9 +16,15 @@ from faceaudit.results.megaface import megaface_files
 from faceaudit.results.record import FORMAT_VERSION, Record
 from faceaudit.results.result import Result
 from faceaudit.results.spreadsheet import from_csv, to_csv
+from faceaudit.results.summaries import SUMMARIES
 
 _ATTEMPTS = ("transactions", "variants")
-_TABLES = {"estimates": ESTIMATES, "comparisons": COMPARISONS, "interactions": INTERACTIONS}
+_TABLES = {
+    "estimates": ESTIMATES,
+    "comparisons": COMPARISONS,
+    "interactions": INTERACTIONS,
+    "summaries": SUMMARIES,
+}
 
 
 def files_of(result: Result) -> dict[str, bytes]:

@@ -1,7 +1,7 @@
 """Counts for each person in each group: the one step from attempts to statistics."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -25,6 +25,8 @@ class Cell:
     """One measure, in one group, under one condition."""
 
     measure: Measure
+    common: Measure
+    """The measure that this one answers to under the baseline, whose thresholds may be others."""
     condition: str
     factor: str
     group: str
@@ -46,11 +48,14 @@ class Cell:
     def estimate(self) -> Estimate:
         return self._estimate(self.events, self.trials)
 
-    def over(self, people: Counts) -> Estimate:
-        """The same estimate, with its counts laid out along ``people``, which include its own."""
+    def along(self, people: Counts) -> Counts:
+        """Its events and its trials, laid out along ``people``, which include its own."""
         counts = np.zeros((2, len(people)), np.int64)
         counts[:, np.searchsorted(people, self.people)] = self.events, self.trials
-        return self._estimate(*counts)
+        return counts
+
+    def over(self, people: Counts) -> Estimate:
+        return self._estimate(*self.along(people))
 
     def _estimate(self, events: Counts, trials: Counts) -> Estimate:
         return (mean_count if self.measure.metric == "selectivity" else rate)(events, trials)
@@ -64,10 +69,16 @@ def tally(tables: Sequence[pl.DataFrame], analysis: Analysis) -> list[Cell]:
     for attempts in (table for table in tables if table.height):
         condition = attempts["condition"][0]
         own = analysis.under(condition)
-        measures = measures_for(attempts, own)
+        baseline = dict(zip(own.thresholds, analysis.thresholds, strict=False))
+        measures = {
+            measure: replace(measure, threshold=baseline[measure.threshold])
+            if measure.threshold is not None
+            else measure
+            for measure in measures_for(attempts, own)
+        }
         cells += _cells(attempts, people, own, measures, condition)
         if condition == MAIN:
-            rates = [measure for measure in measures if measure.metric != "fta"]
+            rates = {measure: measure for measure in measures if measure.metric != "fta"}
             cells += _cells(attempts, people, own, rates, ACQUIRED_ONLY)
     return cells
 
@@ -76,12 +87,12 @@ def _cells(
     attempts: pl.DataFrame,
     people: pl.Enum,
     analysis: Analysis,
-    measures: list[Measure],
+    measures: dict[Measure, Measure],
     condition: str,
 ) -> Iterator[Cell]:
     # The attempts are summed once, as finely as any term needs; each term then sums those sums.
     finest = _sums(
-        attempts, analysis, measures, ACQUIRED if condition == ACQUIRED_ONLY else pl.lit(True)
+        attempts, analysis, list(measures), ACQUIRED if condition == ACQUIRED_ONLY else pl.lit(True)
     )
     code = pl.col("subject").cast(pl.String).cast(people).to_physical().cast(pl.Int64)
     finest = finest.with_columns(_person=code)
@@ -111,6 +122,7 @@ def _cells(
             tried = trials > 0
             yield Cell(
                 measure,
+                measures[measure],
                 condition,
                 term,
                 group,

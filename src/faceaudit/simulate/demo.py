@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from faceaudit.audits.equity import EquityOptions, equity
-from faceaudit.audits.inclusion import InclusionOptions, inclusion
+from faceaudit.audits.equity.audit import equity
+from faceaudit.audits.equity.options import EquityOptions
+from faceaudit.audits.inclusion.audit import InclusionOptions, inclusion
 from faceaudit.audits.run import Progress, conduct
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
@@ -56,7 +57,9 @@ def _inclusion(folder: Path, seed: int, progress: Progress) -> Result:
 def _with_truth(audit: Callable[[], Result], planted: list[Planted]) -> Callable[[], Result]:
     def run() -> Result:
         result = audit()
-        return replace(result, record=result.record.model_copy(update={"planted": planted}))
+        return replace(
+            result, record=result.record.model_copy(update={"planted": planted, "simulated": True})
+        )
 
     return run
 

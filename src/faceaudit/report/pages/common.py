@@ -88,6 +88,7 @@ def every_number(view: View) -> Section:
             tables.comparisons(view, primary=True),
             tables.comparisons(view, primary=False),
             tables.interactions(view),
+            tables.summaries(view),
             tables.estimates(view),
         ],
     )
@@ -99,10 +100,11 @@ def statistics(view: View) -> str:
         "People, not attempts, were the sampling unit. Intervals for rates are 95% "
         "Clopper-Pearson intervals at an effective sample size that allows for repeated attempts "
         "(Korn and Graubard 1998). Differences and ratios combine these intervals by the method "
-        "of variance estimates recovery (Zou and Donner 2008), paired where groups share people. "
-        "The primary comparisons were corrected as one family by Holm's (1979) method, and the "
-        "exploratory ones within each factor and measure. All intervals are conditional on the "
-        f"gallery used. The analysis was made with faceaudit {view.record.versions['faceaudit']}."
+        "of variance estimates recovery (Zou and Donner 2008), paired where groups share people "
+        "and then widened for discordant people who were not seen. The primary comparisons were "
+        "corrected as one family by Holm's (1979) method, and the exploratory ones within each "
+        "factor and measure. All intervals are conditional on the gallery used. The analysis was "
+        f"made with faceaudit {view.record.versions['faceaudit']}."
     )
 
 

@@ -2,7 +2,7 @@
 
 from faceaudit.report import figures, tables
 from faceaudit.report.findings import gaps, how_often
-from faceaudit.report.pages import common
+from faceaudit.report.pages import common, galleries, objectives
 from faceaudit.report.parts import Finding, Point, Section, Summary
 from faceaudit.report.phrases import exactly, percent, term_name
 from faceaudit.report.view import Row, View
@@ -13,7 +13,7 @@ from faceaudit.text import count, listing
 
 chart = figures.by_group
 
-_DEFINITIONS = [
+DEFINITIONS = [
     Point(
         "Gallery",
         "The enrolled people whom a search compares the probe image with. Fillers are gallery "
@@ -59,6 +59,8 @@ def summary(view: View) -> Summary:
     if view.false_match in view.errors:
         question = "Does it falsely match some groups more than others?"
         findings.append(gaps(view, view.false_match, question))
+    if expected := galleries.deployment(view):
+        findings.append(expected)
     limits = [
         "How it does on other photographs, or a larger gallery, which gives more false matches.",
         *common.limits(view),
@@ -79,14 +81,14 @@ def summary(view: View) -> Summary:
 
 def sections(view: View) -> list[Section]:
     return [
+        objectives.section(view),
         common.flow(view),
         Section("Ranks", [figures.rank_curves(view)]),
         Section("Thresholds", [figures.trade_off(view), figures.against_threshold(view)]),
-        Section(
-            "False matches", [figures.false_match_map(view) or _no_map(view), _no_selectivity(view)]
-        ),
+        Section("False matches", [figures.false_match_map(view) or _no_map(view)]),
+        Section("Galleries", galleries.blocks(view)),
         common.every_number(view),
-        *common.method(view, _method(view), _DEFINITIONS),
+        *common.method(view, _method(view), DEFINITIONS),
     ]
 
 
@@ -172,13 +174,6 @@ def _no_map(view: View) -> str | None:
     return None
 
 
-def _no_selectivity(view: View) -> str | None:
-    measured = view.overall(Measure("selectivity", None, view.analysis.threshold))
-    if view.false_match in view.errors and not measured:
-        return "Selectivity is not estimated: the input gives only each search's best score."
-    return None
-
-
 def _method(view: View) -> str:
     analysis, mated = view.analysis, view.mated.height
     people = count(view.attempts["subject"].n_unique(), "person", "people")
@@ -192,6 +187,8 @@ def _method(view: View) -> str:
         fillers = any(role.role == "filler" for role in view.record.intake)
         against = "the fillers" if fillers else "the references of everyone else"
         text += f" Searches were exhaustive, and a non-mated search ran a probe against {against}."
+    if view.record.rounds > 1:
+        text += " References came from one session and probes from another, both ways round."
     point = [f"rank {analysis.rank}"] if analysis.rank else []
     point += [f"a threshold of {exactly(threshold)}" for threshold in analysis.thresholds[:1]]
     text += f" The operating point was {listing(point)}."

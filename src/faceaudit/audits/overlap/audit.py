@@ -7,8 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.audits.id_schemes import FREEBASE, Scheme, judge_scheme, names_agree, plain_ids
-from faceaudit.audits.spelling import NearNames, fold, letters_of, same_name
+from faceaudit.audits.overlap.id_schemes import (
+    FREEBASE,
+    Scheme,
+    judge_scheme,
+    names_agree,
+    plain_ids,
+)
+from faceaudit.audits.overlap.spelling import NearNames, fold, letters_of, same_name
 from faceaudit.errors import Problems, choose_from, refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.inputs.names import NameList, read_names

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.audits.fillers import Fillers
-from faceaudit.audits.needles import Haystack
+from faceaudit.audits.inclusion.needles import Haystack
 from faceaudit.audits.run import Progress
 from faceaudit.audits.sources import Inputs, read_inputs
 from faceaudit.errors import refuse

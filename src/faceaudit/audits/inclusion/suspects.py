@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.audits.distances import strangers
 from faceaudit.audits.faces import EMBEDDED
-from faceaudit.audits.needles import Haystack
+from faceaudit.audits.inclusion.distances import strangers
+from faceaudit.audits.inclusion.needles import Haystack
 from faceaudit.metrics import sign_of
 from faceaudit.search import pair_scores, shortlist
 

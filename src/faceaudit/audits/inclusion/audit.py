@@ -12,18 +12,18 @@ import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, Field
 
-from faceaudit.audits.control import check_alike, read_control
-from faceaudit.audits.distances import distances
-from faceaudit.audits.dose import trend, with_dose
 from faceaudit.audits.faces import intake
 from faceaudit.audits.grouping import fit_grouping
-from faceaudit.audits.needles import Haystack
+from faceaudit.audits.inclusion.control import check_alike, read_control
+from faceaudit.audits.inclusion.distances import distances
+from faceaudit.audits.inclusion.dose import trend, with_dose
+from faceaudit.audits.inclusion.needles import Haystack
+from faceaudit.audits.inclusion.review import check_review_file, report_suspects
+from faceaudit.audits.inclusion.sampling import draw_sample
+from faceaudit.audits.inclusion.suspects import find_suspects
 from faceaudit.audits.options import MetricName, SourceOptions, StrPath
-from faceaudit.audits.review import check_review_file, report_suspects
 from faceaudit.audits.run import Progress, analysis_for, conduct, finish, provenance, quietly
-from faceaudit.audits.sampling import draw_sample
 from faceaudit.audits.sources import Embedded, Inputs, read_inputs
-from faceaudit.audits.suspects import find_suspects
 from faceaudit.audits.thresholds import check_against_metric, thresholds_for
 from faceaudit.errors import refuse
 from faceaudit.inputs.manifest import IS_FILLER

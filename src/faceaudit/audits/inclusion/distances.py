@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from faceaudit.audits.faces import EMBEDDED
-from faceaudit.audits.needles import Haystack
+from faceaudit.audits.inclusion.needles import Haystack
 from faceaudit.results.groups import ALL, group_of, groups_of
 from faceaudit.results.record import Analysis, Distance
 from faceaudit.stats import mean_of_people

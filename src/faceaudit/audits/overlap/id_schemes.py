@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from faceaudit.audits.spelling import alike, letters_of
+from faceaudit.audits.overlap.spelling import alike, letters_of
 from faceaudit.text import count
 
 ID, NAME = pl.col("id"), pl.col("name")

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from faceaudit.audits.needles import Ranked
+from faceaudit.audits.inclusion.needles import Ranked
 from faceaudit.errors import refuse
 from faceaudit.results.record import DOSE, IN_TRAINING, Trend
 from faceaudit.stats import rank_correlation

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.audits.needles import Haystack
-from faceaudit.audits.suspects import Suspects
+from faceaudit.audits.inclusion.needles import Haystack
+from faceaudit.audits.inclusion.suspects import Suspects
 from faceaudit.errors import refuse
 from faceaudit.files import write_private
 from faceaudit.report.pages.inclusion import suspicions

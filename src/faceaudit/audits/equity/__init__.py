@@ -1,0 +1,1 @@
+"""The equity audit. ``audit`` is the recipe; the other modules are its steps."""

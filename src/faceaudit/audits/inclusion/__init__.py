@@ -1,0 +1,1 @@
+"""The inclusion audit. ``audit`` is the recipe; the other modules are its steps."""

@@ -1,0 +1,253 @@
+"""The report of two results on the same people."""
+
+import polars as pl
+
+from faceaudit.report import drawing
+from faceaudit.report.changes import changes
+from faceaudit.report.drawing import Dot, Scale
+from faceaudit.report.findings import some_of
+from faceaudit.report.pages import common, equity
+from faceaudit.report.parts import Figure, Finding, Point, Section, Summary, Table
+from faceaudit.report.phrases import (
+    exactly,
+    one_in,
+    percent,
+    points,
+    quoted,
+    rounded,
+    term_name,
+    term_title,
+    upward,
+)
+from faceaudit.report.tables import with_range
+from faceaudit.report.view import Error, Row, View
+from faceaudit.results.groups import ALL
+from faceaudit.results.record import SYSTEM
+from faceaudit.text import count, listing
+
+
+def summary(view: View) -> Summary:
+    analysis = view.analysis
+    sides = [Point(name, _describe(view, name)) for name in analysis.conditions]
+    people = count(view.attempts["subject"].n_unique(), "person", "people")
+    if analysis.matched_fpir is not None:
+        setting = f"Thresholds matched at {percent(analysis.matched_fpir)} false matches"
+    else:
+        setting = "Each at its own threshold" if analysis.thresholds else "No threshold"
+    setting += f", rank {analysis.rank:,}" if analysis.rank else ""
+    errors = _errors(view)
+    alike = {
+        f"{error.name} by {term_name(term)}": (
+            error,
+            _rows(view.result.interactions, error, term, view),
+        )
+        for error in errors
+        for term, _ in analysis.crossed
+    }
+    findings = [
+        *(_overall(view, error) for error in errors),
+        _by_group(view, errors),
+        changes(
+            "Do the gaps between groups change from one to the other?", alike, "the system or use"
+        )
+        if alike
+        else None,
+    ]
+    limits = [
+        "Which is better at another threshold, or on other photographs.",
+        "Why they differ: anything that differs between the two audits may be the cause.",
+        *common.withheld(view),
+    ]
+    if analysis.matched_fpir is not None:
+        limits.append(
+            "The doubt in the matched thresholds, which were set on these same searches. The "
+            "ranges leave it out."
+        )
+    facts = [*sides, Point("Data", f"The same {people}"), Point("Compared at", setting)]
+    return Summary(
+        "How do these two compare on the same people?",
+        facts,
+        [f for f in findings if f],
+        limits,
+        view.record.notes,
+    )
+
+
+def chart(view: View) -> Figure | None:
+    panels, rows = [], []
+    for error in _errors(view):
+        blocks: dict[str, list[Dot]] = {}
+        for term in [ALL, *view.analysis.terms]:
+            found = sorted(_estimates(view, error, term), key=lambda row: row["order"])
+            for row in found:
+                heading = "Everyone" if term == ALL else f"{term_title(term)}: {row['within']}"
+                blocks.setdefault(heading, []).append(
+                    Dot(row["side"], row["value"], row["low"], row["high"], "too few people")
+                )
+                rows.append(
+                    [
+                        f"{error.name}, {heading}",
+                        row["side"],
+                        f"{row['subjects']:,}",
+                        with_range(row),
+                    ]
+                )
+        axis = Scale(f"Share of searches {error.verb}", percent=True, anchor=0)
+        panels.append(
+            drawing.dots(error.name, axis, blocks, drawing.COLOURS[not error.is_miss], guide=False)
+        )
+    caption = (
+        "Further left is better, and a bar is a 95% range. The same people are behind both dots "
+        "of a pair, so a difference can be sure even where the bars overlap."
+    )
+    table = Table("Errors by group", ["Group", "Result", "People", "Rate (95% range)"], rows, 2)
+    return Figure("errors-by-group", "Errors by group", caption, panels, table) if panels else None
+
+
+def sections(view: View) -> list[Section]:
+    matched = (
+        ""
+        if view.analysis.matched_fpir is None
+        else " Thresholds were set to give the same false positive identification rate."
+    )
+    method = (
+        f"Two results, {listing(map(quoted, view.analysis.conditions))}, were compared on the "
+        f"people that they share, overall and within each group.{matched} Gaps between groups "
+        "were compared as differences of differences."
+    )
+    return [common.every_number(view), *common.method(view, method, equity.DEFINITIONS)]
+
+
+def _describe(view: View, name: str) -> str:
+    own = view.analysis.under(name)
+    attempts, system = (
+        view.attempts.filter(condition=name),
+        view.analysis.conditions[name].description,
+    )
+    parts = [
+        None if system == name else system,
+        count(attempts.height, "search", "searches"),
+        common.gallery(attempts.filter("mated")),
+        None if own.threshold is None else f"threshold {exactly(own.threshold)}",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _rows(table: pl.DataFrame, error: Error, factor: str, view: View) -> list[Row]:
+    """The rows for one error at the operating point, where each side has a threshold of its own."""
+    with_threshold = pl.col("threshold").is_not_null() == bool(view.analysis.thresholds)
+    same_rank = pl.col("rank").eq_missing(error.measure.rank)
+    return table.filter(
+        with_threshold, same_rank, metric=error.measure.metric, factor=factor
+    ).to_dicts()
+
+
+def _factor(term: str) -> str:
+    return SYSTEM if term == ALL else f"{term}:{SYSTEM}"
+
+
+def _estimates(view: View, error: Error, term: str) -> list[Row]:
+    """Estimates as errors, each with its ``side``, the group that it is ``within``, and an
+    ``order``.
+    """
+    rows, seen = [], dict[str, int]()
+    for row in _rows(view.result.estimates, error, _factor(term), view):
+        side = max(
+            (name for name in view.analysis.conditions if row["group"].endswith(name)), key=len
+        )
+        within = row["group"].removesuffix(side).removesuffix(":")
+        rows.append(
+            error.of(row)
+            | {"side": side, "within": within, "order": seen.setdefault(within, len(seen))}
+        )
+    return rows
+
+
+def _errors(view: View) -> list[Error]:
+    return [
+        error
+        for error in (view.miss, view.false_match)
+        if _rows(view.result.comparisons, error, SYSTEM, view)
+    ]
+
+
+def _overall(view: View, error: Error) -> Finding:
+    question = "Which misses fewer people?" if error.is_miss else "Which makes fewer false matches?"
+    (pair,) = _rows(view.result.comparisons, error, SYSTEM, view)
+    better, worse = sorted(_estimates(view, error, ALL), key=lambda row: row["value"])
+    rates = listing(
+        f"{quoted(row['side'])} {error.verb} {one_in(row['value']) if row['events'] else 'none'} "
+        f"({row['events']:,} of {row['trials']:,})"
+        for row in (better, worse)
+    )
+    near, far = sorted(abs(pair[end]) for end in ("low", "high"))
+    if not error.is_miss and view.analysis.matched_fpir is not None:
+        return Finding(
+            question, "Neither: their thresholds were set to match.", f"Of the searches, {rates}."
+        )
+    if pair["verdict"] == "differs":
+        answer = (
+            f"{quoted(better['side'])}: {percent(better['value'])} against "
+            f"{percent(worse['value'])}."
+        )
+        doubt = f"The difference is likely {rounded(100 * near)} to {points(far)}."
+    else:
+        answer = (
+            "Any difference is within the margin."
+            if pair["verdict"] == "within_margin"
+            else "This test cannot tell."
+        )
+        doubt = f"They could differ by up to {points(upward(far))}."
+        people = next(
+            (
+                p.people
+                for p in view.record.unsettled
+                if (p.metric, p.factor) == (pair["metric"], SYSTEM)
+            ),
+            None,
+        )
+        doubt += f" About {upward(people):,.0f} people would settle it." if people else ""
+    return Finding(question, answer, f"Of the searches, {rates}. {doubt}")
+
+
+def _by_group(view: View, errors: list[Error]) -> Finding | None:
+    details, moved, verdicts = [], False, set()
+    for error in errors:
+        for term in view.analysis.terms:
+            rates = {row["group"]: row for row in _estimates(view, error, term)}
+            pairs = _rows(view.result.comparisons, error, _factor(term), view)
+            verdicts |= {pair["verdict"] for pair in pairs}
+            said = []
+            for pair in sorted(pairs, key=lambda pair: -abs(pair["difference"])):
+                better, worse = sorted(
+                    (rates[pair[end]] for end in ("group", "versus")), key=lambda row: row["value"]
+                )
+                if pair["verdict"] == "differs":
+                    said.append(
+                        f"{quoted(better['within'])} with {quoted(better['side'])} "
+                        f"({percent(better['value'])} against {percent(worse['value'])})"
+                    )
+            moved |= bool(said)
+            if said:
+                details.append(
+                    Point(f"{error.name} by {term_name(term)}.", f"Fewer for {some_of(said)}.")
+                )
+            elif pairs:
+                widest = upward(max(abs(pair[end]) for pair in pairs for end in ("low", "high")))
+                details.append(
+                    Point(
+                        f"{error.name} by {term_name(term)}.",
+                        "No difference was shown in any group, but one could be up to "
+                        f"{points(widest)}.",
+                    )
+                )
+    if not details:
+        return None
+    answer = (
+        "Yes."
+        if moved
+        else "Any difference is within the margin."
+        if verdicts == {"within_margin"}
+        else "This test cannot tell."
+    )
+    return Finding("Does either do better for some group?", answer, points=details)

@@ -1,0 +1,219 @@
+"""Objectives (a) to (f) of the NPL study's Table 1, each answered or said to be out of reach."""
+
+from collections import Counter
+
+from faceaudit.report.changes import changes, headline_tests
+from faceaudit.report.parts import Finding, Point, Section
+from faceaudit.report.phrases import NONE, number, percent, points, quoted, term_name
+from faceaudit.report.tables import with_range
+from faceaudit.report.view import Error, View
+from faceaudit.results.groups import NOT_GIVEN
+from faceaudit.results.measures import Measure, ranks_reported
+from faceaudit.text import count, listing
+
+_CANNOT = "These data cannot answer this."
+_USE = "image_type"
+
+
+def section(view: View) -> Section:
+    return Section(
+        "The NPL study's objectives",
+        [
+            "Terms are those of ISO/IEC 19795-1, with the study's in brackets. Ranges are 95% "
+            "intervals.",
+            "The tests under (d) to (f) are exploratory: each line is corrected on its own, so "
+            "among many lines one may show a change by chance.",
+            _accuracy(view),
+            _variation(view),
+            _significance(view),
+            _uses(view),
+            _environment(view),
+            _system_factors(view),
+        ],
+    )
+
+
+def _accuracy(view: View) -> Finding:
+    tpir, fpir = view.miss.measure, view.false_match.measure
+    named = {
+        "True positive identification rate, TPIR (true recognition rate, TRR)": tpir,
+        "False positive identification rate, FPIR (false alert rate, FAR)": fpir,
+        "Selectivity, SEL": Measure("selectivity", None, fpir.threshold),
+        "Failure-to-acquire rate, FTAR": Measure("fta"),
+    }
+    details = []
+    for name, measure in named.items():
+        row = view.overall(measure)
+        show = number if measure.metric == "selectivity" else percent
+        details.append(
+            Point(f"{name}:", f"{with_range(row, show)}." if row else _why_not(view, measure))
+        )
+    ranks = [
+        rank
+        for rank in ranks_reported(view.attempts, view.analysis)
+        if rank in (1, 10, 200, tpir.rank)
+    ]
+    if by_rank := [
+        f"{percent(row['value'])} at rank {rank:,}"
+        for rank in ranks
+        if (row := view.overall(Measure("tpir", rank)))
+    ]:
+        details.append(
+            Point("TPIR with no threshold (the study's threshold 0):", f"{listing(by_rank)}.")
+        )
+    rates = [
+        f"{error.measure.metric.upper()} is {percent(row['value'])}"
+        for error in view.errors
+        if (row := view.overall(error.measure))
+    ]
+    return Finding(
+        "(a) How accurate is it?", f"At the operating point, {listing(rates)}.", points=details
+    )
+
+
+def _why_not(view: View, measure: Measure) -> str:
+    if measure.mated:
+        return "not measured, with no mated searches."
+    if measure.threshold is None:
+        return "not measured, with no threshold."
+    if view.false_match in view.errors:
+        return "not measured: the input gives only each search's best score."
+    return "not measured, with no non-mated searches."
+
+
+def _variation(view: View) -> Finding:
+    question = "(b) How much does accuracy vary between groups?"
+    details, widest = [], []
+    for error in view.errors:
+        for term in view.analysis.terms:
+            if found := view.summaries(error.measure, term):
+                spread, ratio = found["spread"], found["worst_over_best"]
+                widest.append((spread["value"], f"in {error.name.lower()} by {term_name(term)}"))
+                times = (
+                    ""
+                    if ratio["value"] is None
+                    else f" The worst rate over the best is {with_range(ratio, number)}."
+                )
+                text = (
+                    f"{_extremes(view, error, term)}, a spread of {with_range(spread, _points)} "
+                    f"points.{times}"
+                )
+                details.append(Point(f"{_iso(error)} by {term_name(term)}:", text))
+    if not details:
+        return Finding(
+            question,
+            _CANNOT,
+            f"It takes a --by factor with two groups of {view.analysis.min_group} people.",
+        )
+    size, where = max(widest)
+    answer = f"The widest spread seen is {points(size)}, {where}. Chance alone gives some spread."
+    return Finding(question, answer, points=details)
+
+
+def _points(value: float | None) -> str:
+    return NONE if value is None else percent(min(value, 1)).removesuffix("%")
+
+
+def _iso(error: Error) -> str:
+    return "FNIR (1 \N{MINUS SIGN} TRR)" if error.is_miss else "FPIR (FAR)"
+
+
+def _extremes(view: View, error: Error, term: str) -> str:
+    rows = [error.of(row) for row in view.estimates(error.measure, term)]
+    rated = [row for row in rows if row["value"] is not None and row["group"] != NOT_GIVEN]
+    best, *_, worst = sorted(rated, key=lambda row: row["value"])
+    return "from " + " to ".join(
+        f"{percent(row['value'])} for {quoted(row['group'])}" for row in (best, worst)
+    )
+
+
+def _significance(view: View) -> Finding:
+    question = "(c) Is that variation statistically significant?"
+    primary = view.result.comparisons.filter("primary")
+    if primary.is_empty():
+        return Finding(
+            question, _CANNOT, "No comparison was named up front with --by, or none could be made."
+        )
+    words = {
+        "differs": "significant",
+        "within_margin": "within the margin",
+        "inconclusive": "inconclusive",
+    }
+    details = []
+    for error in view.errors:
+        for term in view.analysis.primary:
+            if seen := Counter(row["verdict"] for row in view.comparisons(error.measure, term)):
+                said = listing(
+                    f"{seen[verdict]} {word}" for verdict, word in words.items() if seen[verdict]
+                )
+                details.append(Point(f"{_iso(error)} by {term_name(term)}:", f"{said}."))
+    differ = primary.filter(verdict="differs").height
+    total = count(primary.height, "primary comparison")
+    answer = f"Yes, in {differ:,} of {total}." if differ else f"Not in any of {total}."
+    detail = "The level is 5%, after Holm's correction. Inconclusive does not mean equal."
+    return Finding(question, answer, detail, details)
+
+
+def _uses(view: View) -> Finding:
+    question = "(d) Is the variation alike across uses?"
+    how = (
+        "To set retrospective beside operator-initiated search, audit each use and give both "
+        "results to faceaudit compare --own-thresholds."
+    )
+    if tests := headline_tests(view, _USE):
+        found = changes("", tests, "image type")
+        detail = f"Image types stand in for uses here. {found.detail} {how}"
+        return Finding(question, _alike(found.answer), detail, found.points)
+    return Finding(question, _CANNOT, f"They hold one use, or no factor of the person. {how}")
+
+
+def _alike(answer: str) -> str:
+    """An answer to "does it change?" as one to "is it alike?"."""
+    return (
+        f"No, a gap changes with image type{answer.removeprefix('Yes')}"
+        if answer.startswith("Yes")
+        else answer
+    )
+
+
+def _environment(view: View) -> Finding:
+    question = "(e) Does the environment change the variation?"
+    factors = [f for f in view.analysis.groups if f != _USE and headline_tests(view, f)]
+    if not factors:
+        return Finding(
+            question,
+            _CANNOT,
+            "Record light, weather or the like for each image, and name the columns with "
+            "--environment.",
+        )
+    tests = {
+        f"{lead} (with {term_name(factor)})": test
+        for factor in factors
+        for lead, test in headline_tests(view, factor).items()
+    }
+    return changes(question, tests, listing(map(term_name, factors), "or"))
+
+
+def _system_factors(view: View) -> Finding:
+    question = "(f) Do the threshold or the gallery change the variation?"
+    needs = {"threshold": "a second --threshold", "gallery": "galleries in a study file"}
+    found = {
+        "threshold": headline_tests(view, "threshold"),
+        "gallery": headline_tests(view, "condition"),
+    }
+    untested = " ".join(
+        f"To test the {what}, give {needs[what]}." for what in found if not found[what]
+    )
+    tests = {
+        f"{lead} (with the {what})": test for what in found for lead, test in found[what].items()
+    }
+    if not tests:
+        return Finding(
+            question,
+            _CANNOT,
+            untested if view.analysis.primary else "No factor was named with --by.",
+        )
+    answer = changes(
+        question, tests, "the " + listing((what for what in found if found[what]), "or")
+    )
+    return Finding(question, answer.answer, f"{answer.detail} {untested}".strip(), answer.points)
