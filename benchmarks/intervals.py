@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faceaudit.stats import contrast, mean_count, rate
+from faceaudit.stats import contrast, mean_count, rate, spread_change, summaries
 from faceaudit.stats.mover import SignedSum
 
 PEOPLE = (13, 30, 67, 200, 1000)
@@ -286,9 +286,100 @@ def gamma(rng, runs):
         row(name, worst(coverage, min), worst(alarms, max))
 
 
+def rates_by_group(rng, trials, means, correlation):
+    """An estimate for each row of ``trials``, where a column is one person in every row.
+
+    A person's risk is the same multiple of the mean in each row, so rows that share people agree.
+    """
+    highest = max(means)
+    risk = risks(rng, trials.shape[1], highest, correlation)
+    return list(map(rate, rng.binomial(trials, np.outer(means, risk) / highest), trials))
+
+
+def group_trials(rng, attempts, sizes, shared=False):
+    """One row of trials for each group: of people of its own, or else all of the same people."""
+    if shared:
+        return ATTEMPTS[attempts](rng, (len(sizes), sizes[0]))
+    member = np.repeat(np.eye(len(sizes), dtype=int), sizes, axis=1)
+    return member * ATTEMPTS[attempts](rng, sum(sizes))
+
+
+def true_summaries(means):
+    worst, best, count = max(means), min(means), len(means)
+    gini = np.abs(np.subtract.outer(means, means)).sum() / (2 * count * (count - 1) * means.mean())
+    over_mean = np.exp(np.log(worst / means).mean())
+    return worst - best, worst / best, over_mean, gini if worst > best else 0
+
+
+# The groups' rates, as multiples of the lowest.
+PATTERNS = {
+    "equal": np.ones,
+    "one three times the rest": lambda count: np.r_[3, np.ones(count - 1)],
+    "half three times the rest": lambda count: np.resize([3, 1], count),
+    "evenly from one to three": lambda count: np.linspace(3, 1, count),
+}
+# People in each group, whether they are the same people, attempts, lowest rate and correlation.
+COHORTS = {
+    "2 x 200": ([200] * 2, False, "10", 0.1, 0.1),
+    "3 x 13, rare": ([13] * 3, False, "1-20", 0.01, 0.3),
+    "6 x 13": ([13] * 6, False, "2450", 0.1, 0.1),
+    "6 x 400": ([400] * 6, False, "10", 0.1, 0.1),
+    "12 x 100": ([100] * 12, False, "1", 0.1, 0.1),
+    "13 and 3 x 300": ([13, 300, 300, 300], False, "10", 0.05, 0.1),
+    "the same 67, 4 times": ([67] * 4, True, "10", 0.1, 0.3),
+    "the same 13, 3 times": ([13] * 3, True, "2450", 0.05, 0.1),
+}
+
+
+def many_groups(rng, runs):
+    """Coverage of the summaries of many groups. Slow: a few hundred runs are enough."""
+    row("Rates", "Spread (cohort)", "Worst over best", "Worst over geometric mean", "Gini")
+    for name, pattern in PATTERNS.items():
+        coverage = []
+        for cohort, (sizes, shared, attempts, lowest, correlation) in COHORTS.items():
+            means = lowest * pattern(len(sizes))
+            found = []
+            for _ in range(runs):
+                trials = group_trials(rng, attempts, sizes, shared)
+                four = summaries(rates_by_group(rng, trials, means, correlation), paired=shared)
+                limits = [(each.low, each.high) for each in four.values()]
+                found.append(list(map(holds, limits, true_summaries(means))))
+            coverage.append([(share, [cohort]) for share in np.mean(found, axis=0)])
+        row(name, *(worst(column, min) for column in zip(*coverage, strict=True)))
+
+
+# The groups' rates here, and there.
+CHANGES = {
+    "all equal": ((0.03, 0.03, 0.03), (0.03, 0.03, 0.03)),
+    "all equal, and far higher here": ((0.3, 0.3, 0.3), (0.002, 0.002, 0.002)),
+    "the same gap": ((0.2, 0.05), (0.2, 0.05)),
+    "the worst group swaps": ((0.2, 0.05, 0.05), (0.05, 0.12, 0.2)),
+    "3% each becomes 6%, 1.5% and 1.5%": ((0.06, 0.015, 0.015), (0.03, 0.03, 0.03)),
+}
+
+
+def changed_spread(rng, runs):
+    """Changes of spread, on ten fresh attempts by the same people: p below 0.05, and coverage."""
+    settings = [(13, 0.3), (130, 0), (130, 0.1), (130, 0.3)]
+    row("Rates", *(f"{people} a group, correlation {within}" for people, within in settings))
+    for name, (here, there) in CHANGES.items():
+        count, truth = len(here), np.ptp(here) - np.ptp(there)
+        cells = []
+        for people, correlation in settings:
+            trials = np.tile(group_trials(rng, "10", [people] * count), (2, 1))
+            studies = (rates_by_group(rng, trials, here + there, correlation) for _ in range(runs))
+            changes = (spread_change(both[:count], both[count:]) for both in studies)
+            found = [(each.p < 0.05, holds((each.low, each.high), truth)) for each in changes]
+            cells.append("{:.1%}, {:.1%}".format(*np.mean(found, axis=0)))
+        row(name, *cells)
+
+
 PARTS = {
-    p.__name__: p
-    for p in (usual, harder, unequal, power, paired, paired_power, crossed, crossed_power, gamma)
+    part.__name__: part
+    for part in (
+        *(usual, harder, unequal, power, paired, paired_power, crossed, crossed_power, gamma),
+        *(many_groups, changed_spread),
+    )
 }
 
 

@@ -2,15 +2,19 @@
 
 from faceaudit.stats.comparisons import Comparison, Interaction, compare, contrast, interaction
 from faceaudit.stats.estimates import Estimate, mean_count, rate
+from faceaudit.stats.inequality import MOST_GROUPS, Summary, summaries
 from faceaudit.stats.people import Correlation, mean_of_people, rank_correlation
+from faceaudit.stats.spread import spread_change
 from faceaudit.stats.study_size import people_to_settle
 from faceaudit.stats.verdicts import Verdict, holm, verdict
 
 __all__ = [
+    "MOST_GROUPS",
     "Comparison",
     "Correlation",
     "Estimate",
     "Interaction",
+    "Summary",
     "Verdict",
     "compare",
     "contrast",
@@ -21,5 +25,7 @@ __all__ = [
     "people_to_settle",
     "rank_correlation",
     "rate",
+    "spread_change",
+    "summaries",
     "verdict",
 ]

@@ -5,7 +5,7 @@ Medicine 27:1693). It keeps the skew of a rare rate's interval, which a standard
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -26,11 +26,15 @@ _BRACKETS = (1.0, ALPHA, 1e-4, 1e-12, 1e-50)
 
 @dataclass(frozen=True, eq=False)
 class SignedSum:
-    """The sum of ``signs[i] * terms[i]``. If ``paired``, the terms' counts list the same people."""
+    """The sum of ``signs[i] * terms[i]``, with limits at the confidence level 1 - ``alpha``.
+
+    If ``paired``, the terms' counts list the same people.
+    """
 
     terms: Sequence[Estimate]
     signs: Sequence[int]
     paired: bool
+    alpha: float = ALPHA
 
     @property
     def value(self) -> float:
@@ -47,8 +51,8 @@ class SignedSum:
         """
         a, b = self.terms
         below, above = self._spreads
-        inverse_low = _lowest_ratio(b, a, np.flip(above))
-        return _lowest_ratio(a, b, below), 1 / inverse_low if inverse_low else math.inf
+        inverse_low = _lowest_ratio(b, a, np.flip(above), self.alpha)
+        return _lowest_ratio(a, b, below, self.alpha), 1 / inverse_low if inverse_low else math.inf
 
     def p_value(self) -> float:
         """The smallest ``alpha`` at which the interval excludes 0.
@@ -57,16 +61,7 @@ class SignedSum:
         """
         size = abs(self.value)
         toward_zero = -1 if self.value > 0 else +1
-
-        def overshoot(log_alpha: float) -> float:
-            return _reach(self._seen(toward_zero, math.exp(log_alpha))) - size
-
-        if overshoot(0.0) >= 0:
-            return 1.0
-        for larger, smaller in pairwise(map(math.log, _BRACKETS)):
-            if overshoot(smaller) >= 0:
-                return math.exp(brentq(overshoot, smaller, larger, xtol=1e-10))
-        return _BRACKETS[-1]
+        return smallest_alpha(lambda alpha: _reach(self._seen(toward_zero, alpha)) - size)
 
     @cached_property
     def _correlations(self) -> Floats:
@@ -77,8 +72,8 @@ class SignedSum:
         return self._spread(-1), self._spread(+1)
 
     def _spread(self, direction: int) -> Floats:
-        """A matrix that sums to the square of the 95% interval's reach down (-1) or up (+1)."""
-        seen = self._seen(direction, ALPHA)
+        """A matrix that sums to the square of the interval's reach down (-1) or up (+1)."""
+        seen = self._seen(direction, self.alpha)
         if not self.paired:
             return seen
         unseen = unseen_moves(self.terms, [sign * direction for sign in self.signs])
@@ -95,6 +90,20 @@ class SignedSum:
         signed = np.abs(moves) * self.signs
         spread: Floats = np.outer(signed, signed) * self._correlations
         return spread
+
+
+def smallest_alpha(overshoot: Callable[[float], float]) -> float:
+    """A p-value, from how far past 0 an interval reaches at each ``alpha``."""
+
+    def at_log(log_alpha: float) -> float:
+        return overshoot(math.exp(log_alpha))
+
+    if at_log(0.0) >= 0:
+        return 1.0
+    for larger, smaller in pairwise(map(math.log, _BRACKETS)):
+        if at_log(smaller) >= 0:
+            return math.exp(brentq(at_log, smaller, larger, xtol=1e-10))
+    return _BRACKETS[-1]
 
 
 def _reach(spread: Floats) -> float:
@@ -115,12 +124,12 @@ def _unseen_weight(to_zero: float, seen: float, unseen: float) -> float:
     return min((halfway**2 - seen**2) / unseen**2, 1.0)
 
 
-def _lowest_ratio(a: Estimate, b: Estimate, spread: Floats) -> float:
+def _lowest_ratio(a: Estimate, b: Estimate, spread: Floats, alpha: float) -> float:
     """The root of square R^2 - 2 linear R + constant that lies between 0 and a / b, or else 0."""
     square = b.value**2 - float(spread[1, 1])
     linear = a.value * b.value + float(spread[0, 1])
     # This is a^2 - spread[0, 0], in a form that does not round away a lower limit close to 0.
-    low = a.limits.low(ALPHA)
+    low = a.limits.low(alpha)
     drop = a.value - low
     constant = low * (a.value + drop) - (float(spread[0, 0]) - drop * drop)
     if constant <= 0:
