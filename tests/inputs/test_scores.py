@@ -63,6 +63,7 @@ SAVED = {
     "tabs": lambda text: separated(text, "\t"),
     "decimal commas": lambda text: separated(text, ";").replace(".", ","),
     "padded": lambda text: text.replace(" ", "   ").replace(",", " , "),
+    "no-break spaces": lambda text: text.replace(" ", "\u00a0", 3),
     "quoted": quoted,
     "capitals": lambda text: text.replace("score", "Score").replace("probe", "PROBE"),
 }
@@ -172,7 +173,6 @@ def test_the_files_own_ranks_show_a_wrong_direction(read):
     [
         (FILES["frvt"], "frvt", None, "Add --truth", None),
         (FILES["frvt"], "frtv", TRUTH, "Did you mean 'frvt'", None),
-        (FILES["frvt"], "candidates", TRUTH, "Use --format frvt", None),
         ("", "bob", None, "This file is empty", None),
         (HEADER, "candidates", TRUTH, "no searches", None),
         (b"\xff\xfe\x00a", "bob", None, "not UTF-8", None),
@@ -189,6 +189,10 @@ def test_the_files_own_ranks_show_a_wrong_direction(read):
         (FILES["frvt"] + "cat 3 0 1", "frvt", TRUTH, "incomplete", 11),
         (FILES["frvt"] * 2, "frvt", TRUTH, "two candidates at one rank", 2),
         ("0.9,0.1\n0.2,0.8\n", "matrix", None, "scores, not ids", 1),
+        ("a,b\n0.9,0.1\n0.2,0.8\n", "matrix", None, "first column holds scores", 2),
+        (FILES["matrix"] + "Total,1.4,1.8,1.1\n", "matrix", None, "summary", 5),
+        (FILES["matrix"].replace("0.4", "#DIV/0!"), "matrix", None, "not a number", 3),
+        ("dan ann 0.3\n" + FILES["bob 4"], "bob", None, "fewer than 4 values", 1),
     ],
 )
 def test_refusals(read, problems_of, text, format, truth, words, row):
@@ -200,3 +204,7 @@ def test_refusals(read, problems_of, text, format, truth, words, row):
 def test_a_list_longer_than_was_stated_is_refused(read, problems_of):
     (problem,) = problems_of(read, FILES["candidates"], "candidates", TRUTH, list_length=2)
     assert "Correct --list-length" in problem.fix
+
+
+def test_a_file_in_another_format_is_told_which(read, problems_of):
+    assert "use --format frvt" in str(problems_of(read, FILES["frvt"], "candidates", TRUTH)[-1])

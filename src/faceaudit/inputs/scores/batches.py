@@ -43,7 +43,10 @@ from faceaudit.text import count, listing
 BATCH_CHARACTERS = 2**22
 PARQUET_ROWS = 2**17
 SPACE = " "
+SPACES = re.compile("[ \t\u00a0]+")
 SCORE = re.compile(rf"(?i)[+\-\u2212]?([\d.,]+(e[+-]?\d+)?|inf|{'|'.join(MISSING)})")
+
+FRACTION = r"^[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?$"
 
 Columns = Sequence[str]
 
@@ -147,7 +150,7 @@ def _text_grids(path: Path, names: set[str], bare: Sequence[Columns]) -> Iterato
 
 
 def _single_spaced(line: str) -> str:
-    return line.replace("\t", SPACE).strip()
+    return SPACES.sub(SPACE, line).strip()
 
 
 def _split_top(top: list[str], separator: str) -> list[list[str]]:
@@ -190,8 +193,8 @@ def _bare_layout(path: Path, top: list[str], bare: Sequence[Columns]) -> Layout:
     rows = split[separator]
     ids = {row[0] for row in rows if _fits(row, columns)}
     for at, row in enumerate(rows):
-        # A faulty first row shares its id with the rows below, and must not pass for a title.
-        if row and row[0] in ids:
+        # A faulty first row must not pass for a title: it has a known id, or ends in a score.
+        if (row and row[0] in ids) or (len(row) > 2 and re.fullmatch(FRACTION, row[-1])):
             break
         if width_of(row) == len(columns) and "score" in names_in(row) and row[0][:1] != "#":
             raise refuse(
@@ -236,10 +239,11 @@ def _cells(
             while (batch := _gather(path, islice(records, rows), width)).height:
                 yield batch
             return
-        cells = lines.str.split(separator)
-        widest = max(width, cells.to_frame().select(pl.all().list.len().max()).item())
+        marks = lines.str.count_matches(separator, literal=True).to_numpy()
+        widest = max(width, int(marks.max()) + 1)
         check_size(path, rows=row + len(lines) - 1, columns=widest)
-        columns = cells.list.to_struct(fields=[str(at) for at in range(widest)]).struct.unnest()
+        columns = lines.str.split_exact(separator, widest - 1).struct.unnest()
+        columns.columns = [str(at) for at in range(widest)]
         yield columns.with_columns(pl.int_range(row, row + len(lines)).alias(ROW))
         row += len(lines)
 
@@ -251,8 +255,8 @@ def _plain_lines(text: str, separator: str) -> pl.Series | None:
     lines = pl.Series([text.removesuffix("\n")]).str.split("\n")[0]
     assert isinstance(lines, pl.Series)
     if separator == SPACE:
-        if "\t" in text or "  " in text:
-            lines = lines.str.replace_all(r"[ \t]+", SPACE)
+        if "\t" in text or "  " in text or "\u00a0" in text:
+            lines = lines.str.replace_all(SPACES.pattern, SPACE)
         lines = lines.str.strip_chars(SPACE)
     if '"' not in text:
         return lines

@@ -75,7 +75,10 @@ def read_comparisons(files: Sequence[Path], read: Reader) -> Comparisons:
 def _typed(table: Table) -> pl.DataFrame:
     """A batch with its scores as numbers. The first faulty batch ends the reading."""
     problems = Problems()
-    score = table.numbers("score", problems)
+    score = table.frame["score"].cast(pl.Float64, strict=False).fill_nan(None)
+    if score.count() < table.frame["score"].count():
+        # Slower: decimal commas, spellings of "no value", and faults.
+        score = table.numbers("score", problems)
     problems += table.problems(
         score.is_infinite(),
         "The score is infinite.",
@@ -92,7 +95,12 @@ def _typed(table: Table) -> pl.DataFrame:
             pl.col(name).is_null(), f"This row has no {name}.", "Fill it in."
         )
     problems.raise_any()
-    return table.frame.with_columns(score, pl.col(*ids, "candidate").str.normalize("NFC"))
+    accented = [
+        column.str.normalize("NFC")
+        for column in table.frame.select(*ids, "candidate")
+        if column.str.contains(r"[^\x00-\x7f]").any()
+    ]
+    return table.frame.with_columns(score, *accented)
 
 
 def _first_said(facts: pl.DataFrame) -> pl.DataFrame:

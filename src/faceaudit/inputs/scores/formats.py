@@ -5,7 +5,7 @@ nor score only says that the search was run. A format that knows who is in the p
 ``subject`` and its attributes. One that numbers its lists adds ``POSITION`` and ``FAILED``.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,9 +69,9 @@ def read_frvt(path: Path) -> Iterator[Table]:
     """
     for table in read_tables(path, FRVT):
         problems = Problems()
-        position = table.whole_numbers("candidaterank", problems)
-        code = table.whole_numbers("searchretcode", problems)
-        assigned = table.yes_no("isassigned", problems)
+        position = _parsed(table, "candidaterank", Table.whole_numbers, problems)
+        code = _parsed(table, "searchretcode", Table.whole_numbers, problems)
+        assigned = _parsed(table, "isassigned", Table.yes_no, problems)
         problems.raise_any()
         listed = assigned & (code == 0)
         lacking = table.frame["score"].is_null() & listed
@@ -90,6 +90,18 @@ def read_frvt(path: Path) -> Iterator[Table]:
             candidate=pl.when(listed).then("templateid"),
             score=pl.when(listed).then("score"),
         )
+
+
+def _parsed(
+    table: Table,
+    column: str,
+    parse: Callable[[Table, str, Problems], pl.Series],
+    problems: Problems,
+) -> pl.Series:
+    """A column of few different values, each parsed once."""
+    firsts = table.frame.group_by(column).agg(pl.col(ROW).min()).sort(ROW)
+    values = parse(Table(table.path, firsts), column, problems)
+    return table.frame[column].replace_strict(firsts[column], values, return_dtype=values.dtype)
 
 
 def _selected(table: Table, *columns: str | pl.Series, **named: str | pl.Expr) -> Table:

@@ -9,12 +9,12 @@ import polars as pl
 
 from faceaudit.errors import refuse
 from faceaudit.inputs.grids import ROW, Grid
-from faceaudit.inputs.scores.batches import names_in, read_grids, tidied
+from faceaudit.inputs.scores.batches import FRACTION, names_in, read_grids, tidied
 from faceaudit.inputs.tables import BLANKS, Table
 
 CELL = ("row_id", "column_id", "score")
 LAYOUT = "Put ids in the first row and the first column, with one spare cell in the corner."
-FRACTION = r"^[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?$"
+SUMMARY = r"(?i)^\s*(totals?|sum|mean|average):?\s*$"
 
 
 def read_matrix(path: Path, probes_in_rows: bool = False) -> Iterator[Table]:
@@ -49,7 +49,7 @@ def _cell_by_cell(path: Path, grid: Grid) -> Grid:
         {"column": [str(at) for at in range(len(grid.header))], "column_id": grid.header},
         schema={"column": pl.String, "column_id": pl.String},
     ).slice(int(corner) + 1)
-    _check_ids(path, grid, ids["column_id"])
+    _check_ids(path, grid, ids["column_id"], cells.select(ROW, id=corner))
     blank = {name: pl.col(name).fill_null("").str.strip_chars(BLANKS) == "" for name in CELL}
     long = (
         cells.rename({corner: "row_id"})
@@ -61,8 +61,19 @@ def _cell_by_cell(path: Path, grid: Grid) -> Grid:
     return replace(grid, header=[*CELL, "column"], cells=long)
 
 
-def _check_ids(path: Path, grid: Grid, ids: pl.Series) -> None:
+def _check_ids(path: Path, grid: Grid, ids: pl.Series, rows: pl.DataFrame) -> None:
     if ids.is_empty() or "score" in names_in(grid.header):
         raise refuse("This is not a matrix of scores.", LAYOUT, path, grid.header_row)
     if ids.str.contains(FRACTION).sum() > len(ids) / 2:
         raise refuse("The first full row holds scores, not ids.", LAYOUT, path, grid.header_row)
+    if rows["id"].str.contains(FRACTION).sum() > rows.height / 2:
+        raise refuse("The first column holds scores, not ids.", LAYOUT, path, rows[ROW][0])
+    named = [(grid.header_row, name) for name in ids.filter(ids.str.contains(SUMMARY))]
+    if summaries := named + rows.filter(pl.col("id").str.contains(SUMMARY)).rows():
+        row, name = summaries[0]
+        raise refuse(
+            f"{name!r} seems to be a summary of the scores, not a person.",
+            "Remove that row or column, or give it another id.",
+            path,
+            row,
+        )

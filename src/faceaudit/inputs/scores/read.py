@@ -139,20 +139,20 @@ def _read(files: list[Path], format: str, probes_in_rows: bool) -> Comparisons:
         if not fitting or format in fitting:
             raise
         other = Problem(
-            f"This file has the layout of {fitting[0]}, not of {format}.",
-            f"Use --format {fitting[0]}.",
+            f"This file could be read as {fitting[0]}, though not as {format}.",
+            f"If that is its layout, use --format {fitting[0]}.",
             first.file,
         )
-        raise InputError(other, first) from error
+        raise InputError(first, other) from error
 
 
 def _starts_as(path: Path, format: str) -> bool:
     """Whether a file's first batch can be read in a format."""
     with suppress(InputError):
         for table in READERS[format](path):
-            problems = Problems()
-            table.numbers("score", problems)
-            return not problems or format != "matrix"
+            # Any table has the shape of a matrix; in a real one, nearly every cell is a number.
+            numbers = table.numbers("score", Problems())
+            return format != "matrix" or numbers.count() >= 0.75 * len(numbers)
     return False
 
 
