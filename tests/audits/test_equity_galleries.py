@@ -159,7 +159,7 @@ def test_nested_galleries_only_ever_add_errors_and_scale_to_a_larger_one(study, 
     assert result.record.projections[0].value == pytest.approx(expected)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Extrapolated, not measured" in page
-    places = [page.index(f"({letter}) ") for letter in "abcdef"]
+    places = [page.rindex(f">({letter}) ") for letter in "abcdef"]
     assert places == sorted(places)
     assert "These data cannot answer this." in page[places[4] : places[5]]
     assert "These data cannot answer this." not in page[places[5] :]
