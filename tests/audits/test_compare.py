@@ -61,3 +61,20 @@ def test_results_with_nobody_in_common_are_refused(cli, results, write, tmp_path
     audit_equity(transactions=table, output=tmp_path / "other")
     code, printed = cli("compare", results[0], tmp_path / "other", "-o", tmp_path / "both")
     assert (code, "no subject in common" in printed) == (2, True)
+
+
+def test_a_result_does_not_differ_from_itself(cli, write, tmp_path):
+    # The mate at 5 lies between the threshold and the nearest non-mate that passes it.
+    table = write("t.csv", "subject,mated,score,rank\na,yes,5,1\na,no,6,\nb,no,1,\n")
+    audit_equity(transactions=table, threshold=4, output=tmp_path / "one")
+    assert cli("compare", tmp_path / "one", tmp_path / "one", "-o", tmp_path / "both")[0] == 0
+    assert load_result(tmp_path / "both").comparisons["difference"].eq(0).all()
+
+
+def test_a_rate_that_cut_lists_cannot_reach_is_refused(cli, results, write, tmp_path):
+    rows = [f"{i},yes,90,1\n{i},no,{50 if i < 2 else ''},\n" for i in range(PEOPLE)]
+    table = write("t.csv", "subject,mated,score,rank\n" + "".join(rows))
+    audit_equity(transactions=table, threshold=40, output=tmp_path / "cut")
+    for target in ([], ["--target-fpir", 0.3]):
+        code, printed = cli("compare", results[0], tmp_path / "cut", *target, "-o", tmp_path / "b")
+        assert (code, "only 2 of 40" in printed, "0.05 or less" in printed) == (2, True, True)

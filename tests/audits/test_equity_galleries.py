@@ -1,5 +1,7 @@
 """Galleries by recipe, their sizes, and the same study run on a black box."""
 
+import tomllib
+
 import numpy as np
 import polars as pl
 import pytest
@@ -76,6 +78,17 @@ def test_a_black_box_gives_the_estimates_of_its_embeddings(cli, study, black_box
     )
     assert opened.filter(metric="fpir")["events"].min() > 0
     assert_frame_equal(sealed.estimates.drop("gallery_size"), opened.drop("gallery_size"))
+
+    # With the study's own lists at hand, sizes are known and a swapped file is noticed.
+    listed = {"study": study["study"], "format": layout, "truth": tmp_path / "lists" / "truth.csv"}
+    recipes = tomllib.loads(study["study"].read_text())["galleries"]
+    recipes["balanced"]["scores"] = tmp_path / "balanced.txt"
+    sized = audit_equity(**listed, scores=tmp_path / "main.txt", galleries=recipes).estimates
+    both = pl.col("condition").is_in(["main", "balanced"])
+    assert sized.filter(both)["gallery_size"].equals(opened.filter(both)["gallery_size"])
+    recipes["balanced"]["scores"] = tmp_path / "main.txt"
+    with pytest.raises(InputError, match="not on this gallery's list"):
+        audit_equity(**listed, scores=tmp_path / "main.txt", galleries=recipes)
 
 
 def test_tripling_a_group_s_share_shifts_its_false_matches_and_equal_shares_do_not(tmp_path):

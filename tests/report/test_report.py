@@ -83,7 +83,8 @@ def test_users_text_stays_text(write, tmp_path, cli):
     ("rows", "options", "said"),
     [
         (["a,yes,yes,0.9,1"], {}, "missed nobody in 1 search"),
-        (["a,yes,no,,"], {"threshold": 0.5}, "no usable face"),
+        (["a,yes,no,,"], {"threshold": 0.5}, "it had no result"),
+        (["a,yes,yes,1,1", "a,no,no,,"], {"threshold": 0.5}, "Not measured: in 1 such search"),
         (["a,yes,yes,1,1", "b,no,yes,0.9999999999999999,"], {"threshold": 1}, "missed nobody"),
         (["a,yes,yes,1.7e308,1", "b,no,yes,-1.7e308,"], {"threshold": 1}, "missed nobody"),
         (["a,no,yes,0.12345678,", "b,no,yes,0.1,"], {"target_fpir": 0.5}, "0.12345678 or higher"),

@@ -180,17 +180,38 @@ def _operating_points(
             )
         return own, None
     lower = [analysis.lower_is_closer for analysis in analyses]
-    if target := options.target_fpir:
-        return [
-            [threshold_for(table, target, low)] for table, low in zip(tables, lower, strict=True)
-        ], target
     non_mated = [table.filter(~MATED) for table in tables]
+    folders = options.first, options.second
+    if target := options.target_fpir:
+        found = [[threshold_for(*side)] for side in zip(tables, [target] * 2, lower, strict=True)]
+        for table, folder in zip(non_mated, folders, strict=True):
+            _check_reach(table, target, folder)
+        return found, target
     if not any(own) or not all(table["score"].count() for table in non_mated):
         return (own if all(own) else [[], []]), None
-    lead = 0 if own[0] else 1
-    target = float(non_mated[lead].select(passes(own[lead][0], lower[lead]).mean()).item())
-    own[1 - lead] = [_matching(non_mated[1 - lead], target, lower[1 - lead])]
+    lead, other = (0, 1) if own[0] else (1, 0)
+    rates = [
+        float(table.select(passes(at[0], low).mean()).item()) if at else None
+        for table, at, low in zip(non_mated, own, lower, strict=True)
+    ]
+    target = rates[lead] or 0.0
+    if rates[other] != target:
+        _check_reach(non_mated[other], target, folders[other])
+        own[other] = [_matching(non_mated[other], target, lower[other])]
     return own, target
+
+
+def _check_reach(non_mated: pl.DataFrame, target: float, folder: Path) -> None:
+    """Lists that a system cut at its own threshold say nothing of a more lenient one."""
+    scored = non_mated["score"].count()
+    if scored + 1 <= target * non_mated.height:
+        raise refuse(
+            f"No threshold gives an fpir of {target:.3g} here: only {scored:,} of "
+            f"{non_mated.height:,} non-mated searches have a score.",
+            f"Give --target-fpir {int(1000 * scored / non_mated.height) / 1000:g} or less, or "
+            "--own-thresholds.",
+            folder,
+        )
 
 
 def _matching(non_mated: pl.DataFrame, target: float, lower_is_closer: bool) -> float:

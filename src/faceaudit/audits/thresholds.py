@@ -82,7 +82,8 @@ def doubts(
     if others.is_empty() and attempts.select((~MATED & pl.col("acquired")).any()).item():
         notes.append("No non-mated search has a score, so none could be a false match.")
     # Under a known metric the direction is certain, and a hard gallery can beat the mates.
-    if supplied and len(mates) and len(others):
+    firsts = attempts.filter(MATED)["rank"].eq(1).sum()
+    if supplied and len(mates) and len(others) and 2 * firsts <= len(mates):
         mate, other = np.median(mates.to_numpy()), np.median(others.to_numpy())
         if mate > other if lower_is_closer else mate < other:
             notes.append(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from faceaudit.errors import InputError, refuse
+from faceaudit.extras import require_extra
 
 Pixels = NDArray[np.uint8]
 """An upright image of shape (height, width, 3): red, green and blue, from 0 to 255."""
@@ -103,14 +104,9 @@ def _is_heif(file: BinaryIO) -> bool:
 
 
 def _open_heif(file: BinaryIO, path: Path) -> Image.Image:
-    try:
-        from pillow_heif import HeifImageFile
-    except ImportError as error:
-        raise refuse(
-            "This is a HEIC image, which needs the extra 'heif'.",
-            "In faceaudit's source folder, run: python -m pip install '.[heif]'",
-            path,
-        ) from error
+    require_extra("heif", "A HEIC image", path)
+    from pillow_heif import HeifImageFile
+
     return HeifImageFile(file)  # type: ignore[no-untyped-call]
 
 

@@ -10,6 +10,7 @@ from faceaudit.results.groups import ALL
 from faceaudit.results.measures import Measure, headline
 from faceaudit.results.record import MAIN
 from faceaudit.results.result import Result
+from faceaudit.results.tally import ACQUIRED_ONLY
 from faceaudit.results.transactions import MATED
 
 Row = dict[str, Any]
@@ -55,7 +56,12 @@ class View:
     @property
     def errors(self) -> list[Error]:
         """The kinds of error that were measured."""
-        return [error for error in (self.miss, self.false_match) if self.overall(error.measure)]
+        measured = [
+            (self.miss, self.overall(self.miss.measure)),
+            # Searches that all failed show nothing of false matches.
+            (self.false_match, self.overall(self.false_match.measure, ACQUIRED_ONLY)),
+        ]
+        return [error for error, estimate in measured if estimate]
 
     def estimates(self, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
         return select(self.result.estimates, measure, term, condition)

@@ -47,6 +47,11 @@ class Recipe(BaseModel):
     gallery_size: Size | None = None
 
     @property
+    def draws(self) -> bool:
+        """Whether it says which fillers it holds, or only brings scores."""
+        return bool(self.size or self.where or self.balance or self.shares)
+
+    @property
     def only_smaller(self) -> bool:
         """Whether it differs from the main gallery in size alone."""
         return bool(self.size) and not (self.where or self.balance or self.shares)

@@ -5,7 +5,8 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.audits.equity.attempts import Searches, personal_factors
-from faceaudit.audits.equity.galleries import condition_of
+from faceaudit.audits.equity.enrolled import as_enrolled
+from faceaudit.audits.equity.galleries import FILLER, condition_of, draw_galleries
 from faceaudit.audits.equity.listing import read_listing
 from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.grouping import Grouping, fit_grouping
@@ -34,10 +35,18 @@ def read_searches(options: EquityOptions) -> Searches:
         for name, recipe in options.galleries.items()
         if recipe.scores
     }
-    _, fillers = read_listing(options)
+    cohort, fillers = read_listing(options)
     tested = pl.concat([one.frame for one in (given, *returned.values())], how="diagonal")
     grouping = fit_grouping(tested, given.attributes, options, fillers.sets, options.environment)
     personal = personal_factors(given.frame, grouping.factors, options.environment)
+
+    if options.scores and cohort and not (pool := fillers.pool).is_empty():
+        enrolled = cohort.frame.filter(role="reference")["subject"].n_unique()
+        given = as_enrolled(given, pool, pool[FILLER], enrolled, options.scores[0])
+        recipes = {name: of for name, of in options.galleries.items() if of.scores and of.draws}
+        for name, drawn in draw_galleries(recipes, pool, grouping, options).items():
+            file = recipes[name].scores[0]
+            returned[name] = as_enrolled(returned[name], pool, drawn, enrolled, file)
 
     scored = given.frame.select("mated", "score", "rank")
     check_against_scores(options.threshold, scored)

@@ -121,6 +121,10 @@ def _notes(attempts: pl.DataFrame) -> list[str]:
     failures = [(pl.col("reason") == why, f"Counted as failed, {{}}: {why}.") for why in reasons]
     others = [
         (
+            pl.col("reason") == "not in the score file",
+            "If those {} ran and returned nobody, give each a row with no candidate.",
+        ),
+        (
             ACQUIRED & (pl.col("unscored") > 0),
             "In {}, some scores are missing or NaN; those comparisons were left out of the "
             "ranking.",
@@ -177,4 +181,10 @@ def _notes_on_cuts(attempts: pl.DataFrame, lists: Lists) -> list[str]:
         "Not every probe was scored against the whole gallery, so each probe's scores were read as "
         "a list of its best candidates. If they are chosen pairs instead, the ranks are too good."
     )
-    return ([incomplete] if lists.may_be_whole else []) + _counted(ran, sentences)
+    notes = [incomplete] if lists.may_be_whole else []
+    if lists.gallery_size and lists.people > lists.gallery_size:
+        notes.append(
+            f"The lists name {lists.people:,} different candidates, more than the stated gallery "
+            f"size of {lists.gallery_size:,}. Check --gallery-size."
+        )
+    return notes + _counted(ran, sentences)

@@ -164,10 +164,13 @@ def _estimates(view: View, error: Error, term: str) -> list[Row]:
 
 
 def _errors(view: View) -> list[Error]:
+    """Those measured on both sides. Searches that all failed do not win on false matches."""
+    searched = view.attempts.filter(mated=False, acquired=True)["condition"]
     return [
         error
         for error in (view.miss, view.false_match)
         if _rows(view.result.comparisons, error, SYSTEM, view)
+        and (error.is_miss or searched.n_unique() == 2)
     ]
 
 
@@ -182,9 +185,10 @@ def _overall(view: View, error: Error) -> Finding:
     )
     near, far = sorted(abs(pair[end]) for end in ("low", "high"))
     if not error.is_miss and view.analysis.matched_fpir is not None:
-        return Finding(
-            question, "Neither: their thresholds were set to match.", f"Of the searches, {rates}."
-        )
+        matched = "Neither: their thresholds were set to match."
+        tied = "Tied scores kept the thresholds from matching, which bears on the misses too."
+        answer = tied if pair["verdict"] == "differs" else matched
+        return Finding(question, answer, f"Of the searches, {rates}.")
     if pair["verdict"] == "differs":
         answer = (
             f"{quoted(better['side'])}: {percent(better['value'])} against "

@@ -134,7 +134,7 @@ def _misses(view: View) -> Finding:
     detail = f"{expect} To be found, the right person must {listing(needs)}."
     lost, rest = view.overall(Measure("fta")), view.overall(view.miss.measure, ACQUIRED_ONLY)
     if lost and lost["events"]:
-        detail += f" In {lost['events']:,} of the misses it had no usable face to compare."
+        detail += f" In {lost['events']:,} of the misses it had no {_usable(view)}."
         if rest:
             detail += f" It missed {_share(view.miss.of(rest))} other searches."
     return Finding(question, answer, detail)
@@ -152,15 +152,21 @@ def _false_matches(view: View) -> Finding:
     if found is None:
         why = "nobody else was enrolled" if view.record.intake else "no such search was given"
         return Finding(question, f"Not measured: {why}.")
+    rest = view.overall(view.false_match.measure, ACQUIRED_ONLY)
+    if rest is None:
+        tried = count(found["trials"], "such search", "such searches")
+        return Finding(question, f"Not measured: in {tried} there was no {_usable(view)}.")
     answer, detail = how_often(found, "matched a wrong person", "made no false match")
     if size := common.gallery(view.attempts.filter(~MATED)):
         detail += f" Each of these searches met {size}."
-    rest = view.overall(view.false_match.measure, ACQUIRED_ONLY)
-    if rest is None:
-        detail += " None had a usable face, so none could match."
-    elif percent(rest["value"]) != percent(found["value"]):
-        detail += f" Counting only those with a usable face, it was {_share(rest)}."
+    if percent(rest["value"]) != percent(found["value"]):
+        detail += f" Counting only those with a {_usable(view)}, it was {_share(rest)}."
     return Finding(question, answer, detail)
+
+
+def _usable(view: View) -> str:
+    """What a lost search lacked. Of a search run elsewhere, only that it gave nothing is known."""
+    return "usable face" if view.record.intake else "result"
 
 
 def _share(row: Row) -> str:

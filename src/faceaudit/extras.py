@@ -1,0 +1,29 @@
+"""Optional dependencies, and what to tell a user who lacks them."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from faceaudit.errors import refuse
+
+_PACKAGES = {
+    "heif": ("pillow_heif",),
+    "mri": ("nibabel", "pydicom", "mne"),
+}
+
+
+def has_extra(extra: str) -> bool:
+    return all(find_spec(package) for package in _PACKAGES[extra])
+
+
+def install_command(extra: str) -> str:
+    return f"python -m pip install '.[{extra}]'"
+
+
+def require_extra(extra: str, needed_by: str, file: Path | None = None) -> None:
+    """Refuse to go on without ``extra``. ``needed_by`` starts the sentence that says so."""
+    if not has_extra(extra):
+        raise refuse(
+            f"{needed_by} needs the extra {extra!r}.",
+            f"In faceaudit's source folder, run: {install_command(extra)}",
+            file,
+        )
