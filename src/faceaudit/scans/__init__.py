@@ -1,0 +1,1 @@
+"""Head scans: reading and writing them, placing the head, and rendering its face."""
