@@ -1,0 +1,22 @@
+"""Scan files: finding them, opening them, and writing copies without the face or the names."""
+
+from faceaudit.extras import require_extra
+from faceaudit.scans.files.find import Found, find_scans
+from faceaudit.scans.files.kinds import holds_images
+from faceaudit.scans.files.scan import Scan, ScanFile, reading
+
+__all__ = ["Found", "Scan", "ScanFile", "find_scans", "holds_images", "open_scan"]
+
+
+def open_scan(file: ScanFile) -> Scan:
+    """Read and check the headers. Values are decoded only when they are asked for."""
+    require_extra("mri", "Reading a head scan", file.path)
+    from faceaudit.scans.files.mgz import MgzScan
+    from faceaudit.scans.files.nifti import NiftiScan
+
+    with reading(file.path):
+        if file.format == "dicom":
+            from faceaudit.scans.files.dicom import DicomScan
+
+            return DicomScan(file)
+        return NiftiScan(file) if file.format == "nifti" else MgzScan(file)

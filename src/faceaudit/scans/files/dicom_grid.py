@@ -1,0 +1,103 @@
+"""Stacking DICOM slices into a grid, and refusing those that make none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from faceaudit.errors import refuse
+from faceaudit.scans.files.scan import unoriented
+from faceaudit.scans.volume import Affine
+
+_SAME_PLACE_MM = 0.02
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """Picture ``index`` of the file ``path``. ``steps`` has the LPS mm to the next column and row."""
+
+    path: Path
+    index: int
+    size: tuple[int, int]
+    position: NDArray[np.float64]
+    steps: NDArray[np.float64]
+    slope: float
+    intercept: float
+    order: tuple[float, ...]
+
+
+def _value(header: Dataset, index: int, group: str, keyword: str) -> Any:
+    """An attribute of one picture, from wherever a classic or an enhanced file keeps it."""
+    own = header.get("PerFrameFunctionalGroupsSequence") or []
+    for groups in (*own[index : index + 1], *(header.get("SharedFunctionalGroupsSequence") or [])):
+        for item in groups.get(group) or []:
+            if keyword in item:
+                return item.get(keyword)
+    return header.get(keyword)
+
+
+def planes_of(header: Dataset, path: Path) -> Iterator[Plane]:
+    count = int(header.get("NumberOfFrames") or 1)
+    if count > 1 and len(header.get("PerFrameFunctionalGroupsSequence") or []) != count:
+        raise unoriented("its multi-frame file does not give each frame's position", path)
+    order = [float(header.get(k) or 0) for k in ("EchoNumbers", "InstanceNumber") if _one(header, k)]
+    for index in range(count):
+        position, cosines, spacing = (
+            np.array(_value(header, index, group, keyword) or [], float).ravel()
+            for group, keyword in (
+                ("PlanePositionSequence", "ImagePositionPatient"),
+                ("PlaneOrientationSequence", "ImageOrientationPatient"),
+                ("PixelMeasuresSequence", "PixelSpacing"),
+            )
+        )
+        if (position.size, cosines.size, spacing.size) != (3, 6, 2):
+            raise unoriented("a slice lacks its position, orientation or pixel spacing", path)
+        steps = cosines.reshape(2, 3) * spacing[::-1, None]
+        if not (np.isfinite(position).all() and np.linalg.norm(np.cross(*steps)) > 0):
+            raise unoriented("a slice's position or orientation is void", path)
+        slope, intercept = (
+            _value(header, index, "PixelValueTransformationSequence", keyword)
+            for keyword in ("RescaleSlope", "RescaleIntercept")
+        )
+        size = (int(header.Columns), int(header.Rows))
+        scaling = float(slope or 1), float(intercept or 0)
+        yield Plane(path, index, size, position, steps, *scaling, (*order, index))
+
+
+def _one(header: Dataset, keyword: str) -> bool:
+    return keyword in header and header[keyword].VM == 1
+
+
+def stack(planes: list[Plane], path: Path) -> tuple[list[list[Plane]], Affine]:
+    """The planes of each frame in the order of the grid's third axis, and the grid's affine."""
+    first = planes[0]
+    if any(p.size != first.size or np.abs(p.steps - first.steps).max() > 1e-3 for p in planes):
+        raise unoriented("its slices differ in size or direction, as a localiser's do", path)
+    normal = np.cross(first.steps[0], first.steps[1])
+    normal /= np.linalg.norm(normal)
+    places: list[list[Plane]] = []
+    for plane in sorted(planes, key=lambda p: float(p.position @ normal)):
+        if not places or np.linalg.norm(plane.position - places[-1][0].position) > _SAME_PLACE_MM:
+            places.append([])
+        places[-1].append(plane)
+    if len(places) == 1:
+        fix = "Put all the slices of the series in one folder."
+        raise refuse("This series has one slice, which is no volume.", fix, path)
+    if len({len(place) for place in places}) > 1:
+        raise unoriented("some of its slices are missing or repeated", path)
+    positions = np.array([place[0].position for place in places])
+    step = (positions[-1] - positions[0]) / (len(places) - 1)
+    if np.linalg.norm(np.diff(positions, axis=0) - step, axis=1).max() > 0.1 * np.linalg.norm(step):
+        raise unoriented("its slices are unevenly spaced, or some are missing", path)
+    even = positions[0] + np.arange(len(places))[:, None] * step
+    if np.linalg.norm(positions - even, axis=1).max() > 0.25 * np.linalg.norm(step):
+        raise unoriented("its slices are unevenly spaced", path)
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([*first.steps, step, positions[0]])
+    frames = zip(*(sorted(place, key=lambda p: p.order) for place in places), strict=True)
+    return [list(frame) for frame in frames], _LPS_TO_RAS @ affine

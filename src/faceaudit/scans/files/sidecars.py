@@ -1,0 +1,128 @@
+"""Names and dates in JSON sidecars and in the tables of BIDS."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from faceaudit.errors import refuse
+from faceaudit.scans.files import free_text
+
+MAX_BYTES = 256 * 2**20
+
+_PERSON = "patient|subject|participant|person|physician|operator|technician|mother"
+_NAME = re.compile(
+    rf".*(?:{_PERSON})s?(?:birth|first|last|full)?names?|nameof(?:{_PERSON}).*|physicians?ofrecord"
+    r"|(?:first|last|middle|full|given|family|maiden|birth|real|sur|fore)names?|initials"
+)
+_BIRTH = re.compile(r".*(?:birthda(?:te|y)|dateofbirth).*|dob|birth|born")
+_DATE = re.compile(
+    r".*(?:acq|acquisition|scan|study|series|content|session|visit|exam|mri|creation|start|end)"
+    r"date(?:time)?|date(?:time)?|dateof.*"
+)
+_TIME = re.compile(r"(?:acq|acquisition|scan)time")
+_COMMENT = re.compile(r"(?:image|patient|study)comments|(?:series|study)description|patientid")
+_TABLE = re.compile(r"(?:.*_)?(?:scans|sessions|participants|samples)\.tsv")
+_DESCRIBES_COLUMN = {"Description", "LongName", "Levels", "Units", "TermURL", "Format"}
+
+
+def _is_table(path: Path) -> bool:
+    in_phenotype = path.parent.name == "phenotype" and path.suffix.lower() == ".tsv"
+    return in_phenotype or bool(_TABLE.fullmatch(path.name.lower()))
+
+
+def is_sidecar(path: Path) -> bool:
+    return not path.name.startswith("._") and (path.suffix.lower() == ".json" or _is_table(path))
+
+
+def sidecar_identifiers(path: Path) -> list[str]:
+    """The keys or columns that hold a name, a birth date or an acquisition date."""
+    return sorted(_scrub(path)[0])
+
+
+def scrubbed(path: Path) -> bytes:
+    """The file without those keys, or with n/a in those cells; the same bytes if it has none."""
+    return _scrub(path)[1]
+
+
+def _scrub(path: Path) -> tuple[set[str], bytes]:
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            what = f"This sidecar is not a file of at most {MAX_BYTES >> 20} MiB."
+            raise refuse(what, "Fetch it if it is a link, or take it out of the data set.", path)
+        content = path.read_bytes()
+    except OSError as error:
+        what = f"This sidecar cannot be read ({error.strerror})."
+        raise refuse(what, "Check its permissions.", path) from error
+    found: set[str] = set()
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_wide else "utf-8-sig", "surrogateescape")
+        if not text.strip():
+            return found, content
+        if _is_table(path):
+            text = _scrub_table(text, found)
+        else:
+            kept = _scrub_json(json.loads(text, strict=False), found)
+            text = json.dumps(kept, indent=2, ensure_ascii=False) + "\n"
+        return found, text.encode(errors="surrogateescape") if found else content
+    except (ValueError, csv.Error, RecursionError) as error:
+        raise refuse(
+            f"This sidecar is not valid {'TSV' if _is_table(path) else 'JSON'}.",
+            "Mend it, so that it can be searched for names and dates.",
+            path,
+            getattr(error, "lineno", None),
+        ) from error
+
+
+def _identifies(key: str, value: Any) -> bool:
+    if isinstance(value, dict):  # DICOM's JSON model wraps values; a data dictionary has none.
+        is_wrapped = not _DESCRIBES_COLUMN & value.keys()
+        return is_wrapped and any(_identifies(key, v) for k, v in value.items() if k != "vr")
+    if isinstance(value, list):
+        return any(_identifies(key, item) for item in value)
+    if value is None or isinstance(value, bool):
+        return False
+    key, text = re.sub("[^a-z]", "", key.lower()), str(value)
+    if _NAME.fullmatch(key):
+        return not free_text.is_placeholder(text)
+    if _BIRTH.fullmatch(key):
+        return len(text) > 4 and free_text.is_real_date(text, birth=True)
+    if _DATE.fullmatch(key):
+        return free_text.is_real_date(text)
+    if _TIME.fullmatch(key):
+        return free_text.has_date(text)
+    if _COMMENT.fullmatch(key):
+        return free_text.identifies(text.replace("^", " ") if "description" in key else text)
+    return False
+
+
+def _scrub_json(value: Any, found: set[str]) -> Any:
+    if isinstance(value, list):
+        return [_scrub_json(item, found) for item in value]
+    if not isinstance(value, dict):
+        return value
+    dropped = {key for key, item in value.items() if _identifies(key, item)}
+    found |= dropped
+    return {key: _scrub_json(item, found) for key, item in value.items() if key not in dropped}
+
+
+def _scrub_table(text: str, found: set[str]) -> str:
+    """Split here and not by ``read_table``, which trims cells: the other cells must not change."""
+    first = text.lstrip().splitlines()[0]
+    delimiter = max("\t,;", key=lambda mark: first.count(mark) * (1000 if mark == "\t" else 1))
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
+    header, *rows = [row for row in reader if row]
+    keys = ["full_name" if column.strip().lower() == "name" else column for column in header]
+    for row in rows:
+        for place, (key, cell) in enumerate(zip(keys, row, strict=False)):
+            if _identifies(key, cell):
+                found.add(header[place].strip())
+                row[place] = "n/a"
+    output = io.StringIO()
+    ending = "\r\n" if "\r\n" in text else "\n"
+    csv.writer(output, delimiter=delimiter, lineterminator=ending).writerows([header, *rows])
+    return output.getvalue()

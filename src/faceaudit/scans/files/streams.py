@@ -1,0 +1,92 @@
+"""Files that may be compressed, read and written a piece at a time."""
+
+import bz2
+import gzip
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from zlib import compressobj
+
+from faceaudit.errors import refuse
+
+_GZIP, _BZIP2 = b"\x1f\x8b\x08", b"BZh"
+_PACKING_OF_SUFFIX = {".gz": _GZIP, ".mgz": _GZIP, ".bz2": _BZIP2} | dict.fromkeys(
+    (".nii", ".mgh", ".hdr", ".img"), b""
+)
+
+
+def _packing(path: Path) -> bytes:
+    with path.open("rb") as file:
+        start = file.read(3)
+    return start if start in (_GZIP, _BZIP2) else b""
+
+
+def unpacked(path: Path) -> BufferedIOBase:
+    """Open a file for reading, through gzip or bzip2 if its first bytes say so."""
+    packing = _packing(path)
+    if packing == _GZIP:
+        return gzip.GzipFile(path)
+    return bz2.BZ2File(path) if packing else path.open("rb")
+
+
+def is_as_long_as(path: Path, length: int) -> bool:
+    """Whether the file unpacks to ``length`` bytes or more. A gzip trailer saves unpacking it."""
+    if _packing(path) == _GZIP:
+        with path.open("rb") as file:
+            file.seek(-4, os.SEEK_END)
+            if int.from_bytes(file.read(), "little") == length % 2**32:
+                return True
+    with unpacked(path) as stream:
+        stream.seek(length - 1)
+        return bool(stream.read(1))
+
+
+def write_pieces(
+    pieces: Iterable[bytes | bytearray], draft: Path, target: Path, source: Path, length: int
+) -> None:
+    """Write about ``length`` bytes, packed as ``target``'s name says, or else as ``source`` is.
+
+    On noisy values gzip's level 1 is several times faster than 6 and nearly as small. On masks and
+    label maps it is twice as large, and there level 6 is fast too.
+    """
+    packing = _PACKING_OF_SUFFIX.get(target.suffix.lower(), _packing(source))
+    level = 6 if length > 8 * source.stat().st_size else 1
+    packer = bz2.BZ2Compressor() if packing == _BZIP2 else compressobj(level, wbits=31)
+    with draft.open("wb") as file:
+        file.writelines(map(packer.compress, pieces) if packing else pieces)
+        if packing:
+            file.write(packer.flush())
+
+
+@contextmanager
+def drafts_of(targets: Sequence[Path]) -> Iterator[list[Path]]:
+    """Private files to fill, which take the targets' names only once all of them are complete."""
+    drafts: list[Path] = []
+    try:
+        for target in targets:
+            drafts.append(_draft_of(target))
+        yield drafts
+        for draft in drafts:
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)
+    finally:
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+def _draft_of(target: Path) -> Path:
+    if target.is_dir():
+        raise refuse("This is a folder.", "Name a file to write.", target)
+    try:
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    except OSError as error:
+        what = f"This file cannot be written ({error.strerror})."
+        raise refuse(what, "Name a folder that you may write to.", target) from error
+    os.close(handle)
+    return Path(name)
