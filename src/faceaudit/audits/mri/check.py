@@ -1,0 +1,151 @@
+"""The gate before release: no face, name or date anywhere in a tree."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from os.path import realpath
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import ndimage
+
+from faceaudit.audits.mri.ledger import UNFINISHED
+from faceaudit.audits.mri.other_files import obstacle
+from faceaudit.audits.mri.sittings import Examined, by_subject, examine_file, twin_of
+from faceaudit.errors import InputError, refuse
+from faceaudit.files import private_folder, write_private
+from faceaudit.results.spreadsheet import to_csv
+from faceaudit.scans.files import ScanFile, find_scans
+from faceaudit.scans.files.sidecars import is_sidecar, sidecar_identifiers
+from faceaudit.scans.head import load_template
+from faceaudit.systems.workers import map_on_all_cores
+from faceaudit.text import listing, printable
+
+TABLE = "check.csv"
+# How far a placement may move once the face is gone.
+_SLACK_MM = 6.0
+
+
+class Row(NamedTuple):
+    path: str
+    verdict: Literal["pass", "fail", "unreadable"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Checked:
+    """``rows`` has every scan, and every other file that does not pass."""
+
+    rows: list[Row]
+    scans: int
+    others: int
+    table: Path
+
+    @property
+    def faults(self) -> list[Row]:
+        return [row for row in self.rows if row.verdict != "pass"]
+
+
+def check_release(
+    dataset: Path,
+    output: Path,
+    template: Path | None = None,
+    progress: Callable[[str, int, int], None] = lambda step, done, total: None,
+) -> Checked:
+    root = dataset if dataset.is_dir() else dataset.parent
+    scans, others = _contents(dataset, root)
+    load_template(template)
+    rows = [row for path in others if (row := _judge_other(path, root))]
+    if not scans and not rows:
+        raise refuse("There is no scan here.", "Name the folder that will be shared.", dataset)
+    private_folder(output)
+    (output / TABLE).unlink(missing_ok=True)  # An older pass must not outlive a run that is killed.
+    done = 0
+    subjects = by_subject(scans, root)
+    with closing(map_on_all_cores(partial(_judge_subject, template), subjects)) as judged:
+        for of_subject in judged:
+            rows += of_subject
+            done += len(of_subject)
+            progress("Checking", done, len(scans))
+    rows.sort()
+    cells = [tuple(map(printable, row)) for row in rows]
+    write_private(output / TABLE, to_csv(pl.DataFrame(cells, Row._fields, orient="row")))
+    return Checked(rows, len(scans), len(others), output / TABLE)
+
+
+def _contents(dataset: Path, root: Path) -> tuple[list[ScanFile], list[Path]]:
+    """Hidden folders are searched too: git-annex keeps the originals in one."""
+    found = find_scans(dataset)
+    scans, others, hidden = found.scans, found.others, found.hidden
+    seen = {realpath(path) for path in (dataset, *others, *(scan.path for scan in scans))}
+    for folder in hidden:
+        if realpath(folder) in seen:
+            continue
+        seen.add(realpath(folder))
+        inner = find_scans(folder)
+        hidden += inner.hidden
+        others += [path for path in inner.others if realpath(path) not in seen]
+        scans += [
+            replace(scan, name=(folder.relative_to(root) / scan.name).as_posix())
+            for scan in inner.scans
+            if realpath(scan.path) not in seen
+        ]
+    return scans, others
+
+
+def _judge_other(path: Path, root: Path) -> Row | None:
+    name = path.relative_to(root).as_posix()
+    if path.name == UNFINISHED:
+        return Row(name, "fail", "The run that was defacing this tree did not finish.")
+    if stopped := obstacle(path, name):
+        return Row(name, "unreadable", stopped.reason)
+    try:
+        fields = sidecar_identifiers(path) if is_sidecar(path) else []
+    except InputError as error:
+        return Row(name, "unreadable", error.problems[0].what)
+    return Row(name, "fail", f"A name or date is in {listing(fields)}.") if fields else None
+
+
+def _judge_subject(template: Path | None, files: Sequence[ScanFile]) -> list[Row]:
+    rows, subject = [], []
+    for file in files:
+        try:
+            subject.append(examine_file(file, load_template(template)))
+        except InputError as error:
+            rows.append(Row(file.name, "unreadable", error.problems[0].what))
+    return rows + [_judge(one, subject) for one in subject]
+
+
+def _judge(one: Examined, subject: Sequence[Examined]) -> Row:
+    name, reason = one.scan.file.name, one.found.reason
+    try:
+        faults = list(_header_faults(one))
+        twin = twin_of(one, subject) if one.found.state == "unplaced" else None
+        if twin and _is_cut_like(one, twin):
+            reason = f"Cut like {twin.scan.file.path.name}, which is of the same acquisition."
+        elif one.found.state == "unplaced":
+            faults.insert(0, f"A face cannot be ruled out. {reason}")
+        elif one.found.state == "face":
+            faults.insert(0, reason)
+    except InputError as error:
+        return Row(name, "unreadable", error.problems[0].what)
+    return Row(name, "fail", " ".join(faults)) if faults else Row(name, "pass", reason)
+
+
+def _header_faults(one: Examined) -> Iterator[str]:
+    if fields := one.scan.identifiers():
+        yield f"A name or date is in the header's {listing(fields)}."
+
+
+def _is_cut_like(one: Examined, twin: Examined) -> bool:
+    """Whether the twin has no face, and this scan is blank where the twin's face would be."""
+    if twin.found.state != "no_face" or twin.found.placement is None:
+        return False
+    volume = one.scan.volume()
+    removed = twin.found.placement.removed(one.scan.shape, one.scan.affine)
+    width = 2 * np.ceil(_SLACK_MM / volume.voxel_size).astype(int) + 1
+    core = volume.values[ndimage.minimum_filter(removed, tuple(width), mode="nearest")]
+    return bool(core.size and core.min() == core.max())

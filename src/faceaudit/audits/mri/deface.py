@@ -1,0 +1,126 @@
+"""A copy of a scan, a series or a data set with no face, name or date in it."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+from faceaudit.audits.mri.layout import Layout, lay_out
+from faceaudit.audits.mri.ledger import Ledger, open_ledger
+from faceaudit.audits.mri.other_files import copy_other
+from faceaudit.audits.mri.outcomes import Defaced, NotDefaced, Outcome
+from faceaudit.errors import refuse
+from faceaudit.extras import require_extra
+from faceaudit.scans.files import ScanFile
+from faceaudit.scans.files.bids import is_bids
+from faceaudit.scans.files.kinds import unpacked_name
+from faceaudit.systems.workers import map_on_all_cores
+from faceaudit.text import count
+
+__all__ = ["Defaced", "NotDefaced", "deface"]
+
+Location = str | PathLike[str]
+Progress = Callable[[str, int, int], None]
+
+_UID_OR_DATE = re.compile(r"\d+(\.\d+){4}|(?<!\d)(19|20)\d\d[-_.]?(0[1-9]|1[0-2])[-_.]?[0-3]\d")
+
+
+def deface(
+    input: Location,
+    output: Location,
+    *,
+    template: Location | None = None,
+    review: Location | None = None,
+    progress: Progress = lambda step, done, total: None,
+) -> Defaced:
+    """Write a copy of ``input`` without faces. Run again, it does only what is left or changed.
+
+    ``input`` is a file, a DICOM folder or a data set. ``template`` is a reference head in MNI
+    space. ``review`` names an HTML file that shows each head before and after. Raises
+    ``NotDefaced``, once all else is written, if a scan could not be.
+    """
+    require_extra("mri", "Defacing")
+    from faceaudit.scans.head import load_template
+
+    layout = lay_out(Path(input), Path(output))
+    reference = None if template is None else Path(template)
+    load_template(reference)
+    if review is not None:
+        from faceaudit.audits.mri import review as sheet
+
+        sheet.prepare_place(Path(review), layout)
+    with open_ledger(layout) as ledger:
+        scans, resumed = _cut_scans(layout, reference, ledger, progress)
+        others = list(_copy_others(layout, scans, progress))
+    first, *more = scans.values()
+    if first.fix and not more and not is_bids(layout.input):
+        raise refuse(first.reason, first.fix, layout.input)
+    result = Defaced(layout.output, [first, *more], others, resumed, list(_notes(layout, scans)))
+    if review is not None:
+        sheet.write_sheet(Path(review), layout, scans, progress)
+    if result.having("refused"):
+        raise NotDefaced(result)
+    return result
+
+
+def _cut_scans(
+    layout: Layout, template: Path | None, ledger: Ledger, progress: Progress
+) -> tuple[dict[ScanFile, Outcome], int]:
+    from faceaudit.audits.mri.cutting import cut_subject
+    from faceaudit.audits.mri.sittings import by_subject
+
+    scans = layout.found.scans
+    tasks = [{s: layout.targets(s) for s in group} for group in by_subject(scans, layout.root)]
+    outcomes: dict[ScanFile, Outcome] = {}
+    resumed = 0
+    progress("Defacing", 0, len(scans))
+    with closing(map_on_all_cores(partial(cut_subject, template, ledger), tasks)) as cuts:
+        for cut in cuts:
+            outcomes |= cut.outcomes
+            resumed += cut.was_done * sum(one.is_written for one in cut.outcomes.values())
+            progress("Defacing", len(outcomes), len(scans))
+    return {scan: outcomes[scan] for scan in scans}, resumed
+
+
+def _stem(path: Path) -> Path:
+    return path.with_name(unpacked_name(path).stem)
+
+
+def _copy_others(
+    layout: Layout, scans: dict[ScanFile, Outcome], progress: Progress
+) -> Iterator[Outcome]:
+    absent = {_stem(scan.path) for scan, outcome in scans.items() if not outcome.is_written}
+    absent -= {_stem(scan.path) for scan, outcome in scans.items() if outcome.is_written}
+    for done, path in enumerate(layout.found.others, 1):
+        name, target = layout.name(path), layout.target(path)
+        if path.suffix in (".json", ".bval", ".bvec") and _stem(path) in absent:
+            outcome = Outcome(name, "left_out", "Its scan was not written.")
+        else:
+            outcome = copy_other(path, name, target)
+        if not outcome.is_written and not target.is_dir():
+            target.unlink(missing_ok=True)
+        progress("Copying", done, len(layout.found.others))
+        yield outcome
+    for folder in layout.found.hidden:
+        yield Outcome(layout.name(folder), "left_out", "A hidden folder may keep the originals.")
+
+
+def _notes(layout: Layout, scans: dict[ScanFile, Outcome]) -> Iterator[str]:
+    written = [t for scan, one in scans.items() if one.is_written for t in layout.targets(scan)]
+    if layout.file and not written and layout.file.exists():
+        yield f"{layout.file} is an older file, and was left as it was."
+    names = [target.relative_to(layout.folder).as_posix() for target in written]
+    if dated := [name for name in names if _UID_OR_DATE.search(name)]:
+        yield (
+            f"File names are kept, and a date or UID seems to be in {len(dated):,} of them, "
+            f"such as {dated[0]}. Rename before sharing."
+        )
+    if layout.file is None:
+        present = {path for path in layout.folder.rglob("*") if not path.is_dir()}
+        if strays := sorted(present - set(layout.all_targets)):
+            yield (
+                f"The output also holds {count(len(strays), 'file')} that the input does not, "
+                f"such as {strays[0]}. Nothing was done to them."
+            )

@@ -1,0 +1,94 @@
+"""The commands that make head scans ready to share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from faceaudit.cli import flags
+from faceaudit.cli.console import progress_bar, say
+from faceaudit.extras import require_extra
+from faceaudit.text import count
+
+if TYPE_CHECKING:
+    from faceaudit.audits.mri.outcomes import Defaced
+
+Template = Annotated[Path | None, flags.option("A reference head in MNI space.", metavar="PATH")]
+
+
+def deface(
+    input: Annotated[Path, flags.argument("A file, a DICOM folder or a BIDS data set.", "INPUT")],
+    output: Annotated[
+        Path, flags.option("The new file or folder.", "-o", "--output", "--out", metavar="OUTPUT")
+    ],
+    template: Template = None,
+    review: Annotated[
+        Path | None,
+        flags.option("Also write an HTML sheet of each head before and after.", metavar="PATH"),
+    ] = None,
+) -> None:
+    """Write a copy without faces, names or dates. Run it again to resume."""
+    from faceaudit.audits.mri.deface import NotDefaced
+    from faceaudit.audits.mri.deface import deface as run
+
+    try:
+        with progress_bar() as progress:
+            result = run(input, output, template=template, review=review, progress=progress)
+    except NotDefaced as error:
+        result = error.result
+    _print_defaced(result)
+    if review:
+        say(f"The review sheet is {review}. It shows faces: do not share it.")
+    if result.having("refused"):
+        raise typer.Exit(3)
+
+
+def _print_defaced(result: "Defaced") -> None:
+    for outcome in result.having("uncut"):
+        say(f"Copied uncut: {outcome.name}: {outcome.reason}")
+    for outcome in result.having("left_out"):
+        say(f"Left out: {outcome.name}: {outcome.reason}", "yellow")
+    for outcome in result.having("refused"):
+        fix = f" Fix: {outcome.fix}" if outcome.fix else ""
+        say(f"Not written: {outcome.name}: {outcome.reason}{fix}", "red", stderr=True)
+    for note in result.notes:
+        say(note, "yellow")
+    refused = sum(not outcome.is_written for outcome in result.scans)
+    say(
+        f"{count(len(result.scans), 'scan')}: {len(result.having('defaced')):,} defaced, "
+        f"{len(result.having('uncut')):,} copied uncut, {refused:,} not written.",
+        "bold",
+    )
+    if result.resumed:
+        say(f"An earlier run had finished {result.resumed:,} of them.")
+    if result.others:
+        absent = sum(not outcome.is_written for outcome in result.others)
+        say(
+            f"{count(len(result.others), 'other file')}: {len(result.having('copied')):,} copied, "
+            f"{len(result.having('scrubbed')):,} cleared of names and dates, {absent:,} left out."
+        )
+    if refused < len(result.scans):
+        say(f"The copy is {result.output}.")
+
+
+def check(
+    dataset: Annotated[Path, flags.argument("The folder or file to be shared.", "DATASET")],
+    output: Annotated[
+        Path, flags.option("The folder for check.csv.", "-o", "--output", "--out", metavar="DIR")
+    ],
+    template: Template = None,
+) -> None:
+    """Exit with 3 unless every scan is free of faces, names and dates."""
+    require_extra("mri", "Reading head scans")
+    from faceaudit.audits.mri.check import check_release
+
+    with progress_bar() as progress:
+        result = check_release(dataset, output, template, progress)
+    for row in result.faults:
+        say(f"{row.verdict}: {row.path}: {row.reason}", "red")
+    verdicts = [row.verdict for row in result.rows]
+    tally = ", ".join(f"{verdicts.count(v):,} {v}" for v in ("pass", "fail", "unreadable"))
+    say(f"Checked {count(result.scans, 'scan')} and {count(result.others, 'other file')}: {tally}.")
+    say(f"{'Not passed' if result.faults else 'Passed'}. See {result.table}.", "bold")
+    if result.faults:
+        raise typer.Exit(3)
