@@ -1,0 +1,80 @@
+"""The study's 81 views of one scan, as picture files."""
+
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from faceaudit.errors import InputError, refuse
+from faceaudit.files import private_folder, sole_writer, write_private
+from faceaudit.scans.files import ScanFile, find_scans, open_scan
+from faceaudit.scans.render import LIGHTS, POSES, Light, Pose, cast
+from faceaudit.scans.surface import Surface, prepare
+from faceaudit.audits.run import Progress
+
+MARK = "IDENTIFIABLE"
+WARNING = f"{MARK}: a face rebuilt from a head scan. It may identify the person. Do not share it."
+
+
+def render_scan(scan: Path, output: Path, progress: Progress | None = None) -> list[Path]:
+    """Write the pictures. Each is marked in its name and its metadata, and the face is left clear."""
+    surface = _surface_of(_only_scan(scan))
+    pictures: dict[Path, bytes] = {}
+    for pose in POSES:
+        seen = cast(surface, pose)
+        pictures |= {output / _name(pose, light): _png(seen.picture(light)) for light in LIGHTS}
+        if progress:
+            progress("Rendering", len(pictures), len(POSES) * len(LIGHTS))
+    _write(pictures, output)
+    return list(pictures)
+
+
+def _only_scan(path: Path) -> ScanFile:
+    scans = find_scans(path).scans
+    if len(scans) != 1:
+        raise refuse(
+            f"There are {len(scans)} scans here." if scans else "There is no scan here.",
+            "Name one NIfTI or MGZ file, or one DICOM series by its folder or one of its files.",
+            path,
+        )
+    return scans[0]
+
+
+def _surface_of(file: ScanFile) -> Surface:
+    volume = open_scan(file).volume()
+    try:
+        return prepare(volume)
+    except InputError as error:
+        raise refuse(error.problems[0].what, error.problems[0].fix, file.path) from error
+
+
+def _name(pose: Pose, light: Light) -> str:
+    camera = f"camera{pose.azimuth}{pose.elevation:+d}"
+    return f"{MARK}_{camera}_light{light.azimuth:+d}{light.elevation:+d}.png"
+
+
+def _png(picture: NDArray[np.uint8]) -> bytes:
+    notes, content = PngInfo(), BytesIO()
+    notes.add_text("Warning", WARNING)
+    Image.fromarray(picture).save(content, "PNG", pnginfo=notes)
+    return content.getvalue()
+
+
+def _write(pictures: dict[Path, bytes], output: Path) -> None:
+    """Earlier renders go first, so that a run cut short cannot leave two people in one set."""
+    private_folder(output)
+    try:
+        with sole_writer(output):
+            for path in pictures:
+                path.unlink(missing_ok=True)
+            for path, content in pictures.items():
+                write_private(path, content)
+    except OSError as error:
+        raise refuse(
+            f"The pictures cannot be written ({error.strerror}).",
+            "Check the folder's permissions and the disk.",
+            output,
+        ) from error

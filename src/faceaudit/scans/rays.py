@@ -1,0 +1,129 @@
+"""The compiled loops of rendering. Positions are in voxels of a field with a border of air."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faceaudit.search.compiled import compiled
+
+Field = NDArray[np.float32]
+Floats = NDArray[np.float64]
+
+# Wide enough that a gradient taken anywhere on the surface reads inside the field.
+BORDER = 3
+_BLOCK = 4
+_STEP = 0.5
+_HALVINGS = 8
+
+
+@compiled
+def smooth(values: Field, kernel: Field) -> Field:
+    """Filter along each axis, repeating the edge's values, and add the border."""
+    ni, nj, nk = values.shape
+    radius = len(kernel) // 2
+    field = np.zeros((ni + 2 * BORDER, nj + 2 * BORDER, nk + 2 * BORDER), np.float32)
+    plane, line = np.empty((nj, nk), np.float32), np.empty(nk + 2 * radius, np.float32)
+    for i in range(ni):
+        plane[:] = 0
+        for tap, weight in enumerate(kernel):
+            _add(plane.ravel(), weight, values[min(max(i + tap - radius, 0), ni - 1)].ravel())
+        for j in range(nj):
+            line[:] = 0
+            for tap, weight in enumerate(kernel):
+                _add(line[radius:], weight, plane[min(max(j + tap - radius, 0), nj - 1)])
+            line[:radius], line[nk + radius :] = line[radius], line[nk + radius - 1]
+            for tap, weight in enumerate(kernel):
+                _add(field[i + BORDER, j + BORDER, BORDER:], weight, line[tap : tap + nk])
+    return field
+
+
+@compiled
+def _add(total: Field, weight: float, terms: Field) -> None:
+    for at in range(len(terms)):
+        total[at] += weight * terms[at]
+
+
+@compiled
+def survey(field: Field, level: float, affine: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    """The two corners of the surface's box in the world, and the blocks that it may cross."""
+    ni, nj, nk = field.shape
+    box = np.empty((2, 3))
+    box[0], box[1] = np.inf, -np.inf
+    crossed = np.zeros((ni // _BLOCK + 1, nj // _BLOCK + 1, nk // _BLOCK + 1), np.bool_)
+    for i in range(1, ni - 1):
+        for j in range(1, nj - 1):
+            for k in range(1, nk - 1):
+                here = field[i, j, k]
+                onward = (field[i + 1, j, k], field[i, j + 1, k], field[i, j, k + 1])
+                if (min(onward) > level) if here > level else (max(onward) <= level):
+                    continue
+                for axis, there in enumerate(onward):
+                    if (here > level) == (there > level):
+                        continue
+                    part = (level - here) / (there - here)
+                    for row in range(3):
+                        at = affine[row, 0] * i + affine[row, 1] * j + affine[row, 2] * k
+                        at += affine[row, 3] + part * affine[row, axis]
+                        box[0, row], box[1, row] = min(box[0, row], at), max(box[1, row], at)
+                for a in (i - 1, i):
+                    for b in (j - 1, j):
+                        for c in (k - 1, k):
+                            crossed[a // _BLOCK, b // _BLOCK, c // _BLOCK] = True
+    return box, crossed
+
+
+@compiled
+def trace(
+    field: Field, level: float, clearance: NDArray[np.int32], origins: Floats, heading: Floats
+) -> tuple[Floats, Floats]:
+    """How many headings from its origin each line first meets the surface, and the gradient there.
+
+    A line runs both ways from its origin. One that misses has a distance of NaN.
+    """
+    distances, gradients = np.full(len(origins), np.nan), np.zeros((len(origins), 3))
+    voxel = 1 / np.abs(heading).max()
+    u, v, w = heading[0], heading[1], heading[2]
+    for ray in range(len(origins)):
+        x, y, z = origins[ray, 0], origins[ray, 1], origins[ray, 2]
+        t, end = -np.inf, np.inf
+        for start, pace, size in zip((x, y, z), (u, v, w), field.shape):  # noqa: B905
+            low, high = BORDER - 1.25 - start, size - BORDER + 0.25 - start
+            if pace != 0:
+                t, end = max(t, min(low / pace, high / pace)), min(end, max(low / pace, high / pace))
+            elif low > 0 or high < 0:
+                end = -np.inf
+        outside = t
+        while t < end:
+            i, j, k = x + t * u, y + t * v, z + t * w
+            clear = clearance[int(i) // _BLOCK, int(j) // _BLOCK, int(k) // _BLOCK]
+            if clear > 1:
+                t += (clear - 1) * _BLOCK * voxel
+                outside = t
+            elif clear == 1 or _at(field, i, j, k) <= level:
+                outside = t
+                t += _STEP * voxel
+            else:
+                for _ in range(_HALVINGS):
+                    middle = (outside + t) / 2
+                    if _at(field, x + middle * u, y + middle * v, z + middle * w) > level:
+                        t = middle
+                    else:
+                        outside = middle
+                i, j, k = x + t * u, y + t * v, z + t * w
+                distances[ray] = t
+                gradients[ray, 0] = _at(field, i + 1, j, k) - _at(field, i - 1, j, k)
+                gradients[ray, 1] = _at(field, i, j + 1, k) - _at(field, i, j - 1, k)
+                gradients[ray, 2] = _at(field, i, j, k + 1) - _at(field, i, j, k - 1)
+                break
+    return distances, gradients
+
+
+@compiled
+def _at(field: Field, x: float, y: float, z: float) -> float:
+    i, j, k = int(x), int(y), int(z)
+    x, y, z = x - i, y - j, z - k
+    total = 0.0
+    for a, across in ((i, 1 - x), (i + 1, x)):
+        near = field[a, j, k] * (1 - z) + field[a, j, k + 1] * z
+        far = field[a, j + 1, k] * (1 - z) + field[a, j + 1, k + 1] * z
+        total += across * (near * (1 - y) + far * y)
+    return total

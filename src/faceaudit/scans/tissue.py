@@ -1,0 +1,35 @@
+"""Telling tissue from air, and finding its largest piece."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+_BINS = 256
+_SAMPLE = 500_000
+
+
+def otsu(values: NDArray[np.float32]) -> float:
+    """The level that best splits the values in two (Otsu, 1979); 0 if none is above zero.
+
+    The brightest thousandth is capped, so that a few wild voxels cannot take a class to themselves.
+    """
+    flat = values.ravel()
+    bright = flat[flat > 0]
+    if not bright.size:
+        return 0.0
+    top = float(np.quantile(bright[:: 1 + bright.size // _SAMPLE], 0.999))
+    counts = np.histogram(flat, _BINS, (0, top))[0].astype(np.float64)
+    counts[0] += np.count_nonzero(flat < 0)
+    counts[-1] += np.count_nonzero(bright > top)
+    share, moment = np.cumsum(counts) / flat.size, np.cumsum(counts * np.arange(_BINS)) / flat.size
+    sizes = (share * (1 - share))[:-1]
+    between = (moment[-1] * share - moment)[:-1] ** 2 / np.where(sizes > 0, sizes, np.inf)
+    best = np.flatnonzero(between == between.max())
+    return float(best.mean() + 1) * top / _BINS
+
+
+def parts_of(mask: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    """Labels for the parts that share no face, and each label's size. Air is 0, of size 0."""
+    labels = np.empty(mask.shape, np.int32)
+    ndimage.label(mask, output=labels)
+    return labels, np.bincount(labels[mask], minlength=1)
