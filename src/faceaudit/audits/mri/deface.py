@@ -16,7 +16,6 @@ from faceaudit.extras import require_extra
 from faceaudit.scans.files import ScanFile
 from faceaudit.scans.files.bids import is_bids
 from faceaudit.scans.files.kinds import unpacked_name
-from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import count
 
 __all__ = ["Defaced", "NotDefaced", "deface"]
@@ -72,11 +71,16 @@ def _cut_scans(
     from faceaudit.audits.mri.sittings import by_subject
 
     scans = layout.found.scans
+    work = partial(cut_subject, template, ledger)
+    if layout.file:  # One scan should not wait for the workers' libraries to load.
+        return work({scans[0]: layout.targets(scans[0])}).outcomes, 0
+    from faceaudit.systems.workers import map_on_all_cores
+
     tasks = [{s: layout.targets(s) for s in group} for group in by_subject(scans, layout.root)]
     outcomes: dict[ScanFile, Outcome] = {}
     resumed = 0
     progress("Defacing", 0, len(scans))
-    with closing(map_on_all_cores(partial(cut_subject, template, ledger), tasks)) as cuts:
+    with closing(map_on_all_cores(work, tasks)) as cuts:
         for cut in cuts:
             outcomes |= cut.outcomes
             resumed += cut.was_done * sum(one.is_written for one in cut.outcomes.values())

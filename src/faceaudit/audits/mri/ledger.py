@@ -68,7 +68,7 @@ class Ledger:
     salt: bytes
 
     def receipt(self, subject: str) -> Receipt | None:
-        return self.folder and Receipt(self.folder / f"{digest_of(subject)}.json")
+        return Receipt(self.folder / f"{digest_of(subject)}.json") if self.folder else None
 
 
 @contextmanager
@@ -97,7 +97,9 @@ def _hold(folder: Path, output: Path, stack: ExitStack) -> None:
         private_folder(folder)
     except InputError as error:
         what = f"A run keeps its state beside its output. {error.problems[0].what}"
-        raise refuse(what, "Name an output inside a folder that you may write to.", folder) from error
+        raise refuse(
+            what, "Name an output inside a folder that you may write to.", folder
+        ) from error
     try:
         stack.enter_context(sole_writer(folder))
     except InputError as error:

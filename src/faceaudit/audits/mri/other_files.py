@@ -12,7 +12,9 @@ from faceaudit.scans.files.sidecars import is_sidecar, scrubbed, sidecar_identif
 from faceaudit.scans.files.streams import drafts_of
 from faceaudit.text import listing
 
-_PICTURE = re.compile(r"\.(jpe?g|jp2|png|gif|bmp|webp|hei[cf]|avif|p[gp]m|mp4|avi|mov|mkv|webm|mpe?g)")
+_PICTURE = re.compile(
+    r"\.(jpe?g|jp2|png|gif|bmp|webp|hei[cf]|avif|p[gp]m|mp4|avi|mov|mkv|webm|mpe?g)"
+)
 _PAGE = re.compile(r"\.(svg|html?|ipynb|pdf)")
 _PICTURE_IN_PAGE = re.compile(rb'data:image/|"image/(png|jpeg)"|/Subtype\s*/Image')
 _SCALP = re.compile(

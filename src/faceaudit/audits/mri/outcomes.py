@@ -43,7 +43,7 @@ class Defaced:
         return [outcome for outcome in (*self.scans, *self.others) if outcome.status == status]
 
 
-class NotDefaced(Exception):  # noqa: N818
+class NotDefaced(Exception):
     """Some scan, or a file that may hold one, was not written. The rest is in ``result``."""
 
     def __init__(self, result: Defaced) -> None:
