@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -10,14 +11,14 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, dcmread, dcmwrite, uid
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 from faceaudit.errors import refuse
 from faceaudit.scans.files import dicom_tags, levels
 from faceaudit.scans.files.bids import modality_named
 from faceaudit.scans.files.dicom_grid import Plane, planes_of, stack
-from faceaudit.scans.files.scan import Scan, ScanFile, check_affine, check_size, damaged
-from faceaudit.scans.files.streams import is_as_long_as, unpacked
+from faceaudit.scans.files.scan import Scan, ScanFile, check_affine, check_size, damaged, reading
+from faceaudit.scans.files.streams import is_as_long_as, unpacked, write_pieces
 from faceaudit.scans.volume import Mask
 
 _CONVERT = "Convert the series to NIfTI, for example with dcm2niix."
@@ -26,7 +27,7 @@ _SERIES_TAGS = ["SOPClassUID", "SeriesInstanceUID", "SeriesNumber", "Rows"]
 
 
 def _read(path: Path, **options: Any) -> Dataset:
-    with unpacked(path) as stream:
+    with reading(path), unpacked(path) as stream:
         dataset = dcmread(cast(BinaryIO, stream), force=True, **options)
     if "TransferSyntaxUID" not in dataset.file_meta:
         is_implicit, _ = dataset.original_encoding
@@ -52,18 +53,20 @@ def _check_pixels(header: Dataset, path: Path) -> None:
     if header.get("SamplesPerPixel", 1) != 1 or header.BitsAllocated not in (8, 16, 32):
         raise refuse("This DICOM image is not grey, of 8, 16 or 32 bits.", _CONVERT, path)
     syntax = header.file_meta.TransferSyntaxUID
-    if syntax not in uid.UncompressedTransferSyntaxes:
-        if syntax in uid.MPEGTransferSyntaxes or not get_decoder(syntax).is_available:
-            raise refuse(f"No decoder is installed for {syntax.name}.", _DECOMPRESS, path)
+    if syntax in uid.MPEGTransferSyntaxes or not get_decoder(syntax).is_available:
+        raise refuse(f"No decoder is installed for {syntax.name}.", _DECOMPRESS, path)
 
 
-def _decoded(dataset: Dataset, path: Path) -> NDArray[Any]:
+def _decoded(path: Path) -> NDArray[Any]:
     """Stored values by picture, row and column."""
-    try:
-        return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
-    except RuntimeError as error:
-        name = dataset.file_meta.TransferSyntaxUID.name
-        raise refuse(f"No installed decoder reads this {name} file.", _DECOMPRESS, path) from error
+    dataset = _read(path)
+    with reading(path):
+        try:
+            return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+        except RuntimeError as error:
+            name = dataset.file_meta.TransferSyntaxUID.name
+            what = f"No installed decoder reads this {name} file."
+            raise refuse(what, _DECOMPRESS, path) from error
 
 
 class DicomScan(Scan):
@@ -93,7 +96,7 @@ class DicomScan(Scan):
         return None if self._modality in ("", "OT") else self._modality
 
     def _frames(self) -> Iterator[levels.Values]:
-        pictures = lru_cache(maxsize=1)(lambda path: _decoded(_read(path), path))
+        pictures = lru_cache(maxsize=1)(_decoded)
         for planes in self._planes:
             values = np.empty(self.shape, np.float32, order="F")
             for place, plane in enumerate(planes):
@@ -112,13 +115,17 @@ class DicomScan(Scan):
         if removed is not None:
             for planes in self._planes:
                 for place, plane in enumerate(planes):
-                    cuts[plane.path].append((plane, removed[:, :, place].T.astype(bool, copy=False)))
-        for path, draft in zip(self.file.files, drafts, strict=True):
+                    cuts[plane.path].append(
+                        (plane, removed[:, :, place].T.astype(bool, copy=False))
+                    )
+        for path, target, draft in zip(self.file.files, targets, drafts, strict=True):
             dataset = _read(path)
             if cuts[path]:
                 _cut(dataset, cuts[path], self._air)
             dicom_tags.clean(dataset, salt)
-            dcmwrite(draft, dataset, enforce_file_format=True)
+            content = BytesIO()
+            dcmwrite(content, dataset, enforce_file_format=True)
+            write_pieces([content.getvalue()], draft, target, path)
 
 
 def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask]], air: float) -> None:

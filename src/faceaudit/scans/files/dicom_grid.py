@@ -19,7 +19,7 @@ _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """Picture ``index`` of the file ``path``. ``steps`` has the LPS mm to the next column and row."""
+    """Picture ``index`` of a file. ``steps`` has the LPS mm to the next column and row."""
 
     path: Path
     index: int
@@ -45,7 +45,9 @@ def planes_of(header: Dataset, path: Path) -> Iterator[Plane]:
     count = int(header.get("NumberOfFrames") or 1)
     if count > 1 and len(header.get("PerFrameFunctionalGroupsSequence") or []) != count:
         raise unoriented("its multi-frame file does not give each frame's position", path)
-    order = [float(header.get(k) or 0) for k in ("EchoNumbers", "InstanceNumber") if _one(header, k)]
+    order = [
+        float(header.get(k) or 0) for k in ("EchoNumbers", "InstanceNumber") if _one(header, k)
+    ]
     for index in range(count):
         position, cosines, spacing = (
             np.array(_value(header, index, group, keyword) or [], float).ravel()

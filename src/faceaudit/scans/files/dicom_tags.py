@@ -12,6 +12,7 @@ from faceaudit.scans.files import free_text
 _TEXT = ("LO", "SH", "ST", "LT", "UT", "UC")
 _VERSIONS = re.compile("Version|^Manufacturer|^CodeValue")
 _SHARED_UID = re.compile("Class|TransferSyntax|CodingScheme|ContextUID|MappingResource")
+_EMBEDDED_UID = re.compile(rb"(?<![\d.])(?!1\.2\.840\.10008\.)[12](?:\.\d+){4,}\.\d{8,}[\d.]*")
 _EMPTIED = frozenset(
     {
         "AccessionNumber",
@@ -116,16 +117,24 @@ def clean(dataset: Dataset, salt: bytes) -> None:
         elif element.is_empty:
             continue
         elif element.keyword == "PatientID":
-            if not re.fullmatch(r"sub-[a-zA-Z0-9]+", str(element.value)) or _identifies(element, name):
+            is_bids_label = re.fullmatch(r"sub-[a-zA-Z0-9]+", str(element.value))
+            if not is_bids_label or _identifies(element, name):
                 element.value = f"ANON{int.from_bytes(_digest(salt, str(element.value))[:6]):015}"
         elif element.keyword in _EMPTIED or _identifies(element, name) or _is_numeric_name(element):
             element.clear()
         elif _is_own_uid(element):
             element.value = [new_uid(old, salt) for old in _values(element)]
+        elif element.is_private and isinstance(element.value, bytes):
+            element.value = _EMBEDDED_UID.sub(_blank_uid, element.value)
     syntax = dataset.file_meta.TransferSyntaxUID
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = syntax
     dataset.preamble = bytes(128)
+
+
+def _blank_uid(old: re.Match[bytes]) -> bytes:
+    """A scanner's UIDs spell out the date. Private data has offsets, so the length must stay."""
+    return b"2.25.1".ljust(len(old[0]), b"0")
 
 
 def _is_numeric_name(element: DataElement) -> bool:

@@ -19,7 +19,8 @@ _DATE = re.compile(
 # When software was built or run, as FSL, FreeSurfer, AFNI and Connectome Workbench stamp it.
 _SOFTWARE_DATE = re.compile(
     rf"""^\d{{4}}\.\d+\S*\ \d{{4}}-\d\d-\d\dT\S+ | ProgramVersion:.* | freesurfer-\S+
-    | \b(?:freesurfer|afni|fsl|spm|ants|mrtrix|dcm2niix|version|built|compiled|(?:commit|compile)\ date)
+    | \b(?:freesurfer|afni|fsl|spm|ants|mrtrix|dcm2niix
+         |version|built|compiled|(?:commit|compile)\ date)
       (?:[-_:(\ ]|v?\d{{1,4}}(?:\.\d+)*\b){{0,6}}
       (?:{_MONTH}\ +\d+,?\ \d{{4}} | \d{{4}}-\d\d-\d\d | \d{{8}})""",
     re.IGNORECASE | re.VERBOSE,
@@ -66,12 +67,8 @@ _TECHNICAL = frozenset(
 
 
 def decoded(content: bytes) -> str:
-    """Text of unknown encoding, with what follows a NUL: a shorter value leaves the old one there."""
-    try:
-        text = content.decode()
-    except UnicodeDecodeError:
-        text = content.decode("latin-1")
-    return text.replace("\0", "\n")
+    """A header's text, with what follows a NUL: a shorter value leaves the old one there."""
+    return content.decode(errors="ignore").replace("\0", "\n")
 
 
 def is_placeholder(text: str) -> bool:
@@ -98,7 +95,7 @@ def could_be_name(word: str) -> bool:
 
 
 def identifies(text: str) -> bool:
-    """Whether text of any length holds a date, ``Family^Given``, or a value labelled as personal."""
+    """Whether text holds a date, ``Family^Given``, or a value labelled as personal."""
     return (
         has_date(text)
         or any(all(map(could_be_name, pair)) for pair in _DICOM_NAME.findall(text))
@@ -126,6 +123,6 @@ def _looks_like_name(word: str) -> bool:
 
 
 def is_technical(text: str) -> bool:
-    """Whether a label has only numbers and the words of imaging software, and so is safe to keep."""
+    """Whether a label has only numbers and imaging terms, and so is safe to keep."""
     words = [word for word in _WORD.findall(text) if len(word) > 2 or not word.isascii()]
     return not label_identifies(text) and not any(map(could_be_name, words))

@@ -77,7 +77,7 @@ def _level_and_noise(values: Values) -> tuple[float, float]:
 
 
 def scaled(stored: NDArray[Any], slope: float, intercept: float) -> Values:
-    """Stored numbers as values. Colours give their brightest channel, complex numbers their size."""
+    """Stored numbers as values: of a colour its brightest channel, of a complex number its size."""
     if stored.dtype.names:
         stored = np.maximum.reduce([stored[name] for name in stored.dtype.names[:3]])
     values = (np.abs(stored) if stored.dtype.kind == "c" else stored).astype(np.float32)

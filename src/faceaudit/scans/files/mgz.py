@@ -71,5 +71,5 @@ class MgzScan(PackedScan):
             and not free_text.bytes_identify(content)
         ]
         footer = [self._footer[:_SCAN_PARAMETER_BYTES], *tags]
-        pieces = chain([self._start], self._edited(removed), footer)
-        write_pieces(pieces, drafts[0], targets[0], self.file.path, self._end)
+        pieces = chain[bytes | bytearray]([self._start], self._edited(removed), footer)
+        write_pieces(pieces, drafts[0], targets[0], self.file.path)

@@ -124,7 +124,7 @@ class NiftiScan(PackedScan):
         self._check_name(targets[0])
         start = self._clean_header()
         if len(targets) == 2:
-            write_pieces([start], drafts[0], targets[0], self.file.path, len(start))
+            write_pieces([start], drafts[0], targets[0], self.file.path)
             start = bytes(self._offset)
-        pieces = chain([start], self._edited(removed))
-        write_pieces(pieces, drafts[-1], targets[-1], self.file.files[-1], self._end)
+        pieces = chain[bytes | bytearray]([start], self._edited(removed))
+        write_pieces(pieces, drafts[-1], targets[-1], self.file.files[-1])

@@ -1,8 +1,5 @@
 """Names and dates in JSON sidecars and in the tables of BIDS."""
 
-import codecs
-import csv
-import io
 import json
 import re
 from pathlib import Path
@@ -58,9 +55,10 @@ def _scrub(path: Path) -> tuple[set[str], bytes]:
         what = f"This sidecar cannot be read ({error.strerror})."
         raise refuse(what, "Check its permissions.", path) from error
     found: set[str] = set()
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if b"\0" in content:
+        raise refuse("This sidecar is not UTF-8 text.", "Save it as UTF-8, as BIDS asks.", path)
+    text = content.decode("utf-8-sig", "surrogateescape")
     try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig", "surrogateescape")
         if not text.strip():
             return found, content
         if _is_table(path):
@@ -69,9 +67,9 @@ def _scrub(path: Path) -> tuple[set[str], bytes]:
             kept = _scrub_json(json.loads(text, strict=False), found)
             text = json.dumps(kept, indent=2, ensure_ascii=False) + "\n"
         return found, text.encode(errors="surrogateescape") if found else content
-    except (ValueError, csv.Error, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise refuse(
-            f"This sidecar is not valid {'TSV' if _is_table(path) else 'JSON'}.",
+            "This sidecar is not valid JSON.",
             "Mend it, so that it can be searched for names and dates.",
             path,
             getattr(error, "lineno", None),
@@ -111,18 +109,22 @@ def _scrub_json(value: Any, found: set[str]) -> Any:
 
 
 def _scrub_table(text: str, found: set[str]) -> str:
-    """Split here and not by ``read_table``, which trims cells: the other cells must not change."""
+    """Edited in place, since a table's reader and writer would trim and requote the other cells."""
     first = text.lstrip().splitlines()[0]
-    delimiter = max("\t,;", key=lambda mark: first.count(mark) * (1000 if mark == "\t" else 1))
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
-    header, *rows = [row for row in reader if row]
-    keys = ["full_name" if column.strip().lower() == "name" else column for column in header]
-    for row in rows:
-        for place, (key, cell) in enumerate(zip(keys, row, strict=False)):
-            if _identifies(key, cell):
-                found.add(header[place].strip())
-                row[place] = "n/a"
-    output = io.StringIO()
-    ending = "\r\n" if "\r\n" in text else "\n"
-    csv.writer(output, delimiter=delimiter, lineterminator=ending).writerows([header, *rows])
-    return output.getvalue()
+    mark = "\t" if "\t" in first else max(",;", key=first.count)
+    cells = re.compile(rf'("(?:[^"]|"")*+"|[^{mark}\r\n]*)({mark}|[\r\n]+|\Z)')
+    start = text.index(first)
+    header: list[str] = []
+    pieces, place, in_header = [text[:start]], 0, True
+    for cell, end in cells.findall(text, start):
+        value = cell.strip('" ')
+        if in_header:
+            header.append(value)
+        elif place < len(header):
+            column = header[place]
+            if _identifies("full_name" if column.lower() == "name" else column, value):
+                found.add(column)
+                cell = "n/a"
+        pieces += cell, end
+        place, in_header = (place + 1, in_header) if end == mark else (0, False)
+    return "".join(pieces)

@@ -14,7 +14,7 @@ from faceaudit.errors import refuse
 
 _GZIP, _BZIP2 = b"\x1f\x8b\x08", b"BZh"
 _PACKING_OF_SUFFIX = {".gz": _GZIP, ".mgz": _GZIP, ".bz2": _BZIP2} | dict.fromkeys(
-    (".nii", ".mgh", ".hdr", ".img"), b""
+    (".nii", ".mgh", ".hdr", ".img", ".dcm"), b""
 )
 
 
@@ -44,16 +44,22 @@ def is_as_long_as(path: Path, length: int) -> bool:
         return bool(stream.read(1))
 
 
-def write_pieces(
-    pieces: Iterable[bytes | bytearray], draft: Path, target: Path, source: Path, length: int
-) -> None:
-    """Write about ``length`` bytes, packed as ``target``'s name says, or else as ``source`` is.
+def _gzip_level(source: Path) -> int:
+    """Level 1 is several times faster than 6, but only a source packed that way would not grow.
 
-    On noisy values gzip's level 1 is several times faster than 6 and nearly as small. On masks and
-    label maps it is twice as large, and there level 6 is fast too.
+    The ninth byte of a gzip file says whether it was packed fastest (4) or smallest (2).
     """
+    with source.open("rb") as file:
+        start = file.read(9)
+    return {4: 1, 2: 9}.get(start[8], 6) if start.startswith(_GZIP) else 1
+
+
+def write_pieces(
+    pieces: Iterable[bytes | bytearray], draft: Path, target: Path, source: Path
+) -> None:
+    """Fill ``draft``, packed as ``target``'s name says, or else as ``source`` is."""
     packing = _PACKING_OF_SUFFIX.get(target.suffix.lower(), _packing(source))
-    level = 6 if length > 8 * source.stat().st_size else 1
+    level = _gzip_level(source)
     packer = bz2.BZ2Compressor() if packing == _BZIP2 else compressobj(level, wbits=31)
     with draft.open("wb") as file:
         file.writelines(map(packer.compress, pieces) if packing else pieces)

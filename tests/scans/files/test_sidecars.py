@@ -1,0 +1,83 @@
+import json
+
+import pytest
+
+from faceaudit.errors import InputError
+from faceaudit.scans.files.sidecars import is_sidecar, scrubbed, sidecar_identifiers
+
+SIDECAR = {
+    "Modality": "MR",
+    "ManufacturersModelName": "Prisma_fit",
+    "InstitutionName": "University Hospital",
+    "StationName": "MRC35177",
+    "PatientPosition": "HFS",
+    "SeriesDescription": "Head^t1_mprage",
+    "ProtocolName": "t1_mprage_sag",
+    "AcquisitionTime": "15:24:51.565000",
+    "SliceTiming": [0, 0.5],
+    "ConversionSoftwareVersion": "v1.0.20230411",
+    "ImageComments": "Unaliased MB4/PE3",
+}
+ORDINARY = {
+    "sub-01_T1w.json": json.dumps(SIDECAR),
+    "dataset_description.json": json.dumps(
+        {"Name": "Ageing Brains", "Authors": ["Jane Doe"], "GeneratedBy": [{"Name": "fMRIPrep"}]}
+    ),
+    "participants.json": '{"birth_date": {"Description": "Shifted to 1900-01-01"}}',
+    "participants.tsv": 'participant_id\tage\tnote\nsub-01\t34\t"left" handed\n',
+    "sub-01_scans.tsv": "filename\tacq_time\na.nii\t1925-03-14T10:15:00\nb.nii\tn/a\n",
+    "anonymous.json": '{"PatientName": "sub-01", "PatientBirthDate": "1900-01-01"}',
+}
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_ordinary_bids_files_do_not_alarm_and_do_not_change(write, name):
+    path = write(name, ORDINARY[name])
+    assert is_sidecar(path)
+    assert sidecar_identifiers(path) == []
+    assert scrubbed(path) == path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("PatientName", "Doe^Jane"),
+        ("PatientName", "山田"),
+        ("OperatorsName", ["Roe"]),
+        ("PatientBirthDate", "1921-02-03"),
+        ("AcquisitionDateTime", "2019-03-14T10:15:00"),
+        ("AcquisitionDate", 20190314),
+        ("ScanDate", "14 March 2019"),
+        ("StudyComments", "rescan of 14/03/2019"),
+    ],
+)
+def test_a_key_is_found_at_any_depth_and_the_rest_is_kept(write, key, value):
+    path = write("a.json", json.dumps(SIDECAR | {key: value, "global": [{key: value}]}))
+    assert sidecar_identifiers(path) == [key]
+    assert json.loads(scrubbed(path)) == SIDECAR | {"global": [{}]}
+
+
+@pytest.mark.parametrize("mark", ["\t", ",", ";"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_only_the_identifying_cells_of_a_table_change(tmp_path, mark, end):
+    def table(name, date):
+        rows = f'\nid|note|Name|acq_time\n1|"a|b"|{name}|{date}\n\n2| 5\'10" |n/a|{date}'
+        return rows.replace("|", mark).replace("\n", end).encode()
+
+    path = tmp_path / "participants.tsv"
+    path.write_bytes(b"\xef\xbb\xbf" + table('"Doe, Jane"', "2019-03-14T10:15:00"))
+    assert sidecar_identifiers(path) == ["Name", "acq_time"]
+    assert scrubbed(path) == table("n/a", "n/a")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", b'{\n"PatientName": "Doe",\n}', "row 3.*not valid JSON"),
+        ("participants.tsv", "name\nDoe\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_sidecar_that_cannot_be_searched_is_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        sidecar_identifiers(tmp_path / name)
