@@ -1,0 +1,82 @@
+"""The reference head in MNI millimetres: fsaverage's scalp and inner skull, and the face on it."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from faceaudit.extras import require_extra
+from faceaudit.scans.head.sampling import Field, Points, moved
+from faceaudit.scans.volume import Mask
+
+STEP = 3.0
+SHAPE = (71, 94, 94)
+GRID = np.array([[STEP, 0, 0, -105], [0, STEP, 0, -162], [0, 0, STEP, -159], [0, 0, 0, 1]])
+TO_GRID = np.linalg.inv(GRID)
+X, Y, Z = np.meshgrid(
+    *(GRID[axis, 3] + STEP * np.arange(SHAPE[axis]) for axis in range(3)),
+    indexing="ij",
+    sparse=True,
+)
+BRAIN_CENTRE = np.array([0.0, -20.0, 10.0])
+
+LANDMARKS = np.array(
+    [[33, 70, -36], [-33, 70, -36], [0, 96, -72], [26, 66, -107], [-26, 66, -107]], np.float64
+)
+"""The right eye, left eye, nose tip, and right and left corners of the mouth."""
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """Millimetres outside each surface, negative inside it, on ``GRID``."""
+
+    scalp: Field
+    skull: Field
+
+
+@cache
+def fsaverage() -> Anatomy:
+    require_extra("mri", "Placing a head")
+    import mne
+
+    folder = Path(mne.__file__).parent / "data" / "fsaverage"
+    fields = []
+    for name, divisions in (("head", 5), ("inner_skull-bem", 1)):
+        (mesh,) = mne.read_bem_surfaces(folder / f"fsaverage-{name}.fif", verbose="error")
+        shares = [
+            (a, b, divisions - a - b) for a in range(divisions + 1) for b in range(divisions + 1 - a)
+        ]
+        points, normals = (
+            (np.array(shares) / divisions @ mesh[part][mesh["tris"]]).reshape(-1, 3)
+            for part in ("rr", "nn")
+        )
+        fields.append(_distance_outside(1000 * points, normals))
+    return Anatomy(*fields)
+
+
+def points_of(mask: Mask) -> Points:
+    return moved(GRID, np.argwhere(mask).astype(np.float64))
+
+
+def face_and_ears() -> Mask:
+    """Everything in front of the head and beside its ears, out to any distance."""
+    front = (Y > 15) & (Z < 10) | (Y > 45) & (Z < 30) | (Y > 96)
+    jaw = (Y > -10) & (Z < -60)
+    ears = (np.abs(X) > 69) & (Y > -63) & (Z < 3)
+    region: Mask = front | jaw | ears
+    return region
+
+
+def _distance_outside(points: Points, normals: Points) -> Field:
+    cells = np.rint(moved(TO_GRID, points)).astype(np.intp).clip(0, np.array(SHAPE) - 1)
+    owner = np.full(SHAPE, -1)
+    owner[tuple(cells.T)] = np.arange(len(points))
+    near = ndimage.distance_transform_edt(owner < 0, return_distances=False, return_indices=True)
+    nearest = owner[tuple(near)]
+    offsets = [along - points[:, axis][nearest] for axis, along in enumerate((X, Y, Z))]
+    height = sum(offset * normals[:, axis][nearest] for axis, offset in enumerate(offsets))
+    distance = np.sqrt(sum(offset**2 for offset in offsets))
+    # Close to the surface, the tangent plane is a better guide than the nearest stored point.
+    return np.where(distance < STEP, height, np.copysign(distance, height)).astype(np.float32)

@@ -1,0 +1,48 @@
+"""Where the reference head lies on a scan, and the cut that follows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from faceaudit.scans.head.anatomy import LANDMARKS, TO_GRID, Anatomy, face_and_ears
+from faceaudit.scans.head.sampling import Points, exceeds, moved
+from faceaudit.scans.volume import Affine, Mask
+
+MARGIN_MM = 9.0
+"""Kept round the inner skull, which itself lies a few millimetres outside the brain."""
+SAME_PLACE_MM = 4.0
+
+_LANDMARKS_AND_POLES = np.vstack([LANDMARKS[:2], [[0, -105, 0], [0, -20, 80], [0, -35, -65]]])
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """``to_template`` takes world to MNI millimetres. ``wrapped`` is a nose behind the head."""
+
+    to_template: Affine
+    anatomy: Anatomy
+    wrapped: Mask | None = None
+
+    def removed(self, shape: Sequence[int], affine: Affine) -> Mask:
+        """The voxels to clear, on any grid in the same world."""
+        region = face_and_ears() if self.wrapped is None else face_and_ears() | self.wrapped
+        clearance = np.where(region, self.anatomy.skull, np.float32(0))
+        # A thick slice reaches further toward the brain than its centre does.
+        reach = max(np.linalg.norm(affine[:3, :3], axis=0).max() / 2 - 1, 0)
+        margin = (MARGIN_MM + reach) * np.cbrt(np.linalg.det(self.to_template))
+        x, y, z = map(int, shape)
+        return exceeds(clearance, TO_GRID @ self.to_template @ affine, (x, y, z), float(margin))
+
+    def landmarks(self) -> Points:
+        """The subject's right eye, left eye, nose tip, and right and left mouth corners."""
+        return self._in_world(LANDMARKS)
+
+    def agrees_with(self, other: "Placement") -> bool:
+        """Whether one cut serves both. A wrapped nose belongs to its own scan."""
+        apart = self._in_world(_LANDMARKS_AND_POLES) - other._in_world(_LANDMARKS_AND_POLES)
+        alike = (self.wrapped is None) == (other.wrapped is None)
+        return alike and bool(np.linalg.norm(apart, axis=1).max() <= SAME_PLACE_MM)
+
+    def _in_world(self, points: Points) -> Points:
+        return moved(np.linalg.inv(self.to_template).astype(np.float64), points)

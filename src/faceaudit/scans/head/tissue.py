@@ -1,0 +1,97 @@
+"""A scan reduced to what every contrast shares: air and bone are dark, and the rest is not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from faceaudit.scans.head.sampling import Field
+from faceaudit.scans.volume import Affine, Volume
+
+FINEST_MM = 2.4
+SHADING_MM = 25.0
+FULL = 0.8
+"""The share of the nearby tissue's mean at which a voxel counts wholly as tissue."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tissue(Volume):
+    """Values from 0 for air to 1 for tissue, on a coarse grid."""
+
+    @property
+    def to_index(self) -> Affine:
+        return np.linalg.inv(self.affine).astype(np.float64)
+
+    @property
+    def litres(self) -> float:
+        return float(self.values.sum() * abs(np.linalg.det(self.affine)) / 1e6)
+
+    def blurred(self, sigma_mm: float) -> "Tissue":
+        small = _shrunk(self, 1.2 * sigma_mm)
+        values = ndimage.gaussian_filter(small.values, sigma_mm / small.voxel_size, mode="nearest")
+        return Tissue(np.ascontiguousarray(values), small.affine)
+
+
+def is_drawn(volume: Volume) -> bool:
+    """A mask or label map: most voxels that are not empty equal their neighbour."""
+    values = volume.values[:, ::2, ::2]
+    filled = (values[1:] != 0) & (values[:-1] != 0)
+    same = (values[1:] == values[:-1]) & filled
+    if np.count_nonzero(same) < 0.6 * np.count_nonzero(filled):
+        return False
+    # A flat background that is not quite zero does not make a scan a drawing.
+    bright = filled & (values[1:] > values.mean())
+    return bool(np.count_nonzero(same & bright) >= 0.6 * np.count_nonzero(bright))
+
+
+def tissue_of_drawing(volume: Volume) -> Tissue:
+    small = _shrunk(Volume((volume.values > 0).astype(np.float32), volume.affine), FINEST_MM)
+    return Tissue(small.values, small.affine)
+
+
+def tissue_of(volume: Volume) -> Tissue:
+    """Take off the noise floor and the coil's shading, and flatten the contrast among tissues."""
+    small = _shrunk(volume, FINEST_MM)
+    values = small.values.clip(0)
+    some = values[::2, ::2, ::2]
+    some = some[some > 0]
+    if not some.size:
+        return Tissue(np.zeros_like(values), small.affine)
+    some = np.minimum(some, np.percentile(some, 98))
+    split = some.mean()
+    for _ in range(8):
+        split = 0.4 * some[some >= split].mean()
+    dark = some[some < split]
+    bright = some[some >= split].mean()
+    floor = float(np.median(dark)) if dark.size > 0.25 * some.size else 0.0
+    level = _local_mean(np.minimum(values, 2 * bright), values >= split, bright, small)
+    share = (values - floor) / (FULL * (level - floor))
+    return Tissue(np.ascontiguousarray(share.clip(0, 1), np.float32), small.affine)
+
+
+def _local_mean(values: Field, among: np.ndarray, overall: float, grid: Volume) -> Field:
+    total, weight = (
+        _shrunk(Volume(part.astype(np.float32), grid.affine), SHADING_MM / 3)
+        for part in (values * among, among)
+    )
+    sigma = SHADING_MM / total.voxel_size
+    above, below = (ndimage.gaussian_filter(part.values, sigma) for part in (total, weight))
+    level: Field = (above + 0.01 * overall) / (below + 0.01)
+    for axis, size in enumerate(values.shape):
+        level = level.take(np.arange(size) * level.shape[axis] // size, axis)
+    return level
+
+
+def _shrunk(volume: Volume, largest_mm: float) -> Volume:
+    """Average whole blocks of voxels, none longer than ``largest_mm``."""
+    values, affine = volume.values, volume.affine.copy()
+    for axis, size in enumerate(volume.voxel_size):
+        factor = min(int(largest_mm / size), values.shape[axis])
+        if factor > 1:
+            rows = np.moveaxis(values, axis, 0)
+            end = len(rows) // factor * factor
+            total = sum((rows[at:end:factor] for at in range(1, factor)), rows[:end:factor])
+            values = np.moveaxis(total / np.float32(factor), 0, axis)
+            affine[:, 3] += affine[:, axis] * (factor - 1) / 2
+            affine[:, axis] *= factor
+    return Volume(np.ascontiguousarray(values, np.float32), affine)
