@@ -3,6 +3,7 @@
 import hmac
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from pydicom import DataElement, Dataset
 from pydicom.dataset import FileMetaDataset
@@ -59,6 +60,10 @@ def _name_pattern(dataset: Dataset) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])(?:{names})(?![a-z])", re.IGNORECASE)
 
 
+# The slices of a series repeat most of their text.
+_text_identifies = lru_cache(maxsize=1024)(free_text.identifies)
+
+
 def _identifies(element: DataElement, name: re.Pattern[str]) -> bool:
     if element.is_empty or element.tag.is_private_creator:
         return False
@@ -75,7 +80,7 @@ def _identifies(element: DataElement, name: re.Pattern[str]) -> bool:
         text = "\n".join(_values(element))
         # Scanners join the parts of a description with ^, as in a name.
         text = text.replace("^", " ") if "Description" in element.keyword else text
-        return free_text.identifies(text) or bool(name.search(text))
+        return _text_identifies(text) or bool(name.search(text))
     birth = "Birth" in element.keyword
     return any(free_text.is_real_date(value, birth=birth) for value in _values(element))
 

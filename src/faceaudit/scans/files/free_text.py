@@ -29,9 +29,13 @@ _LETTER = r"[^\W\d_]"
 _DICOM_NAME = re.compile(rf"(?<!{_LETTER})({_LETTER}{{2,}})\^({_LETTER}{{2,}})")
 _LABELLED = re.compile(
     r"""(?<![a-z])(?:(?:patient|subject|participant)(?:'?s)?[ _]?name|patient|surname
-    |(?:first|last|full|family|given)[ _]?name|dob|birth[ _]?date|date[ _]of[ _]birth|born)
+    |(?:first|last|full|family|given)[ _]?name)
     ["']?\s*[:=][\s\["']*([^"';,\n]*)""",
     re.IGNORECASE | re.VERBOSE,
+)
+_LABELLED_BIRTH = re.compile(
+    r"""(?:\b(?:dob|born)|birth[ _]?date|date[ _]of[ _]birth)["']?\s*[:=][\s\["']*([^"';\n]*)""",
+    re.IGNORECASE,
 )
 _WORD = re.compile(rf"{_LETTER}+")
 _ADJACENT = re.compile(
@@ -100,6 +104,7 @@ def identifies(text: str) -> bool:
         has_date(text)
         or any(all(map(could_be_name, pair)) for pair in _DICOM_NAME.findall(text))
         or any(not is_placeholder(value) for value in _LABELLED.findall(text))
+        or any(is_real_date(value, birth=True) for value in _LABELLED_BIRTH.findall(text))
     )
 
 

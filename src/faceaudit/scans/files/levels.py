@@ -39,7 +39,7 @@ def is_hounsfield(sample: Sample) -> bool:
     return bool(min(air, water) > max(0.03, 2 * between))
 
 
-def air_of(sample: Sample, modality: str) -> float:
+def air_of(sample: Sample, modality: str, intercept: float) -> float:
     """Zero, unless the whole background is shifted, as by an intercept or by z-scores."""
     low, high = np.percentile(sample.whole, [1, 99.5])
     if modality == "CT" and low < HOUNSFIELD_AIR / 2:
@@ -47,7 +47,9 @@ def air_of(sample: Sample, modality: str) -> float:
     background = np.median(sample.sides)
     is_darkest = background - low < 0.15 * (high - low)
     is_shifted = low > 0.03 * high or (low < 0 and np.mean(sample.whole < 0) > 0.25)
-    return float(low) if is_darkest and is_shifted else 0.0
+    if not (is_darkest and is_shifted):
+        return 0.0
+    return intercept if 0 <= low - intercept < 0.03 * (high - low) else float(low)
 
 
 def above_air(values: Values, air: float) -> Values:

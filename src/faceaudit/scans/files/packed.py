@@ -26,7 +26,6 @@ class PackedScan(Scan):
     _dtype: np.dtype[Any]
     _offset: int
     _slope = 1.0
-    _intercept = 0.0
 
     @property
     def _frame_bytes(self) -> int:

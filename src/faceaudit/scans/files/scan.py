@@ -98,6 +98,7 @@ class Scan(ABC):
     shape: tuple[int, int, int]
     affine: Affine
     frames: int
+    _intercept = 0.0
 
     @abstractmethod
     def _frames(self) -> Iterator[Values]:
@@ -127,7 +128,7 @@ class Scan(ABC):
 
     @property
     def _air(self) -> float:
-        return levels.air_of(self._sample, self.modality)
+        return levels.air_of(self._sample, self.modality, self._intercept)
 
     def volume(self) -> Volume:
         """The values with air at zero. Of several frames, one volume with the tissue of each."""
