@@ -76,7 +76,7 @@ def test_a_copy_changes_only_the_masked_values(data, opened, copied, name):
     assert copy.stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.parametrize("level", [1, 6, 9])
+@pytest.mark.parametrize("level", [1, 6])
 def test_a_copy_is_packed_as_tightly_as_its_source(tmp_path, opened, copied, level):
     values = (np.indices((40, 40, 40)) ** 2).sum(0).astype("i2") // 90
     path = tmp_path / "a.nii.gz"

@@ -47,11 +47,11 @@ def is_as_long_as(path: Path, length: int) -> bool:
 def _gzip_level(source: Path) -> int:
     """Level 1 is several times faster than 6, but only a source packed that way would not grow.
 
-    The ninth byte of a gzip file says whether it was packed fastest (4) or smallest (2).
+    A gzip file's ninth byte is 4 if it was. On noisy values level 9 is slower and no smaller.
     """
     with source.open("rb") as file:
         start = file.read(9)
-    return {4: 1, 2: 9}.get(start[8], 6) if start.startswith(_GZIP) else 1
+    return 6 if start.startswith(_GZIP) and start[8] != 4 else 1
 
 
 def write_pieces(
