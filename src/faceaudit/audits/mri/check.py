@@ -8,13 +8,11 @@ from os.path import realpath
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import numpy as np
 import polars as pl
-from scipy import ndimage
 
 from faceaudit.audits.mri.ledger import UNFINISHED
 from faceaudit.audits.mri.other_files import obstacle
-from faceaudit.audits.mri.sittings import Examined, by_subject, examine_file, twin_of
+from faceaudit.audits.mri.sittings import Examined, by_subject, examine_file, is_cut_like, twin_of
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.results.spreadsheet import to_csv
@@ -25,8 +23,6 @@ from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import listing, printable
 
 TABLE = "check.csv"
-# How far a placement may move once the face is gone.
-_SLACK_MM = 6.0
 
 
 class Row(NamedTuple):
@@ -124,8 +120,8 @@ def _judge(one: Examined, subject: Sequence[Examined]) -> Row:
     try:
         faults = list(_header_faults(one))
         twin = twin_of(one, subject) if one.found.state == "unplaced" else None
-        if twin and _is_cut_like(one, twin):
-            reason = f"Cut like {twin.scan.file.path.name}, which is of the same acquisition."
+        if twin and is_cut_like(one, twin):
+            reason = twin.as_model
         elif one.found.state == "unplaced":
             faults.insert(0, f"A face cannot be ruled out. {reason}")
         elif one.found.state == "face":
@@ -138,14 +134,3 @@ def _judge(one: Examined, subject: Sequence[Examined]) -> Row:
 def _header_faults(one: Examined) -> Iterator[str]:
     if fields := one.scan.identifiers():
         yield f"A name or date is in the header's {listing(fields)}."
-
-
-def _is_cut_like(one: Examined, twin: Examined) -> bool:
-    """Whether the twin has no face, and this scan is blank where the twin's face would be."""
-    if twin.found.state != "no_face" or twin.found.placement is None:
-        return False
-    volume = one.scan.volume()
-    removed = twin.found.placement.removed(one.scan.shape, one.scan.affine)
-    width = 2 * np.ceil(_SLACK_MM / volume.voxel_size).astype(int) + 1
-    core = volume.values[ndimage.minimum_filter(removed, tuple(width), mode="nearest")]
-    return bool(core.size and core.min() == core.max())

@@ -6,8 +6,14 @@ from pathlib import Path
 
 from faceaudit import __version__
 from faceaudit.audits.mri.ledger import Ledger, contents_of, digest_of
-from faceaudit.audits.mri.outcomes import Outcome, refusal
-from faceaudit.audits.mri.sittings import Examined, examine_file, shared_placement, twin_of
+from faceaudit.audits.mri.outcomes import Outcome, Status, refusal
+from faceaudit.audits.mri.sittings import (
+    Examined,
+    examine_file,
+    is_cut_like,
+    shared_placement,
+    twin_of,
+)
 from faceaudit.errors import InputError
 from faceaudit.scans.files import ScanFile
 from faceaudit.scans.files.bids import stated_modality
@@ -51,8 +57,8 @@ def _cut(copies: Copies, template: Template, salt: bytes) -> dict[ScanFile, Outc
             outcomes[file] = refusal(file.name, error.problems[0])
     for one in subject:
         scan = one.scan
-        outcome, placement = _decide(one, subject)
         try:
+            outcome, placement = _decide(one, subject)
             if outcome.is_written:
                 removed = placement.removed(scan.shape, scan.affine) if placement else None
                 scan.write(copies[scan.file], removed, salt)
@@ -65,13 +71,13 @@ def _cut(copies: Copies, template: Template, salt: bytes) -> dict[ScanFile, Outc
 
 
 def _decide(one: Examined, subject: Sequence[Examined]) -> tuple[Outcome, Placement | None]:
+    """A face in one image of an acquisition is in all of them, however faint."""
     name, found = one.scan.file.name, one.found
-    if found.state in ("no_face", "no_head"):
-        return Outcome(name, "uncut", found.reason, found.confidence), None
-    if found.state == "face":
-        cut = Outcome(name, "defaced", "The face was removed.", found.confidence)
-        return cut, shared_placement(one, subject)
-    if twin := twin_of(one, subject):
-        reason = f"Cut like {twin.scan.file.path.name}, which is of the same acquisition."
-        return Outcome(name, "defaced", reason, found.confidence), shared_placement(twin, subject)
-    return Outcome(name, "refused", found.reason, found.confidence), None
+    twin = twin_of(one, subject)
+    if twin is None or (twin.found.state == "no_face" and found.state != "unplaced"):
+        status: Status = "uncut" if found.state in ("no_face", "no_head") else "refused"
+        return Outcome(name, status, found.reason, found.confidence), None
+    if is_cut_like(one, twin):
+        return Outcome(name, "uncut", twin.as_model, found.confidence), None
+    reason = "The face was removed." if twin is one else twin.as_model
+    return Outcome(name, "defaced", reason, found.confidence), shared_placement(twin, subject)

@@ -49,7 +49,7 @@ def deface(
     if review is not None:
         from faceaudit.audits.mri import review as sheet
 
-        sheet.prepare_place(Path(review), layout)
+        sheet.prepare_place(Path(review), Path(input), Path(output))
     with open_ledger(layout) as ledger:
         scans, resumed = _cut_scans(layout, reference, ledger, progress)
         others = list(_copy_others(layout, scans, progress))

@@ -76,9 +76,11 @@ def is_within(path: Path, folder: Path) -> bool:
 
 def _check_kind(layout: Layout, scan: ScanFile) -> None:
     output = layout.output
-    is_named_as_scan = format_by_name(output) and not output.is_dir()
+    if layout.folder.exists() and not layout.folder.is_dir():
+        fix = "Name a folder, or for one scan a file whose name ends as the scan's does."
+        raise refuse("This is a file, and a folder is needed.", fix, layout.folder)
     if layout.file is None or (scan.format == "dicom" and len(scan.files) > 1):
-        if is_named_as_scan or (output.exists() and not output.is_dir()):
+        if format_by_name(output) and not output.is_dir():
             raise refuse("The copy of a folder or a series is a folder.", "Name a folder.", output)
     elif format_by_name(output) not in (None, scan.format) or _is_half(output) != (
         _is_half(scan.path)

@@ -76,6 +76,8 @@ def open_ledger(layout: Layout) -> Iterator[Ledger]:
     """Hold the output against other runs, and mark a tree as unfinished until the block ends."""
     output = Path(realpath(layout.output))
     folder = output.parent / f".{output.name}.faceaudit"
+    if not folder.parent.exists():
+        private_folder(folder.parent)
     with ExitStack() as stack:
         _hold(folder, layout.output, stack)
         if layout.file:

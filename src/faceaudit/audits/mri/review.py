@@ -28,11 +28,11 @@ _POSES = {"front": Pose(180, 0), "side": Pose(120, 0)}
 _LIGHT = Light(0, 30)
 
 
-def prepare_place(path: Path, layout: Layout) -> None:
+def prepare_place(path: Path, input: Path, output: Path) -> None:
     """The sheet shows faces, so it stays out of both trees."""
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise refuse("The review sheet is an HTML file.", "Name a file ending in .html.", path)
-    for tree, role in ((layout.output, "output"), (layout.input, "input")):
+    for tree, role in ((output, "output"), (input, "input")):
         if is_within(path.parent, tree) or is_within(path, tree):
             what = f"The review sheet shows faces, and would lie in the {role}."
             raise refuse(what, "Name a place outside the input and the output.", path)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from faceaudit.errors import refuse
 from faceaudit.scans.files import Scan, ScanFile, open_scan
@@ -14,12 +15,18 @@ from faceaudit.scans.files.bids import entities
 from faceaudit.scans.head import Examination, Placement, Template, examine
 
 _OF_ONE_ACQUISITION = re.compile(r"_(part|echo|inv)-[a-zA-Z0-9]+")
+# How far a placement may move once the face is gone.
+_SLACK_MM = 6.0
 
 
 @dataclass(frozen=True)
 class Examined:
     scan: Scan
     found: Examination
+
+    @property
+    def as_model(self) -> str:
+        return f"Cut like {self.scan.file.path.name}, which is of the same acquisition."
 
 
 def by_subject(scans: Iterable[ScanFile], root: Path) -> list[list[ScanFile]]:
@@ -52,7 +59,7 @@ def shared_placement(one: Examined, subject: Sequence[Examined]) -> Placement | 
 
 
 def twin_of(one: Examined, subject: Sequence[Examined]) -> Examined | None:
-    """A placed image of the same acquisition, such as the magnitude that goes with a phase.
+    """The best placed image of this scan's acquisition, such as a phase image's magnitude.
 
     Only then is the head known to lie in the same place: people move between scans.
     """
@@ -65,8 +72,19 @@ def twin_of(one: Examined, subject: Sequence[Examined]) -> Examined | None:
         and other.scan.shape == one.scan.shape
         and np.allclose(other.scan.affine, one.scan.affine, atol=1e-3)
     ]
-    return max(twins, key=lambda other: other.found.confidence, default=None)
+    return max(twins, key=lambda t: (t.found.state == "face", t.found.confidence), default=None)
 
 
 def _acquisition(scan: Scan) -> Path:
     return scan.file.path.with_name(_OF_ONE_ACQUISITION.sub("", scan.file.path.name))
+
+
+def is_cut_like(one: Examined, twin: Examined) -> bool:
+    """Whether the twin has no face, and this scan is blank where the twin's face would be."""
+    if twin.found.state != "no_face" or twin.found.placement is None:
+        return False
+    volume = one.scan.volume()
+    removed = twin.found.placement.removed(one.scan.shape, one.scan.affine)
+    width = 2 * np.ceil(_SLACK_MM / volume.voxel_size).astype(int) + 1
+    core = volume.values[ndimage.minimum_filter(removed, tuple(width), mode="nearest")]
+    return bool(core.size and core.min() == core.max())

@@ -1,0 +1,39 @@
+import json
+
+import nibabel
+import numpy as np
+import pytest
+
+from faceaudit.simulate.head import simulate_head
+
+
+@pytest.fixture(scope="session")
+def made_head():
+    """One simulated head as 16-bit values, its affine, and its brain."""
+    volume, brain = simulate_head(np.random.default_rng(0), voxel=3.0)
+    return volume.values.astype(np.int16), volume.affine, brain
+
+
+@pytest.fixture(scope="session")
+def save_scan(made_head):
+    """Write values, by default the simulated head's, as NIfTI on that head's grid."""
+
+    def save(path, values=None, affine=None, descrip=b""):
+        values = made_head[0] if values is None else values
+        image = nibabel.Nifti1Image(values, made_head[1] if affine is None else affine)
+        image.header["descrip"] = descrip
+        path.parent.mkdir(parents=True, exist_ok=True)
+        nibabel.save(image, path)
+        return path
+
+    return save
+
+
+@pytest.fixture
+def labels_only(tmp_path, made_head, save_scan):
+    """A data set that is quick to copy: two subjects' brain masks, with sidecars."""
+    root = tmp_path / "raw"
+    for subject in ("sub-01", "sub-02"):
+        scan = save_scan(root / subject / f"{subject}_mask.nii", made_head[2].astype(np.uint8))
+        scan.with_suffix(".json").write_text(json.dumps({"Type": "Brain"}))
+    return root

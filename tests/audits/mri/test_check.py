@@ -1,0 +1,73 @@
+"""The gate before release."""
+
+import csv
+import json
+
+import nibabel
+import numpy as np
+from PIL import Image
+
+
+def verdicts(folder):
+    with (folder / "check.csv").open(encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["path", "verdict", "reason"]
+    assert all(reason for _, _, reason in rows)
+    return {path: verdict for path, verdict, _ in rows}
+
+
+def test_a_head_with_only_its_nose_removed_fails_and_a_defaced_one_passes(data, tmp_path, cli):
+    head = nibabel.as_closest_canonical(nibabel.load(data / "heads/ixi/IXI049-HH-1358_T1.nii.gz"))
+    values = head.get_fdata(dtype="f4")
+    tissue = np.argwhere(values > values.mean())
+    tip = tissue[tissue[:, 1].argmax()]
+    nose = np.linalg.norm(np.indices(values.shape).T - tip, axis=-1).T < 15
+    assert values[nose].sum() > 500 * values.mean()
+    tree = tmp_path / "tree"
+    tree.mkdir()
+    nibabel.save(nibabel.Nifti1Image(values * ~nose, head.affine), tree / "nose.nii")
+    (tree / "done.nii.gz").symlink_to(data / "heads/scans/studyforrest_defaced_T1_2mm.nii.gz")
+
+    assert cli("mri", "check", tree, "-o", tmp_path)[0] == 3
+    assert verdicts(tmp_path) == {"nose.nii": "fail", "done.nii.gz": "pass"}
+
+
+def test_every_place_is_searched_and_no_name_is_quoted(
+    labels_only, made_head, save_scan, tmp_path, cli
+):
+    assert cli("mri", "check", labels_only, "-o", tmp_path)[0] == 0
+    mask = made_head[2].astype(np.uint8)
+    save_scan(labels_only / "sourcedata" / ".old" / "head.nii")
+    save_scan(labels_only / "derivatives" / "dated.nii", mask, descrip=b"1970-02-03")
+    save_scan(labels_only / "sub-01_ct.nii", mask)
+    (labels_only / "=cut.nii.gz").write_bytes(b"\x1f\x8b\x08")
+    (labels_only / "lost.nii").symlink_to("nowhere")
+    (labels_only / "raw.tar").write_bytes(bytes(600))
+    (labels_only / "born.json").write_text(json.dumps({"PatientBirthDate": "1970-02-03"}))
+    (labels_only / "broken.json").write_text("{")
+    (labels_only / "stimuli").mkdir()
+    for name in ("render.png", "stimuli/cross.png"):
+        Image.new("L", (4, 4)).save(labels_only / name)
+
+    code, printed = cli("mri", "check", labels_only, "-o", tmp_path)
+    assert code == 3
+    assert verdicts(tmp_path) == {
+        "sub-01/sub-01_mask.nii": "pass",
+        "sub-02/sub-02_mask.nii": "pass",
+        "sourcedata/.old/head.nii": "fail",
+        "derivatives/dated.nii": "fail",
+        "born.json": "fail",
+        "sub-01_ct.nii": "unreadable",
+        "'=cut.nii.gz": "unreadable",
+        "lost.nii": "unreadable",
+        "raw.tar": "unreadable",
+        "broken.json": "unreadable",
+        "render.png": "unreadable",
+    }
+    assert "2 pass, 3 fail, 6 unreadable" in printed
+    assert "1970" not in printed + (tmp_path / "check.csv").read_text()
+
+
+def test_a_folder_with_no_scan_is_no_pass(tmp_path, cli):
+    code, printed = cli("mri", "check", tmp_path, "-o", tmp_path / "checked")
+    assert (code, "no scan here" in printed) == (2, True)

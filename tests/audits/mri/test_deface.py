@@ -1,0 +1,141 @@
+"""Defacing one scan: each fault that users of other defacers have met."""
+
+import tarfile
+
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+from scipy.spatial.transform import Rotation
+
+import faceaudit
+
+
+def stored(path):
+    return np.asarray(nibabel.load(path).dataobj.get_unscaled())
+
+
+def face_of(made_head):
+    """The simulated head's tissue in front of the brain and below it, by its own coordinates."""
+    values, affine, _ = made_head
+    _, y, z = nibabel.affines.apply_affine(affine, np.indices(values.shape).T).T
+    return (values > 100) & (y > 65) & (z < -40) & (z > -100)
+
+
+def test_a_real_head_keeps_its_brain_crown_and_back_and_passes_the_check(data, tmp_path, cli):
+    name = "IXI262-HH-1861_T1"  # Its head is pitched.
+    original, copy = data / "heads" / "ixi" / f"{name}.nii.gz", tmp_path / "copy.nii.gz"
+    assert cli("mri", "deface", original, "-o", copy)[0] == 0
+    assert list(tmp_path.iterdir()) == [copy]
+
+    changed = stored(original) != stored(copy)
+    brain = stored(data / "heads" / "ixi-labels" / f"{name}_DLMUSE.nii.gz") > 0
+    assert not changed[brain].any()
+    changed &= stored(original) > stored(original).mean()
+    affine = nibabel.load(copy).affine
+    cut, kept = (nibabel.affines.apply_affine(affine, np.argwhere(m)) for m in (changed, brain))
+    assert cut[:, 2].max() < kept[:, 2].max()
+    assert cut[:, 1].min() > kept[:, 1].min()
+
+    assert cli("mri", "check", original, "-o", tmp_path / "before")[0] == 3
+    assert cli("mri", "check", copy, "-o", tmp_path / "after")[0] == 0
+
+
+def test_a_tilted_head_loses_its_face_and_keeps_its_brain(made_head, save_scan, tmp_path):
+    _, affine, brain = made_head
+    tilt = np.eye(4)
+    tilt[:3, :3] = Rotation.from_euler("xz", [25, 12], degrees=True).as_matrix()
+    scan = save_scan(tmp_path / "tilted.nii", affine=tilt @ affine)
+    faceaudit.deface(scan, tmp_path / "out")
+
+    copy = stored(tmp_path / "out" / "tilted.nii")
+    assert face_of(made_head).sum() > 500
+    assert not copy[face_of(made_head)].any()
+    assert np.array_equal(copy[brain], made_head[0][brain])
+
+
+def test_every_frame_is_cut_and_type_scaling_and_size_stay(made_head, tmp_path):
+    values, affine, brain = made_head
+    frames = np.stack([values, values // 2], axis=-1)
+    image = nibabel.Nifti1Image(frames, affine)
+    image.header.set_slope_inter(0.37, 0)
+    scan, copy = tmp_path / "4d.nii", tmp_path / "copy.nii"
+    nibabel.save(image, scan)
+    content = scan.read_bytes()
+    faceaudit.deface(scan, copy)
+
+    assert scan.read_bytes() == content
+    assert copy.read_bytes()[:352] == content[:352]
+    assert copy.stat().st_size == len(content)
+    assert not stored(copy)[face_of(made_head)].any()
+    assert np.array_equal(stored(copy)[brain], frames[brain])
+
+
+def test_a_defaced_or_skull_stripped_scan_is_copied_uncut(data, tmp_path):
+    heads, name = data / "heads", "IXI049-HH-1358_T1"
+    head = nibabel.load(heads / "ixi" / f"{name}.nii.gz")
+    brain = stored(heads / "ixi-labels" / f"{name}_DLMUSE.nii.gz") > 0
+    stripped = tmp_path / "brain.nii"
+    nibabel.save(nibabel.Nifti1Image(head.get_fdata(dtype="f4") * brain, head.affine), stripped)
+    for scan in (stripped, heads / "scans" / "studyforrest_defaced_T1_2mm.nii.gz"):
+        result = faceaudit.deface(scan, tmp_path / "out")
+        assert [outcome.status for outcome in result.scans] == ["uncut"]
+        assert np.array_equal(stored(result.output), stored(scan))
+
+
+def test_a_head_that_cannot_be_placed_is_not_written(made_head, save_scan, tmp_path, cli):
+    # Shuffled slices have a head's values and no head's shape.
+    rng = np.random.default_rng(0)
+    values = rng.permutation(rng.permutation(made_head[0], axis=1), axis=2)
+    scan = save_scan(tmp_path / "scan.nii", values)
+    code, printed = cli("mri", "deface", scan, "-o", tmp_path / "copy.nii")
+    assert code == 3
+    assert "Not written: scan.nii" in printed
+    assert list(tmp_path.iterdir()) == [scan]
+
+
+@pytest.mark.parametrize(("suffix", "modality"), [("ct", "CT"), ("pet", "PET")])
+def test_ct_and_pet_are_refused_by_name(suffix, modality, save_scan, tmp_path, cli):
+    scan = save_scan(tmp_path / f"sub-01_{suffix}.nii")
+    code, printed = cli("mri", "deface", scan, "-o", tmp_path / "copy.nii")
+    assert code == 2
+    assert f"This is a {modality} scan" in printed
+    assert list(tmp_path.iterdir()) == [scan]
+
+
+@pytest.mark.parametrize("output", ["in/scan.nii", "in", "link/scan.nii", "hard.nii", "scan.mgz"])
+def test_the_input_is_never_the_output(output, save_scan, tmp_path):
+    scan = save_scan(tmp_path / "in" / "scan.nii")
+    (tmp_path / "link").symlink_to(scan.parent)
+    (tmp_path / "hard.nii").hardlink_to(scan)
+    content = scan.read_bytes()
+    with pytest.raises(faceaudit.InputError, match=r"input itself|keeps the format"):
+        faceaudit.deface(scan, tmp_path / output)
+    assert scan.read_bytes() == content
+
+
+def test_a_pair_stays_a_pair(made_head, tmp_path):
+    mask = made_head[2].astype(np.uint8)
+    nibabel.save(nibabel.Nifti1Pair(mask, made_head[1]), tmp_path / "a.img")
+    faceaudit.deface(tmp_path / "a.img", tmp_path / "b.img")
+    assert np.array_equal(stored(tmp_path / "b.hdr"), mask)
+
+
+def test_a_series_gets_new_uids_that_repeat_and_no_key_lies_in_the_copy(data, tmp_path, cli):
+    with tarfile.open(data / "heads" / "dicom" / "HFS.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    names = sorted(path.name for path in (tmp_path / "HFS").iterdir())
+    result = faceaudit.deface(tmp_path / "HFS", tmp_path / "a")
+    faceaudit.deface(tmp_path / "HFS" / names[0], tmp_path / "b")
+
+    assert [outcome.status for outcome in result.scans] == ["defaced"]
+    assert sorted(path.name for path in (tmp_path / "a").iterdir()) == names
+    old, new = ([pydicom.dcmread(tmp_path / f / name) for name in names] for f in ("HFS", "a"))
+    for key, count in {"SOPInstanceUID": len(names), "SeriesInstanceUID": 1}.items():
+        uids = {one.get(key) for one in new}
+        assert len(uids) == count
+        assert not uids & {one.get(key) for one in old}
+    assert any(a.PixelData != b.PixelData for a, b in zip(old, new, strict=True))
+    for name in names:
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+    assert cli("mri", "check", tmp_path / "a", "-o", tmp_path / "checked")[0] == 0
