@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from faceaudit.audits.equity.audit import audit_equity
     from faceaudit.audits.inclusion.audit import audit_inclusion
+    from faceaudit.audits.mri.deface import NotDefaced, deface
+    from faceaudit.audits.mri.risk import audit_mri
     from faceaudit.audits.run import DifferenceFound
     from faceaudit.errors import InputError
     from faceaudit.results.result import Result
@@ -22,11 +24,14 @@ __version__ = "0.1.0"
 __all__ = [
     "DifferenceFound",
     "InputError",
+    "NotDefaced",
     "Result",
     "System",
     "audit_equity",
     "audit_inclusion",
+    "audit_mri",
     "compare",
+    "deface",
     "load_result",
     "rate",
     "top_k",
@@ -36,11 +41,14 @@ __all__ = [
 _HOMES = {
     "DifferenceFound": "audits.run",
     "InputError": "errors",
+    "NotDefaced": "audits.mri.deface",
     "Result": "results.result",
     "System": "systems.protocol",
     "audit_equity": "audits.equity.audit",
     "audit_inclusion": "audits.inclusion.audit",
+    "audit_mri": "audits.mri.risk",
     "compare": "stats",
+    "deface": "audits.mri.deface",
     "load_result": "results.saved",
     "rate": "stats",
     "top_k": "search",

@@ -11,7 +11,8 @@ import faceaudit
 from faceaudit import load_result
 from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.inclusion.audit import InclusionOptions
-from faceaudit.cli import audits
+from faceaudit.audits.mri.risk import RiskOptions
+from faceaudit.cli import audits, mri
 
 
 def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path):
@@ -102,14 +103,16 @@ def test_bad_input_exits_with_2(cli, tmp_path, monkeypatch, arguments, said):
     [
         (EquityOptions, faceaudit.audit_equity, audits.equity),
         (InclusionOptions, faceaudit.audit_inclusion, audits.inclusion),
+        (RiskOptions, faceaudit.audit_mri, mri.risk),
     ],
 )
 def test_the_study_file_the_function_and_the_command_take_the_same_options(
     model, function, command
 ):
-    assert set(signature(function).parameters) == set(model.model_fields)
+    options = set(model.model_fields) - model.unused
+    assert set(signature(function).parameters) == options
     tables = {name for name, field in model.model_fields.items() if field.default == {}}
-    assert set(signature(command).parameters) == set(model.model_fields) - tables
+    assert set(signature(command).parameters) == options - tables
 
 
 def test_help_loads_no_numerical_library():

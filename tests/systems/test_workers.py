@@ -18,13 +18,13 @@ from pathlib import Path
 import loky, numpy as np, polars
 from faceaudit.files import sha256_of
 from faceaudit.systems import Photo, embed_photos
-from faceaudit.systems.pipeline import Box, Pipeline
+from faceaudit.systems.pipeline import Box, Face, Pipeline
 
 def detect(image):
     Path(f"{os.getpid()}.pid").touch()
     while len(list(Path().glob("*.pid"))) < 2 or image[0, 0, 0] > 32:
         time.sleep(0.01)
-    return [Box(0, 0, 1, 1)]
+    return [Face(Box(0, 0, 1, 1))]
 
 loky.cpu_count = lambda: 2
 system = Pipeline(

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -18,11 +18,12 @@ from faceaudit.systems import System
 
 StrPath = str | os.PathLike[str]
 
+_SPELLINGS = {"manifest": "MANIFEST", "input": "INPUT", "output": "-o"}
 _SYNONYMS = {"thresholds": "threshold", "out": "output"}
 
 
 def flag(option: str) -> str:
-    return {"manifest": "MANIFEST", "output": "-o"}.get(option, "--" + option.replace("_", "-"))
+    return _SPELLINGS.get(option, "--" + option.replace("_", "-"))
 
 
 def _listed(value: Any) -> Any:
@@ -99,6 +100,9 @@ class BaseOptions(BaseModel):
         coerce_numbers_to_str=True,
     )
 
+    unused: ClassVar[frozenset[str]] = frozenset()
+    """Options of other audits that mean nothing in this one."""
+
     study: Path | None = None
     output: Path | None = None
     by: Terms = []
@@ -118,6 +122,8 @@ class BaseOptions(BaseModel):
         filed = cls._filed(study) if study else {}
         if "threshold" in stated:
             filed.pop("target_fpir", None)  # Both set the operating threshold, and the flag wins.
+        if spare := sorted(cls.unused & filed.keys()):
+            raise refuse(f"{spare[0]!r} is not an option of this audit.", "Remove it.", study)
         try:
             return cls.model_validate(filed | stated)
         except ValidationError as error:

@@ -97,7 +97,7 @@ def analysis_for(
 
 def provenance(audit: str, options: BaseOptions, hashes: dict[str, str]) -> dict[str, Any]:
     """The fields of a record that say how it was made. ``hashes`` are those already known."""
-    settings = {name: _plain(value) for name, value in options}
+    settings = {name: _plain(value) for name, value in options if name not in options.unused}
     inputs = [
         InputFile(option=name, name=_plain(file), sha256=hashes.get(name) or sha256_of(file))
         for name, path in options.paths()
@@ -136,8 +136,8 @@ def _command(audit: str, stated: dict[str, Any]) -> str:
     """The command that repeats the run, in a folder that holds all its files."""
     words = [
         "faceaudit",
-        audit,
-        *(stated.pop(name) for name in ("manifest", "first", "second") if name in stated),
+        *(["mri", "risk"] if audit == "mri" else [audit]),
+        *(stated.pop(name) for name in ("manifest", "input", "first", "second") if name in stated),
     ]
     for name, value in sorted(stated.items(), key=lambda item: item[0] == "output"):
         if name in ("by", "environment", "names"):

@@ -170,7 +170,7 @@ def _source(options: SourceOptions, progress: Progress) -> Source:
         return Source(SystemUsed(metric=options.metric), options.metric, None)
     embed: Callable[[Sequence[Photo]], Embeddings]
     if (system := options.system) is not None:
-        ready = load_system(system, options.models) if isinstance(system, str) else system
+        ready = load_system(system, options.models)
         name, metric, provenance = ready.name, ready.metric, ready.provenance
         report = partial(progress, "Embedding")
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from faceaudit import __version__
-from faceaudit.cli import audits, data, overlap, plan, results
+from faceaudit.cli import audits, data, mri, overlap, plan, results
 from faceaudit.cli.console import Warnings, print_failure, print_problems
 from faceaudit.errors import InputError
 
@@ -35,6 +35,7 @@ for _command in (
     results.report,
 ):
     app.command()(_command)
+app.add_typer(mri.app, name="mri")
 
 
 def _print_version(asked: bool) -> None:

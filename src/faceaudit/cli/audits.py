@@ -105,7 +105,7 @@ def equity(
     from faceaudit.audits.equity.audit import equity
     from faceaudit.audits.equity.options import EquityOptions
 
-    _run(EquityOptions.gather(given), equity)
+    run_audit(EquityOptions.gather(given), equity)
 
 
 def inclusion(
@@ -167,7 +167,7 @@ def inclusion(
     given = dict(locals())
     from faceaudit.audits.inclusion.audit import InclusionOptions, inclusion
 
-    _run(InclusionOptions.gather(given), inclusion)
+    run_audit(InclusionOptions.gather(given), inclusion)
 
 
 def compare(
@@ -203,10 +203,10 @@ def compare(
     given = dict(locals())
     from faceaudit.audits.compare import CompareOptions, compare_results
 
-    _run(CompareOptions.gather(given), compare_results)
+    run_audit(CompareOptions.gather(given), compare_results)
 
 
-def _run(options: OptionsT, audit: "Callable[[OptionsT, Progress], Result]") -> None:
+def run_audit(options: OptionsT, audit: "Callable[[OptionsT, Progress], Result]") -> None:
     from faceaudit.audits.run import DifferenceFound, conduct
 
     if options.output is None:

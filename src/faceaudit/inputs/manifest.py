@@ -93,7 +93,7 @@ def image_keys(frame: pl.DataFrame, folder: Path) -> pl.Series:
     """What makes two rows the same image: the content where it was read, else the path."""
     if frame["_sha256"].count():
         return frame["_sha256"]
-    files = _resolve(frame["path"], folder)
+    files = resolve_paths(frame["path"], folder)
     return pl.Series([file and os.path.normpath(file) for file in files], dtype=pl.String)
 
 
@@ -137,7 +137,7 @@ def _build(
     else:
         sha256 = sha256_of(path)
         if need_images:
-            frame = _with_hashes(frame, _resolve(frame["path"], path.parent))
+            frame = _with_hashes(frame, resolve_paths(frame["path"], path.parent))
     if need_images and "path" in table.frame.columns:
         _check_images_exist(Table(path, frame), problems)
     _check_one_subject_per_image(path, frame, problems)
@@ -146,7 +146,7 @@ def _build(
     return Manifest(path, frame, notes, sha256)
 
 
-def _resolve(paths: pl.Series, folder: Path) -> pl.Series:
+def resolve_paths(paths: pl.Series, folder: Path) -> pl.Series:
     typed = paths.str.replace_all("\\", "/", literal=True)
     is_absolute = typed.str.contains("^(/|[A-Za-z]:/)")
     return typed.zip_with(is_absolute.fill_null(True), f"{folder.absolute()}/" + typed)

@@ -50,7 +50,10 @@ def read_subjects(path: Path | None, problems: Problems) -> Table | None:
     """The subjects table, if there is one that can be read. Its faults go to ``problems``."""
     if path is None:
         return None
-    table = problems.attempt(lambda: read_table(path, ("subject",), problems=problems))
+    bids = {"participant_id": "subject"}
+    table = problems.attempt(
+        lambda: read_table(path, ("subject",), problems=problems, aliases=bids)
+    )
     if table is None or "subject" not in table.frame.columns:
         return None
     problems += table.problems(

@@ -1,7 +1,7 @@
 """The one reader of tables. Every cell is text until a caller asks for numbers or yes and no."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -144,14 +144,17 @@ def read_table(
     optional: Sequence[str] = (),
     *,
     problems: Problems | None = None,
+    aliases: Mapping[str, str] | None = None,
 ) -> Table:
     """Read a CSV, TSV, xlsx or Parquet file, whose header has the ``required`` columns.
 
     ``optional`` columns help to find the header, and are not added where absent. A caller with
     checks of its own passes ``problems``: faults that leave the rest readable, a missing column
-    among them, are then added there and not raised.
+    among them, are then added there and not raised. A column named as a key of ``aliases`` stands
+    in for the one named as its value, where that is absent.
     """
-    return table_of(path, read_grid(path, {*required, *optional}), required, optional, problems)
+    grid = read_grid(path, {*required, *optional, *(aliases or ())})
+    return table_of(path, grid, required, optional, problems, aliases)
 
 
 def table_of(
@@ -160,6 +163,7 @@ def table_of(
     required: Sequence[str] = (),
     optional: Sequence[str] = (),
     problems: Problems | None = None,
+    aliases: Mapping[str, str] | None = None,
 ) -> Table:
     """A grid as ``read_table`` would give it."""
     width = width_of(grid.header)
@@ -168,6 +172,9 @@ def table_of(
     names = [
         column_name(cell or "") or f"_column_{at}" for at, cell in enumerate(grid.header[:width], 1)
     ]
+    for alias, name in (aliases or {}).items():
+        if alias in names and name not in names:
+            names[names.index(alias)] = name
     cells = _tidy(grid, width)
     found = Problems(_header_problems(path, grid, names, required, optional))
     if cells.is_empty():

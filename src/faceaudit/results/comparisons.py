@@ -136,4 +136,5 @@ def _is_primary(cell: Cell, analysis: Analysis) -> bool:
     named = analysis.primary
     if analysis.axis == SYSTEM:
         named = [SYSTEM, *(f"{term}:{SYSTEM}" for term in named)]
-    return cell.condition == MAIN and cell.factor in named and cell.common in headline(analysis)
+    asked = cell.factor in named or (cell.factor, cell.group) == (analysis.axis, analysis.treated)
+    return cell.condition == MAIN and asked and cell.common in headline(analysis)

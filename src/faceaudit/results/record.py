@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 
 MAIN = "main"
 CONTROL = "control"
+DEFACED = "defaced"
 WITHOUT_SUSPECTS = "without_suspects"
 IN_TRAINING = "in_training"
 SYSTEM = "system"
@@ -54,6 +55,8 @@ class Analysis(_Part):
     conditions: dict[str, Condition] = {}
     baseline: str = MAIN
     """The condition that the others are compared with."""
+    treated: str | None = None
+    """The condition whose comparison with the baseline is primary."""
     crossed: list[tuple[str, str]] = []
     """Each a term, and what its gaps may change with: a factor, the ``axis`` or ``threshold``."""
     deployed_size: int | None = None
@@ -198,9 +201,30 @@ class Inclusion(_Part):
     roc: list[tuple[float, float]]
 
 
+class Enrolment(_Part):
+    """What came of the renders of one set of scans, the originals or the defaced."""
+
+    renders: int
+    by_geometry: int
+    """Those in which no face was detected, aligned from the head's geometry."""
+    lost: int
+    """Those that the system could not embed even so."""
+    people_lost: int
+
+
+class Scans(_Part):
+    probes: dict[str, int]
+    """How many people were searched for with each kind of probe."""
+    enrolled: dict[str, Enrolment]
+    repaired: int
+    """Scans whose nose had wrapped round to the back."""
+    verdict: Literal["uninformative", "recognisable", "not_shown"] | None = None
+    """On the defaced scans if there are any, else on the originals."""
+
+
 class Record(_Part):
     format_version: int = FORMAT_VERSION
-    audit: Literal["equity", "inclusion", "compare"]
+    audit: Literal["equity", "inclusion", "compare", "mri"]
     created: str
     command: str
     settings: dict[str, Any]
@@ -218,3 +242,4 @@ class Record(_Part):
     simulated: bool = False
     planted: list[Planted] = []
     inclusion: Inclusion | None = None
+    scans: Scans | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from faceaudit.results.chance import judged
 from faceaudit.results.comparisons import as_factor, comparisons_of, pairs_of, unsettled
 from faceaudit.results.estimates import estimates_of
 from faceaudit.results.interactions import interactions_of
@@ -50,15 +51,18 @@ def analyse(
     cells = [cell for cell in every_cell if cell.within is None]
     pairs = pairs_of(cells, analysis)
     comparisons = comparisons_of(pairs, analysis)
-    derived = {
+    estimates = estimates_of(as_factor(cell, SYSTEM) if systems else cell for cell in cells)
+    derived: dict[str, object] = {
         "unsettled": unsettled(pairs, comparisons, analysis),
         "projections": projections_of(cells, analysis),
     }
+    if record.scans:
+        derived["scans"] = judged(record.scans, estimates, pl.concat([transactions, *variants]))
     return Result(
         record.model_copy(update=derived),
         transactions,
         pl.concat([transactions.clear(), *variants], how="diagonal"),
-        estimates_of(as_factor(cell, SYSTEM) if systems else cell for cell in cells),
+        estimates,
         comparisons,
         interactions_of(every_cell, analysis),
         summaries_of(cells, analysis),

@@ -1,6 +1,6 @@
 """Running a system on one batch of image files, and checking what it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from faceaudit.errors import refuse
 from faceaudit.inputs.embeddings import NO_FACE
 from faceaudit.inputs.images import InaccessibleImage, Pixels, UnreadableImage, read_image
+from faceaudit.systems.pipeline import Pipeline
 from faceaudit.systems.protocol import System
+from faceaudit.systems.workers import Result, Task, map_on_all_cores
 
 UNREADABLE = "unreadable image"
 
@@ -39,15 +41,35 @@ def embed_batch(system: System, files: Sequence[Path]) -> Batch:
     if not images:
         return Batch(np.empty((0, 0), dtype=np.float32), reasons, inaccessible)
 
-    vectors = _as_matrix(system.embed(list(images.values())), len(images), system.name)
-    for index, vector in zip(images, vectors, strict=True):
-        if np.isnan(vector).all():
-            reasons[index] = NO_FACE
-        elif not (vector.any() and np.isfinite(vector).all()):
+    vectors = embed_checked(system, list(images.values()), [files[index] for index in images])
+    found = ~np.isnan(vectors[:, 0])
+    reasons |= {index: NO_FACE for index, has in zip(images, found, strict=True) if not has}
+    return Batch(vectors[found], reasons, inaccessible)
+
+
+def embed_checked(
+    system: System, images: Sequence[Pixels], files: Sequence[Path]
+) -> NDArray[np.float32]:
+    """``system.embed``, refused unless each row is usable or all NaN. ``files`` are to blame."""
+    vectors = _as_matrix(system.embed(images), len(images), system.name)
+    for file, vector in zip(files, vectors, strict=True):
+        if not np.isnan(vector).all() and not (vector.any() and np.isfinite(vector).all()):
             fault = "infinite or partly NaN" if vector.any() else "all zeros"
             what = f"The system {system.name!r} gave this image an embedding that is {fault}."
-            raise refuse(what, _CONTRACT, files[index])
-    return Batch(vectors[~np.isnan(vectors[:, 0])], reasons, inaccessible)
+            raise refuse(what, _CONTRACT, file)
+    return vectors
+
+
+def map_with(
+    system: System, work: Callable[[Task], Result], tasks: Sequence[Task]
+) -> Generator[Result, None, None]:
+    """``map(work, tasks)``, for work that runs ``system``: on all cores if it is a built-in one.
+
+    A user's own system may hold what cannot be sent to another process, such as a GPU.
+    """
+    if isinstance(system, Pipeline):
+        return map_on_all_cores(work, tasks)
+    return (work(task) for task in tasks)
 
 
 def _as_matrix(returned: object, count: int, name: str) -> NDArray[np.float32]:

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.embeddings import Embeddings
 from faceaudit.inputs.images import count_pixels
-from faceaudit.systems.batches import UNREADABLE, Batch, embed_batch
-from faceaudit.systems.pipeline import Pipeline
+from faceaudit.systems.batches import UNREADABLE, Batch, embed_batch, map_with
 from faceaudit.systems.protocol import System, check_system
 from faceaudit.systems.store import (
     Entry,
@@ -24,7 +23,6 @@ from faceaudit.systems.store import (
     as_embeddings,
     writing_store,
 )
-from faceaudit.systems.workers import map_on_all_cores
 
 # A batch ends at either limit, so that large photographs are held in memory one at a time.
 _BATCH_IMAGES = 16
@@ -91,10 +89,7 @@ def _fill(
     distinct = {photo.sha256: photo for photo in new}
     groups = _group(distinct.values())
     files = [[photo.file for photo in group] for group in groups]
-    work = partial(embed_batch, system)
-    # A user's own system may hold what cannot be sent to another process, such as a GPU.
-    in_workers = isinstance(system, Pipeline)
-    batches = map_on_all_cores(work, files) if in_workers else (work(each) for each in files)
+    batches = map_with(system, partial(embed_batch, system), files)
 
     done = 0
     with closing(batches):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,30 @@ class Box(NamedTuple):
         return (self.right - self.left + 1) * (self.bottom - self.top + 1)
 
 
+class Face(NamedTuple):
+    """A face in an image. ``landmarks`` are the x and y of five points, if they are known.
+
+    They are the eyes' centres, the nose's tip and the mouth's corners, the image's left first.
+    """
+
+    box: Box
+    landmarks: NDArray[np.float64] | None = None
+
+    @classmethod
+    def around(cls, landmarks: NDArray[np.float64]) -> Self:
+        """A face known by its landmarks, in a square from the brow to the chin."""
+        eyes, mouth = landmarks[:2], landmarks[3:]
+        across = np.linalg.norm(eyes[1] - eyes[0])
+        down = np.linalg.norm(mouth.mean(axis=0) - eyes.mean(axis=0))
+        centre, half = landmarks.mean(axis=0), 1.15 * max(across, 0.95 * down)
+        return cls(Box(*(round(edge) for edge in (*centre - half, *centre + half))), landmarks)
+
+
+def largest(faces: Sequence[Face]) -> Face | None:
+    """The face that an image stands for. Of equal ones, it is the detector's first."""
+    return max(faces, key=lambda face: face.box.area, default=None)
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """A ``System`` of three exchangeable steps, which embeds the largest face of each image.
@@ -36,17 +60,23 @@ class Pipeline:
     metric: Metric
     provenance: Mapping[str, str]
     dimension: int
-    detect: Callable[[Pixels], Sequence[Box]]
-    align: Callable[[Pixels, Box], Pixels]
+    detect: Callable[[Pixels], Sequence[Face]]
+    align: Callable[[Pixels, Face], Pixels]
     describe: Callable[[Sequence[Pixels]], NDArray[np.float32]]
 
     def embed(self, images: Sequence[Pixels]) -> NDArray[np.float32]:
-        faces = {
-            index: self.align(image, max(boxes, key=lambda box: box.area))
-            for index, image in enumerate(images)
-            if (boxes := self.detect(image))
+        return self.embed_faces(images, [largest(self.detect(image)) for image in images])
+
+    def embed_faces(
+        self, images: Sequence[Pixels], faces: Sequence[Face | None]
+    ) -> NDArray[np.float32]:
+        """The embedding of one given face in each image; NaN for None."""
+        aligned = {
+            index: self.align(image, face)
+            for index, (image, face) in enumerate(zip(images, faces, strict=True))
+            if face
         }
         vectors = np.full((len(images), self.dimension), np.nan, dtype=np.float32)
-        if faces:
-            vectors[list(faces)] = self.describe(list(faces.values()))
+        if aligned:
+            vectors[list(aligned)] = self.describe(list(aligned.values()))
         return vectors

@@ -8,18 +8,20 @@ import dlib
 import numpy as np
 
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.pipeline import Box
+from faceaudit.systems.pipeline import Face
 
 
-def align(weights: Path, image: Pixels, box: Box) -> Pixels:
-    """The face in ``box``, 150 pixels square, placed by the corners of the eyes and the nose.
+def align(weights: Path, image: Pixels, face: Face) -> Pixels:
+    """The face, 150 pixels square, placed by the corners of the eyes and the nose.
 
     The five landmarks come from the regression trees of Kazemi and Sullivan (2014).
     """
     image = np.ascontiguousarray(image)
+    # The trees were trained in square boxes from brow to chin, and other detectors draw others.
+    box = face.box if face.landmarks is None else Face.around(face.landmarks).box
     landmarks = _predictor(weights)(image, dlib.rectangle(*box))
-    face: Pixels = dlib.get_face_chip(image, landmarks, size=150, padding=0.25)
-    return face
+    chip: Pixels = dlib.get_face_chip(image, landmarks, size=150, padding=0.25)
+    return chip
 
 
 @cache

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.pipeline import Box
+from faceaudit.systems.pipeline import Box, Face
 
 # The longest side that is scanned in one piece, which bounds the detector's memory.
 _TILE = 2048
@@ -19,7 +19,7 @@ _TILE = 2048
 _OVERLAP = 256
 
 
-def detect(image: Pixels) -> list[Box]:
+def detect(image: Pixels) -> list[Face]:
     """The faces at the coarsest scale that shows any, which include the largest.
 
     A large photograph is scanned at the first of a half, a quarter and so on that fits a tile,
@@ -31,9 +31,9 @@ def detect(image: Pixels) -> list[Box]:
         shrink *= 2
     while shrink > 1:
         if boxes := list(_scan(np.asarray(Image.fromarray(image).reduce(shrink)), upsample=0)):
-            return [Box(*(edge * shrink for edge in box)) for box in boxes]
+            return [Face(Box(*(edge * shrink for edge in box))) for box in boxes]
         shrink //= 2
-    return list(_scan(image, upsample=0)) or list(_scan(image, upsample=1))
+    return [Face(box) for box in list(_scan(image, upsample=0)) or _scan(image, upsample=1)]
 
 
 def _scan(image: Pixels, upsample: int) -> Iterator[Box]:

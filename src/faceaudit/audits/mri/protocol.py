@@ -1,0 +1,155 @@
+"""Can people be matched to their head scans? The protocol of Schwarz and others (2019)."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from faceaudit.audits.fillers import digest
+from faceaudit.audits.grouping import Grouping, fit_grouping
+from faceaudit.audits.mri.matching import Scores, score_scans
+from faceaudit.audits.mri.people import People, read_people
+from faceaudit.audits.mri.portraits import Enrolled, Portraits, draw_views, portray
+from faceaudit.audits.run import Progress, analysis_for, finish, provenance
+from faceaudit.errors import Problems, refuse
+from faceaudit.files import sha256_of
+from faceaudit.inputs.embeddings import NO_FACE
+from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
+from faceaudit.results.groups import group_of
+from faceaudit.results.record import (
+    DEFACED,
+    MAIN,
+    Condition,
+    Enrolment,
+    Intake,
+    Record,
+    Scans,
+    SystemUsed,
+)
+from faceaudit.results.result import Result
+from faceaudit.results.transactions import as_transactions
+from faceaudit.scans.head import load_template
+from faceaudit.systems import System, load_system
+from faceaudit.systems.batches import map_with
+
+if TYPE_CHECKING:
+    from faceaudit.audits.mri.risk import RiskOptions
+
+
+def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
+    if options.input is None or options.system is None:
+        raise refuse("An audit is of named scans and a named system.", "Give INPUT and --system.")
+    problems = Problems()
+    system = problems.attempt(partial(load_system, options.system, options.models))
+    found = problems.attempt(partial(read_people, options.input, options.defaced))
+    problems.attempt(partial(load_template, options.template))
+    problems.raise_any()
+    assert system is not None
+    assert found is not None
+    people, grouping = _grouped(found, options)
+
+    portraits = _portraits(system, found, options, progress)
+    probes = [own.probes for own in portraits]
+    galleries = {MAIN: [own.original for own in portraits]}
+    if options.defaced:
+        galleries[DEFACED] = [own.defaced for own in portraits if own.defaced]
+    people = people.with_columns(probe=pl.Series([own.kind for own in portraits]))
+    tables, conditions = [], {}
+    for gallery, enrolled in galleries.items():
+        scores = score_scans(probes, [own.vectors for own in enrolled], system.metric)
+        for name, (description, attempts) in _conditions(gallery, scores, people, grouping).items():
+            named = attempts.hstack(people[attempts["_person"]]).with_columns(
+                condition=pl.lit(name)
+            )
+            tables.append(as_transactions(named, grouping.factors))
+            conditions[name] = Condition(description=description)
+    del conditions[MAIN]
+
+    analysis = analysis_for(options, grouping, [], lower_is_closer=False).model_copy(
+        update={
+            "primary": [],
+            "exploratory": grouping.primary,
+            "conditions": conditions,
+            "treated": DEFACED,
+        }
+    )
+    lost = sum(int(np.isnan(own[:, 0]).sum()) for own in probes)
+    record = Record(
+        **provenance("mri", options, _hashes(found)),
+        system=SystemUsed(
+            name=system.name, metric=system.metric, provenance=dict(system.provenance)
+        ),
+        analysis=analysis,
+        intake=[Intake(role="probe", listed=sum(map(len, probes)), lost={NO_FACE: lost})],
+        notes=[*found.notes, *grouping.notes],
+        scans=Scans(
+            probes=Counter(people["probe"]),
+            enrolled={name: _enrolment(enrolled) for name, enrolled in galleries.items()},
+            repaired=sum(own.repaired for own in portraits),
+        ),
+    )
+    return finish(record, tables[0], tables[1:])
+
+
+def _grouped(found: People, options: "RiskOptions") -> tuple[pl.DataFrame, Grouping]:
+    problems = Problems()
+    if subjects := read_subjects(options.subjects, problems):
+        check_listed(found.table, subjects, problems)
+    joined = join_attributes(found.table, subjects, ("subject", "image_type"), problems)
+    problems.raise_any()
+    found.notes.extend(joined.notes)
+    grouping = fit_grouping(joined.frame, joined.attributes, options)
+    return grouping.apply(joined.frame).select("subject", *grouping.factors), grouping
+
+
+def _portraits(
+    system: System, found: People, options: "RiskOptions", progress: Progress
+) -> list[Portraits]:
+    work = partial(portray, system, draw_views(options.seed), options.template)
+    portraits, problems = [], Problems()
+    with closing(map_with(system, work, found.people)) as outcomes:
+        for done, outcome in enumerate(outcomes, 1):
+            if isinstance(outcome, Portraits):
+                portraits.append(outcome)
+            else:
+                problems += outcome
+            progress("Rendering and embedding", done, len(found.people))
+    problems.raise_any()
+    return portraits
+
+
+def _conditions(
+    gallery: str, scores: Scores, people: pl.DataFrame, grouping: Grouping
+) -> dict[str, tuple[str, pl.DataFrame]]:
+    """Each way to search one gallery, by its condition's name: in words, and its attempts."""
+    prefix, scans = ("", "Original scans") if gallery == MAIN else (f"{gallery}_", "Defaced scans")
+    ways = {
+        gallery: (scans, scores.summed([None] * people.height)),
+        f"{prefix}single_probe": (f"{scans}, one probe at a time", scores.singly()),
+    }
+    for term in grouping.primary:
+        pools = people.select(group_of(term)).to_series().to_list()
+        words = f"{scans}, among those of the same {term.replace(':', ' and ')}"
+        ways[f"{prefix}within_{term}"] = words, scores.summed(pools)
+    return ways
+
+
+def _enrolment(scans: Sequence[Enrolled]) -> Enrolment:
+    lost = [np.isnan(own.vectors[:, 0]) for own in scans]
+    return Enrolment(
+        renders=sum(map(len, lost)),
+        by_geometry=sum(own.by_geometry for own in scans),
+        lost=sum(int(own.sum()) for own in lost),
+        people_lost=sum(bool(own.all()) for own in lost),
+    )
+
+
+def _hashes(found: People) -> dict[str, str]:
+    hashes = {"images": digest(pl.Series(found.sha256))}
+    if defaced := [file for own in found.people if own.defaced for file in own.defaced.files]:
+        hashes["defaced"] = digest(pl.Series([sha256_of(file) for file in defaced]))
+    return hashes

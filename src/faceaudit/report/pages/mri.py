@@ -1,0 +1,229 @@
+"""The MRI audit's report: a first page for an ethics board, then the evidence."""
+
+import polars as pl
+
+from faceaudit.report import drawing, tables
+from faceaudit.report.drawing import Dot, Scale
+from faceaudit.report.pages import common
+from faceaudit.report.parts import Block, Figure, Finding, Point, Section, Summary, Table
+from faceaudit.report.phrases import NONE, p_value, percent, whole
+from faceaudit.report.view import View
+from faceaudit.results.chance import CLEARLY, Matches, matches
+from faceaudit.results.record import DEFACED, MAIN, Scans
+from faceaudit.text import count, listing
+
+_PROBES = {
+    "photo": "their photographs",
+    "rescan": "pictures of a second scan",
+    "same scan": "other views of the same scan",
+}
+
+DEFINITIONS = [
+    Point("Render", "A picture of the face, made from a scan's surface."),
+    Point("Probe", "A photograph or render with which a person is searched for among the scans."),
+    Point("Rank", "The place of the person's own scan on the list. A tie counts against it."),
+    Point("tpir", "The share of people whose own scan is within the rank, over all attempted."),
+    Point("Chance", "The share that guessing would match: the rank over the size of the pool."),
+    Point("fta", "The share with no usable probe, or with no render that could be enrolled."),
+    Point(
+        "Positive control",
+        f"The original scans. Unless their 95% range starts above {CLEARLY} times chance, the test "
+        "is uninformative: a recogniser that cannot match them shows nothing about defacing.",
+    ),
+]
+
+
+def summary(view: View) -> Summary:
+    scans, original = _scans(view), _matches(view, MAIN)
+    assert original is not None
+    probes = [
+        f"{_PROBES[kind]} ({count(n, 'person', 'people')})" for kind, n in scans.probes.items()
+    ]
+    facts = [
+        Point("Scans", count(original.trials, "person", "people")),
+        Point("Recogniser", common.system(view)),
+        Point("Searched with", listing(probes).capitalize()),
+    ]
+    findings = [_originals(view, original), _defaced(view, original), _narrowed(view)]
+    return Summary(
+        "Can people be recognised from these head scans?",
+        facts,
+        [finding for finding in findings if finding],
+        _limits(view),
+        view.record.notes,
+    )
+
+
+def chart(view: View) -> Figure:
+    blocks: dict[str, list[Dot]] = {}
+    for rank, heading in ((1, "Own scan first"), (5, "Own scan in the first five")):
+        for condition, label in ((MAIN, "Original scans"), (DEFACED, "Defaced scans")):
+            if found := _matches(view, condition, rank):
+                blocks.setdefault(heading, []).append(
+                    Dot(label, found.value, found.low, found.high)
+                )
+        if found := _matches(view, MAIN, rank):
+            blocks[heading].append(Dot("By chance", found.chance, found.chance, found.chance))
+    axis = Scale("Share of people matched", percent=True, anchor=0)
+    return Figure(
+        "matches",
+        "People matched to their scan",
+        "Further left is safer. A dot is the share that was seen, and its bar is the 95% range for "
+        "other people like these.",
+        [drawing.dots("People matched", axis, blocks, drawing.COLOURS[0], guide=False)],
+        _by_condition(view),
+    )
+
+
+def sections(view: View) -> list[Section]:
+    scans = _scans(view)
+    rows = [
+        [
+            "Original" if name == MAIN else "Defaced",
+            *map(whole, (own.renders, own.by_geometry, own.lost, own.people_lost)),
+        ]
+        for name, own in scans.enrolled.items()
+    ]
+    columns = ["Scans", "Renders", "Aligned by geometry", "Not enrolled", "People with none"]
+    flow: list[Block | None] = [
+        "No one is dropped. A render in which no face is detected is aligned from the head's "
+        "geometry, where the recogniser allows it. A probe with no face leaves its person's sum. "
+        "Someone with no usable probe or render counts as not matched, which flatters safety, so "
+        f"the first page counts them. {count(scans.repaired, 'scan')} had a wrapped nose repaired.",
+        Table("Renders enrolled", columns, rows),
+        tables.intake(view),
+    ]
+    numbers = [
+        "A difference is group minus versus, in percentage points.",
+        tables.comparisons(view, primary=True),
+        tables.comparisons(view, primary=False),
+        tables.estimates(view),
+    ]
+    method = (
+        "Faces were rendered from each scan and matched after Schwarz and others (2019). Ten of 81 "
+        "renders of each scan were enrolled. A probe's score for a scan was that of its best "
+        "render, and a person's probes were summed to give one trial. Probes from the same scan "
+        "came from camera poses kept out of the enrolment. Defaced scans met the same probes."
+    )
+    return [
+        Section("From scans to searches", flow),
+        Section("Estimates and comparisons", numbers),
+        *common.method(view, method, DEFINITIONS),
+    ]
+
+
+def _scans(view: View) -> Scans:
+    assert view.record.scans is not None
+    return view.record.scans
+
+
+def _matches(view: View, condition: str, rank: int = 1) -> Matches | None:
+    attempts = pl.concat([view.attempts, view.result.variants])
+    return matches(view.result.estimates, attempts, condition, rank)
+
+
+def _counted(found: Matches) -> str:
+    return f"{found.events:,} of {count(found.trials, 'person', 'people')} ({percent(found.value)})"
+
+
+def _against_chance(found: Matches) -> str:
+    text = (
+        f"Guessing would match {percent(found.chance)}. For other people like these, the 95% range "
+        f"is {percent(found.low)} to {percent(found.high)}."
+    )
+    if found.untested:
+        text += (
+            f" For {count(found.untested, 'person', 'people')} the recogniser had no usable face "
+            "to compare; they count as not matched, and may not be safe."
+        )
+    return text
+
+
+def _originals(view: View, found: Matches) -> Finding:
+    question = "Can people be matched to the original scans?"
+    matched = f"the recogniser put the right scan first for {_counted(found)}."
+    if found.clearly_beats_chance:
+        return Finding(question, f"Yes: {matched}", _against_chance(found))
+    return Finding(
+        question,
+        f"This test is uninformative: {matched}",
+        f"{_against_chance(found)} That is not clearly above chance, so it shows a weak recogniser "
+        "or too few people, and does not show that the scans are safe.",
+    )
+
+
+def _defaced(view: View, original: Matches) -> Finding:
+    question = "Can they be matched once the faces are removed?"
+    found, verdict = _matches(view, DEFACED), _scans(view).verdict
+    if found is None:
+        return Finding(question, "Not tested.", "Give the defaced scans with --defaced.")
+    detail = _against_chance(found)
+    if verdict == "recognisable":
+        answer = f"Yes: {_counted(found)} were still matched, which is more than chance."
+    elif verdict == "not_shown":
+        answer = (
+            f"Not shown to be above chance: {_counted(found)} matched. A share of up to "
+            f"{percent(found.high)} is not ruled out."
+        )
+    else:
+        why = (
+            "too many people could not be compared"
+            if original.clearly_beats_chance
+            else "the recogniser did not clearly match the originals"
+        )
+        answer = f"This test is uninformative, since {why}. It matched {_counted(found)}."
+    for pair in view.result.comparisons.filter("primary", verdict="differs").to_dicts():
+        fell = "fell" if pair["difference"] < 0 else "rose"
+        p = p_value(pair["p_adjusted"])
+        detail += (
+            f" In the same people, matches {fell} from {original.events:,} to {found.events:,} "
+            f"(p {p if p.startswith('<') else f'= {p}'})."
+        )
+    return Finding(question, answer, detail)
+
+
+def _narrowed(view: View) -> Finding | None:
+    points = [
+        Point(f"{condition.description}:", f"{_counted(found)}; chance is {percent(found.chance)}.")
+        for name, condition in view.analysis.conditions.items()
+        if "within_" in name and (found := _matches(view, name))
+    ]
+    question = "What if someone knows more, and narrows the pool?"
+    answer = "A smaller pool makes a match easier, by chance too."
+    return Finding(question, answer, points=points) if points else None
+
+
+def _limits(view: View) -> list[str]:
+    scans = _scans(view)
+    limits = [
+        "What a stronger recogniser would do. On one data set the best open one matched 59% of "
+        "people, and commercial ones 92 to 98% (Prakaashana and others 2025).",
+    ]
+    if scans.probes.keys() != {"photo"}:
+        flattery = " Views of the same scan flatter the match." * ("same scan" in scans.probes)
+        limits.append(f"How often a photograph would be matched to a scan.{flattery}")
+    return [
+        *limits,
+        "That the scans are anonymous: headers, dates and the brain's own shape can identify too.",
+        *common.withheld(view),
+    ]
+
+
+def _by_condition(view: View) -> Table:
+    names = {name: condition.description for name, condition in view.analysis.conditions.items()}
+    rows = []
+    for name, description in ({MAIN: "Original scans"} | names).items():
+        row = [description]
+        for found in (_matches(view, name, rank) for rank in (1, 5)):
+            row += (
+                [
+                    f"{found.events:,} of {found.trials:,}",
+                    tables.with_range(vars(found)),
+                    percent(found.chance),
+                ]
+                if found
+                else [NONE] * 3
+            )
+        rows.append(row)
+    columns = [name for at in ("First", "First five") for name in (at, "Share (95%)", "Chance")]
+    return Table("Matches under each condition", ["Condition", *columns], rows)

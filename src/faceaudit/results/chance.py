@@ -1,0 +1,64 @@
+"""Matches set against chance: whether scans can be recognised, and whether a test could tell."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from faceaudit.results.groups import ALL
+from faceaudit.results.record import DEFACED, MAIN, Scans
+
+CLEARLY = 2
+"""The positive control's interval must start above this many times chance."""
+
+MOST_LOST = 0.1
+"""With a larger share of people untested, few matches are no evidence of safety."""
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The estimate of ``tpir`` at one rank, and what guessing would give in the same pools."""
+
+    events: int
+    trials: int
+    value: float
+    low: float
+    high: float
+    chance: float
+    untested: int
+
+    @property
+    def beats_chance(self) -> bool:
+        return self.low > self.chance
+
+    @property
+    def clearly_beats_chance(self) -> bool:
+        return self.low > CLEARLY * self.chance
+
+
+def matches(
+    estimates: pl.DataFrame, attempts: pl.DataFrame, condition: str, rank: int = 1
+) -> Matches | None:
+    """None where the pools do not reach ``rank``. ``attempts`` are those of every condition."""
+    row = estimates.filter(metric="tpir", condition=condition, factor=ALL, rank=rank)
+    if row.is_empty():
+        return None
+    counts = attempts.filter(condition=condition).select(
+        chance=(rank / pl.col("gallery_size")).clip(upper_bound=1).mean(),
+        untested=(~pl.col("acquired")).sum(),
+    )
+    return Matches(*row.select("events", "trials", "value", "low", "high").row(0), *counts.row(0))
+
+
+def judged(scans: Scans, estimates: pl.DataFrame, attempts: pl.DataFrame) -> Scans:
+    control, defaced = (matches(estimates, attempts, name) for name in (MAIN, DEFACED))
+    verdict: Literal["uninformative", "recognisable", "not_shown"]
+    if defaced and defaced.beats_chance:
+        verdict = "recognisable"
+    elif not (control and control.clearly_beats_chance):
+        verdict = "uninformative"
+    elif defaced is None:
+        verdict = "recognisable"
+    else:
+        verdict = "uninformative" if defaced.untested > MOST_LOST * defaced.trials else "not_shown"
+    return scans.model_copy(update={"verdict": verdict})

@@ -1,0 +1,164 @@
+"""The MRI risk audit: its matching worked by hand, its inputs, and the real heads."""
+
+import csv
+import shutil
+
+import nibabel
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image
+
+import faceaudit
+from faceaudit.audits.mri.matching import score_scans
+from faceaudit.audits.mri.portraits import draw_views
+from faceaudit.scans.render import LIGHTS, POSES, cast
+from faceaudit.scans.surface import prepare
+from faceaudit.simulate.head import simulate_head
+
+
+def points(*values):
+    return np.array(values, np.float32)[:, None]
+
+
+def test_a_probe_meets_each_scans_best_render_and_a_persons_probes_are_summed():
+    scans = [points(0, 10), points(3, np.nan), points(np.nan)]
+    # The first person is 1, 1.75 and 6 from their own scan, and 2, 1.25 and 13 from the second.
+    probes = [points(1, 1.75, 16, np.nan), points(1.5), points(5)]
+    scores = score_scans(probes, scans, "l2")
+
+    assert scores.summed([None] * 3).select("score", "rank", "reason").rows() == [
+        (-8.75, 1, None),
+        (-1.5, 2, None),  # A tie counts against the mate.
+        (None, None, "no render enrolled"),
+    ]
+    assert scores.singly()["rank"].to_list() == [1, 2, 1, None, 2, None]
+    narrowed = scores.summed(["a", "b", "a"])
+    assert narrowed.select("rank", "gallery_size").rows() == [(1, 2), (1, 1), (None, 2)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_probes_come_from_poses_that_are_not_enrolled(seed):
+    views = draw_views(seed)
+    assert (len(set(views.enrolled)), len(set(views.probes))) == (10, 5)
+    assert not {pose for pose, _ in views.enrolled} & {pose for pose, _ in views.probes}
+
+
+@pytest.fixture(scope="module")
+def heads(tmp_path_factory):
+    """Six simulated people as a BIDS data set, each with a tinted picture as their photograph."""
+    root = tmp_path_factory.mktemp("heads")
+    for at in range(6):
+        volume, _ = simulate_head(np.random.default_rng(at), voxel=3.0)
+        folder = root / "bids" / f"sub-0{at}" / "anat"
+        folder.mkdir(parents=True)
+        nibabel.save(
+            nibabel.Nifti1Image(volume.values, volume.affine), folder / f"sub-0{at}_T1w.nii"
+        )
+        grey = cast(prepare(volume), POSES[4]).picture(LIGHTS[4])
+        tinted = (grey[..., None] * [1.1, 1.0, 0.8]).clip(0, 255).astype(np.uint8)
+        Image.fromarray(tinted).save(root / f"{at}.jpg", quality=95)
+    sexes = "".join(f"sub-0{at}\t{'FM'[at % 2]}\n" for at in range(6))
+    (root / "bids" / "participants.tsv").write_text(f"participant_id\tsex\n{sexes}")
+    return root
+
+
+def manifest(heads, *more):
+    scans = [f"p{at},bids/sub-0{at}/anat/sub-0{at}_T1w.nii,scan," for at in range(6)]
+    path = heads / "manifest.csv"
+    path.write_text("\n".join(["subject,path,role,consent", *scans, *more]))
+    return path
+
+
+class Shading:
+    """Recognises a picture by its coarse shading, and notes whether it met any colour."""
+
+    name, metric, provenance, coloured = "shading", "l2", {}, False
+
+    def embed(self, images):
+        self.coloured |= any(np.ptp(image, axis=2).any() for image in images)
+        return np.array([image[::6, ::6, 0].ravel() > 20 for image in images], np.float32)
+
+
+class Blind(Shading):
+    def embed(self, images):
+        return np.ones((len(images), 4), np.float32)
+
+
+def test_photographs_are_the_probes_where_there_are_any_and_are_matched_in_grey(heads, pick):
+    system = Shading()
+    photos = [f"p{at},{at}.jpg,photo,Yes" for at in range(5)]
+    result = faceaudit.audit_mri(manifest(heads, *photos), system=system)
+    assert result.record.scans.probes == {"photo": 5, "same scan": 1}
+    assert result.transactions.filter(probe="photo")["rank"].to_list() == [1] * 5
+    assert pick(result.estimates, "tpir", condition="single_probe", rank=1)["trials"] == 5 + 5
+    assert not system.coloured
+
+
+def test_a_recogniser_that_cannot_match_the_originals_shows_nothing(heads, tmp_path, pick):
+    bids = heads / "bids"
+    result = faceaudit.audit_mri(
+        bids,
+        system=Blind(),
+        defaced=bids,
+        subjects=bids / "participants.tsv",
+        by="sex",
+        output=tmp_path,
+    )
+    assert pick(result.estimates, "tpir", condition="defaced", rank=1)["events"] == 0
+    assert pick(result.estimates, "tpir", condition="within_sex", rank=1)["gallery_size"] == 3
+    assert result.record.scans.verdict == "uninformative"
+    page = (tmp_path / "report.html").read_text()
+    assert "uninformative" in page
+    assert "sub-0" not in page
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ("p0,0.jpg,photo,", "no consent"),
+        ("p0,0.jpg,photo,no", "no consent"),
+        ("stranger,0.jpg,photo,yes", "does not look up unknown faces"),
+        ("p0,0.jpg,selfie,yes", "is not a role"),
+        ("p0,absent.nii,rescan,", "no file 'absent.nii'"),
+        ("p9,bids/sub-00/anat/sub-00_T1w.nii,scan,", "listed twice"),
+    ],
+)
+def test_a_bad_manifest_is_refused(heads, row, said):
+    with pytest.raises(faceaudit.InputError, match=said):
+        faceaudit.audit_mri(manifest(heads, row), system=Blind())
+
+
+def test_a_scan_missing_from_the_defaced_set_is_refused(heads, tmp_path):
+    shutil.copytree(heads / "bids", tmp_path / "cut", ignore=shutil.ignore_patterns("sub-03"))
+    with pytest.raises(faceaudit.InputError, match="sub-03"):
+        faceaudit.audit_mri(heads / "bids", system=Blind(), defaced=tmp_path / "cut")
+
+
+def test_real_heads_from_originals_to_the_boards_page(data, models, cli, pick, tmp_path):
+    originals, cut = data / "heads" / "ixi", tmp_path / "cut"
+    assert cli("mri", "deface", originals, "-o", cut)[0] == 0
+    for scan, labels in zip(
+        sorted(originals.iterdir()), sorted((data / "heads" / "ixi-labels").iterdir()), strict=True
+    ):
+        before, after, brain = (
+            np.asarray(nibabel.load(file).dataobj) for file in (scan, cut / scan.name, labels)
+        )
+        assert np.array_equal(before[brain > 0], after[brain > 0])
+
+    for folder, code, verdict in ((originals, 3, "fail"), (cut, 0, "pass")):
+        assert cli("mri", "check", folder, "-o", tmp_path / verdict)[0] == code
+        with (tmp_path / verdict / "check.csv").open(encoding="utf-8-sig") as table:
+            scans = [row for row in csv.DictReader(table) if ".nii" in row["path"]]
+        assert [row["verdict"] for row in scans] == [verdict] * 22
+
+    system = ("--system", "dlib", "--models", models)
+    listed, out = data / "heads" / "ixi.csv", tmp_path / "risk"
+    code, printed = cli("mri", "risk", listed, *system, "--defaced", cut, "-o", out)
+    result = faceaudit.load_result(out)
+    assert (code, result.record.scans.verdict) == (0, "not_shown")
+    assert pick(result.estimates, "tpir", rank=1)["events"] >= 20
+    assert pick(result.estimates, "tpir", condition="defaced", rank=1)["events"] <= 3
+    assert result.record.scans.enrolled["defaced"].lost == 0
+    assert result.comparisons.filter(pl.col("primary"))["verdict"].to_list() == ["differs"]
+    assert "Guessing would match 4.5%" in printed
