@@ -64,11 +64,14 @@ def survey(field: Field, level: float, affine: Floats) -> tuple[Floats, NDArray[
                         at = affine[row, 0] * i + affine[row, 1] * j + affine[row, 2] * k
                         at += affine[row, 3] + part * affine[row, axis]
                         box[0, row], box[1, row] = min(box[0, row], at), max(box[1, row], at)
-                for a in (i - 1, i):
-                    for b in (j - 1, j):
-                        for c in (k - 1, k):
-                            crossed[a // _BLOCK, b // _BLOCK, c // _BLOCK] = True
+                crossed[_blocks_at(i), _blocks_at(j), _blocks_at(k)] = True
     return box, crossed
+
+
+@compiled
+def _blocks_at(index: int) -> slice:
+    """The blocks of the cells on either side of a voxel."""
+    return slice((index - 1) // _BLOCK, index // _BLOCK + 1)
 
 
 @compiled
@@ -88,7 +91,10 @@ def trace(
         for start, pace, size in zip((x, y, z), (u, v, w), field.shape):  # noqa: B905
             low, high = BORDER - 1.25 - start, size - BORDER + 0.25 - start
             if pace != 0:
-                t, end = max(t, min(low / pace, high / pace)), min(end, max(low / pace, high / pace))
+                t, end = (
+                    max(t, min(low / pace, high / pace)),
+                    min(end, max(low / pace, high / pace)),
+                )
             elif low > 0 or high < 0:
                 end = -np.inf
         outside = t

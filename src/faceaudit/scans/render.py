@@ -51,7 +51,7 @@ LIGHTS = tuple(Light(*angles) for angles in product((-30, 0, 30), (30, 45, 60)))
 
 @dataclass(frozen=True, eq=False)
 class Cast:
-    """What one camera sees. Each pixel in ``hit`` has a normal, in the camera's axes, and a tone."""
+    """What one camera sees. Each pixel hit has a normal, in the camera's axes, and a tone."""
 
     hit: Mask
     normals: Floats
@@ -91,4 +91,4 @@ def cast(surface: Surface, pose: Pose) -> Cast:
 
 def _unit(vectors: Floats) -> Floats:
     lengths = np.sqrt(np.einsum("nc,nc->n", vectors, vectors))[:, None]
-    return np.divide(vectors, lengths, out=np.zeros_like(vectors), where=lengths > 0)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1), np.float64)

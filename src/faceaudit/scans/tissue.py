@@ -5,19 +5,21 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 _BINS = 256
-_SAMPLE = 500_000
+_SAMPLE = 1_000_000
 
 
 def otsu(values: NDArray[np.float32]) -> float:
     """The level that best splits the values in two (Otsu, 1979); 0 if none is above zero.
 
     The brightest thousandth is capped, so that a few wild voxels cannot take a class to themselves.
+    A large scan is sampled on a coarser grid.
     """
-    flat = values.ravel()
+    stride = max(round((values.size / _SAMPLE) ** (1 / 3)), 1)
+    flat = values[::stride, ::stride, ::stride].ravel()
     bright = flat[flat > 0]
     if not bright.size:
         return 0.0
-    top = float(np.quantile(bright[:: 1 + bright.size // _SAMPLE], 0.999))
+    top = float(np.quantile(bright, 0.999))
     counts = np.histogram(flat, _BINS, (0, top))[0].astype(np.float64)
     counts[0] += np.count_nonzero(flat < 0)
     counts[-1] += np.count_nonzero(bright > top)

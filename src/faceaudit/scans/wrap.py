@@ -1,9 +1,12 @@
 """Putting back a nose that aliasing has wrapped round to behind the head.
 
-The method is that of Schwarz and others (2019, appendix 1.3). They take any piece behind the head
-for a nose. Here the piece and the head must also meet opposite edges of the scan, as the two sides
-of a wrap do, so that a marker or a ghost is not stuck on the face.
+After Schwarz and others (2019, appendix 1.3), who take the largest piece behind the head for the
+nose. Here a piece and the head must also meet opposite edges of the scan, as the two sides of a
+wrap do, so that a marker or a ghost is not stuck on the face. Every such piece moves, lips and chin
+too, and it moves whole, since a shift for each row would tear it at the nostrils.
 """
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,38 +15,48 @@ from scipy import ndimage
 from faceaudit.scans.tissue import parts_of
 from faceaudit.scans.volume import Mask, Volume
 
-_EDGE_MM = 6.0
-_SMALLEST_NOSE_MM3 = 100.0
+_EDGE_MM = 4.0
+_SMALLEST_CUT_MM2 = 30.0
 _RIM_VOXELS = 2
 
+Shifted = tuple[Mask, int]
 
-def unwrap(volume: Volume, level: float) -> Volume | None:
-    """The scan with its nose in front, on a longer grid; None if no nose is wrapped."""
+
+def unwrap(volume: Volume, levels: Sequence[float]) -> Volume | None:
+    """The scan with its nose in front, on a longer grid; None if no nose is wrapped.
+
+    Pieces are sought at each of ``levels``. A low one keeps a dim nose whole, and a high one
+    frees a nose from noise or from the back of the head.
+    """
     volume = _facing_along_last_axis(volume)
-    values, size = volume.values, volume.voxel_size
+    pieces = [piece for level in levels for piece in _wrapped(volume, level)]
+    return Volume(_moved(volume.values, pieces), volume.affine) if pieces else None
+
+
+def _wrapped(volume: Volume, level: float) -> Iterator[Shifted]:
+    """Each wrapped piece with its dim rim, and how many voxels forward it belongs."""
+    tissue, size = volume.values > level, volume.voxel_size
     reach = int(_EDGE_MM / size[2]) + 1
-    filled = np.flatnonzero(values.any(axis=(0, 1)))
+    filled = np.flatnonzero(volume.values.any(axis=(0, 1)))
     rear = slice(filled[0], filled[0] + reach)
     front = slice(max(filled[-1] + 1 - reach, 0), filled[-1] + 1)
-    across = (values[..., rear] > level).any(axis=2) & (values[..., front] > level).any(axis=2)
-    if not across.any():
-        return None
+    smallest = _SMALLEST_CUT_MM2 / size[:2].prod()
+    across = tissue[..., rear].any(axis=2) & tissue[..., front].any(axis=2)
+    if parts_of(across)[1].max() < smallest:
+        return
 
-    labels, sizes = parts_of(np.ascontiguousarray(values > level))
+    labels, sizes = parts_of(np.ascontiguousarray(tissue))
     head = labels == sizes.argmax()
-    at_rear = np.setdiff1d(labels[..., rear][across], [0, sizes.argmax()])
-    if not at_rear.size or sizes[at_rear].max() * size.prod() < _SMALLEST_NOSE_MM3:
-        return None
-    nose = labels == at_rear[sizes[at_rear].argmax()]
-    lines = nose.any(axis=2)
-    cut = lines & across & head[..., front].any(axis=2) & (_last(nose) < head.argmax(axis=2))
-    if 2 * cut.sum() < lines.sum():
-        return None
-
-    # Where the scanner has corrected its distortion the cut is curved, so each line has a shift.
-    shifts = _last(head) + 1 - nose.argmax(axis=2)
-    shifts[~cut] = np.median(shifts[cut])
-    return Volume(_moved(values, _with_rim(nose) & ~head, shifts), volume.affine)
+    across &= head[..., front].any(axis=2)
+    back, face = head.argmax(axis=2), _last(head)
+    found, voxels = np.unique(labels[..., rear][across], return_counts=True)
+    for label in np.setdiff1d(found[voxels >= smallest], [0, sizes.argmax()]):
+        piece = labels == label
+        cut = across & piece[..., rear].any(axis=2) & (_last(piece) < back)
+        if cut.sum() >= max(smallest, piece.any(axis=2).sum() / 2):
+            shift = int(np.median((face + 1 - piece.argmax(axis=2))[cut]))
+            rimmed = ndimage.maximum_filter(piece, size=2 * _RIM_VOXELS + 1)
+            yield rimmed & ~head, shift
 
 
 def _facing_along_last_axis(volume: Volume) -> Volume:
@@ -63,18 +76,14 @@ def _last(mask: Mask) -> NDArray[np.intp]:
     return last
 
 
-def _with_rim(nose: Mask) -> Mask:
-    """The surface lies below the level that found the nose, so its dim rim must move too."""
-    return np.asarray(ndimage.maximum_filter(nose, size=2 * _RIM_VOXELS + 1), np.bool_)
-
-
-def _moved(
-    values: NDArray[np.float32], piece: Mask, shifts: NDArray[np.intp]
-) -> NDArray[np.float32]:
-    i, j, k = np.nonzero(piece)
-    to = k + shifts[i, j]
-    longer = max(to.max() + 1 + _RIM_VOXELS - values.shape[2], 0)
+def _moved(values: NDArray[np.float32], pieces: Sequence[Shifted]) -> NDArray[np.float32]:
+    end = max(np.nonzero(piece)[2].max() + shift for piece, shift in pieces)
+    longer = max(end + 1 + _RIM_VOXELS - values.shape[2], 0)
     moved = np.pad(values, ((0, 0), (0, 0), (0, longer)))
-    moved[i, j, k] = 0
-    moved[i, j, to] = np.maximum(moved[i, j, to], values[i, j, k])
+    waiting = np.ones(values.shape, np.bool_)
+    for piece, shift in pieces:
+        i, j, k = np.nonzero(piece & waiting)
+        waiting[i, j, k] = False
+        moved[i, j, k] = 0
+        moved[i, j, k + shift] = np.maximum(moved[i, j, k + shift], values[i, j, k])
     return moved

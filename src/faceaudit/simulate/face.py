@@ -1,12 +1,12 @@
 """The skin of a made-up head, modelled from rounded shapes. Lengths are in millimetres."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Distance = NDArray[np.float32]
+Distance = NDArray[Any]
 Triple = tuple[float, float, float]
 
 
@@ -25,7 +25,7 @@ class Grid(NamedTuple):
 
     def bump(self, x: float, z: float | Distance, width: float, height: float) -> Distance:
         """A bell over the face's plane, 1 at its top."""
-        return np.exp(-(((self.x - x) / width) ** 2) - ((self.z - z) / height) ** 2)
+        return np.asarray(np.exp(-(((self.x - x) / width) ** 2) - ((self.z - z) / height) ** 2))
 
 
 def blend(a: Distance, b: Distance, fillet: float) -> Distance:

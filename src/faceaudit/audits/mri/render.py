@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from faceaudit.audits.run import Progress
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, sole_writer, write_private
 from faceaudit.scans.files import ScanFile, find_scans, open_scan
 from faceaudit.scans.render import LIGHTS, POSES, Light, Pose, cast
 from faceaudit.scans.surface import Surface, prepare
-from faceaudit.audits.run import Progress
 
 MARK = "IDENTIFIABLE"
 WARNING = f"{MARK}: a face rebuilt from a head scan. It may identify the person. Do not share it."
 
 
 def render_scan(scan: Path, output: Path, progress: Progress | None = None) -> list[Path]:
-    """Write the pictures. Each is marked in its name and its metadata, and the face is left clear."""
+    """Write the pictures, marked in name and metadata so that the face is left clear."""
     surface = _surface_of(_only_scan(scan))
     pictures: dict[Path, bytes] = {}
     for pose in POSES:
