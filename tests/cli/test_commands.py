@@ -27,6 +27,10 @@ def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path):
         ("tpir", "B", "C"),
     ]
     assert load_result(tmp_path / "demo" / "inclusion").differs
+    head = tmp_path / "demo" / "mri"
+    assert len(list((head / "renders").glob("*.png"))) == 81
+    assert cli("mri", "check", head / "inputs", "-o", tmp_path / "before")[0] == 3
+    assert cli("mri", "check", head / "defaced.nii", "-o", tmp_path / "after")[0] == 0
 
 
 def test_a_study_file_holds_the_options_and_flags_win(cli, small_study, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
 from faceaudit.cli.results import show
 from faceaudit.errors import refuse
+from faceaudit.extras import has_extra, install_command
 
 if TYPE_CHECKING:
     from faceaudit.audits.options import BaseOptions
@@ -26,12 +27,17 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="The seed of the simulation.", metavar="N")] = 0,
 ) -> None:
     """Audit simulated studies. Needs no model or network."""
-    from faceaudit.simulate.demo import run_demo
+    from faceaudit.simulate.demo import run_demo, run_head_demo
 
     with progress_bar() as progress:
         results = list(run_demo(output, seed, progress))
+        head = run_head_demo(output / "mri", seed, progress) if has_extra("mri") else None
     for folder, result in results:
         show(result, folder)
+    if head:
+        say(f"A simulated head: rendered in {head[0]}, and defaced in {head[1]}", "bold")
+    else:
+        say(f"The simulated head was left out. For it, run: {install_command('mri')}", "yellow")
 
 
 def equity(

@@ -54,6 +54,23 @@ def _inclusion(folder: Path, seed: int, progress: Progress) -> Result:
     return conduct(options, _with_truth(lambda: inclusion(options, progress), planted))
 
 
+def run_head_demo(folder: Path, seed: int, progress: Progress) -> list[Path]:
+    """Render and deface a made-up head. Gives the renders' folder and the review sheet."""
+    import nibabel
+
+    from faceaudit.audits.mri.deface import deface
+    from faceaudit.audits.mri.render import render_scan
+    from faceaudit.simulate.head import simulate_head
+
+    volume, _ = simulate_head(np.random.default_rng(seed))
+    image = nibabel.Nifti1Image(volume.values, volume.affine)  # type: ignore[no-untyped-call]
+    scan = _inputs_folder(folder) / "head.nii"
+    write_private(scan, image.to_bytes())
+    render_scan(scan, folder / "renders", progress)
+    deface(scan, folder / "defaced.nii", review=folder / "review.html")
+    return [folder / "renders", folder / "review.html"]
+
+
 def _with_truth(audit: Callable[[], Result], planted: list[Planted]) -> Callable[[], Result]:
     def run() -> Result:
         result = audit()

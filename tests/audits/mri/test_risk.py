@@ -11,7 +11,7 @@ from PIL import Image
 
 import faceaudit
 from faceaudit.audits.mri.matching import score_scans
-from faceaudit.audits.mri.portraits import draw_views
+from faceaudit.audits.mri.portraits import draw_views, embed_photo
 from faceaudit.scans.render import LIGHTS, POSES, cast
 from faceaudit.scans.surface import prepare
 from faceaudit.simulate.head import simulate_head
@@ -70,29 +70,20 @@ def manifest(heads, *more):
     return path
 
 
-class Shading:
-    """Recognises a picture by its coarse shading, and notes whether it met any colour."""
-
-    name, metric, provenance, coloured = "shading", "l2", {}, False
+class Blind:
+    name, metric, provenance = "blind", "l2", {}
 
     def embed(self, images):
-        self.coloured |= any(np.ptp(image, axis=2).any() for image in images)
-        return np.array([image[::6, ::6, 0].ravel() > 20 for image in images], np.float32)
-
-
-class Blind(Shading):
-    def embed(self, images):
+        assert not any(np.ptp(image, axis=2).any() for image in images), "a picture has colour"
         return np.ones((len(images), 4), np.float32)
 
 
-def test_photographs_are_the_probes_where_there_are_any_and_are_matched_in_grey(heads, pick):
-    system = Shading()
-    photos = [f"p{at},{at}.jpg,photo,Yes" for at in range(5)]
-    result = faceaudit.audit_mri(manifest(heads, *photos), system=system)
+def test_photographs_are_the_probes_where_there_are_any(heads, models, pick):
+    listed = manifest(heads, *(f"p{at},{at}.jpg,photo,Yes" for at in range(5)))
+    result = faceaudit.audit_mri(listed, system="dlib", models=models)
     assert result.record.scans.probes == {"photo": 5, "same scan": 1}
     assert result.transactions.filter(probe="photo")["rank"].to_list() == [1] * 5
     assert pick(result.estimates, "tpir", condition="single_probe", rank=1)["trials"] == 5 + 5
-    assert not system.coloured
 
 
 def test_a_recogniser_that_cannot_match_the_originals_shows_nothing(heads, tmp_path, pick):
@@ -111,6 +102,10 @@ def test_a_recogniser_that_cannot_match_the_originals_shows_nothing(heads, tmp_p
     page = (tmp_path / "report.html").read_text()
     assert "uninformative" in page
     assert "sub-0" not in page
+
+
+def test_a_photograph_is_matched_in_grey(heads):
+    assert not np.isnan(embed_photo(Blind(), heads / "0.jpg")).any()
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def portray(
         head = _Head(person.scan)
         if person.photos:
             kind = PHOTO
-            probes = np.concatenate([_embed_photo(system, file) for file in person.photos])
+            probes = np.concatenate([embed_photo(system, file) for file in person.photos])
         elif person.rescan:
             kind, probes = RESCAN, _Head(person.rescan).embed(system, views.probes)
         else:
@@ -85,7 +85,7 @@ def portray(
     return Portraits(kind, probes, original, defaced, head.surface.repaired)
 
 
-def _embed_photo(system: System, file: Path) -> Vectors:
+def embed_photo(system: System, file: Path) -> Vectors:
     try:
         grey = np.asarray(Image.fromarray(read_image(file)).convert("L"))
     except UnreadableImage as error:
