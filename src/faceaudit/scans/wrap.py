@@ -41,7 +41,7 @@ def _wrapped(volume: Volume, level: float) -> Iterator[Shifted]:
     rear = slice(filled[0], filled[0] + reach)
     front = slice(max(filled[-1] + 1 - reach, 0), filled[-1] + 1)
     smallest = _SMALLEST_CUT_MM2 / size[:2].prod()
-    across = tissue[..., rear].any(axis=2) & tissue[..., front].any(axis=2)
+    across = np.asarray(tissue[..., rear].any(axis=2) & tissue[..., front].any(axis=2))
     if parts_of(across)[1].max() < smallest:
         return
 

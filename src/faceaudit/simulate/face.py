@@ -62,7 +62,7 @@ class Face:
             """Favour the ends of the range, so that few faces are alike."""
             return low + (high - low) * rng.beta(0.5, 0.5)
 
-        nose_z = within(-73, -62)
+        nose_z = within(-79, -68)
         mouth_z = nose_z - within(23, 30)
         return cls(
             eye_x=within(29, 36),
@@ -90,12 +90,12 @@ class Face:
         """The whole head: this face, ears and a neck, joined to ``scalp``."""
         forward = np.clip((grid.y - 20) / 40, 0, 1)
         carved = grid._replace(y=grid.y - forward * self._relief(grid))
-        middle = carved.ellipsoid((0, 14, -32), (73, 68, 76))
-        jaw = carved.ellipsoid((0, 26, self.chin_z + 48), (self.jaw - 6, 50, 48))
-        chin = carved.ellipsoid((0, 52, self.chin_z + 20), (self.jaw - 32, 20, 19))
+        middle = carved.ellipsoid((0, 14, -34), (76, 70, 80))
+        jaw = carved.ellipsoid((0, 22, self.chin_z + 52), (self.jaw - 2, 52, 52))
+        chin = carved.ellipsoid((0, 49, self.chin_z + 20), (self.jaw - 32, 20, 19))
         head = blend(blend(blend(middle, jaw, 10), chin, 10), scalp, 6)
-        head = blend(head, grid.ellipsoid((0, -32, -110), (55, 58, 150)), 14)
-        ear = grid._replace(x=grid.x + 0.4 * (grid.y + 22)).ellipsoid((79, -22, -44), (6, 16, 29))
+        head = blend(head, grid.ellipsoid((0, -37, -90), (67, 70, 130)), 14)
+        ear = grid._replace(x=grid.x + 0.4 * (grid.y + 22)).ellipsoid((82, -22, -44), (6, 16, 29))
         return blend(head, ear, 5)
 
     def _relief(self, grid: Grid) -> Distance:

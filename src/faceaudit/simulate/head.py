@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from faceaudit.scans.volume import Mask, Volume
 from faceaudit.simulate.face import Face, Grid, blend
 
-_LOW, _HIGH = (-104, -128, -152), (104, 124, 108)
+_LOW, _HIGH = (-104, -128, -160), (104, 124, 108)
 _MUSCLE, _FAT, _BONE, _FLUID, _GREY, _WHITE, _EYE = 430, 800, 70, 130, 470, 720, 160
 _NOISE = 8
 
@@ -24,18 +24,19 @@ def simulate_head(rng: np.random.Generator, voxel: float = 2.0) -> tuple[Volume,
     grid = Grid(np.abs(x), y, z)
     face = Face.draw(rng)
     brain = _brain(grid)
-    skin = face.skin(grid, blend(brain - 13, grid.ellipsoid((0, -19, 2), (82, 100, 90)), 6))
+    skin = face.skin(grid, blend(brain - 13, grid.ellipsoid((0, -19, 2), (83, 101, 92)), 6))
 
     folds = np.sin(x / 4 + np.sin(y / 7)) * np.sin(y / 4 + np.sin(z / 7)) * np.sin(z / 4)
     layers = [
         (skin, _FAT),
         (skin + 6, _MUSCLE),
+        (np.maximum(grid.ellipsoid((22, 44, -62), (14, 17, 15)), skin + 8), _BONE),
         (np.maximum(brain - 9, skin + 5), _BONE),
         (brain - 2.5, _FLUID),
         (brain, _GREY),
         (brain + 7 + 6 * folds, _WHITE),
         (grid.ellipsoid((11, -14, 16), (7, 30, 8)), _FLUID),
-        (grid.ellipsoid((face.eye_x, 62, face.eye_z), (11, 11, 11)), _EYE),
+        (np.maximum(grid.ellipsoid((face.eye_x, 58, face.eye_z), (12, 12, 12)), skin + 3), _EYE),
     ]
     values = np.zeros(skin.shape, np.float32)
     for distance, brightness in layers:
@@ -48,12 +49,13 @@ def simulate_head(rng: np.random.Generator, voxel: float = 2.0) -> tuple[Volume,
 
 
 def _brain(grid: Grid) -> NDArray[np.float32]:
-    above = -blend(-grid.ellipsoid((0, -18, 8), (69, 87, 71)), grid.z + 20, 12)
+    above = -blend(-grid.ellipsoid((0, -18, 8), (69, 87, 71)), grid.z + 28, 12)
     lobes = [
         above,
-        grid.ellipsoid((14, 36, 10), (36, 32, 32)),
-        grid.ellipsoid((42, -12, -19), (24, 38, 24)),
-        grid.ellipsoid((0, -60, -32), (52, 30, 26)),
-        grid.ellipsoid((0, -30, -36), (13, 14, 34)),
+        grid.ellipsoid((12, 33, 6), (36, 33, 33)),
+        grid.ellipsoid((38, -14, -22), (26, 36, 25)),
+        grid.ellipsoid((0, -58, -34), (54, 33, 29)),
+        grid.ellipsoid((0, -28, -36), (18, 20, 34)),
     ]
-    return reduce(lambda a, b: blend(a, b, 6), lobes)
+    orbit = grid.ellipsoid((28, 50, -38), (28, 34, 25))
+    return -blend(-reduce(lambda a, b: blend(a, b, 6), lobes), orbit, 6)

@@ -4,7 +4,6 @@ import nibabel
 import numpy as np
 import pytest
 from PIL import Image
-from scipy import ndimage, signal
 
 from faceaudit.audits.mri.render import render_scan
 from faceaudit.errors import InputError
@@ -65,26 +64,15 @@ def test_real_heads_show_a_face_and_only_wrapped_ones_are_repaired(data):
     assert {name for name, surface in surfaces.items() if surface.repaired} == wrapped
 
 
-def test_three_positions_in_the_scanner_give_one_upright_face(data, tmp_path):
-    """The scans cover different parts of the head, so the eyes and nose are sought at one scale."""
-
-    def face(position):
-        with tarfile.open(data / "heads" / "dicom" / f"{position}.tar.xz") as archive:
-            archive.extractall(tmp_path / position, filter="data")
-        surface = surface_of(tmp_path / position)
-        return ndimage.zoom(frontal(surface).astype(float), 2.8 * surface.radius / 300, order=1)
-
-    def likeness(picture, patch):
-        patch = (patch - patch.mean()) / patch.std()
-        window = np.full(patch.shape, 1 / patch.size)
-        mean, square = (signal.correlate(p, window, "valid") for p in (picture, picture**2))
-        spread = np.sqrt(np.maximum(square - mean**2, 1))
-        return (signal.correlate(picture, patch, "valid") / patch.size / spread).max()
-
-    supine = face("HFS")
-    (found,) = detect(np.dstack([supine.astype(np.uint8)] * 3))
-    x, y = (found.box.left + found.box.right) // 2, (found.box.top + found.box.bottom) // 2
-    patch = supine[y - 50 : y + 20, x - 25 : x + 40]
-    for other in face("HFP"), face("HFDL"):
-        upright, *turned = (likeness(np.rot90(other, turns), patch) for turns in range(4))
-        assert upright > max(0.6, *turned)
+@pytest.mark.parametrize("position", ["HFS", "HFP", "HFDL"])
+def test_each_position_in_the_scanner_gives_an_upright_face(data, tmp_path, position):
+    with tarfile.open(data / "heads" / "dicom" / f"{position}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    surface = surface_of(tmp_path)
+    # Seen from the right, the foremost point is the nose, which an adult has 12 to 18 cm below
+    # the crown. Upside down, it would be under 8 cm from the top.
+    rows, columns = np.nonzero(cast(surface, Pose(90, 0)).picture(Light(0, 45)))
+    drop = (rows[columns == columns.max()].mean() - rows.min()) * 2.8 * surface.radius / 300
+    assert 120 < drop < 180
+    if position != "HFDL":  # That scan ends at the right eye and above the mouth.
+        assert detect(np.dstack([frontal(surface)] * 3))
