@@ -8,6 +8,16 @@ from faceaudit.report.parts import Figure, Section, Summary
 from faceaudit.results.folder import FIGURES, REPORT
 
 
+def environment() -> Environment:
+    return Environment(
+        loader=PackageLoader("faceaudit.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
 def files(
     summary: Summary, chart: Figure | None, sections: Sequence[Section], *, simulated: bool
 ) -> dict[str, bytes]:
@@ -16,13 +26,7 @@ def files(
         for section in sections
         if (blocks := [block for block in section.blocks if block])
     ]
-    templates = Environment(
-        loader=PackageLoader("faceaudit.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = environment()
     templates.filters["kind"] = lambda block: type(block).__name__
     page = templates.get_template("report.html").render(
         summary=summary, chart=chart, sections=filled, simulated=simulated

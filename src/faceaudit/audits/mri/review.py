@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
@@ -17,6 +16,7 @@ from faceaudit.audits.mri.layout import Layout, is_within
 from faceaudit.audits.mri.outcomes import Outcome
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
+from faceaudit.report.html import environment
 from faceaudit.scans.files import ScanFile, open_scan
 from faceaudit.scans.render import SIDE, Light, Pose, cast
 from faceaudit.scans.surface import prepare
@@ -52,13 +52,7 @@ def write_sheet(
         for scan, pictures in zip(scans, drawn, strict=True):
             heads.append((outcomes[scan], pictures))
             progress("Drawing", len(heads), len(scans))
-    templates = Environment(
-        loader=PackageLoader("faceaudit.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = environment()
     templates.filters["printable"] = printable
     write_private(path, templates.get_template("review.html").render(heads=heads).encode())
 
