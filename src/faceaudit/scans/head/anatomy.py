@@ -1,7 +1,7 @@
 """The reference head in MNI millimetres: fsaverage's scalp and inner skull, and the face on it."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, reduce
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,8 @@ from scipy import ndimage
 from faceaudit.extras import require_extra
 from faceaudit.scans.head.sampling import Field, Points, moved
 from faceaudit.scans.volume import Mask
+
+Triple = tuple[float, float, float]
 
 STEP = 3.0
 SHAPE = (71, 94, 94)
@@ -35,6 +37,14 @@ class Anatomy:
     scalp: Field
     skull: Field
 
+    @cached_property
+    def kept(self) -> Field:
+        """What the cut stays clear of: the inner skull, widened where a brain often passes it."""
+        extras = (((38, 44, -10), (22, 24, 19)), ((0, -38, -66), (16, 18, 24)))
+        kept = reduce(np.minimum, (ellipsoids(*extra) for extra in extras), self.skull)
+        # The fit is at its surest at the forehead, and the brow lies close to the brain.
+        return (kept + np.interp(Y, (60, 75), (0, 2))).astype(np.float32)
+
 
 @cache
 def fsaverage() -> Anatomy:
@@ -43,17 +53,28 @@ def fsaverage() -> Anatomy:
 
     folder = Path(mne.__file__).parent / "data" / "fsaverage"
     fields = []
-    for name, divisions in (("head", 5), ("inner_skull-bem", 1)):
+    for name, divisions in (("head", 10), ("inner_skull-bem", 3)):
         (mesh,) = mne.read_bem_surfaces(folder / f"fsaverage-{name}.fif", verbose="error")
         shares = [
-            (a, b, divisions - a - b) for a in range(divisions + 1) for b in range(divisions + 1 - a)
+            (a, b, divisions - a - b)
+            for a in range(divisions + 1)
+            for b in range(divisions + 1 - a)
         ]
         points, normals = (
             (np.array(shares) / divisions @ mesh[part][mesh["tris"]]).reshape(-1, 3)
             for part in ("rr", "nn")
         )
         fields.append(_distance_outside(1000 * points, normals))
-    return Anatomy(*fields)
+    scalp, skull = fields
+    # The mesh is smoothed, and so falls short of the tips of the temporal lobes.
+    return Anatomy(scalp, np.minimum(skull, ellipsoids((38, 8, -33), (23, 22, 19))))
+
+
+def ellipsoids(centre: Triple, radii: Triple) -> Field:
+    """Roughly the millimetres outside an ellipsoid and its mirror image across the midline."""
+    axes = zip((np.abs(X), Y, Z), centre, radii, strict=True)
+    reach = np.sqrt(sum(((along - middle) / radius) ** 2 for along, middle, radius in axes))
+    return np.asarray(min(radii) * (reach - 1), np.float32)
 
 
 def points_of(mask: Mask) -> Points:
@@ -63,7 +84,7 @@ def points_of(mask: Mask) -> Points:
 def face_and_ears() -> Mask:
     """Everything in front of the head and beside its ears, out to any distance."""
     front = (Y > 15) & (Z < 10) | (Y > 45) & (Z < 30) | (Y > 96)
-    jaw = (Y > -10) & (Z < -60)
+    jaw = (Y > -10) & (Z < -69)
     ears = (np.abs(X) > 69) & (Y > -63) & (Z < 3)
     region: Mask = front | jaw | ears
     return region
@@ -78,5 +99,8 @@ def _distance_outside(points: Points, normals: Points) -> Field:
     offsets = [along - points[:, axis][nearest] for axis, along in enumerate((X, Y, Z))]
     height = sum(offset * normals[:, axis][nearest] for axis, offset in enumerate(offsets))
     distance = np.sqrt(sum(offset**2 for offset in offsets))
+    close = distance < STEP
+    parts, _ = ndimage.label(~close & (owner < 0))
+    far = np.where((parts == parts[0, 0, -1]) | (owner >= 0), distance, -distance)
     # Close to the surface, the tangent plane is a better guide than the nearest stored point.
-    return np.where(distance < STEP, height, np.copysign(distance, height)).astype(np.float32)
+    return np.where(close, height, far).astype(np.float32)

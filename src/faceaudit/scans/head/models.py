@@ -1,16 +1,34 @@
 """What the reference head should look like in a scan, as values at sample points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, reduce
 
 import numpy as np
 from scipy import ndimage
 
-from faceaudit.scans.head.anatomy import STEP, TO_GRID, Anatomy, X, Y, Z, face_and_ears, points_of
+from faceaudit.scans.head.anatomy import (
+    STEP,
+    TO_GRID,
+    Anatomy,
+    X,
+    Y,
+    Z,
+    ellipsoids,
+    face_and_ears,
+    points_of,
+)
 from faceaudit.scans.head.sampling import Field, Points, sample
 from faceaudit.scans.volume import Mask
 
-LEVELS = ((7.0, 9.0, 1200), (3.5, 0.0, 5000), (1.5, 0.0, 12000))
-"""From coarse to fine: the blur in mm, how much further into the air to look, and the points."""
+BLURS_MM = (7.0, 3.0, 1.5)
+_COUNTS = (1200, 3000, 9000)
+_AIR_CELLS = (
+    ((46, -31, -43), (28, 11, 12)),  # The petrous bones.
+    ((58, -42, -49), (13, 17, 17)),  # The mastoids.
+    ((0, 12, -40), (15, 24, 15)),  # The sphenoid sinus.
+    ((0, 45, -42), (13, 28, 14)),  # The ethmoid cells.
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +41,12 @@ class Level:
 Model = tuple[Level, ...]
 
 
-def model_of(picture: Field, among: Mask, outside: Field) -> Model:
-    """Sample ``picture`` at each level, within ``among`` and not far ``outside`` its surface."""
+def model_of(picture: Field, regions: Sequence[Mask]) -> Model:
+    """Sample ``picture`` from coarse to fine, in each level's region."""
     rng = np.random.default_rng(0)
     levels = []
-    for blur, further, count in LEVELS:
-        points = rng.choice(points_of(among & (outside < 14 + further)), count, replace=False)
+    for blur, count, region in zip(BLURS_MM, _COUNTS, regions, strict=True):
+        points = rng.permutation(points_of(region))[:count]
         points += rng.uniform(-STEP / 2, STEP / 2, points.shape)
         blurred = ndimage.gaussian_filter(picture, blur / STEP, truncate=2.5)
         levels.append(Level(blur, points, sample(blurred, TO_GRID, points)[0]))
@@ -37,7 +55,7 @@ def model_of(picture: Field, among: Mask, outside: Field) -> Model:
 
 def without_face(anatomy: Anatomy) -> Mask:
     """The face plays no part in a fit, so that a head is placed alike before and after defacing."""
-    return ~(face_and_ears() & (anatomy.skull > 5)) & (Z > -95)
+    return ~(face_and_ears() & (anatomy.skull > 7)) & (Z > -95)
 
 
 def solid_head(anatomy: Anatomy) -> Field:
@@ -45,19 +63,22 @@ def solid_head(anatomy: Anatomy) -> Field:
 
 
 def brain(anatomy: Anatomy) -> Field:
-    return _inside(anatomy.skull + 2)
+    return _inside(anatomy.skull + 2) * (1 - _air_cells())
 
 
 def scanned_head(anatomy: Anatomy) -> Field:
-    """Bright brain and scalp, with dark bone between them and round the ears' air cells."""
-    bone = _inside(anatomy.skull - 5) * _inside(anatomy.scalp + 7)
-    for (x, y, z), radii in (((48, -30, -44), (26, 13, 14)), ((0, 12, -38), (14, 18, 12))):
-        offsets = (np.abs(X) - x, Y - y, Z - z)
-        reach = np.sqrt(sum((d / radius) ** 2 for d, radius in zip(offsets, radii, strict=True)))
-        bone = np.maximum(bone, _inside(12 * (reach - 1)))
-    hollow = _inside(anatomy.skull + 2)
-    cells = bone * (1 - hollow * (1 - (Z < -30) * bone * _inside(-anatomy.skull - 8)))
-    return (solid_head(anatomy) * (0.85 + 0.15 * hollow) * (1 - 0.8 * cells)).astype(np.float32)
+    """Bright brain and scalp, with dark bone between them."""
+    soft = 1 - _inside(anatomy.skull + 2)
+    # The floor under the temporal lobes and the backs of the orbits are thin bone.
+    thick = 1 - 0.6 * _inside(np.maximum(Z + 20, np.maximum(-20 - Y, Y - 45)) + 0 * X)
+    bone = soft * thick * _inside(anatomy.skull - 5) * _inside(anatomy.scalp + 7)
+    dark = np.maximum(0.75 * bone, 0.9 * _air_cells())
+    return (solid_head(anatomy) * (1 - 0.2 * soft) * (1 - dark)).astype(np.float32)
+
+
+@cache
+def _air_cells() -> Field:
+    return _inside(reduce(np.minimum, (ellipsoids(*cell) for cell in _AIR_CELLS)) / 2)
 
 
 def _inside(distance: Field) -> Field:

@@ -9,8 +9,8 @@ from faceaudit.scans.head.anatomy import LANDMARKS, TO_GRID, Anatomy, face_and_e
 from faceaudit.scans.head.sampling import Points, exceeds, moved
 from faceaudit.scans.volume import Affine, Mask
 
-MARGIN_MM = 9.0
-"""Kept round the inner skull, which itself lies a few millimetres outside the brain."""
+MARGIN_MM = 13.0
+"""Kept round the reference's inner skull, which a real brain can pass by a few millimetres."""
 SAME_PLACE_MM = 4.0
 
 _LANDMARKS_AND_POLES = np.vstack([LANDMARKS[:2], [[0, -105, 0], [0, -20, 80], [0, -35, -65]]])
@@ -27,7 +27,7 @@ class Placement:
     def removed(self, shape: Sequence[int], affine: Affine) -> Mask:
         """The voxels to clear, on any grid in the same world."""
         region = face_and_ears() if self.wrapped is None else face_and_ears() | self.wrapped
-        clearance = np.where(region, self.anatomy.skull, np.float32(0))
+        clearance = np.where(region, self.anatomy.kept, np.float32(0))
         # A thick slice reaches further toward the brain than its centre does.
         reach = max(np.linalg.norm(affine[:3, :3], axis=0).max() / 2 - 1, 0)
         margin = (MARGIN_MM + reach) * np.cbrt(np.linalg.det(self.to_template))

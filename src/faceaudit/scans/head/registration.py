@@ -1,13 +1,12 @@
 """Affine registration of a model to a scan: Gauss-Newton from many starts, coarse to fine."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from faceaudit.scans.head.anatomy import BRAIN_CENTRE
-from faceaudit.scans.head.models import LEVELS, Level, Model
+from faceaudit.scans.head.models import BLURS_MM, Level, Model
 from faceaudit.scans.head.sampling import Points, moved, sample
 from faceaudit.scans.head.tissue import Tissue
 from faceaudit.scans.volume import Affine
@@ -15,7 +14,7 @@ from faceaudit.scans.volume import Affine
 USUAL_SIZE = 0.93
 """MNI space is larger than most heads."""
 FINALISTS = 5
-SAME_FIT_MM = 12.0
+SAME_FIT_MM, FAR_MM = 12.0, 50.0
 
 _CORNERS = BRAIN_CENTRE + 75 * np.concatenate([np.eye(3), -np.eye(3)])
 _TILTS = [(pitch, 0, 0) for pitch in (-45, -22, 22, 45)] + [
@@ -30,41 +29,64 @@ _TURNS = np.concatenate(
 )
 
 
+def _nudge(pitch: float, size: float) -> Affine:
+    nudge = np.eye(4)
+    nudge[:3, :3] = size * Rotation.from_euler("x", pitch, degrees=True).as_matrix()
+    nudge[:3, 3] = BRAIN_CENTRE - nudge[:3, :3] @ BRAIN_CENTRE
+    return nudge
+
+
+# An outline says little about pitch, and a thick scalp makes the brain seem larger than it is.
+_NUDGES = [_nudge(0, 1), _nudge(0, 0.95), _nudge(0, 0.9), _nudge(-14, 0.96), _nudge(14, 0.96)]
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """``score`` is the correlation with the model, over the share of it that is ``seen``."""
+    """``score`` is the correlation with the model, over the share of it that is ``seen``.
+
+    ``coarse`` is that with the model's coarsest level, which alone knows the outline and the neck.
+    """
 
     to_world: Affine
     score: float
     seen: float
+    coarse: float = 0.0
 
     @property
     def stretches(self) -> Points:
         return np.linalg.svdvals(self.to_world[:3, :3]).astype(np.float64)
 
     @property
+    def size(self) -> float:
+        return float(np.cbrt(self.stretches.prod()))
+
+    @property
     def merit(self) -> float:
         """A fit gains nothing by sliding out of view or by taking an unlikely shape."""
-        return self.score - 0.1 * (1 - self.seen) - 2 * float(np.log(self.stretches).var())
+        uneven = float(np.log(self.stretches).var())
+        return self.score + self.coarse - 0.1 * (1 - self.seen) - 2 * uneven
 
     def distance_to(self, other: "Fit") -> float:
         apart = moved(self.to_world - other.to_world, _CORNERS)
         return float(np.linalg.norm(apart, axis=1).max())
 
 
-def pyramid_of(tissue: Tissue) -> list[Tissue]:
-    return [tissue.blurred(blur) for blur, _, _ in LEVELS]
+def register(tissue: Tissue, model: Model, detail: Tissue | None = None) -> list[Fit]:
+    """The best fit, then its rivals in other places. The finer levels use ``detail`` if given."""
+    scans = (tissue, detail or tissue, detail or tissue)
+    pyramid = [scan.blurred(blur) for scan, blur in zip(scans, BLURS_MM, strict=True)]
+    fits = [_refine(pyramid[0], model[0], start, 10, 1.0) for start in _starts(pyramid[0])]
+    best, *others = (fit.to_world for fit in _distinct(fits))
+    starts = [best @ nudge for nudge in _NUDGES] + [other @ _NUDGES[1] for other in others]
 
+    def refined(level: int, start: Affine, steps: int, stiffness: float) -> Fit:
+        fit = _refine(pyramid[level], model[level], start, steps, stiffness)
+        return replace(fit, coarse=_refine(pyramid[0], model[0], fit.to_world, 0, 0).score)
 
-def register(pyramid: Sequence[Tissue], model: Model) -> list[Fit]:
-    """The best fit, and then its best rival in another place if there is one."""
-    fits = [_refine(pyramid[0], model[0], start, 14, 1.0) for start in _starts(pyramid[0])]
-    fits = [
-        _refine(pyramid[1], model[1], fit.to_world, 12, 0.3) for fit in _distinct(fits)[:FINALISTS]
-    ]
-    return _distinct(
-        [_refine(pyramid[2], model[2], fit.to_world, 15, 0.15) for fit in _distinct(fits)[:2]]
-    )
+    fits = _distinct([refined(1, start, 20, 0.3) for start in starts])
+    far = [fit for fit in fits[1:] if fit.distance_to(fits[0]) > FAR_MM]
+    finalists = dict.fromkeys(fits[:2] + far[:1])
+    return _distinct([refined(2, fit.to_world, 15, 0.15) for fit in finalists])
 
 
 def _distinct(fits: list[Fit]) -> list[Fit]:

@@ -35,17 +35,24 @@ class Template:
 
     @cached_property
     def head(self) -> Model:
-        return models.model_of(self.picture, self.known, self.anatomy.scalp)
+        """The outline finds the head. Scalps vary, so only the skull settles where the brain is."""
+        skull = self.anatomy.skull
+        round_skull = self.known & (skull > -14) & (skull < 8) & (self.anatomy.scalp < -5)
+        whole = self.known & (self.anatomy.scalp < 22)
+        return models.model_of(self.picture, [whole, round_skull, round_skull])
 
     @cached_property
     def outline(self) -> Model:
         """For a mask of a whole head."""
-        return models.model_of(models.solid_head(self.anatomy), self.known, self.anatomy.scalp)
+        scalp = self.anatomy.scalp
+        regions = [self.known & (np.abs(scalp) < reach) for reach in (30, 15, 12)]
+        return models.model_of(models.solid_head(self.anatomy), regions)
 
     @cached_property
     def brain(self) -> Model:
         """For a skull-stripped scan."""
-        return models.model_of(models.brain(self.anatomy), np.ones(SHAPE, bool), self.anatomy.skull)
+        regions = [np.abs(self.anatomy.skull) < reach for reach in (30, 15, 12)]
+        return models.model_of(models.brain(self.anatomy), regions)
 
 
 @cache

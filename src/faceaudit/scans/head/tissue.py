@@ -10,7 +10,7 @@ from faceaudit.scans.volume import Affine, Volume
 
 FINEST_MM = 2.4
 SHADING_MM = 25.0
-FULL = 0.8
+FULL = 1.0
 """The share of the nearby tissue's mean at which a voxel counts wholly as tissue."""
 
 
@@ -25,6 +25,15 @@ class Tissue(Volume):
     @property
     def litres(self) -> float:
         return float(self.values.sum() * abs(np.linalg.det(self.affine)) / 1e6)
+
+    def closed(self, width_mm: float) -> "Tissue":
+        """With dark gaps narrower than this filled in."""
+        size = np.rint(width_mm / self.voxel_size).astype(int) | 1
+        return Tissue(ndimage.grey_closing(self.values, tuple(size), mode="nearest"), self.affine)
+
+    def without_open_air(self) -> "Tissue":
+        """Only enclosed darkness stays dark, so that the skin's edge cannot pass for the skull."""
+        return Tissue(self.values + 0.7 * (1 - self.closed(26).values), self.affine)
 
     def blurred(self, sigma_mm: float) -> "Tissue":
         small = _shrunk(self, 1.2 * sigma_mm)
@@ -46,7 +55,8 @@ def is_drawn(volume: Volume) -> bool:
 
 def tissue_of_drawing(volume: Volume) -> Tissue:
     small = _shrunk(Volume((volume.values > 0).astype(np.float32), volume.affine), FINEST_MM)
-    return Tissue(small.values, small.affine)
+    # A mask made with a threshold has a gap where the skull is.
+    return Tissue(small.values, small.affine).closed(12)
 
 
 def tissue_of(volume: Volume) -> Tissue:

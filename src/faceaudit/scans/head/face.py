@@ -1,0 +1,84 @@
+"""The tissue that lies where a face would be."""
+
+import numpy as np
+from scipy import ndimage
+
+from faceaudit.scans.head.anatomy import SHAPE, Anatomy, X, Y, Z, ellipsoids, points_of
+from faceaudit.scans.head.placement import MARGIN_MM
+from faceaudit.scans.head.sampling import sample
+from faceaudit.scans.head.tissue import Tissue
+from faceaudit.scans.volume import Affine, Mask
+
+PRESENT = 0.2
+"""The least value that counts as tissue. Eyes are dark in most contrasts."""
+LEAST_SHARE = 0.1
+LEAST_WRAPPED_CELLS = 12
+
+_PARTS = {
+    "eyes": ((33, 65, -42), (15, 12, 11)),
+    "nose": ((0, 80, -66), (14, 14, 14)),
+    "mouth": ((0, 60, -104), (28, 14, 14)),
+}
+_SLACK_MM = 2.0
+_FURTHEST_NOSE_MM = 125
+
+
+def parts_left(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> list[str]:
+    """The parts of the face that hold tissue on either side. Out of view counts as empty."""
+    margin = MARGIN_MM + _SLACK_MM + max(tissue.voxel_size.max() - 2, 0) / 2
+    beyond = anatomy.kept > margin / np.cbrt(np.linalg.det(to_world))
+    left = []
+    for name, part in _PARTS.items():
+        zone = (ellipsoids(*part) < 0) & beyond
+        halves = (_holds(tissue, to_world, zone & side) for side in (X <= 0, X >= 0))
+        if any(half.sum() > LEAST_SHARE * half.size for half in halves):
+            left.append(name)
+    return left
+
+
+def has_nose(tissue: Tissue, to_world: Affine) -> bool:
+    """Whether the midline stands out from both cheeks, as it does on no ball or brain mask."""
+    lines = np.meshgrid(
+        [-27.0, 0, 27], np.arange(40.0, 120), np.arange(-90.0, -45, 3), indexing="ij"
+    )
+    points = np.stack(lines, axis=-1).reshape(-1, 3)
+    held = sample(tissue.values, tissue.to_index @ to_world, points)[0] > 0.5
+    left, middle, right = (lines[1] * held.reshape(lines[1].shape)).max(axis=1)
+    cheeks = np.minimum(left, right) > 52
+    return np.count_nonzero(cheeks & (middle > np.maximum(left, right) + 10)) >= 3
+
+
+def share_of_scalp(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> float:
+    """How much of the scalp that is in view holds tissue."""
+    zone = (anatomy.skull > 5) & (anatomy.scalp < 3) & (Y < 40) & (Z > -20)
+    found = sample(tissue.values, tissue.to_index @ to_world, points_of(zone))
+    return float((found[0] > PRESENT) @ found[4] / max(found[4].sum(), 1))
+
+
+def wrapped_nose(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> Mask | None:
+    """The air behind the head, if a face that left the front of the view came back in there."""
+    sides = np.linalg.inv(to_world)[:3, :3] @ tissue.affine[:3, :3] * tissue.values.shape
+    side = sides[:, np.abs(sides[1] / np.linalg.norm(sides, axis=0)).argmax()]
+    across, along, up = side * np.sign(side[1])
+    back = (Y < -70) & (np.abs(X + across) < 60) & (Z + up < 0) & (anatomy.skull > 9)
+    values, seen = np.zeros(SHAPE), np.zeros(SHAPE, bool)
+    found = sample(tissue.values, tissue.to_index @ to_world, points_of(back))
+    values[back], seen[back] = found[0], found[4] > 0
+    # Going backward, whatever comes after the first air is not part of the head.
+    air = back & (values < PRESENT / 2) & (anatomy.scalp > -2)
+    behind = np.logical_or.accumulate(air[:, ::-1], axis=1)[:, ::-1]
+    at_edge = seen & ~np.roll(seen, 2, axis=1)
+    from_nose = (np.abs(X + across) < 25) & (Z + up > -100) & (Y + along < _FURTHEST_NOSE_MM)
+    stray = ndimage.binary_opening(
+        (behind & from_nose & (values > 2 * PRESENT)), np.ones((2, 1, 2))
+    )
+    if np.count_nonzero(stray & at_edge) < LEAST_WRAPPED_CELLS:
+        return None
+    # One cell of air is left next to the skin, so that the cut does not graze it.
+    return behind & ~ndimage.binary_dilation((values > PRESENT) & ~behind)
+
+
+def _holds(tissue: Tissue, to_world: Affine, zone: Mask) -> Mask:
+    found = sample(tissue.values, tissue.to_index @ to_world, points_of(zone))
+    held: Mask = found[0] > PRESENT
+    return held
