@@ -15,6 +15,7 @@ from faceaudit.scans.head.tissue import Tissue, is_drawn, tissue_of, tissue_of_d
 from faceaudit.scans.volume import Volume
 
 LEAST_SCORE, LEAST_COARSE, LEAST_SEEN, LEAST_LEAD = 0.5, 0.8, 0.5, 0.03
+RIVAL_MM = 18.0
 SIZES, MOST_UNEVEN = (0.55, 1.25), 1.45
 LEAST_BRAIN_SCORE, LARGEST_BRAIN = 0.8, 1.12
 LEAST_OUTLINE_SCORE, SURE_OUTLINE_SCORE = 0.85, 0.96
@@ -53,7 +54,8 @@ def examine(volume: Volume, template: Template) -> Examination:
 
 
 def _lead(fits: list[Fit]) -> float:
-    return fits[0].merit - fits[1].merit if len(fits) > 1 else 1.0
+    best = fits[0]
+    return min((best.merit - f.merit for f in fits if f.distance_to(best) > RIVAL_MM), default=1.0)
 
 
 def _doubt(fits: list[Fit]) -> str | None:
@@ -112,6 +114,8 @@ def _examine_drawing(tissue: Tissue, template: Template) -> Examination:
     fit = register(tissue, template.outline)[0]
     parts = face.parts_left(tissue, fit.to_world, template.anatomy)
     whole = fit.score > SURE_OUTLINE_SCORE and {"eyes", "mouth"} <= set(parts)
-    if whole or (fit.score > LEAST_OUTLINE_SCORE and face.has_nose(tissue, fit.to_world)):
+    # The frontal lobes of a wide brain mask stick out like a nose, but over no mouth.
+    nosed = face.has_nose(tissue, fit.to_world) and ("mouth" in parts or fit.seen < 0.95)
+    if whole or (nosed and fit.score > LEAST_OUTLINE_SCORE):
         return _judge(tissue, fit, template, 0.5)
     return harmless

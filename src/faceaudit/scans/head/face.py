@@ -3,9 +3,19 @@
 import numpy as np
 from scipy import ndimage
 
-from faceaudit.scans.head.anatomy import SHAPE, Anatomy, X, Y, Z, ellipsoids, points_of
+from faceaudit.scans.head.anatomy import (
+    GRID,
+    SHAPE,
+    TO_GRID,
+    Anatomy,
+    X,
+    Y,
+    Z,
+    ellipsoids,
+    points_of,
+)
 from faceaudit.scans.head.placement import MARGIN_MM
-from faceaudit.scans.head.sampling import sample
+from faceaudit.scans.head.sampling import Points, exceeds, sample
 from faceaudit.scans.head.tissue import Tissue
 from faceaudit.scans.volume import Affine, Mask
 
@@ -20,7 +30,6 @@ _PARTS = {
     "mouth": ((0, 60, -104), (28, 14, 14)),
 }
 _SLACK_MM = 2.0
-_FURTHEST_NOSE_MM = 125
 
 
 def parts_left(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> list[str]:
@@ -45,7 +54,7 @@ def has_nose(tissue: Tissue, to_world: Affine) -> bool:
     held = sample(tissue.values, tissue.to_index @ to_world, points)[0] > 0.5
     left, middle, right = (lines[1] * held.reshape(lines[1].shape)).max(axis=1)
     cheeks = np.minimum(left, right) > 52
-    return np.count_nonzero(cheeks & (middle > np.maximum(left, right) + 10)) >= 3
+    return int(np.count_nonzero(cheeks & (middle > np.maximum(left, right) + 10))) >= 3
 
 
 def share_of_scalp(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> float:
@@ -59,23 +68,32 @@ def wrapped_nose(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> Mask | N
     """The air behind the head, if a face that left the front of the view came back in there."""
     sides = np.linalg.inv(to_world)[:3, :3] @ tissue.affine[:3, :3] * tissue.values.shape
     side = sides[:, np.abs(sides[1] / np.linalg.norm(sides, axis=0)).argmax()]
-    across, along, up = side * np.sign(side[1])
-    back = (Y < -70) & (np.abs(X + across) < 60) & (Z + up < 0) & (anatomy.skull > 9)
-    values, seen = np.zeros(SHAPE), np.zeros(SHAPE, bool)
-    found = sample(tissue.values, tissue.to_index @ to_world, points_of(back))
-    values[back], seen[back] = found[0], found[4] > 0
+    shift = np.eye(4)
+    shift[:3, 3] = -side * np.sign(side[1])
+    across, _, up = shift[:3, 3]
+    back = (Y < -70) & (np.abs(X - across) < 70) & (Z - up < 20) & (anatomy.skull > 9)
+    values, _ = _on_grid(tissue, to_world, back)
     # Going backward, whatever comes after the first air is not part of the head.
     air = back & (values < PRESENT / 2) & (anatomy.scalp > -2)
     behind = np.logical_or.accumulate(air[:, ::-1], axis=1)[:, ::-1]
-    at_edge = seen & ~np.roll(seen, 2, axis=1)
-    from_nose = (np.abs(X + across) < 25) & (Z + up > -100) & (Y + along < _FURTHEST_NOSE_MM)
-    stray = ndimage.binary_opening(
-        (behind & from_nose & (values > 2 * PRESENT)), np.ones((2, 1, 2))
-    )
-    if np.count_nonzero(stray & at_edge) < LEAST_WRAPPED_CELLS:
+
+    # A wrapped nose is one view's length behind its proper place, and starts at the view's edge.
+    nose = (np.abs(X) < 25) & (Y > 30) & (Z > -100) & (Z < -20)
+    found, seen = _on_grid(tissue, to_world @ shift, nose)
+    stray = exceeds(behind.astype(np.float32), TO_GRID @ shift @ GRID, SHAPE, 0.5)
+    stray = ndimage.binary_opening(stray & (found > 2 * PRESENT), np.ones((2, 1, 2), bool))
+    if np.count_nonzero(stray & ~np.roll(seen, 2, axis=1)) < LEAST_WRAPPED_CELLS:
         return None
     # One cell of air is left next to the skin, so that the cut does not graze it.
     return behind & ~ndimage.binary_dilation((values > PRESENT) & ~behind)
+
+
+def _on_grid(tissue: Tissue, to_world: Affine, zone: Mask) -> tuple[Points, Mask]:
+    """The scan's values in a zone of the reference's grid, and where it is in view."""
+    values, seen = np.zeros(SHAPE), np.zeros(SHAPE, bool)
+    found = sample(tissue.values, tissue.to_index @ to_world, points_of(zone))
+    values[zone], seen[zone] = found[0], found[4] > 0
+    return values, seen
 
 
 def _holds(tissue: Tissue, to_world: Affine, zone: Mask) -> Mask:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 from scipy import ndimage
@@ -11,7 +11,6 @@ from faceaudit.scans.head.anatomy import (
     STEP,
     TO_GRID,
     Anatomy,
-    X,
     Y,
     Z,
     ellipsoids,
@@ -55,7 +54,8 @@ def model_of(picture: Field, regions: Sequence[Mask]) -> Model:
 
 def without_face(anatomy: Anatomy) -> Mask:
     """The face plays no part in a fit, so that a head is placed alike before and after defacing."""
-    return ~(face_and_ears() & (anatomy.skull > 7)) & (Z > -95)
+    known: Mask = ~(face_and_ears() & (anatomy.skull > 7)) & (Z > -95)
+    return known
 
 
 def solid_head(anatomy: Anatomy) -> Field:
@@ -70,15 +70,15 @@ def scanned_head(anatomy: Anatomy) -> Field:
     """Bright brain and scalp, with dark bone between them."""
     soft = 1 - _inside(anatomy.skull + 2)
     # The floor under the temporal lobes and the backs of the orbits are thin bone.
-    thick = 1 - 0.6 * _inside(np.maximum(Z + 20, np.maximum(-20 - Y, Y - 45)) + 0 * X)
+    thick = 1 - 0.6 * _inside(np.maximum(Z + 20, np.maximum(-20 - Y, Y - 45)))
     bone = soft * thick * _inside(anatomy.skull - 5) * _inside(anatomy.scalp + 7)
     dark = np.maximum(0.75 * bone, 0.9 * _air_cells())
-    return (solid_head(anatomy) * (1 - 0.2 * soft) * (1 - dark)).astype(np.float32)
+    return np.asarray(solid_head(anatomy) * (1 - 0.2 * soft) * (1 - dark), np.float32)
 
 
 @cache
 def _air_cells() -> Field:
-    return _inside(reduce(np.minimum, (ellipsoids(*cell) for cell in _AIR_CELLS)) / 2)
+    return _inside(np.min([ellipsoids(*cell) for cell in _AIR_CELLS], axis=0) / 2)
 
 
 def _inside(distance: Field) -> Field:

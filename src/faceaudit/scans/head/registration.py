@@ -99,7 +99,8 @@ def _distinct(fits: list[Fit]) -> list[Fit]:
 
 def _starts(tissue: Tissue) -> list[Affine]:
     """For each turn, the brain is put in the top of the tissue, clear of neck and shoulders."""
-    points = moved(tissue.affine, np.argwhere(tissue.values >= 0.5 * tissue.values.max()) * 1.0)
+    cells = np.argwhere(tissue.values >= 0.5 * tissue.values.max())
+    points = moved(tissue.affine, cells.astype(np.float64))
     points = points[:: 1 + len(points) // 5000]
     starts = []
     for turn in _TURNS:
