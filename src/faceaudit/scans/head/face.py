@@ -70,8 +70,8 @@ def wrapped_nose(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> Mask | N
     side = sides[:, np.abs(sides[1] / np.linalg.norm(sides, axis=0)).argmax()]
     shift = np.eye(4)
     shift[:3, 3] = -side * np.sign(side[1])
-    across, _, up = shift[:3, 3]
-    back = (Y < -70) & (np.abs(X - across) < 70) & (Z - up < 20) & (anatomy.skull > 9)
+    up = shift[2, 3]
+    back = (Y < -70) & (Z - up < 45) & (anatomy.skull > 9)
     values, _ = _on_grid(tissue, to_world, back)
     # Going backward, whatever comes after the first air is not part of the head.
     air = back & (values < PRESENT / 2) & (anatomy.scalp > -2)
