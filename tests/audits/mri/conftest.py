@@ -30,10 +30,16 @@ def save_scan(made_head):
 
 
 @pytest.fixture
-def labels_only(tmp_path, made_head, save_scan):
-    """A data set that is quick to copy: two subjects' brain masks, with sidecars."""
+def mask():
+    """A region too small to be a head."""
+    return np.pad(np.ones((3, 3, 3), np.uint8), 5)
+
+
+@pytest.fixture
+def labels_only(tmp_path, mask, save_scan):
+    """A data set that is quick to copy: two subjects' masks, with sidecars."""
     root = tmp_path / "raw"
     for subject in ("sub-01", "sub-02"):
-        scan = save_scan(root / subject / f"{subject}_mask.nii", made_head[2].astype(np.uint8))
+        scan = save_scan(root / subject / f"{subject}_mask.nii", mask)
         scan.with_suffix(".json").write_text(json.dumps({"Type": "Brain"}))
     return root

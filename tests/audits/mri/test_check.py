@@ -32,11 +32,8 @@ def test_a_head_with_only_its_nose_removed_fails_and_a_defaced_one_passes(data, 
     assert verdicts(tmp_path) == {"nose.nii": "fail", "done.nii.gz": "pass"}
 
 
-def test_every_place_is_searched_and_no_name_is_quoted(
-    labels_only, made_head, save_scan, tmp_path, cli
-):
+def test_every_place_is_searched_and_no_name_is_quoted(labels_only, mask, save_scan, tmp_path, cli):
     assert cli("mri", "check", labels_only, "-o", tmp_path)[0] == 0
-    mask = made_head[2].astype(np.uint8)
     save_scan(labels_only / "sourcedata" / ".old" / "head.nii")
     save_scan(labels_only / "derivatives" / "dated.nii", mask, descrip=b"1970-02-03")
     save_scan(labels_only / "sub-01_ct.nii", mask)

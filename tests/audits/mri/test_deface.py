@@ -114,8 +114,7 @@ def test_the_input_is_never_the_output(output, save_scan, tmp_path):
     assert scan.read_bytes() == content
 
 
-def test_a_pair_stays_a_pair(made_head, tmp_path):
-    mask = made_head[2].astype(np.uint8)
+def test_a_pair_stays_a_pair(made_head, mask, tmp_path):
     nibabel.save(nibabel.Nifti1Pair(mask, made_head[1]), tmp_path / "a.img")
     faceaudit.deface(tmp_path / "a.img", tmp_path / "b.img")
     assert np.array_equal(stored(tmp_path / "b.hdr"), mask)

@@ -139,11 +139,11 @@ def test_a_second_run_on_one_output_is_refused(labels_only, tmp_path):
         faceaudit.deface(labels_only, tmp_path / "out")
 
 
-def test_only_what_changed_is_redone(labels_only, made_head, save_scan, tmp_path):
+def test_only_what_changed_is_redone(labels_only, mask, save_scan, tmp_path):
     out, name = tmp_path / "out", "sub-01/sub-01_mask.nii"
     assert [faceaudit.deface(labels_only, out).resumed for _ in range(2)] == [0, 2]
 
-    save_scan(labels_only / name, 2 * made_head[2].astype(np.uint8))
+    save_scan(labels_only / name, 2 * mask)
     assert faceaudit.deface(labels_only, out).resumed == 1
     (out / name).write_bytes(b"")
     assert faceaudit.deface(labels_only, out).resumed == 1
@@ -155,7 +155,7 @@ def test_only_what_changed_is_redone(labels_only, made_head, save_scan, tmp_path
     assert not list((out / "sub-01").iterdir())
 
     shutil.rmtree(labels_only / "sub-02")
-    save_scan(labels_only / name, made_head[2].astype(np.uint8))
+    save_scan(labels_only / name, mask)
     assert "also holds 2 files" in faceaudit.deface(labels_only, out).notes[0]
 
 

@@ -16,7 +16,6 @@ from faceaudit.audits.mri.layout import Layout, is_within
 from faceaudit.audits.mri.outcomes import Outcome
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
-from faceaudit.report.html import environment
 from faceaudit.scans.files import ScanFile, open_scan
 from faceaudit.scans.render import SIDE, Light, Pose, cast
 from faceaudit.scans.surface import prepare
@@ -45,6 +44,8 @@ def write_sheet(
     outcomes: dict[ScanFile, Outcome],
     progress: Callable[[str, int, int], None],
 ) -> None:
+    from faceaudit.report.html import environment  # The workers need no report.
+
     scans = sorted(outcomes, key=lambda scan: _certainty(outcomes[scan]))
     tasks = [(s, layout.targets(s) if outcomes[s].status == "defaced" else ()) for s in scans]
     heads = []
