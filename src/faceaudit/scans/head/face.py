@@ -71,7 +71,7 @@ def wrapped_nose(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> Mask | N
     shift = np.eye(4)
     shift[:3, 3] = -side * np.sign(side[1])
     up = shift[2, 3]
-    back = (Y < -70) & (Z - up < 45) & (anatomy.skull > 9)
+    back = (Y < -70) & (Z > -144) & (Z - up < 45) & (anatomy.skull > 9)
     values, _ = _on_grid(tissue, to_world, back)
     # Going backward, whatever comes after the first air is not part of the head.
     air = back & (values < PRESENT / 2) & (anatomy.scalp > -2)
@@ -84,8 +84,9 @@ def wrapped_nose(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> Mask | N
     stray = ndimage.binary_opening(stray & (found > 2 * PRESENT), np.ones((2, 1, 2), bool))
     if np.count_nonzero(stray & ~np.roll(seen, 2, axis=1)) < LEAST_WRAPPED_CELLS:
         return None
-    # One cell of air is left next to the skin, so that the cut does not graze it.
-    return behind & ~ndimage.binary_dilation((values > PRESENT) & ~behind)
+    # A little air is left next to the skin, so that the cut does not graze it.
+    head = (values > PRESENT) & ~behind | (anatomy.scalp < 0)
+    return behind & ~ndimage.binary_dilation(head, iterations=2)
 
 
 def _on_grid(tissue: Tissue, to_world: Affine, zone: Mask) -> tuple[Points, Mask]:
