@@ -58,4 +58,7 @@ def _brain(grid: Grid) -> NDArray[np.float32]:
         grid.ellipsoid((0, -28, -36), (18, 20, 34)),
     ]
     orbit = grid.ellipsoid((28, 50, -38), (28, 34, 25))
-    return -blend(-reduce(lambda a, b: blend(a, b, 6), lobes), orbit, 6)
+    petrous = grid.ellipsoid((48, -31, -44), (26, 9, 11))
+    sphenoid = grid.ellipsoid((0, 12, -42), (13, 22, 14))
+    bones = reduce(np.minimum, (orbit, petrous, sphenoid))
+    return -blend(-reduce(lambda a, b: blend(a, b, 6), lobes), bones, 6)
