@@ -30,6 +30,17 @@ def otsu(values: NDArray[np.float32]) -> float:
     return float(best.mean() + 1) * top / _BINS
 
 
+def is_noise(values: NDArray[np.float32]) -> bool:
+    """Whether neighbours fall on the same side of the median no more often than by chance."""
+    above = values > np.median(values)
+    share = above.mean()
+    if min(values.shape) < 2 or not share:
+        return False
+    scores = (above.astype(np.float32) - share) / np.sqrt(share * (1 - share))
+    products = (rows[1:] * rows[:-1] for rows in (np.moveaxis(scores, a, 0) for a in range(3)))
+    return all(abs(product.mean()) < 5 / np.sqrt(product.size) for product in products)
+
+
 def parts_of(mask: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
     """Labels for the parts that share no face, and each label's size. Air is 0, of size 0."""
     labels = np.empty(mask.shape, np.int32)

@@ -19,6 +19,7 @@ from faceaudit.results.spreadsheet import to_csv
 from faceaudit.scans.files import ScanFile, find_scans
 from faceaudit.scans.files.sidecars import is_sidecar, sidecar_identifiers
 from faceaudit.scans.head import load_template
+from faceaudit.scans.tissue import is_noise
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import listing, printable
 
@@ -122,6 +123,8 @@ def _judge(one: Examined, subject: Sequence[Examined]) -> Row:
         twin = twin_of(one, subject) if one.found.state == "unplaced" else None
         if twin and is_cut_like(one, twin):
             reason = twin.as_model
+        elif one.found.state == "unplaced" and is_noise(one.scan.volume().values):
+            reason = "It holds only noise."
         elif one.found.state == "unplaced":
             faults.insert(0, f"A face cannot be ruled out. {reason}")
         elif one.found.state == "face":

@@ -14,6 +14,7 @@ from faceaudit.inputs.subjects import subject_ids
 from faceaudit.inputs.tables import ROW, Table, read_table
 from faceaudit.scans.files import ScanFile, find_scans
 from faceaudit.scans.files.bids import entities, is_bids
+from faceaudit.scans.files.kinds import unpacked_name
 from faceaudit.text import count
 
 ROLES = ("scan", "rescan", "photo")
@@ -84,7 +85,7 @@ def _from_folder(root: Path) -> tuple[list[Person], Table, list[str]]:
 
 
 def _stem(name: str) -> str:
-    return Path(name[:-3] if name.lower().endswith(".gz") else name).stem
+    return name[: len(unpacked_name(Path(name)).stem)]
 
 
 def _anatomical(scans: list[ScanFile], root: Path) -> list[ScanFile]:
