@@ -8,6 +8,7 @@ from faceaudit.errors import refuse
 _PACKAGES = {
     "heif": ("pillow_heif",),
     "mri": ("nibabel", "pydicom", "mne"),
+    "video": ("av",),
 }
 
 
