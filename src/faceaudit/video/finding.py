@@ -1,0 +1,116 @@
+"""Finding every face in part of a frame, from any thread."""
+
+import copy
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+import dlib
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from faceaudit.inputs.images import Pixels
+from faceaudit.systems.dlib.detector import detect as detect_by_hog
+from faceaudit.systems.pipeline import Box, Face, Pipeline
+from faceaudit.systems.protocol import System
+from faceaudit.video.regions import Search
+
+# On the scale of HOG's scores, where dlib accepts 0. Less only keeps a known face's track going.
+_WEAK, _FAIR, _SURE = -0.3, 0.3, 0.8
+# A face whose size is known is looked for at this size, a little above HOG's window of 80.
+_CLOSE_SIZE = 96
+
+
+class Found(NamedTuple):
+    face: Face
+    score: float
+
+    @property
+    def centre(self) -> NDArray[np.float64]:
+        left, top, right, bottom = self.face.box
+        return np.array([(left + right) / 2, (top + bottom) / 2])
+
+    @property
+    def size(self) -> float:
+        return float(np.sqrt(self.face.box.area))
+
+
+class Finder:
+    """A pipeline's own detector, or else HOG.
+
+    HOG is run here, since its use on photographs stops at the scale that shows the largest face.
+    """
+
+    def __init__(self, system: System) -> None:
+        own = isinstance(system, Pipeline) and system.detect is not detect_by_hog
+        self._detect = system.detect if own and isinstance(system, Pipeline) else None
+        self._lock = threading.Lock()
+        self._thread = threading.local()
+
+    def search(self, image: Pixels, search: Search) -> list[Found]:
+        return [f for region in search.regions for f in self._scan(image, region, search.zoom)]
+
+    def near(self, image: Pixels, centre: NDArray[np.float64], size: float) -> list[Found]:
+        """The faces of about ``size`` that are within half of it from ``centre``."""
+        return self._scan(image, square(centre, 2.2 * size), _CLOSE_SIZE / size)
+
+    def is_sure(self, image: Pixels, found: Found) -> bool:
+        """Whether one sighting is enough: a face is still a face in a mirror, and few flukes are."""
+        if found.score >= _SURE:
+            return True
+        x, y = found.centre
+        again = self.near(image[:, ::-1], np.array([image.shape[1] - 1 - x, y]), found.size)
+        return any(other.score >= _FAIR for other in again)
+
+    def _scan(self, image: Pixels, region: Box, zoom: float) -> list[Found]:
+        part = cut(image, region)
+        if self._detect:
+            zoom = min(zoom, 1)  # It enlarges for itself, if it needs to.
+        width, height = round(part.shape[1] * zoom), round(part.shape[0] * zoom)
+        if min(width, height) < 32:
+            return []
+        part = np.asarray(Image.fromarray(part).resize((width, height), Image.Resampling.BILINEAR))
+        corner = np.maximum(region[:2], 0)
+        moved = []
+        for (box, landmarks), score in self._faces(part):
+            edges = np.reshape(box, (2, 2)) / zoom + corner
+            points = None if landmarks is None else landmarks / zoom + corner
+            moved.append(Found(Face(Box(*map(round, edges.ravel().tolist())), points), score))
+        return moved
+
+    def _faces(self, image: Pixels) -> list[Found]:
+        with self._lock:
+            if self._detect:
+                return [Found(face, _FAIR) for face in self._detect(image)]
+            if not hasattr(self._thread, "hog"):  # A detector holds the image that it is scanning.
+                self._thread.hog = copy.deepcopy(_hog())
+        boxes, scores, _ = self._thread.hog.run(image, 0, _WEAK)
+        return [
+            Found(Face(Box(box.left(), box.top(), box.right(), box.bottom())), score)
+            for box, score in zip(boxes, scores, strict=True)
+        ]
+
+
+def distinct(found: list[Found]) -> list[Found]:
+    """The surest finding of each face."""
+    kept: list[Found] = []
+    for one in sorted(found, key=lambda one: -one.score):
+        if all(np.abs(one.centre - k.centre).max() > max(one.size, k.size) / 2 for k in kept):
+            kept.append(one)
+    return kept
+
+
+def square(centre: NDArray[np.float64], side: float) -> Box:
+    return Box(*(round(edge) for edge in (*centre - side / 2, *centre + side / 2)))
+
+
+def cut(image: Pixels, box: Box) -> Pixels:
+    """A copy of as much of ``box`` as lies in the image."""
+    left, top, right, bottom = np.maximum(np.add(box, (0, 0, 1, 1)), 0)
+    return image[top:bottom, left:right].copy()
+
+
+@cache
+def _hog() -> Any:
+    return dlib.get_frontal_face_detector()

@@ -1,0 +1,120 @@
+"""One pass over a video: sample, search, follow and embed."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import loky
+import numpy as np
+from PIL import Image
+
+from faceaudit.inputs.images import Pixels
+from faceaudit.systems.batches import embed_checked
+from faceaudit.systems.pipeline import Pipeline
+from faceaudit.systems.protocol import System
+from faceaudit.video.files import Video
+from faceaudit.video.finding import Finder, Found, cut, distinct, square
+from faceaudit.video.frames import Footage, Sample, Span
+from faceaudit.video.regions import Planner
+from faceaudit.video.tracker import Tracker
+from faceaudit.video.tracks import Sighting, Track
+
+SAMPLES_A_SECOND = 4
+# The side of a crop in face widths, and the most pixels that a kept one has along a side.
+_CROP, _KEPT_SIDE = 2.0, 256
+# Beyond this, the thread that decodes and embeds cannot keep the others busy.
+_MOST_THREADS = 4
+
+Progress = Callable[[int, int], None]
+
+
+class Watch:
+    """A video's tracks as they end, to be iterated once. The spans are complete after that."""
+
+    def __init__(
+        self, video: Video, system: System, keep_crops: bool, progress: Progress | None
+    ) -> None:
+        self._video, self._system, self._keep_crops = video, system, keep_crops
+        self._footage, self._finder = Footage(video), Finder(system)
+        self._tracks = self._run(progress or (lambda done, total: None))
+
+    def __iter__(self) -> Iterator[Track]:
+        return self._tracks
+
+    @property
+    def covered(self) -> list[Span]:
+        """The footage that decoded well, in seconds."""
+        return self._footage.covered
+
+    @property
+    def damaged(self) -> list[Span]:
+        """The footage that was lost. The last span ends at infinity if its length is unknown."""
+        return self._footage.damaged
+
+    def _run(self, progress: Progress) -> Iterator[Track]:
+        tracker, total = Tracker(), math.ceil(self._video.seconds or 1)
+        for (time, image), found in self._searched():
+            yield from tracker.expire(time)
+            yield from self._follow(tracker, Sample(time, image), found)
+            total = max(total, int(time) + 1)
+            progress(int(time), total)
+        yield from tracker.expire(math.inf)
+        progress(total, total)
+
+    def _searched(self) -> Iterator[tuple[Sample, list[Found]]]:
+        """Each sample and its faces, in order. dlib lets other threads run while it scans."""
+        planner, threads = Planner(), min(loky.cpu_count(), _MOST_THREADS)
+        pending: deque[tuple[Sample, Future[list[Found]]]] = deque()
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for sample in self._footage.samples(1 / SAMPLES_A_SECOND):
+                plan = planner.plan(sample.image)
+                pending.append((sample, pool.submit(self._finder.search, sample.image, plan)))
+                if len(pending) > 2 * threads:
+                    earliest, search = pending.popleft()
+                    yield earliest, search.result()
+            for sample, search in pending:
+                yield sample, search.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _follow(self, tracker: Tracker, sample: Sample, found: list[Found]) -> Iterator[Track]:
+        """Look again where a known face should be and the search found none, then embed."""
+        time, image = sample
+        for trail in tracker.trails:
+            centre, size = trail.expected_at(time), trail.last.found.size
+            if all(f.score < 0 or np.abs(f.centre - centre).max() > size / 2 for f in found):
+                found = found + self._finder.near(image, centre, size)
+        faces = [face for face in distinct(found) if face.score >= 0 or tracker.trails]
+        sightings = self._embed(sample, faces) if faces else []
+        return tracker.update(sightings, lambda face: self._finder.is_sure(image, face))
+
+    def _embed(self, sample: Sample, faces: list[Found]) -> list[Sighting]:
+        crops = [cut(sample.image, square(face.centre, _CROP * face.size)) for face in faces]
+        if isinstance(self._system, Pipeline):
+            vectors = self._system.embed_faces([sample.image] * len(faces), [f.face for f in faces])
+        else:
+            vectors = embed_checked(self._system, crops, [self._video.path] * len(crops))
+        return [
+            Sighting(
+                sample.time,
+                face,
+                vector.copy() if np.isfinite(vector).all() else None,
+                _small(crop) if self._keep_crops else None,
+            )
+            for face, vector, crop in zip(faces, vectors, crops, strict=True)
+        ]
+
+
+def watch(
+    video: Video, system: System, *, keep_crops: bool = False, progress: Progress | None = None
+) -> Watch:
+    """Track the faces in ``video``. ``progress`` is told the seconds of footage done, and in all."""
+    return Watch(video, system, keep_crops, progress)
+
+
+def _small(crop: Pixels) -> Pixels:
+    image = Image.fromarray(crop)
+    image.thumbnail((_KEPT_SIDE, _KEPT_SIDE))
+    return np.array(image)
