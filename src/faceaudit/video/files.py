@@ -64,7 +64,9 @@ def opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
         known = _SIGNATURE.match(file.read(512))
         file.seek(0)
         try:
-            container = av.open(file, "r", container_options=_ONLY_THIS_FILE)
+            container = av.open(
+                file, "r", container_options=_ONLY_THIS_FILE, metadata_errors="replace"
+            )
         except (av.FFmpegError, OSError) as error:
             if known:
                 raise _damaged(path) from error

@@ -56,7 +56,7 @@ class Finder:
         return self._scan(image, square(centre, 2.2 * size), _CLOSE_SIZE / size)
 
     def is_sure(self, image: Pixels, found: Found) -> bool:
-        """Whether one sighting is enough: a face is still a face in a mirror, and few flukes are."""
+        """Whether one sighting is enough: a face is still one in a mirror, and few flukes are."""
         if found.score >= _SURE:
             return True
         x, y = found.centre

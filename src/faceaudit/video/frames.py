@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from faceaudit.video.files import Video, check_size, opened
 
 if TYPE_CHECKING:
     from av.container import InputContainer
+    from av.packet import Packet
     from av.video.frame import VideoFrame
     from av.video.stream import VideoStream
 
@@ -100,15 +102,18 @@ class Footage:
             last, end, lost = time, time + length, False
             self.covered.append((start, end))
             yield frame, time, follows
-        self._account_for_the_end(end, container.format.name == "gif")
+        self._account_for_the_end(last, end, container.format.name == "gif")
 
-    def _account_for_the_end(self, end: float, gif: bool) -> None:
+    def _account_for_the_end(self, last: float, end: float, gif: bool) -> None:
         declared = self.video.seconds
         broken = self._broken_at is not None or not self.covered
         if declared and declared > (end if broken else max(end, self._reached) + _SLACK):
             self.damaged.append((end, declared))
-        elif broken or (gif and self._last_byte() != b";"):
+        elif broken:
             self.damaged.append((end, math.inf))
+        elif gif and self._last_byte() != b";":  # Half a frame decodes without an error.
+            self.covered[-1] = (self.covered[-1][0], last)
+            self.damaged.append((last, math.inf))
 
     def _last_byte(self) -> bytes:
         with self.video.path.open("rb") as file:
@@ -124,6 +129,20 @@ class Footage:
         decoder.thread_count = 1  # With threads, errors are reported late or not at all.
         if decoder.name != "h264":  # That one marks the frames that it has patched up.
             decoder.options = {"err_detect": "crccheck+explode"}
+        for packet, time in chain(self._packets(container, stream), [(None, math.inf)]):
+            if packet is not None and packet.is_corrupt:
+                self._broken_at = time
+            try:
+                yield from decoder.decode(packet)
+            except FFmpegError:
+                self._broken_at = time
+
+    def _packets(
+        self, container: "InputContainer", stream: "VideoStream"
+    ) -> Iterator[tuple["Packet[Any]", float]]:
+        """The video's packets and their times. The other streams show how far the file goes."""
+        from av import FFmpegError
+
         skips_quietly = container.format.name.startswith(("matroska", "flv"))
         position, time = math.inf, 0.0
         try:
@@ -139,17 +158,8 @@ class Footage:
                     length = float((packet.duration or 0) * packet.time_base)
                     self._reached = max(self._reached, time + length)
                 if packet.stream_index == stream.index:
-                    if packet.is_corrupt:
-                        self._broken_at = time
-                    try:
-                        yield from decoder.decode(packet)
-                    except FFmpegError:
-                        self._broken_at = time
+                    yield packet, time
         except (FFmpegError, OSError):
-            self._broken_at = math.inf
-        try:
-            yield from decoder.decode(None)
-        except FFmpegError:
             self._broken_at = math.inf
 
     def _pixels(self, frame: "VideoFrame", aspect: float) -> Pixels:

@@ -40,7 +40,7 @@ class Sighting(NamedTuple):
 
 
 def unlikeness(a: NDArray[np.float32], b: NDArray[np.float32]) -> float:
-    """The distance between two embeddings at unit length, which means much the same in any system."""
+    """The distance between two embeddings at unit length, whatever the system's own scale."""
     return float(np.linalg.norm(a / np.linalg.norm(a) - b / np.linalg.norm(b)))
 
 
@@ -89,7 +89,7 @@ class Trail:
             self.start,
             self.last.time,
             np.array([view.time for view in views], dtype=np.float64),
-            np.array(vectors, dtype=np.float32) if views else np.empty((0, 0), dtype=np.float32),
+            np.array(vectors, dtype=np.float32),
             [view.crop for view in views if view.crop is not None],
             self._continues,
         )

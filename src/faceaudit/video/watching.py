@@ -4,11 +4,13 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import loky
 import numpy as np
 from PIL import Image
 
+from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.batches import embed_checked
 from faceaudit.systems.pipeline import Pipeline
@@ -37,7 +39,8 @@ class Watch:
     ) -> None:
         self._video, self._system, self._keep_crops = video, system, keep_crops
         self._footage, self._finder = Footage(video), Finder(system)
-        self._tracks = self._run(progress or (lambda done, total: None))
+        self._dimension = system.dimension if isinstance(system, Pipeline) else 0
+        self._tracks = map(self._shaped, self._run(progress or (lambda done, total: None)))
 
     def __iter__(self) -> Iterator[Track]:
         return self._tracks
@@ -51,6 +54,10 @@ class Watch:
     def damaged(self) -> list[Span]:
         """The footage that was lost. The last span ends at infinity if its length is unknown."""
         return self._footage.damaged
+
+    def _shaped(self, track: Track) -> Track:
+        """Even a track with no embeddings has the system's width, once that is known."""
+        return replace(track, vectors=track.vectors.reshape(len(track.times), self._dimension))
 
     def _run(self, progress: Progress) -> Iterator[Track]:
         tracker, total = Tracker(), math.ceil(self._video.seconds or 1)
@@ -96,6 +103,10 @@ class Watch:
             vectors = self._system.embed_faces([sample.image] * len(faces), [f.face for f in faces])
         else:
             vectors = embed_checked(self._system, crops, [self._video.path] * len(crops))
+            if self._dimension not in (0, vectors.shape[1]):
+                what = f"The system {self._system.name!r} gave embeddings of different lengths."
+                raise refuse(what, "Make embed() return rows of one length.")
+            self._dimension = vectors.shape[1]
         return [
             Sighting(
                 sample.time,
@@ -110,7 +121,7 @@ class Watch:
 def watch(
     video: Video, system: System, *, keep_crops: bool = False, progress: Progress | None = None
 ) -> Watch:
-    """Track the faces in ``video``. ``progress`` is told the seconds of footage done, and in all."""
+    """Track the faces in ``video``. ``progress`` gets the seconds of footage done and in all."""
     return Watch(video, system, keep_crops, progress)
 
 

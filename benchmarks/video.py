@@ -1,0 +1,122 @@
+"""Time the tracking of faces in 720p footage, against detecting and embedding every frame.
+
+python benchmarks/video.py LONDON --models DIR
+
+LONDON is the Face Research Lab London Set, with the folders neutral_front and smiling_front.
+Exits 1 if a target is missed or the hits differ.
+"""
+
+import argparse
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import av
+import numpy as np
+
+from faceaudit.inputs.images import read_image
+from faceaudit.simulate.footage import Walk, draw_frames, write_video
+from faceaudit.systems import load_system
+from faceaudit.video import open_video, watch
+
+RATIO_TARGET = 3
+GROWTH_LIMIT = 1.1
+THRESHOLD = 0.45
+PEOPLE, LISTED = 12, 8
+SHORT, LONG = 5, 25
+
+
+def script(names, seconds):
+    """Three lanes with a walker always in each, who takes 2.5 s. Faces are about 95 px wide."""
+    return [
+        Walk(
+            names[(3 * turn + lane) * 5 % len(names)],
+            2.5 * turn,
+            2.5 * (turn + 1),
+            lane / 2,
+            route=(0.9, 0.1) if lane == 1 else (0.1, 0.9),
+        )
+        for turn in range(round(seconds / 2.5))
+        for lane in range(3)
+    ]
+
+
+def film(path, photographs, seconds):
+    frames = draw_frames(photographs, script(list(photographs), seconds), seconds, (1280, 720))
+    return write_video(path, frames)
+
+
+def tracked(system, path):
+    for track in watch(open_video(path), system):
+        yield from zip(track.times, track.vectors, strict=True)
+
+
+def every_frame(system, path):
+    with av.open(str(path)) as container:
+        for frame in container.decode(video=0):
+            image = frame.to_ndarray(format="rgb24")
+            faces = system.detect(image)
+            yield from ((frame.time, v) for v in system.embed_faces([image] * len(faces), faces))
+
+
+def measure(method, path, models, watchlist):
+    """Seconds, alerts and peak megabytes. Loading the models is not timed."""
+    system = load_system("dlib", models)
+    references = system.embed([read_image(file) for file in watchlist.values()])
+    start, alerts = time.perf_counter(), []
+    for when, vector in method(system, path):
+        distances = np.linalg.norm(references - vector, axis=1)
+        if distances.min() <= THRESHOLD:
+            alerts.append((when, list(watchlist)[distances.argmin()]))
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, alerts, peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def alone(work, *arguments):
+    """Run in a new process, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def hits(alerts, walks):
+    return {w for w in walks if any(who == w.who and w.start <= t < w.end for t, who in alerts)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("london", type=Path)
+    parser.add_argument("--models", type=Path, required=True)
+    given = parser.parse_args()
+
+    def view(name, count):
+        return {f.name[:3]: f for f in sorted((given.london / name).iterdir())[:count]}
+
+    watchlist = view("neutral_front", LISTED)
+    walkers = {who: read_image(file) for who, file in view("smiling_front", PEOPLE).items()}
+    with tempfile.TemporaryDirectory() as folder:
+        short, long = (alone(film, Path(folder, f"{s}.mp4"), walkers, s) for s in (SHORT, LONG))
+        ours, alerts, peak = alone(measure, tracked, short, given.models, watchlist)
+        longer, long_alerts, long_peak = alone(measure, tracked, long, given.models, watchlist)
+        theirs, expected, _ = alone(measure, every_frame, short, given.models, watchlist)
+
+    walks, long_walks = (script(list(walkers), seconds) for seconds in (SHORT, LONG))
+    same = hits(alerts, walks) == hits(expected, walks)
+    found, listed = hits(long_alerts, long_walks), {w for w in long_walks if w.who in watchlist}
+    print("Simulated 720p at 25 frames a second, three faces in view")
+    print(f"  {LONG} s took {longer:.1f} s: {LONG / longer:.1f} times as fast as it plays")
+    print(f"  {len(found)} hits in the {len(listed)} passes of people on the watchlist")
+    print(f"  {SHORT} s took {ours:.1f} s, and {theirs:.1f} s by every frame on one core")
+    print(f"  {theirs / ours:.1f} times as fast (target {RATIO_TARGET})")
+    print(f"  the {len(hits(expected, walks))} hits {'agree' if same else 'DIFFER'}")
+    print(f"  peak memory {peak:.0f} MB for {SHORT} s, {long_peak:.0f} MB for {LONG} s")
+    fast = longer <= LONG and theirs / ours >= RATIO_TARGET
+    return 0 if fast and same and found == listed and long_peak <= GROWTH_LIMIT * peak else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

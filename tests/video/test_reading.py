@@ -1,0 +1,185 @@
+import math
+import os
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from faceaudit.errors import InputError
+from faceaudit.simulate.footage import write_video
+from faceaudit.video import DamagedVideo, files, open_video
+from faceaudit.video.frames import Footage
+
+INDEX_FIRST = {"movflags": "faststart"}
+
+
+def noise(count=100):
+    return np.random.default_rng(0).integers(0, 256, (count, 48, 64, 3), dtype=np.uint8)
+
+
+def read(path):
+    footage = Footage(open_video(path))
+    return list(footage.samples(0.25)), footage.covered, footage.damaged
+
+
+def encode(path, images, stamps, prepare=lambda stream: None, options=None):
+    """``stamps`` are in twenty-fifths of a second."""
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream("libx264", 25, {"g": "25", "sc_threshold": "0"})
+        stream.height, stream.width = images[0].shape[:2]
+        prepare(stream)
+        for image, stamp in zip(images, stamps, strict=True):
+            frame = av.VideoFrame.from_ndarray(image, format="rgb24")
+            frame.pts = stamp
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def place_of(path, seconds):
+    """The offset of the frame that is decoded at this time."""
+    with av.open(str(path)) as container:
+        return [packet.pos for packet in container.demux()][round(25 * seconds)]
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi", "flv"])
+def test_a_sound_file_is_covered_from_end_to_end(tmp_path, suffix):
+    samples, covered, damaged = read(write_video(tmp_path / f"a %d #1.{suffix}", noise()))
+    assert (covered, damaged) == ([pytest.approx((0, 4), abs=0.09)], [])
+    assert [sample.time for sample in samples][1:16] == pytest.approx(
+        np.arange(1, 16) / 4, abs=0.04
+    )
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "flv"])
+def test_a_file_cut_short_loses_the_rest_of_its_declared_length(tmp_path, suffix):
+    path = encode(tmp_path / f"a.{suffix}", noise(), range(100), options=INDEX_FIRST)
+    os.truncate(path, place_of(path, 2.5) + 100)
+    _, ((_, end),), damaged = read(path)
+    assert end == pytest.approx(2.5, abs=0.25)
+    assert damaged == [(end, pytest.approx(4, abs=0.09))]
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
+def test_overwritten_bytes_lose_the_footage_up_to_the_next_key_frame(tmp_path, suffix):
+    path = write_video(tmp_path / f"a.{suffix}", noise())
+    start, end = place_of(path, 1.4) + 100, place_of(path, 1.6)
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(end - start))
+    samples, covered, ((lost, found),) = read(path)
+    assert (lost, found) == (pytest.approx(1.35, abs=0.2), pytest.approx(2))
+    assert covered == [(0, lost), (found, pytest.approx(4))]
+    assert not [sample for sample in samples if lost < sample.time < found]
+
+
+def test_a_clock_that_starts_again_loses_the_rest(tmp_path):
+    path = write_video(tmp_path / "a.ts", noise())
+    path.write_bytes(path.read_bytes() * 2)
+    assert read(path)[2] == [(pytest.approx(4, abs=0.25), math.inf)]
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_a_variable_frame_rate_is_not_damage(tmp_path, suffix):
+    stamps = [*range(25), *range(25, 75, 10), *range(150, 175)]
+    samples, covered, damaged = read(encode(tmp_path / f"a.{suffix}", noise(55), stamps))
+    assert (covered, damaged) == ([pytest.approx((0, 7), abs=0.05)], [])
+    assert np.diff([sample.time for sample in samples]).max() < 0.5
+
+
+def test_a_still_gif_frame_is_not_damage_but_a_missing_end_is(tmp_path):
+    path = tmp_path / "a.gif"
+    first, *rest = map(Image.fromarray, noise(3))
+    first.save(path, append_images=rest, duration=[100, 3000, 500])
+    assert read(path)[1:] == ([pytest.approx((0, 3.6))], [])
+    os.truncate(path, path.stat().st_size - 500)
+    assert read(path)[2] == [(pytest.approx(3.1), math.inf)]
+
+
+@pytest.mark.parametrize(
+    ("degrees", "mirrored", "shape", "corner"),
+    [
+        (90, False, (64, 48), (-1, 0)),
+        (180, False, (48, 64), (-1, -1)),
+        (-90, False, (64, 48), (0, -1)),
+        (0, True, (48, 64), (0, -1)),
+    ],
+)
+def test_frames_are_turned_as_a_player_turns_them(tmp_path, degrees, mirrored, shape, corner):
+    image = np.zeros((48, 64, 3), dtype=np.uint8)
+    image[:16, :16] = 255
+    path = encode(
+        tmp_path / "a.mp4", [image], [0], lambda s: s.set_display_rotation(degrees, mirrored)
+    )
+    shown = read(path)[0][0].image
+    assert shown.shape[:2] == shape
+    assert shown[corner].min() > 200
+
+
+def test_wide_pixels_are_made_square(tmp_path):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
+
+    assert read(encode(tmp_path / "a.mp4", noise(1), [0], widen))[0][0].image.shape == (48, 96, 3)
+
+
+def test_an_mp4_without_its_index_is_damaged(tmp_path):
+    path = write_video(tmp_path / "a.mp4", noise(10))
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(DamagedVideo):
+        open_video(path)
+
+
+def refusal(path):
+    with pytest.raises(InputError) as refused:
+        open_video(path)
+    assert not isinstance(refused.value, DamagedVideo)
+    return str(refused.value)
+
+
+@pytest.mark.parametrize("name", ["list.m3u8", "list.mp4"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{folder}/a.ts\n#EXT-X-ENDLIST\n",
+        "ffconcat version 1.0\nfile a.ts\n",
+    ],
+)
+def test_a_file_that_names_another_is_refused(tmp_path, monkeypatch, write, name, text):
+    monkeypatch.chdir(tmp_path)
+    write_video(tmp_path / "a.ts", noise(10))
+    assert "Playlists" in refusal(write(name, text.format(folder=tmp_path)))
+
+
+def test_only_a_regular_file_is_read(tmp_path):
+    os.mkfifo(tmp_path / "pipe.mp4")
+    Image.fromarray(noise(1)[0]).save(tmp_path / "1.png")
+    assert "a pipe" in refusal(tmp_path / "pipe.mp4")
+    assert "a folder" in refusal(tmp_path)
+    assert "No such file" in refusal(tmp_path / "%d.png")
+    assert "not a recording" in refusal(tmp_path / "1.png")
+    assert "address" in refusal(Path(write_video(tmp_path / "a.mp4", noise(1)).as_uri()))
+
+
+def test_sound_alone_is_refused(tmp_path):
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        stream = container.add_stream("pcm_s16le", 8000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 800), dtype=np.int16), layout="mono")
+        frame.sample_rate = 8000
+        container.mux(stream.encode(frame))
+    assert "no video stream" in refusal(tmp_path / "a.mkv")
+
+
+def test_frames_past_the_limit_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_PIXELS", 64 * 48 - 1)
+    assert "64 x 48" in refusal(write_video(tmp_path / "a.mp4", noise(1)))
+
+
+def test_the_package_imports_without_av():
+    code = "import sys; sys.modules['av'] = None; import faceaudit.video"
+    subprocess.run([sys.executable, "-c", code], check=True)
