@@ -27,7 +27,7 @@ RATIO_TARGET = 3
 GROWTH_LIMIT = 1.1
 THRESHOLD = 0.45
 PEOPLE, LISTED = 12, 8
-SHORT, LONG = 5, 25
+SHORT, LONG = 5, 15
 
 
 def script(names, seconds):
