@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from faceaudit.audits.equity.audit import audit_equity
     from faceaudit.audits.inclusion.audit import audit_inclusion
+    from faceaudit.audits.live.audit import audit_live
     from faceaudit.audits.mri.deface import NotDefaced, deface
     from faceaudit.audits.mri.risk import audit_mri
     from faceaudit.audits.run import DifferenceFound
@@ -29,6 +30,7 @@ __all__ = [
     "System",
     "audit_equity",
     "audit_inclusion",
+    "audit_live",
     "audit_mri",
     "compare",
     "deface",
@@ -46,6 +48,7 @@ _HOMES = {
     "System": "systems.protocol",
     "audit_equity": "audits.equity.audit",
     "audit_inclusion": "audits.inclusion.audit",
+    "audit_live": "audits.live.audit",
     "audit_mri": "audits.mri.risk",
     "compare": "stats",
     "deface": "audits.mri.deface",

@@ -5,6 +5,7 @@ import sys
 from inspect import signature
 
 import numpy as np
+import polars as pl
 import pytest
 
 import faceaudit
@@ -27,6 +28,13 @@ def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path):
         ("tpir", "B", "C"),
     ]
     assert load_result(tmp_path / "demo" / "inclusion").differs
+    live = load_result(tmp_path / "demo" / "live").comparisons.filter("primary", verdict="differs")
+    assert live.select("metric", "group", "versus").sort(pl.all()).rows() == [
+        ("fpir", "A", "B"),
+        ("fpir", "B", "C"),
+        ("tpir", "A", "C"),
+        ("tpir", "B", "C"),
+    ]
     head = tmp_path / "demo" / "mri"
     assert len(list((head / "renders").glob("*.png"))) == 81
     assert cli("mri", "check", head / "inputs", "-o", tmp_path / "before")[0] == 3

@@ -47,18 +47,22 @@ def compare_results(options: CompareOptions, progress: Progress = quietly) -> Re
     primary, exploratory = _terms(options.by, one, other)
     factors = factors_of([*primary, *exploratory])
     tables, personal, notes = _same_people([result.transactions for result in results], factors)
-    if other.rank is None and settings["rank"]:
+    stills = [analysis for analysis in (one, other) if not analysis.live]
+    if len(stills) < 2 and "rank" not in options.model_fields_set:
+        settings["rank"] = stills[0].rank if stills else None
+    if stills and stills[-1].rank is None and settings["rank"]:
         raise refuse(
             "Only the first result has ranks.", "Name the other one first.", options.second
         )
-    deepest = min((depth for table in tables if (depth := reach(table))), default=None)
+    ranked = [table for table, own in zip(tables, (one, other), strict=True) if not own.live]
+    deepest = min((depth for table in ranked if (depth := reach(table))), default=None)
     if deepest and (settings["rank"] or 0) > deepest:
         raise refuse(
             f"One result does not reach rank {settings['rank']}.", f"Give --rank {deepest} or less."
         )
 
     thresholds, target = _operating_points(options, tables, [one, other])
-    if not thresholds[0] and settings["rank"] is None:
+    if not any(thresholds) and settings["rank"] is None:
         raise refuse("Neither ranks nor thresholds can be compared.", "Add --own-thresholds.")
     sizes = [table["gallery_size"].max() for table in tables]
     if all(sizes) and sizes[0] != sizes[1]:
@@ -72,6 +76,7 @@ def compare_results(options: CompareOptions, progress: Progress = quietly) -> Re
             kind=SYSTEM,
             thresholds=own,
             lower_is_closer=result.record.analysis.lower_is_closer,
+            live=result.record.analysis.live,
         )
         for name, result, own in zip(names, results, thresholds, strict=True)
     }
@@ -82,7 +87,7 @@ def compare_results(options: CompareOptions, progress: Progress = quietly) -> Re
             factor: list(dict.fromkeys([*one.groups[factor], *other.groups[factor]]))
             for factor in factors
         },
-        thresholds=thresholds[0],
+        thresholds=thresholds[0] or thresholds[1],
         lower_is_closer=one.lower_is_closer,
         conditions=conditions,
         baseline=names[0],
@@ -139,7 +144,7 @@ def _same_people(
     tables: list[pl.DataFrame], factors: list[str]
 ) -> tuple[list[pl.DataFrame], list[str], list[str]]:
     """The attempts of the people in both; the factors that belong to a person; and notes."""
-    one, other = (set(table["subject"].unique()) for table in tables)
+    one, other = (set(table["subject"].unique().drop_nulls()) for table in tables)
     if not (both := sorted(one & other)):
         raise refuse(
             "The two results have no subject in common.", "Use the same subject ids in both audits."
@@ -164,7 +169,9 @@ def _same_people(
             f"The results group some people differently by {listing(moved)}; the first was "
             "followed."
         )
-    return [first, regrouped], personal, notes
+    crowds = [table.filter(pl.col("subject").is_null()) for table in tables]
+    sides = zip((first, regrouped), crowds, strict=True)
+    return [pl.concat(side, how="diagonal") for side in sides], personal, notes
 
 
 def _operating_points(
@@ -172,6 +179,10 @@ def _operating_points(
 ) -> tuple[list[list[float]], float | None]:
     """Each side's threshold, if any, and the ``fpir`` at which they were matched, if they were."""
     own = [analysis.thresholds[:1] for analysis in analyses]
+    if any(analysis.live for analysis in analyses):
+        if options.target_fpir:
+            raise refuse("A live result is compared at its own threshold.", "Drop --target-fpir.")
+        return own, None
     if options.own_thresholds:
         if options.target_fpir or not all(own):
             raise refuse(

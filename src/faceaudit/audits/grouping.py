@@ -9,7 +9,7 @@ from faceaudit.audits.labels import FEW_VALUES, folded, labels_of
 from faceaudit.audits.options import Options
 from faceaudit.errors import Problem, Problems, choose_from
 from faceaudit.results.groups import ALL, NOT_GIVEN, factors_of, group_of
-from faceaudit.results.transactions import MATCHED, SCHEMA
+from faceaudit.results.transactions import CROWD, MATCHED, SCHEMA
 
 MAX_GROUPS = 60
 """In one term. Its comparisons grow with the square of this."""
@@ -74,7 +74,7 @@ def _check_names(attributes: list[str], options: Options, exploratory: Sequence[
     for factor in dict.fromkeys(
         factors_of([*options.by, *exploratory, *options.groups, *options.bands])
     ):
-        if factor in (*SCHEMA, ALL, "system") or factor.startswith(MATCHED):
+        if factor in (*SCHEMA, *CROWD, ALL, "system") or factor.startswith(MATCHED):
             problems.append(
                 Problem(
                     f"{factor!r} cannot be a factor: the result uses that name itself.",

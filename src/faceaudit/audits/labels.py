@@ -39,7 +39,9 @@ def labels_of(
 
     # The NPL study takes its age bands from the fillers, whose ages are those met in use (4.3.3).
     bands = options.bands.get(factor)
-    by_fillers = bands == "fillers" or (bands is None and factor == "age" and bool(fillers))
+    by_fillers = bands == "fillers" or (
+        bands is None and factor == "age" and bool(fillers) and options.age_from_fillers
+    )
     if by_fillers and not fillers:
         raise refuse(
             f"The fillers have no {factor} to take bands from.",

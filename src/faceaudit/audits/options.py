@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -19,7 +19,8 @@ from faceaudit.systems import System
 StrPath = str | os.PathLike[str]
 
 _SPELLINGS = {"manifest": "MANIFEST", "input": "INPUT", "output": "-o"}
-_SYNONYMS = {"thresholds": "threshold", "out": "output"}
+_SYNONYMS = {"thresholds": "threshold", "out": "output", "cameras": "camera"}
+_NESTED = ("galleries", "watchlists", "camera")
 
 
 def flag(option: str) -> str:
@@ -73,9 +74,15 @@ Bands = (
 )
 
 
-def _subtables(value: Any) -> list[dict[str, Any]]:
-    tables = value.values() if isinstance(value, dict) else []
-    return [table for table in tables if isinstance(table, dict)]
+def _subtables(filed: dict[str, Any]) -> list[dict[str, Any]]:
+    """The galleries, watchlists and cameras, whose keys are put in plain form on the way."""
+    tables = []
+    for value in map(filed.get, _NESTED):
+        held = value.values() if isinstance(value, dict) else value
+        tables += [t for t in held if isinstance(t, dict)] if isinstance(held, Iterable) else []
+    for table in tables:
+        table.update({column_name(key): table.pop(key) for key in list(table)})
+    return tables
 
 
 def _beside(study: Path, value: Any) -> Any:
@@ -102,6 +109,8 @@ class BaseOptions(BaseModel):
 
     unused: ClassVar[frozenset[str]] = frozenset()
     """Options of other audits that mean nothing in this one."""
+    flags: ClassVar[frozenset[str] | None] = None
+    """The options that have a flag, where others are the study file's alone."""
 
     study: Path | None = None
     output: Path | None = None
@@ -142,10 +151,12 @@ class BaseOptions(BaseModel):
             if (name := _SYNONYMS[synonym]) in filed:
                 raise refuse(f"Both {name} and {synonym} are given.", "Keep one.", study)
             filed[name] = filed.pop(synonym)
-        for table in [filed, *_subtables(filed.get("galleries"))]:
+        for table in [filed, *_subtables(filed)]:
             for name, value in table.items():
                 field = cls.model_fields.get(name)
-                if field and field.annotation in (Path, Path | None, list[Path]):
+                if name == "video" or (
+                    field and field.annotation in (Path, Path | None, list[Path])
+                ):
                     table[name] = _beside(study, value)
         return filed
 
@@ -157,8 +168,11 @@ class BaseOptions(BaseModel):
                 f"{name!r} is not an option.", choose_from(name, cls.model_fields), study
             )
         where = name if study else flag(name)
-        if name == "galleries":
-            where = ".".join(str(part) for part in fault["loc"][:3] if part != "[key]")
+        if name in _NESTED:
+            parts = [part + 1 if isinstance(part, int) else part for part in fault["loc"][:3]]
+            where = ".".join(str(part) for part in parts if part != "[key]")
+        if fault["type"] == "missing":
+            return Problem(f"{where} is not given.", "Add it to the study file.", study)
         value = fault["input"]
         shown = f"a {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
         fix = fault["msg"].replace("Input should", "It should").removeprefix("Value error, ")
@@ -180,6 +194,8 @@ class BaseOptions(BaseModel):
 
 class Options(BaseOptions):
     """What every audit takes."""
+
+    age_from_fillers: ClassVar[bool] = True
 
     name: str | None = None
     subjects: Path | None = None

@@ -108,7 +108,8 @@ def provenance(audit: str, options: BaseOptions, hashes: dict[str, str]) -> dict
     ]
     if "images" in hashes:
         inputs.append(InputFile(option="images", name="in manifest order", sha256=hashes["images"]))
-    stated = {name: settings[name] for name in settings if name in options.model_fields_set}
+    flags = options.model_fields_set & (options.flags or settings.keys())
+    stated = {name: settings[name] for name in settings if name in flags}
     return {
         "audit": audit,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -134,10 +135,11 @@ def _plain(value: Any) -> Any:
 
 def _command(audit: str, stated: dict[str, Any]) -> str:
     """The command that repeats the run, in a folder that holds all its files."""
+    first = ("study",) if audit == "live" else ("manifest", "input", "first", "second")
     words = [
         "faceaudit",
         *(["mri", "risk"] if audit == "mri" else [audit]),
-        *(stated.pop(name) for name in ("manifest", "input", "first", "second") if name in stated),
+        *(stated.pop(name) for name in first if name in stated),
     ]
     for name, value in sorted(stated.items(), key=lambda item: item[0] == "output"):
         if name in ("by", "environment", "names"):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from faceaudit import __version__
-from faceaudit.cli import audits, data, mri, overlap, plan, results
+from faceaudit.cli import audits, data, live, mri, overlap, plan, results
 from faceaudit.cli.console import Warnings, print_failure, print_problems
 from faceaudit.errors import InputError
 
@@ -30,6 +30,7 @@ for _command in (
     data.galleries,
     audits.equity,
     audits.compare,
+    live.live,
     audits.inclusion,
     overlap.overlap,
     results.report,

@@ -145,6 +145,7 @@ def read_table(
     *,
     problems: Problems | None = None,
     aliases: Mapping[str, str] | None = None,
+    may_be_empty: bool = False,
 ) -> Table:
     """Read a CSV, TSV, xlsx or Parquet file, whose header has the ``required`` columns.
 
@@ -154,7 +155,7 @@ def read_table(
     in for the one named as its value, where that is absent.
     """
     grid = read_grid(path, {*required, *optional, *(aliases or ())})
-    return table_of(path, grid, required, optional, problems, aliases)
+    return table_of(path, grid, required, optional, problems, aliases, may_be_empty)
 
 
 def table_of(
@@ -164,6 +165,7 @@ def table_of(
     optional: Sequence[str] = (),
     problems: Problems | None = None,
     aliases: Mapping[str, str] | None = None,
+    may_be_empty: bool = False,
 ) -> Table:
     """A grid as ``read_table`` would give it."""
     width = width_of(grid.header)
@@ -177,7 +179,7 @@ def table_of(
             names[names.index(alias)] = name
     cells = _tidy(grid, width)
     found = Problems(_header_problems(path, grid, names, required, optional))
-    if cells.is_empty():
+    if cells.is_empty() and not may_be_empty:
         found.append(Problem("No rows follow the header.", "Add the rows.", path, grid.header_row))
     if beyond := cells.columns[width:-1]:
         found += row_problems(

@@ -8,7 +8,7 @@ from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Scale
 from faceaudit.report.parts import Figure, Table
 from faceaudit.report.phrases import NONE, percent, score, term_title, whole
 from faceaudit.report.tables import group_name, with_range
-from faceaudit.report.view import View
+from faceaudit.report.view import Row, View
 from faceaudit.results import curves
 from faceaudit.results.groups import ALL
 from faceaudit.results.measures import Measure, ranks_reported
@@ -25,15 +25,18 @@ def by_group(view: View) -> Figure | None:
         blocks = {}
         for term in terms:
             rows = [error.of(row) for row in view.estimates(error.measure, term)]
+            if view.analysis.live and all(row["value"] is None for row in rows):
+                continue
             blocks["" if term == ALL else term_title(term)] = [
-                Dot(group_name(row), row["value"], row["low"], row["high"], "too few people")
+                Dot(group_name(row), row["value"], row["low"], row["high"], _why_none(row))
                 for row in rows
             ]
             for row in rows:
                 counts = f"{whole(row['events'])} of {whole(row['trials'])}"
-                key = term_title(term), group_name(row)
-                cells.setdefault(key, []).extend([whole(row["subjects"]), counts, with_range(row)])
-        axis = Scale(f"Share of searches {error.verb}", percent=True, anchor=0)
+                key, at = (term_title(term), group_name(row)), 3 * view.errors.index(error)
+                own = cells.setdefault(key, [NONE] * 3 * len(view.errors))
+                own[at : at + 3] = whole(row["subjects"]), counts, with_range(row)
+        axis = Scale(f"Share of {error.trials} {error.verb}", percent=True, anchor=0)
         panels.append(drawing.dots(error.name, axis, blocks, COLOURS[not error.is_miss]))
     if not panels:
         return None
@@ -47,6 +50,10 @@ def by_group(view: View) -> Figure | None:
         panels,
         Table("Errors by group", ["Factor", "Group", *columns], _rows(cells), labels=2),
     )
+
+
+def _why_none(row: Row) -> str:
+    return "not estimated" if row["method"].startswith("not estimated") else "too few people"
 
 
 def rank_curves(view: View) -> Figure | None:

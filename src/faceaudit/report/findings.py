@@ -25,15 +25,15 @@ from faceaudit.text import count, listing
 _NAMED = 3
 
 
-def how_often(error: Row, did: str, never: str) -> tuple[str, str]:
+def how_often(error: Row, did: str, never: str, trials: str = "searches") -> tuple[str, str]:
     """One sentence for a rate as "1 in N" with its counts, and one for its range."""
     events, total = error["events"], error["trials"]
     expect = "For other people like these, the 95% range is"
     if not events:
-        answer = f"It {never} in {count(total, 'search', 'searches')}."
+        answer = f"It {never} in {count(total, trials.removesuffix('es'), trials)}."
         return answer, f"{expect} up to {one_in(error['high'])}."
     share = "all" if events == total else one_in(error["value"])
-    answer = f"It {did} in {share} searches ({events:,} of {total:,}, {percent(error['value'])})."
+    answer = f"It {did} in {share} {trials} ({events:,} of {total:,}, {percent(error['value'])})."
     return answer, f"{expect} {between(error['low'], error['high'])}."
 
 
@@ -94,6 +94,8 @@ class Gap:
         return f"{start}: {quoted(worse)} fares worst{why}."
 
     def detail(self) -> str:
+        if not self.pairs and self.view.analysis.live and not self.error.is_miss:
+            return "Not compared: it takes a crowd count split this way, and groups from review."
         if not self.pairs:
             least = self.view.analysis.min_group
             return f"Fewer than two groups have {least} people, so none are compared."
@@ -126,6 +128,9 @@ class Gap:
 
     def _lost_faces(self, worse: str, better: str) -> bool:
         """Whether at least half of a gap goes when failures to acquire are set aside."""
+
+        if not self._rates(ACQUIRED_ONLY):
+            return False
 
         def gap(condition: str) -> float:
             rates = self._rates(condition)
@@ -168,7 +173,7 @@ class Gap:
                 f"{'too few left' if rest[name] is None else percent(rest[name])}"
                 for name in (group, others[0])
             )
-            sentences.append(f"Counting only searches with a usable face, {seen}.")
+            sentences.append(f"Counting only {self.error.trials} with a usable face, {seen}.")
         else:
             near, far = sorted(abs(pairs[0][end]) for end in ("low", "high"))
             which = "widest gap" if len(pairs) > 1 else "gap"

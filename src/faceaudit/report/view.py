@@ -1,6 +1,6 @@
 """The look-ups that every part of a report makes in a result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ class Error:
     measure: Measure
     name: str
     verb: str
+    trials: str = "searches"
 
     @property
     def is_miss(self) -> bool:
@@ -48,6 +49,12 @@ class View:
         self.miss = Error(tpir, "Misses", "missed")
         self.miss_by_rank = Error(Measure("tpir", self.analysis.rank), "Misses", "missed")
         self.false_match = Error(fpir, "False matches", "falsely matched")
+        if self.analysis.live:
+            self.miss = replace(self.miss, trials="passes")
+            self.false_match = Error(fpir, "False alerts", "wrongly flagged", "crowd passes")
+        elif any(condition.live for condition in self.analysis.conditions.values()):
+            self.miss = replace(self.miss, trials="attempts")
+            self.false_match = replace(self.false_match, trials="attempts")
 
     @cached_property
     def mated(self) -> pl.DataFrame:
@@ -56,10 +63,11 @@ class View:
     @property
     def errors(self) -> list[Error]:
         """The kinds of error that were measured."""
+        usable = MAIN if self.analysis.live else ACQUIRED_ONLY
         measured = [
             (self.miss, self.overall(self.miss.measure)),
             # Searches that all failed show nothing of false matches.
-            (self.false_match, self.overall(self.false_match.measure, ACQUIRED_ONLY)),
+            (self.false_match, self.overall(self.false_match.measure, usable)),
         ]
         return [error for error, estimate in measured if estimate]
 

@@ -77,7 +77,12 @@ def difference_margin(measure: Measure, rates: Sequence[Estimate], analysis: Ana
 
 
 def aligned(cells: Sequence[Cell], *, always: bool = False) -> tuple[list[Estimate], bool]:
-    """The cells' estimates, and whether they are paired: they are if anyone is in two of them."""
+    """The cells' estimates, and whether they are paired: they are if anyone is in two of them.
+
+    Nobody in a crowd is known, so a crowd is never paired. That errs toward wider intervals.
+    """
+    if any(cell.of_crowd for cell in cells):
+        return [cell.estimate for cell in cells], False
     people = reduce(np.union1d, (cell.people for cell in cells))
     if not always and len(people) == sum(len(cell.people) for cell in cells):
         return [cell.estimate for cell in cells], False

@@ -43,11 +43,18 @@ def error_curves(
     """The miss rate at the headline rank, and ``fpir``, at each threshold. NaN with no trials."""
     sign = -1.0 if analysis.lower_is_closer else 1.0
 
-    def accepted(trials: pl.DataFrame, eligible: pl.Expr) -> Floats:
-        scores = np.sort(sign * trials.filter(eligible)["score"].drop_nulls().to_numpy())
-        count = len(scores) - np.searchsorted(scores, sign * thresholds)
-        return count / (trials.height or np.nan)
+    def passing(values: pl.Series) -> Floats:
+        scores = np.sort(sign * values.drop_nulls().to_numpy())
+        return len(scores) - np.searchsorted(scores, sign * thresholds).astype(np.float64)
 
+    def accepted(trials: pl.DataFrame, eligible: pl.Expr) -> Floats:
+        return passing(trials.filter(eligible)["score"]) / (trials.height or np.nan)
+
+    if analysis.live:
+        crowd = attempts.filter(~MATED)
+        false = passing(crowd["score"]) - passing(crowd["merged_at"])
+        hits = accepted(attempts.filter(MATED), pl.lit(True))
+        return 1 - hits, false / (float(crowd["crowd_passes"].sum()) or np.nan)
     in_rank = Measure("tpir", analysis.rank).events(analysis)
     hits = accepted(attempts.filter(MATED), in_rank)
     return 1 - hits, accepted(attempts.filter(~MATED), ACQUIRED)

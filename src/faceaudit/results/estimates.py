@@ -39,6 +39,10 @@ def _row(cell: Cell) -> dict[str, Any]:
         "trials": int(cell.trials.sum()),
         "subjects": len(cell.people),
     }
+    if cell.of_crowd:
+        row["trials"] = row["subjects"] = row["trials"] or None
+        if cell.withheld and not cell.withheld.startswith("withheld"):
+            row["events"] = int(cell.events.sum())
     if cell.withheld:
         return row | {"method": cell.withheld}
     shown = ("events", "value", "low", "high", "method")

@@ -18,10 +18,17 @@ FIGURES = "figures"
 REPORT = "report.html"
 MEGAFACE = "megaface.json"
 
-_DRAWING = re.compile(r"[a-z-]+-\d+\.svg")
+LOGS = "alert-logs"
+
+OUR_FILES = {
+    FIGURES: re.compile(r"[a-z-]+-\d+\.svg"),
+    LOGS: re.compile(r"((filler_|cohort_)?alerts|review|corrections|lost)(\.[\w-]+)?\.csv"),
+}
+"""What faceaudit writes in each subfolder. Any other file there is the user's, and stays."""
+
 _ATTEMPTS = ("transactions.parquet", "variants.parquet")
 _TABLES = ("estimates.csv", "comparisons.csv", "interactions.csv", "summaries.csv")
-_OURS = (RECORD, REPORT, FIGURES, MEGAFACE, *_ATTEMPTS, *_TABLES)
+_OURS = (RECORD, REPORT, *OUR_FILES, MEGAFACE, *_ATTEMPTS, *_TABLES)
 
 
 def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> None:
@@ -51,7 +58,8 @@ def save_files(folder: Path, files: Mapping[str, bytes]) -> None:
         shutil.rmtree(draft, ignore_errors=True)
         try:
             private_folder(draft)
-            private_folder(draft / FIGURES)
+            for name in OUR_FILES if RECORD in files else [FIGURES]:
+                private_folder(draft / name)
             for name, content in files.items():
                 write_private(draft / name, content)
             draft.rename(folder / ".ready")
@@ -74,11 +82,14 @@ def _move_in(folder: Path) -> None:
         (folder / MEGAFACE).unlink(missing_ok=True)  # Not every audit writes a new one.
         # While the record is absent the folder does not look finished, so it goes in last.
         (folder / RECORD).unlink()
-    if (ready / FIGURES).is_dir():
-        for file in (folder / FIGURES).glob("*"):
-            if not _DRAWING.fullmatch(file.name):  # The user's own, so it stays.
-                file.replace(ready / FIGURES / file.name)
-        shutil.rmtree(folder / FIGURES, ignore_errors=True)
+    for name, ours in OUR_FILES.items():
+        if (ready / name).is_dir():
+            for file in (folder / name).glob("*"):
+                if not ours.fullmatch(file.name):
+                    file.replace(ready / name / file.name)
+            shutil.rmtree(folder / name, ignore_errors=True)
+            if not any((ready / name).iterdir()):
+                (ready / name).rmdir()
     for path in sorted(ready.iterdir(), key=lambda path: path.name == RECORD):
         path.replace(folder / path.name)
     ready.rmdir()

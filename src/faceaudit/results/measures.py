@@ -1,6 +1,7 @@
 """What is counted: each metric as events over trials, in terms of the transactions."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import polars as pl
@@ -30,6 +31,9 @@ class Measure:
             return ~ACQUIRED
         if self.metric == "selectivity":
             return pl.col("passing").list.get(analysis.thresholds.index(self.threshold or 0.0))
+        if analysis.live:
+            accepted = partial(passes, self.threshold or 0.0, analysis.lower_is_closer)
+            return accepted() & ~accepted("merged_at")
         event = ACQUIRED
         if self.rank is not None:
             event &= (pl.col("rank") <= self.rank).fill_null(False)
@@ -68,4 +72,6 @@ def measures_for(transactions: pl.DataFrame, analysis: Analysis) -> list[Measure
         measures += [Measure("fpir", None, at) for at in analysis.thresholds]
     if counted:
         measures += [Measure("selectivity", None, at) for at in analysis.thresholds]
-    return [*measures, Measure("fta")] if mated else measures
+    # A live audit knows of failures to acquire only from a run with the cohort alone.
+    known = transactions.select((MATED & ACQUIRED.is_not_null()).any()).item()
+    return [*measures, Measure("fta")] if known else measures

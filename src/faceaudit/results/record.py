@@ -15,6 +15,10 @@ FORMAT_VERSION = 1
 MAIN = "main"
 CONTROL = "control"
 DEFACED = "defaced"
+UNCORRECTED = "uncorrected"
+FILLERS_ONLY = "fillers_only"
+WITH_COHORT = "with_cohort"
+WITH_LOST = "with_lost"
 WITHOUT_SUSPECTS = "without_suspects"
 IN_TRAINING = "in_training"
 SYSTEM = "system"
@@ -34,6 +38,7 @@ class Condition(_Part):
     thresholds: list[float] | None = None
     """Its own, where its scores are in another unit than the main analysis's."""
     lower_is_closer: bool | None = None
+    live: bool = False
 
 
 class Analysis(_Part):
@@ -62,6 +67,8 @@ class Analysis(_Part):
     deployed_size: int | None = None
     matched_fpir: float | None = None
     """The rate at which two systems' thresholds were matched."""
+    live: bool = False
+    """Mated attempts are passes, and the rest are a crowd with its false alerts."""
 
     def under(self, condition: str) -> Self:
         """The analysis as it applies to one condition's scores."""
@@ -71,7 +78,9 @@ class Analysis(_Part):
             if own
             else {}
         )
-        return self.model_copy(update=scale)
+        return self.model_copy(
+            update=scale | ({"live": True, "rank": None} if own and own.live else {})
+        )
 
     def of_kind(self, kind: str) -> list[str]:
         return [name for name, condition in self.conditions.items() if condition.kind == kind]
@@ -222,9 +231,27 @@ class Scans(_Part):
     """On the defaced scans if there are any, else on the originals."""
 
 
+class Deployment(_Part):
+    """What a live audit read, and what review made of it."""
+
+    cameras: int
+    zones: int
+    alerts: int
+    """Rows in the main log, before any threshold or merging."""
+    logged_from: float
+    """The most lenient threshold that the logs can speak for."""
+    crowd: Literal["counted", "tracks"] | None
+    tracks: dict[str, int] = {}
+    """Each camera's, where faceaudit watched the video."""
+    lost: int = 0
+    """Passes that the footage does not show."""
+    flagged: dict[str, int] = {}
+    corrections: dict[str, int] = {}
+
+
 class Record(_Part):
     format_version: int = FORMAT_VERSION
-    audit: Literal["equity", "inclusion", "compare", "mri"]
+    audit: Literal["equity", "inclusion", "compare", "mri", "live"]
     created: str
     command: str
     settings: dict[str, Any]
@@ -243,3 +270,4 @@ class Record(_Part):
     planted: list[Planted] = []
     inclusion: Inclusion | None = None
     scans: Scans | None = None
+    deployment: Deployment | None = None

@@ -1,7 +1,7 @@
 """An audit's result: its record, its attempts, and the tables worked out from them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -27,6 +27,8 @@ class Result:
     comparisons: pl.DataFrame
     interactions: pl.DataFrame
     summaries: pl.DataFrame
+    logs: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """A live audit's alert logs and review sheets, by name."""
 
     @property
     def differs(self) -> bool:

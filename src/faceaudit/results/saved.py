@@ -10,7 +10,7 @@ import polars as pl
 from faceaudit.errors import InputError, refuse
 from faceaudit.results.comparisons import COMPARISONS
 from faceaudit.results.estimates import ESTIMATES
-from faceaudit.results.folder import RECORD, finish_saving
+from faceaudit.results.folder import LOGS, OUR_FILES, RECORD, finish_saving
 from faceaudit.results.interactions import INTERACTIONS
 from faceaudit.results.megaface import megaface_files
 from faceaudit.results.record import FORMAT_VERSION, Record
@@ -33,6 +33,7 @@ def files_of(result: Result) -> dict[str, bytes]:
         RECORD: result.record.model_dump_json(indent=2).encode(),
         **{f"{name}.parquet": _to_parquet(getattr(result, name)) for name in _ATTEMPTS},
         **{f"{name}.csv": to_csv(getattr(result, name)) for name in _TABLES},
+        **{f"{LOGS}/{name}.csv": to_csv(log) for name, log in result.logs.items()},
         **megaface_files(result),
     }
 
@@ -66,7 +67,11 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
             tables[name] = (
                 pl.scan_parquet(file.read_bytes()).cast({pl.String: pl.Categorical}).collect()
             )
-        return Result(record, **tables)
+        logs = {}
+        for file in sorted((path / LOGS).glob("*.csv")):
+            if OUR_FILES[LOGS].fullmatch(file.name):
+                logs[file.stem] = from_csv(file.read_bytes())
+        return Result(record, **tables, logs=logs)
     except InputError:
         raise
     except (OSError, ValueError, TypeError, KeyError, pl.exceptions.PolarsError) as error:

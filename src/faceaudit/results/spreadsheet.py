@@ -14,6 +14,8 @@ def to_csv(table: pl.DataFrame) -> bytes:
     return table.with_columns(safe).write_csv().encode()
 
 
-def from_csv(content: bytes, schema: pl.Schema) -> pl.DataFrame:
-    table = pl.read_csv(content, schema_overrides=schema).select(schema.names())
+def from_csv(content: bytes, schema: pl.Schema | None = None) -> pl.DataFrame:
+    """With no ``schema``, every column is text."""
+    table = pl.read_csv(content, schema_overrides=schema, infer_schema=False)
+    table = table.select(schema.names()) if schema else table
     return table.with_columns(_TEXT.str.strip_prefix("'"))

@@ -62,8 +62,8 @@ def summaries_of(cells: Sequence[Cell], analysis: Analysis) -> pl.DataFrame:
 def _changes(conditions: Conditions, analysis: Analysis) -> Iterator[dict[str, Any]]:
     for here, there in analysis.condition_pairs:
         groups = sorted(conditions.get(here, {}).keys() & conditions.get(there, {}).keys())
-        if len(groups) > 1:
-            cells = [conditions[name][group] for name in (here, there) for group in groups]
+        cells = [conditions[name][group] for name in (here, there) for group in groups]
+        if len(groups) > 1 and not any(cell.of_crowd for cell in cells):
             rates, _ = aligned(cells, always=True)
             change = spread_change(rates[: len(groups)], rates[len(groups) :])
             yield key_of(cells[0]) | vars(change) | {

@@ -22,6 +22,13 @@ SCHEMA: dict[str, pl.DataType] = {
 }
 """The fixed columns. One column for each factor follows them, then the ``MATCHED`` ones."""
 
+CROWD: dict[str, pl.DataType] = {"crowd_passes": pl.Int64(), "merged_at": pl.Float64()}
+"""Only in a live audit, where a row that is not mated is a count of crowd or a false alert.
+
+A false alert is one of its own while its score passes the threshold and ``merged_at`` does not:
+from there on, weaker alerts join it to a stronger one.
+"""
+
 MATCHED = "matched_"
 """Before a factor's name: the group of a non-mated search's best candidate, never its id."""
 
@@ -37,14 +44,15 @@ def as_transactions(frame: pl.DataFrame, factors: list[str]) -> pl.DataFrame:
         for name, kind in SCHEMA.items()
     ]
     matched = [MATCHED + factor for factor in factors if MATCHED + factor in frame.columns]
+    crowd = [pl.col(name).cast(kind) for name, kind in CROWD.items() if name in frame.columns]
     return frame.select(
-        *fixed, *(pl.col(name).cast(pl.Categorical) for name in [*factors, *matched])
+        *fixed, *crowd, *(pl.col(name).cast(pl.Categorical) for name in [*factors, *matched])
     )
 
 
-def passes(threshold: float, lower_is_closer: bool) -> pl.Expr:
+def passes(threshold: float, lower_is_closer: bool, column: str = "score") -> pl.Expr:
     """Whether an attempt's score is accepted. A score at the threshold is."""
-    score = pl.col("score")
+    score = pl.col(column)
     return (score <= threshold if lower_is_closer else score >= threshold).fill_null(False)
 
 

@@ -9,12 +9,15 @@ import numpy as np
 from faceaudit.audits.equity.audit import equity
 from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.inclusion.audit import InclusionOptions, inclusion
+from faceaudit.audits.live.audit import live
+from faceaudit.audits.live.options import LiveOptions
 from faceaudit.audits.run import Progress, conduct
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.results.record import Planted
 from faceaudit.results.result import Result
 from faceaudit.simulate.cohort import GENDERS, THRESHOLD, Design, simulate_study
+from faceaudit.simulate.deployment import TrialDesign, save_trial
 from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
 
 _NAME = "A simulated recogniser"
@@ -25,6 +28,7 @@ def run_demo(folder: Path, seed: int, progress: Progress) -> Iterator[tuple[Path
     """Run each study in a folder of its own, which keeps its inputs under ``inputs``."""
     private_folder(folder)
     yield folder / "equity", _equity(folder / "equity", seed, progress)
+    yield folder / "live", _live(folder / "live", seed, progress)
     yield folder / "inclusion", _inclusion(folder / "inclusion", seed, progress)
 
 
@@ -42,6 +46,15 @@ def _equity(folder: Path, seed: int, progress: Progress) -> Result:
         Planted(factor="gender", metric="tpir", values=alike),
     ]
     return conduct(options, _with_truth(lambda: equity(options, progress), planted))
+
+
+def _live(folder: Path, seed: int, progress: Progress) -> Result:
+    design = TrialDesign()
+    study = save_trial(design, _inputs_folder(folder), np.random.default_rng(seed))
+    options = LiveOptions.gather({"study": study, "name": _NAME, "seed": seed, "output": folder})
+    tpir = {group: 1 - missed for group, missed in design.misses.items()}
+    planted = [Planted(factor="ethnicity", metric="tpir", values=tpir)]
+    return conduct(options, _with_truth(lambda: live(options, progress), planted))
 
 
 def _inclusion(folder: Path, seed: int, progress: Progress) -> Result:

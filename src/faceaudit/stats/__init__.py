@@ -1,7 +1,7 @@
 """Intervals and comparisons from one count per person: people are the sample, not attempts."""
 
 from faceaudit.stats.comparisons import Comparison, Interaction, compare, contrast, interaction
-from faceaudit.stats.estimates import Estimate, mean_count, rate
+from faceaudit.stats.estimates import Estimate, crowd_rate, mean_count, rate
 from faceaudit.stats.inequality import MOST_GROUPS, Summary, summaries
 from faceaudit.stats.people import Correlation, mean_of_people, rank_correlation
 from faceaudit.stats.spread import spread_change
@@ -18,6 +18,7 @@ __all__ = [
     "Verdict",
     "compare",
     "contrast",
+    "crowd_rate",
     "holm",
     "interaction",
     "mean_count",

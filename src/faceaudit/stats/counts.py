@@ -17,24 +17,25 @@ PRIOR_PEOPLE = 2
 class Counts:
     """Person i had ``events[i]`` events in ``trials[i]`` trials, which may be none.
 
-    ``copies`` counts everyone that many times, to foresee a study of another size.
+    ``copies`` counts everyone that many times, to foresee a study of another size. With one
+    for each place, a place stands for that many people who are alike.
     """
 
     events: Floats
     trials: Floats
-    copies: float = 1.0
+    copies: float | Floats = 1.0
 
     def total(self, per_person: Floats) -> float:
-        return self.copies * float(per_person.sum())
+        return float((self.copies * per_person).sum())
 
     @property
     def people(self) -> float:
-        return self.copies * int(np.count_nonzero(self.trials))
+        return self.total(np.sign(self.trials))
 
     @property
     def mean(self) -> float:
         """Events per trial."""
-        return float(self.events.sum() / self.trials.sum())
+        return self.total(self.events) / self.total(self.trials)
 
     @property
     def residuals(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from faceaudit.errors import refuse
@@ -56,6 +57,17 @@ def rate(events: ArrayLike, trials: ArrayLike, *, level: float = 0.95) -> Estima
     return _estimate(counts, BetaInterval.fit(counts), method, level)
 
 
+def crowd_rate(events: int, trials: int, unsure: int = 0) -> Estimate:
+    """The exact rate among strangers with one trial each.
+
+    The upper limit allows for ``unsure`` more events, which may or may not have been theirs.
+    """
+    counts = Counts(np.array([1.0, 0.0]), np.ones(2), np.array([events, trials - events], float))
+    limits = replace(BetaInterval.fit(counts), unsure=min(unsure, trials - events))
+    widened = f", widened for {unsure} with no group" if unsure else ""
+    return _estimate(counts, limits, f"clopper-pearson{widened}", 0.95)
+
+
 def mean_count(totals: ArrayLike, trials: ArrayLike) -> Estimate:
     """The mean count per trial, from each subject's total count and number of trials.
 
@@ -73,7 +85,7 @@ def mean_count(totals: ArrayLike, trials: ArrayLike) -> Estimate:
 
 def scaled(estimate: Estimate, copies: float) -> Estimate:
     """What the estimate would be with ``copies`` times as many people, just like these."""
-    counts = replace(estimate.counts, copies=copies)
+    counts = replace(estimate.counts, copies=estimate.counts.copies * copies)
     return _estimate(counts, estimate.limits.fit(counts), estimate.method, 0.95)
 
 

@@ -20,12 +20,14 @@ class BetaInterval:
 
     That size is the number of trials over the design effect (Korn and Graubard 1998, Survey
     Methodology 24:193), ``effect``. ``evidence`` is how many people the rarer outcome rests on.
+    For the upper limit, ``unsure`` of the ``others`` are taken to be events.
     """
 
     events: float
     others: float
     effect: float
     evidence: float
+    unsure: float = 0.0
 
     @classmethod
     def fit(cls, counts: Counts) -> Self:
@@ -43,7 +45,8 @@ class BetaInterval:
         return float(betaincinv(self.events, self.others + 1, alpha / 2)) if self.events else 0.0
 
     def high(self, alpha: float) -> float:
-        return float(betainccinv(self.events + 1, self.others, alpha / 2)) if self.others else 1.0
+        events, others = self.events + self.unsure, self.others - self.unsure
+        return float(betainccinv(events + 1, others, alpha / 2)) if others else 1.0
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,17 @@ larger one, and two galleries differ only where their recipes make them.
 """
 
 import math
+from collections.abc import Mapping
 from datetime import date
 from itertools import product
 
 import numpy as np
 import polars as pl
 
-from faceaudit.audits.equity.options import EquityOptions, Recipe, Span
+from faceaudit.audits.equity.options import Draw, Recipe, Span
 from faceaudit.audits.grouping import Grouping
 from faceaudit.audits.labels import folded, labels_of
+from faceaudit.audits.options import Options
 from faceaudit.errors import InputError, choose_from, refuse
 from faceaudit.results.groups import NOT_GIVEN, factors_of, group_of
 from faceaudit.results.record import Condition
@@ -46,7 +48,7 @@ def nested_recipes(pool: pl.DataFrame, given: dict[str, Recipe]) -> dict[str, Re
     return {f"fillers_{size}": Recipe(size=size) for size in sizes}
 
 
-def condition_of(recipe: Recipe) -> Condition:
+def condition_of(recipe: Draw) -> Condition:
     """The recipe in words."""
     parts = [f"{factor} {_describe(wanted)}" for factor, wanted in recipe.where.items()]
     if recipe.balance:
@@ -64,7 +66,7 @@ def condition_of(recipe: Recipe) -> Condition:
 
 
 def draw_galleries(
-    recipes: dict[str, Recipe], pool: pl.DataFrame, grouping: Grouping, options: EquityOptions
+    recipes: Mapping[str, Draw], pool: pl.DataFrame, grouping: Grouping, options: Options
 ) -> dict[str, pl.Series]:
     """The ``FILLER`` numbers in each gallery."""
     if recipes and pool.is_empty():
@@ -85,9 +87,7 @@ def draw_galleries(
     return drawn
 
 
-def _draw(
-    recipe: Recipe, pool: pl.DataFrame, grouping: Grouping, options: EquityOptions
-) -> pl.Series:
+def _draw(recipe: Draw, pool: pl.DataFrame, grouping: Grouping, options: Options) -> pl.Series:
     terms = [*factors_of(recipe.balance), *recipe.shares]
     labels = {}
     for factor in factors_of([*recipe.where, *terms]):
@@ -129,7 +129,7 @@ def _draw(
     return pool.filter(pl.col("_lot").is_in(pl.concat(lots).implode()))[FILLER]
 
 
-def _shares(recipe: Recipe, terms: list[str], people: pl.DataFrame) -> dict[tuple[str, ...], float]:
+def _shares(recipe: Draw, terms: list[str], people: pl.DataFrame) -> dict[tuple[str, ...], float]:
     """Each stratum's share: the product of its groups' shares, equal where none are stated."""
     margins = []
     for at, term in enumerate(terms):

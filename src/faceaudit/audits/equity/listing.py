@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from faceaudit.audits.equity.galleries import numbered
-from faceaudit.audits.equity.options import EquityOptions
+from faceaudit.audits.equity.options import EquityOptions, GalleryOptions
 from faceaudit.audits.fillers import Fillers, read_fillers
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.cohort import Cohort, read_cohort
@@ -26,7 +26,7 @@ class FillerSets:
 
 
 def filler_sets(
-    cohort: Cohort | None, fillers: Fillers | None, options: EquityOptions
+    cohort: Cohort | None, fillers: Fillers | None, options: GalleryOptions
 ) -> FillerSets:
     nobody = pl.DataFrame(schema={"subject": pl.String})
     sets = [cohort.frame.filter(IS_FILLER) if cohort else nobody]
@@ -46,7 +46,7 @@ def read_listing(options: EquityOptions) -> tuple[Cohort | None, FillerSets]:
     return cohort, filler_sets(cohort, fillers, options)
 
 
-def _with_attributes(frame: pl.DataFrame, options: EquityOptions) -> pl.DataFrame:
+def _with_attributes(frame: pl.DataFrame, options: GalleryOptions) -> pl.DataFrame:
     """Fillers with the attributes of their own table, and of the subjects table by id."""
     path = options.filler_attributes or options.fillers
     assert path is not None

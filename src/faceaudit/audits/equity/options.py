@@ -31,8 +31,8 @@ class Span(BaseModel):
     before: float | date | None = None
 
 
-class Recipe(BaseModel):
-    """Which fillers one gallery holds, and what a black box returned when it was enrolled."""
+class Draw(BaseModel):
+    """Which fillers one gallery or watchlist holds."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
@@ -42,9 +42,6 @@ class Recipe(BaseModel):
     balance: Terms = []
     shares: Annotated[dict[str, dict[str, Share]], BeforeValidator(by_term)] = {}
     size: Size | None = None
-    scores: Paths = []
-    truth: Path | None = None
-    gallery_size: Size | None = None
 
     @property
     def draws(self) -> bool:
@@ -57,6 +54,14 @@ class Recipe(BaseModel):
         return bool(self.size) and not (self.where or self.balance or self.shares)
 
 
+class Recipe(Draw):
+    """A gallery, and what a black box returned when it was enrolled."""
+
+    scores: Paths = []
+    truth: Path | None = None
+    gallery_size: Size | None = None
+
+
 def _usable_name(name: str) -> str:
     if (
         name.lower() in (MAIN, ACQUIRED_ONLY, "truth")
@@ -66,7 +71,17 @@ def _usable_name(name: str) -> str:
     return name
 
 
-class EquityOptions(SourceOptions):
+GalleryName = Annotated[str, AfterValidator(_usable_name)]
+
+
+class GalleryOptions(SourceOptions):
+    """What the audits of the NPL study share."""
+
+    filler_attributes: Path | None = None
+    environment: Terms = []
+
+
+class EquityOptions(GalleryOptions):
     transactions: Path | None = None
     scores: Paths = []
     format: Annotated[str | None, BeforeValidator(lowered)] = None
@@ -75,10 +90,8 @@ class EquityOptions(SourceOptions):
     probes_in_rows: bool = False
     list_length: Size | None = None
     gallery_size: Size | None = None
-    filler_attributes: Path | None = None
-    galleries: dict[Annotated[str, AfterValidator(_usable_name)], Recipe] = Field({}, max_length=50)
+    galleries: dict[GalleryName, Recipe] = Field({}, max_length=50)
     no_day_swap: bool = False
-    environment: Terms = []
     deployed_size: Size | None = None
     daily_searches: Size | None = None
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from faceaudit.report.pages import compare, equity, inclusion, mri
+from faceaudit.report.pages import compare, equity, inclusion, live, mri
 from faceaudit.report.parts import Figure, Section, Summary
 from faceaudit.report.view import View
 
@@ -14,4 +14,10 @@ class Page(Protocol):
     def sections(self, view: View) -> Sequence[Section]: ...
 
 
-PAGES: dict[str, Page] = {"equity": equity, "inclusion": inclusion, "compare": compare, "mri": mri}
+PAGES: dict[str, Page] = {
+    "equity": equity,
+    "inclusion": inclusion,
+    "compare": compare,
+    "mri": mri,
+    "live": live,
+}

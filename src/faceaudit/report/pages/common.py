@@ -46,14 +46,14 @@ def limits(view: View) -> list[str]:
 
 def withheld(view: View) -> list[str]:
     small = view.result.estimates.filter(
-        pl.col("value").is_null(), pl.col("group") != NOT_GIVEN, condition=MAIN
+        pl.col("method").str.starts_with("withheld"), pl.col("group") != NOT_GIVEN, condition=MAIN
     )
     names = [quoted(name) for name in small["group"].unique(maintain_order=True)]
     if not names:
         return []
     return [
         f"A rate for {some_of(names, 'or')}, where it would rest on fewer than "
-        f"{view.analysis.min_group} people. Their searches count overall, so subtraction can "
+        f"{view.analysis.min_group} people. Their attempts count overall, so subtraction can "
         "reveal their counts."
     ]
 

@@ -22,6 +22,7 @@ from faceaudit.report.phrases import (
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.results.groups import ALL
+from faceaudit.results.measures import headline
 from faceaudit.results.record import SYSTEM
 from faceaudit.text import count, listing
 
@@ -29,7 +30,7 @@ from faceaudit.text import count, listing
 def summary(view: View) -> Summary:
     analysis = view.analysis
     sides = [Point(name, _describe(view, name)) for name in analysis.conditions]
-    people = count(view.attempts["subject"].n_unique(), "person", "people")
+    people = count(view.attempts["subject"].drop_nulls().n_unique(), "person", "people")
     if analysis.matched_fpir is not None:
         setting = f"Thresholds matched at {percent(analysis.matched_fpir)} false matches"
     else:
@@ -92,7 +93,7 @@ def chart(view: View) -> Figure | None:
                         with_range(row),
                     ]
                 )
-        axis = Scale(f"Share of searches {error.verb}", percent=True, anchor=0)
+        axis = Scale(f"Share of {error.trials} {error.verb}", percent=True, anchor=0)
         panels.append(
             drawing.dots(error.name, axis, blocks, drawing.COLOURS[not error.is_miss], guide=False)
         )
@@ -126,7 +127,9 @@ def _describe(view: View, name: str) -> str:
     )
     parts = [
         None if system == name else system,
-        count(attempts.height, "search", "searches"),
+        f"live, {count(attempts.filter('mated').height, 'pass', 'passes')}"
+        if own.live
+        else count(attempts.height, "search", "searches"),
         common.gallery(attempts.filter("mated")),
         None if own.threshold is None else f"threshold {exactly(own.threshold)}",
     ]
@@ -135,11 +138,12 @@ def _describe(view: View, name: str) -> str:
 
 def _rows(table: pl.DataFrame, error: Error, factor: str, view: View) -> list[Row]:
     """The rows for one error at the operating point, where each side has a threshold of its own."""
-    with_threshold = pl.col("threshold").is_not_null() == bool(view.analysis.thresholds)
-    same_rank = pl.col("rank").eq_missing(error.measure.rank)
-    return table.filter(
-        with_threshold, same_rank, metric=error.measure.metric, factor=factor
-    ).to_dicts()
+    sides = (headline(view.analysis.under(name)) for name in view.analysis.conditions)
+    own = {
+        (m.rank, m.threshold) for side in sides for m in side if m.metric == error.measure.metric
+    }
+    rows = table.filter(metric=error.measure.metric, factor=factor).to_dicts()
+    return [row for row in rows if (row["rank"], row["threshold"]) in own]
 
 
 def _factor(term: str) -> str:
@@ -188,7 +192,7 @@ def _overall(view: View, error: Error) -> Finding:
         matched = "Neither: their thresholds were set to match."
         tied = "Tied scores kept the thresholds from matching, which bears on the misses too."
         answer = tied if pair["verdict"] == "differs" else matched
-        return Finding(question, answer, f"Of the searches, {rates}.")
+        return Finding(question, answer, f"Of the {error.trials}, {rates}.")
     if pair["verdict"] == "differs":
         answer = (
             f"{quoted(better['side'])}: {percent(better['value'])} against "
@@ -211,7 +215,7 @@ def _overall(view: View, error: Error) -> Finding:
             None,
         )
         doubt += f" About {upward(people):,.0f} people would settle it." if people else ""
-    return Finding(question, answer, f"Of the searches, {rates}. {doubt}")
+    return Finding(question, answer, f"Of the {error.trials}, {rates}. {doubt}")
 
 
 def _by_group(view: View, errors: list[Error]) -> Finding | None:

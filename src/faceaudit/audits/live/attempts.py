@@ -1,0 +1,64 @@
+"""A live trial's transactions: one row a pass, one a false alert, and the crowd as counts."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import polars as pl
+
+from faceaudit.audits.live.counting import best_in_passes, false_alerts
+from faceaudit.audits.live.environment import with_conditions
+from faceaudit.audits.live.review import corrected
+from faceaudit.audits.live.runs import Run, Runs
+from faceaudit.audits.live.trial import Trial
+from faceaudit.inputs.tables import ROW
+from faceaudit.results.record import MAIN
+
+
+@dataclass(frozen=True, eq=False)
+class Counter:
+    """``logs`` are assigned to the passes. Factors still hold values, not groups."""
+
+    trial: Trial
+    runs: Runs
+    logs: dict[Run, pl.DataFrame]
+    crowd: pl.DataFrame
+    gap: int
+    from_fillers: bool
+    with_lost: bool = False
+
+    def after_review(self) -> Self:
+        return replace(self, logs={run: corrected(log) for run, log in self.logs.items()})
+
+    def attempts(self, watchlist: str = MAIN, *, passes: bool = True) -> pl.DataFrame:
+        run = self.false_run(watchlist)
+        false = with_conditions(self.false(run), pl.col("time"), self.trial.conditions)
+        crowd = self.crowd.rename({"people": "crowd_passes"})
+        strangers = pl.concat([false.with_columns(crowd_passes=0), crowd], how="diagonal_relaxed")
+        size = pl.lit(self.runs.sizes.get(run), pl.Int64)
+        parts = [strangers.with_columns(mated=False, acquired=True, gallery_size=size)]
+        if passes and (watchlist, "alerts") in self.logs:
+            parts.insert(0, self.passes(watchlist))
+        return pl.concat(parts, how="diagonal_relaxed")
+
+    def false_run(self, watchlist: str = MAIN) -> Run:
+        runs = [(watchlist, "alerts"), (watchlist, "filler_alerts")]
+        return next(run for run in runs[:: -1 if self.from_fillers else 1] if run in self.logs)
+
+    def false(self, run: Run) -> pl.DataFrame:
+        return false_alerts(self.logs[run], self.gap)
+
+    def passes(self, watchlist: str = MAIN) -> pl.DataFrame:
+        walked = self.trial.passes
+        alone = self.logs.get((MAIN, "cohort_alerts"))
+        acquired = None if alone is None else best_in_passes(alone, walked).is_not_null()
+        enrolled = ~pl.col("subject").is_in(self.runs.unenrolled)
+        reason = pl.when(enrolled).then(pl.lit("no alert")).otherwise(pl.lit("no reference"))
+        lost = pl.lit(self.runs.lost, pl.String)
+        counted = walked.with_columns(
+            best_in_passes(self.logs[watchlist, "alerts"], walked),
+            probe=pl.format("row {}", ROW),
+            mated=True,
+            acquired=pl.lit(acquired, pl.Boolean),
+            gallery_size=pl.lit(self.runs.sizes.get((watchlist, "alerts")), pl.Int64),
+        ).with_columns(reason=pl.when(~pl.col("acquired")).then(lost.fill_null(reason)))
+        return counted if self.with_lost else counted.filter(lost.is_null())

@@ -1,0 +1,73 @@
+"""Signs that a live trial's logs do not fit each other."""
+
+import polars as pl
+
+from faceaudit.audits.live.attempts import Counter
+from faceaudit.audits.live.counting import OWN
+from faceaudit.audits.live.trial import Trial
+from faceaudit.errors import refuse
+from faceaudit.inputs.live.clock import SECOND
+from faceaudit.results.measures import Measure, headline
+from faceaudit.results.record import MAIN, Analysis
+from faceaudit.results.transactions import MATED
+from faceaudit.text import count
+
+
+def check_crowd(attempts: pl.DataFrame, analysis: Analysis, trial: Trial) -> None:
+    for threshold in analysis.thresholds if trial.crowd else []:
+        raised = Measure("fpir", None, threshold).events(analysis)
+        sums = attempts.filter(~MATED).select(raised.sum(), pl.col("crowd_passes").sum())
+        false, crowd = sums.row(0)
+        if false > crowd:
+            raise refuse(
+                f"There are more false alerts ({false:,} at {threshold:g}) than crowd ({crowd:,}).",
+                "Check that the crowd table covers every zone and hour, and the passes and clocks.",
+                trial.crowd.path if trial.crowd else None,
+            )
+
+
+def cautions(counter: Counter, attempts: pl.DataFrame, analysis: Analysis) -> list[str]:
+    notes = [*_clocks(counter.logs[MAIN, "alerts"])]
+    raised = headline(analysis)[1].events(analysis)
+    if crowd := counter.trial.crowd:
+        windows = crowd.frame.sort("start").select(
+            "zone", "start", pl.col("end").cum_max().over("zone")
+        )
+        false = counter.false(counter.false_run()).filter(raised).select("zone", "time")
+        found = false.join_asof(
+            windows, left_on="time", right_on="start", by="zone", check_sortedness=False
+        )
+        if outside := found.filter((pl.col("time") > pl.col("end")).fill_null(True)).height:
+            notes.append(
+                f"{count(outside, 'false alert')} came where or when the crowd was not counted, "
+                "which overstates the false alert rate."
+            )
+    strangers = attempts.filter(~MATED)
+    for factor in analysis.groups:
+        counted = strangers.filter(pl.col("crowd_passes") > 0)[factor]
+        if 0 < counted.count() < len(counted):
+            notes.append(
+                f"Part of the crowd has no {factor}, which can overstate a group's false "
+                "alert rate."
+            )
+        groups = strangers.filter(raised)[factor]
+        if counted.count() and 0 < groups.count() < len(groups):
+            notes.append(
+                f"{count(groups.null_count(), 'false alert')} had no {factor}. Each group's range "
+                "allows for all of them being its own."
+            )
+    return notes
+
+
+def _clocks(alerts: pl.DataFrame) -> list[str]:
+    """A camera that names volunteers, and seldom while they pass, has another clock."""
+    seen = alerts.drop_nulls("_nearest").group_by("camera")
+    cameras = seen.agg(pl.len(), OWN.mean(), ahead=(pl.col("time") - pl.col("_nearest")).median())
+    return [
+        f"Most alerts that name a volunteer on the camera {camera!r} lie outside their passes, "
+        f"typically {abs(ahead) / SECOND:,.0f} s {'late' if ahead > 0 else 'early'}. Check "
+        "its clock_offset."
+        for camera, _, _, ahead in cameras.filter(pl.col("len") >= 5, OWN < 0.25)
+        .sort("camera")
+        .rows()
+    ]

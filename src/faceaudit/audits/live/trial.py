@@ -1,0 +1,125 @@
+"""What was logged on the day, read and checked together."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from faceaudit.audits.live.environment import MIDDLE, check_conditions, with_conditions
+from faceaudit.audits.live.options import LiveOptions
+from faceaudit.errors import Problem, Problems
+from faceaudit.inputs.live import logs
+from faceaudit.inputs.live.clock import SECOND, Clock
+from faceaudit.inputs.live.logs import WINDOW, Post, Site
+from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
+from faceaudit.inputs.tables import Table
+
+_FURTHEST = 15 * 60 * SECOND
+"""Logs further apart than this are on different clocks. A short log may just miss by less."""
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """``passes`` have their subjects' attributes and their conditions."""
+
+    site: Site
+    passes: pl.DataFrame
+    attributes: list[str]
+    environment: list[str]
+    crowd: Table | None
+    conditions: Table | None
+    corrections: Table | None
+    notes: list[str]
+
+
+def site_of(options: LiveOptions) -> Site:
+    problems, study = Problems(), options.study or Path()
+    clock = Clock(options.timezone)
+    cameras: dict[str, Post] = {}
+    zones: dict[str, str] = {}
+    names: dict[str, str] = {}
+    for camera in options.camera:
+        zone = zones.setdefault(camera.zone.lower(), camera.zone)
+        post = Post(zone, round(camera.clock_offset * SECOND), camera.timezone)
+        # A camera may be listed once for each of its video files.
+        name = names.setdefault(camera.name.lower(), camera.name)
+        if cameras.setdefault(name, post) != post or name != camera.name:
+            what = f"The camera {camera.name!r} is listed twice, and not alike."
+            problems.append(Problem(what, "Give each camera its own name.", options.study))
+    if options.start is not None:
+        clock.start = clock.moment(options.start, "start", study, problems)
+    elif dated := [c for c in options.camera if not isinstance(c.start, float | None)]:
+        clock.start = min(
+            replace(clock, timezone=c.timezone or clock.timezone).moment(
+                c.start, "start", study, problems
+            )
+            or 0
+            for c in dated
+        )
+    problems.raise_any()
+    return Site(cameras, clock)
+
+
+def read_trial(options: LiveOptions, site: Site) -> Trial:
+    problems = Problems()
+    passes, crowd, conditions, corrections = (
+        problems.attempt(partial(read, path, site)) if path else None
+        for read, path in (
+            (logs.read_passes, options.passes),
+            (logs.read_crowd, options.crowd),
+            (logs.read_conditions, options.conditions),
+            (logs.read_corrections, options.corrections),
+        )
+    )
+    subjects = read_subjects(options.subjects, problems)
+    if passes and subjects:
+        check_listed(passes, subjects, problems)
+    if conditions:
+        check_conditions(conditions, problems)
+    site.clock.check(problems)
+    problems.raise_any()
+    assert passes is not None
+    for table in filter(None, (crowd, conditions)):
+        check_overlap(table.path, span_of(table.frame), span_of(passes.frame), problems)
+    walked = replace(passes, frame=with_conditions(passes.frame, MIDDLE, conditions))
+    joined = join_attributes(walked, subjects, ("subject", "start", "end"), problems)
+    problems.raise_any()
+    notes = [
+        f"{table.path.name} {note}"
+        for table in filter(None, (passes, crowd, conditions, corrections))
+        for note in table.notes
+    ]
+    environment = [*(conditions.other_columns(WINDOW) if conditions else []), *options.environment]
+    return Trial(
+        site,
+        joined.frame,
+        joined.attributes,
+        list(dict.fromkeys(environment)),
+        crowd,
+        conditions,
+        corrections,
+        [*notes, *joined.notes],
+    )
+
+
+def span_of(frame: pl.DataFrame, start: str = "start", end: str = "end") -> Span:
+    first, last = frame.select(first=pl.col(start).min(), last=pl.col(end).max()).row(0)
+    return first, last
+
+
+def check_overlap(path: Path, own: Span, passes: Span, problems: Problems) -> None:
+    late, early = own[0] - passes[1], passes[0] - own[1]
+    if max(late, early) > _FURTHEST:
+        apart = (
+            f"{max(late, early) / SECOND / 3600:,.1f} hours {'later' if late > 0 else 'earlier'}"
+        )
+        problems.append(
+            Problem(
+                f"These times never overlap those of the passes: they are {apart}.",
+                "Check the dates, and the study file's timezone, start and clock_offset.",
+                path,
+            )
+        )

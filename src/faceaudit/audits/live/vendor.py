@@ -1,0 +1,127 @@
+"""A vendor's alert logs, checked against the passes and the thresholds."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from faceaudit.audits.live.options import RUNS, LiveOptions
+from faceaudit.audits.live.runs import Run, Runs
+from faceaudit.audits.live.trial import Trial, check_overlap, span_of
+from faceaudit.audits.thresholds import check_against_scores
+from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.inputs.live.logs import read_alerts
+from faceaudit.inputs.subjects import LOOSE_ID
+from faceaudit.inputs.tables import Table
+from faceaudit.results.record import MAIN
+from faceaudit.text import count
+
+_PILED_UP = 8
+"""With so many scores just inside the weakest and none as far outside, a log was cut there."""
+_LONG = 100
+
+
+def read_runs(options: LiveOptions, trial: Trial) -> Runs:
+    problems = Problems()
+    paths: dict[Run, Path] = {
+        (name, kind): path
+        for name, holder in {MAIN: options, **options.watchlists}.items()
+        for kind in RUNS
+        if (path := getattr(holder, kind, None))
+    }
+    for name in options.watchlists.keys() - {name for name, _ in paths}:
+        what = f"The watchlist {name!r} has no log."
+        problems.append(Problem(what, "Give it alerts or filler_alerts.", options.study))
+    read = {run: problems.attempt(partial(read_alerts, p, trial.site)) for run, p in paths.items()}
+    trial.site.clock.check(problems)
+    problems.raise_any()
+    tables = {run: table for run, table in read.items() if table}
+    notes = []
+    for (_, kind), table in tables.items():
+        notes += [f"{table.path.name} {note}" for note in table.notes]
+        if table.frame.height:
+            notes += _check_log(table, kind, trial, problems)
+    problems.raise_any()
+
+    counted = [table for (_, kind), table in tables.items() if kind != "cohort_alerts"]
+    for table in counted:
+        if table.frame.height:
+            check_against_scores(options.threshold, table.frame)
+    thresholds, floor = _reportable(options, counted, notes)
+    sizes = (
+        dict.fromkeys([(MAIN, RUNS[0])], options.watchlist_size) if options.watchlist_size else {}
+    )
+    logs = {run: table.frame for run, table in tables.items()}
+    return Runs(logs, thresholds, options.lower_is_closer, floor, notes, sizes)
+
+
+def _check_log(table: Table, kind: str, trial: Trial, problems: Problems) -> list[str]:
+    subjects = trial.passes.select("subject").unique()
+    named = pl.col("candidate").is_in(subjects["subject"].implode())
+    watched = trial.passes.select("start", "end")
+    if kind == "filler_alerts":
+        problems += table.problems(
+            named & pl.col("candidate").is_first_distinct(),
+            lambda row: f"The volunteer {row['candidate']!r} is named in a run with fillers only.",
+            "Give this log as alerts, or take the volunteers off that watchlist.",
+        )
+        if trial.crowd:
+            watched = pl.concat([watched, trial.crowd.frame.select("start", "end")])
+    check_overlap(table.path, span_of(table.frame, "time", "time"), span_of(watched), problems)
+
+    others = table.frame.filter(~named).select(subject="candidate").unique().sort("subject")
+    alike = others.filter(LOOSE_ID.is_in(subjects.select(LOOSE_ID).to_series().implode()))
+    if alike.is_empty() or kind == "filler_alerts":
+        return []
+    if table.frame.filter(named).is_empty():
+        problems += table.problems(
+            (pl.col("candidate") == alike["subject"][0]) & pl.col("candidate").is_first_distinct(),
+            lambda row: (
+                f"No alert names a volunteer, but {row['candidate']!r} differs from one only in "
+                "letter case or leading zeros."
+            ),
+            "Write the ids alike in both files; in a spreadsheet, format them as text.",
+        )
+    return [
+        f"In {table.path.name}, {count(alike.height, 'candidate')} with an id like a volunteer's "
+        "but for letter case or zeros counted as someone else."
+    ]
+
+
+def _reportable(
+    options: LiveOptions, tables: list[Table], notes: list[str]
+) -> tuple[list[float], float]:
+    """The thresholds that the logs reach, and the most lenient one that they speak for."""
+    sign = -1 if options.lower_is_closer else 1
+    operating, *others = (sign * threshold for threshold in options.threshold)
+    scores = [np.unique(sign * table.frame["score"].to_numpy()) for table in tables]
+    if options.logged_from is not None:
+        floor = sign * options.logged_from
+    else:
+        # The runs share their thresholds (Table 14), so the longest log shows the cut best.
+        seen = max(scores, key=len)
+        weakest = float(seen[0]) if len(seen) else operating
+        asked = [operating, *(others if len(seen) >= _LONG else [])]
+        near = [t for t in asked if np.count_nonzero(seen <= 2 * weakest - t) < _PILED_UP]
+        floor = min([weakest, *near])
+        if operating < weakest and len(seen) < _LONG and floor <= operating:
+            notes.append(
+                f"The weakest score logged is {sign * weakest:g}. The figures hold only if the "
+                f"system logged every alert from {sign * operating:g}; say so with logged_from."
+            )
+    if operating < floor:
+        raise refuse(
+            f"The threshold {sign * operating:g} cannot be reported: the lowest that the system "
+            f"logged is {sign * floor:g}.",
+            "Use a stricter threshold or, if weaker alerts would have been logged, say from which "
+            "score with logged_from.",
+            options.study,
+        )
+    notes += [
+        f"The threshold {sign * threshold:g} cannot be reported: the lowest that the system logged "
+        f"is {sign * floor:g}."
+        for threshold in others
+        if threshold < floor
+    ]
+    return list(dict.fromkeys(sign * t for t in (operating, *others) if t >= floor)), sign * floor

@@ -1,0 +1,185 @@
+"""Recorded video as alert logs. Faces and embeddings are held only until they are searched."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from PIL import Image
+
+from faceaudit.audits.live.counting import OWN, assign
+from faceaudit.audits.live.footage import Footage, lost_passes
+from faceaudit.audits.live.options import Camera, LiveOptions
+from faceaudit.audits.live.runs import Run, Runs
+from faceaudit.audits.live.trial import Trial
+from faceaudit.audits.live.watchlist import Watchlists, enrol
+from faceaudit.audits.run import Progress
+from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.inputs.live.clock import SECOND
+from faceaudit.metrics import lower_is_closer, sign_of
+from faceaudit.results.record import MAIN
+from faceaudit.results.transactions import passes
+from faceaudit.systems import load_system
+from faceaudit.text import count
+from faceaudit.video import DamagedVideo, Track, Video, open_video, watch
+
+_FACES_A_SEARCH = 512
+_ALERT = {"camera": str, "_logged": int, "_track": int, "candidate": str, "score": float}
+_TRACK = {"camera": str, "_logged": int, "_track": int}
+
+
+def watch_videos(options: LiveOptions, trial: Trial, progress: Progress) -> Runs:
+    if options.system is None or options.watchlist is None:
+        raise refuse(
+            "There are no alerts to count.",
+            "Give a vendor's log as alerts, or a system, a watchlist and each camera's video.",
+            options.study,
+        )
+    problems = Problems()
+    system = problems.attempt(partial(load_system, options.system, options.models))
+    videos = [problems.attempt(partial(_open, camera, options)) for camera in options.camera]
+    starts = [_start(camera, trial, options, problems) for camera in options.camera]
+    trial.site.clock.check(problems)
+    problems.raise_any()
+    assert system is not None
+    lists = enrol(system, options, progress)
+    sign = sign_of(system.metric)
+    asked = [*options.threshold, *([] if options.logged_from is None else [options.logged_from])]
+    log = _Log(lists, trial, sign * min(sign * threshold for threshold in asked), options)
+
+    footage = []
+    for camera, video, start in zip(options.camera, videos, starts, strict=True):
+        post = trial.site.cameras[camera.name]
+        covered, damaged = [], [(0.0, np.inf)]
+        if video:
+            report = partial(progress, f"Watching {camera.name}")
+            watched = watch(video, system, keep_crops=log.reviewed, progress=report)
+            for tracks in _batches(watched):
+                log.add(camera.name, start, tracks)
+            covered, damaged = watched.covered, watched.damaged
+        name = camera.video.name if camera.video else camera.name
+        footage.append(Footage(name, post.zone, start - post.ahead, covered, damaged))
+
+    lost, notes = lost_passes(trial.passes, footage, options.study)
+    unenrolled = sorted(set(trial.passes["subject"]) - set(lists.cohort[1]))
+    if unenrolled:
+        notes.append(
+            f"{count(len(unenrolled), 'volunteer')} had no usable reference on the watchlist. "
+            "Their passes count as misses."
+        )
+    logs = {run: trial.site.placed(pl.concat(parts)) for run, parts in log.alerts.items()}
+    return Runs(
+        logs,
+        list(dict.fromkeys(options.threshold)),
+        lower_is_closer(system.metric),
+        log.floor,
+        [*lists.notes, *notes],
+        {run: sum(gallery.size for gallery, _ in parts) for run, parts in lists.runs.items()},
+        lists.system,
+        lists.hashes,
+        lists.intake,
+        dict.fromkeys(trial.site.cameras, 0) | Counter(camera for camera, _, _ in log.tracks),
+        _crowd(log.tracks, logs[MAIN, "alerts"], trial),
+        lost,
+        unenrolled,
+        log.pictures,
+    )
+
+
+def _open(camera: Camera, options: LiveOptions) -> Video | None:
+    """None for a file too damaged to open, whose passes are then reported as lost."""
+    if camera.video is None:
+        raise refuse(f"The camera {camera.name!r} has no video.", "Add it.", options.study)
+    try:
+        return open_video(camera.video)
+    except DamagedVideo:
+        if len(options.camera) == 1:
+            raise
+        return None
+
+
+def _start(camera: Camera, trial: Trial, options: LiveOptions, problems: Problems) -> int:
+    """When the video's first frame was taken, by the camera's own clock."""
+    clock = trial.site.clock
+    if camera.start is None and clock.start is None and "seconds" not in clock.kinds:
+        what = f"The passes have dates, and the video of {camera.name!r} has no start."
+        problems.append(Problem(what, "Add start = 2022-07-07T10:00:00 to it.", options.study))
+        return 0
+    clock = replace(clock, timezone=camera.timezone or clock.timezone)
+    return clock.moment(camera.start or 0, "start", options.study or Path(), problems) or 0
+
+
+def _batches(tracks: Iterable[Track]) -> Iterator[list[Track]]:
+    batch, faces = [], 0
+    for track in tracks:
+        batch.append(track)
+        faces += len(track.times)
+        if faces >= _FACES_A_SEARCH:
+            yield batch
+            batch, faces = [], 0
+    yield batch
+
+
+@dataclass
+class _Log:
+    lists: Watchlists
+    trial: Trial
+    floor: float
+    options: LiveOptions
+    tracks: list[tuple[str, int, int]] = field(default_factory=list)
+    pictures: dict[tuple[str, int, str], bytes] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.alerts = {run: [pl.DataFrame(schema=_ALERT)] for run in self.lists.runs}
+        self.reviewed = bool(self.options.review and not self.options.corrections)
+
+    def add(self, camera: str, start: int, tracks: list[Track]) -> None:
+        faces = []
+        for track in tracks:
+            # A later piece of a very long track is no new walker.
+            number = -1 if track.continues else len(self.tracks)
+            if not track.continues:
+                middle = start + round((track.start + track.end) / 2 * SECOND)
+                self.tracks.append((camera, middle, number))
+            faces += [(camera, start + round(time * SECOND), number) for time in track.times]
+        if not faces:
+            return
+        seen = pl.DataFrame(faces, _TRACK, orient="row")
+        vectors = np.concatenate([track.vectors for track in tracks if len(track.times)])
+        for run, best in self.lists.search(vectors):
+            self.alerts[run].append(self._kept(run, seen.hstack(best)))
+            if self.reviewed and run[1] != "cohort_alerts":
+                self._keep_pictures(seen.hstack(best), tracks)
+
+    def _kept(self, run: Run, alerts: pl.DataFrame) -> pl.DataFrame:
+        """With the cohort alone any score counts, so only a volunteer's own alerts are logged."""
+        if run[1] == "cohort_alerts":
+            return (
+                assign(self.trial.site.placed(alerts), self.trial.passes)
+                .filter(OWN)
+                .select(*_ALERT)
+            )
+        return alerts.filter(passes(self.floor, lower_is_closer(self.lists.metric)))
+
+    def _keep_pictures(self, alerts: pl.DataFrame, tracks: list[Track]) -> None:
+        crops = [crop for track in tracks for crop in track.crops]
+        raised = passes(self.options.threshold[0], lower_is_closer(self.lists.metric))
+        rows = alerts.with_row_index().filter(raised)
+        for at, *key in rows.select("index", "camera", "_logged", "candidate").iter_rows():
+            Image.fromarray(crops[at]).save(picture := BytesIO(), "JPEG", quality=90)
+            self.pictures[tuple(key)] = picture.getvalue()
+
+
+def _crowd(tracks: list[tuple[str, int, int]], alerts: pl.DataFrame, trial: Trial) -> pl.DataFrame:
+    """The tracks that were no volunteer's hit. Cameras overlap, so each zone's busiest counts."""
+    others = trial.site.placed(pl.DataFrame(tracks, _TRACK, orient="row")).join(
+        assign(alerts, trial.passes).filter(OWN), on="_track", how="anti", maintain_order="left"
+    )
+    busiest = pl.col("camera").mode().min().over("zone")
+    return others.filter(pl.col("camera") == busiest).select(
+        "zone", start="time", end="time", people=1
+    )

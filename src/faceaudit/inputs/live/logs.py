@@ -1,0 +1,166 @@
+"""Reading each log, with its times on the study's clock and its zones spelled as the cameras'."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from faceaudit.errors import Problems, choose_from
+from faceaudit.inputs.live.clock import Clock
+from faceaudit.inputs.subjects import subject_ids
+from faceaudit.inputs.tables import Table, read_table
+
+WINDOW = ("zone", "start", "end")
+ALERT = ("time", "camera", "candidate", "score")
+OUTCOMES = ("hit", "mated", "false")
+
+
+@dataclass(frozen=True)
+class Post:
+    """Where a camera stands, and how its clock runs: ``ahead`` is in microseconds."""
+
+    zone: str
+    ahead: int
+    timezone: str | None
+
+
+@dataclass(frozen=True)
+class Site:
+    cameras: Mapping[str, Post]
+    clock: Clock
+
+    @property
+    def zones(self) -> list[str]:
+        return list(dict.fromkeys(post.zone for post in self.cameras.values()))
+
+    def placed(self, alerts: pl.DataFrame) -> pl.DataFrame:
+        """Alerts with their ``zone``, and with ``time``: the ``_logged`` time put right."""
+        camera = pl.col("camera")
+        zones = {name: post.zone for name, post in self.cameras.items()}
+        ahead = {name: post.ahead for name, post in self.cameras.items()}
+        return alerts.with_columns(
+            zone=camera.replace_strict(zones, return_dtype=pl.String),
+            time=pl.col("_logged") - camera.replace_strict(ahead, return_dtype=pl.Int64),
+        )
+
+    def logged_times(self, table: Table, problems: Problems) -> pl.Series:
+        """The column ``time``, each row in its own camera's time zone."""
+        zones = {name: post.timezone or self.clock.timezone for name, post in self.cameras.items()}
+        own = table.frame["camera"].replace_strict(zones, default=None, return_dtype=pl.String)
+        times = pl.repeat(None, len(own), dtype=pl.Int64, eager=True)
+        for zone in own.unique(maintain_order=True):
+            rows = own.eq_missing(zone).arg_true()
+            part, clock = Table(table.path, table.frame[rows]), replace(self.clock, timezone=zone)
+            times.scatter(rows, clock.read(part, "time", problems, to_the_second=True))
+        return times
+
+
+def read_passes(path: Path, site: Site) -> Table:
+    problems = Problems()
+    table = read_table(path, ("subject", *WINDOW))
+    _require(table, ["subject", "zone"], problems)
+    frame = _windows(table, site, problems, to_the_second=True).with_columns(subject_ids(table))
+    problems += table.problems(
+        ~frame.select(pl.struct("subject", *WINDOW).is_first_distinct()).to_series()
+        & frame["start"].is_not_null(),
+        lambda row: f"This pass of {row['subject']!r} is listed twice.",
+        "Keep one row for each pass.",
+    )
+    problems.raise_any()
+    return replace(table, frame=frame)
+
+
+def read_crowd(path: Path, site: Site) -> Table:
+    problems = Problems()
+    table = read_table(path, (*WINDOW, "people"))
+    _require(table, ["zone", "people"], problems)
+    people = table.whole_numbers("people", problems)
+    problems += table.problems(
+        ~people.is_between(0, 10**10), "This is no count of people.", "Write 0 or more."
+    )
+    frame = _windows(table, site, problems).with_columns(people)
+    problems.raise_any()
+    return replace(table, frame=frame)
+
+
+def read_conditions(path: Path, site: Site) -> Table:
+    """A row with no zone holds for every zone."""
+    problems = Problems()
+    table = read_table(path, WINDOW)
+    frame = _windows(table, site, problems)
+    problems.raise_any()
+    zones = pl.when(pl.col("zone").is_null()).then(site.zones).otherwise(pl.concat_list("zone"))
+    return replace(table, frame=frame.with_columns(zone=zones).explode("zone"))
+
+
+def read_alerts(path: Path, site: Site) -> Table:
+    problems = Problems()
+    table = read_table(path, ALERT, may_be_empty=True)
+    _require(table, ["camera", "candidate", "score"], problems)
+    scores = table.numbers("score", problems)
+    problems += table.problems(scores.is_infinite(), "This score is infinite.", "Correct it.")
+    frame = _alerts_named(table, site, problems).with_columns(scores)
+    problems.raise_any()
+    return replace(table, frame=site.placed(frame))
+
+
+def read_corrections(path: Path, site: Site) -> Table:
+    problems = Problems()
+    table = read_table(path, (*ALERT[:3], "outcome", "reason"), may_be_empty=True)
+    _require(table, ["camera", "candidate"], problems)
+    outcome = pl.col("outcome").str.to_lowercase()
+    problems += table.problems(
+        ~outcome.is_in(OUTCOMES),
+        lambda row: f"{row['outcome']!r} is not an outcome.",
+        lambda row: choose_from(row["outcome"].lower(), OUTCOMES),
+    )
+    problems += table.problems(
+        outcome.is_not_null() & pl.col("reason").is_null(),
+        "This correction has no reason.",
+        "Say what review found: every correction is reported.",
+    )
+    frame = _alerts_named(table, site, problems).with_columns(outcome)
+    problems.raise_any()
+    return replace(table, frame=frame)
+
+
+def _require(table: Table, columns: Sequence[str], problems: Problems) -> None:
+    for name in columns:
+        cells = table.given(name) if name in ("score", "people") else table.frame[name]
+        problems += table.problems(cells.is_null(), f"This row has no {name}.", "Fill it in.")
+
+
+def _spelled(table: Table, column: str, names: Sequence[str], problems: Problems) -> pl.Series:
+    usual = {name.lower(): name for name in names}
+    typed = table.frame[column]
+    found = typed.str.to_lowercase().replace_strict(usual, default=None, return_dtype=pl.String)
+    problems += table.problems(
+        typed.is_not_null() & found.is_null() & typed.is_first_distinct(),
+        lambda row: f"The {column} {row[column]!r} is unknown: no [[camera]] in the study has it.",
+        lambda row: choose_from(row[column], names),
+    )
+    return found
+
+
+def _windows(
+    table: Table, site: Site, problems: Problems, *, to_the_second: bool = False
+) -> pl.DataFrame:
+    start, end = (
+        site.clock.read(table, name, problems, to_the_second=to_the_second) for name in WINDOW[1:]
+    )
+    problems += table.problems(
+        end < start,
+        lambda row: f"This ends ({row['end']}) before it starts ({row['start']}).",
+        "Swap or correct the times.",
+    )
+    return table.frame.with_columns(_spelled(table, "zone", site.zones, problems), start, end)
+
+
+def _alerts_named(table: Table, site: Site, problems: Problems) -> pl.DataFrame:
+    """The three columns that say which alert a row is about."""
+    frame = table.frame.with_columns(
+        _spelled(table, "camera", list(site.cameras), problems),
+        pl.col("candidate").str.normalize("NFC"),
+    )
+    return frame.with_columns(_logged=site.logged_times(Table(table.path, frame), problems))

@@ -1,0 +1,237 @@
+"""The live audit from alert logs: counts worked by hand, and the contract run literally."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import binomtest
+
+from faceaudit import InputError, audit_equity, audit_live, load_result
+from faceaudit.simulate.deployment import TrialDesign, save_trial
+
+PASSES = "a,north,10,20; b,north,100,110"
+CROWD = "north,0,1000,100"
+
+
+def counts(result, threshold=0.6, condition="main"):
+    rows = result.estimates.filter(condition=condition, factor="all", threshold=threshold)
+    return tuple(rows.filter(metric=metric)["events"].item() for metric in ("tpir", "fpir"))
+
+
+@pytest.mark.parametrize(
+    ("alerts", "hits", "false"),
+    [
+        pytest.param("11,n1,a,.7; 12,n1,a,.8; 13,n1,a,.9", 1, 0, id="repeated"),
+        pytest.param("11,n1,a,.7; 11,n2,a,.7; 50,n1,x,.7; 51,n2,x,.7", 1, 1, id="two cameras"),
+        pytest.param("11,s1,a,.7; 50,n1,x,.7; 50,s1,x,.7", 0, 3, id="another zone"),
+        pytest.param("15,n1,b,.9", 0, 1, id="wrong volunteer"),
+        pytest.param("", 0, 0, id="no alert"),
+        pytest.param("10,n1,a,.6; 110,n1,b,.6", 2, 0, id="on the edges"),
+        pytest.param("9.999,n1,a,.7; 110.001,n1,b,.7; 15,n1,a,.599", 0, 2, id="past the edges"),
+        pytest.param("30,n1,x,.7; 40,n1,x,.7; 50,n1,x,.7; 60.1,n1,x,.7", 0, 2, id="a chain"),
+        pytest.param("30,n1,x,.7; 38,n1,x,.5; 46,n1,x,.7", 0, 2, id="a weak link"),
+        pytest.param("9,n1,a,.7; 15,n1,a,.7; 21,n1,a,.7", 1, 2, id="a hit is no link"),
+    ],
+)
+def test_counts_worked_by_hand(study, alerts, hits, false):
+    result = audit_live(study(passes=PASSES, crowd=CROWD, alerts=alerts))
+    assert counts(result) == (hits, false)
+    assert result.estimates["trials"].to_list() == [2, 100]
+    assert result.estimates["rank"].is_null().all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_threshold_counts_as_the_rules_do_one_at_a_time(study, seed):
+    rng, sign = np.random.default_rng(seed), (-1) ** seed
+    zones = {"n1": "north", "n2": "north", "s1": "south"}
+    passes = {
+        (rng.choice(list("abc")), rng.choice(["north", "south"]), start, start + rng.integers(30))
+        for start in rng.integers(400, size=15)
+    }
+    alerts = [
+        (time, rng.choice(list(zones)), rng.choice(list("abxy")), sign * rng.integers(10))
+        for time in sorted(rng.integers(400, size=400))
+    ]
+    thresholds = [int(sign * level) for level in range(10)]
+    result = audit_live(
+        study(
+            f"thresholds = {thresholds}\nlower_is_closer = {str(sign < 0).lower()}",
+            passes=";".join(",".join(map(str, row)) for row in passes),
+            alerts=";".join(",".join(map(str, row)) for row in alerts),
+        )
+    )
+    for threshold in thresholds:
+        hit, last, false = set(), {}, 0
+        for time, camera, who, score in alerts:
+            if sign * score >= sign * threshold:
+                own = {p for p in passes if p[:2] == (who, zones[camera]) and p[2] <= time <= p[3]}
+                hit |= own
+                if not own:
+                    false += time - last.get((zones[camera], who), -99) > 10
+                    last[zones[camera], who] = time
+        assert counts(result, threshold) == (len(hit), false)
+
+
+@pytest.mark.parametrize(
+    ("settings", "second", "time"),
+    [
+        ("", "", "2022-07-17T10:00:15"),
+        ("", "", "17/07/2022 10:00:15"),
+        ("", "", "7/17/22 10:00:15 AM"),
+        ("", "", '"17.07.2022 10:00:14,5"'),
+        ("", "", "17 Jul 2022 10:00:15"),
+        ("", "", "20220717T100015"),
+        ("", "clock_offset = 60", "2022-07-17 10:01:15"),
+        ("start = 2022-07-17T10:00:00", "", "15"),
+        ("start = 2022-07-17T09:00:00", "", "10:00:15"),
+        ('timezone = "Europe/London"', "", "2022-07-17T09:00:15Z"),
+        ('timezone = "Europe/London"', "", "2022-07-17T04:30:15-04:30"),
+        ('timezone = "Europe/London"', "", "1658048415"),
+        ('timezone = "Europe/London"', 'timezone = "UTC"', "2022-07-17 09:00:15"),
+    ],
+)
+def test_times_in_any_spelling_zone_or_offset(study, settings, second, time):
+    passes = "a,North,2022-07-17T10:00:14,2022-07-17T10:00:16"
+    file = study(f"threshold = 0.6\n{settings}", second, passes=passes, alerts=f"{time},N2,a,.6")
+    assert counts(audit_live(file)) == (1, 0)
+
+
+DATED = "a,north,2022-10-30T00:10:00,2022-10-30T00:10:20"
+
+
+@pytest.mark.parametrize(
+    ("tables", "said"),
+    [
+        ({"passes": "a,north,20,10"}, r"passes.csv, row 2: This ends \(10\) before"),
+        ({"passes": "a,west,10,20"}, "zone 'west' is unknown"),
+        ({"passes": "a,north,soon,20"}, "'soon' is not a time"),
+        ({"alerts": "15,n9,a,.6"}, "camera 'n9' is unknown"),
+        ({"alerts": "15,n1,a,"}, "no score"),
+        ({"alerts": "15,n1,A,.6"}, "only in letter case"),
+        ({"alerts": "15,n1,a,70"}, "wrong scale"),
+        ({"alerts": "7200,n1,a,.6"}, "never overlap"),
+        ({"alerts": "30,n1,x,.6; 30,n1,y,.6", "crowd": "north,0,99,1"}, "more false alerts"),
+        ({"filler_alerts": "15,n1,a,.6"}, "fillers only"),
+        ({"corrections": "16,n1,a,false,why"}, "No alert has this time"),
+        ({"corrections": "15,n1,a,false,"}, "no reason"),
+        ({"conditions": "zone,start,end,sky | north,0,50,sun; north,40,99,fog"}, "different sky"),
+        ({"settings": "threshold = 0.5\nlogged_from = 0.6"}, "cannot be reported"),
+        ({"passes": DATED}, "study's start"),
+        ({"passes": DATED, "alerts": "2022-10-30T00:10:05Z,n1,a,.6"}, "Name the time zone"),
+        ({"passes": DATED, "alerts": "03/10/2022 00:10:05,n1,a,.6"}, "day or the month"),
+        ({"passes": DATED, "alerts": "30/10/2022 00:10,n1,a,.6"}, "cut the seconds"),
+        (
+            {
+                "settings": 'threshold = 0.6\ntimezone = "Europe/London"',
+                "passes": DATED,
+                "alerts": "2022-10-30T01:30:00,n1,a,.6",
+            },
+            "came twice",
+        ),
+        ({"second": 'video = "rtsp://camera.invalid/1"'}, "stream address"),
+        ({"second": "video = 0"}, "stream address"),
+    ],
+)
+def test_bad_input_names_its_cause(study, tables, said):
+    with pytest.raises(InputError, match=said):
+        audit_live(study(**{"passes": PASSES, "alerts": "15,n1,a,.6"} | tables))
+
+
+def test_a_threshold_below_the_log_is_not_reported(study):
+    result = audit_live(study("thresholds = [0.6, 0.4]", passes=PASSES, alerts="15,n1,a,.55"))
+    assert result.estimates["threshold"].unique().to_list() == [0.6]
+    assert "0.4 cannot be reported" in result.record.notes[0]
+    assert result.estimates.filter(metric="fpir")["value"].item() is None
+
+
+def test_the_three_runs_and_another_watchlist(study, pick, write):
+    write("skewed.csv", "time,camera,candidate,score\n30,n1,x,.7\n60,n1,x,.7\n90,n1,x,.7")
+    result = audit_live(
+        study(
+            'threshold = 0.6\n[watchlists.imbalanced]\nfiller_alerts = "skewed.csv"',
+            passes=f"{PASSES}; c,north,200,210",
+            crowd=CROWD,
+            alerts="15,n1,a,.6; 30,n1,x,.7",
+            filler_alerts="15,n1,y,.6; 30,n1,x,.7",
+            cohort_alerts="15,n1,a,.6; 105,n1,b,.1; 205,n1,a,.1",
+        )
+    )
+    assert counts(result) == (1, 2)
+    assert pick(result.estimates, "fta")["events"] == 1
+    found = result.estimates.filter(metric="fpir").select("condition", "events").rows()
+    assert found == [("main", 2), ("with_cohort", 1), ("imbalanced", 3)]
+    acquired = pick(result.estimates, "tpir", condition="acquired_only", threshold=0.6)
+    assert (acquired["events"], acquired["trials"]) == (1, 2)
+
+
+def test_false_alerts_by_perceived_group_and_by_light(study, pick):
+    tables = {
+        "passes": PASSES,
+        "subjects": "subject,sex | a,F; b,M",
+        "crowd": "zone,start,end,people,sex | north,0,1000,400,f; north,0,1000,600,M",
+        "conditions": "zone,start,end,light | ,0,250,sun; north,250,1000,dusk",
+    }
+    alerts = (
+        "time,camera,candidate,score,sex | 30,n1,x,.9,; 31,n1,x,.6,F; 300,n1,y,.7,F; 400,n1,z,.7,"
+    )
+    result = audit_live(study(**tables, alerts=alerts), by="sex")
+
+    def row(factor, group):
+        return pick(result.estimates, "fpir", threshold=0.6, factor=factor, group=group)
+
+    exact = binomtest(3, 1000).proportion_ci()
+    assert (row("all", "all")["low"], row("all", "all")["high"]) == pytest.approx(exact)
+    assert (row("sex", "F")["events"], row("sex", "F")["trials"]) == (2, 400)
+    # The alert with no group may have been a man's.
+    assert row("sex", "M")["high"] == pytest.approx(binomtest(1, 600).proportion_ci().high)
+    assert (row("light", "sun")["events"], row("light", "sun")["trials"]) == (1, 250)
+
+    result = audit_live(study(**tables, alerts="30,n1,x,.6"), by="sex")
+    assert row("sex", "F")["value"] is None
+
+
+def test_review_flags_doubtful_alerts_and_its_corrections_are_reported(study, cli, tmp_path):
+    logs = {
+        "passes": PASSES,
+        "crowd": CROWD,
+        "alerts": "15,n1,a,.8; 112,n1,b,.7; 300,n1,x,.95; 305,n2,x,.7; 500,n1,y,.6",
+    }
+    assert cli("live", study(**logs), "-o", tmp_path / "out")[0] == 0
+    sheet = load_result(tmp_path / "out").logs["review"]
+    flags = [("b", "just outside their pass"), ("x", "looks mated"), ("y", None)]
+    assert sheet.select("candidate", "flag").rows() == flags
+
+    filled = sheet.with_columns(outcome=pl.Series(["hit", "mated", None]), reason=pl.lit("seen"))
+    filled.write_csv(fixes := tmp_path / "fixes.csv")
+    code, printed = cli("live", study(**logs), "--corrections", fixes, "-o", tmp_path / "out")
+    result = load_result(tmp_path / "out")
+    assert (code, counts(result), counts(result, condition="uncorrected")) == (0, (2, 1), (1, 3))
+    assert result.logs["corrections"]["outcome"].to_list() == ["hit", "mated"]
+    assert "1 (1.0%) with the corrections, and 3 (3.0%) without" in printed
+    assert "About 80 (95% range 2 to 440), if 8,000 people pass" in printed
+
+
+@pytest.mark.parametrize("threshold", [0.5, None])
+def test_a_gap_that_only_live_use_has_is_found_by_compare(cli, tmp_path, threshold):
+    design = TrialDesign(people=90, crowd=3000, misses={"A": 0.05, "B": 0.05, "C": 0.6})
+    live = audit_live(
+        save_trial(design, tmp_path, np.random.default_rng(0)), output=tmp_path / "live"
+    )
+    people = pl.read_csv(tmp_path / "subjects.csv").join(
+        pl.DataFrame({"n": range(10)}), how="cross"
+    )
+    people.with_columns(mated=pl.col("n") > 0, rank=1, score=pl.col("n") / 10 + 0.4).drop(
+        "n"
+    ).write_csv(tmp_path / "t.csv")
+    audit_equity(
+        transactions=tmp_path / "t.csv",
+        by="ethnicity",
+        threshold=threshold,
+        output=tmp_path / "still",
+    )
+    for order in (["live", "still"], ["still", "live"]):
+        assert cli("compare", *(tmp_path / name for name in order), "-o", tmp_path / "both")[0] == 0
+        both = load_result(tmp_path / "both")
+        changed = both.interactions.filter(metric="tpir", verdict="differs")
+        assert changed.select("group", "versus").rows() == [("A", "C"), ("B", "C")]
+        own = both.estimates.filter(factor="system", group="live")
+        assert tuple(own["events"]) == counts(live)
