@@ -84,7 +84,9 @@ def _check_names(attributes: list[str], options: Options, exploratory: Sequence[
         elif factor not in attributes:
             fix = choose_from(factor, attributes) if attributes else ""
             if options.subjects is None:
-                fix += " People's attributes go in a table, given with --subjects."
+                flag = options.flags is None or "subjects" in options.flags
+                given = "with --subjects" if flag else "as subjects in the study file"
+                fix += f" People's attributes go in a table, given {given}."
             problems.append(
                 Problem(
                     f"There is no column {factor!r} to group by.", fix.strip(), options.subjects

@@ -1,6 +1,6 @@
 """A live trial's transactions: one row a pass, one a false alert, and the crowd as counts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
@@ -12,6 +12,7 @@ from faceaudit.audits.live.runs import Run, Runs
 from faceaudit.audits.live.trial import Trial
 from faceaudit.inputs.tables import ROW
 from faceaudit.results.record import MAIN
+from faceaudit.results.transactions import CROWD, SCHEMA
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +26,11 @@ class Counter:
     gap: int
     from_fillers: bool
     with_lost: bool = False
+    _false: dict[Run, pl.DataFrame] = field(default_factory=dict)
 
     def after_review(self) -> Self:
-        return replace(self, logs={run: corrected(log) for run, log in self.logs.items()})
+        logs = {run: corrected(log) for run, log in self.logs.items()}
+        return replace(self, logs=logs, _false={})
 
     def attempts(self, watchlist: str = MAIN, *, passes: bool = True) -> pl.DataFrame:
         run = self.false_run(watchlist)
@@ -45,10 +48,13 @@ class Counter:
         return next(run for run in runs[:: -1 if self.from_fillers else 1] if run in self.logs)
 
     def false(self, run: Run) -> pl.DataFrame:
-        return false_alerts(self.logs[run], self.gap)
+        if run not in self._false:
+            self._false[run] = false_alerts(self.logs[run], self.gap)
+        return self._false[run]
 
     def passes(self, watchlist: str = MAIN) -> pl.DataFrame:
-        walked = self.trial.passes
+        # The user's columns must not pass for the result's own.
+        walked = self.trial.passes.drop({*SCHEMA, *CROWD} - {"subject"}, strict=False)
         alone = self.logs.get((MAIN, "cohort_alerts"))
         acquired = None if alone is None else best_in_passes(alone, walked).is_not_null()
         enrolled = ~pl.col("subject").is_in(self.runs.unenrolled)

@@ -7,10 +7,14 @@ from faceaudit.audits.live.counting import OWN
 from faceaudit.audits.live.trial import Trial
 from faceaudit.errors import refuse
 from faceaudit.inputs.live.clock import SECOND
+from faceaudit.inputs.live.logs import WINDOW
+from faceaudit.inputs.tables import ROW, Table
 from faceaudit.results.measures import Measure, headline
 from faceaudit.results.record import MAIN, Analysis
 from faceaudit.results.transactions import MATED
 from faceaudit.text import count
+
+_TOTAL = r"(?i)^((grand |sub.?)?totals?|sum|all|overall|everyone)$"
 
 
 def check_crowd(attempts: pl.DataFrame, analysis: Analysis, trial: Trial) -> None:
@@ -30,6 +34,7 @@ def cautions(counter: Counter, attempts: pl.DataFrame, analysis: Analysis) -> li
     notes = [*_clocks(counter.logs[MAIN, "alerts"])]
     raised = headline(analysis)[1].events(analysis)
     if crowd := counter.trial.crowd:
+        notes += _counted_twice(crowd)
         windows = crowd.frame.sort("start").select(
             "zone", "start", pl.col("end").cum_max().over("zone")
         )
@@ -57,6 +62,24 @@ def cautions(counter: Counter, attempts: pl.DataFrame, analysis: Analysis) -> li
                 "allows for all of them being its own."
             )
     return notes
+
+
+def _counted_twice(crowd: Table) -> list[str]:
+    """Rows are added up, so a pasted copy or a row of totals would flatter the system."""
+    split = crowd.other_columns([*WINDOW, "people"])
+    people = pl.col("people")
+    # A tally may rightly have a row for each person.
+    again = ~pl.struct(*WINDOW, "people", *split).is_first_distinct() & (people > 1)
+    total = pl.any_horizontal(False, *(pl.col(name).str.contains(_TOTAL) for name in split))
+    beside_parts = (~total.fill_null(False)).any().over(WINDOW)
+    rows = crowd.frame.filter(again | (total & beside_parts))[ROW]
+    if rows.is_empty():
+        return []
+    return [
+        f"{crowd.path.name} has {count(len(rows), 'row')} that may repeat or total others, from "
+        f"row {rows[0]}. All rows were added up: people counted twice understate the false alert "
+        "rate."
+    ]
 
 
 def _clocks(alerts: pl.DataFrame) -> list[str]:

@@ -11,12 +11,16 @@ from faceaudit.audits.live.options import LiveOptions
 from faceaudit.errors import Problem, Problems
 from faceaudit.inputs.live import logs
 from faceaudit.inputs.live.clock import SECOND, Clock
-from faceaudit.inputs.live.logs import WINDOW, Post, Site
+from faceaudit.inputs.live.logs import ALERT, WINDOW, Post, Site
 from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
 from faceaudit.inputs.tables import Table
+from faceaudit.results.groups import factors_of
 
 _FURTHEST = 15 * 60 * SECOND
 """Logs further apart than this are on different clocks. A short log may just miss by less."""
+
+_TAKEN = (*ALERT, "people", "flag", "outcome")
+"""Columns of the logs and the review sheet, which hold the factors beside them."""
 
 Span = tuple[int, int]
 
@@ -79,6 +83,16 @@ def read_trial(options: LiveOptions, site: Site) -> Trial:
         check_listed(passes, subjects, problems)
     if conditions:
         check_conditions(conditions, problems)
+    environment = [*(conditions.other_columns(WINDOW) if conditions else []), *options.environment]
+    problems.extend(
+        Problem(
+            f"{factor!r} cannot be a factor: a log or the review sheet uses that name itself.",
+            "If it is a column of your own, rename it. To compare places, group by zone.",
+            options.study,
+        )
+        for factor in factors_of([*options.by, *environment])
+        if factor in _TAKEN
+    )
     site.clock.check(problems)
     problems.raise_any()
     assert passes is not None
@@ -92,7 +106,6 @@ def read_trial(options: LiveOptions, site: Site) -> Trial:
         for table in filter(None, (passes, crowd, conditions, corrections))
         for note in table.notes
     ]
-    environment = [*(conditions.other_columns(WINDOW) if conditions else []), *options.environment]
     return Trial(
         site,
         joined.frame,

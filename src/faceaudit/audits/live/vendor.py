@@ -42,6 +42,11 @@ def read_runs(options: LiveOptions, trial: Trial) -> Runs:
         notes += [f"{table.path.name} {note}" for note in table.notes]
         if table.frame.height:
             notes += _check_log(table, kind, trial, problems)
+        elif kind != "filler_alerts":
+            notes.append(
+                f"{table.path.name} holds no alerts, not even for a volunteer. Check that the "
+                "whole log was exported."
+            )
     problems.raise_any()
 
     counted = [table for (_, kind), table in tables.items() if kind != "cohort_alerts"]

@@ -44,9 +44,11 @@ DEFINITIONS = [
 def summary(view: View) -> Summary:
     findings = [_a_day(view), _misses(view), _corrections(view)]
     if view.analysis.terms:
-        findings.append(gaps(view, view.miss, "Does it miss some groups more than others?"))
+        also = ", or more in some conditions" * (view.analysis.terms != view.analysis.primary)
+        question = f"Does it miss some groups more than others{also}?"
+        findings.append(gaps(view, view.miss, question))
         if view.false_match in view.errors:
-            question = "Does it wrongly flag some perceived groups more than others?"
+            question = f"Does it wrongly flag some perceived groups more than others{also}?"
             findings.append(gaps(view, view.false_match, question))
     limits = [
         "How it does at another site, or with a larger watchlist, which gives more false alerts.",
@@ -111,7 +113,9 @@ def _a_day(view: View) -> Finding:
     if found["value"] is None:
         why = "exceed the crowd" if found["trials"] else "have no crowd count to be set against"
         answer = f"Not estimated: the false alerts, {found['events']:,} in all, {why}."
-        return Finding(question, answer, "Give a crowd table.", _for_whom(view, found))
+        counted = deployment(view).crowd == "counted"
+        fix = "The crowd table counts too few people." if counted else "Give a crowd table."
+        return Finding(question, answer, fix, _for_whom(view, found))
     footfall = view.record.settings["daily_footfall"]
     low, value, high = (_daily(found[end], footfall) for end in ("low", "value", "high"))
     about = f"About {value} (95% range {low} to {high})" if found["events"] else f"Up to {high}"
