@@ -202,8 +202,9 @@ class Gap:
             if (pair.metric, pair.factor) == (self.error.measure.metric, self.term)
         ]
         if known := [people for people in needed if people]:
+            unit = "crowd passes" if self.error.trials == "crowd passes" else "people"
             about = "about" if len(known) == len(needed) else "at least"
-            return f"; {about} {upward(max(known)):,.0f} people a group would settle it"
+            return f"; {about} {upward(max(known)):,.0f} {unit} a group would settle it"
         return "; these counts cannot say how many people would settle it" if needed else ""
 
 

@@ -17,9 +17,10 @@ _CHANGE = 5
 _MARGIN_CELLS = 3
 # The pixels that a quick search and a fine search of a whole frame scan.
 _QUICK, _FINE = 1280 * 720, 1920 * 1080
+_SLIGHT = _QUICK / 4
 _MOST_ZOOM = 2
 # In samples.
-_FINE_EVERY, _WHOLE_EVERY = 4, 8
+_FINE_EVERY, _WHOLE_EVERY = 8, 16
 
 
 class Search(NamedTuple):
@@ -51,8 +52,10 @@ class Planner:
             self._quick = cells
             return Search(whole, quick)
         regions = _changed(cells, self._fine)
-        cheap = sum(region.area for region in regions) * fine**2 <= _QUICK
-        if cheap or self._count % _FINE_EVERY == 0:
+        cost = sum(region.area for region in regions) * fine**2
+        if self._count % 2 and cost > _SLIGHT:  # Known faces are still followed in this sample.
+            return Search([], quick)
+        if cost <= _QUICK or self._count % _FINE_EVERY == 0:
             _remember(cells, regions, self._fine, self._quick)
             return Search(regions, fine)
         regions = _changed(cells, self._quick)

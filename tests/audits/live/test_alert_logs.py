@@ -233,5 +233,5 @@ def test_a_gap_that_only_live_use_has_is_found_by_compare(cli, tmp_path, thresho
         both = load_result(tmp_path / "both")
         changed = both.interactions.filter(metric="tpir", verdict="differs")
         assert changed.select("group", "versus").rows() == [("A", "C"), ("B", "C")]
-        own = both.estimates.filter(factor="system", group="live")
+        own = both.estimates.filter(pl.col("metric") != "fta", factor="system", group="live")
         assert tuple(own["events"]) == counts(live)

@@ -76,7 +76,8 @@ def test_the_counts_are_the_scripts_and_nothing_of_the_crowd_is_written(site, mo
             text = file.read_text()
             assert not re.search(r"base64|<image|<img|(-?0\.\d{4,},\s*){16}", text), file.name
 
-    log = f'alerts = "{tmp_path}/out/alert-logs/alerts.csv"\nlower_is_closer = true\nlogged_from = 0.5'
+    written = tmp_path / "out" / "alert-logs" / "alerts.csv"
+    log = f'alerts = "{written}"\nlower_is_closer = true\nlogged_from = 0.5'
     again = audit_live(study(site, source=log))
     assert (counts(again, "tpir"), counts(again, "fpir")[0]) == ((2, 3), 1)
 

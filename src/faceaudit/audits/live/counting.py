@@ -99,14 +99,14 @@ def _bridges(times: list[int], closeness: NDArray[np.float64], gap: int) -> dict
     """Add alerts from the best down. Gives each that starts a run, and the one that ends it."""
     order = np.argsort(-closeness, kind="stable")
     place = np.argsort(order).tolist()
-    neighbours: list[list[int]] = [[] for _ in times]
-    for sweep in (range(len(times)), reversed(range(len(times)))):
+    before, after = ([-1] * len(times) for _ in range(2))
+    for nearest, sweep in ((before, range(len(times))), (after, range(len(times))[::-1])):
         stronger: list[int] = []
         for at in sweep:
             while stronger and place[stronger[-1]] > place[at]:
                 stronger.pop()
             if stronger and abs(times[at] - times[stronger[-1]]) <= gap:
-                neighbours[at].append(stronger[-1])
+                nearest[at] = stronger[-1]
             stronger.append(at)
 
     leader = list(range(len(times)))
@@ -119,12 +119,13 @@ def _bridges(times: list[int], closeness: NDArray[np.float64], gap: int) -> dict
 
     bridges: dict[int, int | None] = {}
     for at in order.tolist():
-        if not neighbours[at]:
+        left, right = before[at], after[at]
+        leader[at] = max(left, right) if left != right else at
+        if left == right:  # Neither is within reach.
             bridges[at] = None
-            continue
-        leader[at], *weaker = sorted({peak_of(n) for n in neighbours[at]}, key=place.__getitem__)
-        for peak in weaker:
-            leader[peak], bridges[peak] = leader[at], at
+        elif min(left, right) >= 0 and (one := peak_of(left)) != (other := peak_of(right)):
+            best, weaker = sorted((one, other), key=place.__getitem__)
+            leader[weaker], bridges[weaker] = best, at
     return bridges
 
 
