@@ -6,6 +6,7 @@ from pathlib import Path
 from faceaudit.errors import refuse
 
 _PACKAGES = {
+    "cluster": ("distributed",),
     "heif": ("pillow_heif",),
     "mri": ("nibabel", "pydicom", "mne"),
     "video": ("av",),
