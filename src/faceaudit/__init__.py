@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from faceaudit.results.saved import load_result
     from faceaudit.search import top_k
     from faceaudit.stats import compare, rate
-    from faceaudit.systems.protocol import System
+    from faceaudit.systems.protocol import ListSystem, System
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DifferenceFound",
     "InputError",
+    "ListSystem",
     "NotDefaced",
     "Result",
     "System",
@@ -43,6 +44,7 @@ __all__ = [
 _HOMES = {
     "DifferenceFound": "audits.run",
     "InputError": "errors",
+    "ListSystem": "systems.protocol",
     "NotDefaced": "audits.mri.deface",
     "Result": "results.result",
     "System": "systems.protocol",

@@ -6,6 +6,7 @@ from pathlib import Path
 from faceaudit.errors import refuse
 
 _PACKAGES = {
+    "azure": ("azure.ai.vision.face",),
     "cluster": ("distributed",),
     "heif": ("pillow_heif",),
     "mri": ("nibabel", "pydicom", "mne"),
@@ -14,7 +15,10 @@ _PACKAGES = {
 
 
 def has_extra(extra: str) -> bool:
-    return all(find_spec(package) for package in _PACKAGES[extra])
+    try:
+        return all(find_spec(package) for package in _PACKAGES[extra])
+    except ModuleNotFoundError:  # A dotted name whose parent is missing.
+        return False
 
 
 def install_command(extra: str) -> str:
