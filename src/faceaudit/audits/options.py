@@ -14,7 +14,9 @@ from faceaudit.errors import InputError, Problem, choose_from, refuse
 from faceaudit.inputs.study import read_study
 from faceaudit.inputs.tables import column_name
 from faceaudit.metrics import Metric
-from faceaudit.systems import System
+from faceaudit.systems import System, load_system
+from faceaudit.systems.catalogue import is_description
+from faceaudit.systems.protocol import ListSystem
 
 StrPath = str | os.PathLike[str]
 
@@ -57,6 +59,10 @@ def by_term(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {",".join(_terms(key)): item for key, item in value.items()}
     return value
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def lowered(value: Any) -> Any:
@@ -151,6 +157,8 @@ class BaseOptions(BaseModel):
             if (name := _SYNONYMS[synonym]) in filed:
                 raise refuse(f"Both {name} and {synonym} are given.", "Keep one.", study)
             filed[name] = filed.pop(synonym)
+        if is_description(filed.get("system")):
+            filed["system"] = _beside(study, filed["system"])
         for table in [filed, *_subtables(filed)]:
             for name, value in table.items():
                 field = cls.model_fields.get(name)
@@ -204,12 +212,26 @@ class Options(BaseOptions):
     threshold: Annotated[list[float], BeforeValidator(_thresholds), Field(max_length=50)] = []
 
 
-class SourceOptions(Options):
+class SystemOptions(Options):
+    """What an audit that can run a system takes as well."""
+
+    system: Annotated[str | System | ListSystem | None, BeforeValidator(_as_text)] = None
+    models: Path | None = None
+    detector: Annotated[str | None, BeforeValidator(lowered)] = None
+    device: Annotated[Literal["cpu", "cuda"], BeforeValidator(lowered)] = "cpu"
+    workers: int | None = Field(None, ge=1, le=4096)
+    scheduler: str | None = None
+    allow_upload: bool = False
+
+    def load(self) -> System:
+        assert self.system is not None
+        return load_system(self.system, self.models, self.detector, self.device)
+
+
+class SourceOptions(SystemOptions):
     """What an audit that searches embeddings takes as well."""
 
     manifest: Path | None = None
-    system: str | System | None = None
-    models: Path | None = None
     store: Path | None = None
     embeddings: Path | None = None
     metric: MetricName = None

@@ -13,8 +13,9 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from faceaudit.audits.grouping import Grouping
-from faceaudit.audits.options import BaseOptions, Options, flag
+from faceaudit.audits.options import BaseOptions, Options, SystemOptions, flag
 from faceaudit.audits.thresholds import doubts
+from faceaudit.compute import using
 from faceaudit.errors import refuse
 from faceaudit.files import sha256_of
 from faceaudit.report import report_files
@@ -24,6 +25,8 @@ from faceaudit.results.result import Result, analyse
 from faceaudit.results.saved import files_of
 from faceaudit.results.transactions import reach
 from faceaudit.systems import System
+from faceaudit.systems.catalogue import is_description
+from faceaudit.systems.protocol import ListSystem
 from faceaudit.text import listing
 
 Progress = Callable[[str, int, int], None]
@@ -49,7 +52,9 @@ def conduct(options: BaseOptions, audit: Callable[[], Result]) -> Result:
     """Run an audit, save its result if the options name a folder, and apply the gate."""
     if options.output:
         check_destination(options.output, (path for _, path in options.paths()))
-    result = audit()
+    run = options if isinstance(options, SystemOptions) else SystemOptions()
+    with using(run.workers, run.scheduler, run.device):
+        result = audit()
     if options.fail_on_difference and not result.comparisons["primary"].any():
         raise refuse(
             "--fail-on-difference has nothing to judge: no primary comparison could be made.",
@@ -122,15 +127,15 @@ def provenance(audit: str, options: BaseOptions, hashes: dict[str, str]) -> dict
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Path):
-        return value.resolve().name
+    if isinstance(value, Path) or is_description(value):
+        return Path(value).resolve().name
     if isinstance(value, BaseModel):
         return _plain(value.model_dump(exclude_defaults=True))
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    return value.name if isinstance(value, System) else to_jsonable_python(value)
+    return value.name if isinstance(value, System | ListSystem) else to_jsonable_python(value)
 
 
 def _command(audit: str, stated: dict[str, Any]) -> str:

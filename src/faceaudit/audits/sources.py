@@ -18,7 +18,7 @@ from faceaudit.inputs.embeddings import Embeddings, read_embeddings
 from faceaudit.inputs.megaface import marked_noise, read_features
 from faceaudit.metrics import Metric
 from faceaudit.results.record import SystemUsed
-from faceaudit.systems import Photo, embed_photos, load_system, open_store
+from faceaudit.systems import Photo, embed_photos, open_store
 
 
 @dataclass(frozen=True)
@@ -159,6 +159,8 @@ def photos_of(frame: pl.DataFrame) -> list[Photo]:
 
 
 def _source(options: SourceOptions, progress: Progress) -> Source:
+    if options.detector and options.system is None:
+        raise refuse("--detector goes with --system.", "Add --system, or drop --detector.")
     if options.embeddings:
         if options.system or options.store:
             raise refuse("--embeddings goes with neither --system nor --store.", "Keep one.")
@@ -169,8 +171,8 @@ def _source(options: SourceOptions, progress: Progress) -> Source:
             )
         return Source(SystemUsed(metric=options.metric), options.metric, None)
     embed: Callable[[Sequence[Photo]], Embeddings]
-    if (system := options.system) is not None:
-        ready = load_system(system, options.models)
+    if options.system is not None:
+        ready = options.load()
         name, metric, provenance = ready.name, ready.metric, ready.provenance
         report = partial(progress, "Embedding")
 

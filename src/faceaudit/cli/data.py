@@ -58,16 +58,24 @@ def embed(
         Path, flags.option("The store to make or add to.", "-o", "--output", metavar="STORE")
     ],
     models: flags.Models = None,
+    detector: flags.Detector = None,
+    device: flags.Device = None,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
 ) -> None:
     """Embed images into a store. A rerun embeds only what is new."""
     from collections import Counter
 
+    from faceaudit.audits.options import SystemOptions
     from faceaudit.audits.sources import photos_of
+    from faceaudit.compute import using
     from faceaudit.inputs.manifest import read_manifest
-    from faceaudit.systems import embed_photos, load_system
+    from faceaudit.systems import embed_photos
 
-    with progress_bar() as progress:
-        ready = load_system(system, models)
+    chosen = {"system": system, "models": models, "detector": detector, "device": device}
+    run = SystemOptions.gather(chosen | {"workers": workers, "scheduler": scheduler})
+    with progress_bar() as progress, using(run.workers, run.scheduler, run.device):
+        ready = run.load()
         photos = photos_of(read_manifest(manifest, need_images=True, need_roles=False).frame)
         done = embed_photos(ready, photos, output, partial(progress, "Embedding"))
     say(f"{count(len(photos), 'image')}: {done.new:,} new, {done.reused:,} already in the store.")

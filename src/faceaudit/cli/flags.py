@@ -17,12 +17,29 @@ def argument(help: str, metavar: str) -> Any:
 MANIFEST = argument(
     "A table with subject, path and role, or a folder with one subfolder a subject.", "MANIFEST"
 )
-SYSTEM = option("The recogniser to run: dlib.", metavar="NAME")
+SYSTEM = option(
+    "The recogniser: a name from `faceaudit systems`, FILE.toml or module:object.", metavar="NAME"
+)
 
 Manifest = Annotated[Path | None, MANIFEST]
 System = Annotated[str | None, SYSTEM]
 Models = Annotated[
     Path | None, option("The folder with its weights (or set FACEAUDIT_MODELS).", metavar="DIR")
+]
+Detector = Annotated[
+    str | None,
+    option(
+        "hog, yunet, mtcnn, scrfd or none. A second, after a comma, takes what the first misses.",
+        metavar="NAME",
+    ),
+]
+Device = Annotated[
+    str | None, option("Where networks and the search run. [default: cpu]", metavar="cpu|cuda")
+]
+Workers = Annotated[int | None, option("Run on Dask, with this many local workers.", metavar="N")]
+Scheduler = Annotated[str | None, option("Run on this Dask scheduler.", metavar="ADDRESS")]
+AllowUpload = Annotated[
+    bool | None, option("Let a cloud system send the images to its service.", "--allow-upload")
 ]
 Store = Annotated[
     Path | None,

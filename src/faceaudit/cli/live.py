@@ -11,6 +11,10 @@ def live(
     study: Annotated[Path, flags.argument("The trial's logs and cameras.", "STUDY.toml")],
     system: flags.System = None,
     models: flags.Models = None,
+    detector: flags.Detector = None,
+    device: flags.Device = None,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
     store: flags.Store = None,
     corrections: Annotated[
         Path | None, flags.option("What review changed, and why.", metavar="TABLE")

@@ -41,6 +41,11 @@ def risk(
     ] = None,
     system: flags.System = None,
     models: flags.Models = None,
+    detector: flags.Detector = None,
+    device: flags.Device = None,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    allow_upload: flags.AllowUpload = None,
     defaced: Annotated[
         Path | None, flags.option("The same scans after any tool's defacing.", metavar="DIR")
     ] = None,

@@ -26,6 +26,8 @@ def deface(
         Path | None,
         flags.option("Also write an HTML sheet of each head before and after.", metavar="PATH"),
     ] = None,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
 ) -> None:
     """Write a copy without faces, names or dates. Run it again to resume."""
     from faceaudit.audits.mri.deface import NotDefaced
@@ -33,7 +35,15 @@ def deface(
 
     try:
         with progress_bar() as progress:
-            result = run(input, output, template=template, review=review, progress=progress)
+            result = run(
+                input,
+                output,
+                template=template,
+                review=review,
+                workers=workers,
+                scheduler=scheduler,
+                progress=progress,
+            )
     except NotDefaced as error:
         result = error.result
     _print_defaced(result)

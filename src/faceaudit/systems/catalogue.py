@@ -1,27 +1,71 @@
-"""The built-in systems, by name."""
+"""A system from what the user calls it: a built-in's name, a description's path, or a plug-in."""
 
 import os
-from importlib import import_module
 from pathlib import Path
 
 from faceaudit.errors import choose_from, refuse
-from faceaudit.systems.protocol import System, check_system
+from faceaudit.systems.protocol import ListSystem, System, check_system, is_list_system
 
-# Each module has `load(models)`, and is imported only when its system is asked for.
-_MODULES = {"dlib": "faceaudit.systems.dlib"}
+PRESETS = ("arcface", "sface")
+BUILT_IN = ("dlib", *PRESETS, "azure")
 
 
-def load_system(name: str | System, models: Path | None = None) -> System:
-    """A built-in system, with weights from ``models`` or else from ``FACEAUDIT_MODELS``.
+def is_description(name: object) -> bool:
+    return isinstance(name, str) and name.lower().endswith(".toml")
 
-    A user's own is checked and given back.
-    """
-    if not isinstance(name, str):
-        check_system(name)
-        return name
-    module = _MODULES.get(name.lower())
-    if module is None:
-        raise refuse(f"There is no system named {name!r}.", choose_from(name, _MODULES))
+
+def load_system(
+    name: str | System | ListSystem,
+    models: Path | None = None,
+    detector: str | None = None,
+    device: str = "cpu",
+) -> System:
+    """As ``load_any``, for work that needs embeddings."""
+    system = load_any(name, models, detector, device)
+    if not isinstance(system, System):
+        raise refuse(
+            f"The system {system.name!r} gives candidate lists, and this needs embeddings.",
+            "Audit it with faceaudit equity, or name another system.",
+        )
+    return system
+
+
+def load_any(
+    name: str | System | ListSystem,
+    models: Path | None = None,
+    detector: str | None = None,
+    device: str = "cpu",
+) -> System | ListSystem:
+    """Weights come from ``models``, or else from ``FACEAUDIT_MODELS``. An object is checked."""
     folder = models or os.environ.get("FACEAUDIT_MODELS")
-    system: System = import_module(module).load(Path(folder).expanduser() if folder else None)
+    parts = (Path(folder).expanduser() if folder else None, detector, device)
+    # Each system's libraries are imported only when it is asked for.
+    if isinstance(name, str) and name.lower() == "dlib":
+        from faceaudit.systems import dlib
+
+        return dlib.load(*parts)
+    if isinstance(name, str) and (is_description(name) or name.lower() in PRESETS):
+        from faceaudit.systems import onnx
+
+        if is_description(name):
+            return onnx.load(Path(name).expanduser(), *parts)
+        return onnx.load_preset(name.lower(), *parts)
+    if detector:
+        raise refuse("This system finds faces for itself.", "Drop --detector.")
+    system = _named(name) if isinstance(name, str) else name
+    if not is_list_system(system):
+        check_system(system)
+    return system
+
+
+def _named(name: str) -> System | ListSystem:
+    if name.lower() == "azure":
+        from faceaudit.systems import azure
+
+        return azure.load()
+    from faceaudit.systems.plugins import load_plugin
+
+    if (system := load_plugin(name)) is None:
+        fix = f"{choose_from(name, BUILT_IN)} See faceaudit systems."
+        raise refuse(f"There is no system named {name!r}.", fix)
     return system

@@ -20,6 +20,7 @@ from faceaudit.results.record import Record
 from faceaudit.results.result import Result
 from faceaudit.results.transactions import MATED
 from faceaudit.systems import System
+from faceaudit.systems.protocol import ListSystem
 
 _OF_SCORES = ("format", "truth", "probes_in_rows", "list_length", "gallery_size")
 
@@ -27,8 +28,13 @@ _OF_SCORES = ("format", "truth", "probes_in_rows", "list_length", "gallery_size"
 def audit_equity(
     manifest: StrPath | None = None,
     *,
-    system: str | System | None = None,
+    system: StrPath | System | ListSystem | None = None,
     models: StrPath | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    allow_upload: bool | None = None,
     store: StrPath | None = None,
     embeddings: StrPath | None = None,
     metric: Metric | None = None,

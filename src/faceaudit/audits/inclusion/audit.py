@@ -46,6 +46,8 @@ from faceaudit.systems import System
 
 
 class InclusionOptions(SourceOptions):
+    unused = frozenset({"allow_upload"})
+
     people: int | None = Field(None, ge=1)
     images: int | None = Field(None, ge=2)
     balance: Annotated[str, BeforeValidator(lambda name: column_name(str(name)))] | None = None
@@ -59,8 +61,12 @@ class InclusionOptions(SourceOptions):
 def audit_inclusion(
     manifest: StrPath | None = None,
     *,
-    system: str | System | None = None,
+    system: StrPath | System | None = None,
     models: StrPath | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     store: StrPath | None = None,
     embeddings: StrPath | None = None,
     metric: Metric | None = None,

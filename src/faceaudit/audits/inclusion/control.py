@@ -28,6 +28,7 @@ def read_control(
     stored = is_store(path)
     source = {
         "system": None,
+        "detector": None,
         "store": path if stored else None,
         "embeddings": None if stored else path,
         "metric": metric or (None if stored else main.source.metric),

@@ -46,8 +46,12 @@ from faceaudit.systems import System
 def audit_live(
     study: StrPath,
     *,
-    system: str | System | None = None,
+    system: StrPath | System | None = None,
     models: StrPath | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     store: StrPath | None = None,
     corrections: StrPath | None = None,
     review: StrPath | None = None,

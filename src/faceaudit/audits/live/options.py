@@ -68,12 +68,12 @@ class Watchlist(Draw):
 class LiveOptions(GalleryOptions):
     unused = frozenset(
         {"manifest", "embeddings", "metric", "filler_features", "feature_ending"}
-        | {"rank", "target_fpir"}
+        | {"rank", "target_fpir", "allow_upload"}
     )
     flags = frozenset(
         {"study", "output", "system", "models", "store", "corrections", "review", "by", "name"}
         | {"threshold", "daily_footfall", "margin", "fpir_margin", "min_group", "seed"}
-        | {"fail_on_difference"}
+        | {"fail_on_difference", "detector", "device", "workers", "scheduler"}
     )
     age_from_fillers = False
 

@@ -23,7 +23,6 @@ from faceaudit.inputs.live.clock import SECOND
 from faceaudit.metrics import lower_is_closer, sign_of
 from faceaudit.results.record import MAIN
 from faceaudit.results.transactions import passes
-from faceaudit.systems import load_system
 from faceaudit.text import count
 from faceaudit.video import DamagedVideo, Track, Video, open_video, watch
 
@@ -40,7 +39,7 @@ def watch_videos(options: LiveOptions, trial: Trial, progress: Progress) -> Runs
             options.study,
         )
     problems = Problems()
-    system = problems.attempt(partial(load_system, options.system, options.models))
+    system = problems.attempt(options.load)
     videos = [problems.attempt(partial(_open, camera, options)) for camera in options.camera]
     starts = [_start(camera, trial, options, problems) for camera in options.camera]
     trial.site.clock.check(problems)

@@ -65,7 +65,7 @@ class Watchlists:
 
 
 def enrol(system: System, options: LiveOptions, progress: Progress) -> Watchlists:
-    listed = {"manifest": options.watchlist, "subjects": None, "system": system}
+    listed = {"manifest": options.watchlist, "subjects": None, "system": system, "detector": None}
     inputs = read_inputs(options.model_copy(update=listed), progress, need_roles=False)
     check_against_metric(options.threshold, system.metric, [])
     extras = filler_sets(inputs.cohort, inputs.fillers, options)

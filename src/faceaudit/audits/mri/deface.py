@@ -11,6 +11,7 @@ from faceaudit.audits.mri.layout import Layout, lay_out
 from faceaudit.audits.mri.ledger import Ledger, open_ledger
 from faceaudit.audits.mri.other_files import copy_other
 from faceaudit.audits.mri.outcomes import Defaced, NotDefaced, Outcome
+from faceaudit.compute import using
 from faceaudit.errors import refuse
 from faceaudit.extras import require_extra
 from faceaudit.scans.files import ScanFile
@@ -32,6 +33,8 @@ def deface(
     *,
     template: Location | None = None,
     review: Location | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress = lambda step, done, total: None,
 ) -> Defaced:
     """Write a copy of ``input`` without faces. Run again, it does only what is left or changed.
@@ -50,7 +53,7 @@ def deface(
         from faceaudit.audits.mri import review as sheet
 
         sheet.prepare_place(Path(review), Path(input), Path(output))
-    with open_ledger(layout) as ledger:
+    with open_ledger(layout) as ledger, using(workers, scheduler, "cpu"):
         scans, resumed = _cut_scans(layout, reference, ledger, progress)
         others = list(_copy_others(layout, scans, progress))
     first, *more = scans.values()

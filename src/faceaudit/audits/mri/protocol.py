@@ -33,7 +33,7 @@ from faceaudit.results.record import (
 from faceaudit.results.result import Result
 from faceaudit.results.transactions import as_transactions
 from faceaudit.scans.head import load_template
-from faceaudit.systems import System, load_system
+from faceaudit.systems import System
 from faceaudit.systems.batches import map_with
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
     if options.input is None or options.system is None:
         raise refuse("An audit is of named scans and a named system.", "Give INPUT and --system.")
     problems = Problems()
-    system = problems.attempt(partial(load_system, options.system, options.models))
+    system = problems.attempt(options.load)
     found = problems.attempt(partial(read_people, options.input, options.defaced))
     problems.attempt(partial(load_template, options.template))
     problems.raise_any()

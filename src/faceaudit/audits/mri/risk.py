@@ -3,21 +3,20 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from faceaudit.audits.options import Options, StrPath
+from faceaudit.audits.options import StrPath, SystemOptions
 from faceaudit.audits.run import Progress, conduct, quietly
 from faceaudit.extras import require_extra
 from faceaudit.results.result import Result
 from faceaudit.systems import System
+from faceaudit.systems.protocol import ListSystem
 
 
-class RiskOptions(Options):
+class RiskOptions(SystemOptions):
     unused = frozenset(
         {"threshold", "target_fpir", "rank", "margin", "fpir_margin", "fail_on_difference"}
     )
 
     input: Path | None = None
-    system: str | System | None = None
-    models: Path | None = None
     defaced: Path | None = None
     template: Path | None = None
 
@@ -25,8 +24,13 @@ class RiskOptions(Options):
 def audit_mri(
     input: StrPath | None = None,
     *,
-    system: str | System | None = None,
+    system: StrPath | System | ListSystem | None = None,
     models: StrPath | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    allow_upload: bool | None = None,
     defaced: StrPath | None = None,
     template: StrPath | None = None,
     name: str | None = None,
