@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -86,9 +87,10 @@ def london(data, models, tmp_path_factory):
     """The London photographs' options for an audit, embedded once for all tests."""
     from faceaudit.cli import main
 
-    store = tmp_path_factory.mktemp("london") / "store"
+    base = tmp_path_factory.getbasetemp()
+    store = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "london-store"
     manifest = data / "london" / "manifest.csv"
-    with pytest.raises(SystemExit, match="0"):
+    with FileLock(f"{store}.lock"), pytest.raises(SystemExit, match="0"):
         main(
             ["embed", str(manifest), "--system", "dlib", "--models", str(models), "-o", str(store)]
         )
