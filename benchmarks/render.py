@@ -12,7 +12,7 @@ import numpy as np
 from faceaudit.scans.files import find_scans, open_scan
 from faceaudit.scans.render import POSES, Light, Pose, cast
 from faceaudit.scans.surface import prepare
-from faceaudit.systems.dlib.detector import detect
+from faceaudit.systems.detectors.hog import detect
 
 
 def measure(file):

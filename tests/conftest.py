@@ -12,6 +12,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # No test touches the network.
+
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
 

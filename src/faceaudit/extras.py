@@ -10,6 +10,7 @@ _PACKAGES = {
     "cluster": ("distributed",),
     "heif": ("pillow_heif",),
     "mri": ("nibabel", "pydicom", "mne"),
+    "mtcnn": ("mtcnn", "joblib", "lz4"),
     "video": ("av",),
 }
 

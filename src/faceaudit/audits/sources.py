@@ -91,12 +91,13 @@ class Inputs:
             found, hashes["images"] = self._embed_images(frame), digest(frame["_sha256"])
             if self.options.store:
                 hashes["store"] = digest_rows(found)
+        notes += _second_detector(found, "the manifest's")
         cohort, fillers, marked = Faces.of(frame, found).where(keep), [], marked_noise(found)
         if self.fillers:
             found = self.fillers.embeddings or self._embed_images(self.fillers.frame)
             fillers, marked = [Faces.of(self.fillers.frame, found)], marked + marked_noise(found)
             self._check_fit(cohort, *fillers)
-            notes += self.fillers.notes
+            notes += [*self.fillers.notes, *_second_detector(found, "the fillers'")]
             hashes |= {"fillers": self.fillers.sha256} if self.fillers.sha256 else {}
         embedded = Embedded(cohort, fillers, notes, hashes, marked)
         embedded.check_metric(self.source.metric)
@@ -143,6 +144,15 @@ def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool)
     assert source is not None
     assert cohort is not None
     return Inputs(options, source, cohort, fillers)
+
+
+def _second_detector(found: Embeddings, whose: str) -> list[str]:
+    if not found.by_second_detector:
+        return []
+    return [
+        f"The second detector found the face in {found.by_second_detector:,} of {whose} "
+        f"{len(found.rows):,} images, where the first found none."
+    ]
 
 
 def digest_rows(embeddings: Embeddings) -> str:

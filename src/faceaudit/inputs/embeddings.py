@@ -34,6 +34,8 @@ class Embeddings:
     vectors: NDArray[np.floating[Any]]
     rows: NDArray[np.int64]
     reasons: dict[int, str]
+    by_second_detector: int = 0
+    """How many of the items have a face that the first detector missed and a second found."""
 
 
 def read_embeddings(path: Path, *, manifest: Manifest | None = None) -> Embeddings:

@@ -1,7 +1,7 @@
 """Running a system on one batch of image files, and checking what it returns."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ class Batch:
     vectors: NDArray[np.float32]  # of width 0 if no file was readable
     reasons: dict[int, str]
     inaccessible: set[int]  # files that another run may be able to read
+    second: set[int] = field(default_factory=set)  # files whose face a second detector found
 
 
 def embed_batch(system: System, files: Sequence[Path]) -> Batch:
@@ -41,17 +42,28 @@ def embed_batch(system: System, files: Sequence[Path]) -> Batch:
     if not images:
         return Batch(np.empty((0, 0), dtype=np.float32), reasons, inaccessible)
 
-    vectors = embed_checked(system, list(images.values()), [files[index] for index in images])
+    pixels, second = list(images.values()), set()
+    if isinstance(system, Pipeline):
+        faces = system.find(pixels)
+        second = {index for index, face in zip(images, faces, strict=True) if face and face.second}
+        returned: object = system.embed_faces(pixels, faces)
+    else:
+        returned = system.embed(pixels)
+    vectors = _checked(system, returned, [files[index] for index in images])
     found = ~np.isnan(vectors[:, 0])
     reasons |= {index: NO_FACE for index, has in zip(images, found, strict=True) if not has}
-    return Batch(vectors[found], reasons, inaccessible)
+    return Batch(vectors[found], reasons, inaccessible, second - reasons.keys())
 
 
 def embed_checked(
     system: System, images: Sequence[Pixels], files: Sequence[Path]
 ) -> NDArray[np.float32]:
     """``system.embed``, refused unless each row is usable or all NaN. ``files`` are to blame."""
-    vectors = _as_matrix(system.embed(images), len(images), system.name)
+    return _checked(system, system.embed(images), files)
+
+
+def _checked(system: System, returned: object, files: Sequence[Path]) -> NDArray[np.float32]:
+    vectors = _as_matrix(returned, len(files), system.name)
     for file, vector in zip(files, vectors, strict=True):
         if not np.isnan(vector).all() and not (vector.any() and np.isfinite(vector).all()):
             fault = "infinite or partly NaN" if vector.any() else "all zeros"

@@ -45,12 +45,14 @@ class _Memory:
 
     def __init__(self) -> None:
         self.outcomes: dict[str, Outcome] = {}
+        self.second: set[str] = set()
         self.count = 0
         self.dimension = 0
         self._numbers = bytearray()
 
     def add(self, entries: Sequence[Entry], vectors: NDArray[np.float32]) -> None:
         self.outcomes.update((entry.sha256, entry.outcome) for entry in entries)
+        self.second.update(entry.sha256 for entry in entries if entry.second)
         self.count += len(vectors)
         self.dimension = self.dimension or vectors.shape[1]
         self._numbers += vectors.tobytes()
@@ -104,7 +106,8 @@ def _fill(
 
     # Only a file that could not be opened has no outcome by now.
     outcomes = [kept.outcomes.get(photo.sha256, UNREADABLE) for photo in photos]
-    return Embedded(as_embeddings(kept.vectors(), outcomes), len(new), len(photos) - len(new))
+    second = [photo.sha256 in kept.second for photo in photos]
+    return Embedded(as_embeddings(kept.vectors(), outcomes, second), len(new), len(photos) - len(new))
 
 
 def _group(photos: Iterable[Photo]) -> list[list[Photo]]:
@@ -127,7 +130,8 @@ def _entries(photos: Sequence[Photo], batch: Batch, first_row: int) -> Iterator[
     rows = count(first_row)
     for index, photo in enumerate(photos):
         if index not in batch.inaccessible:
-            yield Entry(photo.sha256, photo.subject, batch.reasons.get(index) or next(rows))
+            outcome = batch.reasons.get(index) or next(rows)
+            yield Entry(photo.sha256, photo.subject, outcome, index in batch.second)
 
 
 def _refuse_change_of_dimension(system: System, before: int, now: int) -> None:

@@ -32,6 +32,10 @@ class Face(NamedTuple):
 
     box: Box
     landmarks: NDArray[np.float64] | None = None
+    aligned: bool = False
+    """Whether the whole image is an aligned crop, which a recogniser must only resize."""
+    second: bool = False
+    """Whether a second detector found it, in an image where the first found none."""
 
     @classmethod
     def around(cls, landmarks: NDArray[np.float64]) -> Self:
@@ -65,7 +69,10 @@ class Pipeline:
     describe: Callable[[Sequence[Pixels]], NDArray[np.float32]]
 
     def embed(self, images: Sequence[Pixels]) -> NDArray[np.float32]:
-        return self.embed_faces(images, [largest(self.detect(image)) for image in images])
+        return self.embed_faces(images, self.find(images))
+
+    def find(self, images: Sequence[Pixels]) -> list[Face | None]:
+        return [largest(self.detect(image)) for image in images]
 
     def embed_faces(
         self, images: Sequence[Pixels], faces: Sequence[Face | None]

@@ -32,12 +32,14 @@ class Entry(NamedTuple):
     sha256: str
     subject: str | None
     outcome: Outcome
+    second: bool = False
+    """Whether a second detector found the face. It is written only when true."""
 
 
-def as_embeddings(vectors: NDArray[np.float32], outcomes: Sequence[Outcome]) -> Embeddings:
+def as_embeddings(vectors: NDArray[np.float32], outcomes: Sequence[Outcome], second: Sequence[bool]) -> Embeddings:
     rows = np.array([row if isinstance(row, int) else -1 for row in outcomes], dtype=np.int64)
     reasons = {item: reason for item, reason in enumerate(outcomes) if isinstance(reason, str)}
-    return Embeddings(vectors, rows, reasons)
+    return Embeddings(vectors, rows, reasons, sum(second))
 
 
 class Store:
@@ -54,6 +56,7 @@ class Store:
 
         self.outcomes: dict[str, Outcome] = {}
         self.subjects: dict[str, str | None] = {}
+        self.second: set[str] = set()
         lines = b"".join(disk.read_pieces(folder / disk.ENTRIES, header.entries))
         # As one JSON array, the lines are parsed several times as fast as one by one.
         self._note(json.loads(b"[" + lines.rstrip().replace(b"\n", b",") + b"]"))
@@ -73,8 +76,10 @@ class Store:
 
     def lookup(self, photos: Sequence[Photo]) -> Embeddings:
         """One item for each photo, in order. Refuses photos that were never embedded."""
+        detector = self.provenance.get("detector", "hog")
+        flag = "" if detector == "hog" else f"--detector {shlex.quote(detector)} "
         fix = (
-            f"Run: faceaudit embed MANIFEST --system {shlex.quote(self.name)} "
+            f"Run: faceaudit embed MANIFEST --system {shlex.quote(self.name)} {flag}"
             f"-o {shlex.quote(str(self.folder))}"
         )
         Problems(
@@ -82,17 +87,23 @@ class Store:
             for photo in photos
             if photo.sha256 not in self.outcomes
         ).raise_any()
-        return as_embeddings(self.vectors(), [self.outcomes[photo.sha256] for photo in photos])
+        return self._embeddings([photo.sha256 for photo in photos])
 
     def everything(self) -> tuple[Embeddings, list[str | None], list[str]]:
         """Each image once, with the subject that it was last filed under, and its SHA-256."""
-        embeddings = as_embeddings(self.vectors(), list(self.outcomes.values()))
-        return embeddings, list(self.subjects.values()), list(self.outcomes)
+        hashes = list(self.outcomes)
+        return self._embeddings(hashes), list(self.subjects.values()), hashes
+
+    def _embeddings(self, hashes: Sequence[str]) -> Embeddings:
+        outcomes = [self.outcomes[sha256] for sha256 in hashes]
+        return as_embeddings(self.vectors(), outcomes, [sha256 in self.second for sha256 in hashes])
 
     def _note(self, entries: Iterable[Entry]) -> None:
-        for sha256, subject, outcome in entries:
+        for sha256, subject, outcome, *second in entries:
             self.outcomes[sha256] = outcome
             self.subjects[sha256] = subject
+            if any(second):
+                self.second.add(sha256)
 
 
 class WritableStore(Store):
@@ -102,7 +113,7 @@ class WritableStore(Store):
         """Keep new embeddings, whose rows follow on from ``count``, and entries for them."""
         header = self.header.model_copy()
         header.dimension = header.dimension or vectors.shape[1]
-        lines = "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+        lines = "".join(json.dumps(e if e.second else e[:3]) + "\n" for e in entries).encode()
         numbers = vectors.astype(_FLOAT).tobytes()
         with _refusing_disk_faults(self.folder):
             header.vectors = disk.append(self.folder / disk.VECTORS, header.vectors, numbers)
@@ -115,7 +126,7 @@ class WritableStore(Store):
     def refile(self, photos: Iterable[Photo]) -> None:
         """Record each stored image that now comes under another subject than before."""
         entries = dict.fromkeys(
-            Entry(sha256, subject, self.outcomes[sha256])
+            Entry(sha256, subject, self.outcomes[sha256], sha256 in self.second)
             for _, sha256, subject in photos
             if sha256 in self.outcomes and subject not in (None, self.subjects[sha256])
         )

@@ -2,6 +2,8 @@
 
 import copy
 import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.dlib.detector import detect as detect_by_hog
+from faceaudit.systems.detectors import Detector
 from faceaudit.systems.pipeline import Box, Face, Pipeline
 from faceaudit.systems.protocol import System
 from faceaudit.video.regions import Search
@@ -40,12 +43,21 @@ class Finder:
     """A pipeline's own detector, or else HOG.
 
     HOG is run here, since its use on photographs stops at the scale that shows the largest face.
+    A second detector is left out: it would search all the footage that shows nobody.
     """
 
     def __init__(self, system: System) -> None:
-        own = isinstance(system, Pipeline) and system.detect is not detect_by_hog
-        self._detect = system.detect if own and isinstance(system, Pipeline) else None
-        self._lock = threading.Lock()
+        self._detect: Callable[[Pixels], Sequence[Face]] | None = None
+        self._lock: AbstractContextManager[object] = threading.Lock()
+        if isinstance(system, Pipeline):
+            self._detect = system.detect
+        if isinstance(detector := self._detect, Detector):
+            if detector.names[0] == "none":
+                raise refuse("Video is not made of aligned crops.", "Name another --detector.")
+            if detector.names[0] == "hog":
+                self._detect = None
+            else:  # Threads may share a network.
+                self._detect, self._lock = detector.first, nullcontext()
         self._thread = threading.local()
 
     def search(self, image: Pixels, search: Search) -> list[Found]:
@@ -73,7 +85,7 @@ class Finder:
         part = np.asarray(Image.fromarray(part).resize((width, height), Image.Resampling.BILINEAR))
         corner = np.maximum(region[:2], 0)
         moved = []
-        for (box, landmarks), score in self._faces(part):
+        for (box, landmarks, *_), score in self._faces(part):
             edges = np.reshape(box, (2, 2)) / zoom + corner
             points = None if landmarks is None else landmarks / zoom + corner
             moved.append(Found(Face(Box(*map(round, edges.ravel().tolist())), points), score))

@@ -10,7 +10,7 @@ from faceaudit.errors import InputError
 from faceaudit.scans.files import find_scans, open_scan
 from faceaudit.scans.render import Light, Pose, cast
 from faceaudit.scans.surface import prepare
-from faceaudit.systems.dlib.detector import detect
+from faceaudit.systems.detectors.hog import detect
 
 
 def save(path, brightness=100):

@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
+from faceaudit.systems.detectors import load_detector
 from faceaudit.systems.dlib.alignment import align
-from faceaudit.systems.dlib.detector import detect
 from faceaudit.systems.dlib.network import DIMENSION, describe
 from faceaudit.systems.pipeline import Pipeline
 from faceaudit.systems.weights import Weights, find_weights
@@ -27,13 +27,14 @@ NETWORK = Weights(
 )
 
 
-def load(models: Path | None) -> Pipeline:
+def load(models: Path | None, detector: str | None = None, device: str = "cpu") -> Pipeline:
     landmarks, network = find_weights([LANDMARKS, NETWORK], models)
+    detect = load_detector("hog" if detector is None else detector, models, device)
     return Pipeline(
         name="dlib",
         metric="l2",
         provenance={
-            "detector": "hog",
+            **detect.provenance,
             LANDMARKS.name: LANDMARKS.sha256,
             NETWORK.name: NETWORK.sha256,
             "revision": REVISION,
@@ -41,5 +42,5 @@ def load(models: Path | None) -> Pipeline:
         dimension=DIMENSION,
         detect=detect,
         align=partial(align, landmarks),
-        describe=partial(describe, network),
+        describe=partial(describe, network, device),
     )

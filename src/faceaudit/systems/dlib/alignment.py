@@ -6,9 +6,13 @@ from typing import Any
 
 import dlib
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.pipeline import Face
+from faceaudit.systems.pipeline import Box, Face
+
+_SIDE = 150
 
 
 def align(weights: Path, image: Pixels, face: Face) -> Pixels:
@@ -16,14 +20,22 @@ def align(weights: Path, image: Pixels, face: Face) -> Pixels:
 
     The five landmarks come from the regression trees of Kazemi and Sullivan (2014).
     """
+    if face.aligned:
+        return np.asarray(Image.fromarray(image).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
     image = np.ascontiguousarray(image)
     # The trees were trained in square boxes from brow to chin, and other detectors draw others.
     box = face.box if face.landmarks is None else Face.around(face.landmarks).box
     landmarks = _predictor(weights)(image, dlib.rectangle(*box))
-    chip: Pixels = dlib.get_face_chip(image, landmarks, size=150, padding=0.25)
+    chip: Pixels = dlib.get_face_chip(image, landmarks, size=_SIDE, padding=0.25)
     return chip
 
 
 @cache
 def _predictor(weights: Path) -> Any:
     return dlib.shape_predictor(str(weights))
+
+
+def landmarks_in(weights: Path, image: Pixels, box: Box) -> NDArray[np.float64]:
+    """The x and y of dlib's own five points: the eyes' corners and the base of the nose."""
+    found = _predictor(weights)(np.ascontiguousarray(image), dlib.rectangle(*box))
+    return np.array([(point.x, point.y) for point in found.parts()], np.float64)

@@ -5,50 +5,22 @@ fourteen blocks of two. The weights file holds the layers but not which feeds wh
 from the type ``anet_type`` in dlib's ``face_recognition.cpp``.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper
 
 from faceaudit.systems.dlib.serialised import Convolution, Network
-
-_OPSET = 17
-
-
-class _Graph:
-    """Nodes and constants, each named by its position."""
-
-    def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def add(self, operator: str, *inputs: str | NDArray[Any], **attributes: Any) -> str:
-        """Append a node whose inputs are earlier outputs or arrays; return its output's name."""
-        names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
-        output = f"node{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def convolve(self, x: str, layer: Convolution) -> str:
-        strides, pads = [layer.stride] * 2, [layer.padding] * 4
-        return self.add("Conv", x, layer.filters, layer.biases, strides=strides, pads=pads)
-
-    def _constant(self, array: NDArray[Any]) -> str:
-        name = f"constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(array, name))
-        return name
+from faceaudit.systems.graph import Graph
 
 
 def build_model(network: Network) -> ModelProto:
     """A model from ``faces``, uint8 of shape (n, 150, 150, 3), to embeddings of shape (n, 128)."""
-    graph = _Graph()
+    graph = Graph()
     x = graph.add("Cast", graph.add("Transpose", "faces", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
     x = graph.add("Sub", x, network.mean_colour.reshape(3, 1, 1))
     x = graph.add("Div", x, np.array(256, dtype=np.float32))
 
     stem, *rest = network.convolutions
-    x = graph.add("Relu", graph.convolve(x, stem))
+    x = graph.add("Relu", _convolve(graph, x, stem))
     x = graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2])
     side = _halved(_halved(network.side, window=7), window=3)
     for first, second in zip(rest[::2], rest[1::2], strict=True):
@@ -62,15 +34,17 @@ def build_model(network: Network) -> ModelProto:
     faces = ("n", network.side, network.side, 3)
     inputs = [helper.make_tensor_value_info("faces", TensorProto.UINT8, faces)]
     outputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, ["n", len(projection)])]
-    return helper.make_model_gen_version(
-        helper.make_graph(graph.nodes, "dlib", inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-    )
+    return graph.model("dlib", inputs, outputs)
 
 
-def _block(graph: _Graph, x: str, side: int, first: Convolution, second: Convolution) -> str:
+def _convolve(graph: Graph, x: str, layer: Convolution) -> str:
+    strides, pads = [layer.stride] * 2, [layer.padding] * 4
+    return graph.add("Conv", x, layer.filters, layer.biases, strides=strides, pads=pads)
+
+
+def _block(graph: Graph, x: str, side: int, first: Convolution, second: Convolution) -> str:
     """Two convolutions of ``x``, added to ``x`` itself."""
-    y = graph.convolve(graph.add("Relu", graph.convolve(x, first)), second)
+    y = _convolve(graph, graph.add("Relu", _convolve(graph, x, first)), second)
     if first.stride == 2:
         x = graph.add("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2])
         # The two terms can now differ in shape, and dlib takes what either lacks to be zero.
@@ -80,7 +54,7 @@ def _block(graph: _Graph, x: str, side: int, first: Convolution, second: Convolu
     return graph.add("Relu", graph.add("Add", x, y))
 
 
-def _pad(graph: _Graph, x: str, channels: int, side: int) -> str:
+def _pad(graph: Graph, x: str, channels: int, side: int) -> str:
     ends = np.array([0, 0, 0, 0, 0, channels, side, side], dtype=np.int64)
     return graph.add("Pad", x, ends) if ends.any() else x
 

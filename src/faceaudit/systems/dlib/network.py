@@ -14,16 +14,17 @@ from faceaudit.systems.runtime import start_session
 DIMENSION = 128
 
 
-def describe(weights: Path, faces: Sequence[Pixels]) -> NDArray[np.float32]:
+def describe(weights: Path, device: str, faces: Sequence[Pixels]) -> NDArray[np.float32]:
     """The embedding of each aligned face, as dlib's ``compute_face_descriptor`` gives it."""
-    (vectors,) = _session(weights).run(None, {"faces": np.stack(faces)})
+    (vectors,) = _session(weights, device).run(None, {"faces": np.stack(faces)})
     return np.asarray(vectors)
 
 
 @cache
-def _session(weights: Path) -> Any:
+def _session(weights: Path, device: str) -> Any:
     # onnx is slow to import, and a run that finds everything in its store never needs it.
     from faceaudit.systems.dlib.graph import build_model
     from faceaudit.systems.dlib.serialised import read_network
 
-    return start_session(build_model(read_network(weights.read_bytes())).SerializeToString())
+    model = build_model(read_network(weights.read_bytes()))
+    return start_session(model.SerializeToString(), device)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import dlib
@@ -10,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from faceaudit.inputs.images import Pixels
+from faceaudit.systems.detectors import Detect
 from faceaudit.systems.pipeline import Box, Face
 
 # The longest side that is scanned in one piece, which bounds the detector's memory.
@@ -17,6 +19,10 @@ _TILE = 2048
 # The detector finds faces from 80 pixels up. One too large for this overlap would have been
 # found at the scale before, at half its size.
 _OVERLAP = 256
+
+
+def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
+    return detect, {}
 
 
 def detect(image: Pixels) -> list[Face]:

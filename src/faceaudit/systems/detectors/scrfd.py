@@ -1,0 +1,84 @@
+"""SCRFD (Guo, Deng, Lattas and Zafeiriou, 2022), the detector in InsightFace's model packs."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from faceaudit.errors import InputError, refuse
+from faceaudit.inputs.images import Pixels
+from faceaudit.systems.detectors import Detect
+from faceaudit.systems.detectors.boxes import Rows, as_faces, as_rows, cells, suppress
+from faceaudit.systems.pipeline import Face
+from faceaudit.systems.runtime import start_session
+from faceaudit.systems.weights import Weights, find_weights, provenance_of
+
+_FILES = ("det_10g.onnx", "det_500m.onnx")
+_SOURCE = "the pack buffalo_l or buffalo_s from https://github.com/deepinsight/insightface/releases"
+_LICENCE = "non-commercial research only"
+
+# The thresholds and sizes are those of InsightFace's own code.
+_LEAST_SCORE, _OVERLAP = 0.5, 0.4
+_SIZES = ((128, 128), (640, 640))
+_STRIDES, _ANCHORS = (8, 16, 32), 2
+
+
+def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
+    """The first of the files that is in ``models`` or in a pack's folder there."""
+    patterns = [pattern for name in _FILES for pattern in (name, f"*/{name}")]
+    found = [path for pattern in patterns for path in sorted(models.glob(pattern))] if models else []
+    weights = Weights(found[0].name if found else _FILES[0], None, _SOURCE, _LICENCE)
+    (path,) = find_weights([weights], found[0].parent if found else models)
+    _session(path, device)  # With no hash to go by, only loading it shows a wrong file.
+    return partial(detect, path, device), provenance_of(weights, path) | {"scrfd revision": "1"}
+
+
+def detect(weights: Path, device: str, image: Pixels) -> list[Face]:
+    session = _session(weights, device)
+    height, width = session.get_inputs()[0].shape[2:]
+    sizes = [(width, height)] if isinstance(width, int) and isinstance(height, int) else _SIZES
+    rows = [found for size in sizes for found in _scan(session, image, *size)]
+    return as_faces(suppress(np.concatenate(rows), _OVERLAP, edge=1))
+
+
+def _scan(session: Any, image: Pixels, width: int, height: int) -> Iterator[Rows]:
+    """The findings in an image that is fitted into the top left of a black canvas."""
+    tall, wide = image.shape[:2]
+    fitted = (
+        max(min(width, height * wide // tall), 1),
+        max(min(height, width * tall // wide), 1),
+    )
+    # Unlike resize, transform does not smooth first, and nor does InsightFace.
+    small = Image.fromarray(image).transform(
+        fitted, Image.Transform.EXTENT, (0, 0, wide, tall), Image.Resampling.BILINEAR
+    )
+    canvas = np.zeros((1, 3, height, width), dtype=np.float32)
+    canvas[0, :, : fitted[1], : fitted[0]] = np.asarray(small).transpose(2, 0, 1)
+    outputs = session.run(None, {session.get_inputs()[0].name: (canvas - 127.5) / 128})
+
+    for level, stride in enumerate(_STRIDES):
+        scores, reaches, points = outputs[level :: len(_STRIDES)]
+        sure = np.flatnonzero(scores >= _LEAST_SCORE)
+        origins = cells(sure // _ANCHORS, width // stride)[:, None]
+        corners = origins + reaches.reshape(-1, 2, 2)[sure] * [[-1], [1]]
+        landmarks = origins + points.reshape(-1, 5, 2)[sure]
+        yield as_rows(corners, scores.ravel()[sure], landmarks, stride * tall / fitted[1])
+
+
+@cache
+def _session(weights: Path, device: str) -> Any:
+    fix = f"Download {_SOURCE} again."
+    try:
+        session = start_session(weights.read_bytes(), device)
+    except InputError:
+        raise
+    except Exception as error:  # onnxruntime's errors share no narrower base.
+        raise refuse("This is not an ONNX model that can be run.", fix, weights) from error
+    ranks = [len(given.shape) for given in session.get_inputs()]
+    widths = [output.shape[-1:] for output in session.get_outputs()]
+    if ranks != [4] or widths != [[width] for width in (1, 4, 10) for _ in _STRIDES]:
+        raise refuse("This model is not an SCRFD detector with five landmarks.", fix, weights)
+    return session
