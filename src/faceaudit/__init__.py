@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from faceaudit.results.saved import load_result
     from faceaudit.search import top_k
     from faceaudit.stats import compare, rate
+    from faceaudit.systems.conformance import check_conformance
     from faceaudit.systems.protocol import ListSystem, System
 
 __version__ = "0.1.0"
@@ -33,6 +34,7 @@ __all__ = [
     "audit_inclusion",
     "audit_live",
     "audit_mri",
+    "check_conformance",
     "compare",
     "deface",
     "load_result",
@@ -52,6 +54,7 @@ _HOMES = {
     "audit_inclusion": "audits.inclusion.audit",
     "audit_live": "audits.live.audit",
     "audit_mri": "audits.mri.risk",
+    "check_conformance": "systems.conformance",
     "compare": "stats",
     "deface": "audits.mri.deface",
     "load_result": "results.saved",

@@ -14,6 +14,11 @@ def is_description(name: object) -> bool:
     return isinstance(name, str) and name.lower().endswith(".toml")
 
 
+def models_folder(models: Path | None) -> Path | None:
+    folder = models or os.environ.get("FACEAUDIT_MODELS")
+    return Path(folder).expanduser() if folder else None
+
+
 def load_system(
     name: str | System | ListSystem,
     models: Path | None = None,
@@ -37,8 +42,7 @@ def load_any(
     device: str = "cpu",
 ) -> System | ListSystem:
     """Weights come from ``models``, or else from ``FACEAUDIT_MODELS``. An object is checked."""
-    folder = models or os.environ.get("FACEAUDIT_MODELS")
-    parts = (Path(folder).expanduser() if folder else None, detector, device)
+    parts = (models_folder(models), detector, device)
     # Each system's libraries are imported only when it is asked for.
     if isinstance(name, str) and name.lower() == "dlib":
         from faceaudit.systems import dlib

@@ -1,8 +1,9 @@
 """Finding a system's weight files, and making sure that they are the published ones."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from faceaudit.errors import Problems, refuse
 from faceaudit.files import sha256_of
 
 _HUB_SECONDS = 5
+_may_download = ContextVar("may_download", default=True)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ def find_weights(wanted: Iterable[Weights], folder: Path | None) -> list[Path]:
     return [path for path in paths if path]
 
 
+@contextmanager
+def without_downloads() -> Iterator[None]:
+    """Within the block, weights that are not on this machine are refused, not fetched."""
+    token = _may_download.set(False)
+    try:
+        yield
+    finally:
+        _may_download.reset(token)
+
+
 def provenance_of(weights: Weights, path: Path) -> dict[str, str]:
     """The hash and licence of a file that ``find_weights`` gave."""
     sha256 = weights.sha256 or sha256_of(path)
@@ -52,7 +64,10 @@ def _find(weights: Weights, folder: Path | None) -> Path:
             "folder, and name that folder with --models or FACEAUDIT_MODELS."
         )
         if not (path := _from_hub(weights.hub, weights.name)):
-            what = f"{weights.name} is in no named folder, and the hub's {weights.hub} did not give it."
+            what = (
+                f"{weights.name} is in no named folder, and the hub's {weights.hub} did not give "
+                "it."
+            )
             raise refuse(what, fix, folder)
     if path is None:
         raise refuse(f"No folder of weights was named, and {weights.name} is needed.", fix)
@@ -74,9 +89,16 @@ def _from_hub(repository: str, name: str) -> Path | None:
     constants.HF_HUB_DISABLE_TELEMETRY = True
     if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
         return Path(cached)
+    if not _may_download.get():
+        raise refuse(
+            f"{name} is not on this machine yet.",
+            f"Its first use fetches it from the hub's {repository}; or name its folder with --models.",
+        )
     # The errors are those of whichever HTTP and storage libraries the hub's client uses.
     with suppress(Exception):
         # A download retries for minutes, so one short request first shows if anyone answers.
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, name), token=False, timeout=_HUB_SECONDS)
+        hub.get_hf_file_metadata(
+            hub.hf_hub_url(repository, name), token=False, timeout=_HUB_SECONDS
+        )
         return Path(hub.hf_hub_download(repository, name, token=False))
     return None

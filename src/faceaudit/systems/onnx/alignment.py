@@ -1,0 +1,71 @@
+"""Cutting a face out of an image, in the pose that a network was trained on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.ndimage import map_coordinates
+
+from faceaudit.inputs.images import Pixels
+from faceaudit.systems.dlib.alignment import landmarks_in
+from faceaudit.systems.pipeline import Box, Face
+
+Points = NDArray[np.float64]
+
+# Where ArcFace (Deng and others, 2019) puts the eyes, nose and mouth in a crop of 112 pixels.
+FIVE_POINTS = np.array(
+    [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]
+)  # fmt: skip
+# Where dlib's landmarks, and the corners of HOG's box, lie in such a crop: means over 34 frontal
+# photographs of the Face Research Lab London Set, aligned by YuNet's landmarks.
+_DLIB_POINTS = np.array([(80.7, 53.6), (66.1, 54.0), (30.8, 53.9), (45.3, 54.3), (55.9, 79.4)])
+_HOG_CORNERS = np.array([(10.8, 28.4), (99.5, 115.4)])
+
+
+@dataclass(frozen=True)
+class Aligner:
+    """``predictor`` is dlib's file of landmark weights, for faces that come with none."""
+
+    method: str
+    size: tuple[int, int]
+    predictor: Path | None = None
+
+    def __call__(self, image: Pixels, face: Face) -> Pixels:
+        if face.aligned or self.method != "five-point":
+            return _boxed(image, face.box, self.size)
+        if face.landmarks is not None:
+            points, places = face.landmarks, FIVE_POINTS
+        elif self.predictor:
+            points, places = landmarks_in(self.predictor, image, face.box), _DLIB_POINTS
+        else:
+            points, places = np.reshape(face.box, (2, 2)).astype(np.float64), _HOG_CORNERS
+        return _warped(image, points, _for_size(places, *self.size), self.size)
+
+
+def _for_size(places: Points, width: int, height: int) -> Points:
+    """Scaled to the height and centred. For a multiple of 128, InsightFace adds a margin."""
+    side = 128 if height % 128 == 0 and height % 112 else 112
+    return places * height / side + (width / 2 - 56 * height / side, 0)
+
+
+def _warped(image: Pixels, points: Points, places: Points, size: tuple[int, int]) -> Pixels:
+    """Turned, scaled and moved so that ``points`` come nearest to ``places``; black outside."""
+    # Among complex numbers, a similarity is a straight line, and least squares fits it.
+    source, target = points @ (1, 1j), places @ (1, 1j)
+    spread = source - source.mean()
+    agreement = np.vdot(spread, target - target.mean())
+    back = np.vdot(spread, spread) / agreement if agreement else 0
+    y, x = np.mgrid[: size[1], : size[0]]
+    at = (x + 1j * y - target.mean()) * back + source.mean()
+    planes = [
+        map_coordinates(plane, [at.imag, at.real], order=1, mode="grid-constant")
+        for plane in np.moveaxis(image, 2, 0)
+    ]
+    return np.stack(planes, axis=2).astype(np.uint8)
+
+
+def _boxed(image: Pixels, box: Box, size: tuple[int, int]) -> Pixels:
+    edges = (box.left, box.top, box.right + 1, box.bottom + 1)
+    return np.asarray(Image.fromarray(image).crop(edges).resize(size, Image.Resampling.BILINEAR))

@@ -1,0 +1,97 @@
+"""The few settings that say how an ONNX recogniser is to be fed and read."""
+
+import reprlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from faceaudit.errors import InputError, Problem, choose_from
+from faceaudit.inputs.study import read_study
+from faceaudit.metrics import METRICS, Metric
+
+MAX_SIDE = 1024
+
+
+def _repeated(times: int) -> BeforeValidator:
+    return BeforeValidator(lambda v: tuple(v) if isinstance(v, list | tuple) else (v,) * times)
+
+
+def _not_a_fraction(mean: float) -> float:
+    if 0 < mean < 1:
+        raise ValueError("meant for pixels from 0 to 1")
+    return mean
+
+
+_Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+_Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
+_Mean = Annotated[float, Field(ge=0, le=255), AfterValidator(_not_a_fraction)]
+_Std = Annotated[float, Field(ge=1, le=256)]
+
+
+class Description(BaseModel):
+    """Nothing that could silently spoil the embeddings has a default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    file: _Text
+    size: Annotated[tuple[_Side, _Side], _repeated(2)]
+    channels: Annotated[Literal["rgb", "bgr", "grey"], _Lower]
+    mean: Annotated[tuple[_Mean, _Mean, _Mean], _repeated(3)]
+    std: Annotated[tuple[_Std, _Std, _Std], _repeated(3)]
+    alignment: Annotated[Literal["five-point", "box", "none"], _Lower]
+    metric: Annotated[Metric, _Lower]
+    detector: _Text = "yunet"
+    name: _Text | None = None
+    licence: _Text = "not stated"
+    output: _Text | None = None
+    unit_length: bool = False
+
+    def settings(self) -> dict[str, str]:
+        """What decides an embedding, beside the weights and the detector."""
+        return {
+            "size": "{} x {}".format(*self.size),
+            "channels": self.channels,
+            "mean": ", ".join(map(str, self.mean)),
+            "std": ", ".join(map(str, self.std)),
+            "alignment": self.alignment,
+            "metric": self.metric,
+            "unit_length": "yes" if self.unit_length else "no",
+        }
+
+
+_SCALE = (
+    "The network gets (pixel - mean) / std, with pixels from 0 to 255: multiply values meant for "
+    "0 to 1 by 255. Give one number, or three in the order of the channels."
+)
+_FIXES = {
+    "file": 'Name the model, relative to this file, as in file = "model.onnx".',
+    "size": f"Write size = 112, or size = [width, height], from 8 to {MAX_SIDE} pixels.",
+    "channels": 'Write channels = "rgb", "bgr" or "grey", as the network was trained.',
+    "mean": f"Write mean = 127.5, say, or 0 for none. {_SCALE}",
+    "std": f"Write std = 127.5, say, or 1 for none. {_SCALE}",
+    "alignment": 'Write alignment = "five-point", "box" or "none".',
+    "metric": f"Use one of: {', '.join(METRICS)}.",
+    "unit_length": "Write true or false.",
+}
+
+
+def read_description(path: Path) -> Description:
+    settings = read_study(path)
+    if "license" in settings and "licence" not in settings:
+        settings["licence"] = settings.pop("license")
+    try:
+        return Description.model_validate({"name": path.stem} | settings)
+    except ValidationError as error:
+        faults = {str(fault["loc"][0]): fault for fault in error.errors()}
+        raise InputError(*(_problem(*pair, settings, path) for pair in faults.items())) from None
+
+
+def _problem(key: str, fault: ErrorDetails, settings: dict[str, Any], path: Path) -> Problem:
+    if fault["type"] == "extra_forbidden":
+        what = f"{key!r} is not a setting of a recogniser."
+        return Problem(what, choose_from(key, Description.model_fields), path)
+    state = f"cannot be {reprlib.repr(settings[key])}" if key in settings else "is not given"
+    return Problem(f"{key} {state}.", _FIXES.get(key, "Give it as text, in quotes."), path)

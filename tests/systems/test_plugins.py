@@ -1,0 +1,162 @@
+"""Plug-ins, the conformance suite, and the list of systems."""
+
+import sys
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pytest
+
+from faceaudit import InputError, check_conformance
+from faceaudit.systems.plugins import load_plugin
+
+MODULE = """
+    class Acme:
+        name, metric, provenance = "acme", "l2", {}
+
+        def embed(self, images):
+            return [image.mean(axis=(0, 1)) for image in images]
+
+    class Constant(Acme):
+        def embed(self, images):
+            return [[1, 2]] * len(images)
+
+    instance = Acme()
+    number = 3
+
+    def factory():
+        return Acme()
+
+    def broken():
+        raise RuntimeError("no licence key")
+"""
+
+
+@pytest.fixture
+def folder(write, tmp_path, monkeypatch):
+    write("acme_faces.py", MODULE)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    yield tmp_path
+    sys.modules.pop("acme_faces", None)
+
+
+@pytest.mark.parametrize("target", ["Acme", "instance", "factory"])
+def test_a_class_an_instance_or_a_factory_in_the_current_folder(folder, target):
+    assert load_plugin(f"acme_faces:{target}").embed([np.ones((2, 2, 3))])[0].tolist() == [1] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "said"),
+    [
+        ("acme_faces:Acme", 0, "conforms"),
+        ("acme_faces:Constant", 3, "FAIL tells different faces apart"),
+        ("acme_faces:broken", 2, "RuntimeError: no licence key"),
+        ("acme_faces:number", 2, "has no name"),
+        ("acme_faces:absent", 2, "no attribute 'absent'"),
+        ("no_such_module:Acme", 2, "No module named"),
+    ],
+)
+def test_the_command_says_how_a_plugin_fares(folder, cli, name, code, said):
+    ended, printed = cli("systems", "--check", name)
+    assert (ended, said in printed) == (code, True)
+
+
+def test_the_list_has_entry_points_and_what_is_lacking(folder, write, cli, models, monkeypatch):
+    (folder / "acme-1.dist-info").mkdir()
+    write("acme-1.dist-info/METADATA", "Name: acme\nVersion: 1\n")
+    write("acme-1.dist-info/entry_points.txt", "[faceaudit.systems]\nacme = acme_faces:factory\n")
+    monkeypatch.syspath_prepend(folder)
+    asked = []
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder))
+    for call in ("get_hf_file_metadata", "hf_hub_download"):
+        monkeypatch.setattr(f"huggingface_hub.{call}", lambda *what, **_: asked.append(what))
+    code, printed = cli("systems", "--models", models)
+    assert (code, asked) == (0, [])
+    for part in ("dlib ready", "arcface not ready", "w600k_r50.onnx", "acme plug-in", "hog ready"):
+        assert part in printed
+    assert (load_plugin("acme").name, load_plugin("other")) == ("acme", None)
+
+
+def colours(images):
+    return np.array([image.mean(axis=(0, 1)) for image in images])
+
+
+def scribble(images):
+    vectors = colours(images)
+    images[0][:] = 0
+    return vectors
+
+
+@pytest.mark.parametrize(
+    ("embed", "rule"),
+    [
+        (lambda images: colours(images) * 0, "one usable row"),
+        (lambda images: colours(images) * np.nan, "one usable row"),
+        (lambda images: colours(images)[::-1], "any batch and order"),
+        (lambda images: colours(images) + len(images), "any batch and order"),
+        (lambda images: colours([i for i in images if np.ptp(i)]), "keeps a row"),
+        (scribble, "leaves its images"),
+    ],
+)
+def test_each_fault_of_an_embedding_system_is_caught(embed, rule):
+    members = {"name": "x", "metric": "l2", "provenance": {}, "embed": staticmethod(embed)}
+    found = check_conformance(type("Faulty", (), members)())
+    assert not found
+    assert rule in next(iter(found.failures))
+
+
+class Lists:
+    name, provenance, uploads, list_length, lower_is_closer = "lists", {}, False, 5, True
+
+    @contextmanager
+    def gallery(self):
+        self.people = {}
+        yield self
+
+    def enrol(self, name, image):
+        self.people[name] = image.mean()
+        return True
+
+    def search(self, images):
+        lists = ([(n, abs(v - image.mean())) for n, v in self.people.items()] for image in images)
+        return [sorted(found, key=lambda pair: pair[1]) for found in lists]
+
+
+@contextmanager
+def never_erased(self):
+    vars(self).setdefault("people", {})
+    yield self
+
+
+@contextmanager
+def swallowing(self):
+    self.people = {}
+    with suppress(Exception):
+        yield self
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"lower_is_closer": False}, "Check lower_is_closer"),
+        ({"list_length": 2}, "longer than list_length"),
+        ({"gallery": never_erased}, "left from an earlier gallery"),
+        ({"gallery": swallowing}, "swallowed"),
+        ({"provenance": {"weights": sys.executable}}, "Reports would show"),
+    ],
+)
+def test_each_fault_of_a_list_system_is_caught(change, said):
+    assert check_conformance(Lists())
+    assert said in str(check_conformance(type("Faulty", (Lists,), change)()).failures)
+
+
+def test_a_system_that_uploads_is_checked_only_with_leave():
+    cloud = type("Cloud", (Lists,), {"uploads": True})()
+    with pytest.raises(InputError, match="--allow-upload"):
+        check_conformance(cloud)
+    assert not hasattr(cloud, "people")
+    assert check_conformance(cloud, allow_upload=True)
+
+
+def test_dlib_conforms_on_the_drawn_faces(models):
+    assert check_conformance("dlib", models=models).failures == {}
