@@ -14,6 +14,7 @@ from faceaudit.search.best import Best
 from faceaudit.search.counting import UNSETTLED, Tally, count_in_list
 from faceaudit.search.gallery import Gallery
 from faceaudit.search.score import direction
+from faceaudit.search.spread import Spread
 from faceaudit.search.sweep import Progress, sweep
 
 ENTRIES_PER_SAMPLED = 32
@@ -51,10 +52,11 @@ class Shortlist:
         counts = count_in_list(self.scores, self.entries, self.gallery, cutoffs, sign)
         if beyond_list and (unsettled := counts == UNSETTLED).any():
             cutoffs[~unsettled] = np.nan
-            tally = Tally(self.gallery, cutoffs)
-            wanted = np.flatnonzero(unsettled.any(axis=1))
-            sweep(self.probes, wanted, self.gallery, self.metric, tally)
-            np.copyto(counts, tally.counts, where=unsettled)
+            if spread := Spread.of(self.gallery, self.metric):
+                swept = spread.counts(_count, self.probes, cutoffs)
+            else:
+                swept = _count(self.probes, self.gallery, self.metric, cutoffs)
+            np.copyto(counts, swept, where=unsettled)
         return counts
 
 
@@ -73,7 +75,10 @@ def shortlist(
     check_comparable(probes, gallery.vectors, metric)
     if not isinstance(k, Integral) or k < 1:
         raise refuse(f"k is {k!r}.", "Ask for a whole number of entries, at least 1.")
-    scores, entries = _find_best(probes, gallery, metric, min(k, len(gallery.rows)), progress)
+    if spread := Spread.of(gallery, metric):
+        scores, entries = spread.best(_find_best, probes, min(k, len(gallery.rows)), progress)
+    else:
+        scores, entries = _find_best(probes, gallery, metric, k, progress)
     scores *= direction(metric)
     return Shortlist(scores, entries, probes, gallery, metric)
 
@@ -95,9 +100,16 @@ def top_k(
     return found.scores, found.entries
 
 
+def _count(probes: Stored, gallery: Gallery, metric: Metric, cutoffs: Floats) -> Integers:
+    tally = Tally(gallery, cutoffs)
+    sweep(probes, np.flatnonzero(~np.isnan(cutoffs).all(axis=1)), gallery, metric, tally)
+    return tally.counts
+
+
 def _find_best(
     probes: Stored, gallery: Gallery, metric: Metric, k: int, progress: Progress | None = None
 ) -> tuple[Floats, Integers]:
+    k = min(k, len(gallery.rows))
     best = Best(_guess_floors(probes, gallery, metric, k), k)
     sweep(probes, np.arange(len(probes)), gallery, metric, best, progress)
     # A probe that found k entries at or above its guess has missed nothing. The others go again.

@@ -18,12 +18,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from faceaudit.compute.devices import Matrix, Product
 from faceaudit.search.arrays import Floats, Pairs, Stored
 from faceaudit.search.compiled import compiled, compiled_in_any_order
 from faceaudit.search.score import SHORTEST, Block
 
 # More than a float64 sum of products can lose to underflow.
 UNDERFLOW = 1e-290
+
+
+def product_here(a: Matrix, b: Matrix) -> Matrix:
+    return a @ b.T
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,12 @@ class Sketch:
     radii: Floats
     offsets: Floats
 
-    def survivors(self, entries: "Sketch", bars: Floats) -> Pairs:
+    def survivors(self, entries: "Sketch", bars: Floats, product: Product = product_here) -> Pairs:
         """Pairs (probe, entry) whose bound reaches the probe's bar."""
         # Two conversions and the sum lose about (dimensions + 2) eps / 2. Twice that also covers
-        # the float64 steps.
+        # the float64 steps, and a GPU that flushes values under 2**-126 to zero.
         error = (self.directions.shape[1] + 2) * float(np.finfo(np.float32).eps)
-        cosines = self.directions @ entries.directions.T
+        cosines = product(self.directions, entries.directions)
         possible = _may_reach(
             cosines, error, self.radii, bars - self.offsets, entries.radii, entries.offsets
         )

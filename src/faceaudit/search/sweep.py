@@ -10,13 +10,15 @@ import numpy as np
 from loky import cpu_count
 from threadpoolctl import ThreadpoolController
 
+from faceaudit.compute import current
+from faceaudit.compute.devices import Product, product_on
 from faceaudit.metrics import Metric
 from faceaudit.search.arrays import Floats, Integers, Stored
 from faceaudit.search.gallery import Gallery
 from faceaudit.search.kernels import choose_kernel
 from faceaudit.search.quantised import Entries, Probes
 from faceaudit.search.score import Block, direction, read_block
-from faceaudit.search.screen import Screen, Sketch
+from faceaudit.search.screen import Screen, Sketch, product_here
 
 PROBES_PER_BLOCK = 512
 ENTRIES_PER_BLOCK = 2048
@@ -71,7 +73,9 @@ def sweep(
         return
     sample = wanted[:: max(1, len(wanted) // CENTRE_SAMPLE)]
     screen = Screen(read_block(probes, sample, metric, "probes"))
-    kernel = choose_kernel(probes.shape[1])
+    place = current()
+    kernel = choose_kernel(probes.shape[1]) if place.device == "cpu" else None
+    product = product_here if place.device == "cpu" else product_on(place.device)
 
     def load_probes(rows: Integers) -> _Loaded[Probes]:
         block = read_block(probes, rows, metric, "probes")
@@ -83,7 +87,7 @@ def sweep(
         rounded = Entries.encode(block, screen, kernel) if kernel else None
         return _Loaded(entries, block, rounded, screen)
 
-    threads = cpu_count()
+    threads = place.threads or cpu_count()
     done, total = 0, len(wanted) * len(gallery.rows)
     # Each thread runs its own products, so that screening and scoring use every core too.
     with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
@@ -92,15 +96,18 @@ def sweep(
             # Each task is short, so Ctrl-C is answered even where it cannot end a wait.
             for stretch in _stretches(gallery.reading_order):
                 entry_blocks = list(pool.map(load_entries, _runs(stretch, ENTRIES_PER_BLOCK)))
-                for pairs in pool.map(partial(_compare, collector, entry_blocks), probe_blocks):
+                compare = partial(_compare, collector, product, entry_blocks)
+                for pairs in pool.map(compare, probe_blocks):
                     done += pairs
                     if progress:
                         progress(done, total)
-                del entry_blocks
+                del entry_blocks, compare
             del probe_blocks
 
 
-def _compare(collector: Collector, blocks: list[_Loaded[Entries]], ours: _Loaded[Probes]) -> int:
+def _compare(
+    collector: Collector, product: Product, blocks: list[_Loaded[Entries]], ours: _Loaded[Probes]
+) -> int:
     """Screen, score and collect a block of probes against ``blocks``. Gives the number of pairs."""
     rounded, limit = ours.rounded, SURVIVORS_PER_PROBE * len(ours.numbers)
     for theirs in blocks:
@@ -110,7 +117,7 @@ def _compare(collector: Collector, blocks: list[_Loaded[Entries]], ours: _Loaded
             pairs = rounded.survivors(theirs.rounded, bars, limit)
         if pairs is None:
             rounded = None  # Eight bits are too coarse here, and likely for the next blocks too.
-            pairs = ours.sketch.survivors(theirs.sketch, bars)
+            pairs = ours.sketch.survivors(theirs.sketch, bars, product)
         i, j = pairs
         closeness = direction(ours.exact.metric) * ours.exact.scores(theirs.exact, i, j)
         collector.add(ours.numbers[i], theirs.numbers[j], closeness)

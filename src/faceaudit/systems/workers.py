@@ -1,4 +1,4 @@
-"""Spreading work over this machine's cores."""
+"""Spreading work over this machine's cores, or over a cluster's."""
 
 import os
 import signal
@@ -13,19 +13,29 @@ from typing import TypeVar
 # Unlike multiprocessing's, loky's workers do not run the user's script again.
 import loky
 
+from faceaudit.compute import current
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 # A worker takes about as long to start as to do two tasks.
 _TASKS_TO_PAY_FOR_A_WORKER = 2
 _TASKS_AHEAD_PER_WORKER = 8
+# Each process holds its own copy of the networks in the GPU's memory.
+_WORKERS_PER_GPU = 4
 
 
 def map_on_all_cores(
     work: Callable[[Task], Result], tasks: Sequence[Task]
 ) -> Generator[Result, None, None]:
     """``map(work, tasks)``, in order. The workers end when the generator ends or is closed."""
+    place = current()
+    if place.cluster and tasks:
+        yield from place.cluster.map(work, tasks, _TASKS_AHEAD_PER_WORKER)
+        return
     count = min(loky.cpu_count(), len(tasks) // _TASKS_TO_PAY_FOR_A_WORKER)
+    if place.device != "cpu":
+        count = min(count, _WORKERS_PER_GPU)
     if count < 2:
         yield from map(work, tasks)
         return

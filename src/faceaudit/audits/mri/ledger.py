@@ -91,6 +91,7 @@ def open_ledger(layout: Layout) -> Iterator[Ledger]:
         _sweep_drafts([marker, *layout.all_targets])
         write_private(marker, _WARNING)
         yield Ledger(folder, bytes.fromhex(salt))
+        _sweep_drafts(layout.all_targets)  # A worker may have been killed and its task run again.
         marker.unlink()
 
 
