@@ -20,6 +20,11 @@ from faceaudit.metrics import Metric
 from faceaudit.results.record import SystemUsed
 from faceaudit.systems import Photo, embed_photos, open_store
 
+PROBE = pl.coalesce(
+    pl.col("path").str.replace(r"^(?:/|\\|\w:).*[/\\]", ""), pl.format("row {}", "_row")
+)
+"""An image is known in the result by its path, without the folders of an absolute one."""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -64,11 +69,7 @@ class Inputs:
     def embed(self, wanted: pl.Series | None = None) -> Embedded:
         """Embed the fillers, and the manifest's rows or just those with the ``wanted`` numbers."""
         keep = pl.lit(True) if wanted is None else pl.col("_row").is_in(wanted.implode())
-        # An image is known in the result by its path, without the folders of an absolute one.
-        typed = pl.col("path").str.replace(r"^(?:/|\\|\w:).*[/\\]", "")
-        frame = self.cohort.frame.with_columns(
-            probe=pl.coalesce(typed, pl.format("row {}", "_row"))
-        )
+        frame = self.cohort.frame.with_columns(probe=PROBE)
         notes = [*self.source.notes, *self.cohort.notes]
         hashes = {"manifest": self.cohort.manifest.sha256}
         given = self.options.embeddings
@@ -91,13 +92,13 @@ class Inputs:
             found, hashes["images"] = self._embed_images(frame), digest(frame["_sha256"])
             if self.options.store:
                 hashes["store"] = digest_rows(found)
-        notes += _second_detector(found, "the manifest's")
+        notes += _second_detector(found, "in the manifest")
         cohort, fillers, marked = Faces.of(frame, found).where(keep), [], marked_noise(found)
         if self.fillers:
             found = self.fillers.embeddings or self._embed_images(self.fillers.frame)
             fillers, marked = [Faces.of(self.fillers.frame, found)], marked + marked_noise(found)
             self._check_fit(cohort, *fillers)
-            notes += [*self.fillers.notes, *_second_detector(found, "the fillers'")]
+            notes += [*self.fillers.notes, *_second_detector(found, "of fillers")]
             hashes |= {"fillers": self.fillers.sha256} if self.fillers.sha256 else {}
         embedded = Embedded(cohort, fillers, notes, hashes, marked)
         embedded.check_metric(self.source.metric)
@@ -146,12 +147,12 @@ def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool)
     return Inputs(options, source, cohort, fillers)
 
 
-def _second_detector(found: Embeddings, whose: str) -> list[str]:
+def _second_detector(found: Embeddings, which: str) -> list[str]:
     if not found.by_second_detector:
         return []
     return [
-        f"The second detector found the face in {found.by_second_detector:,} of {whose} "
-        f"{len(found.rows):,} images, where the first found none."
+        f"The second detector found the face in {found.by_second_detector:,} of the "
+        f"{len(found.rows):,} images {which}, where the first found none."
     ]
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import polars as pl
 
+from faceaudit.audits.equity.asked import ask_system
 from faceaudit.audits.equity.attempts import Searches
 from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.equity.searched import search_manifest
 from faceaudit.audits.equity.supplied import read_searches
+from faceaudit.audits.listed import with_plugin_loaded
 from faceaudit.audits.options import StrPath, flag
 from faceaudit.audits.run import Progress, analysis_for, conduct, finish, provenance, quietly
 from faceaudit.errors import refuse
@@ -20,7 +22,7 @@ from faceaudit.results.record import Record
 from faceaudit.results.result import Result
 from faceaudit.results.transactions import MATED
 from faceaudit.systems import System
-from faceaudit.systems.protocol import ListSystem
+from faceaudit.systems.protocol import ListSystem, is_list_system
 
 _OF_SCORES = ("format", "truth", "probes_in_rows", "list_length", "gallery_size")
 
@@ -91,8 +93,10 @@ def equity(options: EquityOptions, progress: Progress = quietly) -> Result:
         found = read_searches(options)
     elif stray := [flag(name) for name in _OF_SCORES if getattr(options, name)]:
         raise refuse(f"{stray[0]} describes a score file, and none was given.", "Add --scores.")
+    elif is_list_system(system := (loaded := with_plugin_loaded(options)).system):
+        found = ask_system(system, options, progress)
     else:
-        found = search_manifest(options, progress)
+        found = search_manifest(loaded, progress)
     if options.deployed_size and not (
         found.thresholds and found.main.filter(~MATED)["gallery_size"].count()
     ):

@@ -63,10 +63,10 @@ def read_searches(options: EquityOptions) -> Searches:
 
     people = _candidates(options, fillers.pool, grouping, personal)
     main, *variants = (
-        _transactions(attempts.frame, grouping, people, thresholds, options.lower_is_closer)
+        transactions_of(attempts.frame, grouping, people, thresholds, options.lower_is_closer)
         for attempts in (given, *returned.values())
     )
-    notes = [*given.notes, *_cut_short(given.frame, main)]
+    notes = [*given.notes, *cut_short(given.frame, main)]
     notes += [
         f"Gallery {name}: {note}"
         for name, one in returned.items()
@@ -138,7 +138,7 @@ def _candidates(
     return known.select(pl.col(factors).name.prefix(MATCHED), candidate="subject")
 
 
-def _transactions(
+def transactions_of(
     searches: pl.DataFrame,
     grouping: Grouping,
     people: pl.DataFrame,
@@ -167,7 +167,7 @@ def _transactions(
     return as_transactions(searches, grouping.factors)
 
 
-def _cut_short(searches: pl.DataFrame, transactions: pl.DataFrame) -> list[str]:
+def cut_short(searches: pl.DataFrame, transactions: pl.DataFrame) -> list[str]:
     """A note on cut lists whose every candidate passes, since more may have."""
     whole = transactions["passing"].list.max() >= searches["list_length"]
     if full := whole.sum():

@@ -69,35 +69,39 @@ def portray(
 ) -> Portraits | tuple[Problem, ...]:
     """A bad file's problems are returned, so that those of all files can be told at once."""
     try:
-        head = _Head(person.scan)
+        head = Head(person.scan)
         if person.photos:
             kind = PHOTO
             probes = np.concatenate([embed_photo(system, file) for file in person.photos])
         elif person.rescan:
-            kind, probes = RESCAN, _Head(person.rescan).embed(system, views.probes)
+            kind, probes = RESCAN, Head(person.rescan).embed(system, views.probes)
         else:
             kind, probes = SAME_SCAN, head.embed(system, views.probes)
         original = head.enrol(system, views.enrolled, template)
         cut = person.defaced
-        defaced = _Head(cut).enrol(system, views.enrolled, template) if cut else None
+        defaced = Head(cut).enrol(system, views.enrolled, template) if cut else None
     except InputError as error:
         return error.problems
     return Portraits(kind, probes, original, defaced, head.surface.repaired)
 
 
 def embed_photo(system: System, file: Path) -> Vectors:
+    return embed_checked(system, [read_photo(file)], [file])
+
+
+def read_photo(file: Path) -> Pixels:
     try:
         grey = np.asarray(Image.fromarray(read_image(file)).convert("L"))
     except UnreadableImage as error:
         raise refuse("This photograph cannot be read.", "Replace or remove it.", file) from error
-    return embed_checked(system, [_as_rgb(grey)], [file])
+    return _as_rgb(grey)
 
 
 def _as_rgb(grey: Pixels) -> Pixels:
     return np.repeat(grey[..., None], 3, axis=2)
 
 
-class _Head:
+class Head:
     def __init__(self, file: ScanFile) -> None:
         self.path = file.path
         self.volume = open_scan(file).volume()
@@ -108,7 +112,7 @@ class _Head:
         self._cast = cache(partial(cast, self.surface))
 
     def embed(self, system: System, views: Sequence[View]) -> Vectors:
-        return embed_checked(system, self._pictures(views), [self.path] * len(views))
+        return embed_checked(system, self.pictures(views), [self.path] * len(views))
 
     def enrol(self, system: System, views: Sequence[View], template: Path | None) -> Enrolled:
         """A detector's failure must not read as safety, so geometry stands in for it."""
@@ -117,7 +121,7 @@ class _Head:
         if not missed.size or not isinstance(system, Pipeline):
             return Enrolled(vectors, 0)
         again = [views[at] for at in missed.tolist()]
-        pictures = self._pictures(again)
+        pictures = self.pictures(again)
         if placement := examine(self.volume, load_template(template)).placement:
             points = placement.landmarks()
             faces = [Face.around(self._cast(POSES[pose]).project(points)) for pose, _ in again]
@@ -127,5 +131,5 @@ class _Head:
         vectors[missed] = system.embed_faces(pictures, faces)
         return Enrolled(vectors, len(again))
 
-    def _pictures(self, views: Sequence[View]) -> list[Pixels]:
+    def pictures(self, views: Sequence[View]) -> list[Pixels]:
         return [_as_rgb(self._cast(POSES[pose]).picture(LIGHTS[light])) for pose, light in views]

@@ -11,6 +11,8 @@ import polars as pl
 
 from faceaudit.audits.fillers import digest
 from faceaudit.audits.grouping import Grouping, fit_grouping
+from faceaudit.audits.listed import with_plugin_loaded
+from faceaudit.audits.mri.listed import match_by_lists
 from faceaudit.audits.mri.matching import Scores, score_scans
 from faceaudit.audits.mri.people import People, read_people
 from faceaudit.audits.mri.portraits import Enrolled, Portraits, draw_views, portray
@@ -33,8 +35,9 @@ from faceaudit.results.record import (
 from faceaudit.results.result import Result
 from faceaudit.results.transactions import as_transactions
 from faceaudit.scans.head import load_template
-from faceaudit.systems import System
+from faceaudit.systems import ListSystem, System, is_list_system
 from faceaudit.systems.batches import map_with
+from faceaudit.systems.lists import check_permitted
 
 if TYPE_CHECKING:
     from faceaudit.audits.mri.risk import RiskOptions
@@ -44,7 +47,7 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
     if options.input is None or options.system is None:
         raise refuse("An audit is of named scans and a named system.", "Give INPUT and --system.")
     problems = Problems()
-    system = problems.attempt(options.load)
+    system = problems.attempt(partial(_load, options))
     found = problems.attempt(partial(read_people, options.input, options.defaced))
     problems.attempt(partial(load_template, options.template))
     problems.raise_any()
@@ -52,7 +55,13 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
     assert found is not None
     people, grouping = _grouped(found, options)
 
-    portraits = _portraits(system, found, options, progress)
+    scored: dict[str, Scores] = {}
+    metric = None
+    if isinstance(system, System):
+        portraits, metric = _portraits(system, found, options, progress), system.metric
+    else:
+        views = draw_views(options.seed)
+        portraits, scored = match_by_lists(system, found.people, views, found.notes, progress)
     probes = [own.probes for own in portraits]
     galleries = {MAIN: [own.original for own in portraits]}
     if options.defaced:
@@ -60,7 +69,8 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
     people = people.with_columns(probe=pl.Series([own.kind for own in portraits]))
     tables, conditions = [], {}
     for gallery, enrolled in galleries.items():
-        scores = score_scans(probes, [own.vectors for own in enrolled], system.metric)
+        scans = [own.vectors for own in enrolled]
+        scores = score_scans(probes, scans, metric) if metric else scored[gallery]
         for name, (description, attempts) in _conditions(gallery, scores, people, grouping).items():
             named = attempts.hstack(people[attempts["_person"]]).with_columns(
                 condition=pl.lit(name)
@@ -80,9 +90,7 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
     lost = sum(int(np.isnan(own[:, 0]).sum()) for own in probes)
     record = Record(
         **provenance("mri", options, _hashes(found)),
-        system=SystemUsed(
-            name=system.name, metric=system.metric, provenance=dict(system.provenance)
-        ),
+        system=SystemUsed(name=system.name, metric=metric, provenance=dict(system.provenance)),
         analysis=analysis,
         intake=[Intake(role="probe", listed=sum(map(len, probes)), lost={NO_FACE: lost})],
         notes=[*found.notes, *grouping.notes],
@@ -93,6 +101,14 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
         ),
     )
     return finish(record, tables[0], tables[1:])
+
+
+def _load(options: "RiskOptions") -> System | ListSystem:
+    loaded = with_plugin_loaded(options)
+    if is_list_system(system := loaded.system):
+        check_permitted(system, options.allow_upload)
+        return system
+    return loaded.load()
 
 
 def _grouped(found: People, options: "RiskOptions") -> tuple[pl.DataFrame, Grouping]:
