@@ -79,6 +79,8 @@ def embed(
         photos = photos_of(read_manifest(manifest, need_images=True, need_roles=False).frame)
         done = embed_photos(ready, photos, output, partial(progress, "Embedding"))
     say(f"{count(len(photos), 'image')}: {done.new:,} new, {done.reused:,} already in the store.")
+    if second := done.embeddings.by_second_detector:
+        say(f"The second detector found the face in {count(second, 'image')}.")
     if lost := Counter(done.embeddings.reasons.values()):
         reasons = listing(f"{number:,} {reason}" for reason, number in sorted(lost.items()))
         say(f"Failures to acquire, which an audit will count: {reasons}.")

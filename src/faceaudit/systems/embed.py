@@ -107,7 +107,9 @@ def _fill(
     # Only a file that could not be opened has no outcome by now.
     outcomes = [kept.outcomes.get(photo.sha256, UNREADABLE) for photo in photos]
     second = [photo.sha256 in kept.second for photo in photos]
-    return Embedded(as_embeddings(kept.vectors(), outcomes, second), len(new), len(photos) - len(new))
+    return Embedded(
+        as_embeddings(kept.vectors(), outcomes, second), len(new), len(photos) - len(new)
+    )
 
 
 def _group(photos: Iterable[Photo]) -> list[list[Photo]]:

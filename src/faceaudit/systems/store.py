@@ -36,7 +36,9 @@ class Entry(NamedTuple):
     """Whether a second detector found the face. It is written only when true."""
 
 
-def as_embeddings(vectors: NDArray[np.float32], outcomes: Sequence[Outcome], second: Sequence[bool]) -> Embeddings:
+def as_embeddings(
+    vectors: NDArray[np.float32], outcomes: Sequence[Outcome], second: Sequence[bool]
+) -> Embeddings:
     rows = np.array([row if isinstance(row, int) else -1 for row in outcomes], dtype=np.int64)
     reasons = {item: reason for item, reason in enumerate(outcomes) if isinstance(reason, str)}
     return Embeddings(vectors, rows, reasons, sum(second))

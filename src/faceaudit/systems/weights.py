@@ -29,7 +29,7 @@ class Weights:
 
 
 def find_weights(wanted: Iterable[Weights], folder: Path | None) -> list[Path]:
-    """The path of each file, in ``folder`` or else from the hub. Refuses missing or altered ones."""
+    """Each file's path, in ``folder`` or else from the hub. Refuses missing or altered ones."""
     problems = Problems()
     paths = [problems.attempt(partial(_find, weights, folder)) for weights in wanted]
     problems.raise_any()
@@ -92,7 +92,8 @@ def _from_hub(repository: str, name: str) -> Path | None:
     if not _may_download.get():
         raise refuse(
             f"{name} is not on this machine yet.",
-            f"Its first use fetches it from the hub's {repository}; or name its folder with --models.",
+            f"Its first use fetches it from the hub's {repository}; or name its folder with "
+            "--models.",
         )
     # The errors are those of whichever HTTP and storage libraries the hub's client uses.
     with suppress(Exception):

@@ -78,7 +78,9 @@ def _refine(picture: Image.Image, rows: Rows, network: str, side: int, device: s
 def _patches(picture: Image.Image, boxes: Rows, side: int) -> NDArray[np.uint8]:
     """Each box's pixels, black where it leaves the picture."""
     crops = (picture.crop(tuple(box)) for box in boxes.tolist())
-    return np.stack([crop.resize((side, side), Image.Resampling.BILINEAR) for crop in crops])
+    return np.stack(
+        [np.asarray(crop.resize((side, side), Image.Resampling.BILINEAR)) for crop in crops]
+    )
 
 
 def _squared(rows: Rows) -> Rows:

@@ -29,7 +29,9 @@ _STRIDES, _ANCHORS = (8, 16, 32), 2
 def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
     """The first of the files that is in ``models`` or in a pack's folder there."""
     patterns = [pattern for name in _FILES for pattern in (name, f"*/{name}")]
-    found = [path for pattern in patterns for path in sorted(models.glob(pattern))] if models else []
+    found = (
+        [path for pattern in patterns for path in sorted(models.glob(pattern))] if models else []
+    )
     weights = Weights(found[0].name if found else _FILES[0], None, _SOURCE, _LICENCE)
     (path,) = find_weights([weights], found[0].parent if found else models)
     _session(path, device)  # With no hash to go by, only loading it shows a wrong file.

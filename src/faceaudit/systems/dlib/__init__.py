@@ -35,8 +35,8 @@ def load(models: Path | None, detector: str | None = None, device: str = "cpu") 
         metric="l2",
         provenance={
             **detect.provenance,
-            LANDMARKS.name: LANDMARKS.sha256,
-            NETWORK.name: NETWORK.sha256,
+            LANDMARKS.name: str(LANDMARKS.sha256),
+            NETWORK.name: str(NETWORK.sha256),
             "revision": REVISION,
         },
         dimension=DIMENSION,

@@ -1,0 +1,203 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import polars as pl
+import pytest
+from onnx import TensorProto, helper
+from PIL import Image
+
+from faceaudit.errors import InputError
+from faceaudit.files import sha256_of
+from faceaudit.inputs.images import read_image
+from faceaudit.systems import Photo, embed_photos, load_system, open_store
+from faceaudit.systems.detectors import load_detector, mtcnn_networks, yunet
+from faceaudit.systems.graph import Graph
+from faceaudit.systems.pipeline import largest
+from faceaudit.video import open_video, watch
+
+FRONT, PROFILE = "neutral_front", "neutral_left_profile"
+
+
+@pytest.fixture(scope="module")
+def weights(data, models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weights")
+    for file in [*models.iterdir(), *(data / "models").iterdir()]:
+        (folder / file.name).symlink_to(file)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def view(data):
+    return lambda name, person=0: sorted((data / "london" / name).iterdir())[person]
+
+
+@pytest.fixture(scope="module")
+def pair(view):
+    """A wide image with a small face on the left and a larger one on the right."""
+    canvas = Image.new("RGB", (470, 300), "white")
+    canvas.paste(Image.open(view(FRONT)).resize((170, 170)), (0, 90))
+    canvas.paste(Image.open(view(FRONT, 1)).resize((300, 300)), (170, 0))
+    return np.asarray(canvas)
+
+
+def opencv_faces(weights, image):
+    model = str(weights / yunet.WEIGHTS.name)
+    oracle = cv2.FaceDetectorYN.create(
+        model, "", image.shape[1::-1], yunet.LEAST_SCORE, yunet.OVERLAP
+    )
+    return oracle.detect(image[:, :, ::-1].copy())[1]
+
+
+def test_yunet_decodes_as_opencv_does(weights, view, pair):
+    detect = pickle.loads(pickle.dumps(load_detector("yunet", weights)))
+    for image in (pair, read_image(view(PROFILE))):
+        for face, row in zip(detect(image), opencv_faces(weights, image), strict=True):
+            np.testing.assert_allclose(face.box, [*row[:2], *row[:2] + row[2:4]], atol=0.51)
+            np.testing.assert_allclose(face.landmarks.ravel(), row[4:14], atol=0.01)
+
+
+def test_mtcnn_puts_landmarks_where_opencvs_yunet_does(weights, pair):
+    faces = sorted(load_detector("mtcnn")(pair), key=lambda face: face.box.left)
+    for face, row in zip(faces, sorted(opencv_faces(weights, pair).tolist()), strict=True):
+        np.testing.assert_allclose(face.landmarks.ravel(), row[4:14], atol=0.07 * row[2])
+
+
+@pytest.mark.parametrize("name", ["yunet", "mtcnn"])
+def test_the_largest_face_is_taken_and_empty_images_have_none(weights, pair, name):
+    detect = load_detector(name, weights)
+    assert largest(detect(pair)).box.left > 170
+    for shape in [(1, 1, 3), (2, 3000, 3), (64, 64, 3)]:
+        assert detect(np.full(shape, 128, dtype=np.uint8)) == []
+
+
+def test_yunet_finds_a_face_that_fills_a_large_photograph(weights, view):
+    close = Image.open(view(FRONT)).crop((125, 110, 325, 350))
+    detect = load_detector("yunet", weights)
+    (small,), (large,) = (detect(np.asarray(close.resize((200 * n, 240 * n)))) for n in (1, 8))
+    np.testing.assert_allclose(large.landmarks / 8, small.landmarks, atol=14)  # Of 140 across.
+
+
+def test_mtcnn_imports_neither_its_package_nor_tensorflow():
+    script = """
+import sys, numpy
+from faceaudit.systems.detectors import load_detector
+load_detector("mtcnn")(numpy.zeros((40, 40, 3), "u1"))
+assert not {"mtcnn", "tensorflow"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_mtcnn_refuses_other_weights_than_the_known_ones(monkeypatch):
+    monkeypatch.setitem(mtcnn_networks.WEIGHTS, "rnet", "0" * 64)
+    with pytest.raises(InputError, match="not the published ones"):
+        load_detector("mtcnn")
+
+
+def write_scrfd(path, sides):
+    """A model with SCRFD's outputs, each a random function of the colours in a cell."""
+    rng, graph, outputs = np.random.default_rng(0), Graph(), []
+    for width, spread, bias in [(1, 5, -2.5), (4, 1, 2), (10, 3, 0)]:
+        for stride in (8, 16, 32):
+            x = graph.add("AveragePool", "input", kernel_shape=[stride] * 2, strides=[stride] * 2)
+            kernel = rng.normal(0, spread, (2 * width, 3, 1, 1)).astype("f4")
+            kernel -= kernel.mean(axis=1, keepdims=True)  # The black canvas then shows no face.
+            x = graph.add("Conv", x, kernel, np.full(2 * width, bias, "f4"))
+            x = graph.add("Transpose", x, perm=[0, 2, 3, 1])
+            x = graph.add("Reshape", x, np.array([-1, width]))
+            x = graph.add({1: "Sigmoid", 4: "Softplus", 10: "Identity"}[width], x)
+            outputs.append(helper.make_tensor_value_info(x, TensorProto.FLOAT, [None, width]))
+    image = helper.make_tensor_value_info("input", TensorProto.FLOAT, [1, 3, *sides])
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(graph.model("scrfd", [image], outputs).SerializeToString())
+    return path
+
+
+@pytest.mark.parametrize(("sides", "block"), [((96, 128), 32), (("h", "w"), 80)])
+def test_scrfd_decodes_as_insightface_does(tmp_path, sides, block):
+    oracle = pytest.importorskip("insightface.model_zoo.scrfd")
+    model = write_scrfd(tmp_path / "buffalo_s" / "det_500m.onnx", sides)
+    colours = np.random.default_rng(1).integers(0, 256, (4, 8, 3), dtype=np.uint8)
+    image = colours.repeat(block, axis=0).repeat(block, axis=1)
+    detect = load_detector("retinaface", tmp_path)
+    faces = detect(image)
+
+    sizes = [(128, 96)] if block == 32 else oracle.DEFAULT_DET_SIZES
+    boxes, points = oracle.SCRFD(str(model)).detect(image[:, :, ::-1].copy(), input_size=sizes)
+    assert len(faces) == len(boxes) > 3
+    np.testing.assert_allclose([face.box for face in faces], boxes[:, :4], atol=0.51)
+    np.testing.assert_allclose([face.landmarks for face in faces], points, atol=0.01)
+    assert detect.provenance["detector"] == "scrfd"
+    assert detect.provenance["det_500m.onnx"] == sha256_of(model)
+
+
+def test_scrfd_refuses_a_missing_or_wrong_file(tmp_path, weights):
+    with pytest.raises(InputError, match=r"(?s)det_10g.onnx.*insightface.*non-commercial"):
+        load_detector("scrfd", tmp_path)
+    (tmp_path / "det_10g.onnx").write_text("<html>")
+    with pytest.raises(InputError, match="not an ONNX model"):
+        load_detector("scrfd", tmp_path)
+    (tmp_path / "det_10g.onnx").write_bytes((weights / yunet.WEIGHTS.name).read_bytes())
+    with pytest.raises(InputError, match="not an SCRFD detector"):
+        load_detector("scrfd", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names", ["", "yolo", "hog,", "scrfd,retinaface", "none,hog", "hog,mtcnn,none"]
+)
+def test_bad_names_are_refused(names):
+    with pytest.raises(InputError, match="detector"):
+        load_detector(names)
+
+
+def test_dlib_only_resizes_an_aligned_crop(models):
+    crop = np.random.default_rng(0).integers(0, 256, (150, 150, 3), dtype=np.uint8)
+    system = load_system("dlib", models, "none")
+    np.testing.assert_array_equal(system.embed([crop]), system.describe([crop]))
+    assert np.isfinite(system.embed([crop[:112, :112]])).all()
+
+
+def test_a_store_remembers_the_second_detectors_images(tmp_path, weights, view):
+    photos = [Photo(view(name), sha256_of(view(name)), "a") for name in (FRONT, PROFILE)]
+    system = load_system("dlib", weights, "hog,yunet")
+    found = embed_photos(system, photos, tmp_path).embeddings
+    assert (found.by_second_detector, found.reasons) == (1, {})
+    assert embed_photos(system, photos).embeddings.by_second_detector == 1
+    embed_photos(system, [photo._replace(subject="b") for photo in photos], tmp_path)
+    assert [open_store(tmp_path).lookup([photo]).by_second_detector for photo in photos] == [0, 1]
+
+
+def test_profiles_that_hog_loses_are_counted_and_compared(tmp_path, cli, weights, view, write):
+    rows = [
+        f"{person},{view(name, person)},{role}"
+        for person in range(3)
+        for name, role in [(FRONT, "reference"), (PROFILE, "probe")]
+    ]
+    manifest = write("manifest.csv", "\n".join(["subject,path,role", *rows]))
+    dlib = ["--system", "dlib", "--models", weights, "--detector"]
+    store, first, both, compared = (tmp_path / name for name in "sabc")
+    assert cli("embed", manifest, *dlib, "hog,yunet", "-o", store)[0] == 0
+    assert cli("equity", manifest, "--store", store, "-o", both)[0] == 0
+    said = "The second detector found the face in 3 of the 6 images in the manifest"
+    assert any(said in note for note in json.loads((both / "result.json").read_text())["notes"])
+    assert said in (both / "report.html").read_text()
+    assert cli("equity", manifest, *dlib, "hog", "-o", first)[0] == 0
+    assert cli("compare", first, both, "-o", compared)[0] == 0
+    fta = pl.read_csv(compared / "comparisons.csv").filter(metric="fta", factor="system")
+    assert fta["difference"].abs().to_list() == [1]
+
+
+@pytest.mark.parametrize(
+    ("clip", "people"), [("face-demographics-walking-and-pause.gif", 3), ("book.mkv", 1)]
+)
+def test_yunet_gives_one_track_a_person(data, weights, clip, people):
+    system = load_system("dlib", weights, "yunet")
+    assert len(list(watch(open_video(data / "video" / clip), system))) == people
+
+
+def test_video_needs_a_detector(data, models):
+    with pytest.raises(InputError, match="aligned crops"):
+        watch(open_video(data / "video" / "book.mkv"), load_system("dlib", models, "none"))
