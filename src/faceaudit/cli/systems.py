@@ -13,7 +13,9 @@ from faceaudit.errors import Problems, refuse
 def systems(
     check: Annotated[
         str | None,
-        flags.option("Run the conformance suite on this system; exit 3 if it fails.", metavar="NAME"),
+        flags.option(
+            "Run the conformance suite on this system; exit 3 if it fails.", metavar="NAME"
+        ),
     ] = None,
     photo: Annotated[
         list[Path] | None,
@@ -61,7 +63,10 @@ def _list(models: Path | None) -> None:
 def _section(title: str, lacks: dict[str, Problems]) -> None:
     say(title, "bold")
     for name, problems in lacks.items():
-        say(f"  {name:<11} {'not ready' if problems else 'ready'}", "yellow" if problems else "green")
+        say(
+            f"  {name:<11} {'not ready' if problems else 'ready'}",
+            "yellow" if problems else "green",
+        )
         for problem in problems:
             say(f"    {problem.fault}")
             say(f"      Fix: {problem.fix}")

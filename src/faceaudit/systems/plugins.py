@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.systems.protocol import ListSystem, System, check_system, is_list_system
+from faceaudit.systems.protocol import (
+    ListSystem,
+    System,
+    check_list_system,
+    check_system,
+    is_list_system,
+)
 
 GROUP = "faceaudit.systems"
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
@@ -30,16 +36,21 @@ def load_plugin(name: str) -> System | ListSystem | None:
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)
         points = [EntryPoint(name, name, GROUP)]
-    system: System | ListSystem = _made(name, points[0])
-    if not is_list_system(system):
-        check_system(system)
-    return system
+    system = _made(name, points[0])
+    if is_list_system(system):
+        check_list_system(system)
+        return system
+    embedding: System = system
+    check_system(embedding)
+    return embedding
 
 
 def _made(name: str, point: EntryPoint) -> Any:
     try:
         found = point.load()
-        is_ready = not isinstance(found, type) and (hasattr(found, "embed") or is_list_system(found))
+        is_ready = not isinstance(found, type) and (
+            hasattr(found, "embed") or is_list_system(found)
+        )
         return found() if callable(found) and not is_ready else found
     except InputError:
         raise

@@ -29,7 +29,9 @@ def network(tmp_path):
             names = [f"c{at}_{n}" for n in range(len(values))]
             constants.extend(map(numpy_helper.from_array, map(np.asarray, values), names))
             inputs, output = [f"x{at}", *names], [f"x{at + 1}"]
-            nodes.append(helper.make_node(operator, inputs, output, f"{operator}_{at}", **attributes))
+            nodes.append(
+                helper.make_node(operator, inputs, output, f"{operator}_{at}", **attributes)
+            )
 
         if shape[3] == 3:
             add("Transpose", perm=[0, 3, 1, 2])

@@ -45,7 +45,9 @@ def test_arcface_embeds_as_insightface_does(scene, network, tmp_path):
     from insightface.utils.face_align import norm_crop
 
     oracle = ArcFaceONNX(str(model), start_session(model))
-    np.testing.assert_allclose(ours, oracle.get_feat(norm_crop(image[..., ::-1], points)), atol=1e-3)
+    np.testing.assert_allclose(
+        ours, oracle.get_feat(norm_crop(image[..., ::-1], points)), atol=1e-3
+    )
 
 
 def test_sface_embeds_as_opencv_does(scene, network, tmp_path, monkeypatch):

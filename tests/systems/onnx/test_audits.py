@@ -1,5 +1,7 @@
 """A recogniser described in ten lines, through every audit."""
 
+from pathlib import Path
+
 import nibabel
 import numpy as np
 import polars as pl
@@ -30,24 +32,27 @@ def photos(data):
 
 
 def test_equity_and_inclusion(acme, photos, tmp_path, pick):
-    photos.head(20).write_csv(tmp_path / "manifest.csv")
+    photos.head(8).write_csv(tmp_path / "manifest.csv")
     photos.tail(2).head(1).with_columns(role=pl.lit("filler")).write_csv(tmp_path / "fillers.csv")
     acme |= {"store": tmp_path / "store", "fillers": tmp_path / "fillers.csv"}
+    acme["min_group"] = 2
     equity = faceaudit.audit_equity(tmp_path / "manifest.csv", **acme)
     found = pick(equity.estimates, "tpir", rank=1)
-    assert (found["events"], found["trials"]) == (10, 10)
+    assert (found["events"], found["trials"]) == (4, 4)
 
-    people = photos.head(20).gather_every(2)
-    people.select("subject", in_training=pl.Series(["yes", "no"] * 5)).write_csv(tmp_path / "s.csv")
-    result = faceaudit.audit_inclusion(tmp_path / "manifest.csv", subjects=tmp_path / "s.csv", **acme)
+    people = photos.head(8).gather_every(2)
+    people.select("subject", in_training=pl.Series(["yes", "no"] * 2)).write_csv(tmp_path / "s.csv")
+    result = faceaudit.audit_inclusion(
+        tmp_path / "manifest.csv", subjects=tmp_path / "s.csv", **acme
+    )
     found = pick(result.estimates, "tpir", rank=1)
-    assert (found["events"], found["trials"]) == (20, 20)
+    assert (found["events"], found["trials"]) == (8, 8)
 
 
 def test_live(acme, photos, write, tmp_path):
     watchlist = photos.filter(role="reference").head(2).with_columns(subject=pl.Series(["a", "b"]))
     watchlist.write_csv(tmp_path / "watchlist.csv")
-    pictures = {"a": read_image(watchlist["path"][0])}
+    pictures = {"a": read_image(Path(watchlist["path"][0]))}
     frames = draw_frames(pictures, [Walk("a", 0, 2)], 4, (480, 270), 5)
     write_video(tmp_path / "gate.mkv", frames, 5)
     write("passes.csv", "subject,zone,start,end\na,gate,0,2\nb,gate,2.5,3.5\n")

@@ -32,7 +32,11 @@ def test_bgr_is_not_rgb(network, describe, shape):
 
 @pytest.mark.parametrize(
     "steps",
-    [INSIDE, [("Div", 127.5), ("Sub", 1)], [("BatchNormalization", *np.outer([1, 0, 127.5, 127.5**2], [1] * 3))]],
+    [
+        INSIDE,
+        [("Div", 127.5), ("Sub", 1)],
+        [("BatchNormalization", *np.outer([1, 0, 127.5, 127.5**2], [1] * 3))],
+    ],
 )
 def test_a_graph_that_normalises_inside_is_not_normalised_twice(network, describe, steps):
     network(steps=steps)

@@ -53,7 +53,9 @@ def check_conformance(
             raise refuse(what, "Add --allow-upload if it may.")
         checks = list_checks(loaded, faces)
     provenance = dict(loaded.provenance)
-    checks["keeps its provenance steady and free of paths"] = lambda: _provenance(loaded, provenance)
+    checks["keeps its provenance steady and free of paths"] = lambda: _provenance(
+        loaded, provenance
+    )
     outcomes: dict[str, str | None] = {}
     for rule, check in checks.items():
         outcomes[rule] = _outcome(check)

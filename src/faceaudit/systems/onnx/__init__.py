@@ -71,10 +71,13 @@ def _assemble(
     detector: str | None,
     device: str,
 ) -> Pipeline:
-    hashes = {file.name: _hash(file) for file in [path, *map(path.parent.joinpath, graph.companions)]}
+    hashes = {
+        file.name: _hash(file) for file in [path, *map(path.parent.joinpath, graph.companions)]
+    }
     network = Network.fitting(path, " ".join(hashes.values()), told, device)
     detect = load_detector(_detector(told, detector), models, device)
-    predictor, placing = None, {}
+    predictor = None
+    placing: dict[str, str] = {}
     if told.alignment == "five-point" and "hog" in detect.names:
         predictor, placing = _landmarks_for_hog(models)
     return Pipeline(

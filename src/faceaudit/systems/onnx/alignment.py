@@ -16,8 +16,14 @@ Points = NDArray[np.float64]
 
 # Where ArcFace (Deng and others, 2019) puts the eyes, nose and mouth in a crop of 112 pixels.
 FIVE_POINTS = np.array(
-    [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]
-)  # fmt: skip
+    [
+        (38.2946, 51.6963),
+        (73.5318, 51.5014),
+        (56.0252, 71.7366),
+        (41.5493, 92.3655),
+        (70.7299, 92.2041),
+    ]
+)
 # Where dlib's landmarks, and the corners of HOG's box, lie in such a crop: means over 34 frontal
 # photographs of the Face Research Lab London Set, aligned by YuNet's landmarks.
 _DLIB_POINTS = np.array([(80.7, 53.6), (66.1, 54.0), (30.8, 53.9), (45.3, 54.3), (55.9, 79.4)])

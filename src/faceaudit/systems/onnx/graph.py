@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
@@ -42,11 +42,13 @@ def read_graph(path: Path) -> Graph:
     }
     files = {e.value for t in tensors.values() for e in t.external_data if e.key == "location"}
     scale, shift = _first_steps(graph, {n: t for n, t in tensors.items() if not t.external_data})
-    return Graph(abs(shift) >= PIXEL_SIZED * abs(scale), abs(scale) * PIXEL_SIZED <= 1, (*sorted(files),))
+    return Graph(
+        abs(shift) >= PIXEL_SIZED * abs(scale), abs(scale) * PIXEL_SIZED <= 1, (*sorted(files),)
+    )
 
 
 def _first_steps(graph: onnx.GraphProto, known: dict[str, onnx.TensorProto]) -> tuple[float, float]:
-    """The arithmetic before the first layer, as ``scale * pixel + shift``, averaged over colours."""
+    """The arithmetic before the first layer, as ``scale * pixel + shift``, for a mean colour."""
     current = next((put.name for put in graph.input if put.name not in known), None)
     scale, shift = 1.0, 0.0
     for node in graph.node:
@@ -71,4 +73,6 @@ def _step(operator: str, constants: list[NDArray[Any]]) -> tuple[float, float] |
         return scale, bias - mean * scale
     if operator not in ("Add", "Sub", "Mul", "Div") or not (value := float(np.mean(constants[0]))):
         return (1, 0) if operator in ("Add", "Sub") else None
-    return {"Add": (1, value), "Sub": (1, -value), "Mul": (value, 0), "Div": (1 / value, 0)}[operator]
+    return {"Add": (1, value), "Sub": (1, -value), "Mul": (value, 0), "Div": (1 / value, 0)}[
+        operator
+    ]

@@ -27,7 +27,7 @@ _EXPORT = "Export the recogniser alone: one batch of faces in, one embedding for
 
 @dataclass(frozen=True)
 class Network:
-    """A model, and how to feed it. Every run is of ``batch`` faces, so none depends on its batch."""
+    """A model, and how to feed it. Every run is padded to ``batch`` faces."""
 
     path: Path
     sha256: str
@@ -60,7 +60,7 @@ class Network:
     def dimension(self) -> int:
         """The length of an embedding, from a trial run: a declared shape may be vague or wrong."""
         width, height = self.description.size
-        return self._run([np.full((height, width, 3), 100, np.uint8)], "cpu").shape[1]
+        return self._run([np.full((height, width, 3), 100, np.uint8)], "cpu").size
 
     def __call__(self, faces: Sequence[Pixels]) -> NDArray[np.float32]:
         starts = range(0, len(faces), self.batch)
