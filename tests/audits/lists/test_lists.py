@@ -56,7 +56,7 @@ def test_a_mate_past_the_end_of_a_list_is_a_miss_and_no_failure(study, toy):
 def test_a_named_gallery_is_enrolled_apart(study, toy):
     galleries = {"x": {"where": {"team": ["x"]}}}
     result = faceaudit.audit_equity(study(PEOPLE + FILLERS), system=toy, galleries=galleries)
-    found = result.transactions.filter(condition="x", mated=False, subject="secret1")
+    found = result.variants.filter(condition="x", mated=False, subject="secret1")
     assert found["score"].to_list() == [1 - 178 / 256, 1 - 145 / 256]
 
 
