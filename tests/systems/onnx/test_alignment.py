@@ -1,6 +1,7 @@
 """Alignment and the presets, against InsightFace and OpenCV."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 import cv2
 import numpy as np
@@ -26,23 +27,28 @@ def scene(request):
     return (128 + 400 * noise).clip(0, 255).astype(np.uint8), points
 
 
-@pytest.mark.parametrize("side", [112, 128, 224])
-def test_the_crop_is_insightfaces(scene, side, monkeypatch):
+@pytest.fixture
+def norm_crop(need, monkeypatch):
+    need(find_spec("insightface"), "insightface, which make test installs")
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     from insightface.utils.face_align import norm_crop
 
+    return norm_crop
+
+
+@pytest.mark.parametrize("side", [112, 128, 224])
+def test_the_crop_is_insightfaces(scene, side, norm_crop):
     image, points = scene
     crop = Aligner("five-point", (side, side))(image, Face.around(points))
     assert np.abs(crop.astype(int) - norm_crop(image, points, side)).max() <= 1
 
 
-def test_arcface_embeds_as_insightface_does(scene, network, tmp_path):
+def test_arcface_embeds_as_insightface_does(scene, network, tmp_path, norm_crop):
     image, points = scene
     model = network("w600k_r50.onnx", cell=8)
     ours = load_preset("arcface", tmp_path, "none").embed_faces([image], [Face.around(points)])
 
     from insightface.model_zoo.arcface_onnx import ArcFaceONNX
-    from insightface.utils.face_align import norm_crop
 
     oracle = ArcFaceONNX(str(model), start_session(model))
     np.testing.assert_allclose(
