@@ -42,7 +42,7 @@ def connect(address: str, device: str) -> Iterator[Cluster]:
     host, _, port = address.split("://")[-1].rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
         raise refuse(f"--scheduler is {address!r}, which is not a host and a port.", fix)
-    with dask.config.set(_CLIENT_SETTINGS):
+    with dask.config.set(_CLIENT_SETTINGS), _quiet():
         try:
             client = _dask.Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -63,10 +63,11 @@ def start_here(count: int, device: str) -> Iterator[Cluster]:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="faceaudit-")))
         settings = {"distributed.scheduler.http.routes": [], "temporary-directory": str(folder)}
         stack.enter_context(dask.config.set(_CLIENT_SETTINGS | settings))
+        stack.enter_context(_quiet())
         scheduler = _dask.LocalCluster(
             n_workers=0,
             host=LOOPBACK,
-            silence_logs=logging.CRITICAL,
+            silence_logs=False,
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
         )
         stack.enter_context(scheduler)
@@ -110,3 +111,14 @@ def start_worker(scheduler: str, log: Path) -> subprocess.Popen[bytes]:
             cwd=log.parent,
             start_new_session=True,
         )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Dask logs a traceback for faults that are reported here in a sentence."""
+    with ExitStack() as stack:
+        for name in "distributed", "distributed.client":  # Dask gives each a level of its own.
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
