@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -12,8 +12,7 @@ from uuid import uuid4
 import cloudpickle
 from distributed import KilledWorker
 
-from faceaudit import __version__
-from faceaudit.compute.serving import Run, serve
+from faceaudit.compute.serving import VERSION, Run, serve
 from faceaudit.errors import refuse
 
 Task = TypeVar("Task")
@@ -33,7 +32,7 @@ class Cluster:
     ) -> None:
         self._client = client
         self._address = client.scheduler.address
-        self._run = Run(uuid4().hex, Path.cwd(), device, __version__)
+        self._run = Run(uuid4().hex, Path.cwd(), device, VERSION)
         self._expected = expected
         self._watch = watch
         self._size = 0
@@ -78,11 +77,12 @@ class Cluster:
 
     def _result_of(self, future: Any) -> Any:
         # Short waits let Ctrl-C through, and show when the last worker or the scheduler has gone.
+        checked = time.monotonic()
         while not future.done():
-            with suppress(TimeoutError), self._in_touch():
-                future.exception(timeout=0.5)
-            if not future.done():
+            time.sleep(0.005)
+            if time.monotonic() > checked + 0.5:
                 self.size()
+                checked = time.monotonic()
         try:
             return future.result()
         except KilledWorker as error:
@@ -101,8 +101,6 @@ class Cluster:
             raise self._lost()
         try:
             yield
-        except TimeoutError:
-            raise
         except (OSError, CancelledError) as error:
             raise self._lost() from error
 

@@ -6,14 +6,16 @@ import sys
 import threading
 from contextlib import ExitStack, chdir
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from distributed import get_worker
 
-from faceaudit import __version__
 from faceaudit.compute.place import Place, working_at
 from faceaudit.errors import refuse
+
+VERSION = version("faceaudit")
 
 # A process has one working folder and one copy of each detector, so its tasks take turns.
 _TURN = threading.Lock()
@@ -34,9 +36,9 @@ def serve(run: Run, work: bytes, task: bytes) -> Any:
     """``work(task)``. They come pickled, or Dask would look inside them for keys and tasks."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     worker = get_worker()
-    if run.version != __version__:
+    if run.version != VERSION:
         raise refuse(
-            f"The worker {worker.address} has faceaudit {__version__}, not {run.version}.",
+            f"The worker {worker.address} has faceaudit {VERSION}, not {run.version}.",
             "Install the same version on every machine.",
         )
     with _TURN, ExitStack() as stack:
