@@ -2,6 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import cv2
 import numpy as np
@@ -117,8 +118,11 @@ def write_scrfd(path, sides):
 
 
 @pytest.mark.parametrize(("sides", "block"), [((96, 128), 32), (("h", "w"), 80)])
-def test_scrfd_decodes_as_insightface_does(tmp_path, sides, block):
-    oracle = pytest.importorskip("insightface.model_zoo.scrfd")
+def test_scrfd_decodes_as_insightface_does(tmp_path, need, monkeypatch, sides, block):
+    need(find_spec("insightface"), "insightface, which make test installs")
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    from insightface.model_zoo import scrfd as oracle
+
     model = write_scrfd(tmp_path / "buffalo_s" / "det_500m.onnx", sides)
     colours = np.random.default_rng(1).integers(0, 256, (4, 8, 3), dtype=np.uint8)
     image = colours.repeat(block, axis=0).repeat(block, axis=1)

@@ -37,7 +37,9 @@ def print_problems(problems: Sequence[Problem]) -> None:
 
 
 def print_failure(error: OSError) -> None:
-    say(f"Stopped by the operating system: {error}", "red", stderr=True)
+    """An error with no number comes from a service or a library, not from the operating system."""
+    cause = "" if error.errno is None else " by the operating system"
+    say(f"Stopped{cause}: {error}", "red", stderr=True)
 
 
 @contextmanager

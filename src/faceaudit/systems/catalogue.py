@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from faceaudit.errors import choose_from, refuse
+from faceaudit.errors import InputError, choose_from, refuse
 from faceaudit.systems.protocol import ListSystem, System, check_system, is_list_system
 
 PRESETS = ("arcface", "sface")
@@ -26,13 +26,20 @@ def load_system(
     device: str = "cpu",
 ) -> System:
     """As ``load_any``, for work that needs embeddings."""
+    # Before loading, which would ask for an extra and a key that could not help.
+    if isinstance(name, str) and name.lower() == "azure":
+        raise _gives_lists("azure")
     system = load_any(name, models, detector, device)
     if not isinstance(system, System):
-        raise refuse(
-            f"The system {system.name!r} gives candidate lists, and this needs embeddings.",
-            "Audit it with faceaudit equity, or name another system.",
-        )
+        raise _gives_lists(system.name)
     return system
+
+
+def _gives_lists(name: str) -> InputError:
+    return refuse(
+        f"The system {name!r} gives candidate lists, and this needs embeddings.",
+        "Audit it with faceaudit equity or faceaudit mri risk, or name another system.",
+    )
 
 
 def load_any(

@@ -154,3 +154,30 @@ def test_mri_risk_sums_confidences_and_counts_the_unlisted_as_nought(toy, tmp_pa
     toy.uploads = True
     with pytest.raises(faceaudit.InputError, match="--allow-upload"):
         faceaudit.audit_mri(tmp_path, system=toy)
+
+
+def test_work_that_needs_embeddings_says_so_before_asking_for_a_key(study, cli, monkeypatch):
+    monkeypatch.delenv("AZURE_FACE_KEY", raising=False)
+    manifest = study(PEOPLE)
+    code, said = cli("embed", manifest, "--system", "azure", "-o", manifest.parent / "store")
+    assert code == 2
+    assert "gives candidate lists" in said
+    assert "AZURE_FACE_KEY" not in said
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (ConnectionError("Azure Face answered 500"), "Stopped: Azure Face answered 500"),
+        (OSError(28, "Disk full"), "Stopped by the operating system: [Errno 28] Disk full"),
+    ],
+)
+def test_only_the_operating_systems_failures_are_blamed_on_it(
+    study, cli, monkeypatch, tmp_path, error, expected
+):
+    def fail():
+        raise error
+
+    monkeypatch.setattr(azure, "load", fail)
+    code, said = cli("equity", study(PEOPLE), "--system", "azure", "-o", tmp_path / "out")
+    assert (code, said) == (1, expected)
