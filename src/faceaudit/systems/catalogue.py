@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
 from faceaudit.errors import InputError, choose_from, refuse
 from faceaudit.systems.protocol import ListSystem, System, check_system, is_list_system
@@ -65,7 +66,7 @@ def load_any(
         raise refuse("This system finds faces for itself.", "Drop --detector.")
     system = _named(name) if isinstance(name, str) else name
     if not is_list_system(system):
-        check_system(system)
+        check_system(cast(System, system))
     return system
 
 
