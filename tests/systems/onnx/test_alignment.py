@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
+from faceaudit.compute.devices import start_session
 from faceaudit.inputs.images import read_image
 from faceaudit.systems.onnx import load, load_preset, presets
 from faceaudit.systems.onnx.alignment import FIVE_POINTS, Aligner
 from faceaudit.systems.pipeline import Face
-from faceaudit.systems.runtime import start_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:`estimate` is deprecated")
 

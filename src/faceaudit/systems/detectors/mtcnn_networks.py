@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from faceaudit.compute.devices import start_session
 from faceaudit.errors import refuse
-from faceaudit.systems.runtime import start_session
 
 WEIGHTS = {
     "pnet": "ea6b0c3e685ebee3165326ad6484acc95f2ef78f1c94fbf40a55704fa989f7b5",

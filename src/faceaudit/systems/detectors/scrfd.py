@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from faceaudit.compute.devices import start_session
 from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.detectors import Detect
 from faceaudit.systems.detectors.boxes import Rows, as_faces, as_rows, cells, suppress
 from faceaudit.systems.pipeline import Face
-from faceaudit.systems.runtime import start_session
 from faceaudit.systems.weights import Weights, find_weights, provenance_of
 
 _FILES = ("det_10g.onnx", "det_500m.onnx")

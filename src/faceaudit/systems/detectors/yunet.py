@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from faceaudit.compute.devices import start_session
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.detectors import Detect
 from faceaudit.systems.detectors.boxes import Rows, as_faces, as_rows, cells, suppress
 from faceaudit.systems.pipeline import Face
-from faceaudit.systems.runtime import start_session
 from faceaudit.systems.weights import Weights, find_weights, provenance_of
 
 WEIGHTS = Weights(

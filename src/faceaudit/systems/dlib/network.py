@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from faceaudit.compute.devices import start_session
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.runtime import start_session
 
 DIMENSION = 128
 

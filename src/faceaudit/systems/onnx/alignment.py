@@ -24,10 +24,13 @@ FIVE_POINTS = np.array(
         (70.7299, 92.2041),
     ]
 )
-# Where dlib's landmarks, and the corners of HOG's box, lie in such a crop: means over 34 frontal
-# photographs of the Face Research Lab London Set, aligned by YuNet's landmarks.
-_DLIB_POINTS = np.array([(80.7, 53.6), (66.1, 54.0), (30.8, 53.9), (45.3, 54.3), (55.9, 79.4)])
-_HOG_CORNERS = np.array([(10.8, 28.4), (99.5, 115.4)])
+# dlib's own template of the eyes' corners and the nose, placed so that its eyes fall on ArcFace's.
+_DLIB_SHAPE = np.array(
+    [(0.8596, 0.2135), (0.6461, 0.2290), (0.1206, 0.2137), (0.3341, 0.2291), (0.4901, 0.6278)]
+)
+_DLIB_SCALE = np.ptp(FIVE_POINTS[:2, 0]) / (_DLIB_SHAPE[:2, 0].mean() - _DLIB_SHAPE[2:4, 0].mean())
+_DLIB_POINTS = FIVE_POINTS[:2].mean(0) + _DLIB_SCALE * (_DLIB_SHAPE - _DLIB_SHAPE[:4].mean(0))
+_HOG_CORNERS = np.reshape(Face.around(FIVE_POINTS).box, (2, 2)).astype(np.float64)
 
 
 @dataclass(frozen=True)

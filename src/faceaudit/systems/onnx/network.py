@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from faceaudit.compute.devices import start_session
 from faceaudit.errors import InputError, choose_from, refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.onnx.description import Description
-from faceaudit.systems.runtime import start_session
 
 _TYPES = {
     "tensor(float)": "float32",
