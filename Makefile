@@ -21,7 +21,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	@# An oracle. With its dependencies, opencv-python would overwrite the headless build.
 	$(BIN)/python -m pip install --quiet --no-deps "insightface>=2.1,<3"
 	touch $@ .venv/installed
