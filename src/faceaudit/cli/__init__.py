@@ -28,6 +28,7 @@ for _command in (
     data.check,
     data.embed,
     data.galleries,
+    data.corpus,
     audits.equity,
     audits.compare,
     live.live,

@@ -85,3 +85,34 @@ def embed(
         reasons = listing(f"{number:,} {reason}" for reason, number in sorted(lost.items()))
         say(f"Failures to acquire, which an audit will count: {reasons}.")
     say(f"Store: {output}", "bold")
+
+
+def corpus(
+    manifest: Annotated[Path, flags.MANIFEST],
+    output: Annotated[
+        Path, flags.option("A new folder for the corpus.", "-o", "--output", metavar="DIR")
+    ],
+    subjects: flags.Subjects = None,
+    key: Annotated[
+        Path | None,
+        flags.option("A new file for the old and new ids. [default: DIR.key.csv]", metavar="FILE"),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        flags.option("Keep a column that would be left out. Repeatable.", metavar="COLUMN"),
+    ] = None,
+    drop: Annotated[
+        list[str] | None, flags.option("Leave a column out. Repeatable.", metavar="COLUMN")
+    ] = None,
+) -> None:
+    """Export a study under fresh pseudonyms, with no metadata, ready to hand over."""
+    from faceaudit.audits.corpus.export import export_corpus
+
+    with progress_bar() as progress:
+        done = export_corpus(
+            manifest, subjects, output, key=key, keep=keep or (), drop=drop or (), progress=progress
+        )
+    for note in done.notes:
+        say(f"Note: {note}", "yellow")
+    say(f"Corpus: {output}, {count(done.images, 'image')} of {count(done.subjects, 'subject')}.")
+    say(f"Key, to be kept apart from it: {done.key}", "bold")
