@@ -71,7 +71,7 @@ def folded(label: str) -> str:
 def _key(label: str, factor: str) -> str:
     """Equal for spellings of one label. A Fitzpatrick type may be 2, II or Type II."""
     if not _SKIN.search(factor):
-        return folded(label)
+        return folded(label).replace(" ", "")
     bare = re.sub(r"^(fitzpatrick|fst)? ?(type)? ?", "", folded(label))
     return _TYPES.get(bare, bare)
 

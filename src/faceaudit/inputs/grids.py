@@ -26,6 +26,8 @@ SEPARATORS = ",;\t|"
 BATCH_CELLS = 200_000
 BATCH_ROWS = 200  # At the least, or a wide table would be all overhead.
 SAVE_AS = 'Save it as "CSV UTF-8" or as xlsx.'
+_STATED_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]{1,7})(\d{1,10})"')
+_CELL_PLACE = re.compile(rb""" r=["']([A-Z]{1,7})(\d{1,10})""")
 
 Cells = Sequence[str | None]
 
@@ -47,6 +49,7 @@ class Grid:
 
 def column_name(text: str) -> str:
     """The plain form of a column's name: "Image Type" and "image-type" are ``image_type``."""
+    text = re.sub(r"^'([=+\-@'])", r"\1", text)  # Guarded from a spreadsheet, as a cell may be.
     words = re.sub(r"[\s_\-\u200b\ufeff]+", "_", unicodedata.normalize("NFC", text).lower())
     # Templates star their required columns, and scripts comment their header out.
     return words.strip("_*#^")
@@ -253,11 +256,21 @@ def _survey_workbook(path: Path) -> int:
             if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
                 xml = archive.read(name)
                 error_cells += xml.count(b' t="e"')
-                if corner := re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', xml):
-                    letters = reversed(corner[1])
-                    columns = sum((code - 64) * 26**at for at, code in enumerate(letters))
-                    check_size(path, rows=int(corner[2]), columns=columns)
+                # By the cells too: the size that a sheet states may be absent or wrong.
+                for places in (_STATED_CORNER, _CELL_PLACE):
+                    rows, columns = _reach(places.finditer(xml))
+                    check_size(path, rows=rows, columns=columns)
     return error_cells
+
+
+def _reach(places: Iterable[re.Match[bytes]]) -> tuple[int, int]:
+    """The last row and the last column among places such as B7."""
+    rows, columns = 0, set()
+    for place in places:
+        columns.add(place[1])
+        rows = max(rows, int(place[2]))
+    widths = (sum((code - 64) * 26**at for at, code in enumerate(name[::-1])) for name in columns)
+    return rows, max(widths, default=0)
 
 
 def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.grids import check_size, unreadable
@@ -18,8 +18,8 @@ FOLDER_NAME = r"([^/\\]*[^/\\.][^/\\]*)[/\\]+[^/\\]+$"
 class _List(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    path: list[str]
-    id: list[str | None] | None = None
+    path: list[str] = Field(fail_fast=True)
+    id: list[str | None] | None = Field(None, fail_fast=True)
 
 
 def is_list(path: Path) -> bool:
@@ -33,6 +33,7 @@ def is_list(path: Path) -> bool:
 def read_list(path: Path) -> Table:
     """A list's ``path`` and, if it has ids, ``subject``. Its entries count as rows from 1."""
     listed = _parse(path)
+    check_size(path, rows=len(listed.path))
     if not listed.path:
         raise refuse("This list is empty.", LAYOUT, path)
     columns: dict[str, list[str] | list[str | None]] = {"path": listed.path}

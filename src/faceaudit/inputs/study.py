@@ -7,13 +7,18 @@ from typing import Any
 
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.grids import column_name, unreadable
+from faceaudit.nesting import MAX_DEPTH, check_depth, too_deep
 
 MAX_BYTES = 2**20
+# tomllib needs memory by the square of a dotted key's parts, so they are counted before it runs.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_DEPTH}}}")
 
 
 def read_study(path: Path) -> dict[str, Any]:
     """The file's settings, with top-level keys in plain form: target-fpir is ``target_fpir``."""
     settings = _parse(path)
+    check_depth(settings, path)
     problems = Problems()
     typed: dict[str, str] = {}
     for key in settings:
@@ -37,17 +42,19 @@ def _parse(path: Path) -> dict[str, Any]:
         raise unreadable(path, error) from error
     except UnicodeError as error:
         raise refuse("This file is not UTF-8 text.", "Save it as UTF-8.", path) from error
+    if _DEEP_KEY.search(text):
+        raise too_deep(path)
     try:
         return tomllib.loads(text)
     except RecursionError as error:
-        raise refuse("Values are nested too deeply.", "Flatten them.", path) from error
+        raise too_deep(path) from error
     except ValueError as error:
         # tomllib gives the line only in its message, and none for a fault at the very end.
         line = re.search(r"at line (\d+)", str(error))
         raise refuse(
             f"This is not valid TOML: {error}.",
             'Write each setting once, as name = 0.6 or name = "text", with straight quotes, '
-            "a decimal point, and / in paths.",
+            "plain spaces, a decimal point, and / in paths.",
             path,
             int(line[1]) if line else text.rstrip().count("\n") + 1,
         ) from error

@@ -128,7 +128,7 @@ def join_attributes(
     return Attributed(frame, attributes, notes)
 
 
-def _label_key(label: pl.Expr) -> pl.Expr:
+def label_key(label: pl.Expr) -> pl.Expr:
     """Equal for labels that differ only in case or spaces, and null for a missing one."""
     return (
         without_missing(label).str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s", "")
@@ -149,14 +149,14 @@ def _usual_spellings(labels: pl.Series) -> pl.DataFrame:
     return (
         spellings.with_columns(tidy=text)
         .sort(pl.col("count").sum().over("tidy"), tidy, descending=[True, False])
-        .select("label", tidy, usual=tidy.first().over(_label_key(tidy)))
+        .select("label", tidy, usual=tidy.first().over(label_key(tidy)))
     )
 
 
 def _differ(one: pl.Expr, other: pl.Expr) -> pl.Expr:
     """Whether two values are both given and are neither the same label nor the same number."""
     same_number = one.cast(pl.Float64, strict=False) == other.cast(pl.Float64, strict=False)
-    return (_label_key(one) != _label_key(other)) & ~same_number.fill_null(False)
+    return (label_key(one) != label_key(other)) & ~same_number.fill_null(False)
 
 
 def check_one_value(path: Path, frame: pl.DataFrame, name: str, problems: Problems) -> None:

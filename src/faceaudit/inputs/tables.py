@@ -24,6 +24,9 @@ YES_NO = {
 BLANKS = " \t\r\n\u00a0\u2009\u200b\u202f\u3000\ufeff"
 # 1,234 or 1.234: a thousand and more in one country, one and a bit in another.
 TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+# A spreadsheet saves a long id as 1.23457E+15, which gives different people one id.
+ROUNDED_ID = r"^\d[.,]\d{1,5}E\+\d\d$"
+ID_COLUMNS = ("subject", "probe", "candidate")
 
 Row = dict[str, Any]
 Wording = str | Callable[[Row], str]
@@ -188,17 +191,28 @@ def table_of(
             f"This row has a value past the header's {count(width, 'column')}.",
             "Put quotes around a value that holds the separator, or name the extra column.",
         )
-    if problems is None:
-        found.raise_any()
-    else:
-        problems += found
     kept = {
         name: column
         for name, column in zip(names, cells, strict=False)
         if name[0] != "_" or column.count()
     }
     frame = pl.DataFrame({**kept, ROW: cells[ROW]})
+    for name in ID_COLUMNS:
+        if name in kept and name in (*required, *optional):
+            found += _rounded_ids(Table(path, frame), name)
+    if problems is None:
+        found.raise_any()
+    else:
+        problems += found
     return Table(path, frame, _notes(grid, frame, names, [*required, *optional]))
+
+
+def _rounded_ids(table: Table, column: str) -> list[Problem]:
+    return table.problems(
+        pl.col(column).str.contains(ROUNDED_ID),
+        lambda row: f"The {column} {row[column]!r} is an id that a spreadsheet has rounded.",
+        "Use the original file, or import the column as text and save it again.",
+    )
 
 
 def _tidy(grid: Grid, width: int) -> pl.DataFrame:

@@ -1,13 +1,13 @@
 """The saved result: its files, and reading them back."""
 
 import io
-import json
 import os
 from pathlib import Path
 
 import polars as pl
 
 from faceaudit.errors import InputError, refuse
+from faceaudit.nesting import read_json
 from faceaudit.results.comparisons import COMPARISONS
 from faceaudit.results.estimates import ESTIMATES
 from faceaudit.results.folder import LOGS, OUR_FILES, RECORD, finish_saving
@@ -83,7 +83,7 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
 
 
 def _read_record(file: Path) -> Record:
-    content = json.loads(file.read_bytes())
+    content = read_json(file)
     if content["format_version"] > FORMAT_VERSION:
         raise refuse(
             f"This result has format version {content['format_version']}, and this faceaudit "

@@ -3,24 +3,31 @@
 New bytes reach the disk before the header that counts them, and the header is replaced in one
 step. Whenever a writer stops, the store is therefore as the last header describes it, and readers
 need no lock.
+
+Only erasure writes the files anew. It drafts all three in a subfolder, and renaming that is the
+moment of change: whoever next opens the store finishes the move.
 """
 
-import json
 import os
+import shutil
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.files import LOCK_NAME, write_private
+from faceaudit.files import LOCK_NAME, private_folder, write_private
 from faceaudit.metrics import Metric
+from faceaudit.nesting import read_json
 
 HEADER = "store.json"
 ENTRIES = "entries.jsonl"
 VECTORS = "vectors.f32"
+DRAFT = ".rewriting"
+REWRITTEN = ".rewritten"
 
 
 class Identity(BaseModel):
@@ -67,9 +74,11 @@ def damaged(file: Path) -> InputError:
 
 def read_header(folder: Path) -> Header:
     try:
-        fields = json.loads((folder / HEADER).read_bytes())
+        fields = read_json(folder / HEADER)
         if fields["format"] <= 1:
             return Header.model_validate(fields)
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         raise damaged(folder / HEADER) from error
     raise refuse(
@@ -110,3 +119,24 @@ def append(file: Path, extent: Extent, content: bytes) -> Extent:
         stream.flush()
         os.fsync(stream.fileno())
     return Extent(size=extent.size + len(content), crc32=zlib.crc32(content, extent.crc32))
+
+
+@contextmanager
+def rewriting(folder: Path) -> Iterator[Path]:
+    """Gives a folder to write a whole store in, which then takes the place of this one's files."""
+    draft = folder / DRAFT
+    try:
+        private_folder(draft)
+        yield draft
+        draft.rename(folder / REWRITTEN)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    finish_rewriting(folder)
+
+
+def finish_rewriting(folder: Path) -> None:
+    """For a caller that holds the writer's lock."""
+    if (ready := folder / REWRITTEN).is_dir():
+        for file in sorted(ready.iterdir()):
+            file.replace(folder / file.name)
+        ready.rmdir()

@@ -157,3 +157,19 @@ def test_real_heads_from_originals_to_the_boards_page(data, models, cli, pick, t
     assert result.record.scans.enrolled["defaced"].lost == 0
     assert result.comparisons.filter(pl.col("primary"))["verdict"].to_list() == ["differs"]
     assert "Guessing would match 4.5%" in printed
+
+
+def test_labels_stay_text(heads, write, tmp_path):
+    labels = ["<script>x</script>\x1b[2J", "=SUM(../A1)"]
+    rows = "".join(f"sub-0{at}\t{labels[at % 2]}\n" for at in (0, 1))
+    for at in (0, 1):
+        shutil.copytree(heads / "bids" / f"sub-0{at}", tmp_path / "two" / f"sub-0{at}")
+    subjects, out = write("p.tsv", f"participant_id\t../<i>site\n{rows}"), tmp_path / "a" / "out"
+    options = {"subjects": subjects, "by": "../<i>site", "name": labels[0], "min_group": 1}
+    faceaudit.audit_mri(tmp_path / "two", system=Blind(), output=out, **options)
+    page = (out / "report.html").read_text()
+    assert "&lt;script&gt;x" in page
+    assert "<script" not in page
+    assert "<i>site" not in page
+    assert ",'=SUM(../A1)," in (out / "estimates.csv").read_text()
+    assert {file.parent for file in out.parent.rglob("*.*")} <= {out, out / "figures"}

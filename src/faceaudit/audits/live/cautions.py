@@ -72,7 +72,10 @@ def _counted_twice(crowd: Table) -> list[str]:
     again = ~pl.struct(*WINDOW, "people", *split).is_first_distinct() & (people > 1)
     total = pl.any_horizontal(False, *(pl.col(name).str.contains(_TOTAL) for name in split))
     beside_parts = (~total.fill_null(False)).any().over(WINDOW)
-    rows = crowd.frame.filter(again | (total & beside_parts))[ROW]
+    start, end = pl.col("start"), pl.col("end")
+    spans_zone = (start == start.min()) & (end == end.max())
+    sums_zone = spans_zone & (~spans_zone).any() & (2 * people == people.sum()) & (pl.len() > 2)
+    rows = crowd.frame.filter(again | (total & beside_parts) | sums_zone.over("zone"))[ROW]
     if rows.is_empty():
         return []
     return [

@@ -5,6 +5,7 @@ import polars as pl
 
 from faceaudit.errors import Problems
 from faceaudit.inputs.live.logs import WINDOW
+from faceaudit.inputs.subjects import label_key
 from faceaudit.inputs.tables import ROW, Table, without_missing
 
 MIDDLE = (pl.col("start") + pl.col("end")) // 2
@@ -13,7 +14,7 @@ MIDDLE = (pl.col("start") + pl.col("end")) // 2
 def check_conditions(conditions: Table, problems: Problems) -> None:
     for name in conditions.other_columns(WINDOW):
         spells = _spells(conditions, name)
-        value, end = pl.col(name).str.to_lowercase(), pl.col("end")
+        value, end = label_key(pl.col(name)), pl.col("end")
         latest = end.cum_max()
         holding = pl.when(end == latest).then(value).forward_fill()
         clash = ((pl.col("start") < latest.shift()) & (value != holding.shift())).over("zone")

@@ -46,10 +46,10 @@ def site_of(options: LiveOptions) -> Site:
     zones: dict[str, str] = {}
     names: dict[str, str] = {}
     for camera in options.camera:
-        zone = zones.setdefault(camera.zone.lower(), camera.zone)
+        zone = zones.setdefault(logs.place_key(camera.zone), camera.zone)
         post = Post(zone, round(camera.clock_offset * SECOND), camera.timezone)
         # A camera may be listed once for each of its video files.
-        name = names.setdefault(camera.name.lower(), camera.name)
+        name = names.setdefault(logs.place_key(camera.name), camera.name)
         if cameras.setdefault(name, post) != post or name != camera.name:
             what = f"The camera {camera.name!r} is listed twice, and not alike."
             problems.append(Problem(what, "Give each camera its own name.", options.study))

@@ -20,6 +20,7 @@ from faceaudit.text import count
 _PILED_UP = 8
 """With so many scores just inside the weakest and none as far outside, a log was cut there."""
 _LONG = 100
+_WRITE_ALIKE = "Write the ids alike in both files; in a spreadsheet, format them as text."
 
 
 def read_runs(options: LiveOptions, trial: Trial) -> Runs:
@@ -79,14 +80,24 @@ def _check_log(table: Table, kind: str, trial: Trial, problems: Problems) -> lis
     alike = others.filter(LOOSE_ID.is_in(subjects.select(LOOSE_ID).to_series().implode()))
     if alike.is_empty() or kind == "filler_alerts":
         return []
-    if table.frame.filter(named).is_empty():
+    # Ids from 100 up come through a spreadsheet whole, and must not hide that 007 became 7.
+    padded = subjects.filter(pl.col("subject").str.contains(r"^0\d+$")).select(LOOSE_ID)
+    stripped = alike.filter(LOOSE_ID.is_in(padded.to_series().implode()))
+    if stripped.height and not table.frame["candidate"].str.contains(r"^0\d").any():
+        problems += table.problems(
+            pl.col("candidate").is_in(stripped["subject"].implode())
+            & pl.col("candidate").is_first_distinct(),
+            lambda row: f"{row['candidate']!r} is a volunteer's id without its leading zeros.",
+            _WRITE_ALIKE,
+        )
+    elif table.frame.filter(named).is_empty():
         problems += table.problems(
             (pl.col("candidate") == alike["subject"][0]) & pl.col("candidate").is_first_distinct(),
             lambda row: (
                 f"No alert names a volunteer, but {row['candidate']!r} differs from one only in "
                 "letter case or leading zeros."
             ),
-            "Write the ids alike in both files; in a spreadsheet, format them as text.",
+            _WRITE_ALIKE,
         )
     return [
         f"In {table.path.name}, {count(alike.height, 'candidate')} with an id like a volunteer's "

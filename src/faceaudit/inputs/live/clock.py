@@ -14,6 +14,8 @@ SECOND = 1_000_000
 _DAY = 86_400
 _UNIX, _LATEST = 1e9, 1e10
 """Between these, a number of seconds is a Unix time: no study runs for thirty years."""
+_SERIAL_DATES = 36_526, 73_051
+"""The years 2000 to 2100, as spreadsheets number days."""
 
 _STAMP = (
     r"^(?:(?<day>.*?)(?:[\s,]+|t))??(?<hour>\d{1,2}):(?<minute>[0-5]\d)"
@@ -44,7 +46,12 @@ class Clock:
         before = len(problems)
         is_number = text.str.contains(r"^[+-]?[\d.,]+(e[+-]?\d+)?$") & ~text.str.contains(r"\..*\.")
         counted = Table(table.path, table.frame.select(ROW, text.set(~is_number, None)))
-        times = self._from_seconds(counted.numbers(column, problems), table.path)
+        seconds = counted.numbers(column, problems)
+        if _are_days(counted.frame[column], seconds):
+            what = f"Each {column} looks like a spreadsheet's count of days, not like seconds."
+            fix = "Format the column as a date and time with seconds, and save it again."
+            problems.append(Problem(what, fix, table.path))
+        times = self._from_seconds(seconds, table.path)
         if (stamps := text.set(is_number, None)).count():
             times = times.fill_null(self._from_stamps(stamps, table, problems, to_the_second))
         if len(problems) == before:
@@ -152,6 +159,19 @@ class Clock:
             "Write it with its offset, as 2022-10-30T01:30:00+01:00.",
         )
         return times.to_physical()
+
+
+def _are_days(text: pl.Series, seconds: pl.Series) -> bool:
+    """Whether numbers are dates or times of day that lost their format, as 44756.41696 has.
+
+    As seconds they would all lie within a minute, and be finer than a log's milliseconds.
+    """
+    given = seconds.drop_nulls()
+    if not (given.is_between(*_SERIAL_DATES).all() or given.is_between(0, 1).all()):
+        return False
+    is_fine = text.str.contains(r"[.,]\d{3}\d*[1-9]")
+    is_brief = ((given - given.min()) < 60).all() if len(given) else False
+    return given.n_unique() > 1 and is_brief and 2 * is_fine.sum() >= len(given)
 
 
 def _days(typed: pl.Series, path: Path, problems: Problems) -> pl.Series:

@@ -1,5 +1,6 @@
 """Reading each log, with its times on the study's clock and its zones spelled as the cameras'."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,12 @@ from faceaudit.inputs.tables import Table, read_table
 WINDOW = ("zone", "start", "end")
 ALERT = ("time", "camera", "candidate", "score")
 OUTCOMES = ("hit", "mated", "false")
+_TOTAL = r"(?i)^((grand |sub.?)?totals?|sum)\b"
+
+
+def place_key(name: str) -> str:
+    """Equal for names of a zone or camera that differ only in case, spaces or stored accents."""
+    return "".join(unicodedata.normalize("NFKC", name).lower().split())
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,7 @@ def read_passes(path: Path, site: Site) -> Table:
 def read_crowd(path: Path, site: Site) -> Table:
     problems = Problems()
     table = read_table(path, (*WINDOW, "people"))
+    _refuse_totals(table, site)
     _require(table, ["zone", "people"], problems)
     people = table.whole_numbers("people", problems)
     problems += table.problems(
@@ -125,6 +133,19 @@ def read_corrections(path: Path, site: Site) -> Table:
     return replace(table, frame=frame)
 
 
+def _refuse_totals(crowd: Table, site: Site) -> None:
+    """A row of totals has the word in place of its zone or times, or has neither."""
+    zones = [zone.lower() for zone in site.zones]
+    cells = pl.col(WINDOW)
+    says_so = cells.str.contains(_TOTAL) & ~cells.str.to_lowercase().is_in(zones)
+    totals = crowd.problems(
+        pl.any_horizontal(says_so) | pl.all_horizontal(cells.is_null()),
+        "This row looks like a total, not a count in one zone and period.",
+        "Remove it: the rows are added up.",
+    )
+    Problems(totals).raise_any()
+
+
 def _require(table: Table, columns: Sequence[str], problems: Problems) -> None:
     for name in columns:
         cells = table.given(name) if name in ("score", "people") else table.frame[name]
@@ -132,9 +153,10 @@ def _require(table: Table, columns: Sequence[str], problems: Problems) -> None:
 
 
 def _spelled(table: Table, column: str, names: Sequence[str], problems: Problems) -> pl.Series:
-    usual = {name.lower(): name for name in names}
+    usual = {place_key(name): name for name in names}
     typed = table.frame[column]
-    found = typed.str.to_lowercase().replace_strict(usual, default=None, return_dtype=pl.String)
+    meant = {name: usual.get(place_key(name)) for name in typed.drop_nulls().unique()}
+    found = typed.replace_strict(meant, default=None, return_dtype=pl.String)
     problems += table.problems(
         typed.is_not_null() & found.is_null() & typed.is_first_distinct(),
         lambda row: f"The {column} {row[column]!r} is unknown: no [[camera]] in the study has it.",

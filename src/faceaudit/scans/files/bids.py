@@ -1,8 +1,9 @@
 """What BIDS says in a file's name, and in the sidecar beside it."""
 
-import json
 import re
 from pathlib import Path
+
+from faceaudit.nesting import read_json
 
 _MODALITY_OF_SUFFIX = {"ct": "CT", "pet": "PET"}
 
@@ -42,8 +43,8 @@ def modality_named(code: str) -> str:
 def stated_modality(path: Path) -> str | None:
     """By the sidecar's ``Modality``, or else by the suffix."""
     try:
-        code = json.loads(path.with_name(f"{_stem(path)}.json").read_bytes())["Modality"]
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        code = read_json(path.with_name(f"{_stem(path)}.json"))["Modality"]
+    except (OSError, ValueError, KeyError, TypeError):
         code = None
     if isinstance(code, str) and re.fullmatch(r"[A-Za-z]{2,8}", code):
         return modality_named(code)

@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from faceaudit.errors import refuse
+from faceaudit.errors import InputError, refuse
+from faceaudit.nesting import MAX_JSON_BYTES, parse_json
 from faceaudit.scans.files import free_text
-
-MAX_BYTES = 256 * 2**20
 
 _PERSON = "patient|subject|participant|person|physician|operator|technician|mother"
 _NAME = re.compile(
@@ -23,6 +22,9 @@ _DATE = re.compile(
 _TIME = re.compile(r"(?:acq|acquisition|scan)time")
 _COMMENT = re.compile(r"(?:image|patient|study)comments|(?:series|study)description|patientid")
 _TABLE = re.compile(r"(?:.*_)?(?:scans|sessions|participants|samples)\.tsv")
+_HEADER = re.compile(
+    r'(?i)(?:^|[\r\n\t,;])[" ]*+(?:(?:participant|session|sample)[ _-]id|filename)[" ]*+[\t,;]'
+)
 _DESCRIBES_COLUMN = {"Description", "LongName", "Levels", "Units", "TermURL", "Format"}
 
 
@@ -47,8 +49,8 @@ def scrubbed(path: Path) -> bytes:
 
 def _scrub(path: Path) -> tuple[set[str], bytes]:
     try:
-        if not path.is_file() or path.stat().st_size > MAX_BYTES:
-            what = f"This sidecar is not a file of at most {MAX_BYTES >> 20} MiB."
+        if not path.is_file() or path.stat().st_size > MAX_JSON_BYTES:
+            what = f"This sidecar is not a file of at most {MAX_JSON_BYTES >> 20} MiB."
             raise refuse(what, "Fetch it if it is a link, or take it out of the data set.", path)
         content = path.read_bytes()
     except OSError as error:
@@ -64,10 +66,12 @@ def _scrub(path: Path) -> tuple[set[str], bytes]:
         if _is_table(path):
             text = _scrub_table(text, found)
         else:
-            kept = _scrub_json(json.loads(text, strict=False), found)
+            kept = _scrub_json(parse_json(text, path, strict=False), found)
             text = json.dumps(kept, indent=2, ensure_ascii=False) + "\n"
         return found, text.encode(errors="surrogateescape") if found else content
-    except (ValueError, RecursionError) as error:
+    except InputError:
+        raise
+    except ValueError as error:
         raise refuse(
             "This sidecar is not valid JSON.",
             "Mend it, so that it can be searched for names and dates.",
@@ -108,12 +112,19 @@ def _scrub_json(value: Any, found: set[str]) -> Any:
     return {key: _scrub_json(item, found) for key, item in value.items() if key not in dropped}
 
 
+def _header_start(text: str) -> int:
+    """The line with a column that BIDS requires, which may lie below a title; else the first."""
+    key = _HEADER.search(text)
+    within = key.end() if key else len(text) - len(text.lstrip())
+    return max(text.rfind(end, 0, within) for end in "\r\n") + 1
+
+
 def _scrub_table(text: str, found: set[str]) -> str:
     """Edited in place, since a table's reader and writer would trim and requote the other cells."""
-    first = text.lstrip().splitlines()[0]
+    start = _header_start(text)
+    first = text[start:].splitlines()[0]
     mark = "\t" if "\t" in first else max(",;", key=first.count)
     cells = re.compile(rf'("(?:[^"]|"")*+"|[^{mark}\r\n]*)({mark}|[\r\n]+|\Z)')
-    start = text.index(first)
     header: list[str] = []
     pieces, place, in_header = [text[:start]], 0, True
     for cell, end in cells.findall(text, start):
