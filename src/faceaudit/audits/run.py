@@ -122,8 +122,12 @@ def provenance(audit: str, options: BaseOptions, hashes: dict[str, str]) -> dict
         "settings": settings,
         "seed": options.seed,
         "inputs": inputs,
-        "versions": {"python": python_version()} | {name: version(name) for name in _PACKAGES},
+        "versions": installed_versions(),
     }
+
+
+def installed_versions() -> dict[str, str]:
+    return {"python": python_version()} | {name: version(name) for name in _PACKAGES}
 
 
 def _plain(value: Any) -> Any:

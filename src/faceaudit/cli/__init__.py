@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from faceaudit import __version__
-from faceaudit.cli import audits, data, live, mri, overlap, plan, results, systems
+from faceaudit.cli import audits, custody, data, live, mri, overlap, plan, results, systems
 from faceaudit.cli.console import Warnings, print_failure, print_problems
 from faceaudit.errors import InputError
 
@@ -35,6 +35,8 @@ for _command in (
     audits.inclusion,
     overlap.overlap,
     results.report,
+    custody.verify,
+    custody.forget,
     systems.systems,
 ):
     app.command()(_command)

@@ -19,6 +19,7 @@ REPORT = "report.html"
 MEGAFACE = "megaface.json"
 
 LOGS = "alert-logs"
+DRAFT = ".draft"
 
 OUR_FILES = {
     FIGURES: re.compile(r"[a-z-]+-\d+\.svg"),
@@ -28,7 +29,7 @@ OUR_FILES = {
 
 _ATTEMPTS = ("transactions.parquet", "variants.parquet")
 _TABLES = ("estimates.csv", "comparisons.csv", "interactions.csv", "summaries.csv")
-_OURS = (RECORD, REPORT, *OUR_FILES, MEGAFACE, *_ATTEMPTS, *_TABLES)
+OURS = (RECORD, REPORT, *OUR_FILES, MEGAFACE, *_ATTEMPTS, *_TABLES)
 
 
 def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> None:
@@ -37,7 +38,7 @@ def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise refuse("This is not a folder that can be written to.", "Change -o.", nearest)
     finish_saving(folder)
-    taken = [folder / name for name in _OURS if (folder / name).exists()]
+    taken = [folder / name for name in OURS if (folder / name).exists()]
     for given in inputs:
         if any(given.resolve().is_relative_to(path.resolve()) for path in taken):
             raise refuse("The result would replace this input.", "Change -o.", given)
@@ -53,19 +54,24 @@ def save_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write ``files``, by relative name, in place of the earlier ones. Other files stay."""
     private_folder(folder)
     with sole_writer(folder):
-        _move_in(folder)
-        draft = folder / ".draft"
+        replace_files(folder, files)
+
+
+def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """``save_files``, for a caller that holds the writer's lock."""
+    _move_in(folder)
+    draft = folder / DRAFT
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        private_folder(draft)
+        for name in OUR_FILES if RECORD in files else [FIGURES]:
+            private_folder(draft / name)
+        for name, content in files.items():
+            write_private(draft / name, content)
+        draft.rename(folder / ".ready")
+    finally:
         shutil.rmtree(draft, ignore_errors=True)
-        try:
-            private_folder(draft)
-            for name in OUR_FILES if RECORD in files else [FIGURES]:
-                private_folder(draft / name)
-            for name, content in files.items():
-                write_private(draft / name, content)
-            draft.rename(folder / ".ready")
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        _move_in(folder)
+    _move_in(folder)
 
 
 def finish_saving(folder: Path) -> None:

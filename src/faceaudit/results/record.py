@@ -271,3 +271,5 @@ class Record(_Part):
     inclusion: Inclusion | None = None
     scans: Scans | None = None
     deployment: Deployment | None = None
+    superseded: list[str] = []
+    """The SHA-256 that ``transactions.parquet`` had before each person was erased."""

@@ -1,7 +1,7 @@
 """An audit's result: its record, its attempts, and the tables worked out from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -69,3 +69,9 @@ def analyse(
         interactions_of(every_cell, analysis),
         summaries_of(cells, analysis),
     )
+
+
+def recomputed(result: Result) -> Result:
+    """The same attempts, with the tables worked out afresh."""
+    variants = result.variants.partition_by("condition")
+    return replace(analyse(result.record, result.transactions, variants), logs=result.logs)

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,10 @@ class Entry(NamedTuple):
     """Whether a second detector found the face. It is written only when true."""
 
 
+def lines_of(entries: Iterable[Entry]) -> bytes:
+    return "".join(json.dumps(e if e.second else e[:3]) + "\n" for e in entries).encode()
+
+
 def as_embeddings(
     vectors: NDArray[np.float32], outcomes: Sequence[Outcome], second: Sequence[bool]
 ) -> Embeddings:
@@ -59,18 +63,26 @@ class Store:
         self.outcomes: dict[str, Outcome] = {}
         self.subjects: dict[str, str | None] = {}
         self.second: set[str] = set()
-        lines = b"".join(disk.read_pieces(folder / disk.ENTRIES, header.entries))
-        # As one JSON array, the lines are parsed several times as fast as one by one.
-        self._note(json.loads(b"[" + lines.rstrip().replace(b"\n", b",") + b"]"))
+        self._note(self.entries())
         self.count = sum(isinstance(outcome, int) for outcome in self.outcomes.values())
         if self.count * header.dimension * _FLOAT.itemsize != header.vectors.size:
             raise disk.damaged(folder / disk.HEADER)
+        self._mapped = self._map()  # Now, since erasure may put another file in its place.
 
     @property
     def dimension(self) -> int:
         return self.header.dimension
 
+    def entries(self) -> Any:
+        """Each line's fields, as in ``Entry``. An image has a line for each time it was filed."""
+        lines = b"".join(disk.read_pieces(self.folder / disk.ENTRIES, self.header.entries))
+        # As one JSON array, the lines are parsed several times as fast as one by one.
+        return json.loads(b"[" + lines.rstrip().replace(b"\n", b",") + b"]")
+
     def vectors(self) -> NDArray[np.float32]:
+        return self._mapped if self._mapped.shape == (self.count, self.dimension) else self._map()
+
+    def _map(self) -> NDArray[np.float32]:
         shape = (self.count, self.dimension)
         if not self.count:  # An empty file cannot be mapped.
             return np.empty(shape, dtype=_FLOAT)
@@ -115,7 +127,7 @@ class WritableStore(Store):
         """Keep new embeddings, whose rows follow on from ``count``, and entries for them."""
         header = self.header.model_copy()
         header.dimension = header.dimension or vectors.shape[1]
-        lines = "".join(json.dumps(e if e.second else e[:3]) + "\n" for e in entries).encode()
+        lines = lines_of(entries)
         numbers = vectors.astype(_FLOAT).tobytes()
         with _refusing_disk_faults(self.folder):
             header.vectors = disk.append(self.folder / disk.VECTORS, header.vectors, numbers)
@@ -145,6 +157,9 @@ def open_store(path: Path) -> Store:
             path,
         )
     with _refusing_disk_faults(path):
+        if (path / disk.REWRITTEN).is_dir():
+            with sole_writer(path):
+                disk.finish_rewriting(path)
         return Store(path)
 
 
@@ -165,6 +180,9 @@ def writing_store(folder: Path, system: System) -> Iterator[WritableStore]:
                     folder,
                 )
             held.enter_context(sole_writer(folder))
+            disk.finish_rewriting(folder)
+            for draft in folder.glob(f".{disk.HEADER}.{'?' * 8}"):  # Left by a killed run.
+                draft.unlink()
             if not disk.is_store(folder):
                 disk.write_header(folder, _empty_header(identity))
             store = WritableStore(folder)

@@ -21,10 +21,13 @@ def check_review_file(path: Path | None) -> None:
         return
     if path.is_dir():
         raise refuse("--review needs a file's name, and this is a folder.", "Change it.", path)
-    if path.exists():
-        with path.open("rb") as file:
-            if file.readline().strip() != ",".join(_COLUMNS).encode():
-                raise refuse("--review would replace this file.", "Name another.", path)
+    if path.exists() and not is_review_file(path):
+        raise refuse("--review would replace this file.", "Name another.", path)
+
+
+def is_review_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline().strip() == ",".join(_COLUMNS).encode()
 
 
 def report_suspects(suspects: Suspects, haystack: Haystack, review: Path | None) -> Flagged:

@@ -1,0 +1,99 @@
+"""Small saved results of every audit, each test with a copy of its own."""
+
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image
+
+import faceaudit
+from faceaudit.audits.compare import CompareOptions, compare_results
+from faceaudit.audits.run import conduct
+from faceaudit.results.folder import save_files
+from faceaudit.results.record import Condition, Enrolment, Scans
+from faceaudit.results.result import analyse
+from faceaudit.results.saved import files_of
+from faceaudit.simulate.cohort import Design, simulate_study
+from faceaudit.simulate.deployment import TrialDesign, save_trial
+from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+
+
+def inputs_of(folder):
+    (folder / "inputs").mkdir(parents=True)
+    return folder / "inputs"
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("custody"), np.random.default_rng(0)
+    files = simulate_study(Design(12, 3, 30, 16), rng).save(inputs_of(root / "equity"))
+    equity = faceaudit.audit_equity(
+        **files, metric="cosine", threshold=0.6, by="gender", min_group=2, output=root / "equity"
+    )
+    shutil.copytree(root / "equity", root / "other")
+    options = CompareOptions(first=root / "equity", second=root / "other", output=root / "compare")
+    conduct(options, lambda: compare_results(options))
+    study = save_trial(TrialDesign(12, 3, 2000, 2), inputs_of(root / "live"), rng)
+    faceaudit.audit_live(study, by="gender", threshold=0.6, min_group=2, output=root / "live")
+    design = InclusionDesign(people=8, images=3, fillers=15, dimensions=16)
+    files = save_inclusion_study(design, inputs_of(root / "inclusion"), rng)
+    faceaudit.audit_inclusion(**files, metric="l2", min_group=2, output=root / "inclusion")
+    save_files(root / "mri", files_of(as_of_scans(equity)))
+    return root
+
+
+def as_of_scans(equity):
+    """An MRI result's layout, without the time that rendering takes."""
+    attempts = equity.transactions.filter("mated").unique("subject", keep="first")
+    enrolled = Enrolment(renders=120, by_geometry=0, lost=0, people_lost=0)
+    analysis = {"thresholds": [], "conditions": {"defaced": Condition(description="Defaced")}}
+    record = {
+        "audit": "mri",
+        "inputs": [],
+        "analysis": equity.record.analysis.model_copy(update=analysis),
+        "scans": Scans(
+            probes={"photo": 12}, enrolled={"main": enrolled, "defaced": enrolled}, repaired=0
+        ),
+    }
+    defaced = attempts.with_columns(condition=pl.lit("defaced", pl.Categorical))
+    return analyse(equity.record.model_copy(update=record), attempts, [defaced])
+
+
+@pytest.fixture
+def results(saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(saved, tmp_path / "results")
+
+
+@pytest.fixture(scope="session")
+def contents():
+    def read(folder):
+        return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+    return read
+
+
+class FirstPixel:
+    name, metric, provenance = "first pixel", "l2", {"revision": "1"}
+
+    def embed(self, images):
+        return np.array([im[0, 0] if im.any() else [np.nan] * 3 for im in images], dtype=float)
+
+
+@pytest.fixture
+def system():
+    return FirstPixel()
+
+
+@pytest.fixture
+def picture(tmp_path):
+    """Makes the file that ``system`` embeds as (red, 0, 0)."""
+
+    def make(red, name=None):
+        file = tmp_path / (name or f"{red}.png")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4), (red, 0, 0)).save(file)
+        return file
+
+    return make

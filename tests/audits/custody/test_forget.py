@@ -1,0 +1,144 @@
+import errno
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import faceaudit
+from faceaudit.files import sha256_of, sole_writer
+from faceaudit.results.erasure import without
+from faceaudit.results.record import InputFile
+from faceaudit.systems import Photo, embed_photos, open_store
+
+
+@pytest.fixture
+def store(system, picture, tmp_path):
+    """Ann has 0 (no face) and 11, and had 22 until it was filed under bob."""
+    for filings in ({0: "ann", 11: "ann", 22: "ann", 33: "bob", 44: "cy"}, {22: "bob", 44: "di"}):
+        photos = [Photo(picture(red), sha256_of(picture(red)), who) for red, who in filings.items()]
+        embed_photos(system, photos, tmp_path / "store")
+    return tmp_path / "store"
+
+
+def reds(store):
+    found, subjects, _ = open_store(store).everything()
+    return dict(zip(found.vectors[found.rows, 0].tolist(), subjects, strict=True))
+
+
+@pytest.mark.parametrize("audit", ["equity", "inclusion", "compare", "mri", "live"])
+def test_a_person_leaves_every_file_and_the_result_still_verifies(audit, results, cli, contents):
+    folder = results / audit
+    before = faceaudit.load_result(folder)
+    person = min(before.transactions["subject"].drop_nulls())
+    (folder / ".draft").mkdir()
+    (folder / ".draft" / "review.csv").write_text(person)
+
+    code, said = cli("forget", person, folder)
+    assert code == 0
+    theirs = before.transactions.filter(subject=person)
+    assert f"erased {theirs.height} transaction" in said
+    assert "old gallery" in said
+    for file, content in contents(folder).items():
+        if file.suffix == ".parquet":
+            content = pl.read_parquet(content).write_json().encode()
+        assert person.encode() not in content or file.parent.name == "inputs", file
+
+    after = faceaudit.load_result(folder)
+    assert after.transactions.rows() == [
+        row for row in before.transactions.rows() if row[1] != person
+    ]
+    first = [result.estimates.row(0, named=True)["subjects"] for result in (before, after)]
+    assert first[1] == first[0] - 1
+    assert "Someone was erased" in (folder / "report.html").read_text()
+    assert cli("verify", folder)[0] == 0
+
+
+def test_logs_a_lone_group_and_a_file_named_after_the_person_go_too(saved):
+    result = faceaudit.load_result(saved / "equity")
+    person, analysis = "S000001", result.record.analysis
+    gender = pl.when(subject=person).then(pl.lit("rare", pl.Categorical)).otherwise("gender")
+    names = [f"{person}.csv", f"{person}0.csv"]
+    record = {
+        "analysis": analysis.model_copy(update={"groups": {"gender": ["female", "male", "rare"]}}),
+        "inputs": [InputFile(option="scores", name=name, sha256="0") for name in names],
+        "command": f"faceaudit equity --scores {names[0]} --scores {names[1]}",
+    }
+    log = pl.DataFrame({"candidate": [person, "x"], "reason": ["", f"is {person}, not {person}0"]})
+    left = without(
+        replace(
+            result,
+            record=result.record.model_copy(update=record),
+            transactions=result.transactions.with_columns(gender=gender),
+            logs={"corrections": log},
+        ),
+        person,
+        "0",
+    )
+    assert left.record.analysis.groups == {"gender": ["female", "male"]}
+    assert [file.name for file in left.record.inputs] == names[1:]
+    assert left.record.command == f"faceaudit equity --scores (erased) --scores {names[1]}"
+    assert left.logs["corrections"].rows() == [("x", f"is (erased), not {person}0")]
+
+
+def test_a_store_loses_every_image_ever_filed_under_them(store, cli, contents, picture):
+    with (store / "entries.jsonl").open("a") as cut_short:
+        cut_short.write('["0", "ann"')
+    code, said = cli("forget", "ann", store, store)
+    assert code == 0
+    assert "erased 3 images; 2 left. Of those erased, 1 were last filed under another" in said
+    assert reds(store) == {33: "bob", 44: "di"}
+    assert np.fromfile(store / "vectors.f32", "<f4").tolist() == [33, 0, 0, 44, 0, 0]
+    everything = b"".join(contents(store).values())
+    for trace in ("ann", *(sha256_of(picture(red)) for red in (0, 11, 22))):
+        assert trace.encode() not in everything
+
+    assert cli("forget", "cy", store)[0] == 0  # Earlier filings outlast an erasure.
+    assert cli("forget", "bob", store)[0] == 0
+    assert reds(store) == {}
+
+
+@pytest.mark.parametrize("moves", range(4))
+def test_a_store_is_whole_wherever_erasure_stops(moves, store, cli, monkeypatch):
+    move, allowed = Path.replace, iter(range(moves))
+
+    def failing(path, target):
+        if next(allowed, None) is None:
+            raise OSError(errno.EIO, "cut off")
+        return move(path, target)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "replace", failing)
+        assert cli("forget", "ann", store)[0] == 1
+    assert ("ann" in open_store(store).subjects.values()) == (moves == 0)
+    cli("forget", "ann", store)
+    assert reds(store) == {33: "bob", 44: "di"}
+    assert not [path for path in store.iterdir() if path.is_dir()]
+
+
+def test_a_reader_keeps_the_store_that_it_opened(store, cli):
+    reader = open_store(store)
+    assert cli("forget", "ann", store)[0] == 0
+    assert reader.vectors()[:, 0].tolist() == [11, 22, 33, 44]
+
+
+def test_nothing_changes_unless_every_folder_is_ready(store, results, cli, contents, tmp_path):
+    before = contents(tmp_path)
+    code, said = cli("forget", "ann", store, results)
+    assert (code, "neither a store nor a result" in said) == (2, True)
+    with sole_writer(results / "equity"):
+        code, said = cli("forget", "ann", store, results / "equity")
+    assert (code, "Another run is writing" in said) == (2, True)
+    code, said = cli("forget", "Ann", store, results / "equity")
+    assert (code, "holds the subject 'Ann'. Fix: Did you mean 'ann'?" in said) == (2, True)
+    assert contents(tmp_path) == before
+
+
+def test_the_last_person_is_refused_with_the_way_out(write, cli, tmp_path, contents):
+    table = write("t.csv", "subject,mated,rank,score\nann,true,1,0.9\n")
+    faceaudit.audit_equity(transactions=table, output=tmp_path / "out")
+    before = contents(tmp_path)
+    code, said = cli("forget", "ann", tmp_path / "out")
+    assert (code, "last person" in said, "Delete the folder" in said) == (2, True, True)
+    assert contents(tmp_path) == before

@@ -1,0 +1,111 @@
+import json
+import os
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import faceaudit
+
+
+@pytest.mark.parametrize("audit", ["equity", "inclusion", "compare", "mri", "live"])
+def test_a_fresh_result_verifies_byte_for_byte(audit, results, cli):
+    code, said = cli("verify", results / audit)
+    assert (code, said.endswith("0 changed, 0 unchecked.")) == (0, True)
+    assert "though not byte for byte" not in said
+
+
+def test_a_changed_table_is_named_with_its_row(results, cli):
+    file = results / "equity" / "estimates.csv"
+    table = pl.read_csv(file)
+    table[1, "low"] += 1e-6
+    table.write_csv(file)
+    code, said = cli("verify", file.parent)
+    assert (code, "changed: estimates.csv (row 3 has low" in said) == (3, True)
+    file.write_text("not a table")
+    code, said = cli("verify", file.parent)
+    assert (code, "changed: estimates.csv" in said) == (3, True)
+
+
+def test_changed_transactions_show_in_the_tables(results, cli):
+    file = results / "equity" / "transactions.parquet"
+    pl.read_parquet(file.read_bytes())[1:].write_parquet(file)
+    code, said = cli("verify", file.parent)
+    assert (code, "changed: estimates.csv" in said) == (3, True)
+
+
+def test_inputs_are_sought_where_told_and_a_changed_one_is_named(results, cli, tmp_path):
+    folder, elsewhere = results / "equity", tmp_path / "kept"
+    elsewhere.mkdir()
+    moved = (folder / "inputs").rename(elsewhere / "deep")
+    code, said = cli("verify", folder)
+    assert (code, "unchecked: subjects.csv" in said, "3 unchecked" in said) == (0, True, True)
+    (moved / "manifest.csv").rename(results / "manifest.csv")
+    (moved / "embeddings.npy").rename("embeddings.npy")
+    assert cli("verify", folder, "--inputs", elsewhere)[1].endswith("0 changed, 0 unchecked.")
+    (moved / "subjects.csv").write_text("subject\n")
+    code, said = cli("verify", folder, "--inputs", elsewhere)
+    assert (code, f"changed: {moved / 'subjects.csv'}" in said) == (3, True)
+
+
+def test_images_are_checked_in_folders_and_behind_tables(system, picture, write, cli, tmp_path):
+    for red, name in enumerate(["a/1", "a/2", "b/1", "b/2"], 1):
+        picture(red, f"people/{name}.png")
+    fillers = write("fillers.csv", f"path\n{picture(9).name}\n")
+    out = tmp_path / "out"
+    faceaudit.audit_equity(tmp_path / "people", system=system, fillers=fillers, output=out)
+    assert cli("verify", out)[1].endswith("7 same, 0 changed, 0 unchecked.")
+    picture(8, "9.png")
+    picture(7, "people/a/1.png")
+    code, said = cli("verify", out)
+    assert (code, "2 changed" in said) == (3, True)
+
+
+def test_a_comparison_outlasts_erasure_from_its_sources(results, cli):
+    assert cli("forget", "S000001", results / "equity")[0] == 0
+    code, said = cli("verify", results / "compare")
+    assert (code, "someone was erased from it" in said) == (0, True)
+
+
+def test_other_package_versions_are_told(results, cli):
+    file = results / "equity" / "result.json"
+    record = json.loads(file.read_text())
+    record["versions"]["scipy"] = "0.1"
+    file.write_text(json.dumps(record))
+    code, said = cli("verify", file.parent)
+    assert (code, "note: scipy (the audit ran with 0.1," in said) == (0, True)
+
+
+_AUDITS = """
+import sys, faceaudit
+root, out = sys.argv[1:]
+for audit, settings in (("equity", {"threshold": 0.6}), ("inclusion", {"people": 4})):
+    names = {"manifest": "csv", "subjects": "csv", "embeddings": "npy"}
+    files = {name: f"{root}/{audit}/inputs/{name}.{end}" for name, end in names.items()}
+    if audit == "inclusion":
+        files["fillers"] = f"{root}/{audit}/inputs/fillers.npy"
+    run = getattr(faceaudit, f"audit_{audit}")
+    run(**files, **settings, metric="cosine", by="gender", min_group=2, seed=7,
+        output=f"{out}/{audit}")
+faceaudit.audit_live(f"{root}/live/inputs/study.toml", by="gender", threshold=0.6, min_group=2,
+    seed=7, output=f"{out}/live")
+"""
+
+
+def test_two_processes_give_the_same_tables_byte_for_byte(saved, tmp_path, monkeypatch):
+    command = [sys.executable, "-c", _AUDITS, str(saved), str(tmp_path / "there")]
+    unlike = {"PYTHONHASHSEED": "1", "POLARS_MAX_THREADS": "3"}
+    with subprocess.Popen(command, env=os.environ | unlike) as other:
+        monkeypatch.setattr(sys, "argv", ["", str(saved), str(tmp_path / "here")])
+        exec(_AUDITS, {})
+    assert other.returncode == 0
+    tables = [
+        file.relative_to(tmp_path / "here")
+        for file in (tmp_path / "here").rglob("*")
+        if file.suffix in (".csv", ".parquet") or file.name == "megaface.json"
+    ]
+    assert len(tables) == 20
+    for name in tables:
+        here, there = ((tmp_path / side / name).read_bytes() for side in ("here", "there"))
+        assert here == there, name
