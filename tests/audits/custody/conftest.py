@@ -9,7 +9,6 @@ from PIL import Image
 
 import faceaudit
 from faceaudit.audits.compare import CompareOptions, compare_results
-from faceaudit.audits.run import conduct
 from faceaudit.results.folder import save_files
 from faceaudit.results.record import Condition, Enrolment, Scans
 from faceaudit.results.result import analyse
@@ -29,16 +28,19 @@ def saved(tmp_path_factory):
     root, rng = tmp_path_factory.mktemp("custody"), np.random.default_rng(0)
     files = simulate_study(Design(12, 3, 30, 16), rng).save(inputs_of(root / "equity"))
     equity = faceaudit.audit_equity(
-        **files, metric="cosine", threshold=0.6, by="gender", min_group=2, output=root / "equity"
+        **files, metric="cosine", threshold=0.6, by="gender", min_group=2
     )
+    save_files(root / "equity", files_of(equity))
     shutil.copytree(root / "equity", root / "other")
-    options = CompareOptions(first=root / "equity", second=root / "other", output=root / "compare")
-    conduct(options, lambda: compare_results(options))
+    options = CompareOptions(first=root / "equity", second=root / "other")
+    save_files(root / "compare", files_of(compare_results(options)))
     study = save_trial(TrialDesign(12, 3, 2000, 2), inputs_of(root / "live"), rng)
-    faceaudit.audit_live(study, by="gender", threshold=0.6, min_group=2, output=root / "live")
+    live = faceaudit.audit_live(study, by="gender", threshold=0.6, min_group=2)
+    save_files(root / "live", files_of(live))
     design = InclusionDesign(people=8, images=3, fillers=15, dimensions=16)
     files = save_inclusion_study(design, inputs_of(root / "inclusion"), rng)
-    faceaudit.audit_inclusion(**files, metric="l2", min_group=2, output=root / "inclusion")
+    inclusion = faceaudit.audit_inclusion(**files, metric="l2", min_group=2)
+    save_files(root / "inclusion", files_of(inclusion))
     save_files(root / "mri", files_of(as_of_scans(equity)))
     return root
 

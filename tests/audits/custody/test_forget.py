@@ -1,4 +1,5 @@
 import errno
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -142,3 +143,21 @@ def test_the_last_person_is_refused_with_the_way_out(write, cli, tmp_path, conte
     code, said = cli("forget", "ann", tmp_path / "out")
     assert (code, "last person" in said, "Delete the folder" in said) == (2, True, True)
     assert contents(tmp_path) == before
+
+
+def test_non_mated_searches_alone_still_make_a_result(write, cli, tmp_path):
+    table = write("t.csv", "subject,mated,rank,score\nann,true,1,0.9\nbob,false,,0.2\n")
+    faceaudit.audit_equity(transactions=table, threshold=0.5, output=tmp_path / "out")
+    assert cli("forget", "ann", tmp_path / "out")[0] == 0
+    assert set(faceaudit.load_result(tmp_path / "out").estimates["metric"]) == {"fpir"}
+
+
+def test_the_list_of_suspect_labels_loses_their_rows(results, cli):
+    folder = results / "inclusion"
+    record = json.loads((folder / "result.json").read_text())
+    record["settings"]["review"] = "suspects.csv"
+    (folder / "result.json").write_text(json.dumps(record))
+    others = "suspicion,subject,image,score\nodd,bob,2.png,0.2\n"
+    (folder / "suspects.csv").write_text(others + "odd,ann,1.png,0.1\n")
+    assert cli("forget", "ann", folder)[0] == 0
+    assert (folder / "suspects.csv").read_text() == others

@@ -78,18 +78,19 @@ def test_other_package_versions_are_told(results, cli):
 
 
 _AUDITS = """
-import sys, faceaudit
-root, out = sys.argv[1:]
-for audit, settings in (("equity", {"threshold": 0.6}), ("inclusion", {"people": 4})):
-    names = {"manifest": "csv", "subjects": "csv", "embeddings": "npy"}
-    files = {name: f"{root}/{audit}/inputs/{name}.{end}" for name, end in names.items()}
-    if audit == "inclusion":
-        files["fillers"] = f"{root}/{audit}/inputs/fillers.npy"
+import pathlib, sys, faceaudit
+from faceaudit.results.folder import save_files
+from faceaudit.results.saved import files_of
+root, out = map(pathlib.Path, sys.argv[1:])
+for audit, own in {
+    "equity": {"metric": "cosine", "threshold": 0.6},
+    "inclusion": {"metric": "cosine", "people": 4},
+    "live": {"threshold": 0.6},
+}.items():
+    inputs = (root / audit / "inputs").glob("*.toml" if audit == "live" else "*")
+    files = {file.stem: file for file in inputs}
     run = getattr(faceaudit, f"audit_{audit}")
-    run(**files, **settings, metric="cosine", by="gender", min_group=2, seed=7,
-        output=f"{out}/{audit}")
-faceaudit.audit_live(f"{root}/live/inputs/study.toml", by="gender", threshold=0.6, min_group=2,
-    seed=7, output=f"{out}/live")
+    save_files(out / audit, files_of(run(**files, **own, by="gender", min_group=2, seed=7)))
 """
 
 
