@@ -12,7 +12,7 @@ from faceaudit.files import sha256_of
 from faceaudit.inputs.manifest import COLUMNS, resolve_paths
 from faceaudit.inputs.subjects import subject_ids
 from faceaudit.inputs.tables import ROW, Table, read_table
-from faceaudit.scans.files import ScanFile, find_scans
+from faceaudit.scans.files import ScanFile, find_scans, only_scan
 from faceaudit.scans.files.bids import entities, is_bids
 from faceaudit.scans.files.kinds import unpacked_name
 from faceaudit.text import count
@@ -121,7 +121,7 @@ def _from_manifest(path: Path) -> tuple[list[Person], Table, list[str]]:
             problems.append(Problem(what, "Paths start from the manifest's folder.", path, row))
         elif kind == "photo":
             photos[subject].append(Path(file))
-        elif scan := problems.attempt(partial(_only_scan, Path(file), path, row)):
+        elif scan := problems.attempt(partial(only_scan, Path(file), path, row)):
             scans[subject, kind] = scan
     problems.raise_any()
     own = frame.filter(role="scan").sort("subject")
@@ -161,18 +161,6 @@ def _check_rows(table: Table, problems: Problems) -> None:
         lambda row: f"Subject {row['subject']!r} has more than one {row['role']}.",
         "Give each subject one scan, and at most one rescan.",
     )
-
-
-def _only_scan(file: Path, manifest: Path, row: int) -> ScanFile:
-    scans = find_scans(file).scans
-    if len(scans) != 1:
-        raise refuse(
-            f"{file.name!r} holds {count(len(scans), 'scan')}.",
-            "Name a NIfTI or MGZ file, or the folder of one DICOM series.",
-            manifest,
-            row,
-        )
-    return scans[0]
 
 
 def _with_defaced(people: list[Person], folder: Path) -> list[Person]:

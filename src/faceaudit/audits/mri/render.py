@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 from faceaudit.audits.run import Progress
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, sole_writer, write_private
-from faceaudit.scans.files import ScanFile, find_scans, open_scan
+from faceaudit.scans.files import ScanFile, only_scan, open_scan
 from faceaudit.scans.render import LIGHTS, POSES, Light, Pose, cast
 from faceaudit.scans.surface import Surface, prepare
 
@@ -21,7 +21,7 @@ WARNING = f"{MARK}: a face rebuilt from a head scan. It may identify the person.
 
 def render_scan(scan: Path, output: Path, progress: Progress | None = None) -> list[Path]:
     """Write the pictures, marked in name and metadata so that the face is left clear."""
-    surface = _surface_of(_only_scan(scan))
+    surface = _surface_of(only_scan(scan))
     pictures: dict[Path, bytes] = {}
     for pose in POSES:
         seen = cast(surface, pose)
@@ -30,17 +30,6 @@ def render_scan(scan: Path, output: Path, progress: Progress | None = None) -> l
             progress("Rendering", len(pictures), len(POSES) * len(LIGHTS))
     _write(pictures, output)
     return list(pictures)
-
-
-def _only_scan(path: Path) -> ScanFile:
-    scans = find_scans(path).scans
-    if len(scans) != 1:
-        raise refuse(
-            f"There are {len(scans)} scans here." if scans else "There is no scan here.",
-            "Name one NIfTI or MGZ file, or one DICOM series by its folder or one of its files.",
-            path,
-        )
-    return scans[0]
 
 
 def _surface_of(file: ScanFile) -> Surface:

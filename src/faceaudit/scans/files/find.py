@@ -43,6 +43,20 @@ def find_scans(path: Path) -> Found:
     return found
 
 
+def only_scan(path: Path, manifest: Path | None = None, row: int | None = None) -> ScanFile:
+    """The one scan that ``path`` names. A refusal points to the manifest's row, if it has one."""
+    scans = find_scans(path).scans
+    if len(scans) != 1:
+        place = f"in {path.name!r}" if manifest else "here"
+        raise refuse(
+            f"There are {len(scans)} scans {place}." if scans else f"There is no scan {place}.",
+            "Name one NIfTI or MGZ file, or one DICOM series by its folder or one of its files.",
+            manifest or path,
+            row,
+        )
+    return scans[0]
+
+
 def _scan_with(path: Path) -> list[ScanFile]:
     files = [path]
     if format_of(path) == "dicom" or _half_of_pair(path):
