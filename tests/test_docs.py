@@ -6,6 +6,7 @@ import tomllib
 from itertools import product
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import polars as pl
 import pytest
@@ -14,10 +15,12 @@ from PIL import Image
 
 import faceaudit
 from faceaudit.cli import app
+from faceaudit.simulate.head import simulate_head
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+TOO_SLOW = (["plan", "--rates"], ["mri", "risk"])  # Parsed here, and run by their own tests.
 TOP = typer.main.get_command(app)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -112,6 +115,8 @@ def follow(cli, tmp_path, monkeypatch):
                 study = study.partition(block.splitlines()[0])[0] + block
                 Path("study.toml").write_text(study)
             for words in commands_in(block):
+                if words[:2] in TOO_SLOW:
+                    continue
                 code, printed = cli(*words)
                 assert code == 0, (words, printed)
                 after.get(words[0], lambda: None)()
@@ -175,20 +180,13 @@ def test_auditing_training_data(follow, pick):
         assert (known["subjects"], known["trials"]) == (5, 5 * 3 * 2)
 
 
-def test_sharing_head_scans(follow, models, pick):
-    import nibabel
-
-    from faceaudit.simulate.head import simulate_head
-
-    for number in range(2):
-        volume, _ = simulate_head(np.random.default_rng(number), voxel=3.0)
-        scan = Path(f"study/sub-{number}/anat/sub-{number}_T1w.nii")
-        scan.parent.mkdir(parents=True)
-        nibabel.save(nibabel.Nifti1Image(volume.values, volume.affine), scan)
-    Path("study/participants.tsv").write_text("participant_id\tsex\nsub-0\tF\nsub-1\tF\n")
-    Path("models").symlink_to(models)
+def test_sharing_head_scans(follow):
+    volume, _ = simulate_head(np.random.default_rng(0), voxel=3.0)
+    scan = Path("sub-01/anat/sub-01_T1w.nii")
+    ("study" / scan).parent.mkdir(parents=True)
+    nibabel.save(nibabel.Nifti1Image(volume.values, volume.affine), "study" / scan)
 
     follow("mri.md")
 
-    estimates = faceaudit.load_result("risk").estimates
-    assert pick(estimates, "tpir", condition="defaced", rank=1)["trials"] == 2
+    assert nibabel.load("release" / scan).get_fdata().sum() < 0.99 * volume.values.sum()
+    assert pl.read_csv("checked/check.csv")["verdict"].to_list() == ["pass"]
