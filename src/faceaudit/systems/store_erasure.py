@@ -4,6 +4,8 @@ import os
 from collections.abc import Set
 from pathlib import Path
 
+import numpy as np
+
 from faceaudit.systems import store_files as disk
 from faceaudit.systems.store import Entry, Store, lines_of
 
@@ -13,6 +15,21 @@ _ROWS_AT_ONCE = 2**15
 def images_of(store: Store, subject: str) -> set[str]:
     """Every image that was ever filed under ``subject``, whoever it is filed under now."""
     return {sha256 for sha256, filed, *_ in store.entries() if filed == subject}
+
+
+def twins_of(store: Store, images: Set[str]) -> list[str | None]:
+    """Whose other images have the very embedding of one of ``images``, as a re-saved copy does."""
+    rows = {row: sha256 for sha256, row in store.outcomes.items() if isinstance(row, int)}
+    theirs = [row for row, sha256 in rows.items() if sha256 in images]
+    if not theirs:
+        return []
+    vectors = store.vectors()
+    wanted = {vectors[row].tobytes() for row in theirs}
+    return [
+        store.subjects[rows[row]]
+        for row in np.flatnonzero(np.isin(vectors[:, 0], vectors[theirs, 0])).tolist()
+        if row in rows and rows[row] not in images and vectors[row].tobytes() in wanted
+    ]
 
 
 def erase_images(store: Store, images: Set[str]) -> None:

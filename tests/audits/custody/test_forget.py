@@ -100,6 +100,24 @@ def test_a_store_loses_every_image_ever_filed_under_them(store, cli, contents, p
     assert reds(store) == {}
 
 
+def test_a_copy_under_another_id_is_named(store, system, cli, picture, tmp_path):
+    copy = tmp_path / "copy.png"
+    copy.write_bytes(picture(11).read_bytes() + b"\0")
+    embed_photos(system, [Photo(copy, sha256_of(copy), "P7")], store)
+    assert "same embeddings for 1 image filed under 'P7'" in cli("forget", "ann", store)[1]
+    assert "same embeddings" not in cli("forget", "bob", store)[1]
+
+
+def test_a_store_or_review_file_that_was_not_reached_is_named(results, store, cli):
+    folder = results / "inclusion"
+    record = json.loads((folder / "result.json").read_text())
+    record["settings"] |= {"store": "store", "review": "suspects.csv"}
+    (folder / "result.json").write_text(json.dumps(record))
+    person = faceaudit.load_result(folder).transactions["subject"][0]
+    assert "used the store 'store' and 'suspects.csv'" in cli("forget", person, folder)[1]
+    assert "used 'suspects.csv'" in cli("forget", "ann", folder, store)[1]
+
+
 @pytest.mark.parametrize("moves", range(4))
 def test_a_store_is_whole_wherever_erasure_stops(moves, store, cli, monkeypatch):
     move, allowed = Path.replace, iter(range(moves))

@@ -23,7 +23,7 @@ from faceaudit.results.spreadsheet import from_csv, to_csv
 from faceaudit.results.transactions import MATED
 from faceaudit.systems import store_files as disk
 from faceaudit.systems.store import Store
-from faceaudit.systems.store_erasure import cut_tails, erase_images, images_of
+from faceaudit.systems.store_erasure import cut_tails, erase_images, images_of, twins_of
 from faceaudit.text import count, listing
 
 OUT_OF_REACH = (
@@ -74,6 +74,11 @@ def forget(subject: str, paths: Sequence[Path], say: Callable[[str], None]) -> N
                 say(f"{folder.path}: held nothing under this id.")
             if others := _other_files(folder.path):
                 say(f"{folder.path}: look through these yourself: {listing(others)}.")
+            if folder.result and (apart := _kept_apart(folder.path, folder.result, folders)):
+                say(
+                    f"{folder.path}: the audit also used {listing(apart)}, which this did "
+                    "not reach."
+                )
 
 
 def _open(path: Path, subject: str, locks: ExitStack) -> _Folder:
@@ -104,6 +109,12 @@ def _plan(folder: _Folder, subject: str, images: set[str]) -> None:
         done = f"erased {count(len(held), 'image')}; {len(store.outcomes) - len(held):,} left."
         if refiled := sum(store.subjects[image] != subject for image in held):
             done += f" Of those erased, {refiled:,} were last filed under another id or none."
+        if twins := twins_of(store, held):
+            ids = listing(sorted({repr(twin) if twin else "no id" for twin in twins}))
+            done += (
+                f" It still holds the same embeddings for {count(len(twins), 'image')} filed under "
+                f"{ids}. If these are copies, such as a corpus's, forget those ids too."
+            )
         folder.steps.append((partial(erase_images, store, held), done))
 
 
@@ -159,6 +170,16 @@ def _other_files(path: Path) -> list[str]:
     return sorted(others)
 
 
+def _kept_apart(path: Path, result: Result, folders: Sequence[_Folder]) -> list[str]:
+    """What the audit wrote outside its folder. The record has its name, and not its place."""
+    store, review = (result.record.settings.get(name) for name in ("store", "review"))
+    named = {name for one in folders for name in (one.path.name, one.path.resolve().name)}
+    apart = [f"the store {store!r}"] if store and store not in named else []
+    if review and not (path / review).exists():
+        apart.append(f"{review!r}, given as --review")
+    return apart
+
+
 def _unknown(subject: str, folders: Sequence[_Folder]) -> InputError:
     known: set[str] = set()
     for folder in folders:
@@ -174,6 +195,6 @@ def _unknown(subject: str, folders: Sequence[_Folder]) -> InputError:
         f"None of these folders holds the subject {subject!r}.",
         f"Did you mean {alike[0]!r}?"
         if alike
-        else "Give the id as in the manifest. They may have been erased already, or have been "
-        "only a filler, whom results do not name.",
+        else "Give the id as in the manifest, or the subject column of transactions.parquet. They "
+        "may have been erased already, or have been only a filler, whom results do not name.",
     )
