@@ -59,11 +59,12 @@ class Counter:
         acquired = None if alone is None else best_in_passes(alone, walked).is_not_null()
         enrolled = ~pl.col("subject").is_in(self.runs.unenrolled)
         reason = pl.when(enrolled).then(pl.lit("no alert")).otherwise(pl.lit("no reference"))
-        lost = pl.lit(self.runs.lost, pl.String)
+        lost = pl.col("_lost")
         counted = walked.with_columns(
             best_in_passes(self.logs[watchlist, "alerts"], walked),
             probe=pl.format("row {}", ROW),
             mated=True,
+            _lost=pl.lit(self.runs.lost, pl.String),
             acquired=pl.lit(acquired, pl.Boolean),
             gallery_size=pl.lit(self.runs.sizes.get((watchlist, "alerts")), pl.Int64),
         ).with_columns(reason=pl.when(~pl.col("acquired")).then(lost.fill_null(reason)))
