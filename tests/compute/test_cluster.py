@@ -118,9 +118,9 @@ def test_a_later_run_does_not_get_an_earlier_ones_weights(on_cluster):
     def cached(_):
         from functools import cache
 
-        from faceaudit.systems import runtime
+        from faceaudit.systems import weights
 
-        return vars(runtime).setdefault("read", cache(Path.read_text))(Path("weights"))
+        return vars(weights).setdefault("read", cache(Path.read_text))(Path("weights"))
 
     for content in "old", "new":
         Path("weights").write_text(content)
