@@ -72,6 +72,7 @@ FillerAttributes = Annotated[
 NoDaySwap = Annotated[
     bool | None, option("Enrol the references of all sessions together.", "--no-day-swap")
 ]
+Template = Annotated[Path | None, option("A reference head in MNI space.", metavar="PATH")]
 Name = Annotated[str | None, option("What the report calls the system.", "--name", metavar="TEXT")]
 Subjects = Annotated[
     Path | None, option("A table with subject, then each person's attributes.", metavar="TABLE")

@@ -49,9 +49,7 @@ def risk(
     defaced: Annotated[
         Path | None, flags.option("The same scans after any tool's defacing.", metavar="DIR")
     ] = None,
-    template: Annotated[
-        Path | None, flags.option("A reference head in MNI space.", metavar="PATH")
-    ] = None,
+    template: flags.Template = None,
     name: flags.Name = None,
     subjects: flags.Subjects = None,
     by: Annotated[

@@ -13,15 +13,13 @@ from faceaudit.text import count
 if TYPE_CHECKING:
     from faceaudit.audits.mri.outcomes import Defaced
 
-Template = Annotated[Path | None, flags.option("A reference head in MNI space.", metavar="PATH")]
-
 
 def deface(
     input: Annotated[Path, flags.argument("A file, a DICOM folder or a BIDS data set.", "INPUT")],
     output: Annotated[
         Path, flags.option("The new file or folder.", "-o", "--output", "--out", metavar="OUTPUT")
     ],
-    template: Template = None,
+    template: flags.Template = None,
     review: Annotated[
         Path | None,
         flags.option("Also write an HTML sheet of each head before and after.", metavar="PATH"),
@@ -86,7 +84,7 @@ def check(
     output: Annotated[
         Path, flags.option("The folder for check.csv.", "-o", "--output", "--out", metavar="DIR")
     ],
-    template: Template = None,
+    template: flags.Template = None,
 ) -> None:
     """Exit with 3 unless every scan is free of faces, names and dates."""
     require_extra("mri", "Reading head scans")

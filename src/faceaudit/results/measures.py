@@ -1,13 +1,12 @@
 """What is counted: each metric as events over trials, in terms of the transactions."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 import polars as pl
 
 from faceaudit.results.record import Analysis
-from faceaudit.results.transactions import ACQUIRED, MATED, passes, reach
+from faceaudit.results.transactions import ACQUIRED, MATED, alerts_at, passes, reach
 
 RANKS = (1, 5, 10, 20, 50, 100, 200)
 
@@ -32,8 +31,7 @@ class Measure:
         if self.metric == "selectivity":
             return pl.col("passing").list.get(analysis.thresholds.index(self.threshold or 0.0))
         if analysis.live:
-            accepted = partial(passes, self.threshold or 0.0, analysis.lower_is_closer)
-            return accepted() & ~accepted("merged_at")
+            return alerts_at(self.threshold or 0.0, analysis.lower_is_closer)
         event = ACQUIRED
         if self.rank is not None:
             event &= (pl.col("rank") <= self.rank).fill_null(False)

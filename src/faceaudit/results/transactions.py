@@ -56,6 +56,11 @@ def passes(threshold: float, lower_is_closer: bool, column: str = "score") -> pl
     return (score <= threshold if lower_is_closer else score >= threshold).fill_null(False)
 
 
+def alerts_at(threshold: float, lower_is_closer: bool) -> pl.Expr:
+    """Whether a live audit's row counts: its score passes, and it has not merged into another."""
+    return passes(threshold, lower_is_closer) & ~passes(threshold, lower_is_closer, "merged_at")
+
+
 def reach(transactions: pl.DataFrame) -> int | None:
     """The deepest rank at which every mated attempt's outcome is known; None if unbounded.
 

@@ -31,3 +31,15 @@ def personal_factors(rows: pl.DataFrame, factors: list[str], environment: list[s
     people = rows.n_unique("subject")
     candidates = [name for name in factors if name not in ("image_type", "session", *environment)]
     return [name for name in candidates if rows.n_unique(["subject", name]) == people]
+
+
+def crossed(
+    personal: list[str], factors: list[str], thresholds: list[float], *, galleries: bool
+) -> list[tuple[str, str]]:
+    """Each factor of the person, against all that its gaps may change with (objectives d to f)."""
+    across = [factor for factor in factors if factor not in personal]
+    if len(thresholds) > 1:
+        across.append("threshold")
+    if galleries:
+        across.append("condition")
+    return [(factor, other) for factor in personal for other in across]

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from faceaudit.audits.equity.asked import ask_system
-from faceaudit.audits.equity.attempts import Searches
+from faceaudit.audits.equity.attempts import crossed
 from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.equity.searched import search_manifest
 from faceaudit.audits.equity.supplied import read_searches
@@ -105,10 +105,13 @@ def equity(options: EquityOptions, progress: Progress = quietly) -> Result:
             "It needs a threshold, non-mated searches and, for candidate lists, --gallery-size.",
         )
     analysis = analysis_for(options, found.grouping, found.thresholds, found.lower_is_closer)
+    drawn = any(condition.kind == "gallery" for condition in found.conditions.values())
     extras = {
         "rank": options.rank if found.ranked else None,
         "conditions": found.conditions,
-        "crossed": _crossed(found),
+        "crossed": crossed(
+            found.personal, found.grouping.factors, found.thresholds, galleries=drawn
+        ),
         "deployed_size": options.deployed_size,
     }
     record = Record(
@@ -124,13 +127,3 @@ def equity(options: EquityOptions, progress: Progress = quietly) -> Result:
         for name, attempts in found.variants.items()
     ]
     return finish(record, found.main, variants)
-
-
-def _crossed(found: Searches) -> list[tuple[str, str]]:
-    """Each factor of the person, against all that its gaps may change with (objectives d to f)."""
-    across = [factor for factor in found.grouping.factors if factor not in found.personal]
-    if len(found.thresholds) > 1:
-        across.append("threshold")
-    if any(condition.kind == "gallery" for condition in found.conditions.values()):
-        across.append("condition")
-    return [(factor, other) for factor in found.personal for other in across]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from faceaudit.audits.equity.attempts import personal_factors
+from faceaudit.audits.equity.attempts import crossed, personal_factors
 from faceaudit.audits.equity.galleries import condition_of
 from faceaudit.audits.grouping import Grouping, fit_grouping
 from faceaudit.audits.live import review
@@ -87,11 +87,14 @@ def live(options: LiveOptions, progress: Progress = quietly) -> Result:
     strangers = [table.filter(~MATED) for table in (main, *(t for _, t in variants.values()))]
     grouping = fit_grouping(trial.passes, trial.attributes, options, strangers, trial.environment)
     analysis = analysis_for(options, grouping, runs.thresholds, runs.lower_is_closer)
+    personal = personal_factors(trial.passes, grouping.factors, [*trial.environment, "zone"])
     extras = {
         "live": True,
         "rank": None,
         "conditions": {name: condition for name, (condition, _) in variants.items()},
-        "crossed": _crossed(trial, grouping, runs, options),
+        "crossed": crossed(
+            personal, grouping.factors, runs.thresholds, galleries=bool(options.watchlists)
+        ),
     }
     analysis = analysis.model_copy(update=extras)
     main = _grouped(main, grouping, MAIN)
@@ -204,13 +207,3 @@ def _grouped(attempts: pl.DataFrame, grouping: Grouping, condition: str) -> pl.D
     return as_transactions(
         table.with_columns(**lacking, condition=pl.lit(condition)), grouping.factors
     )
-
-
-def _crossed(
-    trial: Trial, grouping: Grouping, runs: Runs, options: LiveOptions
-) -> list[tuple[str, str]]:
-    """Each factor of the person, against all that its gaps may change with (objectives e and f)."""
-    personal = personal_factors(trial.passes, grouping.factors, [*trial.environment, "zone"])
-    across = [factor for factor in grouping.factors if factor not in personal]
-    across += ["threshold"] * (len(runs.thresholds) > 1) + ["condition"] * bool(options.watchlists)
-    return [(factor, other) for factor in personal for other in across]

@@ -4,14 +4,13 @@ import polars as pl
 
 from faceaudit.audits.live import review
 from faceaudit.audits.live.attempts import Counter
-from faceaudit.audits.live.counting import CLOSENESS
 from faceaudit.audits.live.options import LiveOptions
 from faceaudit.audits.live.runs import log_name
 from faceaudit.inputs.live.clock import SECOND
 from faceaudit.inputs.live.logs import ALERT
 from faceaudit.results.groups import factors_of
 from faceaudit.results.record import MAIN
-from faceaudit.results.transactions import passes
+from faceaudit.results.transactions import alerts_at, passes
 from faceaudit.text import count
 
 
@@ -19,9 +18,7 @@ def flagged(counter: Counter, options: LiveOptions) -> pl.DataFrame:
     """The false alerts at the operating threshold, in the runs whose rates are reported."""
     runs = counter.runs
     operating = runs.thresholds[0]
-    raised = (runs.sign * operating <= CLOSENESS) & ~passes(
-        operating, runs.lower_is_closer, "merged_at"
-    )
+    raised = alerts_at(operating, runs.lower_is_closer)
     reported = [(MAIN, "alerts"), *map(counter.false_run, [MAIN, *options.watchlists])]
     false = pl.concat(counter.false(run).filter(raised) for run in dict.fromkeys(reported))
     hits = counter.passes().filter(passes(operating, runs.lower_is_closer))["score"]
