@@ -11,6 +11,8 @@ from filelock import FileLock, Timeout
 
 from faceaudit.errors import refuse
 
+StrPath = str | os.PathLike[str]
+
 LOCK_NAME = ".lock"
 
 

@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from faceaudit.audits.equity.sessions import rounds_for
-from faceaudit.audits.run import Progress
 from faceaudit.errors import Problems
 from faceaudit.inputs.cohort import read_cohort
 from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import COLUMNS, Manifest, check_manifest
 from faceaudit.inputs.tables import read_table
+from faceaudit.progress import Progress
 from faceaudit.text import count, listing
 
 

@@ -8,9 +8,10 @@ import polars as pl
 from pydantic import BeforeValidator, Field
 
 from faceaudit.audits.options import BaseOptions
-from faceaudit.audits.run import Progress, provenance, quietly
+from faceaudit.audits.run import provenance
 from faceaudit.errors import choose_from, refuse
 from faceaudit.files import sha256_of
+from faceaudit.progress import Progress, quietly
 from faceaudit.results.groups import factors_of
 from faceaudit.results.record import MAIN, SYSTEM, Analysis, Condition, Record
 from faceaudit.results.result import Result, analyse

@@ -18,8 +18,6 @@ from faceaudit.systems import System, load_system
 from faceaudit.systems.catalogue import is_description
 from faceaudit.systems.protocol import ListSystem
 
-StrPath = str | os.PathLike[str]
-
 _SPELLINGS = {"manifest": "MANIFEST", "input": "INPUT", "output": "-o"}
 _SYNONYMS = {"thresholds": "threshold", "out": "output", "cameras": "camera"}
 _NESTED = ("galleries", "watchlists", "camera")

@@ -29,9 +29,6 @@ from faceaudit.systems.catalogue import is_description
 from faceaudit.systems.protocol import ListSystem
 from faceaudit.text import listing
 
-Progress = Callable[[str, int, int], None]
-"""Called with the name of a step, the work done and the work in all."""
-
 _SCORES = ("scores", "galleries")  # The options under which a folder stands for its files.
 _PACKAGES = ("faceaudit", "numpy", "scipy", "polars", "numba", "pillow", "onnxruntime", "dlib-bin")
 
@@ -42,10 +39,6 @@ class DifferenceFound(Exception):
     def __init__(self, result: Result) -> None:
         super().__init__("A primary comparison found a difference between groups.")
         self.result = result
-
-
-def quietly(step: str, done: int, total: int) -> None:
-    """A ``Progress`` that shows nothing."""
 
 
 def conduct(options: BaseOptions, audit: Callable[[], Result]) -> Result:

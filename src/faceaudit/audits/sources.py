@@ -11,12 +11,12 @@ import polars as pl
 from faceaudit.audits.faces import Faces
 from faceaudit.audits.fillers import Fillers, digest, overlaps, read_fillers
 from faceaudit.audits.options import SourceOptions
-from faceaudit.audits.run import Progress
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.cohort import Cohort, read_cohort
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings
 from faceaudit.inputs.megaface import marked_noise, read_features
 from faceaudit.metrics import Metric
+from faceaudit.progress import Progress
 from faceaudit.results.record import SystemUsed
 from faceaudit.systems import Photo, embed_photos, open_store
 

@@ -14,7 +14,7 @@ from faceaudit.extras import has_extra, install_command
 
 if TYPE_CHECKING:
     from faceaudit.audits.options import BaseOptions
-    from faceaudit.audits.run import Progress
+    from faceaudit.progress import Progress
     from faceaudit.results.result import Result
 
 OptionsT = TypeVar("OptionsT", bound="BaseOptions")

@@ -1,13 +1,14 @@
 """What the commands print beside their results: problems and progress."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress as bars
 from rich.console import Console
 
 from faceaudit.errors import Problem
+from faceaudit.progress import Progress
 from faceaudit.text import count, printable
 
 
@@ -43,7 +44,7 @@ def print_failure(error: OSError) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar() -> Iterator[Progress]:
     """One bar that follows whichever step is running. It shows only on a terminal."""
     screen = console(stderr=True)
     columns = (

@@ -11,9 +11,10 @@ from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.inclusion.audit import InclusionOptions, inclusion
 from faceaudit.audits.live.audit import live
 from faceaudit.audits.live.options import LiveOptions
-from faceaudit.audits.run import Progress, conduct
+from faceaudit.audits.run import conduct
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
+from faceaudit.progress import Progress
 from faceaudit.results.record import Planted
 from faceaudit.results.result import Result
 from faceaudit.simulate.cohort import GENDERS, THRESHOLD, Design, simulate_study

@@ -13,12 +13,12 @@ from faceaudit.audits.corpus.columns import columns_to_leave_out
 from faceaudit.audits.corpus.pictures import Copy, copy_pictures
 from faceaudit.audits.corpus.place import check_places, drafting
 from faceaudit.audits.corpus.sheet import data_sheet
-from faceaudit.audits.run import Progress
 from faceaudit.errors import Problems
 from faceaudit.files import private_folder, write_private
 from faceaudit.inputs.cohort import Cohort, read_cohort
 from faceaudit.inputs.folders import with_roles
 from faceaudit.inputs.tables import ROW, Table, row_problems
+from faceaudit.progress import Progress, quietly
 from faceaudit.results.spreadsheet import to_csv
 from faceaudit.systems.workers import map_on_all_cores
 
@@ -45,7 +45,7 @@ def export_corpus(
     key: Path | None = None,
     keep: Sequence[str] = (),
     drop: Sequence[str] = (),
-    progress: Progress = lambda step, done, total: None,
+    progress: Progress = quietly,
 ) -> Exported:
     output = output.resolve()
     key = key or output.parent / f"{output.name}.key.csv"

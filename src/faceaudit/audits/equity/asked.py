@@ -17,13 +17,13 @@ from faceaudit.audits.equity.supplied import cut_short, transactions_of
 from faceaudit.audits.fillers import Fillers, digest, overlaps, read_fillers
 from faceaudit.audits.grouping import fit_grouping
 from faceaudit.audits.options import flag
-from faceaudit.audits.run import Progress
 from faceaudit.audits.sources import PROBE
 from faceaudit.audits.thresholds import check_against_scores, thresholds_for
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.cohort import Cohort, read_cohort
 from faceaudit.inputs.images import count_pixels
 from faceaudit.inputs.manifest import IS_FILLER
+from faceaudit.progress import Progress
 from faceaudit.results.record import Intake, SystemUsed
 from faceaudit.results.transactions import MATCHED
 from faceaudit.systems.lists import check_permitted

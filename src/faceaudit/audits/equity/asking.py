@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from faceaudit.audits.equity.sessions import Round
-from faceaudit.audits.run import Progress
 from faceaudit.errors import refuse
 from faceaudit.inputs.embeddings import NO_FACE
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
 from faceaudit.inputs.scores.returned import Returned, read_returned
+from faceaudit.progress import Progress
 from faceaudit.systems.batches import UNREADABLE
 from faceaudit.systems.lists import BATCH, CheckedGallery, open_gallery
 from faceaudit.systems.protocol import Candidates, ListSystem

@@ -14,10 +14,12 @@ from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.equity.searched import search_manifest
 from faceaudit.audits.equity.supplied import read_searches
 from faceaudit.audits.listed import with_plugin_loaded
-from faceaudit.audits.options import StrPath, flag
-from faceaudit.audits.run import Progress, analysis_for, conduct, finish, provenance, quietly
+from faceaudit.audits.options import flag
+from faceaudit.audits.run import analysis_for, conduct, finish, provenance
 from faceaudit.errors import refuse
+from faceaudit.files import StrPath
 from faceaudit.metrics import Metric
+from faceaudit.progress import Progress, quietly
 from faceaudit.results.record import Record
 from faceaudit.results.result import Result
 from faceaudit.results.transactions import MATED

@@ -8,8 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faceaudit.audits.faces import EMBEDDED, Faces
-from faceaudit.audits.run import Progress
 from faceaudit.metrics import Metric, lower_is_closer, sign_of
+from faceaudit.progress import Progress
 from faceaudit.results.measures import RANKS
 from faceaudit.results.transactions import MATCHED, as_transactions
 from faceaudit.search import Shortlist, pair_scores, shortlist

@@ -12,12 +12,12 @@ from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.equity.sessions import rounds_for
 from faceaudit.audits.faces import EMBEDDED, Faces, intake
 from faceaudit.audits.grouping import fit_grouping
-from faceaudit.audits.run import Progress
 from faceaudit.audits.sources import read_inputs
 from faceaudit.audits.thresholds import check_against_metric, thresholds_for
 from faceaudit.errors import refuse
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.metrics import lower_is_closer
+from faceaudit.progress import Progress
 
 
 def search_manifest(options: EquityOptions, progress: Progress) -> Searches:

@@ -21,14 +21,16 @@ from faceaudit.audits.inclusion.needles import Haystack
 from faceaudit.audits.inclusion.review import check_review_file, report_suspects
 from faceaudit.audits.inclusion.sampling import draw_sample
 from faceaudit.audits.inclusion.suspects import find_suspects
-from faceaudit.audits.options import MetricName, SourceOptions, StrPath
-from faceaudit.audits.run import Progress, analysis_for, conduct, finish, provenance, quietly
+from faceaudit.audits.options import MetricName, SourceOptions
+from faceaudit.audits.run import analysis_for, conduct, finish, provenance
 from faceaudit.audits.sources import Embedded, Inputs, read_inputs
 from faceaudit.audits.thresholds import check_against_metric, thresholds_for
 from faceaudit.errors import refuse
+from faceaudit.files import StrPath
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.inputs.tables import column_name
 from faceaudit.metrics import Metric, lower_is_closer
+from faceaudit.progress import Progress, quietly
 from faceaudit.results.groups import factors_of
 from faceaudit.results.measures import RANKS
 from faceaudit.results.record import (

@@ -7,10 +7,10 @@ import polars as pl
 
 from faceaudit.audits.fillers import Fillers
 from faceaudit.audits.inclusion.needles import Haystack
-from faceaudit.audits.run import Progress
 from faceaudit.audits.sources import Inputs, read_inputs
 from faceaudit.errors import refuse
 from faceaudit.metrics import Metric
+from faceaudit.progress import Progress
 from faceaudit.systems import is_store
 from faceaudit.text import count
 

@@ -14,8 +14,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faceaudit.audits.faces import EMBEDDED, Faces
-from faceaudit.audits.run import Progress
 from faceaudit.metrics import Metric, sign_of
+from faceaudit.progress import Progress
 from faceaudit.results.transactions import as_transactions
 from faceaudit.search import Gallery, pair_scores, shortlist
 

@@ -22,11 +22,12 @@ from faceaudit.audits.live.sheets import flagged, logs_of, settle_review
 from faceaudit.audits.live.trial import Trial, read_trial, site_of
 from faceaudit.audits.live.vendor import read_runs
 from faceaudit.audits.live.watching import watch_videos
-from faceaudit.audits.options import StrPath
-from faceaudit.audits.run import Progress, analysis_for, conduct, provenance, quietly
+from faceaudit.audits.run import analysis_for, conduct, provenance
 from faceaudit.errors import refuse
+from faceaudit.files import StrPath
 from faceaudit.inputs.live.clock import SECOND
 from faceaudit.inputs.tables import without_missing
+from faceaudit.progress import Progress, quietly
 from faceaudit.results.groups import factors_of
 from faceaudit.results.record import (
     FILLERS_ONLY,

@@ -17,10 +17,10 @@ from faceaudit.audits.live.options import Camera, LiveOptions
 from faceaudit.audits.live.runs import Run, Runs
 from faceaudit.audits.live.trial import Trial
 from faceaudit.audits.live.watchlist import Watchlists, enrol
-from faceaudit.audits.run import Progress
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.live.clock import SECOND
 from faceaudit.metrics import lower_is_closer, sign_of
+from faceaudit.progress import Progress
 from faceaudit.results.record import MAIN
 from faceaudit.results.transactions import passes
 from faceaudit.text import count

@@ -13,12 +13,12 @@ from faceaudit.audits.faces import EMBEDDED, Faces, intake
 from faceaudit.audits.grouping import Grouping
 from faceaudit.audits.live.options import LiveOptions
 from faceaudit.audits.live.runs import Run
-from faceaudit.audits.run import Progress
 from faceaudit.audits.sources import read_inputs
 from faceaudit.audits.thresholds import check_against_metric
 from faceaudit.errors import refuse
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.metrics import Metric, sign_of
+from faceaudit.progress import Progress
 from faceaudit.results.record import MAIN, Intake, SystemUsed
 from faceaudit.search import Gallery, shortlist
 from faceaudit.systems import System

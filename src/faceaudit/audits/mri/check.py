@@ -1,6 +1,6 @@
 """The gate before release: no face, name or date anywhere in a tree."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +15,7 @@ from faceaudit.audits.mri.other_files import obstacle
 from faceaudit.audits.mri.sittings import Examined, by_subject, examine_file, is_cut_like, twin_of
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
+from faceaudit.progress import Progress, quietly
 from faceaudit.results.spreadsheet import to_csv
 from faceaudit.scans.files import ScanFile, find_scans
 from faceaudit.scans.files.sidecars import is_sidecar, sidecar_identifiers
@@ -50,7 +51,7 @@ def check_release(
     dataset: Path,
     output: Path,
     template: Path | None = None,
-    progress: Callable[[str, int, int], None] = lambda step, done, total: None,
+    progress: Progress = quietly,
 ) -> Checked:
     root = dataset if dataset.is_dir() else dataset.parent
     scans, others = _contents(dataset, root)

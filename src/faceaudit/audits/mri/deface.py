@@ -1,10 +1,9 @@
 """A copy of a scan, a series or a data set with no face, name or date in it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from os import PathLike
 from pathlib import Path
 
 from faceaudit.audits.mri.layout import Layout, lay_out
@@ -14,6 +13,8 @@ from faceaudit.audits.mri.outcomes import Defaced, NotDefaced, Outcome
 from faceaudit.compute import using
 from faceaudit.errors import refuse
 from faceaudit.extras import require_extra
+from faceaudit.files import StrPath
+from faceaudit.progress import Progress, quietly
 from faceaudit.scans.files import ScanFile
 from faceaudit.scans.files.bids import is_bids
 from faceaudit.scans.files.kinds import unpacked_name
@@ -21,21 +22,18 @@ from faceaudit.text import count
 
 __all__ = ["Defaced", "NotDefaced", "deface"]
 
-Location = str | PathLike[str]
-Progress = Callable[[str, int, int], None]
-
 _UID_OR_DATE = re.compile(r"\d+(\.\d+){4}|(?<!\d)(19|20)\d\d[-_.]?(0[1-9]|1[0-2])[-_.]?[0-3]\d")
 
 
 def deface(
-    input: Location,
-    output: Location,
+    input: StrPath,
+    output: StrPath,
     *,
-    template: Location | None = None,
-    review: Location | None = None,
+    template: StrPath | None = None,
+    review: StrPath | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    progress: Progress = lambda step, done, total: None,
+    progress: Progress = quietly,
 ) -> Defaced:
     """Write a copy of ``input`` without faces. Run again, it does only what is left or changed.
 

@@ -20,9 +20,9 @@ from faceaudit.audits.mri.portraits import (
     Views,
     read_photo,
 )
-from faceaudit.audits.run import Progress
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.inputs.images import Pixels
+from faceaudit.progress import Progress
 from faceaudit.results.record import DEFACED, MAIN
 from faceaudit.systems.lists import open_gallery
 from faceaudit.systems.protocol import Candidates, ListSystem

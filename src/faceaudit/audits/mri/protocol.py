@@ -16,11 +16,12 @@ from faceaudit.audits.mri.listed import match_by_lists
 from faceaudit.audits.mri.matching import Scores, score_scans
 from faceaudit.audits.mri.people import People, read_people
 from faceaudit.audits.mri.portraits import Enrolled, Portraits, draw_views, portray
-from faceaudit.audits.run import Progress, analysis_for, finish, provenance
+from faceaudit.audits.run import analysis_for, finish, provenance
 from faceaudit.errors import Problems, refuse
 from faceaudit.files import sha256_of
 from faceaudit.inputs.embeddings import NO_FACE
 from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
+from faceaudit.progress import Progress
 from faceaudit.results.groups import group_of
 from faceaudit.results.record import (
     DEFACED,

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from faceaudit.audits.run import Progress
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, sole_writer, write_private
+from faceaudit.progress import Progress, quietly
 from faceaudit.scans.files import ScanFile, only_scan, open_scan
 from faceaudit.scans.render import LIGHTS, POSES, Light, Pose, cast
 from faceaudit.scans.surface import Surface, prepare
@@ -19,15 +19,14 @@ MARK = "IDENTIFIABLE"
 WARNING = f"{MARK}: a face rebuilt from a head scan. It may identify the person. Do not share it."
 
 
-def render_scan(scan: Path, output: Path, progress: Progress | None = None) -> list[Path]:
+def render_scan(scan: Path, output: Path, progress: Progress = quietly) -> list[Path]:
     """Write the pictures, marked in name and metadata so that the face is left clear."""
     surface = _surface_of(only_scan(scan))
     pictures: dict[Path, bytes] = {}
     for pose in POSES:
         seen = cast(surface, pose)
         pictures |= {output / _name(pose, light): _png(seen.picture(light)) for light in LIGHTS}
-        if progress:
-            progress("Rendering", len(pictures), len(POSES) * len(LIGHTS))
+        progress("Rendering", len(pictures), len(POSES) * len(LIGHTS))
     _write(pictures, output)
     return list(pictures)
 

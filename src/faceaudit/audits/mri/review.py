@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from faceaudit.audits.mri.layout import Layout, is_within
 from faceaudit.audits.mri.outcomes import Outcome
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
+from faceaudit.progress import Progress
 from faceaudit.scans.files import ScanFile, open_scan
 from faceaudit.scans.render import SIDE, Light, Pose, cast
 from faceaudit.scans.surface import prepare
@@ -42,7 +42,7 @@ def write_sheet(
     path: Path,
     layout: Layout,
     outcomes: dict[ScanFile, Outcome],
-    progress: Callable[[str, int, int], None],
+    progress: Progress,
 ) -> None:
     from faceaudit.report.html import environment  # The workers need no report.
 

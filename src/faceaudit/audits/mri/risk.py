@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from faceaudit.audits.options import StrPath, SystemOptions
-from faceaudit.audits.run import Progress, conduct, quietly
+from faceaudit.audits.options import SystemOptions
+from faceaudit.audits.run import conduct
 from faceaudit.extras import require_extra
+from faceaudit.files import StrPath
+from faceaudit.progress import Progress, quietly
 from faceaudit.results.result import Result
 from faceaudit.systems import System
 from faceaudit.systems.protocol import ListSystem

@@ -1,18 +1,16 @@
 """Checks that a system keeps to its protocol, for its author to run."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from faceaudit.errors import refuse
+from faceaudit.files import StrPath
 from faceaudit.systems.catalogue import load_any
 from faceaudit.systems.conformance.embedding import embedding_checks
 from faceaudit.systems.conformance.lists import list_checks
 from faceaudit.systems.conformance.pictures import pictures
 from faceaudit.systems.protocol import ListSystem, System, check_list_system
-
-StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
