@@ -1,7 +1,9 @@
 """Hashing files, and writing ones that are private and never half-written."""
 
+import glob
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,8 @@ from faceaudit.errors import refuse
 StrPath = str | os.PathLike[str]
 
 LOCK_NAME = ".lock"
+REWRITING = ".rewriting"
+REWRITTEN = ".rewritten"
 
 
 def sha256_of(path: Path) -> str:
@@ -46,6 +50,44 @@ def write_private(path: Path, content: bytes) -> None:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def clear_drafts(path: Path) -> None:
+    """Delete what ``write_private`` left beside ``path`` in a run that was killed."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[a-z0-9_]' * 8}"):
+        draft.unlink()
+
+
+@contextmanager
+def rewriting(folder: Path) -> Iterator[Path]:
+    """Gives a subfolder to write files in, which then all take their namesakes' places.
+
+    Renaming that subfolder is the moment of change: whoever next opens ``folder`` finishes the
+    move. The caller holds the writer's lock.
+    """
+    draft = folder / REWRITING
+    try:
+        private_folder(draft)
+        yield draft
+        draft.rename(folder / REWRITTEN)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    finish_rewriting(folder)
+
+
+def finish_rewriting(folder: Path) -> None:
+    """For a caller that holds the writer's lock."""
+    if (ready := folder / REWRITTEN).is_dir():
+        for file in sorted(ready.iterdir()):
+            file.replace(folder / file.name)
+        ready.rmdir()
+
+
+def settle(folder: Path) -> None:
+    """``finish_rewriting`` for a reader, who takes the lock only if there is a move to finish."""
+    if (folder / REWRITTEN).is_dir():
+        with sole_writer(folder):
+            finish_rewriting(folder)
 
 
 @contextmanager

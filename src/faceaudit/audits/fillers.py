@@ -82,6 +82,16 @@ def digest(hashes: pl.Series) -> str:
     return hashlib.sha256(hashes.str.join("\n").item().encode()).hexdigest()
 
 
+def digest_rows(*sets: Embeddings) -> str:
+    """The hash of the vectors that were used: a store may hold others, and may grow."""
+    sha256 = hashlib.sha256()
+    for embeddings in sets:
+        rows = embeddings.rows[embeddings.rows >= 0]
+        for start in range(0, len(rows), 8192):
+            sha256.update(embeddings.vectors[rows[start : start + 8192]].tobytes())
+    return sha256.hexdigest()
+
+
 def _nameless(
     embeddings: Embeddings, notes: list[str] | None = None, sha256: str | None = None
 ) -> Fillers:
@@ -102,4 +112,5 @@ def _stored(path: Path, system: SystemUsed | None) -> Fillers:
     embeddings, subjects, hashes = store.everything()
     columns = {"subject": subjects, "_sha256": hashes}
     frame = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
-    return Fillers(frame, embeddings, digest(frame["_sha256"]))
+    held = [*map(digest, frame.fill_null("")), digest_rows(embeddings)]
+    return Fillers(frame, embeddings, digest(pl.Series(held)))

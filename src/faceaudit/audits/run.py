@@ -1,7 +1,8 @@
 """What every audit does at its start and its end."""
 
+import hashlib
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +19,9 @@ from faceaudit.audits.thresholds import doubts
 from faceaudit.compute import using
 from faceaudit.errors import refuse
 from faceaudit.files import sha256_of
+from faceaudit.inputs.folders import walk
 from faceaudit.report import report_files
+from faceaudit.results.checksums import to_lines
 from faceaudit.results.folder import check_destination, save_files
 from faceaudit.results.record import Analysis, InputFile, Record
 from faceaudit.results.result import Result, analyse
@@ -29,7 +32,12 @@ from faceaudit.systems.catalogue import is_description
 from faceaudit.systems.protocol import ListSystem
 from faceaudit.text import listing
 
-_SCORES = ("scores", "galleries")  # The options under which a folder stands for its files.
+LISTED = ("images", "scans")
+"""The inputs that have no name of their own: a manifest lists them."""
+
+# Weights are in the system's provenance, and fillers' features in the fillers' hash. Only what
+# was taken from a store counts, since it may rightly grow.
+_HASHED_ELSEWHERE = ("models", "filler_features", "store")
 _PACKAGES = ("faceaudit", "numpy", "scipy", "polars", "numba", "pillow", "onnxruntime", "dlib-bin")
 
 
@@ -94,18 +102,12 @@ def analysis_for(
 
 
 def provenance(audit: str, options: BaseOptions, hashes: dict[str, str]) -> dict[str, Any]:
-    """The fields of a record that say how it was made. ``hashes`` are those already known."""
+    """The fields of a record that say how it was made.
+
+    ``hashes`` are those taken in reading, by option. Beside them it may hold ``images`` or
+    ``scans``, for what a manifest lists, and ``rows``, for the part of it that was read.
+    """
     settings = {name: _plain(value) for name, value in options if name not in options.unused}
-    inputs = [
-        InputFile(option=name, name=_plain(file), sha256=hashes.get(name) or sha256_of(file))
-        for name, path in options.paths()
-        for file in (
-            sorted(path.iterdir()) if name.startswith(_SCORES) and path.is_dir() else [path]
-        )
-        if name in hashes or file.is_file()
-    ]
-    if "images" in hashes:
-        inputs.append(InputFile(option="images", name="in manifest order", sha256=hashes["images"]))
     flags = options.model_fields_set & (options.flags or settings.keys())
     stated = {name: settings[name] for name in settings if name in flags}
     return {
@@ -114,9 +116,31 @@ def provenance(audit: str, options: BaseOptions, hashes: dict[str, str]) -> dict
         "command": _command(audit, stated),
         "settings": settings,
         "seed": options.seed,
-        "inputs": inputs,
+        "inputs": list(_inputs(options, hashes)),
+        "rows_read": hashes.get("rows"),
+        "checksums": True,
         "versions": installed_versions(),
     }
+
+
+def _inputs(options: BaseOptions, hashes: dict[str, str]) -> Iterator[InputFile]:
+    system = getattr(options, "system", None)
+    described = [("system", Path(str(system)))] if is_description(system) else []
+    for option, path in [*options.paths(), *described]:
+        if option in hashes or (option not in _HASHED_ELSEWHERE and path.exists()):
+            sha256 = hashes.get(option) or sha256_of_all(path)
+            yield InputFile(option=option, name=_plain(path), sha256=sha256)
+    for option in LISTED:
+        if option in hashes:
+            yield InputFile(option=option, name="in manifest order", sha256=hashes[option])
+
+
+def sha256_of_all(path: Path) -> str:
+    """The hash of a file, or of the list of the checksums of every file below a folder."""
+    if not path.is_dir():
+        return sha256_of(path)
+    sums = {"/".join(parts): sha256_of(path.joinpath(*parts)) for parts in walk(path)}
+    return hashlib.sha256(to_lines(sums)).hexdigest()
 
 
 def installed_versions() -> dict[str, str]:

@@ -1,6 +1,5 @@
 """A manifest and its fillers as embeddings, from a system, a store or an array."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,8 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.audits.faces import Faces
-from faceaudit.audits.fillers import Fillers, digest, overlaps, read_fillers
+from faceaudit.audits.fillers import Fillers, digest, digest_rows, overlaps, read_fillers
 from faceaudit.audits.options import SourceOptions
+from faceaudit.audits.rows_read import as_ranges
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.cohort import Cohort, read_cohort
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings
@@ -72,7 +72,7 @@ class Inputs:
         frame = self.cohort.frame.with_columns(probe=PROBE)
         notes = [*self.source.notes, *self.cohort.notes]
         hashes = {"manifest": self.cohort.manifest.sha256}
-        given = self.options.embeddings
+        given, looked_up = self.options.embeddings, []
         if given and not given.is_dir():
             found = read_embeddings(given, manifest=self.cohort.manifest)
         elif given:
@@ -90,16 +90,20 @@ class Inputs:
         else:
             frame = frame.filter(keep)
             found, hashes["images"] = self._embed_images(frame), digest(frame["_sha256"])
-            if self.options.store:
-                hashes["store"] = digest_rows(found)
+            looked_up.append(found)
+        if looked_up or "embeddings" in hashes:
+            hashes["rows"] = as_ranges(frame["_row"])
         notes += _second_detector(found, "in the manifest")
         cohort, fillers, marked = Faces.of(frame, found).where(keep), [], marked_noise(found)
         if self.fillers:
             found = self.fillers.embeddings or self._embed_images(self.fillers.frame)
             fillers, marked = [Faces.of(self.fillers.frame, found)], marked + marked_noise(found)
+            looked_up += [] if self.fillers.embeddings else [found]
             self._check_fit(cohort, *fillers)
             notes += [*self.fillers.notes, *_second_detector(found, "of fillers")]
             hashes |= {"fillers": self.fillers.sha256} if self.fillers.sha256 else {}
+        if self.options.store:
+            hashes["store"] = digest_rows(*looked_up)
         embedded = Embedded(cohort, fillers, notes, hashes, marked)
         embedded.check_metric(self.source.metric)
         return embedded
@@ -154,14 +158,6 @@ def _second_detector(found: Embeddings, which: str) -> list[str]:
         f"The second detector found the face in {found.by_second_detector:,} of the "
         f"{len(found.rows):,} images {which}, where the first found none."
     ]
-
-
-def digest_rows(embeddings: Embeddings) -> str:
-    """The hash of the vectors that were used: a store may hold others, and may grow."""
-    rows, sha256 = embeddings.rows[embeddings.rows >= 0], hashlib.sha256()
-    for start in range(0, len(rows), 8192):
-        sha256.update(embeddings.vectors[rows[start : start + 8192]].tobytes())
-    return sha256.hexdigest()
 
 
 def photos_of(frame: pl.DataFrame) -> list[Photo]:

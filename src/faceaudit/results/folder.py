@@ -12,12 +12,13 @@ from pathlib import Path
 
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, sole_writer, write_private
+from faceaudit.results.checksums import Sums, read_sums, sums_of, to_lines
 
 RECORD = "result.json"
 FIGURES = "figures"
 REPORT = "report.html"
 MEGAFACE = "megaface.json"
-
+SUMS = "result.sha256"
 LOGS = "alert-logs"
 DRAFT = ".draft"
 
@@ -29,7 +30,25 @@ OUR_FILES = {
 
 _ATTEMPTS = ("transactions.parquet", "variants.parquet")
 _TABLES = ("estimates.csv", "comparisons.csv", "interactions.csv", "summaries.csv")
-OURS = (RECORD, REPORT, *OUR_FILES, MEGAFACE, *_ATTEMPTS, *_TABLES)
+OURS = (RECORD, REPORT, SUMS, *OUR_FILES, MEGAFACE, *_ATTEMPTS, *_TABLES)
+
+
+def is_ours(name: str) -> bool:
+    """Whether a result may have a file at this path."""
+    top, _, below = name.partition("/")
+    return bool(OUR_FILES[top].fullmatch(below)) if top in OUR_FILES else name in OURS
+
+
+def is_source(name: str) -> bool:
+    """Whether a result's file is one of those that the others are made from."""
+    return is_ours(name) and (name in (RECORD, *_ATTEMPTS) or name.startswith(LOGS))
+
+
+def names_in(folder: Path) -> list[str]:
+    """All that is in a result's folder, with the content of its own subfolders in their place."""
+    top = [path.name for path in folder.iterdir() if path.name not in OUR_FILES]
+    below = [f"{name}/{path.name}" for name in OUR_FILES for path in (folder / name).glob("*")]
+    return sorted([*top, *below])
 
 
 def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> None:
@@ -57,16 +76,20 @@ def save_files(folder: Path, files: Mapping[str, bytes]) -> None:
         replace_files(folder, files)
 
 
-def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """``save_files``, for a caller that holds the writer's lock."""
+def replace_files(folder: Path, files: Mapping[str, bytes], kept: Sums | None = None) -> None:
+    """``save_files``, for a caller that holds the lock. ``kept`` checksums are not renewed."""
     _move_in(folder)
+    # A report that is drawn again vouches for itself alone.
+    earlier = {} if RECORD in files else read_sums(folder / SUMS)
+    sums = {name: sha256 for name, sha256 in earlier.items() if not name.startswith(FIGURES)}
+    sums |= sums_of(files) | (kept or {})
     draft = folder / DRAFT
     shutil.rmtree(draft, ignore_errors=True)
     try:
         private_folder(draft)
         for name in OUR_FILES if RECORD in files else [FIGURES]:
             private_folder(draft / name)
-        for name, content in files.items():
+        for name, content in {**files, SUMS: to_lines(sums)}.items():
             write_private(draft / name, content)
         draft.rename(folder / ".ready")
     finally:

@@ -4,9 +4,9 @@ It names files but never their folders, and holds no subject ids.
 """
 
 from itertools import combinations
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from faceaudit.metrics import Metric
 
@@ -273,3 +273,7 @@ class Record(_Part):
     deployment: Deployment | None = None
     superseded: list[str] = []
     """The SHA-256 that ``transactions.parquet`` had before each person was erased."""
+    rows_read: Annotated[str, Field(pattern=r"^(\d{1,12}(-\d{1,12})?,?)*$")] | None = None
+    """The manifest's rows that the hashes of images, stores and feature folders cover."""
+    checksums: bool = False
+    """Whether a checksum was saved for each of the result's files, as it once was not."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.errors import Problem, Problems, refuse
-from faceaudit.files import private_folder, sole_writer
+from faceaudit.files import clear_drafts, finish_rewriting, private_folder, settle, sole_writer
 from faceaudit.inputs.embeddings import Embeddings
 from faceaudit.systems import store_files as disk
 from faceaudit.systems.protocol import System
@@ -157,9 +157,7 @@ def open_store(path: Path) -> Store:
             path,
         )
     with _refusing_disk_faults(path):
-        if (path / disk.REWRITTEN).is_dir():
-            with sole_writer(path):
-                disk.finish_rewriting(path)
+        settle(path)
         return Store(path)
 
 
@@ -180,9 +178,8 @@ def writing_store(folder: Path, system: System) -> Iterator[WritableStore]:
                     folder,
                 )
             held.enter_context(sole_writer(folder))
-            disk.finish_rewriting(folder)
-            for draft in folder.glob(f".{disk.HEADER}.{'?' * 8}"):  # Left by a killed run.
-                draft.unlink()
+            finish_rewriting(folder)
+            clear_drafts(folder / disk.HEADER)
             if not disk.is_store(folder):
                 disk.write_header(folder, _empty_header(identity))
             store = WritableStore(folder)

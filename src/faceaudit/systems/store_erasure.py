@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from faceaudit.files import rewriting
 from faceaudit.systems import store_files as disk
 from faceaudit.systems.store import Entry, Store, lines_of
 
@@ -46,7 +47,7 @@ def erase_images(store: Store, images: Set[str]) -> None:
         if sha256 not in images
     ]
     header, vectors = store.header.model_copy(), store.vectors()
-    with disk.rewriting(store.folder) as draft:
+    with rewriting(store.folder) as draft:
         header.entries = disk.append(draft / disk.ENTRIES, disk.Extent(), lines_of(entries))
         header.vectors = disk.append(draft / disk.VECTORS, disk.Extent(), b"")
         for start in range(0, len(rows), _ROWS_AT_ONCE):

@@ -4,30 +4,25 @@ New bytes reach the disk before the header that counts them, and the header is r
 step. Whenever a writer stops, the store is therefore as the last header describes it, and readers
 need no lock.
 
-Only erasure writes the files anew. It drafts all three in a subfolder, and renaming that is the
-moment of change: whoever next opens the store finishes the move.
+Only erasure writes the files anew, all three in one step.
 """
 
 import os
-import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.files import LOCK_NAME, private_folder, write_private
+from faceaudit.files import LOCK_NAME, write_private
 from faceaudit.metrics import Metric
 from faceaudit.nesting import read_json
 
 HEADER = "store.json"
 ENTRIES = "entries.jsonl"
 VECTORS = "vectors.f32"
-DRAFT = ".rewriting"
-REWRITTEN = ".rewritten"
 
 
 class Identity(BaseModel):
@@ -119,24 +114,3 @@ def append(file: Path, extent: Extent, content: bytes) -> Extent:
         stream.flush()
         os.fsync(stream.fileno())
     return Extent(size=extent.size + len(content), crc32=zlib.crc32(content, extent.crc32))
-
-
-@contextmanager
-def rewriting(folder: Path) -> Iterator[Path]:
-    """Gives a folder to write a whole store in, which then takes the place of this one's files."""
-    draft = folder / DRAFT
-    try:
-        private_folder(draft)
-        yield draft
-        draft.rename(folder / REWRITTEN)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    finish_rewriting(folder)
-
-
-def finish_rewriting(folder: Path) -> None:
-    """For a caller that holds the writer's lock."""
-    if (ready := folder / REWRITTEN).is_dir():
-        for file in sorted(ready.iterdir()):
-            file.replace(folder / file.name)
-        ready.rmdir()

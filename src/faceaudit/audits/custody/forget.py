@@ -13,7 +13,14 @@ from pathlib import Path
 
 from faceaudit.audits.inclusion.review import is_review_file
 from faceaudit.errors import InputError, Problems, refuse
-from faceaudit.files import LOCK_NAME, sha256_of, sole_writer, write_private
+from faceaudit.files import (
+    LOCK_NAME,
+    REWRITING,
+    finish_rewriting,
+    sha256_of,
+    sole_writer,
+    write_private,
+)
 from faceaudit.report import report_files
 from faceaudit.results import folder as saved
 from faceaudit.results.erasure import people_in, rows_of, without
@@ -94,7 +101,7 @@ def _open(path: Path, subject: str, locks: ExitStack) -> _Folder:
     locks.enter_context(sole_writer(path))
     folder = _Folder(path, result=load_result(path) if is_result else None)
     if is_store:
-        disk.finish_rewriting(path)
+        finish_rewriting(path)
         folder.store = Store(path)
         folder.images = images_of(folder.store, subject)
     return folder
@@ -154,7 +161,7 @@ def _in_review_file(path: Path, result: Result, subject: str) -> Iterator[Step]:
 def _clear_leftovers(folder: _Folder) -> list[str]:
     """Half-written files cannot be searched for a person, and nothing needs them."""
     cleared = cut_tails(folder.store) if folder.store else []
-    for draft in (folder.path / saved.DRAFT, folder.path / disk.DRAFT):
+    for draft in (folder.path / saved.DRAFT, folder.path / REWRITING):
         if draft.is_dir():
             shutil.rmtree(draft)
             cleared.append(draft)

@@ -131,8 +131,8 @@ def inclusion(options: InclusionOptions, progress: Progress = quietly) -> Result
     if control:
         variants[CONTROL], theirs = _hide(people, control)
         notes += check_alike(haystack, variants[CONTROL])
-        if options.control and options.control.is_dir():
-            hashes = hashes | {CONTROL: theirs.hashes.get("embeddings") or theirs.hashes["store"]}
+        renamed = {"embeddings": CONTROL, "store": CONTROL, "fillers": "control_fillers"}
+        hashes = {renamed.get(name, name): own for name, own in theirs.hashes.items()} | hashes
     suspects = find_suspects(haystack, rng)
     flagged = report_suspects(suspects, haystack, options.review)
 

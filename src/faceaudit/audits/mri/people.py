@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from faceaudit.audits.fillers import digest
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.files import sha256_of
 from faceaudit.inputs.manifest import COLUMNS, resolve_paths
@@ -14,7 +15,7 @@ from faceaudit.inputs.subjects import subject_ids
 from faceaudit.inputs.tables import ROW, Table, read_table
 from faceaudit.scans.files import ScanFile, find_scans, only_scan
 from faceaudit.scans.files.bids import entities, is_bids
-from faceaudit.scans.files.kinds import unpacked_name
+from faceaudit.scans.files.kinds import stem_of
 from faceaudit.text import count
 
 ROLES = ("scan", "rescan", "photo")
@@ -30,6 +31,11 @@ class Person:
     defaced: ScanFile | None = None
 
     @property
+    def probe_kind(self) -> str:
+        """The best that there is to search with."""
+        return "photo" if self.photos else "rescan" if self.rescan else "same scan"
+
+    @property
     def files(self) -> list[Path]:
         """What stands for this person in the originals."""
         return [*self.scan.files, *(self.rescan.files if self.rescan else ()), *self.photos]
@@ -43,6 +49,16 @@ class People:
     table: Table
     notes: list[str]
     sha256: list[str]
+
+    def hashes(self) -> dict[str, str]:
+        """For the record. A manifest has a hash of its own, and a folder's says whose scans are whose."""
+        hashes = {"scans": digest(pl.Series(self.sha256))}
+        if self.table.path.is_dir():
+            whose = [f"{own.subject} {len(own.files)}" for own in self.people]
+            hashes = {"input": digest(pl.Series([*whose, *self.sha256]))}
+        if defaced := [file for own in self.people if own.defaced for file in own.defaced.files]:
+            hashes["defaced"] = digest(pl.Series([sha256_of(file) for file in defaced]))
+        return hashes
 
 
 def read_people(path: Path, defaced: Path | None) -> People:
@@ -65,7 +81,7 @@ def _from_folder(root: Path) -> tuple[list[Person], Table, list[str]]:
     by_person = defaultdict(list)
     for scan in _anatomical(scans, root) if bids else scans:
         top, *below = scan.path.relative_to(root).parts
-        by_person[top if below else _stem(top)].append(scan)
+        by_person[top if below else stem_of(scan.path)].append(scan)
     people = [
         Person(subject, own[0], own[1] if own[1:] else None)
         for subject, own in sorted(by_person.items())
@@ -82,10 +98,6 @@ def _from_folder(root: Path) -> tuple[list[Person], Table, list[str]]:
         notes.append(f"{count(lacking, 'person', 'people')} with no anatomical scan went untested.")
     subjects = pl.DataFrame({"subject": sorted(by_person)}, {"subject": pl.String})
     return people, Table(root, subjects.with_row_index(ROW, 1)), notes
-
-
-def _stem(name: str) -> str:
-    return name[: len(unpacked_name(Path(name)).stem)]
 
 
 def _anatomical(scans: list[ScanFile], root: Path) -> list[ScanFile]:
@@ -168,13 +180,13 @@ def _with_defaced(people: list[Person], folder: Path) -> list[Person]:
     namesakes = defaultdict(list)
     for scan in find_scans(folder).scans:
         for file in scan.files:
-            namesakes[_stem(file.name)].append((file, scan))
+            namesakes[stem_of(file)].append((file, scan))
     problems, paired, taken = Problems(), [], set()
     for person in people:
         wanted = person.scan.path
         likeness = {
             scan: (_shared_tail(file.parent, wanted.parent), -len(file.parts))
-            for file, scan in namesakes[_stem(wanted.name)]
+            for file, scan in namesakes[stem_of(wanted)]
         }
         best = [scan for scan in likeness if likeness[scan] == max(likeness.values())]
         if len(best) == 1 and best[0] not in taken:

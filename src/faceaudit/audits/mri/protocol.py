@@ -2,23 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from faceaudit.audits.fillers import digest
 from faceaudit.audits.grouping import Grouping, fit_grouping
 from faceaudit.audits.listed import with_plugin_loaded
+from faceaudit.audits.mri.everyone import for_everyone
 from faceaudit.audits.mri.listed import match_by_lists
 from faceaudit.audits.mri.matching import Scores, score_scans
 from faceaudit.audits.mri.people import People, read_people
-from faceaudit.audits.mri.portraits import Enrolled, Portraits, draw_views, portray
+from faceaudit.audits.mri.portraits import Enrolled, draw_views, portray
 from faceaudit.audits.run import analysis_for, finish, provenance
 from faceaudit.errors import Problems, refuse
-from faceaudit.files import sha256_of
 from faceaudit.inputs.embeddings import NO_FACE
 from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
 from faceaudit.progress import Progress
@@ -56,18 +54,20 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
     assert found is not None
     people, grouping = _grouped(found, options)
 
+    views = draw_views(options.seed)
     scored: dict[str, Scores] = {}
     metric = None
     if isinstance(system, System):
-        portraits, metric = _portraits(system, found, options, progress), system.metric
+        metric = system.metric
+        work, spread = partial(portray, system, views, options.template), partial(map_with, system)
+        portraits = for_everyone(work, found.people, spread, "Rendering and embedding", progress)
     else:
-        views = draw_views(options.seed)
         portraits, scored = match_by_lists(system, found.people, views, found.notes, progress)
     probes = [own.probes for own in portraits]
     galleries = {MAIN: [own.original for own in portraits]}
     if options.defaced:
         galleries[DEFACED] = [own.defaced for own in portraits if own.defaced]
-    people = people.with_columns(probe=pl.Series([own.kind for own in portraits]))
+    people = people.with_columns(probe=pl.Series([own.probe_kind for own in found.people]))
     tables, conditions = [], {}
     for gallery, enrolled in galleries.items():
         scans = [own.vectors for own in enrolled]
@@ -90,7 +90,7 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
     )
     lost = sum(int(np.isnan(own[:, 0]).sum()) for own in probes)
     record = Record(
-        **provenance("mri", options, _hashes(found)),
+        **provenance("mri", options, found.hashes()),
         system=SystemUsed(name=system.name, metric=metric, provenance=dict(system.provenance)),
         analysis=analysis,
         intake=[Intake(role="probe", listed=sum(map(len, probes)), lost={NO_FACE: lost})],
@@ -123,22 +123,6 @@ def _grouped(found: People, options: "RiskOptions") -> tuple[pl.DataFrame, Group
     return grouping.apply(joined.frame).select("subject", *grouping.factors), grouping
 
 
-def _portraits(
-    system: System, found: People, options: "RiskOptions", progress: Progress
-) -> list[Portraits]:
-    work = partial(portray, system, draw_views(options.seed), options.template)
-    portraits, problems = [], Problems()
-    with closing(map_with(system, work, found.people)) as outcomes:
-        for done, outcome in enumerate(outcomes, 1):
-            if isinstance(outcome, Portraits):
-                portraits.append(outcome)
-            else:
-                problems += outcome
-            progress("Rendering and embedding", done, len(found.people))
-    problems.raise_any()
-    return portraits
-
-
 def _conditions(
     gallery: str, scores: Scores, people: pl.DataFrame, grouping: Grouping
 ) -> dict[str, tuple[str, pl.DataFrame]]:
@@ -163,10 +147,3 @@ def _enrolment(scans: Sequence[Enrolled]) -> Enrolment:
         lost=sum(int(own.sum()) for own in lost),
         people_lost=sum(bool(own.all()) for own in lost),
     )
-
-
-def _hashes(found: People) -> dict[str, str]:
-    hashes = {"images": digest(pl.Series(found.sha256))}
-    if defaced := [file for own in found.people if own.defaced for file in own.defaced.files]:
-        hashes["defaced"] = digest(pl.Series([sha256_of(file) for file in defaced]))
-    return hashes
