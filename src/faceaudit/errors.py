@@ -48,6 +48,11 @@ def refuse(what: str, fix: str, file: Path | None = None, row: int | None = None
     return InputError(Problem(what, fix, file, row))
 
 
+def unreadable(path: Path, error: OSError) -> InputError:
+    what = f"This cannot be opened ({error.strerror or error})."
+    return refuse(what, "Check its name, and that you may read it.", path)
+
+
 class Problems(list[Problem]):
     """Collects problems from several checks, so that the user hears of them all at once."""
 

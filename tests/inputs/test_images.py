@@ -2,6 +2,7 @@ import io
 import struct
 import sys
 import zlib
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -51,9 +52,15 @@ def encoded(format):
     return buffer.getvalue()
 
 
-def save_heic(path, pixels=PICTURE, **options):
-    pillow_heif = pytest.importorskip("pillow_heif")
-    pillow_heif.from_pillow(Image.fromarray(pixels)).save(path, quality=95, **options)
+@pytest.fixture
+def save_heic(need):
+    need(find_spec("pillow_heif"), "the heif extra")
+    from pillow_heif import from_pillow
+
+    def save(path, pixels=PICTURE, **options):
+        from_pillow(Image.fromarray(pixels)).save(path, quality=95, **options)
+
+    return save
 
 
 @pytest.mark.parametrize("suffix", sorted(IMAGE_SUFFIXES - {".heic", ".heif", ".hif"}))
@@ -70,12 +77,12 @@ def test_the_picture_is_turned_upright(tmp_path, suffix, value):
 
 
 @pytest.mark.parametrize("value", [1, 3, 6])
-def test_heic_is_turned_once(tmp_path, value):
+def test_heic_is_turned_once(tmp_path, save_heic, value):
     save_heic(tmp_path / "a.heic", STORED[value], exif=orientation(value))
     assert_shows_the_picture(tmp_path / "a.heic")
 
 
-def test_heic_without_its_extra_prints_the_install_command(tmp_path, monkeypatch):
+def test_heic_without_its_extra_prints_the_install_command(tmp_path, save_heic, monkeypatch):
     save_heic(tmp_path / "a.jpg")
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     for read in (read_image, count_pixels):

@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from faceaudit.inputs.scores import FORMATS, batches, read_scores
+from faceaudit.inputs.scores import FORMATS, read_scores
+from faceaudit.inputs.tables import delimited
 
 # Ann's mate leads, Ben's ties for second place, and Cat is not enrolled.
 SCORES = {
@@ -108,8 +109,8 @@ def test_parquet_and_workbooks(write, tmp_path, writer):
 
 @pytest.mark.parametrize("prefix", ["g", "g, the "])
 def test_shuffled_distances_in_many_batches_against_numpy(read, monkeypatch, prefix):
-    monkeypatch.setattr(batches, "BATCH_CHARACTERS", 1)
-    monkeypatch.setattr(batches, "BATCH_CELLS", 1)
+    monkeypatch.setattr(delimited, "BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(delimited, "BATCH_CELLS", 1)
     rng = np.random.default_rng(0)
     distances = rng.integers(0, 20, (40, 40))
     cells = [f'p{p},"{prefix}{c}",{distance}\n' for (p, c), distance in np.ndenumerate(distances)]
@@ -136,7 +137,7 @@ def test_bob_ids_are_text_and_attributes_travel(read):
     text = "probe_template_id,probe_subject_id,probe_race,bio_ref_subject_id,score\n"
     found = read(text + "x,7,A,007,0.9\ny,007,B,007,0.8\n", "bob")
     assert found.frame.select("mated", "race").rows() == [(False, "A"), (True, "B")]
-    assert any("only in letter case or zeros" in note for note in found.notes)
+    assert any("only in letter case, zeros" in note for note in found.notes)
 
 
 def test_a_pyeer_query_with_two_mates_is_one_search(read):

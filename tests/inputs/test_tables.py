@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faceaudit.errors import InputError, Problems
-from faceaudit.inputs import grids
-from faceaudit.inputs.tables import ROW, SHOWN, Table, read_table
+from faceaudit.inputs.tables import ROW, SHOWN, Table, delimited, grid, read_table
 
 NAMES = ("subject", "image_type")
 
@@ -112,11 +111,15 @@ def test_a_stray_cell_in_a_far_corner_is_refused(tmp_path, problems_of):
     assert "limit" in problem.what
 
 
-def test_rows_keep_their_cells_across_batches(write, monkeypatch):
-    monkeypatch.setattr(grids, "BATCH_CELLS", 2)
-    monkeypatch.setattr(grids, "BATCH_ROWS", 1)
-    table = read_table(write("subject,x\n\n\na\nb,1,,\n\nc,2\n"), ["subject"])
-    assert table.frame.rows() == [("a", None, 4), ("b", "1", 5), ("c", "2", 7)]
+@pytest.mark.parametrize("cell", ["1", '"1" '])
+def test_rows_keep_their_cells_across_batches(write, monkeypatch, cell):
+    monkeypatch.setattr(delimited, "BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(delimited, "BATCH_CELLS", 2)
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 1)
+    table = read_table(
+        write(f"subject,x\n\n\na\nb,{cell},,\n" + "\r\n" * 30 + "c,2\n"), ["subject"]
+    )
+    assert table.frame.rows() == [("a", None, 4), ("b", "1", 5), ("c", "2", 36)]
 
 
 def test_parquet_becomes_text_without_its_lists(tmp_path):
@@ -158,6 +161,7 @@ def test_problems_of_one_kind_are_capped(write, problems_of):
         ("subject\na".encode("utf-16-le"), "not UTF-8", None),
         (b'subject,x\na,1\n"b,2\nc,3\n', "quotation mark", 3),
         (b'subject,x\n"a,1\nb,"2"\nc,3\n', "quotation mark", 2),
+        pytest.param(b"subject\n" + b"a" * 131_073, "131,072 characters", 2, id="long cell"),
         (b'subject,x\n"a,1', "quotation mark", 2),
         (b"PK\x03\x04cut short", "xlsx", None),
         (b"PAR1cut short", "Parquet", None),
@@ -175,7 +179,7 @@ def test_missing_file(tmp_path, problems_of):
 
 
 def test_limit(write, problems_of, monkeypatch):
-    monkeypatch.setattr(grids, "MAX_ROWS", 10)
+    monkeypatch.setattr(grid, "MAX_ROWS", 10)
     [problem] = problems_of(read_table, write("subject\n" + "a\n" * 11))
     assert "limit of 10 rows" in problem.what
 
@@ -193,9 +197,23 @@ def test_notes_on_short_rows_and_near_names(write):
         (Table.numbers, ["0,5", "1,234", "2"], [0.5, 1.234, 2], []),
         (Table.numbers, ["1,234", "2"], [None, 2], [2]),
         (Table.numbers, ["0,5", "1.234"], [0.5, None], [3]),
-        (Table.numbers, ["1.234,5", "95%", "1"], [None, None, 1], [2, 3]),
+        (Table.numbers, ["1.23,5", "95%", "1", "1 2"], [None, None, 1, None], [2, 3, 5]),
+        (Table.numbers, ["1.234,5", "2.000", "0,5", "1,234"], [1234.5, 2000, 0.5, 1.234], []),
+        (
+            Table.numbers,
+            ["1,234.5", "2,000", "1.234", "1 234.5"],
+            [1234.5, 2000, 1.234, 1234.5],
+            [],
+        ),
+        (Table.numbers, ["0.5", "1,234"], [0.5, None], [3]),
+        (Table.whole_numbers, ["1,200", "2,000"], [1200, 2000], []),
+        (Table.whole_numbers, ["850", "2.000"], [850, 2000], []),
+        (Table.whole_numbers, ["1\u202f200", "1'200", "1,200.00"], [1200] * 3, []),
+        (Table.whole_numbers, ["1,80,000", "1,200,000", "2,000"], [180000, 1200000, 2000], []),
+        (Table.whole_numbers, ["1.000", "1.500", "2.000"], [None] * 3, [2, 3, 4]),
+        (Table.whole_numbers, ["7,0", "1,200"], [7, None], [3]),
         (Table.whole_numbers, ["7", "7.0", "7,0", "1.8e5", "1 000"], [7, 7, 7, 180000, 1000], []),
-        (Table.whole_numbers, ["1.5", "180.000", "180,000", "inf"], [None] * 4, [2, 3, 4, 5]),
+        (Table.whole_numbers, ["1.5", "180.000", "180,000", "inf"], [None] * 4, [3, 4, 2, 5]),
         (Table.yes_no, ["Yes", "n", "TRUE", "0", "?"], [True, False, True, False, None], [6]),
     ],
 )

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.errors import Problem, Problems, refuse
-from faceaudit.inputs.grids import unreadable
+from faceaudit.errors import Problem, Problems, refuse, unreadable
 from faceaudit.inputs.manifest import Manifest
 from faceaudit.inputs.tables import ROW, SHOWN, and_more
 from faceaudit.text import count

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.grids import unreadable
+from faceaudit.errors import Problems, refuse, unreadable
 from faceaudit.inputs.images import IMAGE_SUFFIXES
 from faceaudit.inputs.tables import ROW, Table
 from faceaudit.text import count

@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
 from faceaudit.inputs.embeddings import MAX_DIMENSIONS, NO_FACE, Embeddings, check_rows
 from faceaudit.inputs.feature_files import (
     FLOAT32,
@@ -27,7 +27,6 @@ from faceaudit.inputs.feature_files import (
     listed_files,
     none_found,
 )
-from faceaudit.inputs.grids import unreadable
 from faceaudit.inputs.megaface_lists import is_list, list_paths
 from faceaudit.inputs.tables import SHOWN
 from faceaudit.text import count

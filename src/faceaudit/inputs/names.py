@@ -9,9 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, choose_from, refuse
-from faceaudit.inputs.grids import ROW, Grid, column_name, read_grid
 from faceaudit.inputs.subjects import check_one_value
-from faceaudit.inputs.tables import BLANKS, Table, table_of, without_missing
+from faceaudit.inputs.tables import BLANKS, ROW, Table, table_of, without_missing
+from faceaudit.inputs.tables.files import read_grid
+from faceaudit.inputs.tables.grid import Grid, names_in
 from faceaudit.text import count
 
 # Each in order of preference. An id that a data set gave is worth more than the user's own.
@@ -86,7 +87,7 @@ def read_names(path: Path, keep: Sequence[str] = ()) -> NameList:
 
 def _read(path: Path) -> Table:
     grid = read_grid(path, HEADERS, needs_header=False, plain_tabs=_is_ms_celeb(path))
-    if HEADERS & {column_name(cell) for cell in grid.header if cell}:
+    if HEADERS & names_in(grid.header):
         return table_of(path, grid)
     return _without_header(path, grid)
 

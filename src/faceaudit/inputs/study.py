@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from faceaudit.errors import Problem, Problems, refuse
-from faceaudit.inputs.grids import column_name, unreadable
+from faceaudit.errors import Problem, Problems, refuse, unreadable
+from faceaudit.inputs.tables import column_name
 from faceaudit.nesting import MAX_DEPTH, check_depth, too_deep
 
 MAX_BYTES = 2**20

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import Problems
+from faceaudit.inputs.ids import loose, with_near, write_alike
 from faceaudit.inputs.tables import (
     ROW,
     Row,
@@ -15,11 +16,10 @@ from faceaudit.inputs.tables import (
     row_problems,
     without_missing,
 )
+from faceaudit.inputs.tables.numerals import plain_numbers
 from faceaudit.text import count
 
 SUBJECT = pl.col("subject")
-# What is left of an id once a spreadsheet or a typist has had it.
-LOOSE_ID = SUBJECT.str.to_lowercase().str.replace(r"^0+(.)", "$1").str.replace(r"^(\d+)\.0$", "$1")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def subject_ids(table: Table) -> pl.Expr:
 
 def id_notes(subjects: pl.Series) -> list[str]:
     """The end of a sentence on ids that may be one person typed in two ways, if there are any."""
-    alike = subjects.drop_nulls().unique().to_frame().filter(LOOSE_ID.is_duplicated()).height
+    alike = loose(subjects.drop_nulls().unique()).is_duplicated().sum()
     note = (
         f"has {alike:,} subject ids that differ from another only in letter case or zeros; "
         "they count as different people."
@@ -74,21 +74,15 @@ def check_listed(rows: Table, subjects: Table, problems: Problems) -> None:
     )
     if absent.is_empty():
         return
-    listed = subjects.frame.select(loose=LOOSE_ID, near=SUBJECT).unique("loose", keep="first")
 
     def fix(row: Row) -> str:
         if row["near"] is None:
             return "Add a row for this subject there; its attributes may be empty."
-        if row["near"].lower() == row["subject"].lower():
-            return f"It has {row['near']!r}: use the same letter case in both files."
-        return (
-            f"It has {row['near']!r}: a spreadsheet seems to have dropped leading zeros or made "
-            "numbers of the ids. Format the column as text, and write the ids alike in both files."
-        )
+        return f"It has {row['near']!r}: {write_alike(row['subject'], row['near'])}"
 
     problems += row_problems(
         rows.path,
-        absent.with_columns(loose=LOOSE_ID).join(listed, on="loose", how="left").sort(ROW),
+        with_near(absent.sort(ROW), "subject", subjects.frame["subject"]),
         lambda row: f"Subject {row['subject']!r} is not in {subjects.path.name}.",
         fix,
     )
@@ -138,14 +132,13 @@ def label_key(label: pl.Expr) -> pl.Expr:
 def _usual_spellings(labels: pl.Series) -> pl.DataFrame:
     """Each ``label``, its ``tidy`` form, and the ``usual`` one: commonest, then first in order."""
     tidy = pl.col("tidy")
-    spellings = labels.alias("label").value_counts().with_row_index(ROW)
+    spellings = labels.alias("label").value_counts()
     spellings = spellings.filter(without_missing(pl.col("label")).is_not_null())
-    text = pl.col("label").str.normalize("NFC").str.replace_all(r"\s+", " ")
-    not_numbers = Problems()
-    Table(Path(), spellings).numbers("label", not_numbers)
-    if not not_numbers:
+    text = spellings["label"].str.normalize("NFC").str.replace_all(r"\s+", " ")
+    numbers = plain_numbers(text)
+    if numbers.cast(pl.Float64, strict=False).null_count() == 0:
         # As a spreadsheet's copy of the table would give them: 1,75 is 1.75 and 3.0 is 3.
-        text = text.str.replace(",", ".", literal=True).str.replace(r"(\d)\.0$", "$1")
+        text = numbers.str.replace(r"(\d)\.0$", "$1")
     return (
         spellings.with_columns(tidy=text)
         .sort(pl.col("count").sum().over("tidy"), tidy, descending=[True, False])

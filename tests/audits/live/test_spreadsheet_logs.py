@@ -56,6 +56,18 @@ def test_ids_that_lost_their_zeros_are_refused_though_longer_ones_kept_theirs(st
         audit_live(study(**logs))
 
 
+@pytest.mark.parametrize(
+    "logs",
+    [
+        {"passes": "1-2,north,10,20; 1-99,north,50,60", "alerts": "15,n1,02-Jan,.6; 55,n1,1-99,.7"},
+        {"second": '[[camera]]\nname = "3-1"\nzone = "north"', "alerts": "15,03-Jan,a,.6"},
+    ],
+)
+def test_an_id_that_became_a_date_is_named(study, logs):
+    with pytest.raises(InputError, match=r"alerts.csv, row 2: .* made a date"):
+        audit_live(study(**LOGS | logs))
+
+
 def test_places_match_whatever_their_case_spaces_and_accents(study):
     second = '[[camera]]\nname = "Cam 3"\nzone = "Café Square"'
     passes = "a,cafe\u0301\u00a0square,10,20; b,CAFÉ  SQUARE,100,110"

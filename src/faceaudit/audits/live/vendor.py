@@ -11,8 +11,8 @@ from faceaudit.audits.live.runs import Run, Runs
 from faceaudit.audits.live.trial import Trial, check_overlap, span_of
 from faceaudit.audits.thresholds import check_against_scores
 from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.inputs.ids import HOW, is_date_of, with_near, write_alike
 from faceaudit.inputs.live.logs import read_alerts
-from faceaudit.inputs.subjects import LOOSE_ID
 from faceaudit.inputs.tables import Table
 from faceaudit.results.record import MAIN
 from faceaudit.text import count
@@ -20,7 +20,6 @@ from faceaudit.text import count
 _PILED_UP = 8
 """With so many scores just inside the weakest and none as far outside, a log was cut there."""
 _LONG = 100
-_WRITE_ALIKE = "Write the ids alike in both files; in a spreadsheet, format them as text."
 
 
 def read_runs(options: LiveOptions, trial: Trial) -> Runs:
@@ -63,45 +62,50 @@ def read_runs(options: LiveOptions, trial: Trial) -> Runs:
 
 
 def _check_log(table: Table, kind: str, trial: Trial, problems: Problems) -> list[str]:
-    subjects = trial.passes.select("subject").unique()
-    named = pl.col("candidate").is_in(subjects["subject"].implode())
+    volunteers = trial.passes["subject"].unique()
+    firsts = Table(table.path, table.frame.filter(pl.col("candidate").is_first_distinct()))
     watched = trial.passes.select("start", "end")
     if kind == "filler_alerts":
-        problems += table.problems(
-            named & pl.col("candidate").is_first_distinct(),
+        problems += firsts.problems(
+            pl.col("candidate").is_in(volunteers.implode()),
             lambda row: f"The volunteer {row['candidate']!r} is named in a run with fillers only.",
             "Give this log as alerts, or take the volunteers off that watchlist.",
         )
         if trial.crowd:
             watched = pl.concat([watched, trial.crowd.frame.select("start", "end")])
     check_overlap(table.path, span_of(table.frame, "time", "time"), span_of(watched), problems)
+    return [] if kind == "filler_alerts" else _check_ids(firsts, volunteers, problems)
 
-    others = table.frame.filter(~named).select(subject="candidate").unique().sort("subject")
-    alike = others.filter(LOOSE_ID.is_in(subjects.select(LOOSE_ID).to_series().implode()))
-    if alike.is_empty() or kind == "filler_alerts":
+
+def _check_ids(firsts: Table, volunteers: pl.Series, problems: Problems) -> list[str]:
+    """Refuse candidates who seem to be volunteers under a changed id; note weaker signs.
+
+    ``firsts`` has each candidate's first alert.
+    """
+    candidates = firsts.frame["candidate"]
+    named = candidates.is_in(volunteers.implode())
+    alike = with_near(firsts.frame.filter(~named), "candidate", volunteers).drop_nulls("near")
+    if alike.is_empty():
         return []
-    # Ids from 100 up come through a spreadsheet whole, and must not hide that 007 became 7.
-    padded = subjects.filter(pl.col("subject").str.contains(r"^0\d+$")).select(LOOSE_ID)
-    stripped = alike.filter(LOOSE_ID.is_in(padded.to_series().implode()))
-    if stripped.height and not table.frame["candidate"].str.contains(r"^0\d").any():
-        problems += table.problems(
-            pl.col("candidate").is_in(stripped["subject"].implode())
-            & pl.col("candidate").is_first_distinct(),
-            lambda row: f"{row['candidate']!r} is a volunteer's id without its leading zeros.",
-            _WRITE_ALIKE,
-        )
-    elif table.frame.filter(named).is_empty():
-        problems += table.problems(
-            (pl.col("candidate") == alike["subject"][0]) & pl.col("candidate").is_first_distinct(),
-            lambda row: (
-                f"No alert names a volunteer, but {row['candidate']!r} differs from one only in "
-                "letter case or leading zeros."
-            ),
-            _WRITE_ALIKE,
-        )
+    # Most ids, such as those from 100 up, come through a spreadsheet whole and must not hide it.
+    lost_zeros = alike["near"].str.contains(r"^0\d+$") & (
+        not candidates.str.contains(r"^0\d").any()
+    )
+    dated = pl.Series(map(is_date_of, alike["candidate"], alike["near"]), dtype=pl.Boolean)
+    never_named = ~alike["near"].is_in(candidates.implode())
+    problems += Table(firsts.path, alike).problems(
+        lost_zeros | (dated & never_named) | (not named.any()),
+        lambda row: (
+            f"The candidate {row['candidate']!r} is no volunteer, but differs from one only "
+            f"in {HOW}."
+        ),
+        lambda row: (
+            f"The passes have {row['near']!r}: {write_alike(row['candidate'], row['near'])}"
+        ),
+    )
     return [
-        f"In {table.path.name}, {count(alike.height, 'candidate')} with an id like a volunteer's "
-        "but for letter case or zeros counted as someone else."
+        f"In {firsts.path.name}, {count(alike.height, 'candidate')} with an id like a volunteer's "
+        f"but for {HOW} counted as someone else."
     ]
 
 

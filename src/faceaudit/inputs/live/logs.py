@@ -8,9 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import Problems, choose_from
+from faceaudit.inputs.ids import with_near, write_alike
 from faceaudit.inputs.live.clock import Clock
 from faceaudit.inputs.subjects import subject_ids
-from faceaudit.inputs.tables import Table, read_table
+from faceaudit.inputs.tables import Row, Table, read_table, row_problems
 
 WINDOW = ("zone", "start", "end")
 ALERT = ("time", "camera", "candidate", "score")
@@ -157,10 +158,20 @@ def _spelled(table: Table, column: str, names: Sequence[str], problems: Problems
     typed = table.frame[column]
     meant = {name: usual.get(place_key(name)) for name in typed.drop_nulls().unique()}
     found = typed.replace_strict(meant, default=None, return_dtype=pl.String)
-    problems += table.problems(
-        typed.is_not_null() & found.is_null() & typed.is_first_distinct(),
+    if None not in meant.values():
+        return found
+
+    def fix(row: Row) -> str:
+        if row["near"] is None:
+            return choose_from(row[column], names)
+        return f"The study has {row['near']!r}: {write_alike(row[column], row['near'])}"
+
+    unknown = table.frame.filter(typed.is_not_null() & found.is_null() & typed.is_first_distinct())
+    problems += row_problems(
+        table.path,
+        with_near(unknown, column, pl.Series(names)),
         lambda row: f"The {column} {row[column]!r} is unknown: no [[camera]] in the study has it.",
-        lambda row: choose_from(row[column], names),
+        fix,
     )
     return found
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import Problems
-from faceaudit.inputs.scores.batches import names_in, read_grids, read_tables, tidied
+from faceaudit.inputs.scores.batches import read_grids, read_tables, tidied
 from faceaudit.inputs.tables import ROW, Table
+from faceaudit.inputs.tables.grid import names_in
 
 POSITION = "_position"
 FAILED = "_failed"

@@ -8,9 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import refuse
-from faceaudit.inputs.grids import ROW, Grid
-from faceaudit.inputs.scores.batches import FRACTION, names_in, read_grids, tidied
-from faceaudit.inputs.tables import BLANKS, Table
+from faceaudit.inputs.scores.batches import FRACTION, read_grids, tidied
+from faceaudit.inputs.tables import BLANKS, ROW, Table
+from faceaudit.inputs.tables.grid import Grid, names_in
 
 CELL = ("row_id", "column_id", "score")
 LAYOUT = "Put ids in the first row and the first column, with one spare cell in the corner."

@@ -9,10 +9,11 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.scores.batches import names_in, read_grids, tidied
+from faceaudit.inputs.ids import HOW, with_near, write_alike
+from faceaudit.inputs.scores.batches import read_grids, tidied
 from faceaudit.inputs.scores.comparisons import FILE, Comparisons
-from faceaudit.inputs.subjects import LOOSE_ID
 from faceaudit.inputs.tables import ROW, Row, Table, read_table, row_problems, without_missing
+from faceaudit.inputs.tables.grid import names_in
 from faceaudit.text import count
 
 TRUTH = ("probe", "subject", "mate")
@@ -71,10 +72,10 @@ def truth_within(found: Comparisons) -> Table:
     problems.raise_any()
     # Among several files a row number means nothing, and a problem shows none for a folder.
     source = found.files[0] if len(found.files) == 1 else found.files[0].parent
-    alike = _alike(frame.filter(MATE.is_null()).unique("subject"), "subject", enrolled)
+    alike = with_near(frame.filter(MATE.is_null()).unique("subject"), "subject", enrolled)
     note = (
         f"has {count(alike['near'].count(), 'subject')} whose id differs from one in the gallery "
-        "only in letter case or zeros; their searches count as non-mated."
+        f"only in {HOW}; their searches count as non-mated."
     )
     return Table(source, frame.drop(FILE), [note] if alike["near"].count() else [])
 
@@ -89,9 +90,9 @@ def check_searches(truth: Table, found: Comparisons) -> None:
     def fix(row: Row) -> str:
         if row["near"] is None:
             return f"Add it there, or write the ids alike: its first probe is {example!r}."
-        return _write_alike(row)
+        return _write_alike(row, "probe")
 
-    table, *_ = found.by_file(_alike(strangers, "probe", truth.frame["probe"]))
+    table, *_ = found.by_file(with_near(strangers, "probe", truth.frame["probe"]))
     what = f"is not in {truth.path.name}."
     Problems(
         row_problems(
@@ -109,7 +110,7 @@ def check_mates(truth: Table, found: Comparisons) -> list[str]:
     if absent.is_empty() or listed.is_empty():
         return []
     others = listed.filter(~listed.is_in(truth.frame["mate"].implode()))
-    alike = _alike(absent, "mate", others).drop_nulls("near").sort(ROW)
+    alike = with_near(absent, "mate", others).drop_nulls("near").sort(ROW)
     none_listed = absent.height == mates.height
     if alike.height > FEW_ALIKE or none_listed:
         Problems(
@@ -117,7 +118,7 @@ def check_mates(truth: Table, found: Comparisons) -> list[str]:
                 truth.path,
                 alike,
                 lambda row: f"The mate {row['mate']!r} is nowhere in the score file.",
-                _write_alike,
+                lambda row: _write_alike(row, "mate"),
             )
         ).raise_any()
     if none_listed and mates.height > FEW_UNSEEN:
@@ -131,7 +132,7 @@ def check_mates(truth: Table, found: Comparisons) -> list[str]:
         return ["No mate is on any list. Check that the truth gives mates by their gallery ids."]
     note = (
         f"For {count(alike.height, 'mate')} on no list, the score file has an id that differs "
-        "only in letter case or zeros; it counts as another person's."
+        f"only in {HOW}; it counts as another person's."
     )
     return [note] if alike.height else []
 
@@ -174,25 +175,5 @@ def _differences(table: Table, key: str, name: str, fix: str) -> Problems:
     )
 
 
-def _write_alike(row: Row) -> str:
-    return (
-        f"The other file has {row['near']!r}: write the ids alike, with the same letter case and "
-        "leading zeros."
-    )
-
-
-def _loose(ids: pl.Series) -> pl.Series:
-    return ids.to_frame("subject").select(_loose=LOOSE_ID).to_series()
-
-
-def _alike(rows: pl.DataFrame, column: str, ids: pl.Series) -> pl.DataFrame:
-    """``rows`` with ``near``: one of ``ids`` that differs only in case or zeros, if any does."""
-    wanted = rows.with_columns(_loose(rows[column]))
-    known = (
-        ids.to_frame("near")
-        .with_columns(_loose(ids))
-        .join(wanted, on="_loose", how="semi")
-        .group_by("_loose")
-        .min()
-    )
-    return wanted.join(known, on="_loose", how="left")
+def _write_alike(row: Row, column: str) -> str:
+    return f"The other file has {row['near']!r}: {write_alike(row[column], row['near'])}"

@@ -3,9 +3,8 @@
 import logging
 from pathlib import Path
 
-from faceaudit.errors import InputError, Problems, choose_from, refuse
+from faceaudit.errors import InputError, Problems, choose_from, refuse, unreadable
 from faceaudit.files import sha256_of
-from faceaudit.inputs.grids import unreadable
 from faceaudit.systems.detectors import load_detector
 from faceaudit.systems.dlib import LANDMARKS
 from faceaudit.systems.onnx.alignment import Aligner

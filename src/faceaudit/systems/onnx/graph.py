@@ -10,8 +10,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from faceaudit.errors import refuse
-from faceaudit.inputs.grids import unreadable
+from faceaudit.errors import refuse, unreadable
 
 # A shift or a divisor this large makes sense only for pixels from 0 to 255.
 PIXEL_SIZED = 16

@@ -1,144 +1,22 @@
-"""The one reader of tables. Every cell is text until a caller asks for numbers or yes and no."""
+"""From a grid to a table: its columns named, its cells tidied, and its shape checked."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, refuse
-from faceaudit.inputs.grids import ROW, Grid, column_name, read_grid, width_of
+from faceaudit.inputs.tables.files import read_grid
+from faceaudit.inputs.tables.grid import ROW, Grid, column_name, width_of
+from faceaudit.inputs.tables.table import SHOWN, Table, and_more, row_problems
 from faceaudit.text import count
 
-__all__ = ["ROW", "Table", "column_name", "read_table"]
-
-SHOWN = 20
-MISSING = ["na", "n/a", "#n/a", "null", "nan"]
-YES_NO = {
-    **dict.fromkeys(["yes", "y", "true", "t", "1", "1.0"], True),
-    **dict.fromkeys(["no", "n", "false", "f", "0", "0.0"], False),
-}
 BLANKS = " \t\r\n\u00a0\u2009\u200b\u202f\u3000\ufeff"
-# 1,234 or 1.234: a thousand and more in one country, one and a bit in another.
-TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 # A spreadsheet saves a long id as 1.23457E+15, which gives different people one id.
 ROUNDED_ID = r"^\d[.,]\d{1,5}E\+\d\d$"
 ID_COLUMNS = ("subject", "probe", "candidate")
-
-Row = dict[str, Any]
-Wording = str | Callable[[Row], str]
-
-
-def row_problems(path: Path, rows: pl.DataFrame, what: Wording, fix: Wording) -> list[Problem]:
-    """A problem for each of the first ``SHOWN`` rows, and one that counts the rest.
-
-    ``what`` and ``fix`` are sentences, or functions that make one from a row.
-    """
-
-    def say(wording: Wording, row: Row) -> str:
-        return wording if isinstance(wording, str) else wording(row)
-
-    found = [
-        Problem(say(what, row), say(fix, row), path, None if path.is_dir() else row[ROW])
-        for row in rows.head(SHOWN).iter_rows(named=True)
-    ]
-    return found + and_more(path, rows.height)
-
-
-def and_more(path: Path, total: int) -> list[Problem]:
-    """The problem that stands for those of one kind past the first ``SHOWN``, if there are any."""
-    rest = Problem(f"... and {total - SHOWN:,} more like this.", "Mend them in the same way.", path)
-    return [rest] if total > SHOWN else []
-
-
-def without_missing(text: pl.Expr) -> pl.Expr:
-    """Null in place of the usual spellings of "no value". Not for ids: NA may be someone."""
-    return pl.when(~text.str.to_lowercase().is_in(MISSING)).then(text)
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table's rows, in file order: trimmed text or null, with the integer column ``ROW``.
-
-    A column with values but no name is ``_column_N``. Each of ``notes`` ends a sentence that the
-    caller starts with its word for the table. The parsers add a problem for each cell that they
-    cannot read, and give null for it, as they do for an empty cell or an absent column.
-    """
-
-    path: Path
-    frame: pl.DataFrame
-    notes: list[str] = field(default_factory=list)
-
-    def text(self, column: str) -> pl.Expr:
-        """A column's text, or nulls where the table has no such column."""
-        if column in self.frame.columns:
-            return pl.col(column)
-        return pl.repeat(None, pl.len(), dtype=pl.String).alias(column)
-
-    def other_columns(self, known: Sequence[str]) -> list[str]:
-        """The user's named columns that are not among ``known``."""
-        return [name for name in self.frame.columns if name not in known and name[0] != "_"]
-
-    def problems(self, where: pl.Expr | pl.Series, what: Wording, fix: Wording) -> list[Problem]:
-        return row_problems(self.path, self.frame.filter(where), what, fix)
-
-    def given(self, column: str) -> pl.Series:
-        """A column's text, null where it is absent, empty, or spelled as missing."""
-        return self.frame.select(without_missing(self.text(column))).to_series()
-
-    def numbers(self, column: str, problems: Problems) -> pl.Series:
-        """A column as float64. A decimal comma is read where the column shows that it is one."""
-        text = self.given(column)
-        value = _as_float(text)
-        comma, point = (text.str.contains(mark, literal=True) for mark in ",.")
-        doubtful = text.str.contains(TWO_READINGS)
-        plain = value.is_not_null() & ~doubtful
-        if not (plain & comma).any():
-            unclear = doubtful & comma
-        else:
-            unclear = doubtful if (plain & point).any() else doubtful & point
-        problems += self.problems(
-            unclear,
-            lambda row: f"The {column} {row[column]!r} could have a decimal or a thousands mark.",
-            "Write the column with decimal points and no thousands marks.",
-        )
-        problems += self.problems(
-            text.is_not_null() & value.is_null(),
-            lambda row: f"The {column} {row[column]!r} is not a number.",
-            "Write a plain number such as 0.75, with no unit or thousands mark.",
-        )
-        return value.set(unclear, None).fill_nan(None)
-
-    def whole_numbers(self, column: str, problems: Problems) -> pl.Series:
-        """A column as int64. 7.0 is 7; 7.000 is refused, since it may be seven thousand."""
-        text = self.given(column)
-        number = _as_float(text.str.replace_all(r"\s(\d{3})\b", "$1"))
-        unfit = (number != number.floor()) | text.str.contains(TWO_READINGS)
-        value = number.cast(pl.Int64, strict=False).set(unfit, None)
-        problems += self.problems(
-            text.is_not_null() & value.is_null(),
-            lambda row: f"The {column} {row[column]!r} is not a plain whole number.",
-            "Write digits only, such as 180000, with no decimals or thousands marks.",
-        )
-        return value
-
-    def yes_no(self, column: str, problems: Problems) -> pl.Series:
-        """A column as booleans, from yes/no, y/n, true/false, t/f or 1/0 in any case."""
-        text = self.given(column).str.to_lowercase()
-        value = text.replace_strict(YES_NO, default=None, return_dtype=pl.Boolean)
-        problems += self.problems(
-            text.is_not_null() & value.is_null(),
-            lambda row: f"The column {column!r} holds {row[column]!r}.",
-            "Write yes or no.",
-        )
-        return value
-
-
-def _as_float(text: pl.Series) -> pl.Series:
-    return text.str.replace_many({",": ".", "\u2212": "-"}).cast(pl.Float64, strict=False)
 
 
 def read_table(
