@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -10,17 +10,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from faceaudit.audits.study_file import read_options, subtable_of
 from faceaudit.errors import InputError, Problem, choose_from, refuse
-from faceaudit.inputs.study import read_study
 from faceaudit.inputs.tables import column_name
 from faceaudit.metrics import Metric
 from faceaudit.systems import System, load_system
-from faceaudit.systems.catalogue import is_description
 from faceaudit.systems.protocol import ListSystem
 
 _SPELLINGS = {"manifest": "MANIFEST", "input": "INPUT", "output": "-o"}
-_SYNONYMS = {"thresholds": "threshold", "out": "output", "cameras": "camera"}
-_NESTED = ("galleries", "watchlists", "camera")
 
 
 def flag(option: str) -> str:
@@ -78,28 +75,6 @@ Bands = (
 )
 
 
-def _subtables(filed: dict[str, Any]) -> list[dict[str, Any]]:
-    """The galleries, watchlists and cameras, whose keys are put in plain form on the way."""
-    tables = []
-    for value in map(filed.get, _NESTED):
-        held = value.values() if isinstance(value, dict) else value
-        tables += [t for t in held if isinstance(t, dict)] if isinstance(held, Iterable) else []
-    for table in tables:
-        table.update({column_name(key): table.pop(key) for key in list(table)})
-    return tables
-
-
-def _beside(study: Path, value: Any) -> Any:
-    """A study file's path, or list of paths, taken from the file's own folder."""
-    if isinstance(value, list):
-        return [_beside(study, item) for item in value]
-    return (
-        study.parent / Path(value.replace("\\", "/")).expanduser()
-        if isinstance(value, str)
-        else value
-    )
-
-
 class BaseOptions(BaseModel):
     """What every command that makes a result takes."""
 
@@ -132,7 +107,7 @@ class BaseOptions(BaseModel):
         """The options in force: those ``given`` (None means not given) over the study file's."""
         stated = {name: value for name, value in given.items() if value is not None}
         study = Path(stated["study"]) if "study" in stated else None
-        filed = cls._filed(study) if study else {}
+        filed = read_options(study, cls) if study else {}
         if "threshold" in stated:
             filed.pop("target_fpir", None)  # Both set the operating threshold, and the flag wins.
         if spare := sorted(cls.unused & filed.keys()):
@@ -149,24 +124,6 @@ class BaseOptions(BaseModel):
             raise InputError(*problems) from None
 
     @classmethod
-    def _filed(cls, study: Path) -> dict[str, Any]:
-        filed = read_study(study)
-        for synonym in _SYNONYMS.keys() & filed:
-            if (name := _SYNONYMS[synonym]) in filed:
-                raise refuse(f"Both {name} and {synonym} are given.", "Keep one.", study)
-            filed[name] = filed.pop(synonym)
-        if is_description(filed.get("system")):
-            filed["system"] = _beside(study, filed["system"])
-        for table in [filed, *_subtables(filed)]:
-            for name, value in table.items():
-                field = cls.model_fields.get(name)
-                if name == "video" or (
-                    field and field.annotation in (Path, Path | None, list[Path])
-                ):
-                    table[name] = _beside(study, value)
-        return filed
-
-    @classmethod
     def _problem(cls, fault: ErrorDetails, study: Path | None) -> Problem:
         name = str(fault["loc"][0])
         if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
@@ -174,7 +131,7 @@ class BaseOptions(BaseModel):
                 f"{name!r} is not an option.", choose_from(name, cls.model_fields), study
             )
         where = name if study else flag(name)
-        if name in _NESTED:
+        if subtable_of(cls, name):
             parts = [part + 1 if isinstance(part, int) else part for part in fault["loc"][:3]]
             where = ".".join(str(part) for part in parts if part != "[key]")
         if fault["type"] == "missing":

@@ -7,7 +7,7 @@ import polars as pl
 
 from faceaudit.audits.faces import EMBEDDED, Faces
 from faceaudit.audits.options import Options
-from faceaudit.errors import refuse
+from faceaudit.errors import InputError, Problem, refuse
 from faceaudit.metrics import Metric
 from faceaudit.results.transactions import MATED, passes, threshold_for
 
@@ -25,6 +25,13 @@ def thresholds_for(options: Options, attempts: pl.DataFrame, lower_is_closer: bo
     return list(dict.fromkeys([*found, *options.threshold]))
 
 
+def wrong_scale(threshold: float, scale: str) -> Problem:
+    return Problem(
+        f"A threshold of {threshold:g} is on the wrong scale: {scale}.",
+        "Give the threshold in the system's own unit, or use --target-fpir.",
+    )
+
+
 def check_against_metric(thresholds: list[float], metric: Metric, sets: list[Faces]) -> None:
     """Refuse a threshold that the metric cannot reach, between these faces if any are given."""
     longest = np.inf
@@ -38,11 +45,7 @@ def check_against_metric(thresholds: list[float], metric: Metric, sets: list[Fac
     for threshold in thresholds:
         if not low <= threshold <= high:
             scale = f"{low:.3g} or more" if high == np.inf else f"from {low:.3g} to {high:.3g}"
-            raise refuse(
-                f"A threshold of {threshold:g} is on the wrong scale: {metric} scores here can "
-                f"only be {scale}.",
-                "Give the threshold in the system's own unit, or use --target-fpir.",
-            )
+            raise InputError(wrong_scale(threshold, f"{metric} scores here can only be {scale}"))
 
 
 def check_against_scores(thresholds: list[float], attempts: pl.DataFrame) -> None:
@@ -58,11 +61,8 @@ def check_against_scores(thresholds: list[float], attempts: pl.DataFrame) -> Non
         outside = not scores.min() <= threshold <= scores.max()
         fraction_for_percent = 0 < abs(threshold) <= 1 and usual > _OFF_SCALE
         if outside and (abs(threshold) / _OFF_SCALE > large or fraction_for_percent):
-            raise refuse(
-                f"A threshold of {threshold:g} is on the wrong scale: the scores run from "
-                f"{scores.min():g} to {scores.max():g}.",
-                "Give the threshold in the scores' own unit, or use --target-fpir.",
-            )
+            scale = f"the scores run from {scores.min():g} to {scores.max():g}"
+            raise InputError(wrong_scale(threshold, scale))
 
 
 def doubts(

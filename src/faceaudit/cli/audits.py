@@ -216,7 +216,8 @@ def compare(
     Factors, rank and margins are those of the first result unless given.
     """
     given = dict(locals())
-    from faceaudit.audits.compare import CompareOptions, compare_results
+    from faceaudit.audits.compare.audit import compare_results
+    from faceaudit.audits.compare.options import CompareOptions
 
     run_audit(CompareOptions.gather(given), compare_results)
 

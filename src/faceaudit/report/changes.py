@@ -1,7 +1,7 @@
 """Whether a gap changes with something else, as plain sentences."""
 
 from faceaudit.report.parts import Finding, Point
-from faceaudit.report.phrases import points, quoted, rounded, term_name, upward
+from faceaudit.report.phrases import likely, points, quoted, rounded, term_name, widest
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import listing
 
@@ -50,10 +50,9 @@ def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
         return _UNTESTED
     differing = [row for row in rows if row["verdict"] == "differs"]
     if not differing:
-        widest = points(upward(max(abs(row[end]) for row in rows for end in ("low", "high"))))
         if all(row["verdict"] == "within_margin" for row in rows):
-            return f"Any change in a gap is likely under {widest}."
-        return f"No change was shown, but one could be up to {widest}."
+            return f"Any change in a gap is likely under {widest(rows)}."
+        return f"No change was shown, but one could be up to {widest(rows)}."
     row = max(differing, key=lambda row: abs(row["difference"]))
     # The wider gap is said first, and as an excess of errors.
     (wide, here), (narrow, there) = sorted(
@@ -67,11 +66,10 @@ def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
         if not narrow
         else f"{rounded(100 * abs(narrow))} {'more' if wide * narrow > 0 else 'less'}"
     )
-    near, far = sorted(abs(row[end]) for end in ("low", "high"))
     more = f" It is the largest of {len(differing)} changes shown." if len(differing) > 1 else ""
     kind = "" if row["across"] in ("condition", "system") else f"{term_name(row['across'])} "
     return (
         f"For {kind}{quoted(here)}, "
         f"it {error.verb} {worse} {points(wide)} more often than {better}; for {quoted(there)}, "
-        f"{other}. The change is likely {rounded(100 * near)} to {points(far)}.{more}"
+        f"{other}. The change is {likely(row)}.{more}"
     )

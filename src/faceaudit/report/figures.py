@@ -143,8 +143,7 @@ def trade_off(view: View) -> Figure | None:
         "What does one kind of error cost in the other?",
         "Each curve follows one group as the threshold moves. Lower and further left is better. "
         "The marker is the operating threshold: groups can share a curve and still sit at "
-        "different "
-        "places on it. A rate of zero is off the logarithmic scale." + _left_out(view),
+        "different places on it. A rate of zero is off the logarithmic scale." + _left_out(view),
         panels,
         Table(
             "Both errors at a few thresholds",

@@ -8,6 +8,7 @@ from functools import cached_property
 from faceaudit.report.parts import Finding, Point
 from faceaudit.report.phrases import (
     between,
+    likely,
     one_in,
     percent,
     points,
@@ -16,6 +17,7 @@ from faceaudit.report.phrases import (
     term_name,
     term_title,
     upward,
+    widest,
 )
 from faceaudit.report.view import Error, Row, View
 from faceaudit.results.record import MAIN
@@ -128,7 +130,6 @@ class Gap:
 
     def _lost_faces(self, worse: str, better: str) -> bool:
         """Whether at least half of a gap goes when failures to acquire are set aside."""
-
         if not self._rates(ACQUIRED_ONLY):
             return False
 
@@ -175,10 +176,8 @@ class Gap:
             )
             sentences.append(f"Counting only {self.error.trials} with a usable face, {seen}.")
         else:
-            near, far = sorted(abs(pairs[0][end]) for end in ("low", "high"))
             which = "widest gap" if len(pairs) > 1 else "gap"
-            low = rounded(100 * near).removesuffix(".0")
-            sentences.append(f"The {which} is likely {low} to {points(far)}.")
+            sentences.append(f"The {which} is {likely(pairs[0])}.")
         if more := len(self.differ) - len(pairs):
             sentences.append(f"{count(more, 'other pair differs', 'other pairs differ')} too.")
         return sentences
@@ -192,15 +191,10 @@ class Gap:
         ]
         if not self.error.is_miss and max(ratios) < math.inf:
             return f"one rate could be {rounded(upward(max(ratios)))} times another"
-        widest = max(abs(row[end]) for row in pairs for end in ("low", "high"))
-        return f"it could be up to {points(upward(widest))}"
+        return f"it could be up to {widest(pairs)}"
 
     def _cure(self) -> str:
-        needed = [
-            pair.people
-            for pair in self.view.record.unsettled
-            if (pair.metric, pair.factor) == (self.error.measure.metric, self.term)
-        ]
+        needed = self.view.people_needed(self.error, self.term)
         if known := [people for people in needed if people]:
             unit = "crowd passes" if self.error.trials == "crowd passes" else "people"
             about = "about" if len(known) == len(needed) else "at least"

@@ -1,6 +1,7 @@
 """Numbers as a reader who is no statistician would say them."""
 
 import math
+from collections.abc import Iterable, Mapping
 from decimal import ROUND_CEILING, Context
 
 from faceaudit.results.groups import ALL
@@ -99,3 +100,14 @@ def term_title(term: str) -> str:
 
 def quoted(label: str) -> str:
     return f"“{label}”"
+
+
+def likely(gap: Mapping[str, float]) -> str:
+    """The size of a gap whose interval excludes 0: ``likely 2 to 5.1 percentage points``."""
+    near, far = sorted(abs(gap[end]) for end in ("low", "high"))
+    return f"likely {rounded(100 * near).removesuffix('.0')} to {points(far)}"
+
+
+def widest(gaps: Iterable[Mapping[str, float]]) -> str:
+    """The largest size that any of the gaps' intervals allows."""
+    return points(upward(max(abs(gap[end]) for gap in gaps for end in ("low", "high"))))

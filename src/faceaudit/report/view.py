@@ -88,6 +88,13 @@ class View:
         rows = select(self.result.summaries, measure, term, condition)
         return {row["summary"]: row for row in rows if row["versus"] is None}
 
+    def people_needed(self, error: Error, term: str) -> list[int | None]:
+        """The people a group that would settle each open primary comparison, where it is known."""
+        asked = error.measure.metric, term
+        return [
+            pair.people for pair in self.record.unsettled if (pair.metric, pair.factor) == asked
+        ]
+
     def overall(self, measure: Measure, condition: str = MAIN) -> Row | None:
         """The estimate for everyone, if there is one."""
         rows = self.estimates(measure, ALL, condition)

@@ -1,9 +1,9 @@
 """The table of comparisons: every pair of groups, corrected for their number and judged."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations, product
 from typing import Any
 
@@ -34,6 +34,8 @@ RATIO_METRICS = ("fpir", "selectivity")
 
 
 Pair = tuple[Cell, Cell]
+Bounds = Callable[[dict[str, Any]], tuple[float, float, float, float]]
+"""A row's interval, then the margins that it is held against."""
 
 
 def pairs_of(cells: Sequence[Cell], analysis: Analysis) -> list[Pair]:
@@ -51,22 +53,29 @@ def comparisons_of(pairs: Iterable[Pair], analysis: Analysis) -> pl.DataFrame:
         row = key_of(a) | vars(contrast(first, second, paired=paired))
         family = "primary" if primary else (a.condition, a.factor, a.common)
         families[family].append(row | {"versus": b.group, "primary": primary})
-    rows = [row for family in families.values() for row in judged(family, analysis)]
+    bounds = partial(_stated_margin, analysis)
+    rows = [row for family in families.values() for row in judged(family, bounds)]
     table = pl.DataFrame(rows, schema=COMPARISONS).fill_nan(None)
     return table.sort("primary", descending=True, maintain_order=True)
 
 
-def judged(family: list[dict[str, Any]], analysis: Analysis) -> list[dict[str, Any]]:
+def judged(family: list[dict[str, Any]], bounds: Bounds) -> list[dict[str, Any]]:
     """One family's rows with Holm's correction and the verdicts added."""
-    rows = []
-    for row, adjusted in zip(family, holm([row["p"] for row in family]), strict=True):
-        if row["metric"] in RATIO_METRICS:
-            margin = analysis.fpir_margin
-            bounds = row["ratio_low"], row["ratio_high"], 1 / margin, margin
-        else:
-            bounds = row["low"], row["high"], -analysis.margin, analysis.margin
-        rows.append(row | {"p_adjusted": float(adjusted), "verdict": verdict(adjusted, *bounds)})
-    return rows
+    return [
+        row | {"p_adjusted": float(adjusted), "verdict": verdict(adjusted, *bounds(row))}
+        for row, adjusted in zip(family, holm([row["p"] for row in family]), strict=True)
+    ]
+
+
+def own_margin(row: dict[str, Any]) -> tuple[float, float, float, float]:
+    """The ``Bounds`` of a change in a gap, whose row holds its ``difference_margin``."""
+    return row["low"], row["high"], -row["margin"], row["margin"]
+
+
+def _stated_margin(analysis: Analysis, row: dict[str, Any]) -> tuple[float, float, float, float]:
+    if row["metric"] in RATIO_METRICS:
+        return row["ratio_low"], row["ratio_high"], 1 / analysis.fpir_margin, analysis.fpir_margin
+    return row["low"], row["high"], -analysis.margin, analysis.margin
 
 
 def difference_margin(measure: Measure, rates: Sequence[Estimate], analysis: Analysis) -> float:

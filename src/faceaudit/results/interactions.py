@@ -10,12 +10,12 @@ from typing import Any
 
 import polars as pl
 
-from faceaudit.results.comparisons import aligned, difference_margin
+from faceaudit.results.comparisons import aligned, difference_margin, judged, own_margin
 from faceaudit.results.estimates import key_of
 from faceaudit.results.groups import NOT_GIVEN
 from faceaudit.results.record import MAIN, SYSTEM, Analysis
 from faceaudit.results.tally import ACQUIRED_ONLY, Cell
-from faceaudit.stats import holm, interaction, verdict
+from faceaudit.stats import interaction
 
 _LABELS = ["metric", "condition", "factor", "group", "versus", "across", "level", "versus_level"]
 _NUMBERS = ["threshold", "gap", "versus_gap", "difference", "low", "high", "p", "p_adjusted"]
@@ -40,9 +40,7 @@ def interactions_of(cells: Sequence[Cell], analysis: Analysis) -> pl.DataFrame:
     for term, across in analysis.crossed:
         for levels in _families([c for c in usable if c.factor == term], across):
             family = [_row(four, across, analysis) for four in _fours(levels, across, analysis)]
-            for row, adjusted in zip(family, holm([row["p"] for row in family]), strict=True):
-                said = verdict(adjusted, row["low"], row["high"], -row["margin"], row["margin"])
-                rows.append(row | {"p_adjusted": float(adjusted), "verdict": said})
+            rows += judged(family, own_margin)
     return pl.DataFrame(rows, schema=INTERACTIONS)
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import polars as pl
 
-from faceaudit.results.comparisons import aligned, difference_margin
+from faceaudit.results.comparisons import aligned, difference_margin, judged, own_margin
 from faceaudit.results.estimates import key_of
 from faceaudit.results.measures import Measure, headline
 from faceaudit.results.record import Analysis
 from faceaudit.results.tally import Cell
-from faceaudit.stats import holm, spread_change, summaries, verdict
+from faceaudit.stats import spread_change, summaries
 
 SUMMARIES = pl.Schema(
     {
@@ -52,10 +52,7 @@ def summaries_of(cells: Sequence[Cell], analysis: Analysis) -> pl.DataFrame:
                     about | vars(one) | {"summary": name}
                     for name, one in summaries(rates, paired=paired).items()
                 ]
-        family = list(_changes(conditions, analysis))
-        for row, adjusted in zip(family, holm([row["p"] for row in family]), strict=True):
-            said = verdict(adjusted, row["low"], row["high"], -row["margin"], row["margin"])
-            rows.append(row | {"p_adjusted": float(adjusted), "verdict": said})
+        rows += judged(list(_changes(conditions, analysis)), own_margin)
     return pl.DataFrame(rows, schema=SUMMARIES).fill_nan(None)
 
 

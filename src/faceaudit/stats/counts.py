@@ -1,6 +1,7 @@
 """One count of events and of trials per person, and what their spread says."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,21 +29,21 @@ class Counts:
     def total(self, per_person: Floats) -> float:
         return float((self.copies * per_person).sum())
 
-    @property
+    @cached_property
     def people(self) -> float:
         return self.total(np.sign(self.trials))
 
-    @property
+    @cached_property
     def mean(self) -> float:
         """Events per trial."""
         return self.total(self.events) / self.total(self.trials)
 
-    @property
+    @cached_property
     def residuals(self) -> Floats:
         """Each person's events, less those expected from their number of trials."""
         return self.events - self.mean * self.trials
 
-    @property
+    @cached_property
     def variance(self) -> float:
         """The variance of the total of events, between people. One person sets no bound on it."""
         people = self.people

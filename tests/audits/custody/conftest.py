@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 import faceaudit
-from faceaudit.audits.compare import CompareOptions, compare_results
+from faceaudit.audits.compare.audit import compare_results
+from faceaudit.audits.compare.options import CompareOptions
 from faceaudit.results.folder import save_files
 from faceaudit.results.record import Condition, Enrolment, Scans
 from faceaudit.results.result import analyse

@@ -8,17 +8,15 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.audits.equity.asking import ITEM, NAME, Asking
-from faceaudit.audits.equity.attempts import Searches, personal_factors
-from faceaudit.audits.equity.galleries import FILLER, condition_of, draw_galleries
-from faceaudit.audits.equity.listing import filler_sets
+from faceaudit.audits.equity.attempts import Searches
+from faceaudit.audits.equity.galleries import among
+from faceaudit.audits.equity.listing import filler_sets, lay_out
 from faceaudit.audits.equity.options import EquityOptions
-from faceaudit.audits.equity.sessions import rounds_for
-from faceaudit.audits.equity.supplied import cut_short, transactions_of
+from faceaudit.audits.equity.returned import cut_short, transactions_of
 from faceaudit.audits.fillers import Fillers, digest, overlaps, read_fillers
-from faceaudit.audits.grouping import fit_grouping
 from faceaudit.audits.options import flag
 from faceaudit.audits.sources import PROBE
-from faceaudit.audits.thresholds import check_against_scores, thresholds_for
+from faceaudit.audits.thresholds import check_against_scores, thresholds_for, wrong_scale
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.cohort import Cohort, read_cohort
 from faceaudit.inputs.images import count_pixels
@@ -38,11 +36,8 @@ _DERIVED = (
 def ask_system(system: ListSystem, options: EquityOptions, progress: Progress) -> Searches:
     cohort, extra = _read(system, options)
     extras = filler_sets(cohort, extra, options)
-    probes = cohort.frame.filter(role="probe")
-    grouping = fit_grouping(probes, cohort.attributes, options, extras.sets, options.environment)
-    personal = personal_factors(grouping.apply(probes), grouping.factors, options.environment)
-    drawn = draw_galleries(options.galleries, extras.pool, grouping, options)
-    rounds, notes = rounds_for(cohort.frame, swap=not options.no_day_swap)
+    layout = lay_out(cohort, extras, options)
+    grouping, rounds = layout.grouping, layout.rounds
     listed = _numbered(cohort.frame.filter(~IS_FILLER), "subject", 0).with_columns(probe=PROBE)
     pool = _numbered(extras.pool, "_candidate", listed.height)
     if pool.is_empty() and system.list_length == 1:
@@ -50,18 +45,19 @@ def ask_system(system: ListSystem, options: EquityOptions, progress: Progress) -
 
     asking = Asking(system, progress)
     found, remarks = asking.attempts(listed, rounds, pool)
-    notes += [*remarks, *([_DERIVED] if pool.is_empty() else [])]
+    notes = [*layout.notes, *remarks, *([_DERIVED] if pool.is_empty() else [])]
     tables = [found]
-    for name, numbers in drawn.items():
-        among = pool.filter(pl.col(FILLER).is_in(numbers.implode()))
-        table, more = asking.attempts(listed, rounds, among)
+    for name, drawn in layout.drawn.items():
+        table, more = asking.attempts(listed, rounds, pool.filter(among(drawn)))
         tables.append(table)
         notes += [f"Gallery {name}: {note}" for note in more if note not in remarks]
 
     check_against_scores(options.threshold, found)
     thresholds = thresholds_for(options, found, system.lower_is_closer)
     everyone = pl.concat([listed, pool], how="diagonal_relaxed").unique(NAME, keep="first")
-    people = grouping.apply(everyone).select(pl.col(personal).name.prefix(MATCHED), candidate=NAME)
+    people = grouping.apply(everyone).select(
+        pl.col(layout.personal).name.prefix(MATCHED), candidate=NAME
+    )
     known = listed.select(ITEM, "subject", "probe", *grouping.factors)
     main, *variants = (
         transactions_of(
@@ -79,10 +75,10 @@ def ask_system(system: ListSystem, options: EquityOptions, progress: Progress) -
     roles = {role: listed.filter(role=role) for role in ("reference", "probe")} | {"filler": pool}
     return Searches(
         main,
-        dict(zip(drawn, variants, strict=True)),
-        {name: condition_of(options.galleries[name]) for name in drawn},
+        dict(zip(layout.drawn, variants, strict=True)),
+        layout.conditions,
         grouping,
-        personal,
+        layout.personal,
         thresholds,
         system.lower_is_closer,
         [*asking.notes, *cohort.notes, *notes, *cut_short(found, main)],
@@ -131,15 +127,8 @@ def _unfit_options(system: ListSystem, options: EquityOptions) -> Problems:
         what = f"Rank {options.rank} is past the end of {system.name}'s candidate lists."
         problems.append(Problem(what, f"Give --rank {system.list_length} or less."))
     low, high = getattr(system, "score_range", (-math.inf, math.inf))
-    problems += [
-        Problem(
-            f"A threshold of {threshold:g} is on the wrong scale: {system.name} scores from "
-            f"{low:g} to {high:g}.",
-            "Give the threshold in the system's own unit, or use --target-fpir.",
-        )
-        for threshold in options.threshold
-        if not low <= threshold <= high
-    ]
+    scale = f"{system.name} scores from {low:g} to {high:g}"
+    problems += [wrong_scale(at, scale) for at in options.threshold if not low <= at <= high]
     return problems
 
 

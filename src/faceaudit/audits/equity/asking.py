@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from faceaudit.audits.equity.attempts import nothing_to_search
 from faceaudit.audits.equity.sessions import Round
 from faceaudit.errors import refuse
 from faceaudit.inputs.embeddings import NO_FACE
@@ -35,11 +36,7 @@ class Asking:
         """Every round's searches among ``fillers``, each with its probe's ``ITEM``, and notes."""
         searches = [one for turn in rounds for one in self._round(cohort, turn, fillers)]
         if not searches:
-            raise refuse(
-                "There is nothing to search: no probe has a reference, and nobody else is "
-                "enrolled.",
-                "Give each subject an image with the role reference, or add --fillers.",
-            )
+            raise nothing_to_search()
         searches.sort(key=lambda search: not search[0].mated)
         outcomes, notes = read_returned([one for one, _ in searches], self.system.lower_is_closer)
         schema = {ITEM: int, "reason": str, "gallery_size": int}

@@ -1,10 +1,12 @@
-"""What either source of searches hands to the audit."""
+"""What each source of searches hands to the audit."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import polars as pl
 
 from faceaudit.audits.grouping import Grouping
+from faceaudit.errors import InputError, refuse
 from faceaudit.results.record import Condition, Intake, SystemUsed
 
 
@@ -24,6 +26,14 @@ class Searches:
     hashes: dict[str, str] = field(default_factory=dict)
     intake: list[Intake] = field(default_factory=list)
     rounds: int = 1
+
+
+def nothing_to_search(manifest: Path | None = None) -> InputError:
+    return refuse(
+        "There is nothing to search: no probe has a reference, and nobody else is enrolled.",
+        "Give each subject an image with the role reference, or add --fillers.",
+        manifest,
+    )
 
 
 def personal_factors(rows: pl.DataFrame, factors: list[str], environment: list[str]) -> list[str]:

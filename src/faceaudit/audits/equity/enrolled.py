@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.audits.equity.galleries import FILLER
+from faceaudit.audits.equity.galleries import among
 from faceaudit.errors import refuse
 from faceaudit.inputs.transactions import Attempts
 from faceaudit.results.transactions import MATED
@@ -18,7 +18,7 @@ def as_enrolled(
 
     The gallery is the ``drawn`` fillers of the ``pool``; mated searches met ``people`` as well.
     """
-    inside = pool.filter(pl.col(FILLER).is_in(drawn.implode()))["_candidate"].unique()
+    inside = pool.filter(among(drawn))["_candidate"].unique()
     returned = attempts.frame["candidate"].drop_nulls().unique().sort()
     others = returned.filter(~returned.is_in(inside.implode()))
     strays = others.filter(others.is_in(pool["_candidate"].implode()))

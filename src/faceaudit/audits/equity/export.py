@@ -4,11 +4,10 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.audits.equity.galleries import FILLER, draw_galleries
-from faceaudit.audits.equity.listing import read_listing
+from faceaudit.audits.equity.galleries import FILLER, among
+from faceaudit.audits.equity.listing import lay_out, read_listing
 from faceaudit.audits.equity.options import EquityOptions
-from faceaudit.audits.equity.sessions import Round, rounds_for
-from faceaudit.audits.grouping import fit_grouping
+from faceaudit.audits.equity.sessions import Round
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.inputs.manifest import COLUMNS
@@ -29,27 +28,23 @@ def export_galleries(
             "There is nobody to enrol.", "Give a MANIFEST, or a study file that names one."
         )
     listed, pool = cohort.frame, fillers.pool
-    grouping = fit_grouping(
-        listed.filter(role="probe"), cohort.attributes, options, fillers.sets, options.environment
-    )
-    drawn = {MAIN: pool[FILLER], **draw_galleries(options.galleries, pool, grouping, options)}
-    rounds, notes = rounds_for(listed, swap=not options.no_day_swap)
+    layout = lay_out(cohort, fillers, options)
 
     references = [
         listed.filter(turn.references).select(
             candidate="subject", path="path", role="role", round=number
         )
-        for number, turn in enumerate(rounds, 1)
+        for number, turn in enumerate(layout.rounds, 1)
     ]
     tables = {}
-    for name, numbers in drawn.items():
-        chosen = pool.filter(pl.col(FILLER).is_in(numbers.implode()))
+    for name, drawn in {MAIN: pool[FILLER], **layout.drawn}.items():
+        chosen = pool.filter(among(drawn))
         entries = chosen.select(candidate="_candidate", path="path", role=pl.lit("filler"))
         tables[name] = pl.concat([*references, entries], how="diagonal")
     own = Table(cohort.manifest.path, cohort.manifest.frame).other_columns(
         (*COLUMNS, "probe", "mate", "round")
     )
-    tables[TRUTH] = _truth(listed, rounds, own, non_mated=not pool.is_empty())
+    tables[TRUTH] = _truth(listed, layout.rounds, own, non_mated=not pool.is_empty())
 
     files = {folder / f"{name}.csv": to_csv(table) for name, table in tables.items()}
     for path, content in files.items():
@@ -62,7 +57,7 @@ def export_galleries(
     private_folder(folder)
     for path, content in files.items():
         write_private(path, content)
-    return tables, [*cohort.notes, *notes]
+    return tables, [*cohort.notes, *layout.notes]
 
 
 def _truth(

@@ -28,15 +28,18 @@ _NESTED = 3
 
 
 def numbered(sets: list[pl.DataFrame]) -> list[pl.DataFrame]:
-    """Each set of fillers with ``FILLER``, and with ``_candidate``: the subject, or a made-up
-    id.
-    """
+    """Each set of fillers with ``FILLER``, and ``_candidate``: the subject, or a made-up id."""
     starts = np.cumsum([0, *(frame.height for frame in sets)]).tolist()
     candidate = pl.coalesce("subject", pl.format("filler-{}", pl.col(FILLER) + 1))
     return [
         frame.with_row_index(FILLER, start).with_columns(_candidate=candidate)
         for frame, start in zip(sets, starts, strict=False)
     ]
+
+
+def among(drawn: pl.Series) -> pl.Expr:
+    """Whether a filler is in a gallery that ``draw_galleries`` gave."""
+    return pl.col(FILLER).is_in(drawn.implode())
 
 
 def nested_recipes(pool: pl.DataFrame, given: dict[str, Recipe]) -> dict[str, Recipe]:

@@ -157,12 +157,9 @@ def _candidates(
 ) -> pl.DataFrame:
     """The score and the groups of the candidate at one place on each probe's list."""
     at = np.arange(len(places)), places
-    known = [
-        factor for factor in matched if pool.frame.get_column(factor, default=None) is not None
-    ]
     groups = [
         pool.frame[factor].gather(found.entries[at]).alias(MATCHED + factor)
-        for factor in known
-        if pool.frame[factor].count()
+        for factor in matched
+        if factor in pool.frame.columns and pool.frame[factor].count()
     ]
     return pl.DataFrame([pl.Series("score", found.scores[at], pl.Float64), *groups])

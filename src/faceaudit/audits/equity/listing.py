@@ -4,14 +4,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from faceaudit.audits.equity.galleries import numbered
+from faceaudit.audits.equity.attempts import personal_factors
+from faceaudit.audits.equity.galleries import condition_of, draw_galleries, nested_recipes, numbered
 from faceaudit.audits.equity.options import EquityOptions, GalleryOptions
+from faceaudit.audits.equity.sessions import Round, rounds_for
 from faceaudit.audits.fillers import Fillers, read_fillers
+from faceaudit.audits.grouping import Grouping, fit_grouping
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.cohort import Cohort, read_cohort
 from faceaudit.inputs.manifest import COLUMNS, IS_FILLER
 from faceaudit.inputs.subjects import join_attributes, read_subjects, subject_ids
 from faceaudit.inputs.tables import ROW, Table, read_table
+from faceaudit.results.record import Condition
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,35 @@ def filler_sets(
     elif options.filler_attributes:
         raise refuse("--filler-attributes describes the rows of --fillers.", "Add --fillers.")
     return FillerSets(numbered(sets))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """How a manifest's searches are arranged, whoever runs them."""
+
+    grouping: Grouping
+    personal: list[str]
+    drawn: dict[str, pl.Series]
+    """The fillers of each gallery beside the main one."""
+    conditions: dict[str, Condition]
+    rounds: list[Round]
+    notes: list[str]
+
+
+def lay_out(
+    cohort: Cohort, fillers: FillerSets, options: EquityOptions, *, nested: bool = False
+) -> Layout:
+    """With ``nested``, smaller galleries are added: for searches that cost next to nothing."""
+    probes, pool = cohort.frame.filter(role="probe"), fillers.pool
+    grouping = fit_grouping(probes, cohort.attributes, options, fillers.sets, options.environment)
+    recipes = (nested_recipes(pool, options.galleries) if nested else {}) | options.galleries
+    return Layout(
+        grouping,
+        personal_factors(grouping.apply(probes), grouping.factors, options.environment),
+        draw_galleries(recipes, pool, grouping, options),
+        {name: condition_of(recipe) for name, recipe in recipes.items()},
+        *rounds_for(cohort.frame, swap=not options.no_day_swap),
+    )
 
 
 def read_listing(options: EquityOptions) -> tuple[Cohort | None, FillerSets]:

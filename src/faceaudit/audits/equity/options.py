@@ -2,7 +2,7 @@
 
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -96,7 +96,7 @@ class EquityOptions(GalleryOptions):
     daily_searches: Size | None = None
 
     def paths(self) -> list[tuple[str, Path]]:
-        returned: list[Any] = [
+        returned = [
             (f"galleries.{name}", path)
             for name, recipe in self.galleries.items()
             for path in [*recipe.scores, recipe.truth]

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import polars as pl
 
-from faceaudit.audits.equity.attempts import Searches, personal_factors
-from faceaudit.audits.equity.galleries import FILLER, condition_of, draw_galleries, nested_recipes
+from faceaudit.audits.equity.attempts import Searches, nothing_to_search
+from faceaudit.audits.equity.galleries import (
+    among,
+)
 from faceaudit.audits.equity.identify import Identification
-from faceaudit.audits.equity.listing import filler_sets
+from faceaudit.audits.equity.listing import filler_sets, lay_out
 from faceaudit.audits.equity.options import EquityOptions
-from faceaudit.audits.equity.sessions import rounds_for
 from faceaudit.audits.faces import EMBEDDED, Faces, intake
-from faceaudit.audits.grouping import fit_grouping
 from faceaudit.audits.sources import read_inputs
 from faceaudit.audits.thresholds import check_against_metric, thresholds_for
 from faceaudit.errors import refuse
@@ -22,18 +22,13 @@ from faceaudit.progress import Progress
 
 def search_manifest(options: EquityOptions, progress: Progress) -> Searches:
     inputs = read_inputs(options, progress, need_roles=True)
-    metric, listed = inputs.source.metric, inputs.cohort.frame
+    metric = inputs.source.metric
     if options.lower_is_closer and not lower_is_closer(metric):
         raise refuse(f"With {metric}, higher is closer.", "Drop --lower-is-closer.")
     check_against_metric(options.threshold, metric, [])
     extras = filler_sets(inputs.cohort, inputs.fillers, options)
-    pool, attributes = extras.pool, inputs.cohort.attributes
-    grouping = fit_grouping(
-        listed.filter(role="probe"), attributes, options, extras.sets, options.environment
-    )
-    recipes = nested_recipes(pool, options.galleries) | options.galleries
-    drawn = draw_galleries(recipes, pool, grouping, options)
-    rounds, session_notes = rounds_for(listed, swap=not options.no_day_swap)
+    layout = lay_out(inputs.cohort, extras, options, nested=True)
+    grouping, factors = layout.grouping, layout.grouping.factors
 
     found = inputs.embed()
     check_against_metric(options.threshold, metric, [found.cohort, *found.fillers])
@@ -44,20 +39,18 @@ def search_manifest(options: EquityOptions, progress: Progress) -> Searches:
             [found.cohort.where(IS_FILLER), *found.fillers], extras.sets, strict=True
         )
     ]
-    factors = grouping.factors
-    personal = personal_factors(cohort.frame.filter(role="probe"), factors, options.environment)
 
-    def search(among: list[Faces]) -> list[Identification]:
+    def search(enrolled: list[Faces]) -> list[Identification]:
         return [
             Identification(
-                cohort.where(turn.probes), cohort.where(turn.references), among, metric, progress
+                cohort.where(turn.probes), cohort.where(turn.references), enrolled, metric, progress
             )
-            for turn in rounds
+            for turn in layout.rounds
         ]
 
     def attempts(searches: list[Identification]) -> pl.DataFrame:
         mated = [one.mated(factors) for one in searches]
-        non_mated = [one.non_mated(factors, personal, thresholds) for one in searches]
+        non_mated = [one.non_mated(factors, layout.personal, thresholds) for one in searches]
         return pl.concat([*mated, *non_mated], how="diagonal")
 
     searches = search(fillers)
@@ -65,18 +58,12 @@ def search_manifest(options: EquityOptions, progress: Progress) -> Searches:
     thresholds = thresholds_for(options, best, lower_is_closer(metric))
     main = attempts(searches)
     if main.is_empty():
-        raise refuse(
-            "There is nothing to search: no probe has a reference, and nobody else is enrolled.",
-            "Give each subject an image with the role reference, or add --fillers.",
-            options.manifest,
-        )
+        raise nothing_to_search(options.manifest)
     variants = {}
-    for name, numbers in drawn.items():
-        among = [
-            faces.where(pl.col(FILLER).is_in(numbers.implode()), EMBEDDED) for faces in fillers
-        ]
-        if any(map(len, among)):
-            variants[name] = attempts(search(among))
+    for name, drawn in layout.drawn.items():
+        usable = [faces.where(among(drawn), EMBEDDED) for faces in fillers]
+        if any(map(len, usable)):
+            variants[name] = attempts(search(usable))
         elif name in options.galleries:
             raise refuse(
                 f"No filler of the gallery {name!r} has a usable face.", "Widen it.", options.study
@@ -84,12 +71,12 @@ def search_manifest(options: EquityOptions, progress: Progress) -> Searches:
     return Searches(
         main,
         variants,
-        {name: condition_of(recipes[name]) for name in variants},
+        {name: layout.conditions[name] for name in variants},
         grouping,
-        personal,
+        layout.personal,
         thresholds,
         lower_is_closer(metric),
-        [*found.notes, *session_notes],
+        [*found.notes, *layout.notes],
         system=inputs.source.system,
         hashes=found.hashes,
         intake=[
@@ -97,5 +84,5 @@ def search_manifest(options: EquityOptions, progress: Progress) -> Searches:
             *intake("probe", [cohort.where(role="probe")]),
             *intake("filler", fillers),
         ],
-        rounds=len(rounds),
+        rounds=len(layout.rounds),
     )

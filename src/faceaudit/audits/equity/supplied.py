@@ -9,6 +9,7 @@ from faceaudit.audits.equity.enrolled import as_enrolled
 from faceaudit.audits.equity.galleries import FILLER, condition_of, draw_galleries
 from faceaudit.audits.equity.listing import read_listing
 from faceaudit.audits.equity.options import EquityOptions
+from faceaudit.audits.equity.returned import cut_short, transactions_of
 from faceaudit.audits.grouping import Grouping, fit_grouping
 from faceaudit.audits.options import flag
 from faceaudit.audits.thresholds import check_against_scores, thresholds_for
@@ -16,8 +17,8 @@ from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.scores import FORMATS, read_scores
 from faceaudit.inputs.subjects import read_subjects
 from faceaudit.inputs.transactions import Attempts, read_transactions
-from faceaudit.results.transactions import MATCHED, MATED, as_transactions
-from faceaudit.text import count, listing
+from faceaudit.results.transactions import MATCHED
+from faceaudit.text import listing
 
 _OF_A_SEARCH = ("system", "store", "embeddings", "metric")
 
@@ -136,43 +137,3 @@ def _candidates(
     )
     factors = [factor for factor in personal if factor in known.columns]
     return known.select(pl.col(factors).name.prefix(MATCHED), candidate="subject")
-
-
-def transactions_of(
-    searches: pl.DataFrame,
-    grouping: Grouping,
-    people: pl.DataFrame,
-    thresholds: list[float],
-    lower_is_closer: bool,
-) -> pl.DataFrame:
-    if missing := [factor for factor in grouping.factors if factor not in searches.columns]:
-        raise refuse(
-            f"One gallery's searches have no {listing(missing)}.",
-            "Give every truth table the same columns.",
-        )
-    searches = grouping.apply(searches).drop("condition", "passing", strict=False)
-    if "candidate" in searches.columns:
-        found = searches.join(people, on="candidate", how="left", maintain_order="left")
-        searches = found.drop(name for name in people.columns if not found[name].count())
-    if thresholds and "scores" in searches.columns:
-        score = pl.element()
-        passing = [
-            pl.col("scores")
-            .list.eval(score <= at if lower_is_closer else score >= at)
-            .list.sum()
-            .fill_null(0)
-            for at in thresholds
-        ]
-        searches = searches.with_columns(passing=pl.when(~MATED).then(pl.concat_list(passing)))
-    return as_transactions(searches, grouping.factors)
-
-
-def cut_short(searches: pl.DataFrame, transactions: pl.DataFrame) -> list[str]:
-    """A note on cut lists whose every candidate passes, since more may have."""
-    whole = transactions["passing"].list.max() >= searches["list_length"]
-    if full := whole.sum():
-        return [
-            f"In {count(int(full), 'non-mated search', 'non-mated searches')} the whole candidate "
-            "list passes a threshold, so selectivity counts only as far as the lists go."
-        ]
-    return []

@@ -10,14 +10,14 @@ from faceaudit.report.pages import common, equity
 from faceaudit.report.parts import Figure, Finding, Point, Section, Summary, Table
 from faceaudit.report.phrases import (
     exactly,
+    likely,
     one_in,
     percent,
-    points,
     quoted,
-    rounded,
     term_name,
     term_title,
     upward,
+    widest,
 )
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
@@ -151,9 +151,7 @@ def _factor(term: str) -> str:
 
 
 def _estimates(view: View, error: Error, term: str) -> list[Row]:
-    """Estimates as errors, each with its ``side``, the group that it is ``within``, and an
-    ``order``.
-    """
+    """Estimates as errors, each with its ``side``, the group it is ``within``, and an ``order``."""
     rows, seen = [], dict[str, int]()
     for row in _rows(view.result.estimates, error, _factor(term), view):
         side = max(
@@ -187,7 +185,6 @@ def _overall(view: View, error: Error) -> Finding:
         f"({row['events']:,} of {row['trials']:,})"
         for row in (better, worse)
     )
-    near, far = sorted(abs(pair[end]) for end in ("low", "high"))
     if not error.is_miss and view.analysis.matched_fpir is not None:
         matched = "Neither: their thresholds were set to match."
         tied = "Tied scores kept the thresholds from matching, which bears on the misses too."
@@ -198,22 +195,15 @@ def _overall(view: View, error: Error) -> Finding:
             f"{quoted(better['side'])}: {percent(better['value'])} against "
             f"{percent(worse['value'])}."
         )
-        doubt = f"The difference is likely {rounded(100 * near)} to {points(far)}."
+        doubt = f"The difference is {likely(pair)}."
     else:
         answer = (
             "Any difference is within the margin."
             if pair["verdict"] == "within_margin"
             else "This test cannot tell."
         )
-        doubt = f"They could differ by up to {points(upward(far))}."
-        people = next(
-            (
-                p.people
-                for p in view.record.unsettled
-                if (p.metric, p.factor) == (pair["metric"], SYSTEM)
-            ),
-            None,
-        )
+        doubt = f"They could differ by up to {widest([pair])}."
+        people = next(iter(view.people_needed(error, SYSTEM)), None)
         doubt += f" About {upward(people):,.0f} people would settle it." if people else ""
     return Finding(question, answer, f"Of the {error.trials}, {rates}. {doubt}")
 
@@ -241,12 +231,11 @@ def _by_group(view: View, errors: list[Error]) -> Finding | None:
                     Point(f"{error.name} by {term_name(term)}.", f"Fewer for {some_of(said)}.")
                 )
             elif pairs:
-                widest = upward(max(abs(pair[end]) for pair in pairs for end in ("low", "high")))
                 details.append(
                     Point(
                         f"{error.name} by {term_name(term)}.",
                         "No difference was shown in any group, but one could be up to "
-                        f"{points(widest)}.",
+                        f"{widest(pairs)}.",
                     )
                 )
     if not details:

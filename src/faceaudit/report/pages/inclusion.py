@@ -139,9 +139,7 @@ def _gap(view: View) -> Finding:
         f"The gap is {_range(gap)}. It missed {inside} for those trained on, and {outside} for "
         "the others."
     )
-    needed = [
-        p.people for p in view.record.unsettled if (p.metric, p.factor) == ("tpir", IN_TRAINING)
-    ]
+    needed = view.people_needed(view.miss, IN_TRAINING)
     if needed and needed[0]:
         detail += f" About {upward(needed[0]):,.0f} people a group would settle it."
     lost = {row["group"]: row["value"] for row in view.estimates(Measure("fta"), IN_TRAINING)}

@@ -1,13 +1,9 @@
-"""Two results on the same people: two systems, two versions of one, or two uses of one."""
+"""The comparison of two saved results, on the people whom they share."""
 
-from pathlib import Path
-from typing import Annotated
-
-import numpy as np
 import polars as pl
-from pydantic import BeforeValidator, Field
 
-from faceaudit.audits.options import BaseOptions
+from faceaudit.audits.compare.operating import operating_points
+from faceaudit.audits.compare.options import CompareOptions
 from faceaudit.audits.run import provenance
 from faceaudit.errors import choose_from, refuse
 from faceaudit.files import sha256_of
@@ -17,19 +13,8 @@ from faceaudit.results.record import MAIN, SYSTEM, Analysis, Condition, Record
 from faceaudit.results.result import Result, analyse
 from faceaudit.results.saved import load_result
 from faceaudit.results.tally import ACQUIRED_ONLY
-from faceaudit.results.transactions import MATED, as_transactions, passes, reach, threshold_for
+from faceaudit.results.transactions import as_transactions, reach
 from faceaudit.text import count, listing
-
-
-def _split(names: object) -> object:
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
-
-
-class CompareOptions(BaseOptions):
-    first: Path
-    second: Path
-    names: Annotated[list[str], BeforeValidator(_split)] = Field([], min_length=2, max_length=2)
-    own_thresholds: bool = False
 
 
 def compare_results(options: CompareOptions, progress: Progress = quietly) -> Result:
@@ -62,7 +47,7 @@ def compare_results(options: CompareOptions, progress: Progress = quietly) -> Re
             f"One result does not reach rank {settings['rank']}.", f"Give --rank {deepest} or less."
         )
 
-    thresholds, target = _operating_points(options, tables, [one, other])
+    thresholds, target = operating_points(options, tables, [one, other])
     if not any(thresholds) and settings["rank"] is None:
         raise refuse("Neither ranks nor thresholds can be compared.", "Add --own-thresholds.")
     sizes = [table["gallery_size"].max() for table in tables]
@@ -150,11 +135,8 @@ def _same_people(
         raise refuse(
             "The two results have no subject in common.", "Use the same subject ids in both audits."
         )
-    notes = (
-        [f"{count(len(one ^ other), 'person', 'people')} in only one result were left out."]
-        if one != other
-        else []
-    )
+    alone = count(len(one ^ other), "person", "people")
+    notes = [f"Left out, for being in only one result: {alone}."] if one != other else []
     first, second = (table.filter(pl.col("subject").is_in(both)) for table in tables)
     personal = [
         factor
@@ -173,63 +155,3 @@ def _same_people(
     crowds = [table.filter(pl.col("subject").is_null()) for table in tables]
     sides = zip((first, regrouped), crowds, strict=True)
     return [pl.concat(side, how="diagonal") for side in sides], personal, notes
-
-
-def _operating_points(
-    options: CompareOptions, tables: list[pl.DataFrame], analyses: list[Analysis]
-) -> tuple[list[list[float]], float | None]:
-    """Each side's threshold, if any, and the ``fpir`` at which they were matched, if they were."""
-    own = [analysis.thresholds[:1] for analysis in analyses]
-    if any(analysis.live for analysis in analyses):
-        if options.target_fpir:
-            raise refuse("A live result is compared at its own threshold.", "Drop --target-fpir.")
-        return own, None
-    if options.own_thresholds:
-        if options.target_fpir or not all(own):
-            raise refuse(
-                "--own-thresholds needs a threshold in each result, and no --target-fpir.",
-                "Drop one of them.",
-            )
-        return own, None
-    lower = [analysis.lower_is_closer for analysis in analyses]
-    non_mated = [table.filter(~MATED) for table in tables]
-    folders = options.first, options.second
-    if target := options.target_fpir:
-        found = [[threshold_for(*side)] for side in zip(tables, [target] * 2, lower, strict=True)]
-        for table, folder in zip(non_mated, folders, strict=True):
-            _check_reach(table, target, folder)
-        return found, target
-    if not any(own) or not all(table["score"].count() for table in non_mated):
-        return (own if all(own) else [[], []]), None
-    lead, other = (0, 1) if own[0] else (1, 0)
-    rates = [
-        float(table.select(passes(at[0], low).mean()).item()) if at else None
-        for table, at, low in zip(non_mated, own, lower, strict=True)
-    ]
-    target = rates[lead] or 0.0
-    if rates[other] != target:
-        _check_reach(non_mated[other], target, folders[other])
-        own[other] = [_matching(non_mated[other], target, lower[other])]
-    return own, target
-
-
-def _check_reach(non_mated: pl.DataFrame, target: float, folder: Path) -> None:
-    """Lists that a system cut at its own threshold say nothing of a more lenient one."""
-    scored = non_mated["score"].count()
-    if scored + 1 <= target * non_mated.height:
-        raise refuse(
-            f"No threshold gives an fpir of {target:.3g} here: only {scored:,} of "
-            f"{non_mated.height:,} non-mated searches have a score.",
-            f"Give --target-fpir {int(1000 * scored / non_mated.height) / 1000:g} or less, or "
-            "--own-thresholds.",
-            folder,
-        )
-
-
-def _matching(non_mated: pl.DataFrame, target: float, lower_is_closer: bool) -> float:
-    """The threshold for ``target``; where no observed score meets it, one just past them all."""
-    scores = non_mated["score"].drop_nulls().to_numpy()
-    closest = scores.min() if lower_is_closer else scores.max()
-    if (scores == closest).sum() / non_mated.height > target:
-        return float(np.nextafter(closest, -np.inf if lower_is_closer else np.inf))
-    return threshold_for(non_mated, target, lower_is_closer)

@@ -1,0 +1,1 @@
+"""Two results on the same people: two systems, two versions of one, or two uses of one."""
