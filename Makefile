@@ -1,17 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+# Without compiled modules, every worker process would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all lint pytest
 
 demo: .venv/installed
 	$(BIN)/faceaudit demo -o demo
 
 test: .venv/installed-dev
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+test-all: test
+	$(BIN)/pytest -q -m thorough
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(BIN)/mypy
+
+pytest: .venv/installed-dev
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -21,7 +32,8 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet "uv>=0.13,<0.14"
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[dev]"
 	@# An oracle. With its dependencies, opencv-python would overwrite the headless build.
-	$(BIN)/python -m pip install --quiet --no-deps "insightface>=2.1,<3"
+	$(BIN)/uv pip install --quiet --python .venv --no-deps "insightface>=2.1,<3"
 	touch $@ .venv/installed

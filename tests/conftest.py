@@ -58,6 +58,16 @@ def cli(capsys, monkeypatch):
 
 
 @pytest.fixture
+def undrawn(monkeypatch):
+    """Reports keep their words and tables, and lose their drawings, which take most of the time."""
+    from faceaudit.report import drawing
+    from faceaudit.report.parts import Panel
+
+    for kind in ("dots", "lines", "heat_map"):
+        monkeypatch.setattr(drawing, kind, lambda title, *_, **__: Panel(title, "<svg></svg>"))
+
+
+@pytest.fixture
 def write(tmp_path):
     """Write indented text, or an array, to a file in the test's folder."""
 

@@ -20,7 +20,6 @@ from faceaudit.simulate.head import simulate_head
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-TOO_SLOW = (["plan", "--rates"], ["mri", "risk"])  # Parsed here, and run by their own tests.
 TOP = typer.main.get_command(app)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -104,7 +103,7 @@ def test_the_indexes_leave_nothing_out():
 
 
 @pytest.fixture
-def follow(cli, tmp_path, monkeypatch):
+def follow(cli, tmp_path, monkeypatch, undrawn):
     """Do as a page says, in the test's folder. ``after`` holds the steps that are the reader's."""
     monkeypatch.chdir(tmp_path)
 
@@ -115,8 +114,6 @@ def follow(cli, tmp_path, monkeypatch):
                 study = study.partition(block.splitlines()[0])[0] + block
                 Path("study.toml").write_text(study)
             for words in commands_in(block):
-                if words[:2] in TOO_SLOW:
-                    continue
                 code, printed = cli(*words)
                 assert code == 0, (words, printed)
                 after.get(words[0], lambda: None)()
@@ -180,13 +177,17 @@ def test_auditing_training_data(follow, pick):
         assert (known["subjects"], known["trials"]) == (5, 5 * 3 * 2)
 
 
-def test_sharing_head_scans(follow):
-    volume, _ = simulate_head(np.random.default_rng(0), voxel=3.0)
-    scan = Path("sub-01/anat/sub-01_T1w.nii")
-    ("study" / scan).parent.mkdir(parents=True)
-    nibabel.save(nibabel.Nifti1Image(volume.values, volume.affine), "study" / scan)
+def test_sharing_head_scans(follow, models, pick):
+    for seed in (1, 2):
+        volume, _ = simulate_head(np.random.default_rng(seed), voxel=3.0)
+        scan = Path(f"sub-0{seed}/anat/sub-0{seed}_T1w.nii")
+        ("study" / scan).parent.mkdir(parents=True)
+        nibabel.save(nibabel.Nifti1Image(volume.values, volume.affine), "study" / scan)
+    Path("study/participants.tsv").write_text("participant_id\tsex\nsub-01\tF\nsub-02\tF\n")
+    Path("models").symlink_to(models)
 
     follow("mri.md")
 
     assert nibabel.load("release" / scan).get_fdata().sum() < 0.99 * volume.values.sum()
-    assert pl.read_csv("checked/check.csv")["verdict"].to_list() == ["pass"]
+    assert set(pl.read_csv("checked/check.csv")["verdict"]) == {"pass"}
+    assert pick(faceaudit.load_result("risk").estimates, "tpir", rank=1)["trials"] == 2

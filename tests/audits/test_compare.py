@@ -49,6 +49,7 @@ def test_systems_are_paired_at_a_matched_false_match_rate(cli, results, pick, tm
     assert changed["difference", "verdict"].rows() == [(-1, "differs")]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_two_uses_keep_their_own_thresholds(cli, results, tmp_path):
     names = ("--names", "desk,street")
     assert cli("compare", *results, "--own-thresholds", *names, "-o", tmp_path / "uses")[0] == 0
@@ -56,6 +57,7 @@ def test_two_uses_keep_their_own_thresholds(cli, results, tmp_path):
     assert false["group", "threshold", "events"].rows() == [("desk", 36, 4), ("street", 1, 0)]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_results_with_nobody_in_common_are_refused(cli, results, write, tmp_path):
     table = write("t.csv", "subject,mated,score,rank\nzed,yes,1,1\n")
     audit_equity(transactions=table, output=tmp_path / "other")
@@ -63,6 +65,7 @@ def test_results_with_nobody_in_common_are_refused(cli, results, write, tmp_path
     assert (code, "no subject in common" in printed) == (2, True)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_result_does_not_differ_from_itself(cli, write, tmp_path):
     # The mate at 5 lies between the threshold and the nearest non-mate that passes it.
     table = write("t.csv", "subject,mated,score,rank\na,yes,5,1\na,no,6,\nb,no,1,\n")
@@ -71,6 +74,7 @@ def test_a_result_does_not_differ_from_itself(cli, write, tmp_path):
     assert load_result(tmp_path / "both").comparisons["difference"].eq(0).all()
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_rate_that_cut_lists_cannot_reach_is_refused(cli, results, write, tmp_path):
     rows = [f"{i},yes,90,1\n{i},no,{50 if i < 2 else ''},\n" for i in range(PEOPLE)]
     table = write("t.csv", "subject,mated,score,rank\n" + "".join(rows))

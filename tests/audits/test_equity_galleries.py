@@ -48,28 +48,28 @@ def test_each_list_has_its_recipe_s_make_up(cli, study, tmp_path):
     assert (code, "may be enrolled already" in printed) == (2, True)
 
 
-@pytest.mark.parametrize("layout", ["candidates", "frvt"])
-def test_a_black_box_gives_the_estimates_of_its_embeddings(cli, study, black_box, tmp_path, layout):
+def as_frvt(file):
+    pl.read_csv(file).select(
+        searchId="probe",
+        candidateRank=pl.int_range(pl.len()).over("probe"),
+        searchRetCode=0,
+        isAssigned=1,
+        templateId="candidate",
+        score="score",
+    ).write_csv(file, separator=" ")
+
+
+def test_a_black_box_gives_the_estimates_of_its_embeddings(cli, study, black_box, tmp_path):
     cli("galleries", "--study", study["study"], "-o", tmp_path / "lists")
     for gallery in ("main", "balanced", "tripled"):
-        found = black_box(study, tmp_path / "lists", gallery, 50)
-        if layout == "frvt":
-            found = found.select(
-                searchId="probe",
-                candidateRank=pl.int_range(pl.len()).over("probe"),
-                searchRetCode=0,
-                isAssigned=1,
-                templateId="candidate",
-                score="score",
-            )
-        found.write_csv(tmp_path / f"{gallery}.txt", separator=" " if layout == "frvt" else ",")
+        black_box(study, tmp_path / "lists", gallery, 50).write_csv(tmp_path / f"{gallery}.txt")
     returned = {name: {"scores": tmp_path / f"{name}.txt"} for name in ("balanced", "tripled")}
     sealed = audit_equity(
         subjects=study["subjects"],
         by="ethnicity",
         threshold=[0.5, 0.55],
         scores=tmp_path / "main.txt",
-        format=layout,
+        format="candidates",
         truth=tmp_path / "lists" / "truth.csv",
         galleries=returned,
     )
@@ -80,12 +80,14 @@ def test_a_black_box_gives_the_estimates_of_its_embeddings(cli, study, black_box
     assert_frame_equal(sealed.estimates.drop("gallery_size"), opened.drop("gallery_size"))
 
     # With the study's own lists at hand, sizes are known and a swapped file is noticed.
-    listed = {"study": study["study"], "format": layout, "truth": tmp_path / "lists" / "truth.csv"}
+    for gallery in ("main", "balanced"):
+        as_frvt(tmp_path / f"{gallery}.txt")
+    listed = {"study": study["study"], "format": "frvt", "truth": tmp_path / "lists" / "truth.csv"}
     recipes = tomllib.loads(study["study"].read_text())["galleries"]
     recipes["balanced"]["scores"] = tmp_path / "balanced.txt"
     sized = audit_equity(**listed, scores=tmp_path / "main.txt", galleries=recipes).estimates
     both = pl.col("condition").is_in(["main", "balanced"])
-    assert sized.filter(both)["gallery_size"].equals(opened.filter(both)["gallery_size"])
+    assert_frame_equal(sized.filter(both), opened.filter(both))
     recipes["balanced"]["scores"] = tmp_path / "main.txt"
     with pytest.raises(InputError, match="not on this gallery's list"):
         audit_equity(**listed, scores=tmp_path / "main.txt", galleries=recipes)

@@ -88,6 +88,7 @@ def test_it_equals_a_literal_algorithm_1(study, pick, monkeypatch, metric, at_sc
     assert ranks == sorted(place for _, place in trials if place <= (200 if at_scale else 491))
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_planted_rates_and_their_interaction_are_found(tmp_path, pick):
     rates = {("no", "f"): 0.6, ("no", "m"): 0.8, ("yes", "f"): 0.8, ("yes", "m"): 0.8}
     design = InclusionDesign(600, 6, 3000, 64, rates)

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from faceaudit.stats import contrast, interaction, mean_count, rate
+from faceaudit.stats.mover import SignedSum
 
 RUNS, FEWER_RUNS = 2000, 400
 ONE, TEN, MIXED, INCLUSION = (1, 1), (10, 10), (1, 20), (2450, 2450)
 
 
 def share_different(first, second, paired=False):
-    pairs = zip(first, second, strict=True)
-    return np.mean([contrast(a, b, paired=paired).p < 0.05 for a, b in pairs])
+    """By the interval, which excludes 0 exactly when p is below 0.05 and is quicker to find."""
+    gaps = (SignedSum(pair, (+1, -1), paired) for pair in zip(first, second, strict=True))
+    return np.mean([low > 0 or high < 0 for low, high in (gap.interval() for gap in gaps)])
 
 
 def share_covering(estimates, truth):
