@@ -80,8 +80,13 @@ LOPSIDED = ((0, 0, 0), 36), ((34, 10, 30), 16)
 TILT = Rotation.from_euler("xyz", [25, -15, 40], degrees=True).as_matrix()
 
 
-def test_the_subjects_right_is_on_the_pictures_left():
-    seen = cast(prepare(balls(*LOPSIDED)), FRONT)
+@pytest.fixture(scope="module")
+def lopsided():
+    return prepare(balls(*LOPSIDED))
+
+
+def test_the_subjects_right_is_on_the_pictures_left(lopsided):
+    seen = cast(lopsided, FRONT)
     rows, columns = np.nonzero(seen.picture(ABOVE))
     assert columns[rows == rows.min()].mean() < 100
     assert columns[rows == rows.min()].mean() == pytest.approx(
@@ -100,10 +105,10 @@ def test_the_subjects_right_is_on_the_pictures_left():
     ],
 )
 @pytest.mark.parametrize("order", "CF")
-def test_the_grid_does_not_change_the_picture(axes, order):
+def test_the_grid_does_not_change_the_picture(lopsided, axes, order):
     volume = balls(*LOPSIDED, axes=axes)
     stored = Volume(np.asarray(volume.values, order=order), volume.affine)
-    one, other = (cast(prepare(v), POSES[0]).picture(LIGHTS[0]) for v in (balls(*LOPSIDED), stored))
+    one, other = (cast(s, POSES[0]).picture(LIGHTS[0]) for s in (lopsided, prepare(stored)))
     assert np.abs(one.astype(int) - other).mean() < 2  # A mirror image differs by 28.
 
 

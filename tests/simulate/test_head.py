@@ -10,11 +10,13 @@ from faceaudit.systems import dlib
 
 @pytest.fixture(scope="module")
 def heads():
-    return [simulate_head(np.random.default_rng(seed)) for seed in range(4)]
+    return [simulate_head(np.random.default_rng(seed), 3.0) for seed in range(4)]
 
 
 def test_a_seed_gives_one_head(heads):
-    assert np.array_equal(simulate_head(np.random.default_rng(0))[0].values, heads[0][0].values)
+    assert np.array_equal(
+        simulate_head(np.random.default_rng(0), 3.0)[0].values, heads[0][0].values
+    )
 
 
 @pytest.mark.parametrize("voxel", [3.0, 4])

@@ -1,6 +1,7 @@
 """The skin of a head as a level of its smoothed scan (Schwarz and others 2019, appendix 1.3)."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,8 +34,8 @@ class Surface:
     repaired: bool
 
 
-def prepare(volume: Volume) -> Surface:
-    """Repair a wrapped nose, smooth, and keep the largest part above the threshold."""
+def prepare(volume: Volume, file: Path | None = None) -> Surface:
+    """Repair a wrapped nose, smooth, and keep the largest part. A refusal names ``file``."""
     if volume.values.flags.f_contiguous:  # Every step is quickest along memory.
         volume = Volume(volume.values.T, volume.affine[:, [2, 1, 0, 3]])
     split = otsu(volume.values)
@@ -48,6 +49,7 @@ def prepare(volume: Volume) -> Surface:
         raise refuse(
             "This scan has no surface to draw: nothing in it stands out from the air.",
             "Give a scan of a head, with some air around it.",
+            file,
         )
     field[(labels > 0) & (labels != sizes.argmax())] = 0
 

@@ -6,6 +6,8 @@ from scipy import ndimage
 
 _BINS = 256
 _SAMPLE = 1_000_000
+# Noise that is spread evenly up to the brightest tissue gives a third.
+_NOISY_STEP = 0.15
 
 
 def otsu(values: NDArray[np.float32]) -> float:
@@ -39,6 +41,13 @@ def is_noise(values: NDArray[np.float32]) -> bool:
     scores = (above.astype(np.float32) - share) / np.sqrt(share * (1 - share))
     products = (rows[1:] * rows[:-1] for rows in (np.moveaxis(scores, a, 0) for a in range(3)))
     return all(abs(product.mean()) < 5 / np.sqrt(product.size) for product in products)
+
+
+def has_noisy_air(values: NDArray[np.float32]) -> bool:
+    """Whether neighbours on the grid's sides, which are mostly air, differ as much as tissues."""
+    sides = (values.take([0, -1], axis).swapaxes(0, axis) for axis in range(3))
+    steps = np.concatenate([np.abs(np.diff(side)).ravel() for side in sides])
+    return bool(steps.size and steps.mean() > _NOISY_STEP * np.percentile(values, 99.5))
 
 
 def parts_of(mask: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:

@@ -7,6 +7,19 @@ import pytest
 from faceaudit.simulate.head import simulate_head
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_process():
+    """A worker takes longer to start than these tests' few scans take."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOKY_MAX_CPU_COUNT", "1")
+        yield
+
+
+@pytest.fixture
+def all_cores(monkeypatch):
+    monkeypatch.delenv("LOKY_MAX_CPU_COUNT")
+
+
 @pytest.fixture(scope="session")
 def made_head():
     """One simulated head as 16-bit values, its affine, and its brain."""

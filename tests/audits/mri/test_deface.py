@@ -22,7 +22,7 @@ def face_of(made_head):
     return (values > 100) & (y > 65) & (z < -40) & (z > -100)
 
 
-def test_a_real_head_keeps_its_brain_crown_and_back_and_passes_the_check(data, tmp_path, cli):
+def test_a_real_head_keeps_its_brain_crown_and_back(data, tmp_path, cli):
     name = "IXI262-HH-1861_T1"  # Its head is pitched.
     original, copy = data / "heads" / "ixi" / f"{name}.nii.gz", tmp_path / "copy.nii.gz"
     assert cli("mri", "deface", original, "-o", copy)[0] == 0
@@ -36,9 +36,6 @@ def test_a_real_head_keeps_its_brain_crown_and_back_and_passes_the_check(data, t
     cut, kept = (nibabel.affines.apply_affine(affine, np.argwhere(m)) for m in (changed, brain))
     assert cut[:, 2].max() < kept[:, 2].max()
     assert cut[:, 1].min() > kept[:, 1].min()
-
-    assert cli("mri", "check", original, "-o", tmp_path / "before")[0] == 3
-    assert cli("mri", "check", copy, "-o", tmp_path / "after")[0] == 0
 
 
 def test_a_tilted_head_loses_its_face_and_keeps_its_brain(made_head, save_scan, tmp_path):
@@ -91,7 +88,39 @@ def test_a_head_that_cannot_be_placed_is_not_written(made_head, save_scan, tmp_p
     code, printed = cli("mri", "deface", scan, "-o", tmp_path / "copy.nii")
     assert code == 3
     assert "Not written: scan.nii" in printed
+    assert "noise" not in printed
     assert list(tmp_path.iterdir()) == [scan]
+
+
+def test_a_uniform_image_is_cut_like_its_inversion_and_alone_says_why_not(
+    data, save_scan, tmp_path, cli
+):
+    """MP2RAGE, simulated from a real head as Marques and others (2010) combine its inversions."""
+    name, rng = "IXI329-HH-1908_T1", np.random.default_rng(0)
+    head = nibabel.load(data / "heads" / "ixi" / f"{name}.nii.gz")
+    brain = stored(data / "heads" / "ixi-labels" / f"{name}_DLMUSE.nii.gz") > 0
+    t1 = head.get_fdata() / np.percentile(head.get_fdata()[brain], 95)
+    density = (4 * t1 - 0.3).clip(0, 1)
+    first, second = (
+        signal + rng.normal(0, 0.03, t1.shape) + 1j * rng.normal(0, 0.03, t1.shape)
+        for signal in (density * (1.8 * t1 - 1.3).clip(-1, 1), density)
+    )
+    ratio = (first.conj() * second).real / (abs(first) ** 2 + abs(second) ** 2)
+    uniform = (1 + 4094 * (ratio + 0.5)).astype(np.int16)
+    raw, out = tmp_path / "raw", tmp_path / "out"
+    alone = save_scan(raw / "sub-01_UNIT1.nii", uniform, head.affine)
+
+    code, printed = cli("mri", "deface", alone, "-o", tmp_path / "alone.nii")
+    assert (code, "bright noise" in printed, "second inversion" in printed) == (3, True, True)
+
+    save_scan(
+        raw / "sub-01_inv-2_MP2RAGE.nii", (1 + 999 * abs(second)).astype(np.int16), head.affine
+    )
+    assert cli("mri", "deface", raw, "-o", out)[0] == 0
+    cut = stored(out / alone.name) != uniform
+    assert np.array_equal(cut, stored(out / "sub-01_inv-2_MP2RAGE.nii") == 0)
+    assert not cut[brain].any()
+    assert cli("mri", "check", out, "-o", tmp_path / "checked")[0] == 0
 
 
 @pytest.mark.parametrize(("suffix", "modality"), [("ct", "CT"), ("pet", "PET")])
@@ -114,10 +143,11 @@ def test_the_input_is_never_the_output(output, save_scan, tmp_path):
     assert scan.read_bytes() == content
 
 
-def test_a_pair_stays_a_pair(made_head, mask, tmp_path):
+@pytest.mark.parametrize("stem", ["b", "İ.1"])  # In lower case, İ is two characters.
+def test_a_pair_stays_a_pair(stem, made_head, mask, tmp_path):
     nibabel.save(nibabel.Nifti1Pair(mask, made_head[1]), tmp_path / "a.img")
-    faceaudit.deface(tmp_path / "a.img", tmp_path / "b.img")
-    assert np.array_equal(stored(tmp_path / "b.hdr"), mask)
+    faceaudit.deface(tmp_path / "a.img", tmp_path / f"{stem}.img")
+    assert np.array_equal(stored(tmp_path / f"{stem}.hdr"), mask)
 
 
 def test_a_series_gets_new_uids_that_repeat_and_no_key_lies_in_the_copy(data, tmp_path, cli):

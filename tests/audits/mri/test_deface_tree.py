@@ -15,6 +15,7 @@ from PIL import Image
 
 import faceaudit
 from faceaudit.audits.mri.ledger import UNFINISHED
+from faceaudit.compute import current
 from faceaudit.files import sole_writer
 from faceaudit.scans.files import nifti
 
@@ -130,6 +131,30 @@ def test_swapping_input_and_output_does_not_replace_the_originals(labels_only, t
     faceaudit.deface(labels_only, tmp_path / "out")
     with pytest.raises(faceaudit.InputError, match="would be replaced"):
         faceaudit.deface(tmp_path / "out", labels_only)
+
+
+def test_a_bad_number_of_workers_is_refused_before_anything_is_written(labels_only, tmp_path):
+    with pytest.raises(faceaudit.InputError, match="--workers"):
+        faceaudit.deface(labels_only, tmp_path / "out", workers=0)
+    assert list(tmp_path.iterdir()) == [labels_only]
+
+
+def test_the_workers_that_cut_also_draw_the_review_sheet(labels_only, tmp_path):
+    places = {}
+
+    def note(step, done, total):
+        places[step] = current()
+
+    faceaudit.deface(labels_only, tmp_path / "out", review=tmp_path / "a.html", progress=note)
+    assert places["Drawing"] is places["Defacing"]
+
+
+@pytest.mark.usefixtures("all_cores")
+def test_subjects_are_cut_in_other_processes(labels_only, mask, save_scan, tmp_path):
+    for subject in ("sub-03", "sub-04"):
+        save_scan(labels_only / subject / f"{subject}_mask.nii", mask)
+    faceaudit.deface(labels_only, tmp_path / "out")
+    assert contents(tmp_path / "out") == contents(labels_only)
 
 
 def test_a_second_run_on_one_output_is_refused(labels_only, tmp_path):

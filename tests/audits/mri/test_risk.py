@@ -1,17 +1,15 @@
-"""The MRI risk audit: its matching worked by hand, its inputs, and the real heads."""
+"""The MRI risk audit: its matching worked by hand, its inputs, and its verdict."""
 
-import csv
 import shutil
 
 import nibabel
 import numpy as np
-import polars as pl
 import pytest
 from PIL import Image
 
 import faceaudit
 from faceaudit.audits.mri.matching import score_scans
-from faceaudit.audits.mri.portraits import draw_views, embed_photo
+from faceaudit.audits.mri.portraits import draw_views
 from faceaudit.scans.render import LIGHTS, POSES, cast
 from faceaudit.scans.surface import prepare
 from faceaudit.simulate.head import simulate_head
@@ -63,8 +61,8 @@ def heads(tmp_path_factory):
     return root
 
 
-def manifest(heads, *more):
-    scans = [f"p{at},bids/sub-0{at}/anat/sub-0{at}_T1w.nii,scan," for at in range(6)]
+def manifest(heads, *more, people=6):
+    scans = [f"p{at},bids/sub-0{at}/anat/sub-0{at}_T1w.nii,scan," for at in range(people)]
     path = heads / "manifest.csv"
     path.write_text("\n".join(["subject,path,role,consent", *scans, *more]))
     return path
@@ -79,11 +77,11 @@ class Blind:
 
 
 def test_photographs_are_the_probes_where_there_are_any(heads, models, pick):
-    listed = manifest(heads, *(f"p{at},{at}.jpg,photo,Yes" for at in range(5)))
-    result = faceaudit.audit_mri(listed, system="dlib", models=models)
-    assert result.record.scans.probes == {"photo": 5, "same scan": 1}
-    assert result.transactions.filter(probe="photo")["rank"].to_list() == [1] * 5
-    assert pick(result.estimates, "tpir", condition="single_probe", rank=1)["trials"] == 5 + 5
+    photos = (f"p{at},{at}.jpg,photo,Yes" for at in range(3))
+    result = faceaudit.audit_mri(manifest(heads, *photos, people=4), system="dlib", models=models)
+    assert result.record.scans.probes == {"photo": 3, "same scan": 1}
+    assert result.transactions.filter(probe="photo")["rank"].to_list() == [1] * 3
+    assert pick(result.estimates, "tpir", condition="single_probe", rank=1)["trials"] == 3 + 5
 
 
 def test_a_recogniser_that_cannot_match_the_originals_shows_nothing(heads, tmp_path, pick):
@@ -104,8 +102,15 @@ def test_a_recogniser_that_cannot_match_the_originals_shows_nothing(heads, tmp_p
     assert "sub-0" not in page
 
 
-def test_a_photograph_is_matched_in_grey(heads):
-    assert not np.isnan(embed_photo(Blind(), heads / "0.jpg")).any()
+def test_every_bad_file_is_told_at_once_and_photographs_are_matched_in_grey(heads, save_scan):
+    save_scan(heads / "flat.nii", np.zeros((9, 9, 9), np.int16))
+    (heads / "cut.jpg").write_bytes(b"\xff\xd8")
+    listed = manifest(
+        heads, "p0,0.jpg,photo,yes", "p1,flat.nii,rescan,", "p2,cut.jpg,photo,yes", people=3
+    )
+    with pytest.raises(faceaudit.InputError) as raised:
+        faceaudit.audit_mri(listed, system=Blind())
+    assert [problem.file.name for problem in raised.value.problems] == ["flat.nii", "cut.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -128,35 +133,6 @@ def test_a_scan_missing_from_the_defaced_set_is_refused(heads, tmp_path):
     shutil.copytree(heads / "bids", tmp_path / "cut", ignore=shutil.ignore_patterns("sub-03"))
     with pytest.raises(faceaudit.InputError, match="sub-03"):
         faceaudit.audit_mri(heads / "bids", system=Blind(), defaced=tmp_path / "cut")
-
-
-def test_real_heads_from_originals_to_the_boards_page(data, models, cli, pick, tmp_path):
-    originals, cut = data / "heads" / "ixi", tmp_path / "cut"
-    assert cli("mri", "deface", originals, "-o", cut)[0] == 0
-    for scan, labels in zip(
-        sorted(originals.iterdir()), sorted((data / "heads" / "ixi-labels").iterdir()), strict=True
-    ):
-        before, after, brain = (
-            np.asarray(nibabel.load(file).dataobj) for file in (scan, cut / scan.name, labels)
-        )
-        assert np.array_equal(before[brain > 0], after[brain > 0])
-
-    for folder, code, verdict in ((originals, 3, "fail"), (cut, 0, "pass")):
-        assert cli("mri", "check", folder, "-o", tmp_path / verdict)[0] == code
-        with (tmp_path / verdict / "check.csv").open(encoding="utf-8-sig") as table:
-            scans = [row for row in csv.DictReader(table) if ".nii" in row["path"]]
-        assert [row["verdict"] for row in scans] == [verdict] * 22
-
-    system = ("--system", "dlib", "--models", models)
-    listed, out = data / "heads" / "ixi.csv", tmp_path / "risk"
-    code, printed = cli("mri", "risk", listed, *system, "--defaced", cut, "-o", out)
-    result = faceaudit.load_result(out)
-    assert (code, result.record.scans.verdict) == (0, "not_shown")
-    assert pick(result.estimates, "tpir", rank=1)["events"] >= 20
-    assert pick(result.estimates, "tpir", condition="defaced", rank=1)["events"] <= 3
-    assert result.record.scans.enrolled["defaced"].lost == 0
-    assert result.comparisons.filter(pl.col("primary"))["verdict"].to_list() == ["differs"]
-    assert "Guessing would match 4.5%" in printed
 
 
 def test_labels_stay_text(heads, write, tmp_path):

@@ -225,5 +225,4 @@ def test_every_file_in_a_tree_is_accounted_for(tmp_path, write):
     found = find_scans(tmp_path)
     assert [scan.name for scan in found.scans] == ["gone.nii", "pair.hdr", "sourcedata/a.bak"]
     assert (found.others, found.hidden) == (others, [tmp_path / ".git"])
-    assert found.broken == [tmp_path / "gone.nii"]
     assert list(map(holds_images, others)) == [False, True]

@@ -1,6 +1,6 @@
 """The gate before release: no face, name or date anywhere in a tree."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -55,7 +55,7 @@ def check_release(
 ) -> Checked:
     root = dataset if dataset.is_dir() else dataset.parent
     scans, others = _contents(dataset, root)
-    load_template(template)
+    load_template(template)  # A bad one is refused before anything is written.
     rows = [row for path in others if (row := _judge_other(path, root))]
     if not scans and not rows:
         raise refuse("There is no scan here.", "Name the folder that will be shared.", dataset)
@@ -120,10 +120,11 @@ def _judge_subject(template: Path | None, files: Sequence[ScanFile]) -> list[Row
 def _judge(one: Examined, subject: Sequence[Examined]) -> Row:
     name, reason = one.scan.file.name, one.found.reason
     try:
-        faults = list(_header_faults(one))
+        fields = one.scan.identifiers()
+        faults = [f"A name or date is in the header's {listing(fields)}."] if fields else []
         twin = twin_of(one, subject) if one.found.state == "unplaced" else None
         if twin and is_cut_like(one, twin):
-            reason = twin.as_model
+            reason = twin.reason_for_twins
         elif one.found.state == "unplaced" and is_noise(one.scan.volume().values):
             reason = "It holds only noise."
         elif one.found.state == "unplaced":
@@ -133,8 +134,3 @@ def _judge(one: Examined, subject: Sequence[Examined]) -> Row:
     except InputError as error:
         return Row(name, "unreadable", error.problems[0].what)
     return Row(name, "fail", " ".join(faults)) if faults else Row(name, "pass", reason)
-
-
-def _header_faults(one: Examined) -> Iterator[str]:
-    if fields := one.scan.identifiers():
-        yield f"A name or date is in the header's {listing(fields)}."

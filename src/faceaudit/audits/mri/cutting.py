@@ -78,6 +78,6 @@ def _decide(one: Examined, subject: Sequence[Examined]) -> tuple[Outcome, Placem
         status: Status = "uncut" if found.state in ("no_face", "no_head") else "refused"
         return Outcome(name, status, found.reason, found.confidence), None
     if is_cut_like(one, twin):
-        return Outcome(name, "uncut", twin.as_model, found.confidence), None
-    reason = "The face was removed." if twin is one else twin.as_model
+        return Outcome(name, "uncut", twin.reason_for_twins, found.confidence), None
+    reason = "The face was removed." if twin is one else twin.reason_for_twins
     return Outcome(name, "defaced", reason, found.confidence), shared_placement(twin, subject)

@@ -17,11 +17,12 @@ from faceaudit.files import StrPath
 from faceaudit.progress import Progress, quietly
 from faceaudit.scans.files import ScanFile
 from faceaudit.scans.files.bids import is_bids
-from faceaudit.scans.files.kinds import unpacked_name
+from faceaudit.scans.files.kinds import stem_of
 from faceaudit.text import count
 
 __all__ = ["Defaced", "NotDefaced", "deface"]
 
+_BESIDE_A_SCAN = (".json", ".bval", ".bvec")
 _UID_OR_DATE = re.compile(r"\d+(\.\d+){4}|(?<!\d)(19|20)\d\d[-_.]?(0[1-9]|1[0-2])[-_.]?[0-3]\d")
 
 
@@ -42,24 +43,24 @@ def deface(
     ``NotDefaced``, once all else is written, if a scan could not be.
     """
     require_extra("mri", "Defacing")
+    from faceaudit.audits.mri.review import prepare_place, write_sheet
     from faceaudit.scans.head import load_template
 
     layout = lay_out(Path(input), Path(output))
     reference = None if template is None else Path(template)
-    load_template(reference)
+    load_template(reference)  # A bad one is refused before anything is written.
     if review is not None:
-        from faceaudit.audits.mri import review as sheet
-
-        sheet.prepare_place(Path(review), Path(input), Path(output))
-    with open_ledger(layout) as ledger, using(workers, scheduler, "cpu"):
-        scans, resumed = _cut_scans(layout, reference, ledger, progress)
-        others = list(_copy_others(layout, scans, progress))
-    first, *more = scans.values()
-    if first.fix and not more and not is_bids(layout.input):
-        raise refuse(first.reason, first.fix, layout.input)
+        prepare_place(Path(review), Path(input), Path(output))
+    with using(workers, scheduler):
+        with open_ledger(layout) as ledger:
+            scans, resumed = _cut_scans(layout, reference, ledger, progress)
+            others = list(_copy_others(layout, scans, progress))
+        first, *more = scans.values()
+        if first.fix and not more and not is_bids(layout.input):  # Bad input, not a gate.
+            raise refuse(first.reason, first.fix, layout.input)
+        if review is not None:
+            write_sheet(Path(review), layout, scans, progress)
     result = Defaced(layout.output, [first, *more], others, resumed, list(_notes(layout, scans)))
-    if review is not None:
-        sheet.write_sheet(Path(review), layout, scans, progress)
     if result.having("refused"):
         raise NotDefaced(result)
     return result
@@ -70,13 +71,10 @@ def _cut_scans(
 ) -> tuple[dict[ScanFile, Outcome], int]:
     from faceaudit.audits.mri.cutting import cut_subject
     from faceaudit.audits.mri.sittings import by_subject
+    from faceaudit.systems.workers import map_on_all_cores
 
     scans = layout.found.scans
     work = partial(cut_subject, template, ledger)
-    if layout.file:  # One scan should not wait for the workers' libraries to load.
-        return work({scans[0]: layout.targets(scans[0])}).outcomes, 0
-    from faceaudit.systems.workers import map_on_all_cores
-
     tasks = [{s: layout.targets(s) for s in group} for group in by_subject(scans, layout.root)]
     outcomes: dict[ScanFile, Outcome] = {}
     resumed = 0
@@ -89,18 +87,14 @@ def _cut_scans(
     return {scan: outcomes[scan] for scan in scans}, resumed
 
 
-def _stem(path: Path) -> Path:
-    return path.with_name(unpacked_name(path).stem)
-
-
 def _copy_others(
     layout: Layout, scans: dict[ScanFile, Outcome], progress: Progress
 ) -> Iterator[Outcome]:
-    absent = {_stem(scan.path) for scan, outcome in scans.items() if not outcome.is_written}
-    absent -= {_stem(scan.path) for scan, outcome in scans.items() if outcome.is_written}
+    stems = {scan: (scan.path.parent, stem_of(scan.path)) for scan in scans}
+    absent = {*stems.values()} - {stems[scan] for scan in scans if scans[scan].is_written}
     for done, path in enumerate(layout.found.others, 1):
         name, target = layout.name(path), layout.target(path)
-        if path.suffix in (".json", ".bval", ".bvec") and _stem(path) in absent:
+        if path.suffix in _BESIDE_A_SCAN and (path.parent, stem_of(path)) in absent:
             outcome = Outcome(name, "left_out", "Its scan was not written.")
         else:
             outcome = copy_other(path, name, target)

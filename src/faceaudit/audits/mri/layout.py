@@ -1,6 +1,5 @@
 """Where each file's copy goes, and the proof that none lands on the input."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from os.path import realpath
@@ -8,7 +7,8 @@ from pathlib import Path
 
 from faceaudit.errors import refuse
 from faceaudit.scans.files import Found, ScanFile, find_scans
-from faceaudit.scans.files.kinds import format_by_name, unpacked_name
+from faceaudit.scans.files.kinds import format_by_name, is_half_of_pair, stem_of
+from faceaudit.scans.files.streams import identities
 
 _FORMATS = "Give a NIfTI or MGZ file, a DICOM folder or a BIDS data set."
 
@@ -38,7 +38,7 @@ class Layout:
             return tuple(map(self.target, scan.files))
         if len(scan.files) == 1:
             return (self.file,)
-        stem = self.file.name[: len(unpacked_name(self.file).stem)]
+        stem = stem_of(self.file)
         ending = self.file.name[len(stem) + len(".hdr") :]
         return tuple(self.folder / f"{stem}{half}{ending}" for half in (".hdr", ".img"))
 
@@ -82,15 +82,11 @@ def _check_kind(layout: Layout, scan: ScanFile) -> None:
     if layout.file is None or (scan.format == "dicom" and len(scan.files) > 1):
         if format_by_name(output) and not output.is_dir():
             raise refuse("The copy of a folder or a series is a folder.", "Name a folder.", output)
-    elif format_by_name(output) not in (None, scan.format) or _is_half(output) != (
-        _is_half(scan.path)
-    ):
+        return
+    keeps_format = format_by_name(output) in (None, scan.format)
+    if not keeps_format or is_half_of_pair(output) != is_half_of_pair(scan.path):
         fix = f"End the name as {scan.path.name} ends."
         raise refuse("A copy keeps the format of its scan.", fix, output)
-
-
-def _is_half(path: Path) -> bool:
-    return unpacked_name(path).suffix in (".hdr", ".img")
 
 
 def _check_apart(layout: Layout) -> None:
@@ -105,12 +101,7 @@ def _check_apart(layout: Layout) -> None:
         for folder in {layout.input, *real, *(source.parent for source in sources)}:
             if is_within(folder, layout.folder):
                 raise refuse("The input, or part of it, lies in this output.", fix, layout.folder)
-    inputs = _identities(sources)
+    inputs = identities(sources)
     for target in layout.all_targets:
-        if inputs & _identities([target]):
+        if inputs & identities([target]):
             raise refuse("This is the input itself.", fix, target)
-
-
-def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
-    found = (path.stat() for path in paths if path.exists())
-    return {(status.st_dev, status.st_ino) for status in found}

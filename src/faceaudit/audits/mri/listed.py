@@ -1,26 +1,23 @@
 """The study's matching with a system that gives candidate lists, as Azure Face did for it."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from faceaudit.audits.mri.everyone import for_everyone
 from faceaudit.audits.mri.matching import Scores
 from faceaudit.audits.mri.people import Person
 from faceaudit.audits.mri.portraits import (
-    PHOTO,
-    RESCAN,
-    SAME_SCAN,
     Enrolled,
     Head,
     Portraits,
     Vectors,
     Views,
-    read_photo,
+    probes_of,
 )
-from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.progress import Progress
 from faceaudit.results.record import DEFACED, MAIN
@@ -30,7 +27,6 @@ from faceaudit.systems.workers import map_on_all_cores
 
 
 class _Pictures(NamedTuple):
-    kind: str
     probes: list[Pixels]
     renders: dict[str, list[Pixels]]
     repaired: bool
@@ -42,7 +38,8 @@ def match_by_lists(
     """Each gallery's scores, and portraits whose vectors say only which pictures were usable."""
     if system.lower_is_closer:
         raise _no_confidences(system)
-    pictures = _all_pictures(people, views, progress)
+    # Everything is drawn first, so that a bad file stops the run before any upload.
+    pictures = for_everyone(partial(_draw, views), people, map_on_all_cores, "Rendering", progress)
     names = [f"person-{at}" for at in range(len(people))]
     scores, enrolled = {}, {}
     for condition in pictures[0].renders:
@@ -66,7 +63,6 @@ def match_by_lists(
     )
     portraits = [
         Portraits(
-            own.kind,
             _marks(~np.isnan(scores[MAIN].of[at][:, 0])),
             enrolled[MAIN][at],
             enrolled[DEFACED][at] if DEFACED in enrolled else None,
@@ -92,32 +88,10 @@ def _marks(usable: Sequence[bool] | np.ndarray) -> Vectors:
     return np.where(usable, 0, np.nan).astype(np.float32)[:, None]
 
 
-def _all_pictures(people: Sequence[Person], views: Views, progress: Progress) -> list[_Pictures]:
-    """Everything is drawn first, so that a bad file stops the run before any upload."""
-    pictures, problems = [], Problems()
-    with closing(map_on_all_cores(partial(_draw, views), people)) as outcomes:
-        for done, outcome in enumerate(outcomes, 1):
-            if isinstance(outcome, _Pictures):
-                pictures.append(outcome)
-            else:
-                problems += outcome
-            progress("Rendering", done, len(people))
-    problems.raise_any()
-    return pictures
-
-
-def _draw(views: Views, person: Person) -> _Pictures | tuple[Problem, ...]:
-    try:
-        head = Head(person.scan)
-        if person.photos:
-            kind, probes = PHOTO, [read_photo(file) for file in person.photos]
-        elif person.rescan:
-            kind, probes = RESCAN, Head(person.rescan).pictures(views.probes)
-        else:
-            kind, probes = SAME_SCAN, head.pictures(views.probes)
-        renders = {MAIN: head.pictures(views.enrolled)}
-        if person.defaced:
-            renders[DEFACED] = Head(person.defaced).pictures(views.enrolled)
-    except InputError as error:
-        return error.problems
-    return _Pictures(kind, probes, renders, head.surface.repaired)
+def _draw(views: Views, person: Person) -> _Pictures:
+    head = Head(person.scan)
+    probes = [picture for _, pictures in probes_of(person, head, views) for picture in pictures]
+    renders = {MAIN: head.pictures(views.enrolled)}
+    if person.defaced:
+        renders[DEFACED] = Head(person.defaced).pictures(views.enrolled)
+    return _Pictures(probes, renders, head.surface.repaired)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from faceaudit.errors import Problem
-from faceaudit.text import count
+from faceaudit.text import count, printable
 
 Status = Literal["defaced", "uncut", "copied", "scrubbed", "left_out", "refused"]
 
@@ -52,5 +52,5 @@ class NotDefaced(Exception):
 
     def __str__(self) -> str:
         refused = self.result.having("refused")
-        lines = [f"{outcome.name}: {outcome.reason}" for outcome in refused]
+        lines = [printable(f"{outcome.name}: {outcome.reason}") for outcome in refused]
         return "\n".join([f"{count(len(refused), 'file')} could not be defaced.", *lines])

@@ -51,7 +51,7 @@ class People:
     sha256: list[str]
 
     def hashes(self) -> dict[str, str]:
-        """For the record. A manifest has a hash of its own, and a folder's says whose scans are whose."""
+        """A manifest has a hash of its own. A folder's also says whose scans are whose."""
         hashes = {"scans": digest(pl.Series(self.sha256))}
         if self.table.path.is_dir():
             whose = [f"{own.subject} {len(own.files)}" for own in self.people]

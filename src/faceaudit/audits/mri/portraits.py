@@ -1,6 +1,6 @@
 """One person's scans and photographs as embeddings (Schwarz and others 2019, 1.3 and 1.4)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from faceaudit.audits.mri.people import Person
-from faceaudit.errors import InputError, Problem, refuse
+from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
 from faceaudit.scans.files import ScanFile, open_scan
 from faceaudit.scans.head import examine, load_template
@@ -23,7 +23,6 @@ from faceaudit.systems.batches import embed_checked
 from faceaudit.systems.pipeline import Box, Face, Pipeline
 
 ENROLLED, PROBES, POSES_KEPT_OUT = 10, 5, 3
-PHOTO, RESCAN, SAME_SCAN = "photo", "rescan", "same scan"
 
 Vectors = NDArray[np.float32]
 View = tuple[int, int]
@@ -57,39 +56,33 @@ class Enrolled(NamedTuple):
 class Portraits:
     """A row of NaN is a picture with no usable face."""
 
-    kind: str
     probes: Vectors
     original: Enrolled
     defaced: Enrolled | None
     repaired: bool
 
 
-def portray(
-    system: System, views: Views, template: Path | None, person: Person
-) -> Portraits | tuple[Problem, ...]:
-    """A bad file's problems are returned, so that those of all files can be told at once."""
-    try:
-        head = Head(person.scan)
-        if person.photos:
-            kind = PHOTO
-            probes = np.concatenate([embed_photo(system, file) for file in person.photos])
-        elif person.rescan:
-            kind, probes = RESCAN, Head(person.rescan).embed(system, views.probes)
-        else:
-            kind, probes = SAME_SCAN, head.embed(system, views.probes)
-        original = head.enrol(system, views.enrolled, template)
-        cut = person.defaced
-        defaced = Head(cut).enrol(system, views.enrolled, template) if cut else None
-    except InputError as error:
-        return error.problems
-    return Portraits(kind, probes, original, defaced, head.surface.repaired)
+def portray(system: System, views: Views, template: Path | None, person: Person) -> Portraits:
+    head, cut = Head(person.scan), person.defaced
+    probes = [
+        embed_checked(system, pictures, [file] * len(pictures))
+        for file, pictures in probes_of(person, head, views)
+    ]
+    original = head.enrol(system, views.enrolled, template)
+    defaced = Head(cut).enrol(system, views.enrolled, template) if cut else None
+    return Portraits(np.concatenate(probes), original, defaced, head.surface.repaired)
 
 
-def embed_photo(system: System, file: Path) -> Vectors:
-    return embed_checked(system, [read_photo(file)], [file])
+def probes_of(person: Person, head: "Head", views: Views) -> Iterator[tuple[Path, list[Pixels]]]:
+    """Each file that gives probes, and its pictures. ``head`` is that of the person's scan."""
+    if person.photos:
+        yield from ((file, [_read_photo(file)]) for file in person.photos)
+    else:
+        source = Head(person.rescan) if person.rescan else head
+        yield source.path, source.pictures(views.probes)
 
 
-def read_photo(file: Path) -> Pixels:
+def _read_photo(file: Path) -> Pixels:
     try:
         grey = np.asarray(Image.fromarray(read_image(file)).convert("L"))
     except UnreadableImage as error:
@@ -102,21 +95,17 @@ def _as_rgb(grey: Pixels) -> Pixels:
 
 
 class Head:
+    """A scan that is ready to draw. Each pose is cast once."""
+
     def __init__(self, file: ScanFile) -> None:
         self.path = file.path
         self.volume = open_scan(file).volume()
-        try:
-            self.surface = prepare(self.volume)
-        except InputError as error:
-            raise refuse(error.problems[0].what, error.problems[0].fix, self.path) from error
+        self.surface = prepare(self.volume, self.path)
         self._cast = cache(partial(cast, self.surface))
-
-    def embed(self, system: System, views: Sequence[View]) -> Vectors:
-        return embed_checked(system, self.pictures(views), [self.path] * len(views))
 
     def enrol(self, system: System, views: Sequence[View], template: Path | None) -> Enrolled:
         """A detector's failure must not read as safety, so geometry stands in for it."""
-        vectors = self.embed(system, views)
+        vectors = embed_checked(system, self.pictures(views), [self.path] * len(views))
         missed = np.flatnonzero(np.isnan(vectors[:, 0]))
         if not missed.size or not isinstance(system, Pipeline):
             return Enrolled(vectors, 0)

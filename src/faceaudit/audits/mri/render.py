@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from faceaudit.errors import InputError, refuse
+from faceaudit.errors import refuse
 from faceaudit.files import private_folder, sole_writer, write_private
 from faceaudit.progress import Progress, quietly
-from faceaudit.scans.files import ScanFile, only_scan, open_scan
+from faceaudit.scans.files import only_scan, open_scan
 from faceaudit.scans.render import LIGHTS, POSES, Light, Pose, cast
-from faceaudit.scans.surface import Surface, prepare
+from faceaudit.scans.surface import prepare
 
 MARK = "IDENTIFIABLE"
 WARNING = f"{MARK}: a face rebuilt from a head scan. It may identify the person. Do not share it."
@@ -21,7 +21,8 @@ WARNING = f"{MARK}: a face rebuilt from a head scan. It may identify the person.
 
 def render_scan(scan: Path, output: Path, progress: Progress = quietly) -> list[Path]:
     """Write the pictures, marked in name and metadata so that the face is left clear."""
-    surface = _surface_of(only_scan(scan))
+    file = only_scan(scan)
+    surface = prepare(open_scan(file).volume(), file.path)
     pictures: dict[Path, bytes] = {}
     for pose in POSES:
         seen = cast(surface, pose)
@@ -29,14 +30,6 @@ def render_scan(scan: Path, output: Path, progress: Progress = quietly) -> list[
         progress("Rendering", len(pictures), len(POSES) * len(LIGHTS))
     _write(pictures, output)
     return list(pictures)
-
-
-def _surface_of(file: ScanFile) -> Surface:
-    volume = open_scan(file).volume()
-    try:
-        return prepare(volume)
-    except InputError as error:
-        raise refuse(error.problems[0].what, error.problems[0].fix, file.path) from error
 
 
 def _name(pose: Pose, light: Light) -> str:

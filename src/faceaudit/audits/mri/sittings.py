@@ -25,7 +25,7 @@ class Examined:
     found: Examination
 
     @property
-    def as_model(self) -> str:
+    def reason_for_twins(self) -> str:
         return f"Cut like {self.scan.file.path.name}, which is of the same acquisition."
 
 
@@ -76,7 +76,9 @@ def twin_of(one: Examined, subject: Sequence[Examined]) -> Examined | None:
 
 
 def _acquisition(scan: Scan) -> Path:
-    return scan.file.path.with_name(_OF_ONE_ACQUISITION.sub("", scan.file.path.name))
+    """BIDS gives MP2RAGE's uniform image a suffix of its own, and its inversions another."""
+    name = _OF_ONE_ACQUISITION.sub("", scan.file.path.name)
+    return scan.file.path.with_name(name.replace("_UNIT1.", "_MP2RAGE."))
 
 
 def is_cut_like(one: Examined, twin: Examined) -> bool:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from faceaudit.nesting import read_json
+from faceaudit.scans.files.kinds import stem_of
 
 _MODALITY_OF_SUFFIX = {"ct": "CT", "pet": "PET"}
 
@@ -15,22 +16,18 @@ def is_bids(root: Path) -> bool:
     )
 
 
-def _stem(path: Path) -> str:
-    return re.sub(r"(\.[a-z]\w*)+$", "", path.name, flags=re.IGNORECASE)
-
-
 def entities(path: Path) -> dict[str, str]:
     """The name's ``key-value`` parts and its ``suffix``; ``sub`` and ``ses`` from folders too."""
     found = {}
     for folder in path.parent.parts[-4:]:
         if match := re.fullmatch(r"(sub|ses)-([a-zA-Z0-9+]+)", folder):
             found[match[1]] = match[2]
-    parts = _stem(path).split("_")
+    parts = stem_of(path).split("_")
     for part in parts:
         if match := re.fullmatch(r"([a-z]+)-(.+)", part):
             found[match[1]] = match[2]
-    if parts[-1].isalnum():
-        found["suffix"] = parts[-1]
+    if (suffix := parts[-1].partition(".")[0]).isalnum():
+        found["suffix"] = suffix
     return found
 
 
@@ -43,7 +40,7 @@ def modality_named(code: str) -> str:
 def stated_modality(path: Path) -> str | None:
     """By the sidecar's ``Modality``, or else by the suffix."""
     try:
-        code = read_json(path.with_name(f"{_stem(path)}.json"))["Modality"]
+        code = read_json(path.with_name(f"{stem_of(path)}.json"))["Modality"]
     except (OSError, ValueError, KeyError, TypeError):
         code = None
     if isinstance(code, str) and re.fullmatch(r"[A-Za-z]{2,8}", code):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.extras import require_extra
-from faceaudit.scans.files.kinds import format_of, unpacked_name
+from faceaudit.scans.files.kinds import format_of, is_half_of_pair, unpacked_name
 from faceaudit.scans.files.scan import ScanFile, reading
 
 
@@ -15,15 +15,13 @@ from faceaudit.scans.files.scan import ScanFile, reading
 class Found:
     """Each file is in one of ``scans`` or in ``others``.
 
-    ``hidden`` has the folders whose names start with a dot, which are not searched. ``broken``
-    has the links to nothing and the folders that cannot be listed; those are in ``others`` too,
-    or in ``scans`` if they are named as one.
+    ``hidden`` has the folders whose names start with a dot, which are not searched. Links to
+    nothing and folders that cannot be listed are in ``others``, or in ``scans`` if named as one.
     """
 
     scans: list[ScanFile] = field(default_factory=list)
     others: list[Path] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)
-    broken: list[Path] = field(default_factory=list)
 
 
 def find_scans(path: Path) -> Found:
@@ -35,7 +33,6 @@ def find_scans(path: Path) -> Found:
     elif path.exists() or path.is_symlink():
         found.scans.extend(_scan_with(path))
         found.others.extend([] if found.scans else [path])
-        found.broken.extend([] if path.exists() else [path])
     else:
         raise refuse("There is no such file or folder.", "Check the path.", path)
     found.scans.sort(key=lambda scan: scan.path)
@@ -59,7 +56,7 @@ def only_scan(path: Path, manifest: Path | None = None, row: int | None = None) 
 
 def _scan_with(path: Path) -> list[ScanFile]:
     files = [path]
-    if format_of(path) == "dicom" or _half_of_pair(path):
+    if format_of(path) == "dicom" or is_half_of_pair(path):
         files = sorted(file for file in path.parent.iterdir() if not file.is_dir())
     return [scan for scan in _scans_among(files, path.parent) if path in scan.files]
 
@@ -71,14 +68,12 @@ def _search(folder: Path, root: Path, above: tuple[Path, ...], found: Found) -> 
         entries = sorted(folder.iterdir())
         folders = [entry for entry in entries if entry.is_dir()]
     except OSError:
-        found.broken.append(folder)
         found.others.append(folder)
         return
     files = sorted(set(entries) - set(folders))
     scans = list(_scans_among(files, root))
     found.scans.extend(scans)
     found.others.extend(set(files).difference(*(scan.files for scan in scans)))
-    found.broken.extend(file for file in files if not file.exists())
     for inner in folders:
         if inner.name.startswith("."):
             found.hidden.append(inner)
@@ -86,14 +81,10 @@ def _search(folder: Path, root: Path, above: tuple[Path, ...], found: Found) -> 
             _search(inner, root, (*above, folder.resolve()), found)
 
 
-def _half_of_pair(path: Path) -> bool:
-    return unpacked_name(path).suffix in (".hdr", ".img")
-
-
 def _scans_among(files: list[Path], root: Path) -> Iterator[ScanFile]:
     """The scans that the files of one folder make up."""
     formats = {file: format_of(file) for file in files}
-    images = {unpacked_name(f): f for f in files if formats[f] and _half_of_pair(f)}
+    images = {unpacked_name(f): f for f in files if formats[f] and is_half_of_pair(f)}
     paired = set()
     for file in sorted(files, key=lambda f: unpacked_name(f).suffix != ".hdr"):
         kind, name = formats[file], unpacked_name(file)
@@ -106,10 +97,12 @@ def _scans_among(files: list[Path], root: Path) -> Iterator[ScanFile]:
 
 
 def _series_among(files: list[Path], root: Path) -> Iterator[ScanFile]:
+    if not files:  # pydicom is slow to import.
+        return
+    from faceaudit.scans.files.dicom import series_of
+
     series: dict[tuple[str, str], list[Path]] = defaultdict(list)
     for file in files:
-        from faceaudit.scans.files.dicom import series_of
-
         try:
             with reading(file):
                 key = series_of(file)

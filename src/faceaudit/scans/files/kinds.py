@@ -27,6 +27,7 @@ _OTHER_IMAGE_START = re.compile(
     rb"|mrtrix image|ObjectType = Image|\x93NUMPY|\x1f\x8b|.{257}ustar",
     re.DOTALL,
 )
+_PACKED = re.compile(r"(?<=.)\.(gz|bz2)\Z", re.IGNORECASE)
 _DOCUMENTS = (".xlsx", ".docx", ".pptx", ".ods", ".odt")
 _APPLE_DOUBLE = b"\x00\x05\x16\x07"
 _CIFTI_INTENTS = range(3000, 3100)
@@ -34,7 +35,16 @@ _CIFTI_INTENTS = range(3000, 3100)
 
 def unpacked_name(path: Path) -> Path:
     """The file's name in lower case, less the suffix of gzip or bzip2."""
-    return Path(re.sub(r"(?<=.)\.(gz|bz2)$", "", path.name.lower()))
+    return Path(_PACKED.sub("", path.name).lower())
+
+
+def stem_of(path: Path) -> str:
+    """The name less its ending: ``.json``, ``.nii`` or ``.nii.gz`` alike."""
+    return Path(_PACKED.sub("", path.name)).stem
+
+
+def is_half_of_pair(path: Path) -> bool:
+    return unpacked_name(path).suffix in (".hdr", ".img")
 
 
 def format_by_name(path: Path) -> Format | None:

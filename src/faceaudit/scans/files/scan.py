@@ -15,7 +15,7 @@ import numpy as np
 from faceaudit.errors import InputError, refuse
 from faceaudit.scans.files import levels
 from faceaudit.scans.files.levels import Values
-from faceaudit.scans.files.streams import drafts_of
+from faceaudit.scans.files.streams import drafts_of, identities
 from faceaudit.scans.volume import Affine, Mask, Volume
 
 Format = Literal["nifti", "mgz", "dicom"]
@@ -157,14 +157,9 @@ class Scan(ABC):
         if removed is not None and removed.shape != self.shape:
             raise ValueError(f"The mask is {removed.shape} and the scan is {self.shape}.")
         with reading(self.file.path):
-            inputs = {_identity(path) for path in self.file.files}
+            inputs = identities(self.file.files)
             for target in targets:
-                if target.exists() and _identity(target) in inputs:
+                if inputs & identities([target]):
                     raise refuse("This is the input itself.", "Name another output.", target)
             with drafts_of(targets) as drafts:
                 self._copy(targets, drafts, removed, salt)
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino

@@ -67,6 +67,12 @@ def write_pieces(
             file.write(packer.flush())
 
 
+def identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    """The same for one file by any name or link. A path to nothing has none."""
+    found = (path.stat() for path in paths if path.exists())
+    return {(status.st_dev, status.st_ino) for status in found}
+
+
 @contextmanager
 def drafts_of(targets: Sequence[Path]) -> Iterator[list[Path]]:
     """Private files to fill, which take the targets' names only once all of them are complete."""

@@ -12,6 +12,7 @@ from faceaudit.scans.head.registration import Fit, register
 from faceaudit.scans.head.sampling import exceeds
 from faceaudit.scans.head.template import Template
 from faceaudit.scans.head.tissue import Tissue, is_drawn, tissue_of, tissue_of_drawing
+from faceaudit.scans.tissue import has_noisy_air
 from faceaudit.scans.volume import Volume
 
 LEAST_SCORE, LEAST_COARSE, LEAST_SEEN, LEAST_LEAD = 0.5, 0.8, 0.5, 0.03
@@ -19,6 +20,11 @@ RIVAL_MM = 18.0
 SIZES, MOST_UNEVEN = (0.55, 1.25), 1.45
 LEAST_BRAIN_SCORE, LARGEST_BRAIN = 0.8, 1.12
 LEAST_OUTLINE_SCORE, SURE_OUTLINE_SCORE = 0.85, 0.96
+
+_NOISY_AIR = (
+    "its air is bright noise, as in a phase image or the UNI image of MP2RAGE. Deface it together "
+    "with its magnitude or second inversion, under their BIDS names; or remove the noise first"
+)
 
 State = Literal["face", "no_face", "no_head", "unplaced"]
 
@@ -47,10 +53,12 @@ def examine(volume: Volume, template: Template) -> Examination:
     if not doubt and face.share_of_scalp(tissue, fits[0].to_world, template.anatomy) > 0.15:
         confidence = min(fits[0].score / 0.7, 0.4 + 3 * _lead(fits), 0.2 + fits[0].seen, 1)
         return _judge(tissue, fits[0], template, confidence)
+    if brain := _examine_brain(tissue, template):
+        return brain
     why = doubt or "no scalp was found round the brain"
-    return _examine_brain(tissue, template) or Examination(
-        "unplaced", f"The head could not be placed with confidence: {why}.", 0.0
-    )
+    if has_noisy_air(volume.values):
+        why = _NOISY_AIR
+    return Examination("unplaced", f"The head could not be placed with confidence: {why}.", 0.0)
 
 
 def _lead(fits: list[Fit]) -> float:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import ndimage
 
 from faceaudit.scans.head.anatomy import (
+    BRAIN_CENTRE,
     STEP,
     TO_GRID,
     Anatomy,
@@ -17,10 +18,13 @@ from faceaudit.scans.head.anatomy import (
     face_and_ears,
     points_of,
 )
-from faceaudit.scans.head.sampling import Field, Points, sample
+from faceaudit.scans.head.sampling import Field, Points, moved, sample
 from faceaudit.scans.volume import Mask
 
 BLURS_MM = (7.0, 3.0, 1.5)
+ARM_MM = 100.0
+TO_ARMS = np.block([[np.eye(3) / ARM_MM, -BRAIN_CENTRE[:, None] / ARM_MM], [0, 0, 0, 1]])
+"""About the brain's centre and in this unit, each of an affine's 12 numbers moves a head alike."""
 _COUNTS = (1200, 3000, 9000)
 _AIR_CELLS = (
     ((46, -31, -43), (28, 11, 12)),  # The petrous bones.
@@ -36,6 +40,10 @@ class Level:
     points: Points
     expected: Points
 
+    @cached_property
+    def arms(self) -> Points:
+        return np.column_stack([moved(TO_ARMS, self.points), np.ones(len(self.points))])
+
 
 Model = tuple[Level, ...]
 
@@ -47,6 +55,7 @@ def model_of(picture: Field, regions: Sequence[Mask]) -> Model:
     for blur, count, region in zip(BLURS_MM, _COUNTS, regions, strict=True):
         points = rng.permutation(points_of(region))[:count]
         points += rng.uniform(-STEP / 2, STEP / 2, points.shape)
+        points = points[np.lexsort(np.rint(points.T / 16))]  # Neighbours share the cache.
         blurred = ndimage.gaussian_filter(picture, blur / STEP, truncate=2.5)
         levels.append(Level(blur, points, sample(blurred, TO_GRID, points)[0]))
     return tuple(levels)

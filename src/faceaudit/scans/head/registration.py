@@ -1,12 +1,14 @@
 """Affine registration of a model to a scan: Gauss-Newton from many starts, coarse to fine."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from faceaudit.scans.head.anatomy import BRAIN_CENTRE
-from faceaudit.scans.head.models import BLURS_MM, Level, Model
+from faceaudit.scans.head.least_squares import MODEL, SCAN, covariance, standardised
+from faceaudit.scans.head.models import ARM_MM, BLURS_MM, TO_ARMS, Level, Model
 from faceaudit.scans.head.sampling import Points, moved, sample
 from faceaudit.scans.head.tissue import Tissue
 from faceaudit.scans.volume import Affine
@@ -16,6 +18,8 @@ USUAL_SIZE = 0.93
 FINALISTS = 5
 SAME_FIT_MM, FAR_MM = 12.0, 50.0
 
+_LEAST_SPREAD = 0.02
+_RIDGE = 1e-5 * np.eye(MODEL)
 _CORNERS = BRAIN_CENTRE + 75 * np.concatenate([np.eye(3), -np.eye(3)])
 _TILTS = [(pitch, 0, 0) for pitch in (-45, -22, 22, 45)] + [
     (pitch, roll, yaw) for pitch in (-25, 25) for roll in (-25, 25) for yaw in (-25, 25)
@@ -52,7 +56,7 @@ class Fit:
     seen: float
     coarse: float = 0.0
 
-    @property
+    @cached_property
     def stretches(self) -> Points:
         return np.linalg.svdvals(self.to_world[:3, :3]).astype(np.float64)
 
@@ -115,49 +119,40 @@ def _starts(tissue: Tissue) -> list[Affine]:
 
 def _refine(tissue: Tissue, level: Level, to_world: Affine, steps: int, stiffness: float) -> Fit:
     """Least squares of ``expected - gain * scan - offset``, with a pull toward an even shape."""
-    to_index = tissue.to_index
-    arms = np.vstack([(level.points - BRAIN_CENTRE).T / 100, np.ones(len(level.points))])
     for step in range(steps + 1):
-        onto = to_index @ to_world
+        onto = tissue.to_index @ to_world
         found = sample(tissue.values, onto, level.points)
-        weight, total = found[4], found[4].sum()
-        if total < 0.1 * len(weight):
+        seen = float(found[4].mean())
+        if seen < 0.1:
             return Fit(to_world, 0.0, 0.0)
-        scan, model = (v - v @ weight / total for v in (found[0], level.expected))
-        spreads = np.sqrt([scan**2 @ weight / total, model**2 @ weight / total])
-        if spreads.min() < 0.02:
+        terms = covariance(found, onto, level.arms, level.expected)
+        if min(terms[SCAN, SCAN], terms[MODEL, MODEL]) < _LEAST_SPREAD**2:
             return Fit(to_world, 0.0, 0.0)
-        scan, model = scan / spreads[0], model / spreads[1]
-        fit = Fit(to_world, float(scan * model @ weight / total), float(total / len(weight)))
+        terms = standardised(terms)
+        fit = Fit(to_world, float(terms[SCAN, MODEL]), seen)
         if step == steps:
             break
-        slopes = onto[:3, :3].T @ found[1:4] / spreads[0]
-        rows = np.vstack([(slopes[:, None] * arms).reshape(12, -1), scan, arms[3]])
-        weighted = rows * (weight / total)
         pull, strain = _strain(to_world, stiffness)
-        normal = weighted @ rows.T + pull.T @ pull + 1e-5 * np.eye(14)
-        target = model / max(fit.score, 0.5) - scan
-        change = np.linalg.solve(normal, weighted @ target - pull.T @ strain)[:12].reshape(3, 4)
+        normal = terms[:MODEL, :MODEL] + pull.T @ pull + _RIDGE
+        target = terms[:MODEL, MODEL] / max(fit.score, 0.5) - terms[:MODEL, SCAN] - strain @ pull
+        change = np.linalg.solve(normal, target)[:SCAN].reshape(3, 4)
         largest = np.abs(change).max()
         if largest < 0.03 * level.blur:
             break
         change *= min(1.5, 8 / largest)
-        update = np.eye(4)
-        update[:3, :3] += change[:, :3] / 100
-        update[:3, 3] = change[:, 3] - change[:, :3] @ BRAIN_CENTRE / 100
-        to_world = to_world @ update
+        to_world = to_world + to_world[:, :3] @ change @ TO_ARMS
     return fit
 
 
 def _strain_rows() -> Points:
     """How a step changes the nine terms of the uneven stretch, and then the size."""
-    rows = np.zeros((10, 14))
+    rows = np.zeros((10, MODEL))
     for i, j in np.ndindex(3, 3):
         for a, b in ((i, j), (j, i)):
             rows[3 * i + j, 4 * a + b] += 0.5
     rows[9, [0, 5, 10]] = 1 / 3
     rows[[0, 4, 8]] -= rows[9]
-    return rows / 100
+    return rows / ARM_MM
 
 
 _STRAIN_ROWS = _strain_rows()

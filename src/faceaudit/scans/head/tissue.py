@@ -1,6 +1,7 @@
 """A scan reduced to what every contrast shares: air and bone are dark, and the rest is not."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -10,15 +11,13 @@ from faceaudit.scans.volume import Affine, Volume
 
 FINEST_MM = 2.4
 SHADING_MM = 25.0
-FULL = 1.0
-"""The share of the nearby tissue's mean at which a voxel counts wholly as tissue."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tissue(Volume):
     """Values from 0 for air to 1 for tissue, on a coarse grid."""
 
-    @property
+    @cached_property
     def to_index(self) -> Affine:
         return np.linalg.inv(self.affine).astype(np.float64)
 
@@ -75,7 +74,7 @@ def tissue_of(volume: Volume) -> Tissue:
     bright = some[some >= split].mean()
     floor = float(np.median(dark)) if dark.size > 0.25 * some.size else 0.0
     level = _local_mean(np.minimum(values, 2 * bright), values >= split, bright, small)
-    share = (values - floor) / (FULL * (level - floor))
+    share = (values - floor) / (level - floor)
     return Tissue(np.ascontiguousarray(share.clip(0, 1), np.float32), small.affine)
 
 
