@@ -96,16 +96,17 @@ def pick():
 
 @pytest.fixture(scope="session")
 def london(data, models, tmp_path_factory):
-    """The London photographs' options for an audit, embedded once for all tests."""
+    """The London photographs' options for an audit, embedded once, by two workers."""
     from faceaudit.cli import main
 
     base = tmp_path_factory.getbasetemp()
     store = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "london-store"
     manifest = data / "london" / "manifest.csv"
-    with FileLock(f"{store}.lock"), pytest.raises(SystemExit, match="0"):
-        main(
-            ["embed", str(manifest), "--system", "dlib", "--models", str(models), "-o", str(store)]
-        )
+    command = ["embed", manifest, "--system", "dlib", "--models", models, "-o", store]
+    with FileLock(f"{store}.lock"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("loky.cpu_count", lambda: 2)
+        with pytest.raises(SystemExit, match="0"):
+            main([str(word) for word in command])
     return {"manifest": manifest, "subjects": data / "london" / "subjects.csv", "store": store}
 
 

@@ -87,10 +87,9 @@ def metric(request):
     return request.param
 
 
-@pytest.fixture(params=[*kernels.INT8_KERNELS, kernels.FLOAT32])
+@pytest.fixture(params=kernels.available_kernels())
 def kernel(request, monkeypatch):
-    if request.param not in kernels.available_kernels():
-        pytest.skip(f"This processor cannot run {request.param}.")
+    """Each kernel that this processor can run. One test in test_kernels.py names the rest."""
     monkeypatch.setenv("FACEAUDIT_KERNEL", request.param)
     return request.param
 

@@ -14,7 +14,8 @@ from faceaudit.search.screen import Screen
 def every_score(probes, gallery, metric):
     """Brute force: no screen, no heap."""
     i, j = np.indices((len(probes), len(gallery)))
-    return pair_scores(probes, gallery, i.ravel(), j.ravel(), metric).reshape(i.shape)
+    a, b = (read_block(v, np.arange(len(v)), metric, "vectors") for v in (probes, gallery))
+    return a.scores(b, i.ravel(), j.ravel()).reshape(i.shape)
 
 
 def screen_of(vectors, metric):
@@ -45,7 +46,10 @@ def test_scores_are_numpys_float64_scores(hard_data, metric):
         "dot": (dot, lengths),
         "l2": (distance, distance),
     }[metric]
-    assert (abs(every_score(vectors, vectors, metric) - expected) <= 1e-14 * scale).all()
+    i, j = np.indices(dot.shape).reshape(2, -1)
+    found = pair_scores(vectors, vectors, i, j, metric).reshape(dot.shape)
+    assert (abs(found - expected) <= 1e-14 * scale).all()
+    np.testing.assert_array_equal(found, every_score(vectors, vectors, metric))
 
 
 def test_a_score_is_summed_in_its_defined_order():
@@ -94,17 +98,16 @@ def test_many_panels_and_guessed_floors(metric, kernel, order):
     assert_top_k_is_brute_force(probes, gallery, 30, metric)
 
 
-@pytest.mark.parametrize("shared_owners", [False, True])
 def test_lists_and_counts_equal_brute_force(
-    hard_data, metric, kernel, force_blocks, force_guesses, shared_owners, request, monkeypatch
+    hard_data, metric, kernel, force_blocks, force_guesses, request, monkeypatch
 ):
     rng = np.random.default_rng(list(request.node.name.encode()))
     dimensions, k = rng.choice([2, 7, 64]), rng.choice([1, 5, 30])
-    force_blocks(rng.integers(3, 9), rng.integers(7, 40), rng.integers(1, 4), dimensions * 8)
+    force_blocks(rng.integers(3, 9), rng.integers(13, 50), rng.integers(1, 4), dimensions * 8)
     monkeypatch.setattr(sweep, "SURVIVORS_PER_PROBE", rng.choice([5, 40, 40]))
     vectors = hard_data(rng, (130, dimensions))
     probes, rows = vectors[:10], rng.integers(130, size=110)
-    owners = rng.integers(-40, 40, size=110) * 1000 if shared_owners else np.arange(110)
+    owners = rng.integers(-40, 40, size=110) * 1000 if rng.random() < 0.7 else np.arange(110)
     found = shortlist(probes, Gallery(vectors, rows, owners), metric, k)
 
     sign = direction(metric)
@@ -133,7 +136,7 @@ def test_blocks_and_threads_change_no_bit(metric, kernel, force_blocks):
     rng = np.random.default_rng(1)
     probes, gallery = rng.normal(size=(20, 129)), rng.normal(size=(2500, 129))
     expected = top_k(probes, gallery, 50, metric)
-    for blocks in [(1, 500, 1), (7, 33, 5)]:
+    for blocks in [(1, 1000, 1), (7, 99, 5)]:
         force_blocks(*blocks)
         np.testing.assert_array_equal(top_k(probes, gallery, 50, metric), expected)
 

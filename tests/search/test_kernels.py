@@ -1,6 +1,7 @@
 """Which kernel runs, and that nothing about the machine changes an answer."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 from faceaudit.errors import InputError
-from faceaudit.search import Gallery, kernels, screen, shortlist, top_k
+from faceaudit.search import Gallery, kernels, pair_scores, screen, shortlist, top_k
+from faceaudit.search.machine_code import machine_code
 from faceaudit.search.score import Block
 
 
@@ -25,6 +27,14 @@ def test_the_fastest_kernel_that_the_processor_has_is_chosen(monkeypatch, featur
     monkeypatch.delenv("FACEAUDIT_KERNEL", raising=False)
     assert kernels.available_kernels() == expected
     assert kernels.choose_kernel(512) is kernels.INT8_KERNELS.get(expected[0])
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="they are x86-64 code")
+@pytest.mark.parametrize("name", kernels.INT8_KERNELS)
+def test_each_kernel_compiles_and_is_among_those_tested(name):
+    assert callable(machine_code(kernels.INT8_KERNELS[name]))
+    if name not in kernels.available_kernels():
+        pytest.skip(f"{name} compiles, but this processor cannot run it, so no test does")
 
 
 @pytest.mark.parametrize(("name", "fault"), [("AVX2", "cannot run"), ("fast", "is not a kernel")])
@@ -73,12 +83,13 @@ def test_an_interruption_leaves_the_rest_undone(force_blocks, monkeypatch):
 
 
 def test_numba_set_to_another_processor_gives_the_same_bits(tmp_path):
-    vectors = np.random.default_rng(0).normal(size=(300, 70))
+    vectors, rows = np.random.default_rng(0).normal(size=(300, 70)), range(300)
     np.save(tmp_path / "vectors.npy", vectors)
     script = (
-        "import numpy as np; from faceaudit import top_k; vectors = np.load('vectors.npy');"
-        "np.save('found.npy', top_k(vectors, vectors, 5))"
+        "import numpy as np; from faceaudit.search import pair_scores; v = np.load('vectors.npy');"
+        "np.save('found.npy', pair_scores(v, v, range(300), range(300)[::-1], 'cosine'))"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
-    np.testing.assert_array_equal(np.load(tmp_path / "found.npy"), top_k(vectors, vectors, 5))
+    expected = pair_scores(vectors, vectors, rows, rows[::-1], "cosine")
+    np.testing.assert_array_equal(np.load(tmp_path / "found.npy"), expected)

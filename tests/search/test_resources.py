@@ -38,7 +38,7 @@ def test_memory_does_not_grow_with_probes_times_gallery(force_blocks, spread):
 @pytest.mark.parametrize(("dtype", "order"), [("<f4", "C"), (">f4", "F")])
 def test_a_read_only_memory_map_is_never_copied_whole(tmp_path, force_blocks, dtype, order):
     force_blocks(64, 64, 2)
-    vectors = np.random.default_rng(0).standard_normal((16_000, 256), np.float32)
+    vectors = np.random.default_rng(0).standard_normal((6000, 1024), np.float32)
     np.save(tmp_path / "gallery.npy", vectors.astype(dtype, order=order))
     mapped = np.load(tmp_path / "gallery.npy", mmap_mode="r")
     assert peak_memory(mapped[:4], mapped) < mapped.nbytes / 3

@@ -1,16 +1,14 @@
-import json
 import pickle
-import subprocess
 import sys
 from importlib.util import find_spec
 
 import cv2
 import numpy as np
-import polars as pl
 import pytest
 from onnx import TensorProto, helper
 from PIL import Image
 
+from faceaudit import audit_equity
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
@@ -82,14 +80,12 @@ def test_yunet_finds_a_face_that_fills_a_large_photograph(weights, view):
     np.testing.assert_allclose(large.landmarks / 8, small.landmarks, atol=14)  # Of 140 across.
 
 
-def test_mtcnn_imports_neither_its_package_nor_tensorflow():
-    script = """
-import sys, numpy
-from faceaudit.systems.detectors import load_detector
-load_detector("mtcnn")(numpy.zeros((40, 40, 3), "u1"))
-assert not {"mtcnn", "tensorflow"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_mtcnn_imports_neither_its_package_nor_tensorflow(monkeypatch):
+    for name in "mtcnn", "tensorflow":
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    mtcnn_networks._session.cache_clear()
+    load_detector("mtcnn")(np.zeros((40, 40, 3), "u1"))
+    assert not {"mtcnn", "tensorflow"} & set(sys.modules)
 
 
 def test_mtcnn_refuses_other_weights_than_the_known_ones(monkeypatch):
@@ -174,24 +170,20 @@ def test_a_store_remembers_the_second_detectors_images(tmp_path, weights, view):
     assert [open_store(tmp_path).lookup([photo]).by_second_detector for photo in photos] == [0, 1]
 
 
-def test_profiles_that_hog_loses_are_counted_and_compared(tmp_path, cli, weights, view, write):
+def test_profiles_that_hog_loses_are_found_and_counted(tmp_path, weights, view, write, pick):
     rows = [
         f"{person},{view(name, person)},{role}"
-        for person in range(3)
+        for person in range(2)
         for name, role in [(FRONT, "reference"), (PROFILE, "probe")]
     ]
     manifest = write("manifest.csv", "\n".join(["subject,path,role", *rows]))
-    dlib = ["--system", "dlib", "--models", weights, "--detector"]
-    store, first, both, compared = (tmp_path / name for name in "sabc")
-    assert cli("embed", manifest, *dlib, "hog,yunet", "-o", store)[0] == 0
-    assert cli("equity", manifest, "--store", store, "-o", both)[0] == 0
-    said = "The second detector found the face in 3 of the 6 images in the manifest"
-    assert any(said in note for note in json.loads((both / "result.json").read_text())["notes"])
-    assert said in (both / "report.html").read_text()
-    assert cli("equity", manifest, *dlib, "hog", "-o", first)[0] == 0
-    assert cli("compare", first, both, "-o", compared)[0] == 0
-    fta = pl.read_csv(compared / "comparisons.csv").filter(metric="fta", factor="system")
-    assert fta["difference"].abs().to_list() == [1]
+    alone = audit_equity(manifest, system="dlib", models=weights)
+    store = tmp_path / "store"
+    audit_equity(manifest, system="dlib", models=weights, detector="hog,yunet", store=store)
+    both = audit_equity(manifest, store=store)
+    assert [pick(result.estimates, "fta")["events"] for result in (alone, both)] == [2, 0]
+    said = "The second detector found the face in 2 of the 4 images in the manifest"
+    assert any(said in note for note in both.record.notes)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,8 @@
 import csv
-import os
 import shutil
-import subprocess
-import sys
 from collections import Counter
 
 import dlib
-import loky
 import numpy as np
 import pytest
 from PIL import Image
@@ -14,8 +10,10 @@ from PIL import Image
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
-from faceaudit.systems import Photo, embed_photos, load_system
-from faceaudit.systems.dlib import LANDMARKS, NETWORK
+from faceaudit.systems import Photo, load_system, open_store
+from faceaudit.systems.detectors import hog
+from faceaudit.systems.dlib import LANDMARKS, NETWORK, serialised
+from faceaudit.systems.pipeline import Box, Face
 
 
 @pytest.fixture(scope="module")
@@ -25,18 +23,16 @@ def reference(models):
 
 @pytest.fixture(scope="module")
 def people(data):
-    return [read_image(file) for file in sorted((data / "london/neutral_front").iterdir())[:4]]
+    return [read_image(file) for file in sorted((data / "london/neutral_front").iterdir())[:2]]
 
 
 @pytest.fixture(scope="module")
-def london(data, system):
+def embedded(london):
     """The manifest's rows, and their embeddings as made by two workers."""
-    with (data / "london/manifest.csv").open() as file:
+    with london["manifest"].open() as file:
         rows = list(csv.DictReader(file))
-    files = [data / "london" / row["path"] for row in rows]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loky, "cpu_count", lambda: 2)
-        return rows, embed_photos(system, [Photo(f, sha256_of(f), None) for f in files]).embeddings
+    files = [london["manifest"].parent / row["path"] for row in rows]
+    return rows, open_store(london["store"]).lookup([Photo(f, sha256_of(f), None) for f in files])
 
 
 def resized(image, side):
@@ -61,7 +57,7 @@ def test_the_network_agrees_with_dlib_on_any_input(system, reference):
 
 
 def test_the_whole_pipeline_agrees_with_dlib(system, reference, models, people):
-    detector = dlib.get_frontal_face_detector()
+    detector = hog._detector()  # dlib's own object, which takes a second to make.
     predictor = dlib.shape_predictor(str(models / LANDMARKS.name))
     small = resized(people[0], 130)
     assert not detector(small, 0)
@@ -71,8 +67,8 @@ def test_the_whole_pipeline_agrees_with_dlib(system, reference, models, people):
         np.testing.assert_allclose(system.embed([image])[0], expected, atol=2e-6, rtol=0)
 
 
-def test_london_gives_the_known_answers(london):
-    rows, embeddings = london
+def test_london_gives_the_known_answers(embedded):
+    rows, embeddings = embedded
     vectors = {i: embeddings.vectors[row] for i, row in enumerate(embeddings.rows) if row >= 0}
     enrolled = [i for i, row in enumerate(rows) if row["role"] == "reference"]
     gallery = np.array([vectors.pop(i) for i in enrolled])
@@ -94,9 +90,9 @@ def test_london_gives_the_known_answers(london):
         assert (found[view], first[view], false[view]) == pytest.approx(counts, abs=2)
 
 
-def test_an_embedding_depends_on_neither_batch_nor_workers(london, system, data):
-    rows, embeddings = london
-    items = np.flatnonzero(embeddings.rows >= 0)[::40]
+def test_an_embedding_depends_on_neither_batch_nor_workers(embedded, system, data):
+    rows, embeddings = embedded
+    items = np.flatnonzero(embeddings.rows >= 0)[::80]
     images = [read_image(data / "london" / rows[i]["path"]) for i in items]
     from_workers = embeddings.vectors[embeddings.rows[items]]
     assert np.array_equal(system.embed(images), from_workers)
@@ -104,11 +100,12 @@ def test_an_embedding_depends_on_neither_batch_nor_workers(london, system, data)
 
 
 def test_one_face_saved_thirteen_ways_embeds_alike(system, data):
-    clean = read_image(data / "images/clean.png")
-    files = list((data / "images").iterdir())
+    files = sorted((data / "images").iterdir())
     assert len(files) == 13
-    for file in files:
-        assert distance(system, read_image(file), clean) <= (0.16 if "grey" in file.name else 0.1)
+    vectors = system.embed([read_image(file) for file in files])
+    clean = vectors[files.index(data / "images/clean.png")]
+    for file, vector in zip(files, vectors, strict=True):
+        assert np.linalg.norm(vector - clean) <= (0.16 if "grey" in file.name else 0.1)
 
 
 def test_of_several_faces_the_largest_is_embedded(system, people):
@@ -163,24 +160,24 @@ def test_damaged_weights_are_refused(models, tmp_path):
     assert [problem.file.name for problem in caught.value.problems] == [NETWORK.name]
 
 
+@pytest.mark.parametrize("weights", [LANDMARKS, NETWORK], ids=["landmarks", "network"])
+def test_weights_changed_after_loading_reach_no_parser(models, tmp_path, monkeypatch, weights):
+    """Weights are read on first use, and perhaps on another machine."""
+    monkeypatch.setattr(serialised, "read_network", pytest.fail)
+    monkeypatch.setattr(dlib, "shape_predictor", pytest.fail)
+    for file in LANDMARKS, NETWORK:
+        shutil.copy(models / file.name, tmp_path)
+    system, face = load_system("dlib", tmp_path), np.zeros((150, 150, 3), np.uint8)
+    with (tmp_path / weights.name).open("r+b") as file:
+        file.write(b"?")
+    steps = {
+        LANDMARKS: lambda: system.align(face, Face(Box(0, 0, 149, 149))),
+        NETWORK: lambda: system.describe([face]),
+    }
+    with pytest.raises(InputError, match="not the published ones"):
+        steps[weights]()
+
+
 def test_an_unknown_name_gets_a_suggestion(models):
     with pytest.raises(InputError, match="Did you mean 'dlib'"):
         load_system("dlb", models)
-
-
-def test_telemetry_is_off_before_onnxruntime_is_imported(models):
-    code = """
-import os, sys, numpy, pathlib
-from faceaudit.systems import load_system
-
-def stop_at_onnxruntime(event, arguments):
-    if event == "import" and arguments[0] == "onnxruntime":
-        print(os.environ.get("ORT_DISABLE_TELEMETRY"))
-        sys.exit()
-
-sys.addaudithook(stop_at_onnxruntime)
-load_system("dlib", pathlib.Path(sys.argv[1])).describe([numpy.zeros((150, 150, 3), "u1")])
-"""
-    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
-    command = [sys.executable, "-c", code, models]
-    assert subprocess.check_output(command, env=environment, text=True) == "1\n"

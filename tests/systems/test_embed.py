@@ -104,6 +104,7 @@ def test_the_protocol_is_checked_at_run_time(swatch, system):
         embed_photos(swatch, [])
 
 
-def test_importing_the_package_loads_no_recogniser():
-    code = "import sys, faceaudit.systems; print({'dlib', 'onnx', 'onnxruntime'} & {*sys.modules})"
+def test_a_worker_imports_no_recogniser_and_no_table_library():
+    heavy = {"dlib", "onnx", "onnxruntime", "polars", "pydantic"}
+    code = f"import sys, faceaudit.systems.batches; print({heavy} & {{*sys.modules}})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

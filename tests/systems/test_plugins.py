@@ -28,6 +28,12 @@ MODULE = """
 
     def broken():
         raise RuntimeError("no licence key")
+
+    def leaving():
+        raise SystemExit(0)
+
+    class Moody(Acme):
+        provenance = property(lambda self: 1 / 0)
 """
 
 
@@ -51,7 +57,9 @@ def test_a_class_an_instance_or_a_factory_in_the_current_folder(folder, target):
         ("acme_faces:Acme", 0, "conforms"),
         ("acme_faces:Constant", 3, "FAIL tells different faces apart"),
         ("acme_faces:broken", 2, "RuntimeError: no licence key"),
-        ("acme_faces:number", 2, "has no name"),
+        ("acme_faces:number", 2, "plug-in 'acme_faces:number': The system has no name"),
+        ("acme_faces:leaving", 2, "plug-in 'acme_faces:leaving' cannot be loaded (SystemExit"),
+        ("acme_faces:Moody", 2, "plug-in 'acme_faces:Moody' cannot be loaded (ZeroDivision"),
         ("acme_faces:absent", 2, "no attribute 'absent'"),
         ("no_such_module:Acme", 2, "No module named"),
     ],
@@ -74,6 +82,8 @@ def test_the_list_has_entry_points_and_what_is_lacking(folder, write, cli, model
     assert (code, asked) == (0, [])
     for part in ("dlib ready", "arcface not ready", "w600k_r50.onnx", "acme plug-in", "hog ready"):
         assert part in printed
+    for once in ("insightface/releases (licence", "FACEAUDIT_MODELS", "--allow-upload"):
+        assert printed.count(once) == 1
     assert (load_plugin("acme").name, load_plugin("other")) == ("acme", None)
 
 
@@ -138,8 +148,9 @@ def swallowing(self):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"lower_is_closer": False}, "Check lower_is_closer"),
-        ({"list_length": 2}, "longer than list_length"),
+        ({"lower_is_closer": False}, "going by its lower_is_closer"),
+        ({"list_length": 2}, "more candidates than its list_length"),
+        ({"enrol": lambda *given: int(Lists.enrol(*given))}, "1 from enrol(), not True or False"),
         ({"gallery": never_erased}, "left from an earlier gallery"),
         ({"gallery": swallowing}, "swallowed"),
         ({"provenance": {"weights": sys.executable}}, "Reports would show"),

@@ -65,7 +65,7 @@ def test_a_fetched_file_must_be_the_published_one(hub):
 
 def test_a_hub_that_is_down_is_asked_once(hub, tmp_path):
     hub.status = 503
-    with pytest.raises(InputError, match=r"net.onnx from the maker's page \(licence: MIT\)"):
+    with pytest.raises(InputError, match=r"503.*net.onnx from the maker's page \(licence: MIT\)"):
         find_weights([WEIGHTS], tmp_path)
     assert len(hub.seen) == 1
 

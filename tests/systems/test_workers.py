@@ -55,6 +55,12 @@ def test_little_work_starts_no_worker():
     assert list(map_on_all_cores(lambda _: os.getpid(), range(3))) == [os.getpid()] * 3
 
 
+@pytest.mark.usefixtures("two_cores")
+def test_a_worker_that_dies_is_reported_in_a_sentence():
+    with pytest.raises(ChildProcessError, match="want of memory"):
+        list(map_on_all_cores(os._exit, [1] * 4))
+
+
 def is_running(process):
     try:
         return Path(f"/proc/{process}/stat").read_text().split()[2] != "Z"

@@ -77,15 +77,7 @@ class Inputs:
             found = read_embeddings(given, manifest=self.cohort.manifest)
         elif given:
             frame = frame.filter(keep)
-            if frame["path"].has_nulls():
-                raise refuse(
-                    "Feature files are found by each image's path.",
-                    "Give every row one.",
-                    self.options.manifest,
-                )
-            found, more, hashes["embeddings"] = read_features(
-                given, frame["path"].to_list(), self.options.feature_ending
-            )
+            found, more, hashes["embeddings"] = self._read_features(given, frame["path"])
             notes += more
         else:
             frame = frame.filter(keep)
@@ -119,6 +111,12 @@ class Inputs:
                 "Embed both with the same system.",
                 path,
             )
+
+    def _read_features(self, folder: Path, paths: pl.Series) -> tuple[Embeddings, list[str], str]:
+        if paths.has_nulls():
+            what = "Feature files are found by each image's path."
+            raise refuse(what, "Give every row one.", self.options.manifest)
+        return read_features(folder, paths.to_list(), self.options.feature_ending)
 
     def _embed_images(self, frame: pl.DataFrame) -> Embeddings:
         if self.source.embed is None:

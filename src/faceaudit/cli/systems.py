@@ -7,7 +7,7 @@ import typer
 
 from faceaudit.cli import flags
 from faceaudit.cli.console import say
-from faceaudit.errors import Problems, refuse
+from faceaudit.errors import Problem, Problems, refuse
 
 
 def systems(
@@ -50,23 +50,31 @@ def systems(
 
 
 def _list(models: Path | None) -> None:
+    """Each fix is given once, and so is the step that ends the fix for all missing weights."""
     from faceaudit.systems.plugins import installed_plugins
     from faceaudit.systems.readiness import what_detectors_lack, what_systems_lack
+    from faceaudit.systems.weights import WHERE_TO_PUT
 
-    _section("Systems (--system), each with its default detector", what_systems_lack(models))
-    for name in installed_plugins():
-        say(f"  {name:<11} plug-in; to try it: faceaudit systems --check {name}")
-    _section("Detectors (--detector)", what_detectors_lack(models))
-    say("Your own: --system FILE.toml for an ONNX model, or --system module:object.")
+    explained: dict[Problem, str] = {}
 
-
-def _section(title: str, lacks: dict[str, Problems]) -> None:
-    say(title, "bold")
-    for name, problems in lacks.items():
-        say(
-            f"  {name:<11} {'not ready' if problems else 'ready'}",
-            "yellow" if problems else "green",
-        )
+    def show(name: str, problems: Problems) -> None:
+        state, colour = ("not ready", "yellow") if problems else ("ready", "green")
+        say(f"  {name:<11} {state}", colour)
         for problem in problems:
             say(f"    {problem.fault}")
-            say(f"      Fix: {problem.fix}")
+            first = explained.setdefault(problem, name)
+            fix = problem.fix.removesuffix(WHERE_TO_PUT) if first == name else f"See {first}."
+            say(f"      Fix: {fix.strip()}")
+
+    say("Systems (--system), each with its default detector", "bold")
+    for name, problems in what_systems_lack(models).items():
+        show(name, problems)
+    for name in installed_plugins():
+        say(f"  {name:<11} plug-in; to try it: faceaudit systems --check {name}")
+    say("Detectors (--detector)", "bold")
+    for name, problems in what_detectors_lack(models).items():
+        show(name, problems)
+    if any(problem.fix.endswith(WHERE_TO_PUT) for problem in explained):
+        say(WHERE_TO_PUT)
+    say("A service such as azure runs only with --allow-upload.")
+    say("Your own: --system FILE.toml for an ONNX model, or --system module:object.")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from faceaudit.compute.devices import DEVICES, check_device
+from faceaudit.compute.devices import check_device
 from faceaudit.compute.place import Place, current, working_at
-from faceaudit.errors import choose_from, refuse
+from faceaudit.errors import refuse
 from faceaudit.extras import require_extra
 
-__all__ = ["DEVICES", "current", "using"]
+__all__ = ["current", "using"]
 
 MAX_WORKERS = 256
 
@@ -18,8 +18,6 @@ def using(
     workers: int | None = None, scheduler: str | None = None, device: str = "cpu"
 ) -> Iterator[None]:
     """Within the block, work goes to ``workers`` new processes or to those of ``scheduler``."""
-    if device not in DEVICES:
-        raise refuse(f"There is no device {device!r}.", choose_from(device, DEVICES))
     if workers is not None and scheduler is not None:
         fix = "Give --workers to start workers here, or --scheduler to use those that are running."
         raise refuse("--workers and --scheduler cannot go together.", fix)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.errors import choose_from, refuse
+from faceaudit.errors import InputError, choose_from, refuse
 
 Matrix = NDArray[np.float32]
 Product = Callable[[Matrix, Matrix], Matrix]
@@ -19,7 +19,6 @@ PROVIDERS: dict[str, tuple[str, dict[str, str]]] = {
     "cpu": ("CPUExecutionProvider", {}),
     "cuda": ("CUDAExecutionProvider", {"use_tf32": "0"}),
 }
-DEVICES = tuple(PROVIDERS)
 
 _GET_CUDA = (
     "On a machine with an NVIDIA GPU, install onnxruntime-gpu in place of onnxruntime, with the "
@@ -30,7 +29,7 @@ _GET_CUDA = (
 def start_session(model: bytes | Path, device: str = "cpu") -> Any:
     """An onnxruntime session for an ONNX model, on one thread: workers share cores."""
     if device not in PROVIDERS:
-        raise refuse(f"There is no device {device!r}.", choose_from(device, DEVICES))
+        raise refuse(f"There is no device {device!r}.", choose_from(device, PROVIDERS))
     # onnxruntime 1.29 and later reports usage to its maker unless this is set before the import.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -47,6 +46,17 @@ def start_session(model: bytes | Path, device: str = "cpu") -> Any:
     if provider not in session.get_providers():
         raise refuse(f"onnxruntime has {provider}, but could not start it.", _GET_CUDA)
     return session
+
+
+def open_model(path: Path, device: str, fix: str) -> Any:
+    """As ``start_session``, for a user's file, which may hold anything."""
+    try:
+        return start_session(path, device)
+    except InputError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no closer base class.
+        what = f"This is not an ONNX model that onnxruntime can run: {error}"
+        raise refuse(what, fix, path) from error
 
 
 def check_device(device: str) -> None:

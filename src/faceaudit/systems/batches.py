@@ -1,14 +1,14 @@
 """Running a system on one batch of image files, and checking what it returns."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.errors import refuse
-from faceaudit.inputs.embeddings import NO_FACE
 from faceaudit.inputs.images import InaccessibleImage, Pixels, UnreadableImage, read_image
 from faceaudit.systems.pipeline import Pipeline
 from faceaudit.systems.protocol import System
@@ -21,26 +21,27 @@ _CONTRACT = "Make embed() return one row of numbers for each image, all NaN wher
 
 @dataclass(frozen=True)
 class Batch:
-    """What came of some files. Those without a reason have a row of ``vectors``, in order."""
+    """What came of some files, which are known by their places among them."""
 
     vectors: NDArray[np.float32]  # of width 0 if no file was readable
-    reasons: dict[int, str]
-    inaccessible: set[int]  # files that another run may be able to read
-    second: set[int] = field(default_factory=set)  # files whose face a second detector found
+    found: list[int]  # the file of each vector
+    second: set[int]  # files whose face a second detector found
+    unreadable: set[int]
+    inaccessible: set[int]  # unreadable files that another run may be able to read
 
 
 def embed_batch(system: System, files: Sequence[Path]) -> Batch:
     images: dict[int, Pixels] = {}
-    reasons, inaccessible = {}, set()
+    unreadable, inaccessible = set(), set()
     for index, file in enumerate(files):
         try:
             images[index] = read_image(file)
         except UnreadableImage as error:
-            reasons[index] = UNREADABLE
+            unreadable.add(index)
             if isinstance(error, InaccessibleImage):
                 inaccessible.add(index)
     if not images:
-        return Batch(np.empty((0, 0), dtype=np.float32), reasons, inaccessible)
+        return Batch(np.empty((0, 0), dtype=np.float32), [], set(), unreadable, inaccessible)
 
     pixels, second = list(images.values()), set()
     if isinstance(system, Pipeline):
@@ -50,9 +51,9 @@ def embed_batch(system: System, files: Sequence[Path]) -> Batch:
     else:
         returned = system.embed(pixels)
     vectors = _checked(system, returned, [files[index] for index in images])
-    found = ~np.isnan(vectors[:, 0])
-    reasons |= {index: NO_FACE for index, has in zip(images, found, strict=True) if not has}
-    return Batch(vectors[found], reasons, inaccessible, second - reasons.keys())
+    has_face = ~np.isnan(vectors[:, 0])
+    found = list(compress(images, has_face))
+    return Batch(vectors[has_face], found, second.intersection(found), unreadable, inaccessible)
 
 
 def embed_checked(

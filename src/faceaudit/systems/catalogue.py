@@ -2,17 +2,21 @@
 
 import os
 from pathlib import Path
-from typing import cast
 
-from faceaudit.errors import InputError, choose_from, refuse
-from faceaudit.systems.protocol import ListSystem, System, check_system, is_list_system
+from faceaudit.errors import choose_from, refuse
+from faceaudit.systems.protocol import ListSystem, System, check_either
 
-PRESETS = ("arcface", "sface")
-BUILT_IN = ("dlib", *PRESETS, "azure")
+PIPELINES = ("dlib", "arcface", "sface")
+BUILT_IN = (*PIPELINES, "azure")
 
 
 def is_description(name: object) -> bool:
     return isinstance(name, str) and name.lower().endswith(".toml")
+
+
+def is_pipeline(name: str) -> bool:
+    """Whether ``name`` stands for a ``Pipeline``, which embeds and takes any detector."""
+    return is_description(name) or name.lower() in PIPELINES
 
 
 def models_folder(models: Path | None) -> Path | None:
@@ -27,20 +31,13 @@ def load_system(
     device: str = "cpu",
 ) -> System:
     """As ``load_any``, for work that needs embeddings."""
-    # Before loading, which would ask for an extra and a key that could not help.
-    if isinstance(name, str) and name.lower() == "azure":
-        raise _gives_lists("azure")
     system = load_any(name, models, detector, device)
     if not isinstance(system, System):
-        raise _gives_lists(system.name)
+        raise refuse(
+            f"The system {system.name!r} gives candidate lists, and this needs embeddings.",
+            "Audit it with faceaudit equity or faceaudit mri risk, or name another system.",
+        )
     return system
-
-
-def _gives_lists(name: str) -> InputError:
-    return refuse(
-        f"The system {name!r} gives candidate lists, and this needs embeddings.",
-        "Audit it with faceaudit equity or faceaudit mri risk, or name another system.",
-    )
 
 
 def load_any(
@@ -49,25 +46,28 @@ def load_any(
     detector: str | None = None,
     device: str = "cpu",
 ) -> System | ListSystem:
-    """Weights come from ``models``, or else from ``FACEAUDIT_MODELS``. An object is checked."""
-    parts = (models_folder(models), detector, device)
-    # Each system's libraries are imported only when it is asked for.
-    if isinstance(name, str) and name.lower() == "dlib":
+    """Weights come from ``models``, or else from ``FACEAUDIT_MODELS``. An object is checked.
+
+    Each system's libraries are imported only when it is asked for.
+    """
+    if isinstance(name, str) and is_pipeline(name):
+        return _pipeline(name, models_folder(models), detector, device)
+    system = _named(name) if isinstance(name, str) else check_either(name)
+    if detector:
+        raise refuse(f"The system {system.name!r} finds faces for itself.", "Drop --detector.")
+    return system
+
+
+def _pipeline(name: str, models: Path | None, detector: str | None, device: str) -> System:
+    if name.lower() == "dlib":
         from faceaudit.systems import dlib
 
-        return dlib.load(*parts)
-    if isinstance(name, str) and (is_description(name) or name.lower() in PRESETS):
-        from faceaudit.systems import onnx
+        return dlib.load(models, detector, device)
+    from faceaudit.systems import onnx
 
-        if is_description(name):
-            return onnx.load(Path(name).expanduser(), *parts)
-        return onnx.load_preset(name.lower(), *parts)
-    if detector:
-        raise refuse("This system finds faces for itself.", "Drop --detector.")
-    system = _named(name) if isinstance(name, str) else name
-    if not is_list_system(system):
-        check_system(cast(System, system))
-    return system
+    if is_description(name):
+        return onnx.load(Path(name).expanduser(), models, detector, device)
+    return onnx.load_preset(name.lower(), models, detector, device)
 
 
 def _named(name: str) -> System | ListSystem:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.embeddings import Embeddings
+from faceaudit.inputs.embeddings import NO_FACE, Embeddings
 from faceaudit.inputs.images import count_pixels
 from faceaudit.systems.batches import UNREADABLE, Batch, embed_batch, map_with
 from faceaudit.systems.protocol import System, check_system
@@ -32,7 +32,7 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Embedded:
+class EmbeddedPhotos:
     """One item for each photo, and how many of the photos the store had (``reused``) or not."""
 
     embeddings: Embeddings
@@ -66,7 +66,7 @@ def embed_photos(
     photos: Sequence[Photo],
     store: Path | None = None,
     progress: Progress | None = None,
-) -> Embedded:
+) -> EmbeddedPhotos:
     """Embed the photos that ``store`` lacks, adding to it batch by batch.
 
     With no store, nothing is written. ``progress(done, total)`` counts the distinct images that
@@ -86,7 +86,7 @@ def _fill(
     system: System,
     photos: Sequence[Photo],
     progress: Progress | None,
-) -> Embedded:
+) -> EmbeddedPhotos:
     new = [photo for photo in photos if photo.sha256 not in kept.outcomes]
     distinct = {photo.sha256: photo for photo in new}
     groups = _group(distinct.values())
@@ -107,7 +107,7 @@ def _fill(
     # Only a file that could not be opened has no outcome by now.
     outcomes = [kept.outcomes.get(photo.sha256, UNREADABLE) for photo in photos]
     second = [photo.sha256 in kept.second for photo in photos]
-    return Embedded(
+    return EmbeddedPhotos(
         as_embeddings(kept.vectors(), outcomes, second), len(new), len(photos) - len(new)
     )
 
@@ -129,10 +129,10 @@ def _group(photos: Iterable[Photo]) -> list[list[Photo]]:
 
 
 def _entries(photos: Sequence[Photo], batch: Batch, first_row: int) -> Iterator[Entry]:
-    rows = count(first_row)
+    rows = dict(zip(batch.found, count(first_row)))
     for index, photo in enumerate(photos):
         if index not in batch.inaccessible:
-            outcome = batch.reasons.get(index) or next(rows)
+            outcome = rows.get(index, UNREADABLE if index in batch.unreadable else NO_FACE)
             yield Entry(photo.sha256, photo.subject, outcome, index in batch.second)
 
 

@@ -6,21 +6,24 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from faceaudit.errors import InputError, refuse
+from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.protocol import Candidates, ListGallery, ListSystem, check_list_system
+from faceaudit.systems.protocol import Candidates, ListGallery, ListSystem, check_either
 
 BATCH = 10
 
 
 def check_permitted(system: ListSystem, allow_upload: bool) -> None:
-    check_list_system(system)
+    """Refuse, with every reason at once, a system that may not or cannot run."""
+    check_either(system)
+    problems = Problems()
     if system.uploads and not allow_upload:
-        raise refuse(
-            f"The system {system.name!r} would send face images off this machine. "
-            "Nothing was sent.",
-            "If the people in them have agreed to that, add --allow-upload.",
-        )
+        what = f"The system {system.name!r} would send face images off this machine."
+        fix = "If the people in them have agreed to that, add --allow-upload."
+        problems.append(Problem(f"{what} Nothing was sent.", fix))
+    if check_ready := getattr(system, "check_ready", None):
+        problems.attempt(check_ready)
+    problems.raise_any()
 
 
 class CheckedGallery:

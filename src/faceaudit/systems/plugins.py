@@ -2,18 +2,13 @@
 
 import re
 import sys
+from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.systems.protocol import (
-    ListSystem,
-    System,
-    check_list_system,
-    check_system,
-    is_list_system,
-)
+from faceaudit.systems.protocol import ListSystem, System, check_either, is_list_system
 
 GROUP = "faceaudit.systems"
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
@@ -36,27 +31,22 @@ def load_plugin(name: str) -> System | ListSystem | None:
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)
         points = [EntryPoint(name, name, GROUP)]
-    system = _made(name, points[0])
-    if is_list_system(system):
-        check_list_system(system)
-        return system
-    embedding: System = system
-    check_system(embedding)
-    return embedding
-
-
-def _made(name: str, point: EntryPoint) -> Any:
     try:
-        found = point.load()
-        is_ready = not isinstance(found, type) and (
-            hasattr(found, "embed") or is_list_system(found)
+        return check_either(_made(points[0].load()))
+    except InputError as error:
+        named = (
+            replace(one, what=f"In the plug-in {name!r}: {one.what}") for one in error.problems
         )
-        return found() if callable(found) and not is_ready else found
-    except InputError:
-        raise
-    except Exception as error:  # Its author's code may raise anything.
+        raise InputError(*named) from error
+    except (Exception, SystemExit) as error:  # Its author's code may raise anything, or exit.
         raise refuse(
             f"The plug-in {name!r} cannot be loaded ({type(error).__name__}: {error}).",
-            f"Make {point.value} importable from the current folder, and a system, or a class or "
-            "function that gives one when called with no arguments.",
+            f"Make {points[0].value} importable from the current folder, and a system, or a class "
+            "or function that gives one when called with no arguments.",
         ) from error
+
+
+def _made(found: Any) -> Any:
+    """A system as it is, or what a class or a function gives."""
+    is_system = not isinstance(found, type) and (hasattr(found, "embed") or is_list_system(found))
+    return found() if callable(found) and not is_system else found

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeGuard, runtime_checkable
+from typing import Any, Protocol, TypeGuard, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,6 +81,15 @@ def is_list_system(system: object) -> TypeGuard[ListSystem]:
     return hasattr(system, "gallery") and not hasattr(system, "embed")
 
 
+def check_either(system: Any) -> System | ListSystem:
+    """``system``, once it has been checked against the protocol that it is meant to keep to."""
+    if is_list_system(system):
+        _check_list_system(system)
+        return system
+    check_system(system)
+    return cast(System, system)
+
+
 def check_system(system: System) -> None:
     """Refuse an object that does not keep to the protocol, before any work is done with it."""
     members = ("name", "metric", "provenance", "embed")
@@ -91,8 +100,7 @@ def check_system(system: System) -> None:
     problems.raise_any()
 
 
-def check_list_system(system: ListSystem) -> None:
-    """As ``check_system``, for a system that gives only candidate lists."""
+def _check_list_system(system: ListSystem) -> None:
     switches = ("uploads", "lower_is_closer")
     members = ("name", "provenance", *switches, "list_length", "gallery")
     problems = _check_shared(system, members, "six members of faceaudit.ListSystem")

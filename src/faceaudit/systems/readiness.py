@@ -7,15 +7,22 @@ from pathlib import Path
 from faceaudit.errors import Problems
 from faceaudit.systems.catalogue import BUILT_IN, load_any, models_folder
 from faceaudit.systems.detectors import NAMES, load_detector
+from faceaudit.systems.lists import check_permitted
+from faceaudit.systems.protocol import is_list_system
 from faceaudit.systems.weights import without_downloads
 
 
 def what_systems_lack(models: Path | None) -> dict[str, Problems]:
-    return _lacks(BUILT_IN, load_any, models)
+    return _lacks(BUILT_IN, _load_and_check, models)
 
 
 def what_detectors_lack(models: Path | None) -> dict[str, Problems]:
     return _lacks(NAMES, load_detector, models)
+
+
+def _load_and_check(name: str, models: Path | None) -> None:
+    if is_list_system(system := load_any(name, models)):
+        check_permitted(system, allow_upload=True)
 
 
 def _lacks(

@@ -1,8 +1,9 @@
 """Finding a system's weight files, and making sure that they are the published ones."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,8 @@ from pathlib import Path
 
 from faceaudit.errors import Problems, refuse
 from faceaudit.files import sha256_of
+
+WHERE_TO_PUT = "Put weights, unpacked, in a folder, and name it with --models or FACEAUDIT_MODELS."
 
 _HUB_SECONDS = 5
 _may_download = ContextVar("may_download", default=True)
@@ -27,6 +30,11 @@ class Weights:
     hub: str | None = None
     """The makers' own repository on the Hugging Face hub, if they have one."""
 
+    @property
+    def fix(self) -> str:
+        source = f"{self.name} from {self.source}" if self.hub else self.source
+        return f"Download {source} (licence: {self.licence}). {WHERE_TO_PUT}"
+
 
 def find_weights(wanted: Iterable[Weights], folder: Path | None) -> list[Path]:
     """Each file's path, in ``folder`` or else from the hub. Refuses missing or altered ones."""
@@ -34,6 +42,24 @@ def find_weights(wanted: Iterable[Weights], folder: Path | None) -> list[Path]:
     paths = [problems.attempt(partial(_find, weights, folder)) for weights in wanted]
     problems.raise_any()
     return [path for path in paths if path]
+
+
+def check_published(path: Path, sha256: str | None, fix: str) -> None:
+    """Refuse a file that cannot be read, or that lacks this hash if one is known."""
+    with _reading(path, fix):
+        _compare(sha256_of(path), sha256, path, fix)
+
+
+def read_published(path: Path, sha256: str | None, fix: str) -> bytes:
+    """As ``check_published``, and the very bytes that were checked.
+
+    A parser is given these: the file may have changed since it was found, and a worker may see
+    another under its path.
+    """
+    with _reading(path, fix):
+        content = path.read_bytes()
+    _compare(hashlib.sha256(content).hexdigest(), sha256, path, fix)
+    return content
 
 
 @contextmanager
@@ -53,53 +79,48 @@ def provenance_of(weights: Weights, path: Path) -> dict[str, str]:
 
 
 def _find(weights: Weights, folder: Path | None) -> Path:
-    fix = (
-        f"Download {weights.source} (licence: {weights.licence}), unpack it into a folder, "
-        "and name that folder with --models or FACEAUDIT_MODELS."
-    )
     path = None if folder is None else folder / weights.name
     if weights.hub and not (path and os.path.lexists(path)):
-        fix = (
-            f"Download {weights.name} from {weights.source} (licence: {weights.licence}) into a "
-            "folder, and name that folder with --models or FACEAUDIT_MODELS."
-        )
-        if not (path := _from_hub(weights.hub, weights.name)):
-            what = (
-                f"{weights.name} is in no named folder, and the hub's {weights.hub} did not give "
-                "it."
-            )
-            raise refuse(what, fix, folder)
+        path = _from_hub(weights, weights.hub)
     if path is None:
-        raise refuse(f"No folder of weights was named, and {weights.name} is needed.", fix)
-    try:
-        sha256 = sha256_of(path)
-    except OSError as error:
-        raise refuse(f"These weights cannot be read ({error.strerror}).", fix, path) from error
-    if weights.sha256 not in (None, sha256):
-        what = f"These weights are damaged or not the published ones (SHA-256 {weights.sha256})."
-        raise refuse(what, fix, path)
+        raise refuse(f"No folder of weights was named, and {weights.name} is needed.", weights.fix)
+    check_published(path, weights.sha256, weights.fix)
     return path.absolute()
 
 
-def _from_hub(repository: str, name: str) -> Path | None:
+@contextmanager
+def _reading(path: Path, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise refuse(f"These weights cannot be read ({error.strerror}).", fix, path) from error
+
+
+def _compare(found: str, published: str | None, path: Path, fix: str) -> None:
+    if published not in (None, found):
+        what = f"These weights are damaged or not the published ones (SHA-256 {published})."
+        raise refuse(what, fix, path)
+
+
+def _from_hub(weights: Weights, repository: str) -> Path:
     """The file from the hub's cache, or else fetched with no token and no report of usage."""
     import huggingface_hub as hub
     from huggingface_hub import constants
 
     constants.HF_HUB_DISABLE_TELEMETRY = True
+    name = weights.name
     if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
         return Path(cached)
     if not _may_download.get():
-        raise refuse(
-            f"{name} is not on this machine yet.",
-            f"Its first use fetches it from the hub's {repository}; or name its folder with "
-            "--models.",
-        )
-    # The errors are those of whichever HTTP and storage libraries the hub's client uses.
-    with suppress(Exception):
+        fix = f"Its first use fetches it from the hub's {repository}."
+        raise refuse(f"{name} is not on this machine yet.", fix)
+    try:
         # A download retries for minutes, so one short request first shows if anyone answers.
         hub.get_hf_file_metadata(
             hub.hf_hub_url(repository, name), token=False, timeout=_HUB_SECONDS
         )
         return Path(hub.hf_hub_download(repository, name, token=False))
-    return None
+    except Exception as error:  # That of whichever HTTP or storage library the hub's client uses.
+        why = str(error).strip().partition("\n")[0] or type(error).__name__
+        what = f"{name} is in no named folder, and the hub's {repository} did not give it ({why})."
+        raise refuse(what, weights.fix) from error

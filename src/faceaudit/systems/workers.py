@@ -12,6 +12,7 @@ from typing import TypeVar
 
 # Unlike multiprocessing's, loky's workers do not run the user's script again.
 import loky
+from loky.process_executor import TerminatedWorkerError
 
 from faceaudit.compute import current
 
@@ -51,6 +52,11 @@ def map_on_all_cores(
                 yield _result_of(pending.popleft())
         while pending:
             yield _result_of(pending.popleft())
+    except TerminatedWorkerError as error:
+        raise ChildProcessError(
+            "A worker process died, perhaps for want of memory. To use fewer, set "
+            "LOKY_MAX_CPU_COUNT."
+        ) from error
     finally:
         # With neither pgrep nor psutil, loky warns that it cannot find a worker's own children.
         with warnings.catch_warnings(action="ignore"):

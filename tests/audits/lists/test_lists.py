@@ -131,7 +131,16 @@ def test_a_wrong_key_and_a_missing_endpoint_are_explained(study, service, monkey
     assert len(service.seen) == 1
     monkeypatch.delenv("AZURE_FACE_ENDPOINT")
     with pytest.raises(faceaudit.InputError, match="AZURE_FACE_ENDPOINT is not set"):
-        azure.load()
+        azure.load().gallery()
+
+
+def test_a_first_try_hears_of_the_flag_and_both_variables(study, cli, monkeypatch, tmp_path):
+    for name in azure.ENDPOINT, azure.KEY:
+        monkeypatch.delenv(name, raising=False)
+    code, said = cli("equity", study(PEOPLE), "--system", "azure", "-o", tmp_path / "out")
+    assert code == 2
+    for part in "add --allow-upload", f"{azure.ENDPOINT} is not set", f"{azure.KEY} is not set":
+        assert part in said
 
 
 def test_pictures_fit_the_services_limits():

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from urllib.parse import urlsplit
 
 from faceaudit.errors import Problem, Problems
-from faceaudit.extras import require_extra
+from faceaudit.extras import has_extra, require_extra
 from faceaudit.systems.protocol import ListGallery, ListSystem
 
 ENDPOINT, KEY = "AZURE_FACE_ENDPOINT", "AZURE_FACE_KEY"
@@ -32,10 +32,23 @@ class Azure:
             "api": API,
             "detector": DETECTION,
             "recogniser": RECOGNITION,
-            "sdk": version("azure-ai-vision-face"),
+            "sdk": version("azure-ai-vision-face") if has_extra("azure") else "not installed",
         }
 
+    def check_ready(self) -> None:
+        problems = Problems()
+        problems.attempt(lambda: require_extra("azure", "The system 'azure'"))
+        if not _is_private(self.endpoint):
+            fault = "is not an https address" if self.endpoint else "is not set"
+            fix = "Set it to your resource's endpoint, https://NAME.cognitiveservices.azure.com."
+            problems.append(Problem(f"{ENDPOINT} {fault}.", fix))
+        if not (self.key and self.key.isascii() and self.key.isprintable()):
+            fault = "holds characters that no key has" if self.key else "is not set"
+            problems.append(Problem(f"{KEY} {fault}.", "Set it to a key of your Face resource."))
+        problems.raise_any()
+
     def gallery(self) -> AbstractContextManager[ListGallery]:
+        self.check_ready()
         from faceaudit.systems.azure.service import person_group
 
         return person_group(self.endpoint, self.key)
@@ -43,17 +56,7 @@ class Azure:
 
 def load() -> ListSystem:
     """The service that the environment names. Nothing is sent until a gallery is opened."""
-    require_extra("azure", "The system 'azure'")
     endpoint, key = (os.environ.get(name, "").strip() for name in (ENDPOINT, KEY))
-    problems = Problems()
-    if not _is_private(endpoint):
-        fault = "is not an https address" if endpoint else "is not set"
-        fix = "Set it to your Face resource's endpoint, https://NAME.cognitiveservices.azure.com."
-        problems.append(Problem(f"{ENDPOINT} {fault}.", fix))
-    if not (key and key.isascii() and key.isprintable()):
-        fault = "holds characters that no key has" if key else "is not set"
-        problems.append(Problem(f"{KEY} {fault}.", "Set it to a key of your Face resource."))
-    problems.raise_any()
     return Azure(endpoint.rstrip("/"), key)
 
 

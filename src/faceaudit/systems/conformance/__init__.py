@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from faceaudit.errors import refuse
+from faceaudit.errors import InputError
 from faceaudit.files import StrPath
 from faceaudit.systems.catalogue import load_any
 from faceaudit.systems.conformance.embedding import embedding_checks
 from faceaudit.systems.conformance.lists import list_checks
 from faceaudit.systems.conformance.pictures import pictures
-from faceaudit.systems.protocol import ListSystem, System, check_list_system
+from faceaudit.systems.lists import check_permitted
+from faceaudit.systems.protocol import ListSystem, System
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,10 @@ def check_conformance(
     if isinstance(loaded, System):
         checks = embedding_checks(loaded, faces)
     else:
-        check_list_system(loaded)
-        if loaded.uploads and not allow_upload:
-            what = f"The system {loaded.name!r} sends images off this machine."
-            raise refuse(what, "Add --allow-upload if it may.")
+        check_permitted(loaded, allow_upload)
         checks = list_checks(loaded, faces)
-    provenance = dict(loaded.provenance)
-    checks["keeps its provenance steady and free of paths"] = lambda: _provenance(
-        loaded, provenance
-    )
+    steady = partial(_provenance, loaded, dict(loaded.provenance))
+    checks["keeps its provenance steady and free of paths"] = steady
     outcomes: dict[str, str | None] = {}
     for rule, check in checks.items():
         outcomes[rule] = _outcome(check)
@@ -72,5 +69,7 @@ def _provenance(system: System | ListSystem, before: dict[str, str]) -> str | No
 def _outcome(check: Callable[[], str | None]) -> str | None:
     try:
         return check()
+    except InputError as error:  # What an audit would refuse.
+        return " ".join(problem.fault for problem in error.problems)
     except Exception as error:  # Its author's code may raise anything.
         return f"{type(error).__name__}: {error}"

@@ -1,10 +1,13 @@
-"""The rules for a system that gives candidate lists. Each check gives its fault, or None."""
+"""The rules for a system that gives candidate lists. Each check gives its fault, or None.
 
-import math
-from collections.abc import Callable, Sequence
+The form of each answer is checked by ``open_gallery``, as it is in an audit.
+"""
+
+from collections.abc import Callable
 
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.conformance.pictures import NO_FACE, blanks
+from faceaudit.systems.lists import open_gallery
 from faceaudit.systems.protocol import Candidates, ListSystem
 
 
@@ -19,7 +22,7 @@ def list_checks(system: ListSystem, faces: list[Pixels]) -> dict[str, Callable[[
 
 def _searches(system: ListSystem, faces: list[Pixels]) -> str | None:
     names = [f"person-{at + 1}" for at in range(len(faces))]
-    with system.gallery() as gallery:
+    with open_gallery(system, []) as gallery:
         for at, (name, face) in enumerate(zip(names, faces, strict=True)):
             if not gallery.enrol(name, face.copy()):
                 return NO_FACE.format(at + 1)
@@ -27,36 +30,21 @@ def _searches(system: ListSystem, faces: list[Pixels]) -> str | None:
                 gallery.enrol(name, face[:, ::-1].copy())
                 gallery.search([face.copy()])
         answers = gallery.search([face.copy() for face in faces])
-    if len(answers) != len(faces):
-        return f"{len(faces)} images got {len(answers)} answers."
-    faults = (_fault(system, *pair, names) for pair in zip(answers, names, strict=True))
-    return next(filter(None, faults), None)
+    return next(filter(None, map(_not_first, names, answers)), None)
 
 
-def _fault(
-    system: ListSystem, answer: Candidates | None, mate: str, enrolled: Sequence[str]
-) -> str | None:
+def _not_first(mate: str, answer: Candidates | None) -> str | None:
     if not answer:
         return "An enrolled image got no candidates."
-    names, scores = [name for name, _ in answer], [score for _, score in answer]
-    if len(set(names)) < len(names) or not set(names) <= set(enrolled):
-        return f"The list {names} repeats a name, or has one that was not enrolled."
-    if len(names) > system.list_length:
-        return f"A list of {len(names)} is longer than list_length."
-    in_order = sorted(scores, reverse=not system.lower_is_closer)
-    if not all(map(math.isfinite, scores)) or scores != in_order:
-        return f"The scores {scores} are not finite and best first. Check lower_is_closer."
-    return None if names[0] == mate else "An enrolled image did not find its own person first."
+    return None if answer[0][0] == mate else "An enrolled image did not find its own person first."
 
 
 def _no_face(system: ListSystem, face: Pixels) -> str | None:
-    with system.gallery() as gallery:
+    with open_gallery(system, []) as gallery:
         gallery.enrol("person-1", face.copy())
         answers = gallery.search([*blanks(), face.copy()])
         gallery.enrol("nobody", blanks()[0])
-    if len(answers) != len(blanks()) + 1:
-        return f"{len(blanks()) + 1} images got {len(answers)} answers."
-    return _fault(system, answers[-1], "person-1", ["person-1"])
+    return _not_first("person-1", answers[-1])
 
 
 def _fresh(system: ListSystem, faces: list[Pixels]) -> str | None:

@@ -10,7 +10,7 @@ from faceaudit.errors import Problems, choose_from, refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.pipeline import Face
 
-NAMES = ("hog", "yunet", "mtcnn", "scrfd", "retinaface", "none")
+NAMES = ("hog", "yunet", "mtcnn", "scrfd", "none")
 # InsightFace's packs hold SCRFD networks, which its own code has called RetinaFace.
 _SAME = {"retinaface": "scrfd"}
 
@@ -48,11 +48,12 @@ def load_detector(names: str, models: Path | None = None, device: str = "cpu") -
 
 
 def _parse(names: str) -> tuple[str, ...]:
-    typed = [name.strip().lower() for name in names.split(",")]
-    for name in typed:
-        if name not in NAMES:
-            raise refuse(f"There is no detector named {name!r}.", choose_from(name, NAMES))
+    typed = (name.strip().lower() for name in names.split(","))
     chosen = tuple(_SAME.get(name, name) for name in typed)
+    for name in chosen:
+        if name not in NAMES:
+            fix = choose_from(name, [*NAMES, *_SAME])
+            raise refuse(f"There is no detector named {name!r}.", fix)
     if len(chosen) > 2 or len(set(chosen)) < len(chosen):
         raise refuse(
             f"{names!r} is neither one detector nor two different ones.",

@@ -3,7 +3,6 @@
 The package is never imported, since that would import TensorFlow.
 """
 
-import hashlib
 import io
 from functools import cache
 from importlib.metadata import distribution
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.compute.devices import start_session
-from faceaudit.errors import refuse
+from faceaudit.systems.weights import read_published
 
 WEIGHTS = {
     "pnet": "ea6b0c3e685ebee3165326ad6484acc95f2ef78f1c94fbf40a55704fa989f7b5",
@@ -35,13 +34,7 @@ def read_checked(network: str) -> bytes:
     """A file's bytes. They are a pickle, which can run code, so only the known ones will do."""
     fix = "Run: python -m pip install --force-reinstall mtcnn==1.0.0"
     path = Path(str(distribution("mtcnn").locate_file(f"mtcnn/assets/weights/{network}.lz4")))
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise refuse(f"These weights cannot be read ({error.strerror}).", fix, path) from error
-    if hashlib.sha256(content).hexdigest() != WEIGHTS[network]:
-        raise refuse("These weights are damaged or not the published ones.", fix, path)
-    return content
+    return read_published(path, WEIGHTS[network], fix)
 
 
 @cache

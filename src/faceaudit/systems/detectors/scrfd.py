@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from faceaudit.compute.devices import start_session
-from faceaudit.errors import InputError, refuse
+from faceaudit.compute.devices import open_model
+from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.detectors import Detect
 from faceaudit.systems.detectors.boxes import Rows, as_faces, as_rows, cells, suppress
@@ -28,10 +28,8 @@ _STRIDES, _ANCHORS = (8, 16, 32), 2
 
 def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
     """The first of the files that is in ``models`` or in a pack's folder there."""
-    patterns = [pattern for name in _FILES for pattern in (name, f"*/{name}")]
-    found = (
-        [path for pattern in patterns for path in sorted(models.glob(pattern))] if models else []
-    )
+    patterns = (pattern for name in _FILES for pattern in (name, f"*/{name}"))
+    found = [path for pattern in patterns if models for path in sorted(models.glob(pattern))]
     weights = Weights(found[0].name if found else _FILES[0], None, _SOURCE, _LICENCE)
     (path,) = find_weights([weights], found[0].parent if found else models)
     _session(path, device)  # With no hash to go by, only loading it shows a wrong file.
@@ -73,12 +71,7 @@ def _scan(session: Any, image: Pixels, width: int, height: int) -> Iterator[Rows
 @cache
 def _session(weights: Path, device: str) -> Any:
     fix = f"Download {_SOURCE} again."
-    try:
-        session = start_session(weights.read_bytes(), device)
-    except InputError:
-        raise
-    except Exception as error:  # onnxruntime's errors share no narrower base.
-        raise refuse("This is not an ONNX model that can be run.", fix, weights) from error
+    session = open_model(weights, device, fix)
     ranks = [len(given.shape) for given in session.get_inputs()]
     widths = [output.shape[-1:] for output in session.get_outputs()]
     if ranks != [4] or widths != [[width] for width in (1, 4, 10) for _ in _STRIDES]:

@@ -13,7 +13,7 @@ from faceaudit.inputs.images import Pixels
 from faceaudit.systems.detectors import Detect
 from faceaudit.systems.detectors.boxes import Rows, as_faces, as_rows, cells, suppress
 from faceaudit.systems.pipeline import Face
-from faceaudit.systems.weights import Weights, find_weights, provenance_of
+from faceaudit.systems.weights import Weights, find_weights, provenance_of, read_published
 
 WEIGHTS = Weights(
     name="face_detection_yunet_2023mar.onnx",
@@ -66,7 +66,7 @@ def _session(weights: Path, device: str) -> Any:
     """The file declares images of 640 pixels square, but its layers take any multiple of 32."""
     import onnx
 
-    model = onnx.load_model_from_string(weights.read_bytes())
+    model = onnx.load_model_from_string(read_published(weights, WEIGHTS.sha256, WEIGHTS.fix))
     del model.graph.value_info[:]
     sides = model.graph.input[0].type.tensor_type.shape.dim
     sides[2].dim_param, sides[3].dim_param = "height", "width"

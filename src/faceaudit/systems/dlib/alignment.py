@@ -11,7 +11,14 @@ from PIL import Image
 
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.pipeline import Box, Face
+from faceaudit.systems.weights import Weights, check_published
 
+LANDMARKS = Weights(
+    name="shape_predictor_5_face_landmarks.dat",
+    sha256="c4b1e9804792707d3a405c2c16a80a20269e6675021f64a41d30fffafbc41888",
+    source="http://dlib.net/files/shape_predictor_5_face_landmarks.dat.bz2",
+    licence="public domain",
+)
 _SIDE = 150
 
 
@@ -32,6 +39,7 @@ def align(weights: Path, image: Pixels, face: Face) -> Pixels:
 
 @cache
 def _predictor(weights: Path) -> Any:
+    check_published(weights, LANDMARKS.sha256, LANDMARKS.fix)  # dlib takes only a file's name.
     return dlib.shape_predictor(str(weights))
 
 

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from faceaudit.compute.devices import start_session
 from faceaudit.inputs.images import Pixels
+from faceaudit.systems.weights import Weights, read_published
 
+NETWORK = Weights(
+    name="dlib_face_recognition_resnet_model_v1.dat",
+    sha256="55533b28a95800a551ba546ba62fe69625c7e95a7061c338adffead08719da30",
+    source="http://dlib.net/files/dlib_face_recognition_resnet_model_v1.dat.bz2",
+    licence="public domain",
+)
 DIMENSION = 128
 
 
@@ -26,5 +33,5 @@ def _session(weights: Path, device: str) -> Any:
     from faceaudit.systems.dlib.graph import build_model
     from faceaudit.systems.dlib.serialised import read_network
 
-    model = build_model(read_network(weights.read_bytes()))
+    model = build_model(read_network(read_published(weights, NETWORK.sha256, NETWORK.fix)))
     return start_session(model.SerializeToString(), device)

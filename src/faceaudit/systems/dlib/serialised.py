@@ -2,8 +2,8 @@
 
 The layout is that of the ``serialize`` functions in dlib's ``serialize.h`` and ``dnn/``. A network
 is a nest of layers, so the file has every layer's version number, outermost first, then the input
-layer, then each layer's name and fields from the input to the output. The file's hash is checked
-before it comes here, so only the layer versions of the published file are known.
+layer, then each layer's name and fields from the input to the output. It is given only bytes
+that have the published file's hash, so it checks nothing and knows only that file's layers.
 """
 
 import io

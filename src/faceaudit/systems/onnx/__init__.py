@@ -3,19 +3,19 @@
 import logging
 from pathlib import Path
 
-from faceaudit.errors import InputError, Problems, choose_from, refuse, unreadable
+from faceaudit.errors import InputError, Problems, refuse, unreadable
 from faceaudit.files import sha256_of
 from faceaudit.systems.detectors import load_detector
 from faceaudit.systems.dlib import LANDMARKS
 from faceaudit.systems.onnx.alignment import Aligner
 from faceaudit.systems.onnx.description import Description, read_description
-from faceaudit.systems.onnx.graph import PIXEL_SIZED, Graph, read_graph
 from faceaudit.systems.onnx.network import Network
 from faceaudit.systems.onnx.presets import PRESETS
+from faceaudit.systems.onnx.traits import PIXEL_SIZED, Traits, read_traits
 from faceaudit.systems.pipeline import Pipeline
 from faceaudit.systems.weights import find_weights, provenance_of
 
-__all__ = ["PRESETS", "load", "load_preset"]
+__all__ = ["load", "load_preset"]
 
 # Raise this with any change to alignment or feeding that moves an embedding.
 REVISION = "1"
@@ -33,22 +33,20 @@ def load(
     if path is None:
         fix = "Give its path relative to this file, or put it in the folder named by --models."
         raise refuse(f"The model {told.file!r} is not there.", fix, description)
-    graph = read_graph(path)
+    traits = read_traits(path)
     shrunk = max(told.std) >= PIXEL_SIZED
-    if (graph.centres and (any(told.mean) or max(told.std) != 1)) or (graph.shrinks and shrunk):
+    if (traits.centres and (any(told.mean) or max(told.std) != 1)) or (traits.shrinks and shrunk):
         raise refuse(
             f"{path.name} normalises its own input, so each face would be normalised twice.",
-            "Write mean = 0 and std = 1." if graph.centres else "Write std = 1.",
+            "Write mean = 0 and std = 1." if traits.centres else "Write std = 1.",
             description,
         )
-    return _assemble(told, path.absolute(), graph, models, detector, device)
+    return _assemble(told, path.absolute(), traits, models, detector, device)
 
 
 def load_preset(
     name: str, models: Path | None = None, detector: str | None = None, device: str = "cpu"
 ) -> Pipeline:
-    if name not in PRESETS:
-        raise refuse(f"There is no preset named {name!r}.", choose_from(name, PRESETS))
     weights, told = PRESETS[name](models)
     problems = Problems()
     paths = problems.attempt(lambda: find_weights([weights], models))
@@ -56,22 +54,22 @@ def load_preset(
         problems.attempt(lambda: load_detector(detector or told.detector, models, device))
         raise InputError(*problems)
     (path,) = paths
-    graph = read_graph(path)
-    if graph.centres:  # As do InsightFace's exports from MXNet.
+    traits = read_traits(path)
+    if traits.centres:  # As do InsightFace's exports from MXNet.
         told = told.model_copy(update={"mean": (0.0,) * 3, "std": (1.0,) * 3})
-    return _assemble(told, path, graph, models, detector, device)
+    return _assemble(told, path, traits, models, detector, device)
 
 
 def _assemble(
     told: Description,
     path: Path,
-    graph: Graph,
+    traits: Traits,
     models: Path | None,
     detector: str | None,
     device: str,
 ) -> Pipeline:
     hashes = {
-        file.name: _hash(file) for file in [path, *map(path.parent.joinpath, graph.companions)]
+        file.name: _hash(file) for file in [path, *map(path.parent.joinpath, traits.companions)]
     }
     network = Network.fitting(path, " ".join(hashes.values()), told, device)
     detect = load_detector(_detector(told, detector), models, device)

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.compute.devices import start_session
-from faceaudit.errors import InputError, choose_from, refuse
+from faceaudit.compute.devices import open_model
+from faceaudit.errors import choose_from, refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.onnx.description import Description
 
@@ -130,10 +130,4 @@ def _channels_first(shape: list[int | None], told: Description, path: Path) -> b
 @cache
 def _session(path: Path, sha256: str, device: str) -> Any:
     """``sha256`` keeps a model that was exported again from meeting its old session."""
-    try:
-        return start_session(path, device)
-    except InputError:
-        raise
-    except Exception as error:  # onnxruntime's errors have no closer base class.
-        fix = "Export the model again, with standard operators."
-        raise refuse(f"onnxruntime cannot load this model: {error}", fix, path) from error
+    return open_model(path, device, "Export the model again, with standard operators.")

@@ -15,10 +15,11 @@ from faceaudit.errors import refuse, unreadable
 # A shift or a divisor this large makes sense only for pixels from 0 to 255.
 PIXEL_SIZED = 16
 _KEEP_VALUES = {"Cast", "Identity", "Reshape", "Transpose"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
 
 
 @dataclass(frozen=True)
-class Graph:
+class Traits:
     """Whether its first steps centre or shrink raw pixels, and the other files that it needs."""
 
     centres: bool
@@ -26,7 +27,7 @@ class Graph:
     companions: tuple[str, ...]
 
 
-def read_graph(path: Path) -> Graph:
+def read_traits(path: Path) -> Traits:
     try:
         graph = onnx.load(path, format="protobuf", load_external_data=False).graph
     except OSError as error:
@@ -34,15 +35,17 @@ def read_graph(path: Path) -> Graph:
     except DecodeError as error:
         fix = "Export the model to ONNX, or download it again."
         raise refuse("This is not an ONNX model, or it is cut short.", fix, path) from error
-    tensors = {tensor.name: tensor for tensor in graph.initializer} | {
-        node.output[0]: node.attribute[0].t
-        for node in graph.node
-        if node.op_type == "Constant" and node.attribute[0].HasField("t")
-    }
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            values = (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            tensors.update(zip(node.output, values, strict=False))
     files = {e.value for t in tensors.values() for e in t.external_data if e.key == "location"}
     scale, shift = _first_steps(graph, {n: t for n, t in tensors.items() if not t.external_data})
-    return Graph(
-        abs(shift) >= PIXEL_SIZED * abs(scale), abs(scale) * PIXEL_SIZED <= 1, (*sorted(files),)
+    return Traits(
+        centres=abs(shift) >= PIXEL_SIZED * abs(scale),
+        shrinks=abs(scale) * PIXEL_SIZED <= 1,
+        companions=tuple(sorted(files)),
     )
 
 
@@ -66,12 +69,19 @@ def _first_steps(graph: onnx.GraphProto, known: dict[str, onnx.TensorProto]) -> 
 
 
 def _step(operator: str, constants: list[NDArray[Any]]) -> tuple[float, float] | None:
-    if operator == "BatchNormalization":
-        gain, bias, mean, variance = (float(np.mean(values)) for values in constants)
-        scale = gain / (variance + 1e-5) ** 0.5
-        return scale, bias - mean * scale
-    if operator not in ("Add", "Sub", "Mul", "Div") or not (value := float(np.mean(constants[0]))):
-        return (1, 0) if operator in ("Add", "Sub") else None
-    return {"Add": (1, value), "Sub": (1, -value), "Mul": (value, 0), "Div": (1 / value, 0)}[
-        operator
-    ]
+    """A node's own scale and shift, or None if it does something else."""
+    if operator not in _ARITHMETIC:
+        return None
+    match operator, [float(np.mean(values)) for values in constants]:
+        case "Add", [value]:
+            return 1, value
+        case "Sub", [value]:
+            return 1, -value
+        case "Mul", [value] if value:
+            return value, 0
+        case "Div", [value] if value:
+            return 1 / value, 0
+        case "BatchNormalization", [gain, bias, mean, variance]:
+            scale = gain / (variance + 1e-5) ** 0.5
+            return scale, bias - mean * scale
+    return None
