@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from faceaudit.inputs.scores import FORMATS, read_scores
+from faceaudit.inputs.scores import FORMATS, comparisons, read_scores
 from faceaudit.inputs.tables import delimited
 
 # Ann's mate leads, Ben's ties for second place, and Cat is not enrolled.
@@ -111,6 +111,7 @@ def test_parquet_and_workbooks(write, tmp_path, writer):
 def test_shuffled_distances_in_many_batches_against_numpy(read, monkeypatch, prefix):
     monkeypatch.setattr(delimited, "BATCH_CHARACTERS", 1)
     monkeypatch.setattr(delimited, "BATCH_CELLS", 1)
+    monkeypatch.setattr(comparisons, "FEW_ROWS", 1)
     rng = np.random.default_rng(0)
     distances = rng.integers(0, 20, (40, 40))
     cells = [f'p{p},"{prefix}{c}",{distance}\n' for (p, c), distance in np.ndenumerate(distances)]
@@ -179,6 +180,7 @@ def test_the_files_own_ranks_show_a_wrong_direction(read):
         (b"\xff\xfe\x00a", "bob", None, "not UTF-8", None),
         (b"PAR1 cut short", "candidates", TRUTH, "damaged", None),
         (HEADER + "ann,ann,0.9\n\nann,x,high\n", "candidates", TRUTH, "'high' is not a number", 4),
+        ("probe,run,candidate,score\nann,ann,0.9\n", "candidates", TRUTH, "Every row ends", 1),
         (HEADER + "ann,ann,inf\n", "candidates", TRUTH, "infinite", 2),
         (HEADER + "ann,,0.9\n", "candidates", TRUTH, "no candidate", 2),
         (HEADER + "ann,ann,0.9\ndan,ann,0.1\n", "candidates", TRUTH, "'dan' is not in truth", 3),

@@ -33,6 +33,12 @@ def test_least_table_and_its_parquet_copy(write, tmp_path):
     assert read_transactions(tmp_path / "t.parquet", None).frame.drop("_row").equals(saved)
 
 
+@pytest.mark.parametrize("row", ["a;yes;0.5;180,000", "a;yes;0,5;180.000"])
+def test_the_scores_show_which_mark_parts_thousands(write, row):
+    attempts = read_transactions(write(f"subject;mated;score;gallery_size\n{row}"), None)
+    assert attempts.frame["gallery_size"].to_list() == [180_000]
+
+
 def test_ranks_without_any_score(write):
     assert read_transactions(write(HEADER + "a,yes,,,3,,\n"), None).frame["rank"].to_list() == [3]
 

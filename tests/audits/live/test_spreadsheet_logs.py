@@ -18,9 +18,9 @@ def counts(result):
     return result.estimates.select("events", "trials").rows()
 
 
-@pytest.mark.parametrize("day", ["44756", "0"])
-def test_times_that_lost_their_format_are_not_read_as_seconds(study, day):
-    passes = f"a,north,{day}.41672,{day}.41696; b,north,{day}.41742,{day}.41765"
+@pytest.mark.parametrize(("day", "last"), [(44756, 44756), (44756, 44856), (0, 0)])
+def test_times_that_lost_their_format_are_not_read_as_seconds(study, day, last):
+    passes = f"a,north,{day}.41672,{day}.41696; b,north,{last}.41742,{last}.41765"
     with pytest.raises(InputError, match="count of days"):
         audit_live(study(passes=passes, alerts=f"{day}.41684,n1,a,.6"))
 

@@ -1,30 +1,26 @@
 """Times as people write them, as microseconds on one line of time."""
 
+import re
 from dataclasses import dataclass, field
-from datetime import date, datetime
 from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
 from faceaudit.errors import Problem, Problems
-from faceaudit.inputs.tables import ROW, Table
+from faceaudit.inputs.live.stamps import DAY, EXAMPLE, SECOND, days_since_1970, split_stamps
+from faceaudit.inputs.tables import ROW, Row, Table
 
-SECOND = 1_000_000
-_DAY = 86_400
+__all__ = ["SECOND", "Clock"]
+
 _UNIX, _LATEST = 1e9, 1e10
 """Between these, a number of seconds is a Unix time: no study runs for thirty years."""
 _SERIAL_DATES = 36_526, 73_051
 """The years 2000 to 2100, as spreadsheets number days."""
-
-_STAMP = (
-    r"^(?:(?<day>.*?)(?:[\s,]+|t))??(?<hour>\d{1,2}):(?<minute>[0-5]\d)"
-    r"(?::(?<second>[0-5]\d(?:[.,]\d+)?))?\s*(?:(?<half>[ap])\.?m\.?)?"
-    r"\s*(?<utc>z|utc|gmt)?(?:(?<sign>[+-])(?<hours>[01]\d):?(?<minutes>[0-5]\d)?)?$"
-)
-_PLAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
-_ORDERS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"))
-_EXAMPLE = "Write it as 2022-07-07T10:00:05, or as seconds from the start of the study."
+_NUMBER = r"^[+-]?[\d.,]+(e[+-]?\d+)?$"
+# A date such as 14.07.2022, and a Unix time that a spreadsheet has rounded to the hour or so.
+_NO_NUMBER = r"\..*\.|^\d[.,]\d{1,5}e\+09$"
+_UNIX_MILLISECONDS = r"^(\d{10})(\d{3})$"
 
 Kind = Literal["seconds", "local", "zoned"]
 _KINDS = {"seconds": "no date", "local": "a date and no time zone", "zoned": "a time zone"}
@@ -42,9 +38,9 @@ class Clock:
         self, table: Table, column: str, problems: Problems, *, to_the_second: bool = False
     ) -> pl.Series:
         """A column of times; null where ``problems`` says why."""
-        text = table.frame[column].str.to_lowercase()
+        text = table.frame[column].str.to_lowercase().str.replace(_UNIX_MILLISECONDS, "$1.$2")
         before = len(problems)
-        is_number = text.str.contains(r"^[+-]?[\d.,]+(e[+-]?\d+)?$") & ~text.str.contains(r"\..*\.")
+        is_number = text.str.contains(_NUMBER) & ~text.str.contains(_NO_NUMBER)
         counted = Table(table.path, table.frame.select(ROW, text.set(~is_number, None)))
         seconds = counted.numbers(column, problems)
         if _are_days(counted.frame[column], seconds):
@@ -55,15 +51,7 @@ class Clock:
         if (stamps := text.set(is_number, None)).count():
             times = times.fill_null(self._from_stamps(stamps, table, problems, to_the_second))
         if len(problems) == before:
-            problems += table.problems(
-                times.is_null(),
-                lambda row: (
-                    f"The {column} {row[column]!r} is not a time."
-                    if row[column]
-                    else f"This row has no {column}."
-                ),
-                _EXAMPLE,
-            )
+            problems += table.problems(times.is_null(), lambda row: _fault(row, column), EXAMPLE)
         return times.alias(column)
 
     def moment(self, value: object, name: str, study: Path, problems: Problems) -> int | None:
@@ -108,31 +96,15 @@ class Clock:
     def _from_stamps(
         self, text: pl.Series, table: Table, problems: Problems, to_the_second: bool
     ) -> pl.Series:
-        text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)", "$1-$2-${3}t$4:$5:$6")
-        text = text.zip_with(text.str.contains(":").fill_null(True), text + " 0:00:00")
-        parts = text.str.extract_groups(_STAMP).struct.unnest()
-        # A spreadsheet keeps a time of day as one on the day before its calendar starts.
-        typed = parts["day"].set(parts["day"].str.starts_with("1899-12-3"), None)
-        is_iso = typed.str.contains(r"^\d{4}-").all()
-        if to_the_second and not (is_iso or parts["second"].count()):
+        typed, time, offset, has_seconds = split_stamps(text)
+        if to_the_second and time.count() and not (has_seconds.any() or _are_iso(typed)):
             what = f"Every {text.name} is to the minute, as if a spreadsheet had cut the seconds."
-            problems.append(Problem(what, f"Use the original file. {_EXAMPLE}", table.path))
-        days = _days(typed, table.path, problems)
-        undated = typed.is_null() & parts["hour"].is_not_null()
+            problems.append(Problem(what, f"Use the original file. {EXAMPLE}", table.path))
+        undated = typed.is_null() & time.is_not_null()
         if self.start is None:
             self._saw("seconds", undated, table.path)
-        days = days.set(undated, self._first_day())
-
-        hour = pl.col("hour").cast(pl.Int64)
-        hour = pl.coalesce(hour % 12 + 12 * (pl.col("half") == "p").cast(pl.Int64), hour)
-        second = pl.col("second").str.replace(",", ".").cast(pl.Float64).fill_null(0)
-        ahead = 60 * pl.col("hours").cast(pl.Int64) + pl.col("minutes").cast(pl.Int64).fill_null(0)
-        ahead = pl.when(pl.col("sign") == "-").then(-ahead).otherwise(ahead)
-        wall, offset = parts.select(
-            wall=(days * _DAY + 3600 * hour + 60 * pl.col("minute").cast(pl.Int64)) * SECOND
-            + (second * SECOND).round().cast(pl.Int64),
-            offset=60 * SECOND * ahead.fill_null(pl.when(pl.col("utc").is_not_null()).then(0)),
-        )
+        days = days_since_1970(typed, table.path, problems).set(undated, self._first_day())
+        wall = days * DAY + time
         local = wall.is_not_null() & offset.is_null() & (~undated | (self.start is not None))
         self._saw("zoned", offset.is_not_null(), table.path)
         self._saw("zoned" if self.timezone else "local", local, table.path)
@@ -164,33 +136,24 @@ class Clock:
 def _are_days(text: pl.Series, seconds: pl.Series) -> bool:
     """Whether numbers are dates or times of day that lost their format, as 44756.41696 has.
 
-    As seconds they would all lie within a minute, and be finer than a log's milliseconds.
+    As seconds they would all lie within minutes, and be finer than a log's milliseconds.
     """
     given = seconds.drop_nulls()
     if not (given.is_between(*_SERIAL_DATES).all() or given.is_between(0, 1).all()):
         return False
     is_fine = text.str.contains(r"[.,]\d{3}\d*[1-9]")
-    is_brief = ((given - given.min()) < 60).all() if len(given) else False
+    is_brief = ((given - given.min()) <= 366).all() if len(given) else False
     return given.n_unique() > 1 and is_brief and 2 * is_fine.sum() >= len(given)
 
 
-def _days(typed: pl.Series, path: Path, problems: Problems) -> pl.Series:
-    """Dates as days since 1970. Day and month may come in either order, if the column shows it."""
-    spellings = typed.drop_nulls().unique().sort().to_list()
-    readings = [[_day(text, (*_PLAIN, *order)) for text in spellings] for order in _ORDERS]
-    best, other = sorted(readings, key=lambda days: days.count(None))
-    if best != other and best.count(None) == other.count(None):
-        example = next(t for t, a, b in zip(spellings, best, other, strict=True) if a != b)
-        what = f"The date {example!r} could have the day or the month first."
-        problems.append(Problem(what, _EXAMPLE, path))
-    return typed.replace_strict(spellings, best, default=None, return_dtype=pl.Int64)
+def _are_iso(days: pl.Series) -> bool:
+    return days.str.contains(r"^\d{4}-").all()
 
 
-def _day(text: str, formats: tuple[str, ...]) -> int | None:
-    spaced = " ".join(text.translate(str.maketrans("-/.,", "    ")).split())
-    for form in formats:
-        try:
-            return (datetime.strptime(spaced, form).date() - date(1970, 1, 1)).days
-        except ValueError:
-            continue
-    return None
+def _fault(row: Row, column: str) -> str:
+    if row[column] is None:
+        return f"This row has no {column}."
+    what = f"The {column} {row[column]!r} is not a time"
+    # A spreadsheet shows a time with a fraction of a second so, and saves what it shows.
+    is_cut = re.fullmatch(r"\d\d:\d\d[.,]\d+", row[column])
+    return f"{what}: a spreadsheet seems to have cut the date and hour." if is_cut else f"{what}."

@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.tables import MISSING, Table, row_problems, table_of
+from faceaudit.inputs.tables import MISSING, Table, column_name, row_problems, table_of
 from faceaudit.inputs.tables.files import read_batches
 from faceaudit.inputs.tables.grid import Grid, find_header, joined, names_in, width_of
 from faceaudit.inputs.tables.layout import SPACE, Layout, find_layout, split_lines
@@ -31,6 +31,8 @@ def read_grids(path: Path, names: Iterable[str], bare: Sequence[Columns] = ()) -
     for grid in _none_short(read_batches(path, known, lambda top: _layout(path, top, known, bare))):
         if grid.is_text and grid.header_row is None:
             grid = replace(grid, cells=_whole_rows(path, grid))
+        elif grid.is_text:
+            _check_scores_are_reached(path, grid)
         # A short row needs no note: it is how a list says that a search returned nobody.
         yield replace(grid, is_text=False)
 
@@ -111,6 +113,16 @@ def _fits(row: list[str], columns: Columns) -> bool:
     if width_of(row) != len(columns):
         return False
     return columns[-1] != "score" or bool(SCORE.fullmatch(row[len(columns) - 1].strip()))
+
+
+def _check_scores_are_reached(path: Path, grid: Grid) -> None:
+    """With a name too many in the header, every search would seem to have failed."""
+    names = [column_name(cell or "") for cell in grid.header]
+    if "score" in names[2:]:
+        at = names.index("score", 2)
+        if grid.cells[:, at - 1].count() and not grid.cells[:, at].count():
+            what = "Every row ends before the column 'score'."
+            raise refuse(what, "Give the header one name for each value.", path, grid.header_row)
 
 
 def _whole_rows(path: Path, grid: Grid) -> pl.DataFrame:

@@ -13,6 +13,8 @@ from faceaudit.inputs.tables import ROW, Table
 from faceaudit.text import count
 
 PARTS = 16
+FEW_ROWS = 100_000
+"""So many comparisons are ranked at once: parts would save little memory, and cost time."""
 FILE = "_file"
 
 Reader = Callable[[Path], Iterator[Table]]
@@ -66,6 +68,8 @@ def read_comparisons(files: Sequence[Path], read: Reader) -> Comparisons:
     if empty := len(files) - len(probes):
         notes[f"No search was found in {count(empty, 'score file')}."] = None
     parts = [pl.concat(part, rechunk=False) for part in pieces.values()]
+    if sum(map(len, parts)) <= FEW_ROWS:
+        parts = [pl.concat(parts)]
     candidates = pl.concat([part["candidate"].unique() for part in parts]).unique().drop_nulls()
     found = Comparisons(files, parts, pl.concat(probes, how="diagonal"), candidates, list(notes))
     _check_one_file_each(found)

@@ -16,6 +16,7 @@ from faceaudit.inputs.tables.layout import SPACE, SPACES, Layout, parse
 BATCH_CHARACTERS = 2**22
 BATCH_CELLS = 200_000
 BATCH_ROWS = 200  # At the least, or a wide table would be all overhead.
+_SAVE_AS = 'Save it as "CSV UTF-8" or as xlsx.'
 
 Records = Iterator[tuple[range, list[str]]]
 """Each record's cells, after the numbers of the lines that it takes."""
@@ -26,8 +27,8 @@ def text_grids(path: Path, lay_out: Callable[[list[str]], Layout]) -> Iterator[G
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             top = list(islice(file, HEADER_WITHIN))
-            if any("\0" in line for line in top):  # Valid UTF-8, but no text holds one.
-                raise UnicodeError
+            if any("\0" in line for line in top):
+                raise refuse("This file is not UTF-8 text: it holds NUL bytes.", _SAVE_AS, path)
             layout = lay_out(top)
             file.seek(0)
             list(islice(file, layout.skipped))
@@ -40,8 +41,7 @@ def text_grids(path: Path, lay_out: Callable[[list[str]], Layout]) -> Iterator[G
             for cells in _batches(path, file, layout, row, len(header)):
                 yield Grid(header, header_row, cells, is_text=True)
     except UnicodeError as error:
-        what = "This file is not UTF-8 text, xlsx or Parquet."
-        raise refuse(what, 'Save it as "CSV UTF-8" or as xlsx.', path) from error
+        raise refuse("This file is not UTF-8 text, xlsx or Parquet.", _SAVE_AS, path) from error
 
 
 def _batches(

@@ -96,7 +96,7 @@ class Table:
     def whole_numbers(self, column: str, problems: Problems) -> pl.Series:
         """A column as int64. 7.0 is 7 and 1,200 is 1200; 7.000 may be either kind."""
         text = self.given(column)
-        plain = plain_numbers(text, whole=True)
+        plain = plain_numbers(text, whole_in=self.frame)
         number = plain.cast(pl.Float64, strict=False)
         value = number.cast(pl.Int64, strict=False).set(number != number.floor(), None)
         if value.count() < text.count():
