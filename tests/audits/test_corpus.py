@@ -2,7 +2,9 @@
 
 import errno
 import hashlib
+import io
 import os
+import re
 import shutil
 
 import numpy as np
@@ -13,6 +15,7 @@ from polars.testing import assert_frame_equal
 
 import faceaudit
 from faceaudit.audits.corpus.columns import columns_to_leave_out
+from faceaudit.audits.corpus.pictures import copy_pictures
 from faceaudit.files import sole_writer
 from faceaudit.inputs.images import read_image
 
@@ -93,9 +96,49 @@ def test_every_kind_of_image_keeps_its_pixels_and_a_folder_its_roles(cli, data, 
     assert cli("corpus", tmp_path / "study", "-o", tmp_path / "out")[0] == 0
     for old, new in table(tmp_path / "out.key.csv").select("path", "corpus_path").rows():
         with Image.open(tmp_path / "out" / new) as copy:
-            assert np.array_equal(copy, read_image(tmp_path / "study" / old))
-            assert not copy.info
+            assert np.array_equal(copy.convert("RGB"), read_image(tmp_path / "study" / old))
+            assert all(re.match("jfif|progress", name) for name in copy.info)
     assert table(tmp_path / "out" / "manifest.csv")["role"].to_list().count("reference") == 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "how", "suffix"),
+    [
+        ("RGB", {}, ".jpg"),
+        ("RGB", {"progressive": True, "restart_marker_blocks": 1}, ".jpg"),
+        ("L", {}, ".jpg"),
+        ("CMYK", {}, ".png"),
+    ],
+)
+def test_an_upright_jpeg_keeps_its_own_data_and_nothing_else(mode, how, suffix, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 48, 3), np.uint8)
+    picture, source = Image.fromarray(pixels).convert(mode), tmp_path / "source.jpg"
+    picture.save(plain := io.BytesIO(), "JPEG", **how)
+    (exif := Image.Exif())[0x013B] = "SECRET"
+    thumbnail = b"SECRET" + plain.getvalue()
+    picture.save(source, exif=exif, comment=thumbnail, icc_profile=b"SECRET", dpi=(9, 9), **how)
+    late = b"\xff\xfe\x00\x08SECRET\xff\xd9" + thumbnail
+    source.write_bytes(source.read_bytes()[:-2] + late)
+
+    (copy,) = copy_pictures([(source, tmp_path / "copy")])
+    assert copy.suffix == suffix
+    assert np.array_equal(read_image(tmp_path / f"copy{suffix}"), read_image(source))
+    content = (tmp_path / f"copy{suffix}").read_bytes()
+    assert b"SECRET" not in content
+    assert suffix == ".png" or content == plain.getvalue()
+
+
+def test_a_damaged_jpeg_is_copied_as_an_audit_reads_it(tmp_path):
+    rng, source = np.random.default_rng(0), tmp_path / "source.jpg"
+    Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save(source, comment="x")
+    whole = np.frombuffer(source.read_bytes(), np.uint8)
+    for _ in range(150):
+        damaged = whole.copy()
+        damaged[rng.integers(len(whole), size=2)] = 0xFF, rng.integers(256)
+        source.write_bytes(damaged)
+        (copy,) = copy_pictures([(source, tmp_path / "copy")])
+        if not copy.fault:
+            assert np.array_equal(read_image(tmp_path / f"copy{copy.suffix}"), read_image(source))
 
 
 def test_which_columns_are_left_out():

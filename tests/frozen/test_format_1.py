@@ -36,5 +36,8 @@ def test_a_result_opens_whole_and_is_drawn_again(audit, heights, logs, frozen, c
     assert (result.record.audit, result.record.format_version) == (audit, 1)
     assert [getattr(result, name).height for name in names] == heights
     assert list(result.logs) == logs
+    code, said = cli("verify", frozen / audit)
+    assert (code, "unchecked: transactions.parquet (saved before" in said) == (0, True)
     assert cli("report", frozen / audit)[0] == 0
-    assert cli("verify", frozen / audit)[0] == 0
+    code, said = cli("verify", frozen / audit)
+    assert (code, "same: report.html" in said, "same: estimates.csv" in said) == (0, True, True)

@@ -1,6 +1,7 @@
 """Saving a result and opening it again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import polars as pl
@@ -11,13 +12,19 @@ from faceaudit.results import folder
 from faceaudit.results.spreadsheet import from_csv, to_csv
 
 
+@pytest.fixture(scope="module")
+def first(small_study, tmp_path_factory):
+    out = tmp_path_factory.mktemp("saved") / "out"
+    return audit_equity(**small_study, output=out), out
+
+
 @pytest.fixture
-def saved(small_study, tmp_path):
-    return audit_equity(**small_study, output=tmp_path / "out"), tmp_path / "out"
+def saved(first, tmp_path):
+    return first[0], shutil.copytree(first[1], tmp_path / "out")
 
 
-def test_a_saved_result_is_whole_private_and_holds_no_paths(saved, small_study):
-    result, out = saved
+def test_a_saved_result_is_whole_private_and_holds_no_paths(first, small_study):
+    result, out = first
     opened = load_result(out)
     assert opened.record == result.record
     for table in ("transactions", "variants", "estimates", "comparisons", "interactions"):
@@ -65,7 +72,7 @@ def test_saving_never_replaces_an_input_or_a_strangers_file(saved, small_study, 
         audit_equity(**small_study, output=tmp_path)
 
 
-@pytest.mark.parametrize("dies_at", range(8))
+@pytest.mark.parametrize("dies_at", range(10))
 def test_a_run_that_dies_while_saving_leaves_the_old_or_the_new(tmp_path, monkeypatch, dies_at):
     names = ["estimates.csv", "figures/a-1.svg", "result.json"]
     folder.save_files(tmp_path, dict.fromkeys(names, b"old"))
@@ -82,7 +89,7 @@ def test_a_run_that_dies_while_saving_leaves_the_old_or_the_new(tmp_path, monkey
         try:
             folder.save_files(tmp_path, dict.fromkeys(names, b"new"))
         except OSError:
-            assert dies_at < 7
+            assert dies_at < 9
     folder.finish_saving(tmp_path)
-    assert {(tmp_path / name).read_bytes() for name in names} == {b"old" if dies_at < 3 else b"new"}
+    assert {(tmp_path / name).read_bytes() for name in names} == {b"old" if dies_at < 4 else b"new"}
     assert (tmp_path / "figures/notes.txt").read_text() == "mine"

@@ -8,36 +8,46 @@ import typer
 from faceaudit.cli import flags
 from faceaudit.cli.console import say
 
-_STYLES = {"changed": "red", "unchecked": "yellow", "note": "yellow"}
+_STYLES = {"changed": "red", "missing": "red", "unchecked": "yellow", "note": "yellow"}
 
 
 def forget(
     subject: Annotated[str, flags.argument("The person's id, as in the manifest.", "SUBJECT")],
-    folders: Annotated[list[Path], flags.argument("Stores and results.", "DIR...")],
+    folders: Annotated[list[Path], flags.argument("Stores, results and corpora.", "DIR...")],
+    key: Annotated[
+        list[Path] | None,
+        flags.option(
+            "A corpus's key: erase under their pseudonym too. Repeatable.", metavar="FILE"
+        ),
+    ] = None,
 ) -> None:
-    """Erase one person from stores and results."""
+    """Erase one person from stores, results and corpora."""
     from faceaudit.audits.custody import forget as erasure
 
-    erasure.forget(subject, folders, say)
+    erasure.forget(subject, folders, key or (), say)
     say("Out of this command's reach:", "bold")
     for line in erasure.OUT_OF_REACH:
         say(f"- {line}")
 
 
 def verify(
-    folder: Annotated[Path, flags.argument("The folder that an audit wrote.", "DIR")],
+    folder: Annotated[Path, flags.argument("A result or a corpus.", "DIR")],
     inputs: Annotated[
-        Path | None, flags.option("Look for the inputs anywhere under this folder.", metavar="DIR")
+        list[Path] | None,
+        flags.option(
+            "Look for the inputs anywhere under this folder, and fail if one is missing. "
+            "Repeatable.",
+            metavar="DIR",
+        ),
     ] = None,
 ) -> None:
-    """Work out a result's tables again, and check its inputs."""
+    """Check a result's files, tables and inputs, or a corpus's files."""
     from faceaudit.audits.custody import verify as checking
+    from faceaudit.audits.custody.findings import FAILURES, last_line
 
-    findings = checking.verify(folder, inputs)
+    findings = checking.verify(folder, inputs or ())
     for finding in findings:
         say(str(finding), _STYLES.get(finding.state))
-    states = [finding.state for finding in findings]
-    tallies = (f"{states.count(state):,} {state}" for state in ("same", "changed", "unchecked"))
-    say(f"{', '.join(tallies)}.", "bold")
-    if "changed" in states:
+    say(last_line(findings), "bold")
+    if any(finding.state in FAILURES for finding in findings):
         raise typer.Exit(3)

@@ -1,30 +1,32 @@
 """A result as it is without one person."""
 
 import re
+from collections.abc import Set
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from faceaudit.results.record import Record
+from faceaudit.results.recount import recounted
 from faceaudit.results.result import Result, recomputed
 from faceaudit.results.transactions import MATCHED
+from faceaudit.text import listing
 
 ERASED = "(erased)"
 
-_NOTE = (
-    "Someone was erased after the audit, and the tables were worked out again. Other people's "
-    "ranks and scores, the thresholds and the counts of what was read still include them."
-)
-_INCLUSION_NOTE = " So do the mean scores, the trend and the ROC curve."
+_NOTE = "Someone was erased after the audit, and the tables were worked out again."
+_ALWAYS_STALE = ("other people's ranks and scores", "thresholds and bands chosen from the data")
 _MAY_BE_ONE_PERSONS = ("scores", "galleries", "video")
+_NAMING = ("subject", "candidate")
 
 
-def rows_of(table: pl.DataFrame, subject: str) -> pl.Series:
-    """Which rows of an attempts table or a log name ``subject``."""
-    named = [name for name in ("subject", "candidate") if name in table.columns]
+def rows_of(table: pl.DataFrame, ids: Set[str]) -> pl.Series:
+    """Which rows of an attempts table or a log name one of a person's ``ids``."""
+    named = [name for name in _NAMING if name in table.columns]
     column = table[named[0]] if named else pl.Series([None] * table.height)
-    return column.cast(pl.String).eq_missing(subject)
+    return column.cast(pl.String).is_in(list(ids)).fill_null(False)
 
 
 def people_in(result: Result) -> set[str]:
@@ -32,38 +34,40 @@ def people_in(result: Result) -> set[str]:
     return {
         person
         for table in (result.transactions, result.variants, *result.logs.values())
-        for name in ("subject", "candidate")
+        for name in _NAMING
         if name in table.columns
         for person in table[name].unique().drop_nulls()
     }
 
 
-def without(result: Result, subject: str, earlier: str) -> Result:
-    """``earlier`` is the SHA-256 of the saved transactions that still held them."""
+def without(result: Result, ids: Set[str], earlier: str) -> tuple[Result, str]:
+    """The result, and a sentence on what in it still includes them.
+
+    ``earlier`` is the SHA-256 of the saved transactions that held them.
+    """
     transactions, variants = (
-        table.filter(~rows_of(table, subject)) for table in (result.transactions, result.variants)
+        table.filter(~rows_of(table, ids)) for table in (result.transactions, result.variants)
     )
-    mention = rf"(^|[\W_]){pl.escape_regex(subject)}($|[\W_])"
-    reason = pl.col("^reason$").str.replace_all(mention, f"${{1}}{ERASED}${{2}}")
+    mention = re.compile(rf"(?<![^\W_])({'|'.join(map(re.escape, ids))})(?![^\W_])")
+    reason = pl.col("^reason$").map_elements(partial(mention.sub, ERASED), pl.String)
     logs = {
-        name: log.filter(~rows_of(log, subject)).with_columns(reason)
+        name: log.filter(~rows_of(log, ids)).with_columns(reason)
         for name, log in result.logs.items()
     }
-    record = _without_lone_groups(_without_name(result.record, subject), result, subject)
-    note = _NOTE + _INCLUSION_NOTE * bool(record.inclusion)
+    left = replace(result, transactions=transactions, variants=variants, logs=logs)
+    record, stale = recounted(result, left)
+    record = _without_lone_groups(_without_name(record, mention), result, ids)
+    remark = f"These still include them: {listing([*_ALWAYS_STALE, *stale])}."
     changes = {
-        "notes": list(dict.fromkeys([*record.notes, note])),
+        "notes": list(dict.fromkeys([*record.notes, f"{_NOTE} {remark}"])),
         "superseded": [*record.superseded, earlier],
+        "checksums": True,
     }
-    record = record.model_copy(update=changes)
-    return recomputed(
-        replace(result, record=record, transactions=transactions, variants=variants, logs=logs)
-    )
+    return recomputed(replace(left, record=record.model_copy(update=changes))), remark
 
 
-def _without_name(record: Record, subject: str) -> Record:
+def _without_name(record: Record, mention: re.Pattern[str]) -> Record:
     """A record holds no ids, unless an input file was named after a person."""
-    mention = re.compile(rf"(?<![^\W_]){re.escape(subject)}(?![^\W_])")
     theirs = [
         file
         for file in record.inputs
@@ -85,10 +89,10 @@ def _without_name(record: Record, subject: str) -> Record:
     return record.model_copy(update=changes | {"inputs": kept})
 
 
-def _without_lone_groups(record: Record, result: Result, subject: str) -> Record:
+def _without_lone_groups(record: Record, result: Result, ids: Set[str]) -> Record:
     """The name of a group that held only this person would still tell of them."""
     attempts = pl.concat([result.transactions, result.variants], how="diagonal")
-    theirs, groups = rows_of(attempts, subject), {}
+    theirs, groups = rows_of(attempts, ids), {}
     for factor, names in record.analysis.groups.items():
         columns = [name for name in (factor, MATCHED + factor) if name in attempts.columns]
         own, others = (

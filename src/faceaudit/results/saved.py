@@ -19,7 +19,7 @@ from faceaudit.results.spreadsheet import from_csv, to_csv
 from faceaudit.results.summaries import SUMMARIES
 
 _ATTEMPTS = ("transactions", "variants")
-_TABLES = {
+TABLES = {
     "estimates": ESTIMATES,
     "comparisons": COMPARISONS,
     "interactions": INTERACTIONS,
@@ -32,7 +32,7 @@ def files_of(result: Result) -> dict[str, bytes]:
     return {
         RECORD: result.record.model_dump_json(indent=2).encode(),
         **{f"{name}.parquet": _to_parquet(getattr(result, name)) for name in _ATTEMPTS},
-        **{f"{name}.csv": to_csv(getattr(result, name)) for name in _TABLES},
+        **{f"{name}.csv": to_csv(getattr(result, name)) for name in TABLES},
         **{f"{LOGS}/{name}.csv": to_csv(log) for name, log in result.logs.items()},
         **megaface_files(result),
     }
@@ -59,7 +59,7 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
     try:
         record = _read_record(file)
         tables = {}
-        for name, schema in _TABLES.items():
+        for name, schema in TABLES.items():
             file = path / f"{name}.csv"
             tables[name] = from_csv(file.read_bytes(), schema)
         for name in _ATTEMPTS:

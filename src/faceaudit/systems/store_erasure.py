@@ -13,9 +13,9 @@ from faceaudit.systems.store import Entry, Store, lines_of
 _ROWS_AT_ONCE = 2**15
 
 
-def images_of(store: Store, subject: str) -> set[str]:
-    """Every image that was ever filed under ``subject``, whoever it is filed under now."""
-    return {sha256 for sha256, filed, *_ in store.entries() if filed == subject}
+def images_of(store: Store, ids: Set[str]) -> set[str]:
+    """Every image that was ever filed under one of ``ids``, whoever it is filed under now."""
+    return {sha256 for sha256, filed, *_ in store.entries() if filed in ids}
 
 
 def twins_of(store: Store, images: Set[str]) -> list[str | None]:

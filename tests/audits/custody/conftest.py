@@ -49,11 +49,13 @@ def saved(tmp_path_factory):
 def as_of_scans(equity):
     """An MRI result's layout, without the time that rendering takes."""
     attempts = equity.transactions.filter("mated").unique("subject", keep="first")
+    attempts = attempts.with_columns(probe=pl.lit("photo", pl.Categorical))
     enrolled = Enrolment(renders=120, by_geometry=0, lost=0, people_lost=0)
     analysis = {"thresholds": [], "conditions": {"defaced": Condition(description="Defaced")}}
     record = {
         "audit": "mri",
         "inputs": [],
+        "intake": [],
         "analysis": equity.record.analysis.model_copy(update=analysis),
         "scans": Scans(
             probes={"photo": 12}, enrolled={"main": enrolled, "defaced": enrolled}, repaired=0
@@ -61,6 +63,21 @@ def as_of_scans(equity):
     }
     defaced = attempts.with_columns(condition=pl.lit("defaced", pl.Categorical))
     return analyse(equity.record.model_copy(update=record), attempts, [defaced])
+
+
+@pytest.fixture(autouse=True)
+def quick_report(request, monkeypatch):
+    """Drawing takes most of a run's time, so only tests that ask for ``drawn`` get a report."""
+    if "drawn" not in request.fixturenames:
+        for module in ("run", "custody.holdings"):
+            monkeypatch.setattr(
+                f"faceaudit.audits.{module}.report_files", lambda _: {"report.html": b"<p>"}
+            )
+
+
+@pytest.fixture
+def drawn():
+    pass
 
 
 @pytest.fixture

@@ -29,7 +29,9 @@ def reds(store):
 
 
 @pytest.mark.parametrize("audit", ["equity", "inclusion", "compare", "mri", "live"])
-def test_a_person_leaves_every_file_and_the_result_still_verifies(audit, results, cli, contents):
+def test_a_person_leaves_every_file_and_the_result_still_verifies(
+    audit, results, cli, contents, drawn
+):
     folder = results / audit
     before = faceaudit.load_result(folder)
     person = min(before.transactions["subject"].drop_nulls())
@@ -67,14 +69,14 @@ def test_logs_a_lone_group_and_a_file_named_after_the_person_go_too(saved):
         "command": f"faceaudit equity --scores {names[0]} --scores {names[1]}",
     }
     log = pl.DataFrame({"candidate": [person, "x"], "reason": ["", f"is {person}, not {person}0"]})
-    left = without(
+    left, _ = without(
         replace(
             result,
             record=result.record.model_copy(update=record),
             transactions=result.transactions.with_columns(gender=gender),
             logs={"corrections": log},
         ),
-        person,
+        {person},
         "0",
     )
     assert left.record.analysis.groups == {"gender": ["female", "male"]}

@@ -7,6 +7,10 @@ import polars as pl
 import pytest
 
 import faceaudit
+from faceaudit.audits.custody.findings import FAILURES
+from faceaudit.audits.custody.verify import verify
+from faceaudit.results.folder import save_files
+from faceaudit.results.saved import files_of
 
 
 @pytest.mark.parametrize("audit", ["equity", "inclusion", "compare", "mri", "live"])
@@ -40,9 +44,15 @@ def test_inputs_are_sought_where_told_and_a_changed_one_is_named(results, cli, t
     elsewhere.mkdir()
     moved = (folder / "inputs").rename(elsewhere / "deep")
     code, said = cli("verify", folder)
-    assert (code, "unchecked: subjects.csv" in said, "3 unchecked" in said) == (0, True, True)
+    assert code == 0
+    assert said.endswith("3 unchecked. Not checked: manifest.csv, subjects.csv and embeddings.npy.")
+    code, said = cli(
+        "verify", folder, "--inputs", moved, "--inputs", results / "live" / "alert-logs"
+    )
+    assert (code, said.endswith("0 changed, 0 unchecked.")) == (0, True)
     (moved / "manifest.csv").rename(results / "manifest.csv")
     (moved / "embeddings.npy").rename("embeddings.npy")
+    assert "manifest.csv (found outside --inputs)" in cli("verify", folder, "--inputs", moved)[1]
     assert cli("verify", folder, "--inputs", elsewhere)[1].endswith("0 changed, 0 unchecked.")
     (moved / "subjects.csv").write_text("subject\n")
     code, said = cli("verify", folder, "--inputs", elsewhere)
@@ -55,11 +65,57 @@ def test_images_are_checked_in_folders_and_behind_tables(system, picture, write,
     fillers = write("fillers.csv", f"path\n{picture(9).name}\n")
     out = tmp_path / "out"
     faceaudit.audit_equity(tmp_path / "people", system=system, fillers=fillers, output=out)
-    assert cli("verify", out)[1].endswith("7 same, 0 changed, 0 unchecked.")
+    assert cli("verify", out)[1].endswith("11 same, 0 changed, 0 unchecked.")
     picture(8, "9.png")
     picture(7, "people/a/1.png")
     code, said = cli("verify", out)
     assert (code, "2 changed" in said) == (3, True)
+
+
+def test_a_folder_that_lacks_the_inputs_fails_though_copies_lie_near(results, cli, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    code, said = cli("verify", results / "equity", "--inputs", empty)
+    assert (code, "0 changed, 3 missing, 0 unchecked. Not checked:" in said) == (3, True)
+    (results / "equity/inputs/manifest.csv").rename(empty / "manifest.csv")
+    (results / "equity/inputs/subjects.csv").unlink()
+    code, said = cli("verify", results / "equity", "--inputs", empty)
+    assert (code, said.endswith("Not checked: subjects.csv.")) == (3, True)
+
+
+def test_an_edit_that_moves_no_rate_is_caught_and_no_command_hides_it(results, cli):
+    file = results / "equity" / "transactions.parquet"
+    edited = pl.read_parquet(file.read_bytes()).with_columns(pl.col("score") + 1e-12)
+    edited.write_parquet(file)
+    code, said = cli("verify", file.parent)
+    assert (code, "changed: transactions.parquet" in said, "1 changed" in said) == (3, True, True)
+    assert "transactions.parquet had been changed" in cli("forget", "S000001", file.parent)[1]
+    assert "changed: transactions.parquet" in cli("verify", file.parent)[1]
+    (file.parent / "result.sha256").unlink()
+    code, said = cli("verify", file.parent)
+    assert (code, "missing: result.sha256" in said) == (3, True)
+
+
+def test_the_report_and_logs_are_checked_and_only_the_report_can_be_mended(results, cli, drawn):
+    folder = results / "live"
+    (folder / "report.html").write_text("All is well.")
+    (folder / "alert-logs" / "alerts.csv").write_text("candidate\n")
+    (folder / "alert-logs" / "my notes.csv").write_text("Not the audit's.")
+    (folder / "alert-logs" / "review.csv").unlink()
+    (folder / "result.json").write_text((folder / "result.json").read_text() + " ")
+    faults = {"alert-logs/alerts.csv", "alert-logs/review.csv", "result.json"}
+
+    def failing():
+        return {finding.name for finding in verify(folder) if finding.state in FAILURES}
+
+    assert failing() == faults | {"report.html"}
+    assert cli("report", folder)[0] == 0
+    assert failing() == faults
+    for name in ("report.html", figure := f"figures/{min((folder / 'figures').iterdir()).name}"):
+        (folder / name).write_bytes((folder / name).read_bytes().replace(b"1", b"2", 1))
+    assert failing() == faults | {"report.html", figure}
+    (folder / "result.json").write_text("{")
+    code, said = cli("verify", folder)
+    assert (code, "changed: result.json" in said) == (3, True)
 
 
 def test_a_comparison_outlasts_erasure_from_its_sources(results, cli):
@@ -72,9 +128,14 @@ def test_other_package_versions_are_told(results, cli):
     file = results / "equity" / "result.json"
     record = json.loads(file.read_text())
     record["versions"]["scipy"] = "0.1"
-    file.write_text(json.dumps(record))
+    table = pl.read_csv(file.parent / "estimates.csv")
+    table[1, "low"] += 1e-6
+    then = {"result.json": json.dumps(record).encode(), "estimates.csv": table.write_csv().encode()}
+    save_files(file.parent, files_of(faceaudit.load_result(file)) | then)
     code, said = cli("verify", file.parent)
     assert (code, "note: scipy (the audit ran with 0.1," in said) == (0, True)
+    assert "under other versions row 3 has low" in said
+    assert said.endswith("Not checked: estimates.csv.")
 
 
 _AUDITS = """

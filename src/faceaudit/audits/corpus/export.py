@@ -1,6 +1,5 @@
 """A study under fresh pseudonyms, so that the next system is tested without collecting again."""
 
-import hashlib
 import secrets
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,8 +9,9 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.audits.corpus.columns import columns_to_leave_out
+from faceaudit.audits.corpus.contents import IMAGES, MANIFEST, SHEET, SUBJECTS, SUMS, usual_key
 from faceaudit.audits.corpus.pictures import Copy, copy_pictures
-from faceaudit.audits.corpus.place import check_places, drafting
+from faceaudit.audits.corpus.place import check_places, drafting, publish
 from faceaudit.audits.corpus.sheet import data_sheet
 from faceaudit.errors import Problems
 from faceaudit.files import private_folder, write_private
@@ -19,6 +19,7 @@ from faceaudit.inputs.cohort import Cohort, read_cohort
 from faceaudit.inputs.folders import with_roles
 from faceaudit.inputs.tables import ROW, Table, row_problems
 from faceaudit.progress import Progress, quietly
+from faceaudit.results.checksums import sums_of, to_lines
 from faceaudit.results.spreadsheet import to_csv
 from faceaudit.systems.workers import map_on_all_cores
 
@@ -48,7 +49,7 @@ def export_corpus(
     progress: Progress = quietly,
 ) -> Exported:
     output = output.resolve()
-    key = key or output.parent / f"{output.name}.key.csv"
+    key = key or usual_key(output)
     check_places(output, key, manifest)
     cohort = read_cohort(manifest, subjects, need_images=True, need_roles=False)
     frame, notes = cohort.frame, list(cohort.notes)
@@ -64,28 +65,27 @@ def export_corpus(
 
     frame = frame.with_columns(
         _pseudonym=_drawn_for(frame["subject"], "s-{}"),
-        _copy=_drawn_for(frame["_sha256"], "images/{}.png"),
+        _copy=_drawn_for(frame["_sha256"], IMAGES + "/{}"),
     ).sort("_copy", "_pseudonym")
-    tables = _tables(frame, cohort, [name for name in cohort.attributes if name not in left_out])
-    links = frame.sort(ROW).select(
-        "subject", "path", corpus_subject="_pseudonym", corpus_path="_copy"
-    )
-    with drafting(output, key, to_csv(links)) as draft:
+    kept = [name for name in cohort.attributes if name not in left_out]
+    with drafting(output, key) as draft:
         frame = _with_copies(frame, draft, progress)
         _check_one_subject_per_picture(manifest, frame)
-        lost = frame.drop_nulls("_fault").sort(ROW)
+        tables, lost = _tables(frame, cohort, kept), frame.drop_nulls("_fault").sort(ROW)
         files = {name: to_csv(table) for name, table in tables.items()}
-        files["README.md"] = data_sheet(tables, len(left_out), lost.height)
-        sums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        sums |= dict(frame.select("_copy", "_sum").iter_rows())
-        files["SHA256SUMS"] = "".join(f"{sums[name]}  {name}\n" for name in sorted(sums)).encode()
+        files[SHEET] = data_sheet(tables, len(left_out), lost.height)
+        files[SUMS] = to_lines(sums_of(files) | dict(frame.select("_copy", "_sum").iter_rows()))
         for name, content in files.items():
             write_private(draft / name, content)
+        links = frame.sort(ROW).select(
+            "subject", "path", corpus_subject="_pseudonym", corpus_path="_copy"
+        )
+        publish(draft, output, key, to_csv(links))
     notes += [
         f"{path} cannot be read: {fault}. Its stand-in will count as a failure to acquire."
         for path, fault in lost.select("path", "_fault").iter_rows()
     ]
-    return Exported(tables["subjects.csv"].height, frame.height, key, notes)
+    return Exported(tables[SUBJECTS].height, frame.height, key, notes)
 
 
 def _drawn_for(old: pl.Series, form: str) -> pl.Series:
@@ -104,14 +104,14 @@ def _tables(frame: pl.DataFrame, cohort: Cohort, kept: list[str]) -> dict[str, p
     subject, path = pl.col("_pseudonym").alias("subject"), pl.col("_copy").alias("path")
     people = frame.select(subject, *(name for name in kept if name not in own))
     return {
-        "manifest.csv": frame.select(subject, path, *role, *own),
-        "subjects.csv": people.drop_nulls("subject").unique("subject").sort("subject"),
+        MANIFEST: frame.select(subject, path, *role, *own),
+        SUBJECTS: people.drop_nulls("subject").unique("subject").sort("subject"),
     }
 
 
 def _with_copies(frame: pl.DataFrame, draft: Path, progress: Progress) -> pl.DataFrame:
     """Written in the order of their new names, so that the files' times give nothing away."""
-    private_folder(draft / "images")
+    private_folder(draft / IMAGES)
     images = frame.unique("_copy", maintain_order=True).select("_file", "_copy")
     pairs = [(Path(file), draft / name) for file, name in images.iter_rows()]
     tasks = [pairs[at : at + _IMAGES_PER_TASK] for at in range(0, len(pairs), _IMAGES_PER_TASK)]
@@ -120,8 +120,10 @@ def _with_copies(frame: pl.DataFrame, draft: Path, progress: Progress) -> pl.Dat
         for batch in batches:
             copies += batch
             progress("Copying images", len(copies), len(pairs))
-    made = pl.DataFrame(copies, {"_sum": pl.String, "_fault": pl.String}, orient="row")
-    return frame.join(made.with_columns(images["_copy"]), on="_copy")
+    columns = dict.fromkeys(("_suffix", "_sum", "_pixels", "_fault"), pl.String)
+    made = pl.DataFrame(copies, columns, orient="row").with_columns(images["_copy"])
+    named = pl.col("_copy") + pl.col("_suffix")
+    return frame.join(made, on="_copy", maintain_order="left").with_columns(named)
 
 
 def _check_one_subject_per_picture(manifest: Path, frame: pl.DataFrame) -> None:
@@ -129,8 +131,8 @@ def _check_one_subject_per_picture(manifest: Path, frame: pl.DataFrame) -> None:
     clashes = (
         frame.filter(pl.col("_fault").is_null())
         .sort(ROW)
-        .with_columns(_first=pl.col("path").first().over("_sum"))
-        .filter(pl.col("subject").ne_missing(pl.col("subject").first().over("_sum")))
+        .with_columns(_first=pl.col("path").first().over("_pixels"))
+        .filter(pl.col("subject").ne_missing(pl.col("subject").first().over("_pixels")))
     )
     Problems(
         row_problems(

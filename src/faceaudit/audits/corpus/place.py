@@ -27,8 +27,8 @@ def check_places(output: Path, key: Path, manifest: Path) -> None:
 
 
 @contextmanager
-def drafting(output: Path, key: Path, key_content: bytes) -> Iterator[Path]:
-    """A hidden folder to fill. It takes the name ``output`` only once the key is on disk."""
+def drafting(output: Path, key: Path) -> Iterator[Path]:
+    """A hidden folder to fill, and then to ``publish``."""
     for parent in (output.parent, key.parent):
         if not parent.is_dir():
             private_folder(parent)
@@ -40,12 +40,16 @@ def drafting(output: Path, key: Path, key_content: bytes) -> Iterator[Path]:
             shutil.rmtree(draft, ignore_errors=True)
             private_folder(draft)
             yield draft
-            key.touch(0o600, exist_ok=False)
-            try:
-                write_private(key, key_content)
-                draft.rename(output)
-            except OSError:
-                key.unlink()
-                raise
         finally:
             shutil.rmtree(work, ignore_errors=True)
+
+
+def publish(draft: Path, output: Path, key: Path, key_content: bytes) -> None:
+    """The draft takes the name ``output`` only once the key is on disk."""
+    key.touch(0o600, exist_ok=False)
+    try:
+        write_private(key, key_content)
+        draft.rename(output)
+    except OSError:
+        key.unlink()
+        raise

@@ -1,36 +1,29 @@
-"""Erasing one person from stores and results.
+"""Erasing one person from stores, results and corpora.
 
 Every folder is locked and checked, and every new result worked out, before the first is changed.
-Each then changes whole or not at all, so a run that is cut short can simply be repeated.
+What tells which data are theirs is changed last, so a run that is cut short can simply be repeated.
 """
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from faceaudit.audits.inclusion.review import is_review_file
+from faceaudit.audits.corpus import contents
+from faceaudit.audits.corpus.erasure import Corpus
+from faceaudit.audits.custody.holdings import Step, in_corpus, in_result, in_store
+from faceaudit.audits.custody.keys import Key, ids_of
 from faceaudit.errors import InputError, Problems, refuse
-from faceaudit.files import (
-    LOCK_NAME,
-    REWRITING,
-    finish_rewriting,
-    sha256_of,
-    sole_writer,
-    write_private,
-)
-from faceaudit.report import report_files
+from faceaudit.files import LOCK_NAME, REWRITING, finish_rewriting, sole_writer
 from faceaudit.results import folder as saved
-from faceaudit.results.erasure import people_in, rows_of, without
+from faceaudit.results.erasure import people_in
 from faceaudit.results.result import Result
-from faceaudit.results.saved import files_of, load_result
-from faceaudit.results.spreadsheet import from_csv, to_csv
-from faceaudit.results.transactions import MATED
+from faceaudit.results.saved import load_result
 from faceaudit.systems import store_files as disk
 from faceaudit.systems.store import Store
-from faceaudit.systems.store_erasure import cut_tails, erase_images, images_of, twins_of
+from faceaudit.systems.store_erasure import cut_tails, images_of
 from faceaudit.text import count, listing
 
 OUT_OF_REACH = (
@@ -42,139 +35,126 @@ OUT_OF_REACH = (
     "Freed blocks on the disk, until they are written over.",
 )
 
-Step = tuple[Callable[[], None], str]
-"""A change, and what to say once it is made."""
-
 
 @dataclass
 class _Folder:
     path: Path
     store: Store | None = None
     result: Result | None = None
-    images: set[str] = field(default_factory=set)
+    corpus: Corpus | None = None
     steps: list[Step] = field(default_factory=list)
 
+    def images(self, ids: Set[str]) -> set[str]:
+        """The SHA-256 of each image that it knows to be theirs."""
+        if corpus := self.corpus:
+            return {corpus.sums[name] for name in corpus.images_of(ids) & corpus.sums.keys()}
+        return images_of(self.store, ids) if self.store else set()
 
-def forget(subject: str, paths: Sequence[Path], say: Callable[[str], None]) -> None:
+    def plan(self, ids: Set[str], images: Set[str]) -> None:
+        self.steps += in_result(self.path, self.result, ids) if self.result else ()
+        self.steps += in_store(self.store, ids, images) if self.store else ()
+        self.steps += in_corpus(self.corpus, ids) if self.corpus else ()
+
+    def change(self, say: Callable[[str], None]) -> None:
+        """Half-written files go too: they cannot be searched, and nothing needs them."""
+        cleared = cut_tails(self.store) if self.store else []
+        for draft in filter(Path.is_dir, (self.path / saved.DRAFT, self.path / REWRITING)):
+            shutil.rmtree(draft)
+            cleared.append(draft)
+        if cleared:
+            names = listing(path.name for path in cleared)
+            say(f"{self.path}: cleared what an interrupted run left in {names}.")
+        for step, done in self.steps:
+            step()
+            say(f"{self.path}: {done}")
+
+
+def forget(
+    subject: str, paths: Sequence[Path], key_files: Sequence[Path], say: Callable[[str], None]
+) -> None:
     """``say`` hears of each change as it is made, so a later fault hides none of them."""
     with ExitStack() as locks:
         problems = Problems()
-        distinct = {path.resolve(): path for path in paths}.values()
-        opened = [problems.attempt(partial(_open, path, subject, locks)) for path in distinct]
+        opened = [problems.attempt(partial(_open, path, locks)) for path in _distinct(paths)]
         folders = [folder for folder in opened if folder]
-        images = {image for folder in folders for image in folder.images}
+        corpora = [folder.corpus for folder in folders if folder.corpus]
+        keys = _keys(key_files, corpora, problems)
+        ids = ids_of(subject, keys)
+        known = {folder.path: folder.images(ids) for folder in folders}
         for folder in folders:
-            problems.attempt(partial(_plan, folder, subject, images))
+            problems.attempt(partial(folder.plan, ids, set().union(*known.values())))
         problems.raise_any()
 
-        # Stores that name the person go last: until then they tell which images are theirs.
-        for folder in sorted(folders, key=lambda folder: bool(folder.images)):
-            if cleared := _clear_leftovers(folder):
-                say(f"{folder.path}: cleared what an interrupted run left in {listing(cleared)}.")
-            for change, done in folder.steps:
-                change()
-                say(f"{folder.path}: {done}")
-        if not any(folder.steps for folder in folders):
-            raise _unknown(subject, folders)
+        if others := sorted(ids - {subject}):
+            say(f"By the key, {subject!r} is also {listing(map(repr, others))}.")
+        for folder in sorted(folders, key=lambda one: (bool(one.corpus), bool(known[one.path]))):
+            folder.change(say)
+        # Only with its corpus: without the key's rows they could never be found there again.
+        linking = [key for key in keys if key.rows_of(ids).any()]
+        spent = [key for key in linking if any(map(key.opens, corpora))]
+        # A key further from the id that was given can be followed only through a nearer one.
+        for key in sorted(spent, key=lambda key: key.rows_of({subject}).any()):
+            key.erase(ids)
+            say(f"{key.file}: erased {count(int(key.rows_of(ids).sum()), 'row')}.")
+        if not (spent or any(folder.steps for folder in folders)):
+            raise _unknown(subject, folders, keys)
         for folder in folders:
-            if not folder.steps:
-                say(f"{folder.path}: held nothing under this id.")
-            if others := _other_files(folder.path):
-                say(f"{folder.path}: look through these yourself: {listing(others)}.")
-            if folder.result and (apart := _kept_apart(folder.path, folder.result, folders)):
-                say(
-                    f"{folder.path}: the audit also used {listing(apart)}, which this did "
-                    "not reach."
-                )
+            for remark in _remarks(folder, folders, keys):
+                say(f"{folder.path}: {remark}")
+        for key in (key for key in linking if key not in spent):
+            say(f"{key.file}: their rows were kept, since its corpus was not named.")
 
 
-def _open(path: Path, subject: str, locks: ExitStack) -> _Folder:
+def _distinct(paths: Sequence[Path]) -> list[Path]:
+    return list({path.resolve(): path for path in paths}.values())
+
+
+def _open(path: Path, locks: ExitStack) -> _Folder:
     saved.finish_saving(path)
     is_store, is_result = disk.is_store(path), (path / saved.RECORD).is_file()
+    is_corpus = contents.is_corpus(path)
     never_finished = (path / saved.DRAFT).is_dir() and (path / LOCK_NAME).exists()
-    if not (is_store or is_result or never_finished):
+    if not (is_store or is_result or is_corpus or never_finished):
         raise refuse(
-            "This is neither a store nor a result.",
-            "Name each folder that faceaudit embed or an audit wrote with -o.",
+            "This is neither a store nor a result nor a corpus.",
+            "Name each folder that faceaudit embed, corpus or an audit wrote with -o.",
             path,
         )
     locks.enter_context(sole_writer(path))
-    folder = _Folder(path, result=load_result(path) if is_result else None)
-    if is_store:
-        finish_rewriting(path)
-        folder.store = Store(path)
-        folder.images = images_of(folder.store, subject)
-    return folder
-
-
-def _plan(folder: _Folder, subject: str, images: set[str]) -> None:
-    if folder.result:
-        folder.steps += _in_review_file(folder.path, folder.result, subject)
-        if subject in people_in(folder.result):
-            folder.steps.append(_in_result(folder.path, folder.result, subject))
-    if (store := folder.store) and (held := images & store.outcomes.keys()):
-        done = f"erased {count(len(held), 'image')}; {len(store.outcomes) - len(held):,} left."
-        if refiled := sum(store.subjects[image] != subject for image in held):
-            done += f" Of those erased, {refiled:,} were last filed under another id or none."
-        if twins := twins_of(store, held):
-            ids = listing(sorted({repr(twin) if twin else "no id" for twin in twins}))
-            done += (
-                f" It still holds the same embeddings for {count(len(twins), 'image')} filed under "
-                f"{ids}. If these are copies, such as a corpus's, forget those ids too."
-            )
-        folder.steps.append((partial(erase_images, store, held), done))
-
-
-def _in_result(path: Path, result: Result, subject: str) -> Step:
-    theirs = rows_of(result.transactions, subject)
-    rest = result.transactions.filter(~theirs)
-    if result.record.audit != "equity":  # It alone can report on non-mated searches only.
-        rest = rest.filter(MATED)
-    if theirs.any() and rest.is_empty():
-        raise refuse(
-            f"{subject!r} is the last person in this result, so nothing would be left to report.",
-            "Delete the folder, and run this again for any others. Nothing was changed.",
-            path,
-        )
-    left = without(result, subject, sha256_of(path / "transactions.parquet"))
-    erased = [count(int(theirs.sum()), "transaction")]
-    if variants := result.variants.height - left.variants.height:
-        erased.append(f"{variants:,} more under other conditions")
-    if logged := sum(log.height - left.logs[name].height for name, log in result.logs.items()):
-        erased.append(f"{count(logged, 'row')} of the alert logs")
-    return (
-        partial(saved.replace_files, path, files_of(left) | report_files(left)),
-        f"erased {listing(erased)}, and made the tables and the report again.",
+    finish_rewriting(path)
+    return _Folder(
+        path,
+        Store(path) if is_store else None,
+        load_result(path) if is_result else None,
+        Corpus(path) if is_corpus else None,
     )
 
 
-def _in_review_file(path: Path, result: Result, subject: str) -> Iterator[Step]:
-    """The inclusion audit's list of suspect labels, if it was put in the result's folder."""
-    name = result.record.settings.get("review")
-    if name and (file := path / Path(name).name).is_file() and is_review_file(file):
-        cases = from_csv(file.read_bytes())
-        if (theirs := rows_of(cases, subject)).any():
-            done = f"erased {count(int(theirs.sum()), 'row')} of {file.name}."
-            yield partial(write_private, file, to_csv(cases.filter(~theirs))), done
+def _keys(files: Sequence[Path], corpora: Sequence[Corpus], problems: Problems) -> list[Key]:
+    """Those given, and each corpus's own if it still lies where it was written."""
+    keys = [key for file in _distinct(files) if (key := problems.attempt(partial(Key, file)))]
+    for corpus in corpora:
+        usual = contents.usual_key(corpus.folder)
+        if usual.is_file() and not any(key.opens(corpus) for key in keys):
+            key = problems.attempt(partial(Key, usual))
+            keys += [key] if key and key.opens(corpus) else []
+    return keys
 
 
-def _clear_leftovers(folder: _Folder) -> list[str]:
-    """Half-written files cannot be searched for a person, and nothing needs them."""
-    cleared = cut_tails(folder.store) if folder.store else []
-    for draft in (folder.path / saved.DRAFT, folder.path / REWRITING):
-        if draft.is_dir():
-            shutil.rmtree(draft)
-            cleared.append(draft)
-    return [path.name for path in cleared]
-
-
-def _other_files(path: Path) -> list[str]:
-    ours = {LOCK_NAME, disk.HEADER, disk.ENTRIES, disk.VECTORS, *saved.OURS}
-    others = [file.name for file in path.iterdir() if file.name not in ours]
-    for name, pattern in saved.OUR_FILES.items():
-        files = (path / name).glob("*")
-        others += [f"{name}/{file.name}" for file in files if not pattern.fullmatch(file.name)]
-    return sorted(others)
+def _remarks(folder: _Folder, folders: Sequence[_Folder], keys: Sequence[Key]) -> Iterator[str]:
+    if not folder.steps:
+        yield "held nothing under this id."
+    if corpus := folder.corpus:
+        others = [name for name in contents.names_in(folder.path) if name not in corpus.sums]
+        if not any(key.opens(corpus) for key in keys):
+            yield "its key was not reached. Name it with --key."
+    else:
+        ours = (LOCK_NAME, disk.HEADER, disk.ENTRIES, disk.VECTORS)
+        others = [n for n in saved.names_in(folder.path) if not (n in ours or saved.is_ours(n))]
+    if others:
+        yield f"look through these yourself: {listing(others)}."
+    if folder.result and (apart := _kept_apart(folder.path, folder.result, folders)):
+        yield f"the audit also used {listing(apart)}, which this did not reach."
 
 
 def _kept_apart(path: Path, result: Result, folders: Sequence[_Folder]) -> list[str]:
@@ -187,21 +167,22 @@ def _kept_apart(path: Path, result: Result, folders: Sequence[_Folder]) -> list[
     return apart
 
 
-def _unknown(subject: str, folders: Sequence[_Folder]) -> InputError:
-    known: set[str] = set()
+def _unknown(subject: str, folders: Sequence[_Folder], keys: Sequence[Key]) -> InputError:
+    known = {person for key in keys for person in key.table["subject"].drop_nulls()}
     for folder in folders:
         known |= people_in(folder.result) if folder.result else set()
         known |= set(filter(None, folder.store.subjects.values())) if folder.store else set()
+        known |= folder.corpus.people if folder.corpus else set()
 
     # A merely similar id is another person's, and must not be offered for erasure.
     def plain(name: str) -> str:
         return name.strip().casefold().lstrip("0")
 
-    alike = sorted(name for name in known if plain(name) == plain(subject))
+    alike = sorted(name for name in known - {subject} if plain(name) == plain(subject))
     return refuse(
         f"None of these folders holds the subject {subject!r}.",
         f"Did you mean {alike[0]!r}?"
         if alike
-        else "Give the id as in the manifest, or the subject column of transactions.parquet. They "
-        "may have been erased already, or have been only a filler, whom results do not name.",
+        else "Give the id as in the manifest, and for a corpus or what was made from one, --key. "
+        "They may have been erased already, or have been only a filler, whom results do not name.",
     )

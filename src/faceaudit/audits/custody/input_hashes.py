@@ -1,107 +1,144 @@
-"""Finding a result's inputs, which it knows only by name, and checking their hashes."""
+"""Checking each input that a result names against the hash that it holds."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cache
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from faceaudit.audits.custody.findings import Finding
-from faceaudit.audits.fillers import digest, read_fillers
-from faceaudit.audits.options import SourceOptions
+from faceaudit.audits.corpus.contents import is_corpus
+from faceaudit.audits.custody.findings import Finding, State
+from faceaudit.audits.custody.places import Places
+from faceaudit.audits.custody.readings import FILLERS, RESULTS, CannotTell, NotFound, Readings
+from faceaudit.audits.custody.saved_files import check_corpus
+from faceaudit.audits.run import LISTED
 from faceaudit.errors import InputError
-from faceaudit.files import sha256_of
-from faceaudit.inputs.cohort import read_cohort
-from faceaudit.inputs.manifest import read_manifest
-from faceaudit.inputs.megaface import is_list
 from faceaudit.results.record import InputFile, Record
 from faceaudit.results.saved import load_result
-from faceaudit.systems import is_store
+from faceaudit.systems.catalogue import models_folder
 
-_RESULTS = ("first", "second")
-_BY_AUDIT = "only running the audit again can check what it read there"
-
-
-def check_inputs(record: Record, folder: Path, inputs: Path | None) -> Iterator[Finding]:
-    """A name that is found under ``inputs`` is sought nowhere else."""
-    given: dict[str, list[Path]] = defaultdict(list)
-    for path in sorted(inputs.rglob("*")) if inputs else []:
-        given[path.name].append(path)
-    places = [folder / "inputs", folder.resolve().parent, Path()]
-    hashed = cache(sha256_of)
-    recorded = {file.sha256 for file in record.inputs}
-    manifest = None
-    for file in record.inputs:
-        if file.option == "images":
-            yield _images(record, file, manifest)
-            continue
-        found = given.get(file.name) or _nearby(record, file, places)
-        hashes = {path: _hash(file.option, path, hashed, file.sha256) for path in found}
-        # Two inputs may share a name, and one is not a changed copy of the other.
-        others = {path: sha256 for path, sha256 in hashes.items() if sha256 not in recorded}
-        if same := [path for path, sha256 in hashes.items() if sha256 == file.sha256]:
-            manifest = same[0] if file.option == "manifest" else manifest
-            yield Finding("same", str(same[0]))
-        else:
-            yield _not_matched(record, file, others)
+_LISTERS = ("manifest", "watchlist", "input")
+_FIRST = ("study", *_LISTERS, *LISTED, *FILLERS)
+"""Those that others rest on, in order."""
+_FOLDERS = ("input", "filler_features", "models")
+"""The options whose folders may have no hash of their own."""
+_BEST_FIRST: tuple[State, ...] = ("same", "changed", "unchecked", "missing")
 
 
-def _nearby(record: Record, file: InputFile, places: list[Path]) -> list[Path]:
-    """Score files may lie in a folder that the audit was given."""
-    named = record.settings.get("scores") if file.option == "scores" else []
-    within = ["", *(named if isinstance(named, list) else [])]
-    paths = (place / name / file.name for place in places for name in within)
-    return [path for path in paths if path.exists()]
+def check_inputs(record: Record, folder: Path, inputs: Sequence[Path]) -> Iterator[Finding]:
+    check = _Check(record, folder, inputs)
+    order = {option: at for at, option in enumerate(_FIRST)}
+    for file in sorted(record.inputs, key=lambda file: order.get(file.option, len(order))):
+        yield check.input(file)
+    yield from map(check.weights, _weights(record))
 
 
-def _hash(option: str, path: Path, hashed: Callable[[Path], str], wanted: str) -> str | None:
-    """What the audit would record for ``path``; None where that takes more than the path."""
-    try:
-        if option in _RESULTS:
-            return hashed((path if path.is_dir() else path.parent) / "transactions.parquet")
-        if path.is_file() and (hashed(path) == wanted or option not in ("fillers", "defaced")):
-            return hashed(path)
-        if option in ("manifest", "watchlist"):
-            return read_manifest(path, need_images=True, need_roles=False).sha256
-        # A store may rightly grow, or lose a person, after the audit.
-        if option == "fillers" and not (is_store(path) or is_list(path)):
-            if path.suffix.lower() in (".npy", ".npz"):
-                return hashed(path)
-            return read_fillers(path, SourceOptions(), None).sha256
-    except (InputError, OSError):
-        pass
-    return None
+def _weights(record: Record) -> list[InputFile]:
+    """A system's provenance gives each of its files' SHA-256 under the file's name."""
+    control = record.inclusion and record.inclusion.control
+    held = [*record.system.provenance.items(), *(control.provenance.items() if control else ())]
+    return [
+        InputFile(option="models", name=name, sha256=sha256)
+        for name, sha256 in dict.fromkeys(held)
+        if Path(name).suffix and re.fullmatch("[0-9a-f]{64}", sha256)
+    ]
 
 
-def _not_matched(record: Record, file: InputFile, others: dict[Path, str | None]) -> Finding:
-    if not others:
-        return Finding("unchecked", file.name, "not found; --inputs DIR says where to look")
-    differing = [path for path, sha256 in others.items() if sha256]
-    if not differing:
-        return Finding("unchecked", str(next(iter(others))), _BY_AUDIT)
-    path = differing[0]
-    if file.option in _RESULTS and file.sha256 in _superseded(path):
-        return Finding("unchecked", str(path), "someone was erased from it after the comparison")
-    hint = "; taking an erased person out of it would do that" if record.superseded else ""
-    return Finding("changed", str(path), f"its SHA-256 is not the one that was audited{hint}")
+class _Check:
+    def __init__(self, record: Record, folder: Path, inputs: Sequence[Path]) -> None:
+        self.record, self.told = record, bool(inputs)
+        names = {file.name for file in (*record.inputs, *_weights(record))}
+        names |= {name for name in map(record.settings.get, _FOLDERS) if name}
+        self.places = Places(folder, inputs, names)
+        self.readings = Readings(record, self.places)
+        self.absent: State = "missing" if inputs else "unchecked"
+        self.listers: list[Path] = []
+        """Every unchanged copy of the manifest. Not each need have the files that it lists."""
+
+    def input(self, file: InputFile) -> Finding:
+        if file.option in LISTED:
+            return self._listed(file)
+        found = {path: self._one(file, path) for path in self._seek(file)}
+        same = [path for path, finding in found.items() if finding and finding.state == "same"]
+        if same:
+            self.readings.unchanged[file.option] = same[0]
+            self.listers += same if file.option in _LISTERS else []
+            if file.option == "study":
+                self.places.follow(same[0])
+            outside = self.told and file.name not in self.places.given
+            return Finding("same", str(same[0]), "found outside --inputs" * outside)
+        where = "not under --inputs" if self.told else "not found; --inputs DIR says where to look"
+        return _best([*filter(None, found.values())] or [Finding(self.absent, file.name, where)])
+
+    def weights(self, file: InputFile) -> Finding:
+        """They may well be in a package or a cache, so it is no failure if they are not found."""
+        named = self.record.settings.get("models")
+        beside = self.readings.unchanged.get("system")
+        folders = [*(self.places.named(named) if named else []), beside and beside.parent]
+        paths = [folder / file.name for folder in (*folders, models_folder(None)) if folder]
+        paths = [path for path in (*self.places.named(file.name), *paths) if path.is_file()]
+        found = [finding for path in paths if (finding := self._one(file, path))]
+        return _best(found or [Finding("unchecked", file.name, "these weights were not found")])
+
+    def _seek(self, file: InputFile) -> list[Path]:
+        """Older results name each score file of a folder that the audit was given."""
+        named = self.record.settings.get("scores") if file.option == "scores" else None
+        folders = [folder / name for name in named or [] for folder in self.places.folders]
+        within = [path for folder in folders if (path := folder / file.name).is_file()]
+        return self.places.named(file.name) or within
+
+    def _listed(self, file: InputFile) -> Finding:
+        """Older MRI results hold their scans' hash as ``images``, and none for their folder."""
+        kind = "scans" if self.record.audit == "mri" else "images"
+        listers = self.listers
+        if kind == "scans" and not any(one.option == "input" for one in self.record.inputs):
+            listers = self.places.named(name := self.record.settings["input"])
+            if not listers:
+                return Finding(self.absent, name, "this folder of scans was not found")
+        findings = []
+        for path in listers:
+            if finding := self._one(file.model_copy(update={"option": kind}), path):
+                findings.append(finding._replace(name=f"the {kind} that {path} lists"))
+                if finding.state == "same":
+                    self.readings.unchanged[kind] = path
+                    break
+        lacking = Finding("unchecked", f"the {kind}", "this needs the manifest, found unchanged")
+        return _best(findings or [lacking])
+
+    def _one(self, file: InputFile, path: Path) -> Finding | None:
+        """None if ``path`` is another of the inputs: two may share a name."""
+        others = {one.sha256 for one in self.record.inputs if one.name == file.name}
+        name, is_another = str(path), False
+        try:
+            for sha256 in self.readings.hashes(file.option, path):
+                if sha256 == file.sha256:
+                    return Finding("same", name)
+                is_another |= sha256 in others
+        except NotFound as why:
+            return Finding(self.absent, name, str(why))
+        except (CannotTell, OSError) as why:
+            return Finding(self.absent if isinstance(why, OSError) else "unchecked", name, str(why))
+        except InputError as error:
+            # A folder could be read then. A list may only have been parted from its files.
+            return Finding(
+                "changed" if path.is_dir() else self.absent, name, error.problems[0].fault
+            )
+        if is_another:
+            return None
+        if self._lost_a_person(file, path):
+            return Finding("unchecked", name, "someone was erased from it afterwards")
+        hint = "; taking an erased person out of it would do that" * bool(self.record.superseded)
+        return Finding("changed", name, f"its SHA-256 is not the one that was audited{hint}")
+
+    def _lost_a_person(self, file: InputFile, path: Path) -> bool:
+        """Whether ``forget`` accounts for the change, in a result or in a corpus's table."""
+        if file.option in RESULTS:
+            try:
+                return file.sha256 in load_result(path).record.superseded
+            except InputError:
+                return False
+        if self.record.superseded and file.option not in LISTED and is_corpus(path.parent):
+            return Finding("same", path.name) in check_corpus(path.parent)
+        return False
 
 
-def _superseded(folder: Path) -> list[str]:
-    try:
-        return load_result(folder).record.superseded
-    except InputError:
-        return []
-
-
-def _images(record: Record, file: InputFile, manifest: Path | None) -> Finding:
-    """Only the equity audit reads every image that its manifest lists."""
-    name = "the images"
-    if record.audit != "equity":
-        return Finding("unchecked", name, _BY_AUDIT)
-    if manifest is None:
-        return Finding("unchecked", name, "their manifest was not found unchanged")
-    try:
-        cohort = read_cohort(manifest, None, need_images=True, need_roles=False)
-    except InputError as error:
-        return Finding("unchecked", name, error.problems[0].fault)
-    same = digest(cohort.frame["_sha256"]) == file.sha256
-    return Finding("same" if same else "changed", f"the images that {manifest} lists")
+def _best(findings: list[Finding]) -> Finding:
+    return min(findings, key=lambda finding: _BEST_FIRST.index(finding.state))

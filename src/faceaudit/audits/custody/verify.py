@@ -1,42 +1,71 @@
-"""Checking a saved result: its tables against its transactions, and its inputs' hashes."""
+"""Checking a corpus's files, or a result's files, tables and inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
 
-from faceaudit.audits.custody.findings import Finding
+from faceaudit.audits.corpus.contents import is_corpus
+from faceaudit.audits.custody.findings import FAILURES, Finding
 from faceaudit.audits.custody.input_hashes import check_inputs
+from faceaudit.audits.custody.saved_files import check_corpus, check_result_files, folded
 from faceaudit.audits.run import installed_versions
-from faceaudit.errors import InputError, refuse
-from faceaudit.results.folder import RECORD
+from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.results.folder import FIGURES, RECORD, SUMS
 from faceaudit.results.megaface import megaface_files
 from faceaudit.results.record import Record
 from faceaudit.results.result import Result, recomputed
-from faceaudit.results.saved import load_result
+from faceaudit.results.saved import TABLES, load_result
 from faceaudit.results.spreadsheet import to_csv
 
-_TABLES = ("estimates", "comparisons", "interactions", "summaries")
 _ROUNDING = 1e-9
 """Another processor or release of a library may differ in a number's last digits."""
 
 
-def verify(folder: Path, inputs: Path | None = None) -> list[Finding]:
-    if inputs and not inputs.is_dir():
-        raise refuse("This is not a folder.", "Check --inputs.", inputs)
+def verify(folder: Path, inputs: Sequence[Path] = ()) -> list[Finding]:
+    Problems(
+        Problem("This is not a folder.", "Check --inputs.", path)
+        for path in inputs
+        if not path.is_dir()
+    ).raise_any()
     folder = folder.parent if folder.name == RECORD else folder
+    if is_corpus(folder):
+        if inputs:
+            raise refuse("A corpus has no inputs to check.", "Drop --inputs.", folder)
+        return check_corpus(folder)
     try:
         result = load_result(folder)
     except InputError as error:
         file = error.problems[0].file
-        if file is None or file in (folder, folder / RECORD):
+        files = check_result_files(folder, promised=True) if (folder / SUMS).is_file() else []
+        # A record that is as it was saved is of a newer format.
+        in_record = file is None or file in (folder, folder / RECORD)
+        if in_record and (not files or Finding("same", RECORD) in files):
             raise
-        return [Finding("changed", file.name, "missing or unreadable, so the check stopped here")]
-    return [
-        *_tables(result, folder),
-        *check_inputs(result.record, folder, inputs),
-        *_versions(result.record),
-    ]
+        name = RECORD if file is None or in_record else file.relative_to(folder).as_posix()
+        return [Finding("changed", name, "missing or unreadable, so the check stopped here")]
+    versions = list(_versions(result.record))
+    files = check_result_files(folder, promised=result.record.checksums)
+    merged = _merged(files, _tables(result, folder), other_versions=bool(versions))
+    return [*folded(merged, FIGURES), *check_inputs(result.record, folder, inputs), *versions]
+
+
+def _merged(
+    files: list[Finding], tables: Iterable[Finding], *, other_versions: bool
+) -> list[Finding]:
+    """One finding a file, from its checksum and from working it out again."""
+    found = {finding.name: finding for finding in files}
+    intact = all(finding.state == "same" for finding in files)
+    for table in tables:
+        if table.state == "changed" and intact and other_versions:
+            why = (
+                "as it was saved, but under other versions "
+                f"{table.detail or 'it comes out otherwise'}"
+            )
+            found[table.name] = Finding("unchecked", table.name, why)
+        elif table.state == "changed" or found.get(table.name, table).state not in FAILURES:
+            found[table.name] = table
+    return list(found.values())
 
 
 def _tables(result: Result, folder: Path) -> Iterator[Finding]:
@@ -45,7 +74,7 @@ def _tables(result: Result, folder: Path) -> Iterator[Finding]:
     except (pl.exceptions.PolarsError, LookupError, ValueError):
         yield Finding("changed", "transactions.parquet", f"it does not fit {RECORD}")
         return
-    for name in _TABLES:
+    for name in TABLES:
         file, table = folder / f"{name}.csv", getattr(again, name)
         if file.read_bytes() == to_csv(table):
             yield Finding("same", file.name)

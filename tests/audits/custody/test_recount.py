@@ -1,0 +1,88 @@
+"""The oracle for a summary after an erasure is the audit run again without the person."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import faceaudit
+from faceaudit.results.erasure import without
+
+
+@pytest.fixture
+def audit(write):
+    """Ten people of three images, two of which have no face. The first has the most training."""
+    rng = np.random.default_rng(3)
+    vectors = rng.normal(size=(10, 1, 4)).repeat(3, 1).reshape(30, 4) + rng.normal(size=(30, 4)) / 2
+    vectors[[1, 20]] = np.nan
+    fillers = write("fillers.npy", rng.normal(size=(20, 4)))
+    rows = [
+        f"p{n // 3},{n}.png,{'yes' if n < 18 else 'no'},{[9, 1, 2, 3, 3, 2, 0, 0, 0, 0][n // 3]}"
+        for n in range(30)
+    ]
+
+    def run(start, **options):
+        header = "subject,path,in_training,training_images"
+        return faceaudit.audit_inclusion(
+            write("manifest.csv", "\n".join([header, *rows[start:]])),
+            embeddings=write("vectors.npy", vectors[start:]),
+            fillers=fillers,
+            min_group=2,
+            **options,
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_an_inclusion_audits_summaries(audit, metric):
+    before, again = audit(0, metric=metric), audit(3, metric=metric)
+    left, remark = without(before, {"p0"}, "0")
+    ours, theirs = left.record.inclusion, again.record.inclusion
+    assert left.record.intake == again.record.intake != before.record.intake
+    assert ours.sample == theirs.sample
+    assert vars(ours.trend) == pytest.approx(vars(theirs.trend))
+    within = [[own for own in study.distances if own.kind == "within"] for study in (ours, theirs)]
+    for one, other in zip(*within, strict=True):
+        assert vars(one) == pytest.approx(vars(other))
+    assert "within people" not in remark
+    assert "the mean scores between people" in remark
+    assert remark in left.record.notes[-1]
+
+    best_first = before.transactions.sort("score", descending=metric == "cosine", nulls_last=True)
+    for (false, true), point in zip(before.record.inclusion.roc, ours.roc, strict=True):
+        passed = best_first.head(round(true * 60)).filter(pl.col("subject") != "p0")
+        assert point == pytest.approx((false, passed.height / 54))
+    assert ours.roc != before.record.inclusion.roc
+
+
+def test_what_the_attempts_cannot_give_stays_and_is_named(audit):
+    before = audit(0, metric="l2", bands={"training_images": [2.5]})
+    left, remark = without(before, {"p0"}, "0")
+    assert left.record.inclusion.trend == before.record.inclusion.trend is not None
+    assert "the trend" in remark
+
+
+def test_the_mean_scores_of_a_group_that_became_too_small_go(audit):
+    left, _ = without(audit(0, metric="l2"), {"p6", "p7", "p8"}, "0")
+    groups = {own.group for own in left.record.inclusion.distances if own.factor == "in_training"}
+    assert groups == {"yes"}
+
+
+def test_the_counts_of_the_other_audits(saved):
+    equity, mri, live = (faceaudit.load_result(saved / name) for name in ("equity", "mri", "live"))
+    left, remark = without(equity, {"S000001"}, "0")
+    assert [role.listed for role in left.record.intake] == [12, 33, 30]
+    assert ("references read" in remark, "probes read" in remark) == (True, False)
+    assert without(mri, {"S000001"}, "0")[0].record.scans.probes == {"photo": 11}
+
+    site = live.record.deployment.model_copy(update={"flagged": {"drift": 2}, "lost": 1})
+    logs = {
+        "review": pl.DataFrame({"candidate": ["a", "b", "a"], "flag": ["drift", "drift", None]}),
+        "lost": pl.DataFrame({"subject": ["a"]}),
+    }
+    record = live.record.model_copy(update={"deployment": site})
+    left, remark = without(replace(live, record=record, logs=logs), {"a"}, "0")
+    assert (left.record.deployment.flagged, left.record.deployment.lost) == ({"drift": 1}, 0)
+    assert "the count of logged alerts" in remark
