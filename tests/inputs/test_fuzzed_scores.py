@@ -26,13 +26,30 @@ LAYOUTS = {
     "frvt": (FRVT, "{p} {at} 0 1 {c} {s}"),
     "matrix": (None, None),
 }
-CELLS = ["", "nan", "NA", "-1", "0", "1e999", "9" * 30, "1,000", "x", "#", '"', "a b", "\u0663", "score"]
+CELLS = [
+    "",
+    "nan",
+    "NA",
+    "-1",
+    "0",
+    "1e999",
+    "9" * 30,
+    "1,000",
+    "x",
+    "#",
+    '"',
+    "a b",
+    "\u0663",
+    "score",
+]
 
 
 def drawn(layout, rng):
     """Each comparison's score, some of them tied, and the rows of a file that holds them."""
     gallery, probes = rng.sample(IDS, 5), rng.sample(IDS, 4)
-    scores = {(p, c): rng.randint(-6, 6) * rng.choice([0.25, 1e-7]) for p in probes for c in gallery}
+    scores = {
+        (p, c): rng.randint(-6, 6) * rng.choice([0.25, 1e-7]) for p in probes for c in gallery
+    }
     header, template = LAYOUTS[layout]
     if template is None:
         rows = [["id", *probes], *([c, *(repr(scores[p, c]) for p in probes)] for c in gallery)]
@@ -112,7 +129,9 @@ def test_a_damaged_row_is_refused_or_spares_the_other_searches(write, layout, se
         touched = damage(rows, rng)
         with suppress(InputError):
             found = read(write, layout, saved(rows, rng), scores)
-            assert (found["rank"] <= found["list_length"].fill_null(found["gallery_size"])).all(), seed
+            assert (found["rank"] <= found["list_length"].fill_null(found["gallery_size"])).all(), (
+                seed
+            )
             if layout != "matrix":
                 spared = {p: o for p, o in counted(scores, 1).items() if p not in touched}
                 rows = found.select("probe", "rank", "score").rows()

@@ -1,7 +1,6 @@
 """Seeded times in every spelling against ``datetime``. A column holds many cases at once."""
 
 import random
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -60,7 +59,9 @@ def test_what_datetime_wrote_reads_back(spelling, seed=0):
     assert [datetime.fromisoformat(text) for text in clock.written(found)] == times
 
 
-@pytest.mark.parametrize("written", ["{seconds}.{milli:03}", "{seconds},{milli:03}", "{seconds}{milli:03}"])
+@pytest.mark.parametrize(
+    "written", ["{seconds}.{milli:03}", "{seconds},{milli:03}", "{seconds}{milli:03}"]
+)
 def test_unix_times_read_back(written):
     times = [microseconds(time) // 1000 for time in moments(random.Random(0), UTC, 60)]
     cells = [written.format(seconds=time // 1000, milli=time % 1000) for time in times]
@@ -77,7 +78,9 @@ def mutated(text, rng):
 def test_a_damaged_time_is_refused_or_read_as_datetime_reads_it(seed=0):
     rng = random.Random(seed)
     zone = timezone(timedelta(minutes=rng.choice([-210, 0, 345])))
-    cells = [mutated(time.isoformat(timespec="milliseconds"), rng) for time in moments(rng, zone, 600)]
+    cells = [
+        mutated(time.isoformat(timespec="milliseconds"), rng) for time in moments(rng, zone, 600)
+    ]
     found, problems, _ = read(cells, "UTC")
     agreed = 0
     for cell, time in zip(cells, found, strict=True):
@@ -88,7 +91,9 @@ def test_a_damaged_time_is_refused_or_read_as_datetime_reads_it(seed=0):
             assert time is None or "Invalid isoformat" in str(error) or "T24:00:00" in cell, cell
             continue
         if time is not None:
-            assert time == pytest.approx(microseconds(moment.replace(tzinfo=moment.tzinfo or UTC)), abs=1), cell
+            assert time == pytest.approx(
+                microseconds(moment.replace(tzinfo=moment.tzinfo or UTC)), abs=1
+            ), cell
             agreed += 1
     assert (agreed > 20, found.null_count() > 20, bool(problems)) == (True, True, True)
 

@@ -4,6 +4,7 @@ import hashlib
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
@@ -143,6 +144,7 @@ def sha256_of_all(path: Path) -> str:
     return hashlib.sha256(to_lines(sums)).hexdigest()
 
 
+@cache
 def installed_versions() -> dict[str, str]:
     return {"python": python_version()} | {name: version(name) for name in _PACKAGES}
 

@@ -68,6 +68,10 @@ class Gap:
     def primary(self) -> bool:
         return self.term in self.view.analysis.primary
 
+    @property
+    def _kind(self) -> str:
+        return "condition" if self.view.is_condition(self.term) else "group"
+
     @cached_property
     def pairs(self) -> list[Row]:
         return self.view.comparisons(self.error.measure, self.term)
@@ -85,7 +89,7 @@ class Gap:
         """The short answer, for a term that differs or is settled."""
         by = f"by {term_name(self.term)}"
         if not self.differ:
-            scope = ", among the groups compared" if self._left_out() else ""
+            scope = f", among the {self._kind}s compared" if self._left_out() else ""
             return f"{by.capitalize()}, {self._margin()}{scope}."
         worse, better = self._worse_first(max(self.differ, key=lambda row: abs(row["difference"])))
         lost_faces = self._lost_faces(worse, better)
@@ -93,14 +97,18 @@ class Gap:
             return f"A gap {by} comes mainly from faces that were not found."
         start = f"Yes, {by}" if self.primary else f"It seems so {by}"
         why = ", mainly because no face was found" if lost_faces else ""
+        if self._kind == "condition":
+            return f"{start}: it does worst in {quoted(worse)}{why}."
         return f"{start}: {quoted(worse)} fares worst{why}."
 
     def detail(self) -> str:
         if not self.pairs and self.view.analysis.live and not self.error.is_miss:
+            if self._kind == "condition":
+                return "Not compared: it takes a crowd count in each of two conditions."
             return "Not compared: it takes a crowd count split this way, and groups from review."
         if not self.pairs:
             least = self.view.analysis.min_group
-            return f"Fewer than two groups have {least} people, so none are compared."
+            return f"Fewer than two {self._kind}s have {least} people, so none are compared."
         sentences = self._differences() if self.differ else []
         if within := self._with("within_margin"):
             sentences.append(self._about(within, f"{self._margin()}."))
@@ -146,7 +154,7 @@ class Gap:
             return text[0].upper() + text[1:]
         if len(some) == 1:
             return f"Between {quoted(some[0]['group'])} and {quoted(some[0]['versus'])}, {text}"
-        return f"For {len(some):,} of the {len(self.pairs):,} pairs of groups, {text}"
+        return f"For {len(some):,} of the {len(self.pairs):,} pairs of {self._kind}s, {text}"
 
     def _margin(self) -> str:
         analysis = self.view.analysis
@@ -165,8 +173,12 @@ class Gap:
         others = [pair["versus"] if pair["group"] == group else pair["group"] for pair in pairs]
         rates = self._rates()
         rated = some_of([f"{quoted(name)} ({percent(rates[name])})" for name in others])
-        own = f"{self.error.verb} {side} often ({percent(rates[group])})"
-        sentences = [f"The group {quoted(group)} was {own} than {rated}."]
+        often, rate = f"{self.error.verb} {side} often", percent(rates[group])
+        sentences = [
+            f"People were {often} in {quoted(group)} ({rate}) than in {rated}."
+            if self._kind == "condition"
+            else f"The group {quoted(group)} was {often} ({rate}) than {rated}."
+        ]
         if self._lost_faces(*self._worse_first(pairs[0])):
             rest = self._rates(ACQUIRED_ONLY)
             seen = listing(
@@ -198,7 +210,7 @@ class Gap:
         if known := [people for people in needed if people]:
             unit = "crowd passes" if self.error.trials == "crowd passes" else "people"
             about = "about" if len(known) == len(needed) else "at least"
-            return f"; {about} {upward(max(known)):,.0f} {unit} a group would settle it"
+            return f"; {about} {upward(max(known)):,.0f} {unit} a {self._kind} would settle it"
         return "; these counts cannot say how many people would settle it" if needed else ""
 
 

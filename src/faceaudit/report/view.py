@@ -49,10 +49,12 @@ class View:
         self.miss = Error(tpir, "Misses", "missed")
         self.miss_by_rank = Error(Measure("tpir", self.analysis.rank), "Misses", "missed")
         self.false_match = Error(fpir, "False matches", "falsely matched")
-        if self.analysis.live:
+        sides = [condition.live for condition in self.analysis.conditions.values()]
+        self.all_live = self.analysis.live or (any(sides) and all(sides))
+        if self.all_live:
             self.miss = replace(self.miss, trials="passes")
             self.false_match = Error(fpir, "False alerts", "wrongly flagged", "crowd passes")
-        elif any(condition.live for condition in self.analysis.conditions.values()):
+        elif any(sides):
             self.miss = replace(self.miss, trials="attempts")
             self.false_match = replace(self.false_match, trials="attempts")
 
@@ -70,6 +72,12 @@ class View:
             (self.false_match, self.overall(self.false_match.measure, usable)),
         ]
         return [error for error, estimate in measured if estimate]
+
+    def is_condition(self, term: str) -> bool:
+        """Whether a term sorts occasions, as light does, and not people."""
+        site = self.record.deployment
+        known = {*site.conditions, *self.analysis.exploratory} if site else set()
+        return set(term.split(":")) <= known
 
     def estimates(self, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
         return select(self.result.estimates, measure, term, condition)

@@ -247,6 +247,8 @@ class Deployment(_Part):
     """Passes that the footage does not show."""
     flagged: dict[str, int] = {}
     corrections: dict[str, int] = {}
+    conditions: list[str] = []
+    """The factors that are of the occasion, such as light or zone, and not of a person."""
 
 
 class Record(_Part):

@@ -1,11 +1,15 @@
 """The live audit from alert logs: counts worked by hand, and the contract run literally."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
 from scipy.stats import binomtest
 
 from faceaudit import InputError, audit_equity, audit_live, load_result
+from faceaudit.report.pages import live
+from faceaudit.report.view import View
 from faceaudit.simulate.deployment import TrialDesign, save_trial
 
 PASSES = "a,north,10,20; b,north,100,110"
@@ -235,3 +239,27 @@ def test_a_gap_that_only_live_use_has_is_found_by_compare(cli, tmp_path, thresho
         assert changed.select("group", "versus").rows() == [("A", "C"), ("B", "C")]
         own = both.estimates.filter(pl.col("metric") != "fta", factor="system", group="live")
         assert tuple(own["events"]) == counts(live)
+
+
+def test_conditions_are_not_worded_as_groups_of_people(study):
+    passes = ";".join(f"s{i},north,{10 * i},{10 * i + 5}" for i in range(40))
+    file = study(
+        passes=passes,
+        crowd="north,0,400,100",
+        conditions="zone,start,end,light | north,0,199,sun; north,199,400,dusk",
+        alerts=";".join(["7,n1,x,.6", *(f"{10 * i},n1,s{i},.7" for i in range(20))]),
+    )
+    said = str(live.summary(View(audit_live(file, by="light"))).findings)
+    assert "Does it miss people more in some conditions than in others?" in said
+    assert "People were missed more often in “dusk” (100%) than in “sun” (0%)" in said
+    assert not re.search("group|perceived", said)
+
+
+def test_two_live_results_are_compared_by_their_false_alerts(study, cli, tmp_path):
+    passes = ";".join(f"s{i},north,{10 * i},{10 * i + 5}" for i in range(5))
+    file = study(passes=passes, crowd=CROWD, alerts="1,n1,s0,.8; 70,n1,x,.6")
+    for threshold in (0.6, 0.7):
+        audit_live(file, threshold=threshold, output=tmp_path / str(threshold))
+    code, printed = cli("compare", tmp_path / "0.6", tmp_path / "0.7", "-o", tmp_path / "both")
+    assert (code, "Which makes fewer false alerts?" in printed) == (0, True)
+    assert not re.search("(?i)false(ly)? match", (tmp_path / "both/report.html").read_text())

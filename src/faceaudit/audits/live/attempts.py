@@ -16,7 +16,7 @@ from faceaudit.results.transactions import CROWD, SCHEMA
 
 
 @dataclass(frozen=True, eq=False)
-class Counter:
+class AlertCounter:
     """``logs`` are assigned to the passes. Factors still hold values, not groups."""
 
     trial: Trial
@@ -44,8 +44,9 @@ class Counter:
         return pl.concat(parts, how="diagonal_relaxed")
 
     def false_run(self, watchlist: str = MAIN) -> Run:
-        runs = [(watchlist, "alerts"), (watchlist, "filler_alerts")]
-        return next(run for run in runs[:: -1 if self.from_fillers else 1] if run in self.logs)
+        """The run whose false alerts count: the one asked for, if this watchlist has it."""
+        kinds = ("filler_alerts", "alerts") if self.from_fillers else ("alerts", "filler_alerts")
+        return next((watchlist, kind) for kind in kinds if (watchlist, kind) in self.logs)
 
     def false(self, run: Run) -> pl.DataFrame:
         if run not in self._false:

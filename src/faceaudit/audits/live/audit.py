@@ -12,7 +12,7 @@ from faceaudit.audits.equity.attempts import crossed, personal_factors
 from faceaudit.audits.equity.galleries import condition_of
 from faceaudit.audits.grouping import Grouping, fit_grouping
 from faceaudit.audits.live import review
-from faceaudit.audits.live.attempts import Counter
+from faceaudit.audits.live.attempts import AlertCounter
 from faceaudit.audits.live.cautions import cautions, check_crowd
 from faceaudit.audits.live.counting import assign
 from faceaudit.audits.live.environment import MIDDLE, split_crowd, with_conditions
@@ -88,7 +88,7 @@ def live(options: LiveOptions, progress: Progress = quietly) -> Result:
     strangers = [table.filter(~MATED) for table in (main, *(t for _, t in variants.values()))]
     grouping = fit_grouping(trial.passes, trial.attributes, options, strangers, trial.environment)
     analysis = analysis_for(options, grouping, runs.thresholds, runs.lower_is_closer)
-    personal = personal_factors(trial.passes, grouping.factors, [*trial.environment, "zone"])
+    personal = personal_factors(trial.passes, grouping.factors, trial.occasion)
     extras = {
         "live": True,
         "rank": None,
@@ -101,7 +101,7 @@ def live(options: LiveOptions, progress: Progress = quietly) -> Result:
     main = _grouped(main, grouping, MAIN)
     check_crowd(main, analysis, trial)
 
-    sheet = flagged(counter, options)
+    sheet = flagged(counter, main, options)
     outcomes = (
         trial.corrections.frame["outcome"] if trial.corrections else pl.Series(dtype=pl.String)
     )
@@ -122,6 +122,7 @@ def live(options: LiveOptions, progress: Progress = quietly) -> Result:
             lost=0 if runs.lost is None else runs.lost.count(),
             flagged=dict(sheet["flag"].drop_nulls().value_counts().sort("flag").rows()),
             corrections=dict(sorted(outcomes.drop_nulls().value_counts().rows())),
+            conditions=[factor for factor in grouping.factors if factor in trial.occasion],
         ),
     )
     tables = [_grouped(table, grouping, name) for name, (_, table) in variants.items()]
@@ -147,7 +148,7 @@ def _check_choices(options: LiveOptions) -> None:
         review.check_folder(options.review)
 
 
-def _counter(options: LiveOptions, trial: Trial, runs: Runs) -> Counter:
+def _counter(options: LiveOptions, trial: Trial, runs: Runs) -> AlertCounter:
     factors = [f for f in factors_of([*options.by, *trial.environment]) if f != "zone"]
 
     def cleaned(frame: pl.DataFrame, *kept: str) -> pl.DataFrame:
@@ -174,11 +175,11 @@ def _counter(options: LiveOptions, trial: Trial, runs: Runs) -> Counter:
     if source == "fillers" and (MAIN, "filler_alerts") not in logs:
         fix = "Give filler_alerts, or fillers for the video."
         raise refuse("False alerts cannot come from a run with fillers only.", fix, options.study)
-    return Counter(trial, runs, logs, crowd, gap, source == "fillers")
+    return AlertCounter(trial, runs, logs, crowd, gap, source == "fillers")
 
 
 def _variants(
-    options: LiveOptions, counter: Counter, as_logged: Counter
+    options: LiveOptions, counter: AlertCounter, as_logged: AlertCounter
 ) -> dict[str, tuple[Condition, pl.DataFrame]]:
     found: dict[str, tuple[str, pl.DataFrame]] = {}
     corrections, lost = counter.trial.corrections, counter.runs.lost

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from faceaudit.audits.live.attempts import Counter
+from faceaudit.audits.live.attempts import AlertCounter
 from faceaudit.audits.live.counting import OWN
 from faceaudit.audits.live.trial import Trial
 from faceaudit.errors import refuse
@@ -18,7 +18,9 @@ _TOTAL = r"(?i)^((grand |sub.?)?totals?|sum|all|overall|everyone)$"
 
 
 def check_crowd(attempts: pl.DataFrame, analysis: Analysis, trial: Trial) -> None:
-    for threshold in analysis.thresholds if trial.crowd else []:
+    if trial.crowd is None:
+        return
+    for threshold in analysis.thresholds:
         raised = Measure("fpir", None, threshold).events(analysis)
         sums = attempts.filter(~MATED).select(raised.sum(), pl.col("crowd_passes").sum())
         false, crowd = sums.row(0)
@@ -26,12 +28,12 @@ def check_crowd(attempts: pl.DataFrame, analysis: Analysis, trial: Trial) -> Non
             raise refuse(
                 f"There are more false alerts ({false:,} at {threshold:g}) than crowd ({crowd:,}).",
                 "Check that the crowd table covers every zone and hour, and the passes and clocks.",
-                trial.crowd.path if trial.crowd else None,
+                trial.crowd.path,
             )
 
 
-def cautions(counter: Counter, attempts: pl.DataFrame, analysis: Analysis) -> list[str]:
-    notes = [*_clocks(counter.logs[MAIN, "alerts"])]
+def cautions(counter: AlertCounter, attempts: pl.DataFrame, analysis: Analysis) -> list[str]:
+    notes = _clocks(counter.logs[MAIN, "alerts"])
     raised = headline(analysis)[1].events(analysis)
     if crowd := counter.trial.crowd:
         notes += _counted_twice(crowd)

@@ -13,7 +13,7 @@ Stretch = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Footage:
+class Recording:
     """One file's stretches, in seconds from its first frame, which was taken at ``start``."""
 
     name: str
@@ -30,7 +30,7 @@ class Footage:
 
 
 def lost_passes(
-    passes: pl.DataFrame, footage: list[Footage], study: Path | None
+    passes: pl.DataFrame, footage: list[Recording], study: Path | None
 ) -> tuple[pl.Series, list[str]]:
     """For each pass, why it is lost, if it is; and notes. A hit is lost as a miss would be."""
     reasons: list[str | None] = []

@@ -3,30 +3,32 @@
 import polars as pl
 
 from faceaudit.audits.live import review
-from faceaudit.audits.live.attempts import Counter
+from faceaudit.audits.live.attempts import AlertCounter
 from faceaudit.audits.live.options import LiveOptions
 from faceaudit.audits.live.runs import log_name
 from faceaudit.inputs.live.clock import SECOND
 from faceaudit.inputs.live.logs import ALERT
 from faceaudit.results.groups import factors_of
 from faceaudit.results.record import MAIN
-from faceaudit.results.transactions import alerts_at, passes
+from faceaudit.results.transactions import MATED, alerts_at, passes
 from faceaudit.text import count
 
 
-def flagged(counter: Counter, options: LiveOptions) -> pl.DataFrame:
+def flagged(counter: AlertCounter, attempts: pl.DataFrame, options: LiveOptions) -> pl.DataFrame:
     """The false alerts at the operating threshold, in the runs whose rates are reported."""
     runs = counter.runs
     operating = runs.thresholds[0]
     raised = alerts_at(operating, runs.lower_is_closer)
     reported = [(MAIN, "alerts"), *map(counter.false_run, [MAIN, *options.watchlists])]
     false = pl.concat(counter.false(run).filter(raised) for run in dict.fromkeys(reported))
-    hits = counter.passes().filter(passes(operating, runs.lower_is_closer))["score"]
+    hits = attempts.filter(MATED, passes(operating, runs.lower_is_closer))["score"]
     once = false.unique(review.ALERT_KEY, keep="first", maintain_order=True)
     return review.flag(once, runs.sign * hits, round(options.drift_seconds * SECOND))
 
 
-def logs_of(counter: Counter, false: pl.DataFrame, options: LiveOptions) -> dict[str, pl.DataFrame]:
+def logs_of(
+    counter: AlertCounter, false: pl.DataFrame, options: LiveOptions
+) -> dict[str, pl.DataFrame]:
     trial, runs = counter.trial, counter.runs
     written = trial.site.clock.written
     logs = {"review": _sheet(counter, false, options)}
@@ -45,7 +47,7 @@ def logs_of(counter: Counter, false: pl.DataFrame, options: LiveOptions) -> dict
     return logs
 
 
-def settle_review(options: LiveOptions, counter: Counter, false: pl.DataFrame) -> list[str]:
+def settle_review(options: LiveOptions, counter: AlertCounter, false: pl.DataFrame) -> list[str]:
     """Write the folder for review or, once its corrections are in, erase it. Gives notes."""
     if options.corrections:
         folders = filter(None, (options.review, options.corrections.parent))
@@ -60,9 +62,9 @@ def settle_review(options: LiveOptions, counter: Counter, false: pl.DataFrame) -
     ]
 
 
-def _sheet(counter: Counter, false: pl.DataFrame, options: LiveOptions) -> pl.DataFrame:
+def _sheet(counter: AlertCounter, false: pl.DataFrame, options: LiveOptions) -> pl.DataFrame:
     """Ready to be filled in, and read back as corrections."""
-    perceived = [f for f in factors_of(options.by) if f not in (*counter.trial.environment, "zone")]
+    perceived = [f for f in factors_of(options.by) if f not in counter.trial.occasion]
     return false.select(
         counter.trial.site.clock.written(false["_logged"]).alias("time"),
         *ALERT[1:],

@@ -38,6 +38,11 @@ class Trial:
     corrections: Table | None
     notes: list[str]
 
+    @property
+    def occasion(self) -> list[str]:
+        """The factors that say where and when someone passed, and not who."""
+        return [*self.environment, "zone"]
+
 
 def site_of(options: LiveOptions) -> Site:
     problems, study = Problems(), options.study or Path()

@@ -12,7 +12,7 @@ import polars as pl
 from PIL import Image
 
 from faceaudit.audits.live.counting import OWN, assign
-from faceaudit.audits.live.footage import Footage, lost_passes
+from faceaudit.audits.live.footage import Recording, lost_passes
 from faceaudit.audits.live.options import Camera, LiveOptions
 from faceaudit.audits.live.runs import Run, Runs
 from faceaudit.audits.live.trial import Trial
@@ -61,7 +61,7 @@ def watch_videos(options: LiveOptions, trial: Trial, progress: Progress) -> Runs
                 log.add(camera.name, start, tracks)
             covered, damaged = watched.covered, watched.damaged
         name = camera.video.name if camera.video else camera.name
-        footage.append(Footage(name, post.zone, start - post.ahead, covered, damaged))
+        footage.append(Recording(name, post.zone, start - post.ahead, covered, damaged))
 
     lost, notes = lost_passes(trial.passes, footage, options.study)
     unenrolled = sorted(set(trial.passes["subject"]) - set(lists.cohort[1]))
@@ -71,21 +71,22 @@ def watch_videos(options: LiveOptions, trial: Trial, progress: Progress) -> Runs
             "Their passes count as misses."
         )
     logs = {run: trial.site.placed(pl.concat(parts)) for run, parts in log.alerts.items()}
+    tracks = Counter(camera for camera, _, _ in log.tracks)
     return Runs(
         logs,
-        list(dict.fromkeys(options.threshold)),
-        lower_is_closer(system.metric),
-        log.floor,
-        [*lists.notes, *notes],
-        {run: sum(gallery.size for gallery, _ in parts) for run, parts in lists.runs.items()},
-        lists.system,
-        lists.hashes,
-        lists.intake,
-        dict.fromkeys(trial.site.cameras, 0) | Counter(camera for camera, _, _ in log.tracks),
-        _crowd(log.tracks, logs[MAIN, "alerts"], trial),
-        lost,
-        unenrolled,
-        log.pictures,
+        thresholds=list(dict.fromkeys(options.threshold)),
+        lower_is_closer=lower_is_closer(system.metric),
+        logged_from=log.floor,
+        notes=[*lists.notes, *notes],
+        sizes={run: sum(gallery.size for gallery, _ in parts) for run, parts in lists.runs.items()},
+        system=lists.system,
+        hashes=lists.hashes,
+        intake=lists.intake,
+        tracks={camera: tracks[camera] for camera in trial.site.cameras},
+        crowd=_crowd(log.tracks, logs[MAIN, "alerts"], trial),
+        lost=lost,
+        unenrolled=unenrolled,
+        pictures=log.pictures,
     )
 
 

@@ -43,7 +43,8 @@ class Watchlists:
         runs = {(MAIN, "cohort_alerts"): [self.cohort]}
         for name, fillers in self.fillers.items():
             runs[name, "alerts"] = [*fillers, self.cohort]
-            runs |= {(name, "filler_alerts"): fillers} if fillers else {}
+            if fillers:
+                runs[name, "filler_alerts"] = fillers
         return runs
 
     def search(self, vectors: NDArray[np.float32]) -> Iterator[tuple[Run, pl.DataFrame]]:

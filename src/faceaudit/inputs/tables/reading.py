@@ -97,12 +97,10 @@ def _tidy(grid: Grid, width: int) -> pl.DataFrame:
     """Trimmed cells, without empty rows or the repeated headers of files that were joined."""
     text = pl.exclude(ROW)
     cells = grid.cells.with_columns(text.str.strip_chars(BLANKS))
-    # ="007" is how an export keeps a spreadsheet from dropping the zeros.
-    guarded = [column.name for column in cells.drop(ROW) if column.str.starts_with('="').any()]
-    cells = cells.with_columns(pl.col(guarded).str.replace(r'^="(.*)"$', "$1"))
-    # '=A1 is how one, this program's among them, keeps a spreadsheet from running a formula.
-    quoted = [column.name for column in cells.drop(ROW) if column.str.starts_with("'").any()]
-    cells = cells.with_columns(pl.col(quoted).str.replace(r"^'([=+\-@'])", "$1"))
+    if cells.select(pl.any_horizontal(text.str.contains("""^(="|')""").any())).item():
+        # Exports write ="007" to keep the zeros, and '=A1 to keep a formula from running.
+        bare = text.str.replace(r'^="(.*)"$', "$1").str.replace(r"^'([=+\-@'])", "$1")
+        cells = cells.with_columns(bare)
     cells = cells.with_columns(pl.when(text != "").then(text))
     header_again = pl.all_horizontal(
         pl.nth(at).eq_missing(pl.lit((cell or "").strip(BLANKS) or None, pl.String))

@@ -6,7 +6,7 @@ from faceaudit.report import drawing
 from faceaudit.report.changes import changes
 from faceaudit.report.drawing import Dot, Scale
 from faceaudit.report.findings import some_of
-from faceaudit.report.pages import common, equity
+from faceaudit.report.pages import common, equity, live
 from faceaudit.report.parts import Figure, Finding, Point, Section, Summary, Table
 from faceaudit.report.phrases import (
     exactly,
@@ -116,7 +116,8 @@ def sections(view: View) -> list[Section]:
         f"people that they share, overall and within each group.{matched} Gaps between groups "
         "were compared as differences of differences."
     )
-    return [common.every_number(view), *common.method(view, method, equity.DEFINITIONS)]
+    definitions = live.DEFINITIONS if view.all_live else equity.DEFINITIONS
+    return [common.every_number(view), *common.method(view, method, definitions)]
 
 
 def _describe(view: View, name: str) -> str:
@@ -177,7 +178,11 @@ def _errors(view: View) -> list[Error]:
 
 
 def _overall(view: View, error: Error) -> Finding:
-    question = "Which misses fewer people?" if error.is_miss else "Which makes fewer false matches?"
+    question = (
+        "Which misses fewer people?"
+        if error.is_miss
+        else f"Which makes fewer {error.name.lower()}?"
+    )
     (pair,) = _rows(view.result.comparisons, error, SYSTEM, view)
     better, worse = sorted(_estimates(view, error, ALL), key=lambda row: row["value"])
     rates = listing(
@@ -204,7 +209,8 @@ def _overall(view: View, error: Error) -> Finding:
         )
         doubt = f"They could differ by up to {widest([pair])}."
         people = next(iter(view.people_needed(error, SYSTEM)), None)
-        doubt += f" About {upward(people):,.0f} people would settle it." if people else ""
+        unit = error.trials if view.all_live and not error.is_miss else "people"
+        doubt += f" About {upward(people):,.0f} {unit} would settle it." if people else ""
     return Finding(question, answer, f"Of the {error.trials}, {rates}. {doubt}")
 
 

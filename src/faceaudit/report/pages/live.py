@@ -44,11 +44,9 @@ DEFINITIONS = [
 def summary(view: View) -> Summary:
     findings = [_a_day(view), _misses(view), _corrections(view)]
     if view.analysis.terms:
-        also = ", or more in some conditions" * (view.analysis.terms != view.analysis.primary)
-        question = f"Does it miss some groups more than others{also}?"
-        findings.append(gaps(view, view.miss, question))
+        findings.append(gaps(view, view.miss, _question(view, "miss", "groups")))
         if view.false_match in view.errors:
-            question = f"Does it wrongly flag some perceived groups more than others{also}?"
+            question = _question(view, "wrongly flag", "perceived groups")
             findings.append(gaps(view, view.false_match, question))
     limits = [
         "How it does at another site, or with a larger watchlist, which gives more false alerts.",
@@ -81,6 +79,14 @@ def sections(view: View) -> list[Section]:
         common.every_number(view),
         *common.method(view, method, DEFINITIONS),
     ]
+
+
+def _question(view: View, verb: str, groups: str) -> str:
+    conditions = [view.is_condition(term) for term in view.analysis.terms]
+    if all(conditions):
+        return f"Does it {verb} people more in some conditions than in others?"
+    also = ", or more in some conditions" if any(conditions) else ""
+    return f"Does it {verb} some {groups} more than others{also}?"
 
 
 def _volunteers(view: View) -> str:
@@ -122,21 +128,19 @@ def _a_day(view: View) -> Finding:
     rate, _ = how_often(found, "raised a false alert", "raised no false alert", "crowd passes")
     stated = view.record.settings["crowd_uncertainty"]
     doubt = _UNSTATED_DOUBT if stated is None else stated
+    off = f"off by up to {100 * doubt:g}%,"
     if deployment(view).crowd == "tracks":
-        count_is = (
+        caveat = (
             "The crowd count is an estimate from the video's tracks, which lacks unseen faces; "
-            "if it is"
+            f"if it is {off}"
         )
     elif stated is None:
-        count_is = "The crowd count's own uncertainty was not given; if it is"
+        caveat = f"The crowd count's own uncertainty was not given; if it is {off}"
     else:
-        count_is = "The crowd count may be"
-    detail = (
-        f"{rate} {count_is} off by up to {100 * doubt:g}%, "
-        f"{'and then ' * count_is.endswith('be')}the "
-        f"range is {_daily(found['low'] / (1 + doubt), footfall)} to "
-        f"{_daily(found['high'] / (1 - doubt), footfall)} a day."
-    )
+        caveat = f"The crowd count may be {off} and then"
+    fewest = _daily(found["low"] / (1 + doubt), footfall)
+    most = _daily(found["high"] / (1 - doubt), footfall)
+    detail = f"{rate} {caveat} the range is {fewest} to {most} a day."
     return Finding(
         question, f"{about}, if {footfall:,} people pass.", detail, _for_whom(view, found)
     )
@@ -164,7 +168,8 @@ def _for_whom(view: View, overall: Row) -> list[Point]:
                     f"{a_day} a day, from {percent(row['trials'] / overall['trials'])} of the crowd"
                 )
             said.append(f"{quoted(row['group'])} ({share})")
-        points.append(Point(f"{term_title(term)}, as perceived:", f"{listing(said)}."))
+        perceived = "" if view.is_condition(term) else ", as perceived"
+        points.append(Point(f"{term_title(term)}{perceived}:", f"{listing(said)}."))
     return points
 
 
