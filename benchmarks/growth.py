@@ -6,17 +6,15 @@ Every run has a process of its own. Time is that of the processor, workers inclu
 out. Exits 1 if ten times the people cost over fifteen times as much.
 """
 
-import multiprocessing
-import resource
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nibabel
 import numpy as np
+from measuring import alone, peak_bytes, processor_seconds
 
-from faceaudit import audit_equity, audit_inclusion, audit_live, audit_mri
+from faceaudit import audit_equity, audit_inclusion, audit_live, audit_mri, deface
 from faceaudit.simulate.cohort import THRESHOLD, Design, simulate_study
 from faceaudit.simulate.deployment import TrialDesign, save_trial
 from faceaudit.simulate.head import simulate_head
@@ -46,36 +44,33 @@ def live(folder, times, rng):
 
 
 def inclusion(folder, times, rng):
-    design = InclusionDesign(people=1200 * times, images=10, fillers=30_000, dimensions=128)
+    design = InclusionDesign(people=2000 * times, images=50, fillers=10_000, dimensions=128)
     return audit_inclusion, save_inclusion_study(design, folder, rng) | {"metric": "l2"}
 
 
-def mri(folder, times, rng):
+def save_heads(folder, people, rng):
     volume, _ = simulate_head(rng, voxel=4.0)
     (folder / "heads").mkdir()
-    for person in range(20 * times):
+    for person in range(people):
         values = (
             volume.values + rng.random(volume.values.shape, np.float32) * volume.values.max() / 50
         )
         nibabel.save(nibabel.Nifti1Image(values, volume.affine), folder / "heads" / f"{person}.nii")
-    return audit_mri, {"input": folder / "heads", "system": Thumbnails()}
+    return folder / "heads"
 
 
-def processor_seconds():
-    used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(part.ru_utime + part.ru_stime for part in used)
+def risk(folder, times, rng):
+    return audit_mri, {"input": save_heads(folder, 20 * times, rng), "system": Thumbnails()}
+
+
+def defacing(folder, times, rng):
+    return deface, {"input": save_heads(folder, 20 * times, rng)}
 
 
 def measure(audit, options):
     start = processor_seconds()
     audit(**options)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return processor_seconds() - start, peak / (1e9 if sys.platform == "darwin" else 1e6)
-
-
-def alone(work, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
+    return processor_seconds() - start, peak_bytes() / 1e9
 
 
 def run(study, times):
@@ -85,7 +80,7 @@ def run(study, times):
 
 
 def main():
-    studies = {study.__name__: study for study in (live, equity, inclusion, mri)}
+    studies = {study.__name__: study for study in (live, equity, inclusion, risk, defacing)}
     worst = 0
     for name in sys.argv[1:] or studies:
         (usual, small), (tenfold, large) = (run(studies[name], times) for times in (1, 10))

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from measuring import peak_bytes
 
 TARGET_SECONDS = 20
 TARGET_GB = 1
@@ -113,10 +114,7 @@ def measure(who, path):
         pl.read_parquet(path)
     else:
         pl.read_csv(path, separator=" " if path.suffix == ".txt" else ",")
-    # Not getrusage, whose peak a new process inherits from its parent.
-    status = Path("/proc/self/status").read_text()
-    kilobytes = int(status.split("VmHWM:")[1].split()[0])
-    print(json.dumps([kilobytes * 1024 / 1e9, hits]))
+    print(json.dumps([peak_bytes() / 1e9, hits]))
 
 
 def measured(who, path):

@@ -7,16 +7,14 @@ Exits 1 if a target is missed or the hits differ.
 """
 
 import argparse
-import resource
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import av
 import numpy as np
+from measuring import alone, peak_bytes
 
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.footage import Walk, draw_frames, write_video
@@ -73,14 +71,7 @@ def measure(method, path, models, watchlist):
         if distances.min() <= THRESHOLD:
             alerts.append((when, list(watchlist)[distances.argmin()]))
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, alerts, peak / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def alone(work, *arguments):
-    """Run in a new process, so that its peak memory is its own."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
+    return seconds, alerts, peak_bytes() / 2**20
 
 
 def hits(alerts, walks):
