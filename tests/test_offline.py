@@ -76,7 +76,7 @@ def test_no_audit_connects_sends_or_looks_up_a_name(data, models, tmp_path, writ
     write_video(tmp_path / "walk.mkv", draw_frames(face, [Walk("a", 0, 1)], 1, (320, 180), 5), 5)
     (tmp_path / "heads").mkdir()
     for name in "ab":
-        head, _ = simulate_head(rng, voxel=3.0)
+        head, _ = simulate_head(rng, voxel=4.0)
         nibabel.save(nibabel.Nifti1Image(head.values, head.affine), tmp_path / f"heads/{name}.nii")
 
     # As a user runs it, but on one core, so that no work escapes the hook in another process.

@@ -7,6 +7,7 @@ import pytest
 
 from faceaudit import InputError, compute
 from faceaudit.compute import devices
+from faceaudit.metrics import METRICS
 from faceaudit.search import Gallery, pair_scores, shortlist
 from faceaudit.search.score import direction
 
@@ -20,22 +21,23 @@ def onnxruntime():
     devices.product_on.cache_clear()
 
 
-def test_ranks_and_counts_equal_those_of_scoring_every_pair(monkeypatch, hard_data, metric):
+def test_ranks_and_counts_equal_those_of_scoring_every_pair(monkeypatch, hard_data):
     session, calls = devices.start_session(devices._product_model()), []
     counted = SimpleNamespace(run=lambda *given: calls.append(1) or session.run(*given))
     monkeypatch.setattr(devices, "start_session", lambda *_: counted)
     vectors = hard_data(np.random.default_rng(0), (310, 33))
     probes, gallery = vectors[:10], vectors[10:]
     i, j = np.divmod(np.arange(3000), 300)
-    scores = pair_scores(probes, gallery, i, j, metric).reshape(10, 300)
-    closeness = direction(metric) * scores
-    with compute.using(device="cuda"):
-        calls.clear()
-        found = shortlist(probes, Gallery(gallery), metric, 7)
-        counts = found.count_passing(scores[:, :1])
-    assert calls
-    np.testing.assert_equal(found.entries, np.argsort(-closeness, kind="stable")[:, :7])
-    np.testing.assert_equal(counts[:, 0], (closeness >= closeness[:, :1]).sum(axis=1))
+    for metric in METRICS:
+        scores = pair_scores(probes, gallery, i, j, metric).reshape(10, 300)
+        closeness = direction(metric) * scores
+        with compute.using(device="cuda"):
+            calls.clear()
+            found = shortlist(probes, Gallery(gallery), metric, 7)
+            counts = found.count_passing(scores[:, :1])
+        assert calls
+        np.testing.assert_equal(found.entries, np.argsort(-closeness, kind="stable")[:, :7])
+        np.testing.assert_equal(counts[:, 0], (closeness >= closeness[:, :1]).sum(axis=1))
 
 
 def test_an_absent_provider_is_refused(monkeypatch, onnxruntime):

@@ -28,7 +28,7 @@ def peak_memory(probes, vectors):
 
 @pytest.mark.parametrize("spread", [1, 0], ids=["random", "all identical"])
 def test_memory_does_not_grow_with_probes_times_gallery(force_blocks, spread):
-    force_blocks(64, 256, 2)
+    force_blocks(64, 256, 1)
     vectors = spread * np.random.default_rng(0).normal(size=(8000, 4))
     small, large = peak_memory(vectors[:250], vectors[:2000]), peak_memory(vectors[:1000], vectors)
     assert large < 4 * small  # For 16 times the pairs.
@@ -37,7 +37,7 @@ def test_memory_does_not_grow_with_probes_times_gallery(force_blocks, spread):
 
 @pytest.mark.parametrize(("dtype", "order"), [("<f4", "C"), (">f4", "F")])
 def test_a_read_only_memory_map_is_never_copied_whole(tmp_path, force_blocks, dtype, order):
-    force_blocks(64, 64, 2)
+    force_blocks(64, 64, 1)
     vectors = np.random.default_rng(0).standard_normal((6000, 1024), np.float32)
     np.save(tmp_path / "gallery.npy", vectors.astype(dtype, order=order))
     mapped = np.load(tmp_path / "gallery.npy", mmap_mode="r")

@@ -160,19 +160,32 @@ def test_dlib_only_resizes_an_aligned_crop(models):
     assert np.isfinite(system.embed([crop[:112, :112]])).all()
 
 
-def test_a_store_remembers_the_second_detectors_images(tmp_path, weights, view):
-    photos = [Photo(view(name), sha256_of(view(name)), "a") for name in (FRONT, PROFILE)]
+@pytest.fixture
+def small_view(view, tmp_path):
+    """As ``view``, cut down to the head, which hog searches in a quarter of the time."""
+
+    def to_file(name, person=0):
+        file = tmp_path / f"{name}-{person}.png"
+        Image.open(view(name, person)).crop((60, 60, 390, 390)).resize((220, 220)).save(file)
+        return file
+
+    return to_file
+
+
+def test_a_store_remembers_the_second_detectors_images(tmp_path, weights, small_view):
+    photos = [Photo(file, sha256_of(file), "a") for file in map(small_view, (FRONT, PROFILE))]
+    store = tmp_path / "store"
     system = load_system("dlib", weights, "hog,yunet")
-    found = embed_photos(system, photos, tmp_path).embeddings
+    found = embed_photos(system, photos, store).embeddings
     assert (found.by_second_detector, found.reasons) == (1, {})
     assert embed_photos(system, photos).embeddings.by_second_detector == 1
-    embed_photos(system, [photo._replace(subject="b") for photo in photos], tmp_path)
-    assert [open_store(tmp_path).lookup([photo]).by_second_detector for photo in photos] == [0, 1]
+    embed_photos(system, [photo._replace(subject="b") for photo in photos], store)
+    assert [open_store(store).lookup([photo]).by_second_detector for photo in photos] == [0, 1]
 
 
-def test_profiles_that_hog_loses_are_found_and_counted(tmp_path, weights, view, write, pick):
+def test_profiles_that_hog_loses_are_found_and_counted(tmp_path, weights, small_view, write, pick):
     rows = [
-        f"{person},{view(name, person)},{role}"
+        f"{person},{small_view(name, person)},{role}"
         for person in range(2)
         for name, role in [(FRONT, "reference"), (PROFILE, "probe")]
     ]

@@ -61,7 +61,7 @@ def test_the_whole_pipeline_agrees_with_dlib(system, reference, models, people):
     predictor = dlib.shape_predictor(str(models / LANDMARKS.name))
     small = resized(people[0], 130)
     assert not detector(small, 0)
-    for image in [*people, small, resized(people[1], 1350)]:
+    for image in [*people, small, scene(400, 2048, (resized(people[1], 400), 0, 1600))]:
         (box,) = detector(image, 0) or detector(image, 1)
         expected = reference.compute_face_descriptor(image, predictor(image, box))
         np.testing.assert_allclose(system.embed([image])[0], expected, atol=2e-6, rtol=0)
