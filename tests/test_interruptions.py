@@ -17,6 +17,8 @@ from PIL import Image
 
 from faceaudit import InputError, load_result
 from faceaudit.audits.mri.ledger import UNFINISHED
+from faceaudit.simulate.cohort import Design, simulate_study
+from faceaudit.simulate.deployment import TrialDesign, save_trial
 from faceaudit.systems import open_store
 
 PLUGIN = """
@@ -28,6 +30,16 @@ class Corner:
     def embed(self, images):
         return numpy.array([image[0, 0] for image in images], float)
 """
+# Drawing takes most of a small run's time, and nothing here depends on what is drawn.
+REPORT = """
+import faceaudit.audits.custody.holdings, faceaudit.audits.run
+
+def report(result):
+    return dict.fromkeys(["report.html", "figures/a-1.svg"], result.estimates.write_csv().encode())
+
+for module in (faceaudit.audits.run, faceaudit.audits.custody.holdings):
+    patch(module, "report_files", report)
+"""
 SYSTEM = ("--system", "interrupted_plugin:Corner")
 
 # Imports once, then forks for each order. It says when the child halts, and how it ended.
@@ -37,6 +49,7 @@ import faceaudit.audits.inclusion.audit, faceaudit.audits.mri.cutting, faceaudit
 import faceaudit.scans.files.nifti, faceaudit.scans.head, pydicom
 from faceaudit.cli import main
 faceaudit.scans.head.load_template(None)
+exec(sys.argv[1], {"patch": setattr})
 
 def run(arguments, watched, halt_at, limit):
     steps = 0
@@ -120,13 +133,17 @@ def study(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def launcher(study):
+    unlike = {"PYTHONHASHSEED": "1", "POLARS_MAX_THREADS": "3"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", LAUNCHER], cwd=study, **pipes) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", LAUNCHER, REPORT], cwd=study, env=os.environ | unlike, **pipes
+    ) as process:
         yield process
 
 
 @pytest.fixture
-def runs(launcher):
+def runs(launcher, monkeypatch):
+    exec(REPORT, {"patch": monkeypatch.setattr})
     yield (runs := Runs(launcher))
     if runs.halted:
         runs.send(signal.SIGKILL)
@@ -193,15 +210,15 @@ def test_a_run_cut_short_resumes_to_the_same_bytes(runs, cli, study, tmp_path, c
 def test_an_audit_cut_short_leaves_the_old_result_or_the_new(runs, cli, study, tmp_path):
     out, store = tmp_path / "result", tmp_path / "store"
     audit = ["inclusion", study / "manifest.csv", *SYSTEM, "--store", store, "-o", out]
-    audit += ["--fillers", study / "fillers.npy"]
+    audit += ["--fillers", study / "fillers.npy", "--people", 4, "--seed", 7]
 
     def tables():
-        load_result(out)
+        assert cli("verify", out)[0] == 0
         return {name: held for name, held in contents(out).items() if name[0] != "."} | {
-            name: None for name in ("result.json", "report.html") if (out / name).exists()
+            name: None for name in ("result.json", "result.sha256") if (out / name).exists()
         }
 
-    runs.kill(audit, store, 25)
+    runs.kill(audit, store, 15)
     with pytest.raises(InputError):
         load_result(out)
     assert cli(*audit)[0] == 0
@@ -227,3 +244,51 @@ def test_an_audit_cut_short_leaves_the_old_result_or_the_new(runs, cli, study, t
     assert cli(*audit)[0] == 0
     assert tables() == new
     assert not [name for name in contents(out) if name[0] == "."]
+
+
+@pytest.mark.parametrize("audit", ["equity", "live"])
+def test_another_process_gives_the_same_tables_byte_for_byte(audit, runs, cli, tmp_path):
+    """For the inclusion audit, the test above shows it."""
+    rng = np.random.default_rng(0)
+    if audit == "live":
+        inputs = [save_trial(TrialDesign(12, 3, 2000, 2), tmp_path, rng)]
+    else:
+        files = simulate_study(Design(12, 3, 30, 16), rng).save(tmp_path)
+        inputs = [files.pop("manifest"), "--metric=cosine"]
+        inputs += [f"--{option}={file}" for option, file in files.items()]
+    command = [audit, *inputs, "--threshold=0.6", "--by=gender", "--min-group=2", "--seed=7", "-o"]
+    assert runs.start([*command, tmp_path / "there"])["code"] == 0
+    assert cli(*command, tmp_path / "here")[0] == 0
+    here, there = (contents(tmp_path / side) for side in ("here", "there"))
+    assert {name for name in here if here[name] != there[name]} == {"result.json", "result.sha256"}
+    assert len(here) >= 10
+
+
+def test_an_erasure_cut_short_is_finished_by_running_it_again(runs, cli, study, tmp_path):
+    first = tmp_path / "first"
+    assert cli("corpus", study / "manifest.csv", "-o", first / "corpus")[0] == 0
+    audit = ["inclusion", first / "corpus/manifest.csv", *SYSTEM, "--store", first / "store"]
+    assert cli(*audit, "--fillers", study / "fillers.npy", "-o", first / "result")[0] == 0
+
+    def forget(name, *parts):
+        copy = shutil.copytree(first, tmp_path / name)
+        return ["forget", "p3", *(copy / part for part in ("corpus", "store", *parts))]
+
+    def resumes(name, parts, watched, at, whole):
+        again, copy = forget(name, *parts), tmp_path / name
+        runs.kill(again, copy / watched, at)
+        assert len(open_store(copy / "store").outcomes) in (33, 36)
+        assert load_result(copy / "result").transactions.height in (66, 72)
+        assert cli(*again)[0] == 0
+        assert contents(copy) == contents(tmp_path / whole)
+
+    # A result takes longest to make again, so most runs leave it out.
+    steps = runs.start(forget("quick"), tmp_path)["steps"]
+    assert len(contents(first)) - len(contents(tmp_path / "quick")) == 3
+    for at in moments(steps, 8):
+        resumes(f"killed-{at}", [], "", at, "quick")
+    resumes("images", [], "corpus/images", 2, "quick")
+    resumes("key", [], ".corpus.key.csv.", 2, "quick")
+
+    assert cli(*forget("whole", "result"))[0] == 0
+    resumes("moving", ["result"], "result/.ready", moments(10, 2)[1], "whole")

@@ -134,11 +134,14 @@ def _distance(recount: _Recount, recorded: Distance) -> Distance | None:
     """None if the group is now too small to be shown."""
 
     def means(result: Result) -> pl.Series:
-        trials = result.transactions.lazy().filter(
+        """Each person's. Sorted lists are summed in one order, whatever the threads do."""
+        scores = result.transactions.lazy().filter(
             MATED, group_of(recorded.factor) == recorded.group
         )
-        images = trials.group_by("subject", "probe").agg(pl.mean("score")).drop_nulls("score")
-        return images.group_by("subject").agg(pl.mean("score")).collect()["score"].sort()
+        for keys in (["subject", "probe"], ["subject"]):
+            listed = scores.drop_nulls("score").group_by(keys).agg(pl.col("score").sort())
+            scores = listed.with_columns(pl.col("score").list.mean())
+        return scores.collect()["score"].sort()
 
     before, after = means(recount.before), means(recount.after)
     if len(after) == len(before):

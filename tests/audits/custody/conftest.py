@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import faceaudit
+import faceaudit.audits.custody.holdings
 from faceaudit.audits.compare.audit import compare_results
 from faceaudit.audits.compare.options import CompareOptions
 from faceaudit.results.folder import save_files
@@ -33,6 +34,9 @@ def saved(tmp_path_factory):
     )
     save_files(root / "equity", files_of(equity))
     shutil.copytree(root / "equity", root / "other")
+    # With no groups or threshold, its tables are the quickest to work out again.
+    shutil.copytree(root / "equity" / "inputs", root / "plain" / "inputs")
+    save_files(root / "plain", files_of(faceaudit.audit_equity(**files, metric="cosine")))
     options = CompareOptions(first=root / "equity", second=root / "other")
     save_files(root / "compare", files_of(compare_results(options)))
     study = save_trial(TrialDesign(12, 3, 2000, 2), inputs_of(root / "live"), rng)
@@ -65,19 +69,21 @@ def as_of_scans(equity):
     return analyse(equity.record.model_copy(update=record), attempts, [defaced])
 
 
+def notes_alone(result):
+    return {"report.html": f"1 {result.record.notes}".encode(), "figures/a-1.svg": b"<svg>1</svg>"}
+
+
 @pytest.fixture(autouse=True)
-def quick_report(request, monkeypatch):
-    """Drawing takes most of a run's time, so only tests that ask for ``drawn`` get a report."""
-    if "drawn" not in request.fixturenames:
-        for module in ("run", "custody.holdings"):
-            monkeypatch.setattr(
-                f"faceaudit.audits.{module}.report_files", lambda _: {"report.html": b"<p>"}
-            )
+def quick_report(drawn, monkeypatch):
+    """Drawing takes most of a run's time, so only a test with ``drawn`` true gets a real report."""
+    if not drawn:
+        for module in ("report", "audits.run", "audits.custody.holdings"):
+            monkeypatch.setattr(f"faceaudit.{module}.report_files", notes_alone)
 
 
 @pytest.fixture
 def drawn():
-    pass
+    return False
 
 
 @pytest.fixture

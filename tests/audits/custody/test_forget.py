@@ -28,10 +28,11 @@ def reds(store):
     return dict(zip(found.vectors[found.rows, 0].tolist(), subjects, strict=True))
 
 
-@pytest.mark.parametrize("audit", ["equity", "inclusion", "compare", "mri", "live"])
-def test_a_person_leaves_every_file_and_the_result_still_verifies(
-    audit, results, cli, contents, drawn
-):
+@pytest.mark.parametrize(
+    ("audit", "drawn"),
+    [("equity", False), ("inclusion", True), ("compare", True), ("mri", False), ("live", False)],
+)
+def test_a_person_leaves_every_file_and_the_result_still_verifies(audit, results, cli, contents):
     folder = results / audit
     before = faceaudit.load_result(folder)
     person = min(before.transactions["subject"].drop_nulls())

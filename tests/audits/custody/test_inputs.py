@@ -1,6 +1,7 @@
 """Each kind of input is found unchanged, and then caught when one part of it changes."""
 
 import json
+import shutil
 import struct
 
 import numpy as np
@@ -161,13 +162,15 @@ def test_scans_their_defaced_copies_and_a_template(given, recorded, write, state
     assert states(record) == {}
     scan("cut/scans/b.nii", 9)
     scan("head/t.nii", 9)
-    assert states(record) == {"cut/scans": "changed", "head": "changed"}
+    assert states(record) == {"scans or cut/scans": "changed", "head": "changed"}
 
     originals = read_people(options.input, None)
     as_once = {"images": digest(pl.Series(originals.sha256))}
     older = recorded("mri", RiskOptions(input=options.input), as_once)
     older.inputs[:] = [file for file in older.inputs if file.name != "scans"]
     assert states(older) == {}
+    shutil.rmtree(tmp_path / "cut")
+    record = recorded("mri", RiskOptions(input=options.input), originals.hashes())
     scan("scans/b.nii", 8)
     assert states(older)[f"the scans that {given} lists"] == "changed"
     named = "scans" if given == "scans" else "the scans that scans.csv lists"

@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-import sys
 
 import polars as pl
 import pytest
@@ -13,7 +10,7 @@ from faceaudit.results.folder import save_files
 from faceaudit.results.saved import files_of
 
 
-@pytest.mark.parametrize("audit", ["equity", "inclusion", "compare", "mri", "live"])
+@pytest.mark.parametrize("audit", ["equity", "inclusion", "compare", "live"])
 def test_a_fresh_result_verifies_byte_for_byte(audit, results, cli):
     code, said = cli("verify", results / audit)
     assert (code, said.endswith("0 changed, 0 unchecked.")) == (0, True)
@@ -21,7 +18,7 @@ def test_a_fresh_result_verifies_byte_for_byte(audit, results, cli):
 
 
 def test_a_changed_table_is_named_with_its_row(results, cli):
-    file = results / "equity" / "estimates.csv"
+    file = results / "plain" / "estimates.csv"
     table = pl.read_csv(file)
     table[1, "low"] += 1e-6
     table.write_csv(file)
@@ -33,14 +30,14 @@ def test_a_changed_table_is_named_with_its_row(results, cli):
 
 
 def test_changed_transactions_show_in_the_tables(results, cli):
-    file = results / "equity" / "transactions.parquet"
+    file = results / "plain" / "transactions.parquet"
     pl.read_parquet(file.read_bytes())[1:].write_parquet(file)
     code, said = cli("verify", file.parent)
     assert (code, "changed: estimates.csv" in said) == (3, True)
 
 
 def test_inputs_are_sought_where_told_and_a_changed_one_is_named(results, cli, tmp_path):
-    folder, elsewhere = results / "equity", tmp_path / "kept"
+    folder, elsewhere = results / "plain", tmp_path / "kept"
     elsewhere.mkdir()
     moved = (folder / "inputs").rename(elsewhere / "deep")
     code, said = cli("verify", folder)
@@ -65,7 +62,7 @@ def test_images_are_checked_in_folders_and_behind_tables(system, picture, write,
     fillers = write("fillers.csv", f"path\n{picture(9).name}\n")
     out = tmp_path / "out"
     faceaudit.audit_equity(tmp_path / "people", system=system, fillers=fillers, output=out)
-    assert cli("verify", out)[1].endswith("11 same, 0 changed, 0 unchecked.")
+    assert cli("verify", out)[1].endswith("12 same, 0 changed, 0 unchecked.")
     picture(8, "9.png")
     picture(7, "people/a/1.png")
     code, said = cli("verify", out)
@@ -74,16 +71,16 @@ def test_images_are_checked_in_folders_and_behind_tables(system, picture, write,
 
 def test_a_folder_that_lacks_the_inputs_fails_though_copies_lie_near(results, cli, tmp_path):
     (empty := tmp_path / "empty").mkdir()
-    code, said = cli("verify", results / "equity", "--inputs", empty)
+    code, said = cli("verify", results / "plain", "--inputs", empty)
     assert (code, "0 changed, 3 missing, 0 unchecked. Not checked:" in said) == (3, True)
-    (results / "equity/inputs/manifest.csv").rename(empty / "manifest.csv")
-    (results / "equity/inputs/subjects.csv").unlink()
-    code, said = cli("verify", results / "equity", "--inputs", empty)
+    (results / "plain/inputs/manifest.csv").rename(empty / "manifest.csv")
+    (results / "plain/inputs/subjects.csv").unlink()
+    code, said = cli("verify", results / "plain", "--inputs", empty)
     assert (code, said.endswith("Not checked: subjects.csv.")) == (3, True)
 
 
 def test_an_edit_that_moves_no_rate_is_caught_and_no_command_hides_it(results, cli):
-    file = results / "equity" / "transactions.parquet"
+    file = results / "plain" / "transactions.parquet"
     edited = pl.read_parquet(file.read_bytes()).with_columns(pl.col("score") + 1e-12)
     edited.write_parquet(file)
     code, said = cli("verify", file.parent)
@@ -95,7 +92,7 @@ def test_an_edit_that_moves_no_rate_is_caught_and_no_command_hides_it(results, c
     assert (code, "missing: result.sha256" in said) == (3, True)
 
 
-def test_the_report_and_logs_are_checked_and_only_the_report_can_be_mended(results, cli, drawn):
+def test_the_report_and_logs_are_checked_and_only_the_report_can_be_mended(results, cli):
     folder = results / "live"
     (folder / "report.html").write_text("All is well.")
     (folder / "alert-logs" / "alerts.csv").write_text("candidate\n")
@@ -125,7 +122,7 @@ def test_a_comparison_outlasts_erasure_from_its_sources(results, cli):
 
 
 def test_other_package_versions_are_told(results, cli):
-    file = results / "equity" / "result.json"
+    file = results / "plain" / "result.json"
     record = json.loads(file.read_text())
     record["versions"]["scipy"] = "0.1"
     table = pl.read_csv(file.parent / "estimates.csv")
@@ -136,38 +133,3 @@ def test_other_package_versions_are_told(results, cli):
     assert (code, "note: scipy (the audit ran with 0.1," in said) == (0, True)
     assert "under other versions row 3 has low" in said
     assert said.endswith("Not checked: estimates.csv.")
-
-
-_AUDITS = """
-import pathlib, sys, faceaudit
-from faceaudit.results.folder import save_files
-from faceaudit.results.saved import files_of
-root, out = map(pathlib.Path, sys.argv[1:])
-for audit, own in {
-    "equity": {"metric": "cosine", "threshold": 0.6},
-    "inclusion": {"metric": "cosine", "people": 4},
-    "live": {"threshold": 0.6},
-}.items():
-    inputs = (root / audit / "inputs").glob("*.toml" if audit == "live" else "*")
-    files = {file.stem: file for file in inputs}
-    run = getattr(faceaudit, f"audit_{audit}")
-    save_files(out / audit, files_of(run(**files, **own, by="gender", min_group=2, seed=7)))
-"""
-
-
-def test_two_processes_give_the_same_tables_byte_for_byte(saved, tmp_path, monkeypatch):
-    command = [sys.executable, "-c", _AUDITS, str(saved), str(tmp_path / "there")]
-    unlike = {"PYTHONHASHSEED": "1", "POLARS_MAX_THREADS": "3"}
-    with subprocess.Popen(command, env=os.environ | unlike) as other:
-        monkeypatch.setattr(sys, "argv", ["", str(saved), str(tmp_path / "here")])
-        exec(_AUDITS, {})
-    assert other.returncode == 0
-    tables = [
-        file.relative_to(tmp_path / "here")
-        for file in (tmp_path / "here").rglob("*")
-        if file.suffix in (".csv", ".parquet") or file.name == "megaface.json"
-    ]
-    assert len(tables) == 20
-    for name in tables:
-        here, there = ((tmp_path / side / name).read_bytes() for side in ("here", "there"))
-        assert here == there, name

@@ -13,6 +13,7 @@ from faceaudit.audits.corpus.contents import IMAGES, MANIFEST, SHEET, SUBJECTS, 
 from faceaudit.audits.corpus.pictures import Copy, copy_pictures
 from faceaudit.audits.corpus.place import check_places, drafting, publish
 from faceaudit.audits.corpus.sheet import data_sheet
+from faceaudit.audits.equity.sessions import in_order
 from faceaudit.errors import Problems
 from faceaudit.files import private_folder, write_private
 from faceaudit.inputs.cohort import Cohort, read_cohort
@@ -59,7 +60,7 @@ def export_corpus(
         notes += [f"The manifest {note}" for note in listed.notes]
     left_out = columns_to_leave_out(frame, cohort.attributes, keep, drop)
     if "session" in left_out and "session" not in drop:  # The audit needs to tell sessions apart.
-        frame = frame.with_columns(session=pl.col("session").rank("dense").cast(pl.String))
+        frame = frame.with_columns(session=in_order(frame["session"])[0].cast(pl.String))
         notes.append(f"The sessions were numbered afresh: {left_out.pop('session')}.")
     notes += [f"The column {name!r} was left out: {why}." for name, why in left_out.items()]
 

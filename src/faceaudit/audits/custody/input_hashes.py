@@ -14,6 +14,7 @@ from faceaudit.errors import InputError
 from faceaudit.results.record import InputFile, Record
 from faceaudit.results.saved import load_result
 from faceaudit.systems.catalogue import models_folder
+from faceaudit.text import listing
 
 _LISTERS = ("manifest", "watchlist", "input")
 _FIRST = ("study", *_LISTERS, *LISTED, *FILLERS)
@@ -66,7 +67,11 @@ class _Check:
             outside = self.told and file.name not in self.places.given
             return Finding("same", str(same[0]), "found outside --inputs" * outside)
         where = "not under --inputs" if self.told else "not found; --inputs DIR says where to look"
-        return _best([*filter(None, found.values())] or [Finding(self.absent, file.name, where)])
+        findings = [*filter(None, found.values())] or [Finding(self.absent, file.name, where)]
+        best = _best(findings)
+        # Of several namesakes, there is no telling which was the input.
+        names = dict.fromkeys(one.name for one in findings if one.state == best.state)
+        return best._replace(name=listing(names, "or"))
 
     def weights(self, file: InputFile) -> Finding:
         """They may well be in a package or a cache, so it is no failure if they are not found."""

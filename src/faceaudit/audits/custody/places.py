@@ -24,12 +24,11 @@ class Places:
         self._filed: list[Path] = []
 
     def named(self, name: str) -> list[Path]:
-        nearby = [*(folder / name for folder in self.folders), *self._filed]
-        return sorted(self.given.get(name, []), key=lambda path: (len(path.parts), path)) or [
-            path
-            for path in nearby
-            if os.path.exists(path) and path.resolve().name == name  # noqa: PTH110 (any text may be tried)
-        ]
+        paths = [*(folder / name for folder in self.folders), *self._filed]
+        # Unlike Path.exists, this takes any text of a study file without raising.
+        nearby = {path.resolve(): path for path in paths if os.path.exists(path)}  # noqa: PTH110
+        given = sorted(self.given.get(name, []), key=lambda path: (len(path.parts), path))
+        return given or [path for whole, path in nearby.items() if name in (whole.name, path.name)]
 
     def follow(self, study: Path) -> None:
         """Look also wherever a study file points."""
