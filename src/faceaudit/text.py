@@ -20,3 +20,9 @@ def listing(items: Iterable[str], joiner: str = "and") -> str:
     """``a``, ``a and b``, ``a, b and c``."""
     *first, last = items
     return f"{', '.join(first)} {joiner} {last}" if first else last
+
+
+def natural(label: str) -> tuple[list[str], str]:
+    """A key that sorts ``type 2`` before ``type 10``."""
+    parts = re.split(r"(\d+)", label.casefold())
+    return [part.zfill(20) if part.isdigit() else part for part in parts], label

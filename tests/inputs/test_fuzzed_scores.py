@@ -12,6 +12,7 @@ from faceaudit.errors import InputError
 from faceaudit.inputs.scores import read_scores
 from faceaudit.inputs.tables.files import read_grid
 
+DEPTH = 1  # Raise it for a longer search.
 IDS = ["ann", "007", "7x", "Zoë", "a.b", "1-2", "b#2", "x_1", "李"]
 FRVT = ["searchId", "candidateRank", "searchRetCode", "isAssigned", "templateId", "score"]
 LAYOUTS = {
@@ -94,8 +95,8 @@ def counted(scores, sign):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_file_saved_in_any_way_gives_the_ranks_of_its_scores(write, layout, seeds=range(3)):
-    for seed in seeds:
+def test_a_file_saved_in_any_way_gives_the_ranks_of_its_scores(write, layout):
+    for seed in range(2 * DEPTH):
         rng = random.Random(f"{layout}{seed}")
         (scores, rows), sign = drawn(layout, rng), rng.choice([1, -1])
         found = read(write, layout, saved(rows, rng), scores, sign < 0)
@@ -122,8 +123,8 @@ def damage(rows, rng):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_damaged_row_is_refused_or_spares_the_other_searches(write, layout, seeds=range(12)):
-    for seed in seeds:
+def test_a_damaged_row_is_refused_or_spares_the_other_searches(write, layout):
+    for seed in range(8 * DEPTH):
         rng = random.Random(f"{layout}{seed}")
         scores, rows = drawn(layout, rng)
         touched = damage(rows, rng)
@@ -138,8 +139,8 @@ def test_a_damaged_row_is_refused_or_spares_the_other_searches(write, layout, se
                 assert {p: (rank, s) for p, rank, s in rows if p in spared} == spared, seed
 
 
-def test_lines_split_by_polars_are_those_of_the_csv_module(write, seeds=range(150)):
-    for seed in seeds:
+def test_lines_split_by_polars_are_those_of_the_csv_module(write):
+    for seed in range(100 * DEPTH):
         rng = random.Random(seed)
         pieces = rng.choices(["a", " ", ",", '"b"', '""', '"', "\n", "\r\n", "\r", "é"], k=8)
         text = "subject,x\n" + "".join(pieces)

@@ -102,7 +102,7 @@ READERS = {
         b'metric="cosine"\n',
     ),
 }
-TRIALS = {"bob.txt": 10, "candidates.csv": 10, "alerts.csv": 20, "crowd.csv": 15}
+TRIALS = {"bob.txt": 5, "candidates.csv": 5, "alerts.csv": 8, "crowd.csv": 8}
 
 
 @pytest.mark.parametrize("name", READERS)

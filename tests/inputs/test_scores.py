@@ -4,7 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from faceaudit.errors import Problems
 from faceaudit.inputs.scores import FORMATS, comparisons, read_scores
+from faceaudit.inputs.scores.read import READERS
 from faceaudit.inputs.tables import delimited
 
 # Ann's mate leads, Ben's ties for second place, and Cat is not enrolled.
@@ -56,7 +58,6 @@ def quoted(text):
 
 
 SAVED = {
-    "clean": lambda text: text,
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "blank rows": lambda text: "\n" + text.replace("\n", "\n\n"),
     "no last line end": str.rstrip,
@@ -89,12 +90,19 @@ def test_the_formats():
     assert set(FORMATS) == {"bob", "frvt", "pyeer", "matrix", "candidates"}
 
 
-@pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("layout", FILES)
-def test_every_layout_however_it_was_saved(read, layout, saved):
+def test_every_layout(read, layout):
     format = layout.split()[0]
     truth = None if format in ("bob", "matrix") else TRUTH
-    assert outcomes(read(SAVED[saved](FILES[layout]), format, truth)) == EXPECTED
+    assert outcomes(read(FILES[layout], format, truth)) == EXPECTED
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("layout", FILES)
+def test_every_layout_however_it_was_saved(write, layout, saved):
+    [table] = READERS[layout.split()[0]](write(SAVED[saved](FILES[layout])))
+    found = table.frame.select("probe", "candidate", table.numbers("score", Problems()))
+    assert sorted(found.rows()) == sorted(PAIRS)
 
 
 @pytest.mark.parametrize("writer", ["write_parquet", "write_excel"])

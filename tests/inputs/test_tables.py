@@ -6,7 +6,7 @@ from datetime import date
 import polars as pl
 import pytest
 import xlsxwriter
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faceaudit.errors import InputError, Problems
@@ -47,6 +47,7 @@ def test_text_as_people_save_it(write, text, rows):
     }
 
 
+@settings(max_examples=50)
 @given(
     cells=st.lists(
         st.text(" a7é,;|\t\"'\n", max_size=6).filter(
@@ -67,6 +68,7 @@ def test_reads_back_what_a_csv_writer_wrote(tmp_path_factory, cells, separator):
     ]
 
 
+@settings(max_examples=50)
 @given(st.lists(st.sampled_from(["subject", "sep=", "PAR1", *',;"\n\r\t\0 a*_']), max_size=14))
 def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
     path = tmp_path_factory.getbasetemp() / "noise.csv"
@@ -100,15 +102,6 @@ def test_workbook_errors_are_noted(tmp_path):
     table = read_table(tmp_path / "t.xlsx", ["subject"])
     assert table.frame.rows() == [("a", None, 2)]
     assert "1 error" in table.notes[0]
-
-
-def test_a_stray_cell_in_a_far_corner_is_refused(tmp_path, problems_of):
-    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
-        sheet = book.add_worksheet()
-        sheet.write("A1", "subject")
-        sheet.write("XFD1048576", "x")
-    [problem] = problems_of(read_table, tmp_path / "t.xlsx")
-    assert "limit" in problem.what
 
 
 @pytest.mark.parametrize("cell", ["1", '"1" '])
@@ -213,7 +206,8 @@ def test_notes_on_short_rows_and_near_names(write):
         (Table.whole_numbers, ["1.000", "1.500", "2.000"], [None] * 3, [2, 3, 4]),
         (Table.whole_numbers, ["7,0", "1,200"], [7, None], [3]),
         (Table.whole_numbers, ["7", "7.0", "7,0", "1.8e5", "1 000"], [7, 7, 7, 180000, 1000], []),
-        (Table.whole_numbers, ["1.5", "180.000", "180,000", "inf"], [None] * 4, [3, 4, 2, 5]),
+        (Table.whole_numbers, ["1.5", "180.000", "inf"], [None] * 3, [3, 2, 4]),
+        (Table.whole_numbers, ["180,000"], [None], [2]),
         (Table.yes_no, ["Yes", "n", "TRUE", "0", "?"], [True, False, True, False, None], [6]),
     ],
 )

@@ -1,8 +1,8 @@
 import math
 import os
-import subprocess
 import sys
 from fractions import Fraction
+from importlib import import_module
 from pathlib import Path
 
 import av
@@ -180,6 +180,9 @@ def test_frames_past_the_limit_are_refused(tmp_path, monkeypatch):
     assert "64 x 48" in refusal(write_video(tmp_path / "a.mp4", noise(1)))
 
 
-def test_the_package_imports_without_av():
-    code = "import sys; sys.modules['av'] = None; import faceaudit.video"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_package_imports_without_av(monkeypatch):
+    monkeypatch.setattr("faceaudit.video", sys.modules["faceaudit.video"])  # To be put back.
+    for name in [name for name in sys.modules if name.startswith(("av.", "faceaudit.video"))]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert import_module("faceaudit.video").open_video is not open_video

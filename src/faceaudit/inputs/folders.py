@@ -10,7 +10,7 @@ import polars as pl
 from faceaudit.errors import Problems, refuse, unreadable
 from faceaudit.inputs.images import IMAGE_SUFFIXES
 from faceaudit.inputs.tables import ROW, Table
-from faceaudit.text import count
+from faceaudit.text import count, natural
 
 SYSTEM_NAMES = {
     "thumbs.db",
@@ -102,8 +102,7 @@ def walk(
         raise unreadable(folder, error) from error
 
 
-def _natural_order(entry: Path) -> tuple[list[str | int], str]:
+def _natural_order(entry: Path) -> tuple[list[str], str]:
     """Sorts 2.jpg before 10.jpg, and a.jpg before "a (2).jpg", on every system alike."""
     stem = entry.stem if entry.suffix.lower() in IMAGE_SUFFIXES else entry.name
-    pieces = re.split(r"(\d+)", stem.casefold())
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], entry.name
+    return natural(stem)[0], entry.name

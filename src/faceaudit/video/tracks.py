@@ -1,6 +1,7 @@
 """One face's path through the footage, and the embeddings that are kept of it."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,9 +40,11 @@ class Sighting(NamedTuple):
     crop: Pixels | None
 
 
-def unlikeness(a: NDArray[np.float32], b: NDArray[np.float32]) -> float:
-    """The distance between two embeddings at unit length, whatever the system's own scale."""
-    return float(np.linalg.norm(a / np.linalg.norm(a) - b / np.linalg.norm(b)))
+def unlikeness(vector: NDArray[np.float32], others: Iterable[NDArray[np.float32]]) -> float:
+    """The distance to the nearest of ``others`` at unit length, whatever the system's own scale."""
+    rows = np.array([vector, *others])
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return float(np.linalg.norm(rows[1:] - rows[0], axis=1).min())
 
 
 class Trail:
@@ -64,7 +67,7 @@ class Trail:
     def unlike(self, sighting: Sighting) -> float | None:
         if sighting.vector is None or not self.looks:
             return None
-        return min(unlikeness(sighting.vector, look) for look in self.looks)
+        return unlikeness(sighting.vector, self.looks)
 
     def add(self, sighting: Sighting) -> None:
         elapsed = max(sighting.time - self.last.time, 0.1)
@@ -107,6 +110,6 @@ class Trail:
             latest is None
             or latest.vector is None
             or sighting.time - latest.time >= _KEEP_EVERY
-            or unlikeness(sighting.vector, latest.vector) > _NOVEL
+            or unlikeness(sighting.vector, [latest.vector]) > _NOVEL
         ):
             self.kept.append(sighting)

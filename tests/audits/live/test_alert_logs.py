@@ -12,6 +12,8 @@ from faceaudit.report.pages import live
 from faceaudit.report.view import View
 from faceaudit.simulate.deployment import TrialDesign, save_trial
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 PASSES = "a,north,10,20; b,north,100,110"
 CROWD = "north,0,1000,100"
 

@@ -11,8 +11,9 @@ from faceaudit.simulate.footage import Walk, draw_frames, write_video
 from faceaudit.systems import open_store
 
 # Three volunteers, of whom the last never appears; a filler who walks by; and a stranger.
-SCRIPT = [Walk("a", 0, 2), Walk("filler", 2.5, 4.5), Walk("stranger", 5, 7), Walk("b", 7.5, 9.5)]
-PASSES = "subject,zone,start,end\na,gate,100,102\nc,gate,105,107\nb,gate,107.5,109.5\n"
+WALKERS = ["a", "filler", "stranger", "b"]
+SCRIPT = [Walk(who, 1.25 * at, 1.25 * at + 1, route=(0.2, 0.8)) for at, who in enumerate(WALKERS)]
+PASSES = "subject,zone,start,end\na,gate,100,101\nc,gate,102.5,103.5\nb,gate,103.75,104.75\n"
 STUDY = """
 passes = "passes.csv"
 thresholds = [0.45, 0.5]
@@ -24,7 +25,10 @@ clock_offset = 5
 start = 105
 video = "{video}"
 """
-OWN = 'system = "dlib"\nwatchlist = "watchlist.csv"\n[watchlists.small]\nsize = 2'
+OWN = """system = "dlib"
+store = "../walkers"
+watchlist = "watchlist.csv"
+watchlists.small.size = 2"""
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +39,7 @@ def site(data, tmp_path_factory):
     ids = dict(zip(["stranger", "a", "b", "c", "filler", *"wxyz"], fronts["subject"], strict=True))
     smiling = dict(photos.filter(image_type="smiling_front").select("subject", "path").rows())
     pictures = {walk.who: read_image(london / smiling[ids[walk.who]]) for walk in SCRIPT}
-    write_video(folder / "whole.mkv", draw_frames(pictures, SCRIPT, 10, (480, 270), 10), 10)
+    write_video(folder / "whole.mkv", draw_frames(pictures, SCRIPT, 5, (480, 270), 10), 10)
     fronts.select(
         subject=pl.Series(list(ids)),
         path=f"{london}/" + pl.col("path"),
@@ -58,15 +62,13 @@ def counts(result, metric, condition="main"):
 def test_the_counts_are_the_scripts_and_nothing_of_the_crowd_is_written(site, models, tmp_path):
     study(site)
     before = set(site.rglob("*"))
-    result = audit_live(
-        site / "study.toml", models=models, store=tmp_path / "store", output=tmp_path / "out"
-    )
+    result = audit_live(site / "study.toml", models=models, output=tmp_path / "out")
     assert counts(result, "tpir") == counts(result, "tpir", "small") == (2, 3)
     assert counts(result, "fpir") == counts(result, "fpir", "fillers_only") == (1, 2)
     assert counts(result, "fta") == (1, 3)
 
     assert set(site.rglob("*")) == before
-    assert len(open_store(tmp_path / "store").outcomes) == 8  # The watchlist.
+    assert len(open_store(site.parent / "walkers").outcomes) == 8  # The watchlist.
     for file in (file for file in (tmp_path / "out").rglob("*.*") if file.name != ".lock"):
         if file.suffix == ".parquet":
             held = pl.read_parquet(file).drop("passing")
@@ -98,7 +100,7 @@ def test_faces_kept_for_review_go_when_the_corrections_come_in(site, models, tmp
     assert not review.exists()
 
 
-def test_a_video_cut_short_loses_its_passes_openly(site, models, cli, tmp_path):
+def test_a_video_cut_short_loses_its_passes_openly(site, models, cli, undrawn, tmp_path):
     whole = (site / "whole.mkv").read_bytes()
     (site / "cut.mkv").write_bytes(whole[: len(whole) * 2 // 5])
     code, printed = cli("live", study(site, "cut.mkv"), "--models", models, "-o", tmp_path)

@@ -71,7 +71,7 @@ def watch_videos(options: LiveOptions, trial: Trial, progress: Progress) -> Runs
             "Their passes count as misses."
         )
     logs = {run: trial.site.placed(pl.concat(parts)) for run, parts in log.alerts.items()}
-    tracks = Counter(camera for camera, _, _ in log.tracks)
+    walkers = Counter(camera for camera, _, _ in log.tracks)
     return Runs(
         logs,
         thresholds=list(dict.fromkeys(options.threshold)),
@@ -82,7 +82,7 @@ def watch_videos(options: LiveOptions, trial: Trial, progress: Progress) -> Runs
         system=lists.system,
         hashes=lists.hashes,
         intake=lists.intake,
-        tracks={camera: tracks[camera] for camera in trial.site.cameras},
+        tracks={camera: walkers[camera] for camera in trial.site.cameras},
         crowd=_crowd(log.tracks, logs[MAIN, "alerts"], trial),
         lost=lost,
         unenrolled=unenrolled,
