@@ -1,6 +1,7 @@
 """Galleries by recipe, their sizes, and the same study run on a black box."""
 
 import tomllib
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -142,6 +143,16 @@ def test_a_filter_keeps_the_fillers_of_its_years(dated):
         ("old", 0.5, 2),
         ("new", 2.5, 2),
     ]
+
+
+def test_a_date_is_a_bound_for_dates_in_any_plain_spelling(dated, write):
+    galleries = {"new": {"where": {"taken": {"from": date(2016, 1, 2)}}}}
+    write("f.csv", "taken\n31/12/2015\n1 Jan 2016\n02/01/2016\n2020:03:01 10:00:00\n")
+    found = audit_equity(**dated, threshold=2, galleries=galleries).variants
+    assert found.filter(mated=False)["score", "gallery_size"].rows() == [(2.5, 2)]
+    write("f.csv", "taken\n" + "02/01/2016\n" * 4)
+    with pytest.raises(InputError, match="day or the month first"):
+        audit_equity(**dated, galleries=galleries)
 
 
 @pytest.mark.parametrize(

@@ -49,3 +49,22 @@ def test_someone_enrolled_on_one_day_only_is_kept_with_a_warning(study, cli):
     assert mate_scores(result) == [1, 2.5, 4, 7.25]
     assert any("1 probe met a reference from the same session" in n for n in result.record.notes)
     assert "same session" in cli("check", files["manifest"], "--embeddings", files["embeddings"])[1]
+
+
+@pytest.mark.parametrize(
+    ("days", "doubted"),
+    [
+        (["2022-07-30", "2022-07-31", "2022-08-01"], False),
+        (["7/9/2022", "7/10/2022", "7/30/2022"], False),
+        (["30/06/2022", "02/07/2022", "01/08/2022"], False),
+        (["3 June 2022", "2 Jul 2022 09:00", "2 Jul 2022 2:00 PM"], False),
+        (["day 2", "day 9", "day 10"], False),
+        (["03/06/2022", "02/07/2022", "01/08/2022"], True),
+    ],
+)
+def test_a_probe_meets_the_next_session_however_it_is_spelt(study, days, doubted):
+    rows = [("a", "reference", day, place) for day, place in zip(days, (10, 20, 40), strict=True)]
+    rows += [("a", "probe", day, place) for day, place in zip(days, (1, 2, 3), strict=True)]
+    result = audit_equity(**study(rows), metric="l2")
+    assert mate_scores(result) == [10 - 3, 20 - 1, 40 - 2]
+    assert any("day or the month first" in note for note in result.record.notes) == doubted

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from faceaudit.audits.options import Bands, Options
 from faceaudit.errors import refuse
+from faceaudit.text import natural
 
 FEW_VALUES = 10
 """A numeric attribute with more values than this is banded. A skin-tone scale has no more."""
@@ -29,7 +30,7 @@ def labels_of(
     fillers = [frame for frame in fillers if factor in frame.columns and frame[factor].count()]
     own = set(tested[factor].drop_nulls())
     values = sorted(
-        own.union(*(frame[factor].drop_nulls().unique() for frame in fillers)), key=_natural
+        own.union(*(frame[factor].drop_nulls().unique() for frame in fillers)), key=natural
     )
     mapped = _mapped(values, options.groups.get(factor, {}))
     rest = [value for value in values if value not in mapped]
@@ -152,9 +153,3 @@ def _band_names(cuts: list[float], whole: bool) -> list[str]:
 
     middle = [between(low, high) for low, high in pairwise(cuts)]
     return [f"under {cuts[0]:.10g}", *middle, f"{cuts[-1]:.10g} and over"]
-
-
-def _natural(label: str) -> tuple[list[str], str]:
-    """A key that sorts ``type 2`` before ``type 10``."""
-    parts = re.split(r"(\d+)", label.casefold())
-    return [part.zfill(20) if part.isdigit() else part for part in parts], label

@@ -16,7 +16,8 @@ from faceaudit.audits.equity.options import Draw, Recipe, Span
 from faceaudit.audits.grouping import Grouping
 from faceaudit.audits.labels import folded, labels_of
 from faceaudit.audits.options import Options
-from faceaudit.errors import InputError, choose_from, refuse
+from faceaudit.errors import InputError, Problems, choose_from, refuse
+from faceaudit.inputs.stamps import days_since_1970, split_stamps
 from faceaudit.results.groups import NOT_GIVEN, factors_of, group_of
 from faceaudit.results.record import Condition
 from faceaudit.text import count, listing
@@ -182,12 +183,11 @@ def _meets(values: pl.Series, wanted: list[str] | Span, labels: dict[str, str]) 
 def _comparable(values: pl.Series, bound: float | date) -> pl.Series:
     """Text as dates or as numbers. Against a number, a date in any spelling is its year."""
     if isinstance(bound, date):
-        iso = values.str.slice(0, 10).str.replace_all("[/.:]", "-")
-        read, fix = (
-            iso.str.to_date("%Y-%m-%d", strict=False),
-            "Write dates as 2016-01-31, or give the bound as a year.",
-        )
-        read = read.zip_with(iso.str.contains(r"^\d{4}-").fill_null(False), read.clear(len(read)))
+        problems = Problems()
+        typed = split_stamps(values.str.to_lowercase())["day"]
+        read = days_since_1970(typed, None, problems).cast(pl.Date)
+        problems.raise_any()
+        fix = "Write dates as 2016-01-31, or give the bound as a year."
     else:
         year = values.str.extract(r"\b((?:19|20)\d\d)\b")
         read = values.cast(pl.Float64, strict=False).fill_null(year.cast(pl.Float64))

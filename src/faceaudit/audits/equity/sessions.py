@@ -9,7 +9,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from faceaudit.text import count
+from faceaudit.inputs.stamps import DAY, day_readings, split_stamps
+from faceaudit.text import count, natural
+
+_DAY_FIRST = (
+    "The sessions' dates could have the day or the month first, which changes their order. They "
+    "were read with the day first; to be sure, write them as 2022-07-31."
+)
 
 
 @dataclass(frozen=True)
@@ -20,17 +26,32 @@ class Round:
     references: pl.Expr
 
 
+def in_order(sessions: pl.Series) -> tuple[pl.Series, list[str]]:
+    """Sessions numbered from 1: by time if all are dates, else by name. And a note of any doubt."""
+    names = sessions.drop_nulls().unique()
+    stamps = split_stamps(names.str.to_lowercase())
+    times = stamps["time"] - stamps["offset"].fill_null(0)
+    orders = [(days * DAY + times).rank("dense") for days in day_readings(stamps["day"])]
+    if orders[0].has_nulls():
+        names = pl.Series(sorted(names, key=natural), dtype=pl.String)
+        orders = [pl.int_range(1, len(names) + 1, eager=True)]
+    numbers = sessions.replace_strict(names, orders[0], default=None, return_dtype=pl.Int64)
+    return numbers, [] if orders[0].equals(orders[-1]) else [_DAY_FIRST]
+
+
 def rounds_for(manifest: pl.DataFrame, *, swap: bool) -> tuple[list[Round], list[str]]:
     """The rounds, and notes on them. There is one unless a swap keeps some pair apart."""
     is_probe, is_reference = pl.col("role") == "probe", pl.col("role") == "reference"
     together = [Round(is_probe, is_reference)]
     if "session" not in manifest.columns:
         return together, []
+    numbers, notes = in_order(manifest["session"])
+    manifest = manifest.with_columns(session=numbers)
     references = manifest.filter(is_reference).select(
         "subject",
         "session",
         "_row",
-        _turn=pl.col("session").fill_null("").rank("dense").over("subject") - 1,
+        _turn=pl.col("session").fill_null(0).rank("dense").over("subject") - 1,
     )
     references = references.with_columns(_turns=pl.col("_turn").max().over("subject") + 1)
     sessions = references.drop("_row").unique()
@@ -44,7 +65,7 @@ def rounds_for(manifest: pl.DataFrame, *, swap: bool) -> tuple[list[Round], list
     warning = (
         f"{count(kept, 'probe')} met a reference from the same session, which flatters the system."
     )
-    notes = [warning] if kept else []
+    notes += [warning] if kept else []
     if not (swap and apart):
         return together, notes
 

@@ -8,7 +8,7 @@ from typing import Literal
 import polars as pl
 
 from faceaudit.errors import Problem, Problems
-from faceaudit.inputs.live.stamps import DAY, EXAMPLE, SECOND, days_since_1970, split_stamps
+from faceaudit.inputs.stamps import DAY, EXAMPLE, SECOND, days_since_1970, split_stamps
 from faceaudit.inputs.tables import ROW, Row, Table
 
 __all__ = ["SECOND", "Clock"]

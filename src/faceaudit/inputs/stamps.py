@@ -29,6 +29,7 @@ def split_stamps(text: pl.Series) -> pl.DataFrame:
     whether the seconds were written.
     """
     text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)", "$1-$2-${3}t$4:$5:$6")
+    text = text.str.replace(r"^(\d{4}):(\d\d):(\d\d)\b", "$1-$2-$3")  # As a camera writes it.
     text = text.zip_with(text.str.contains(":").fill_null(True), text + " 0:00:00")
     parts = text.str.extract_groups(_STAMP).struct.unnest()
     parts = parts.with_columns(
@@ -58,16 +59,26 @@ def split_stamps(text: pl.Series) -> pl.DataFrame:
     )
 
 
-def days_since_1970(typed: pl.Series, path: Path, problems: Problems) -> pl.Series:
-    """Day and month may come in either order, if the column shows which."""
-    spellings = typed.drop_nulls().unique().sort().to_list()
+def day_readings(typed: pl.Series) -> list[pl.Series]:
+    """Dates as days since 1970: one reading, or two if the day or the month could be first."""
+    spellings = typed.drop_nulls().unique().to_list()
     readings = [[_day(text, (*_PLAIN, *order)) for text in spellings] for order in _ORDERS]
     best, other = sorted(readings, key=lambda days: days.count(None))
-    if best != other and best.count(None) == other.count(None):
-        example = next(t for t, a, b in zip(spellings, best, other, strict=True) if a != b)
+    in_doubt = best != other and best.count(None) == other.count(None)
+    return [
+        typed.replace_strict(spellings, days, default=None, return_dtype=pl.Int64)
+        for days in ([best, other] if in_doubt else [best])
+    ]
+
+
+def days_since_1970(typed: pl.Series, path: Path | None, problems: Problems) -> pl.Series:
+    """Day and month may come in either order, if the column shows which."""
+    days, *others = day_readings(typed)
+    for other in others:
+        example = typed.filter(days.ne_missing(other)).min()
         what = f"The date {example!r} could have the day or the month first."
-        problems.append(Problem(what, EXAMPLE, path))
-    return typed.replace_strict(spellings, best, default=None, return_dtype=pl.Int64)
+        problems.append(Problem(what, "Put the year first, as in 2022-07-31.", path))
+    return days
 
 
 def _day(text: str, formats: tuple[str, ...]) -> int | None:
