@@ -14,7 +14,7 @@ from faceaudit.audits.fillers import digest
 from faceaudit.audits.live.options import LiveOptions
 from faceaudit.audits.mri.people import read_people
 from faceaudit.audits.mri.risk import RiskOptions
-from faceaudit.audits.run import provenance
+from faceaudit.audits.provenance import provenance
 from faceaudit.files import sha256_of
 from faceaudit.systems import Photo, embed_photos
 

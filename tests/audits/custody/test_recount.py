@@ -57,15 +57,13 @@ def test_an_inclusion_audits_summaries(audit, metric):
     assert ours.roc != before.record.inclusion.roc
 
 
-def test_what_the_attempts_cannot_give_stays_and_is_named(audit):
+def test_what_the_attempts_cannot_give_stays_unless_its_group_became_too_small(audit):
     before = audit(0, metric="l2", bands={"training_images": [2.5]})
     left, remark = without(before, {"p0"}, "0")
     assert left.record.inclusion.trend == before.record.inclusion.trend is not None
     assert "the trend" in remark
 
-
-def test_the_mean_scores_of_a_group_that_became_too_small_go(audit):
-    left, _ = without(audit(0, metric="l2"), {"p6", "p7", "p8"}, "0")
+    left, _ = without(before, {"p6", "p7", "p8"}, "0")
     groups = {own.group for own in left.record.inclusion.distances if own.factor == "in_training"}
     assert groups == {"yes"}
 

@@ -4,7 +4,7 @@ import polars as pl
 
 from faceaudit.audits.compare.operating import operating_points
 from faceaudit.audits.compare.options import CompareOptions
-from faceaudit.audits.run import provenance
+from faceaudit.audits.provenance import provenance
 from faceaudit.errors import choose_from, refuse
 from faceaudit.files import sha256_of
 from faceaudit.progress import Progress, quietly

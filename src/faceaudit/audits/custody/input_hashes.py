@@ -9,7 +9,7 @@ from faceaudit.audits.custody.findings import Finding, State
 from faceaudit.audits.custody.places import Places
 from faceaudit.audits.custody.readings import FILLERS, RESULTS, CannotTell, NotFound, Readings
 from faceaudit.audits.custody.saved_files import check_corpus
-from faceaudit.audits.run import LISTED
+from faceaudit.audits.provenance import LISTED
 from faceaudit.errors import InputError
 from faceaudit.results.record import InputFile, Record
 from faceaudit.results.saved import load_result

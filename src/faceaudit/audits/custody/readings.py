@@ -12,8 +12,8 @@ import polars as pl
 from faceaudit.audits.custody.places import Places
 from faceaudit.audits.fillers import Fillers, digest, digest_rows, read_fillers
 from faceaudit.audits.options import SourceOptions
+from faceaudit.audits.provenance import sha256_of_all
 from faceaudit.audits.rows_read import in_ranges
-from faceaudit.audits.run import sha256_of_all
 from faceaudit.errors import InputError
 from faceaudit.extras import require_extra
 from faceaudit.files import sha256_of

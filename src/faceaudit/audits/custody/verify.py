@@ -9,7 +9,7 @@ from faceaudit.audits.corpus.contents import is_corpus
 from faceaudit.audits.custody.findings import FAILURES, Finding
 from faceaudit.audits.custody.input_hashes import check_inputs
 from faceaudit.audits.custody.saved_files import check_corpus, check_result_files, folded
-from faceaudit.audits.run import installed_versions
+from faceaudit.audits.provenance import installed_versions
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.results.folder import FIGURES, RECORD, SUMS
 from faceaudit.results.megaface import megaface_files

@@ -15,7 +15,8 @@ from faceaudit.audits.equity.searched import search_manifest
 from faceaudit.audits.equity.supplied import read_searches
 from faceaudit.audits.listed import with_plugin_loaded
 from faceaudit.audits.options import flag
-from faceaudit.audits.run import analysis_for, conduct, finish, provenance
+from faceaudit.audits.provenance import provenance
+from faceaudit.audits.run import analysis_for, conduct, finish
 from faceaudit.errors import refuse
 from faceaudit.files import StrPath
 from faceaudit.metrics import Metric

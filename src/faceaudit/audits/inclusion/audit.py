@@ -22,7 +22,8 @@ from faceaudit.audits.inclusion.review import check_review_file, report_suspects
 from faceaudit.audits.inclusion.sampling import draw_sample
 from faceaudit.audits.inclusion.suspects import find_suspects
 from faceaudit.audits.options import MetricName, SourceOptions
-from faceaudit.audits.run import analysis_for, conduct, finish, provenance
+from faceaudit.audits.provenance import provenance
+from faceaudit.audits.run import analysis_for, conduct, finish
 from faceaudit.audits.sources import Embedded, Inputs, read_inputs
 from faceaudit.audits.thresholds import check_against_metric, thresholds_for
 from faceaudit.errors import refuse

@@ -22,7 +22,8 @@ from faceaudit.audits.live.sheets import flagged, logs_of, settle_review
 from faceaudit.audits.live.trial import Trial, read_trial, site_of
 from faceaudit.audits.live.vendor import read_runs
 from faceaudit.audits.live.watching import watch_videos
-from faceaudit.audits.run import analysis_for, conduct, provenance
+from faceaudit.audits.provenance import provenance
+from faceaudit.audits.run import analysis_for, conduct
 from faceaudit.errors import refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.live.clock import SECOND

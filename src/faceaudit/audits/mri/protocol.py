@@ -15,7 +15,8 @@ from faceaudit.audits.mri.listed import match_by_lists
 from faceaudit.audits.mri.matching import Scores, score_scans
 from faceaudit.audits.mri.people import People, read_people
 from faceaudit.audits.mri.portraits import Enrolled, draw_views, portray
-from faceaudit.audits.run import analysis_for, finish, provenance
+from faceaudit.audits.provenance import provenance
+from faceaudit.audits.run import analysis_for, finish
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.embeddings import NO_FACE
 from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
