@@ -15,6 +15,7 @@ from faceaudit.errors import InputError, Problem, choose_from, refuse
 from faceaudit.inputs.tables import column_name
 from faceaudit.metrics import Metric
 from faceaudit.systems import System, load_system
+from faceaudit.systems.catalogue import is_pipeline, load_any
 from faceaudit.systems.protocol import ListSystem
 
 _SPELLINGS = {"manifest": "MANIFEST", "input": "INPUT", "output": "-o"}
@@ -181,6 +182,13 @@ class SystemOptions(Options):
     def load(self) -> System:
         assert self.system is not None
         return load_system(self.system, self.models, self.detector, self.device)
+
+    def with_plugin_loaded(self) -> Self:
+        """With a plug-in itself in place of its name: only it can say whether it gives lists."""
+        if not isinstance(self.system, str) or is_pipeline(self.system):
+            return self
+        system = load_any(self.system, self.models, self.detector, self.device)
+        return self.model_copy(update={"system": system})
 
 
 class SourceOptions(SystemOptions):

@@ -13,7 +13,6 @@ from faceaudit.audits.equity.attempts import crossed
 from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.equity.searched import search_manifest
 from faceaudit.audits.equity.supplied import read_searches
-from faceaudit.audits.listed import with_plugin_loaded
 from faceaudit.audits.options import flag
 from faceaudit.audits.provenance import provenance
 from faceaudit.audits.run import analysis_for, conduct, finish
@@ -96,7 +95,7 @@ def equity(options: EquityOptions, progress: Progress = quietly) -> Result:
         found = read_searches(options)
     elif stray := [flag(name) for name in _OF_SCORES if getattr(options, name)]:
         raise refuse(f"{stray[0]} describes a score file, and none was given.", "Add --scores.")
-    elif is_list_system(system := (loaded := with_plugin_loaded(options)).system):
+    elif is_list_system(system := (loaded := options.with_plugin_loaded()).system):
         found = ask_system(system, options, progress)
     else:
         found = search_manifest(loaded, progress)

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from faceaudit.audits.grouping import Grouping, fit_grouping
-from faceaudit.audits.listed import with_plugin_loaded
 from faceaudit.audits.mri.everyone import for_everyone
 from faceaudit.audits.mri.listed import match_by_lists
 from faceaudit.audits.mri.matching import Scores, score_scans
@@ -106,7 +105,7 @@ def run_protocol(options: "RiskOptions", progress: Progress) -> Result:
 
 
 def _load(options: "RiskOptions") -> System | ListSystem:
-    loaded = with_plugin_loaded(options)
+    loaded = options.with_plugin_loaded()
     if is_list_system(system := loaded.system):
         check_permitted(system, options.allow_upload)
         return system
