@@ -44,11 +44,13 @@ SYSTEM = ("--system", "interrupted_plugin:Corner")
 
 # Imports once, then forks for each order. It says when the child halts, and how it ended.
 LAUNCHER = """
-import json, os, resource, signal, sys, traceback
+import json, numpy, os, resource, signal, sys, traceback
 import faceaudit.audits.inclusion.audit, faceaudit.audits.mri.cutting, faceaudit.report.html
 import faceaudit.scans.files.nifti, faceaudit.scans.head, pydicom
 from faceaudit.cli import main
+import faceaudit.audits.custody.forget, faceaudit.audits.equity.audit, faceaudit.audits.live.audit
 faceaudit.scans.head.load_template(None)
+faceaudit.top_k(*[numpy.eye(3, dtype="f4")] * 2, 1, metric="l2")  # Loads the compiled search.
 exec(sys.argv[1], {"patch": setattr})
 
 def run(arguments, watched, halt_at, limit):

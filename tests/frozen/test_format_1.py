@@ -30,7 +30,7 @@ def test_the_store_opens_whole(frozen):
     ("audit", "heights", "logs"),
     [("equity", [48, 48, 96, 43, 2, 24], []), ("live", [181, 0, 20, 8, 2, 24], ["review"])],
 )
-def test_a_result_opens_whole_and_is_drawn_again(audit, heights, logs, frozen, cli):
+def test_a_result_opens_whole_and_is_drawn_again(audit, heights, logs, frozen, cli, undrawn):
     result = faceaudit.load_result(frozen / audit)
     names = ("transactions", "variants", "estimates", "comparisons", "interactions", "summaries")
     assert (result.record.audit, result.record.format_version) == (audit, 1)

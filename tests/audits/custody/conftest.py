@@ -74,15 +74,15 @@ def notes_alone(result):
 
 
 @pytest.fixture(autouse=True)
-def quick_report(drawn, monkeypatch):
-    """Drawing takes most of a run's time, so only a test with ``drawn`` true gets a real report."""
-    if not drawn:
+def quick_report(worded, undrawn, monkeypatch):
+    """A report takes most of a run's time, so only a test with ``worded`` true gets one."""
+    if not worded:
         for module in ("report", "audits.run", "audits.custody.holdings"):
             monkeypatch.setattr(f"faceaudit.{module}.report_files", notes_alone)
 
 
 @pytest.fixture
-def drawn():
+def worded():
     return False
 
 

@@ -29,8 +29,8 @@ def reds(store):
 
 
 @pytest.mark.parametrize(
-    ("audit", "drawn"),
-    [("equity", False), ("inclusion", True), ("compare", True), ("mri", False), ("live", False)],
+    ("audit", "worded"),
+    [("equity", False), ("inclusion", True), ("compare", True), ("mri", True), ("live", True)],
 )
 def test_a_person_leaves_every_file_and_the_result_still_verifies(audit, results, cli, contents):
     folder = results / audit
