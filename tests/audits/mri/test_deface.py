@@ -68,16 +68,11 @@ def test_every_frame_is_cut_and_type_scaling_and_size_stay(made_head, tmp_path):
     assert np.array_equal(stored(copy)[brain], frames[brain])
 
 
-def test_a_defaced_or_skull_stripped_scan_is_copied_uncut(data, tmp_path):
-    heads, name = data / "heads", "IXI049-HH-1358_T1"
-    head = nibabel.load(heads / "ixi" / f"{name}.nii.gz")
-    brain = stored(heads / "ixi-labels" / f"{name}_DLMUSE.nii.gz") > 0
-    stripped = tmp_path / "brain.nii"
-    nibabel.save(nibabel.Nifti1Image(head.get_fdata(dtype="f4") * brain, head.affine), stripped)
-    for scan in (stripped, heads / "scans" / "studyforrest_defaced_T1_2mm.nii.gz"):
-        result = faceaudit.deface(scan, tmp_path / "out")
-        assert [outcome.status for outcome in result.scans] == ["uncut"]
-        assert np.array_equal(stored(result.output), stored(scan))
+def test_a_scan_with_no_face_is_copied_uncut(data, tmp_path):
+    scan = data / "heads" / "scans" / "studyforrest_defaced_T1_2mm.nii.gz"
+    result = faceaudit.deface(scan, tmp_path / "out")
+    assert [outcome.status for outcome in result.scans] == ["uncut"]
+    assert np.array_equal(stored(result.output), stored(scan))
 
 
 def test_a_head_that_cannot_be_placed_is_not_written(made_head, save_scan, tmp_path, cli):

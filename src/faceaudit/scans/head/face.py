@@ -70,19 +70,22 @@ def wrapped_nose(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> Mask | N
     side = sides[:, np.abs(sides[1] / np.linalg.norm(sides, axis=0)).argmax()]
     shift = np.eye(4)
     shift[:3, 3] = -side * np.sign(side[1])
+    # A wrapped nose is one view's length behind its proper place, and starts at the view's edge.
+    nose = (np.abs(X) < 25) & (Y > 30) & (Z > -100) & (Z < -20)
+    found, seen = _on_grid(tissue, to_world @ shift, nose)
+    solid, edge = found > 2 * PRESENT, ~np.roll(seen, 2, axis=1)
+    if np.count_nonzero(solid & edge) < LEAST_WRAPPED_CELLS:
+        return None
+
     up = shift[2, 3]
     back = (Y < -70) & (Z > -144) & (Z - up < 45) & (anatomy.skull > 9)
     values, _ = _on_grid(tissue, to_world, back)
     # Going backward, whatever comes after the first air is not part of the head.
     air = back & (values < PRESENT / 2) & (anatomy.scalp > -2)
     behind = np.logical_or.accumulate(air[:, ::-1], axis=1)[:, ::-1]
-
-    # A wrapped nose is one view's length behind its proper place, and starts at the view's edge.
-    nose = (np.abs(X) < 25) & (Y > 30) & (Z > -100) & (Z < -20)
-    found, seen = _on_grid(tissue, to_world @ shift, nose)
     stray = exceeds(behind.astype(np.float32), TO_GRID @ shift @ GRID, SHAPE, 0.5)
-    stray = ndimage.binary_opening(stray & (found > 2 * PRESENT), np.ones((2, 1, 2), bool))
-    if np.count_nonzero(stray & ~np.roll(seen, 2, axis=1)) < LEAST_WRAPPED_CELLS:
+    stray = ndimage.binary_opening(stray & solid, np.ones((2, 1, 2), bool))
+    if np.count_nonzero(stray & edge) < LEAST_WRAPPED_CELLS:
         return None
     # A little air is left next to the skin, so that the cut does not graze it.
     head = (values > PRESENT) & ~behind | (anatomy.scalp < 0)

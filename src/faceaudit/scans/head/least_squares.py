@@ -56,4 +56,4 @@ def standardised(terms: Points) -> Points:
     """The covariance once the scan and the model each have a spread of 1."""
     spreads = np.full(MODEL + 1, np.sqrt(terms[SCAN, SCAN]))
     spreads[MODEL] = np.sqrt(terms[MODEL, MODEL])
-    return terms / np.outer(spreads, spreads)
+    return np.asarray(terms / np.outer(spreads, spreads), np.float64)
