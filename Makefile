@@ -22,6 +22,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 pytest: .venv/installed-dev
+	@# Compiles the imports once, where each worker would do it for itself.
+	-@$(BIN)/pytest --collect-only >/dev/null
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 $(BIN)/python:

@@ -1,3 +1,4 @@
+import gc
 import os
 import textwrap
 from importlib.metadata import distribution
@@ -15,6 +16,12 @@ settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"  # No test touches the network.
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_collection_modifyitems(items):
+    """The short files go last, so that the two workers end together."""
+    items.sort(key=lambda item: item.path.parent.name == "inputs")
+    gc.freeze()  # The collector need not walk the imported libraries again and again.
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,10 @@ RUNS, FEWER_RUNS = 2000, 400
 ONE, TEN, MIXED, INCLUSION = (1, 1), (10, 10), (1, 20), (2450, 2450)
 
 
+def thorough(*values):
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 def share_different(first, second, paired=False):
     """By the interval, which excludes 0 exactly when p is below 0.05 and is quicker to find."""
     gaps = (SignedSum(pair, (+1, -1), paired) for pair in zip(first, second, strict=True))
@@ -29,7 +33,7 @@ def groups(rng, study):
     return draw
 
 
-@pytest.mark.parametrize("attempts", [ONE, TEN, MIXED], ids=["1", "10", "1-20"])
+@pytest.mark.parametrize("attempts", [thorough(ONE), thorough(TEN), MIXED], ids=["1", "10", "1-20"])
 @pytest.mark.parametrize(
     ("people", "mean", "correlation"),
     [(13, 0.02, 0.3), (13, 0.25, 0.1), (67, 0.1, 0.3), (200, 0.02, 0.1), (1000, 0.002, 0.3)],
@@ -44,7 +48,9 @@ def test_power_for_twelve_against_eight_percent(groups):
     assert share_different(groups(200, TEN, 0.12, 0.1), groups(200, TEN, 0.08, 0.1)) >= 0.8
 
 
-@pytest.mark.parametrize(("people", "present"), [(3, 1), (13, 1), (100, 1), (100, 0.7)])
+@pytest.mark.parametrize(
+    ("people", "present"), [(3, 1), thorough(13, 1), thorough(100, 1), (100, 0.7)]
+)
 def test_paired_false_alarms(rng, study, people, present):
     risks, trials = study(RUNS, people, MIXED, 0.2, 0.3)
     sides = (trials * (rng.random(trials.shape) < present) for _ in "ab")
@@ -89,7 +95,7 @@ def test_interaction_of_four_groups(rng, study, mean_c, fewest, most):
     assert fewest <= np.mean([each.p < 0.05 for each in found]) <= most
 
 
-@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("groups", [thorough(1), 2])
 @pytest.mark.parametrize(
     ("kept", "lost", "fewest", "most"), [(0.9, 0, 0, 0.06), (0.9, 0.02, 0, 1), (0.4, 0, 0.8, 1)]
 )
