@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from faceaudit.systems.conformance import check_conformance
     from faceaudit.systems.protocol import ListSystem, System
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DifferenceFound",

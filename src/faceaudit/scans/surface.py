@@ -9,12 +9,11 @@ from scipy import ndimage
 
 from faceaudit.errors import refuse
 from faceaudit.scans import rays
-from faceaudit.scans.tissue import otsu, parts_of
+from faceaudit.scans.tissue import SHARE_OF_OTSU, otsu, parts_of
 from faceaudit.scans.volume import Affine, Volume
 from faceaudit.scans.wrap import unwrap
 
 SIGMA, RADIUS = 1.0835, 2
-SHARE_OF_OTSU = 0.3
 
 
 @dataclass(frozen=True, eq=False)

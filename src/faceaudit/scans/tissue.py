@@ -4,6 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+SHARE_OF_OTSU = 0.3
+"""The skin's level (Schwarz and others 2019, appendix 1.3)."""
+
 _BINS = 256
 _SAMPLE = 1_000_000
 # Noise that is spread evenly up to the brightest tissue gives a third.

@@ -1,4 +1,4 @@
-"""Putting back a nose that aliasing has wrapped round to behind the head.
+"""Finding and putting back a nose that aliasing has wrapped round to behind the head.
 
 After Schwarz and others (2019, appendix 1.3), who take the largest piece behind the head for the
 nose. Here a piece and the head must also meet opposite edges of the scan, as the two sides of a
@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from faceaudit.scans.tissue import parts_of
+from faceaudit.scans.tissue import SHARE_OF_OTSU, otsu, parts_of
 from faceaudit.scans.volume import Mask, Volume
 
 _EDGE_MM = 4.0
 _SMALLEST_CUT_MM2 = 30.0
 _RIM_VOXELS = 2
+_NEAR_MM = 12.0
 
 Shifted = tuple[Mask, int]
 
@@ -31,6 +32,21 @@ def unwrap(volume: Volume, levels: Sequence[float]) -> Volume | None:
     volume = _facing_along_last_axis(volume)
     pieces = [piece for level in levels for piece in _wrapped(volume, level)]
     return Volume(_moved(volume.values, pieces), volume.affine) if pieces else None
+
+
+def wrapped_voxels(volume: Volume) -> Mask:
+    """What ``unwrap`` would put back on the face, and all else near it that is behind the head."""
+    split, facing = otsu(volume.values), _facing_along_last_axis(volume)
+    levels = (SHARE_OF_OTSU * split, split) if split else ()
+    marks = np.zeros_like(volume.values)
+    if pieces := [piece for level in levels for piece, _ in _wrapped(facing, level)]:
+        width = 2 * (_NEAR_MM // facing.voxel_size).astype(int) + 1
+        near = ndimage.maximum_filter(np.any(pieces, axis=0), tuple(width))
+        labels, sizes = parts_of(facing.values > split)
+        from_the_skin_on = np.logical_or.accumulate(labels == sizes.argmax(), axis=2)
+        turned = _facing_along_last_axis(Volume(marks, volume.affine))  # A view of ``marks``.
+        turned.values[near & ~ndimage.binary_dilation(from_the_skin_on)] = 1
+    return marks > 0
 
 
 def _wrapped(volume: Volume, level: float) -> Iterator[Shifted]:

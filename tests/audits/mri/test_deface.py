@@ -6,6 +6,7 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import faceaudit
@@ -36,6 +37,22 @@ def test_a_real_head_keeps_its_brain_crown_and_back(data, tmp_path, cli):
     cut, kept = (nibabel.affines.apply_affine(affine, np.argwhere(m)) for m in (changed, brain))
     assert cut[:, 2].max() < kept[:, 2].max()
     assert cut[:, 1].min() > kept[:, 1].min()
+
+
+def test_the_dim_tip_of_a_wrapped_nose_goes_and_the_neck_beside_it_stays(data, tmp_path):
+    original = data / "heads" / "ixi" / "IXI165-HH-1589_T1.nii.gz"
+    faceaudit.deface(original, tmp_path / "copy.nii.gz")
+    before, after = (
+        nibabel.as_closest_canonical(nibabel.load(file)).get_fdata()[:, :30, :60]
+        for file in (original, tmp_path / "copy.nii.gz")
+    )
+    # Behind the neck, the tip is the only piece apart from the head that is brighter than air.
+    parts, _ = ndimage.label(before > 0.3 * np.percentile(before, 99))
+    head = parts == np.bincount(parts[parts > 0]).argmax()
+    tip = (parts > 0) & ~head & (np.arange(30) < 6)[:, None]
+    assert tip.sum() >= 15
+    assert not after[tip].any()
+    assert np.array_equal(before[head], after[head])
 
 
 def test_a_tilted_head_loses_its_face_and_keeps_its_brain(made_head, save_scan, tmp_path):

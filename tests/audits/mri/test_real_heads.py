@@ -41,7 +41,11 @@ def journey(data, models, cli, tmp_path):
 
 
 def test_five_hard_heads_from_originals_to_the_boards_page(data, journey, pick, tmp_path):
-    """Five is the fewest with which the originals can clearly beat chance."""
+    """Five is the fewest with which the originals can clearly beat chance.
+
+    The matches left among so few are mostly luck, and other fives leave three. So that bound only
+    guards against a change; the figure to quote is that of all 22.
+    """
     originals = tmp_path / "originals"
     originals.mkdir()
     for number in ("012", "013", "216", "451", "636"):  # 013 is wrapped, and 451 pitched.

@@ -17,7 +17,9 @@ from faceaudit.audits.mri.sittings import (
 from faceaudit.errors import InputError
 from faceaudit.scans.files import ScanFile
 from faceaudit.scans.files.bids import stated_modality
-from faceaudit.scans.head import Placement, Template, load_template
+from faceaudit.scans.head import Template, load_template
+from faceaudit.scans.volume import Mask
+from faceaudit.scans.wrap import wrapped_voxels
 
 Copies = dict[ScanFile, tuple[Path, ...]]
 
@@ -58,9 +60,8 @@ def _cut(copies: Copies, template: Template, salt: bytes) -> dict[ScanFile, Outc
     for one in subject:
         scan = one.scan
         try:
-            outcome, placement = _decide(one, subject)
+            outcome, removed = _decide(one, subject)
             if outcome.is_written:
-                removed = placement.removed(scan.shape, scan.affine) if placement else None
                 scan.write(copies[scan.file], removed, salt)
         except InputError as error:
             if isinstance(error.__cause__, OSError) and error.__cause__.errno:
@@ -70,7 +71,7 @@ def _cut(copies: Copies, template: Template, salt: bytes) -> dict[ScanFile, Outc
     return outcomes
 
 
-def _decide(one: Examined, subject: Sequence[Examined]) -> tuple[Outcome, Placement | None]:
+def _decide(one: Examined, subject: Sequence[Examined]) -> tuple[Outcome, Mask | None]:
     """A face in one image of an acquisition is in all of them, however faint."""
     name, found = one.scan.file.name, one.found
     twin = twin_of(one, subject)
@@ -80,4 +81,8 @@ def _decide(one: Examined, subject: Sequence[Examined]) -> tuple[Outcome, Placem
     if is_cut_like(one, twin):
         return Outcome(name, "uncut", twin.reason_for_twins, found.confidence), None
     reason = "The face was removed." if twin is one else twin.reason_for_twins
-    return Outcome(name, "defaced", reason, found.confidence), shared_placement(twin, subject)
+    placement = shared_placement(twin, subject)
+    assert placement is not None
+    # A wrapped nose can be too dim to count as tissue, and still show in a render.
+    removed = placement.removed(one.scan.shape, one.scan.affine, wrapped_voxels(twin.scan.volume()))
+    return Outcome(name, "defaced", reason, found.confidence), removed

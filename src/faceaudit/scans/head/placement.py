@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faceaudit.scans.head.anatomy import LANDMARKS, TO_GRID, Anatomy, face_and_ears
+from faceaudit.scans.head.anatomy import LANDMARKS, SHAPE, TO_GRID, Anatomy, face_and_ears
 from faceaudit.scans.head.sampling import Points, exceeds, moved
 from faceaudit.scans.volume import Affine, Mask
 
@@ -24,9 +24,15 @@ class Placement:
     anatomy: Anatomy
     wrapped: Mask | None = None
 
-    def removed(self, shape: Sequence[int], affine: Affine) -> Mask:
-        """The voxels to clear, on any grid in the same world."""
+    def removed(self, shape: Sequence[int], affine: Affine, strays: Mask | None = None) -> Mask:
+        """The voxels to clear, on any grid in the same world, with any ``strays`` on that grid."""
         region = face_and_ears() if self.wrapped is None else face_and_ears() | self.wrapped
+        cut = self._clear_of_brain(region, shape, affine)
+        if strays is not None and strays.any():
+            cut |= strays & self._clear_of_brain(np.ones(SHAPE, bool), shape, affine)
+        return cut
+
+    def _clear_of_brain(self, region: Mask, shape: Sequence[int], affine: Affine) -> Mask:
         clearance = np.where(region, self.anatomy.kept, np.float32(0))
         # A thick slice reaches further toward the brain than its centre does.
         reach = max(np.linalg.norm(affine[:3, :3], axis=0).max() / 2 - 1, 0)
