@@ -49,6 +49,13 @@ def test_each_list_has_its_recipe_s_make_up(cli, study, tmp_path):
     assert (code, "may be enrolled already" in printed) == (2, True)
 
 
+def test_lists_that_cannot_measure_false_matches_say_so(cli, write, tmp_path):
+    rows = "subject,path,role\na,1.jpg,reference\na,2.jpg,probe\n"
+    for name, more in (("alone", ""), ("filled", ",3.jpg,filler\n")):
+        code, printed = cli("galleries", write(f"{name}.csv", rows + more), "-o", tmp_path / name)
+        assert (code, "Every search is mated" in printed) == (0, not more)
+
+
 def as_frvt(file):
     pl.read_csv(file).select(
         searchId="probe",

@@ -202,6 +202,8 @@ def test_the_files_own_ranks_show_a_wrong_direction(read):
         ("0.9,0.1\n0.2,0.8\n", "matrix", None, "scores, not ids", 1),
         ("a,b\n0.9,0.1\n0.2,0.8\n", "matrix", None, "first column holds scores", 2),
         (FILES["matrix"] + "Total,1.4,1.8,1.1\n", "matrix", None, "summary", 5),
+        (FILES["matrix"] + "Made by Matcher 4\n", "matrix", None, "remark", 5),
+        (FILES["matrix"] + "Made by Matcher 4,,,\n", "matrix", None, "remark", 5),
         (FILES["matrix"].replace("0.4", "#DIV/0!"), "matrix", None, "not a number", 3),
         ("dan ann 0.3\n" + FILES["bob 4"], "bob", None, "fewer than 4 values", 1),
     ],
@@ -219,3 +221,10 @@ def test_a_list_longer_than_was_stated_is_refused(read, problems_of):
 
 def test_a_file_in_another_format_is_told_which(read, problems_of):
     assert "use --format frvt" in str(problems_of(read, FILES["frvt"], "candidates", TRUTH)[-1])
+
+
+@pytest.mark.parametrize(("ben", "noted"), [("ben.jpg", True), ("ben", False)])
+def test_people_on_no_list_are_noted(read, ben, noted):
+    scores = f"{HEADER}p1,ann,0.9\np1,{ben},0.2\np2,x,0.8\np2,y,0.1\n"
+    notes = read(scores, "candidates", "probe,subject,mate\np1,ann,ann\np2,ben,ben\n").notes
+    assert any("names 1 of the 2 enrolled people" in note for note in notes) == noted

@@ -10,6 +10,8 @@ import pytest
 
 from faceaudit import audit_equity
 from faceaudit.report import phrases
+from faceaudit.report.findings import gaps
+from faceaudit.report.view import View
 from faceaudit.results import curves
 
 HOSTILE = ["<script>alert(1)</script>", "=cmd|$x^{$", "_李雾岚[/red]\x1b[2J"]
@@ -30,7 +32,7 @@ def test_the_first_page_says_what_was_found_and_what_was_not(london_report):
     page = london_report.read_text()
     first = words(page[page.index("<main>") : page.index("<nav")])
     assert re.search(r"missed the right person in 1 in 3\.\d searches \(10\d of 408", first)
-    assert "Yes, by ethnicity: “black” fares worst." in first
+    assert "Yes, by ethnicity: “black” fares worse than “white”." in first
     assert "A gap by image type comes mainly from faces that were not found." in first
     assert "cannot tell whether there is a gap by gender" in first
     assert "“black” was falsely matched more often" in first
@@ -124,6 +126,36 @@ def test_a_small_gap_is_claimed_only_for_the_groups_compared(write, tmp_path, cl
     _, printed = cli("equity", "--transactions", path, "--by", "g", "-o", tmp_path / "o")
     assert "under 4 percentage points, among the groups compared" in printed
     assert "Not compared: “C”" in printed
+
+
+@pytest.mark.parametrize(
+    ("missed", "people", "said"),
+    [
+        (0, 5, ["“B” fares worst."]),
+        (1, 5, ["“B” fares worse than “A”."]),
+        (0, 4, ["“B” fares worse than “A”.", "Not compared: “C”"]),
+    ],
+)
+def test_a_group_is_called_worst_only_if_no_other_may_be_worse(write, missed, people, said):
+    groups = {"A": (18, 900), "B": (90, 900), "C": (missed, people)}
+    rows = [f"{g}{i},yes,1,{1 + (i < k)},{g}" for g, (k, n) in groups.items() for i in range(n)]
+    path = write("t.csv", "\n".join(["subject,mated,score,rank,g", *rows]))
+    view = View(audit_equity(transactions=path, by="g"))
+    found = str(gaps(view, view.miss, "?"))
+    assert all(sentence in found for sentence in said), found
+
+
+def test_a_ratio_too_large_to_mean_anything_gives_way_to_points(write):
+    rows = [
+        f"{g}{i // 4},no,{0.9 if i in matched else 0.1},{g}"
+        for g, matched in (("A", [0]), ("B", range(0, 24, 3)))
+        for i in range(80)
+    ]
+    path = write("t.csv", "\n".join(["subject,mated,score,g", *rows]))
+    view = View(audit_equity(transactions=path, by="g", threshold=0.5))
+    (pair,) = view.comparisons(view.false_match.measure, "g")
+    assert 0 < pair["ratio_low"] < 0.01
+    assert "percentage points" in str(gaps(view, view.false_match, "?"))
 
 
 def test_curves_pass_through_the_estimates(small_study, pick):

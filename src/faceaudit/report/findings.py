@@ -20,11 +20,14 @@ from faceaudit.report.phrases import (
     widest,
 )
 from faceaudit.report.view import Error, Row, View
+from faceaudit.results.groups import NOT_GIVEN
 from faceaudit.results.record import MAIN
 from faceaudit.results.tally import ACQUIRED_ONLY
 from faceaudit.text import count, listing
 
 _NAMED = 3
+_TELLING_RATIO = 100
+"""A larger bound on a ratio says only that one group had next to no errors."""
 
 
 def how_often(error: Row, did: str, never: str, trials: str = "searches") -> tuple[str, str]:
@@ -97,9 +100,14 @@ class Gap:
             return f"A gap {by} comes mainly from faces that were not found."
         start = f"Yes, {by}" if self.primary else f"It seems so {by}"
         why = ", mainly because no face was found" if lost_faces else ""
+        worst = self._is_worst(worse)
         if self._kind == "condition":
-            return f"{start}: it does worst in {quoted(worse)}{why}."
-        return f"{start}: {quoted(worse)} fares worst{why}."
+            than = "" if worst else f" than in {quoted(better)}"
+            return (
+                f"{start}: it does {'worst' if worst else 'worse'} in {quoted(worse)}{than}{why}."
+            )
+        how = "worst" if worst else f"worse than {quoted(better)}"
+        return f"{start}: {quoted(worse)} fares {how}{why}."
 
     def detail(self) -> str:
         if not self.pairs and self.view.analysis.live and not self.error.is_miss:
@@ -115,7 +123,8 @@ class Gap:
         if open_ := self._with("inconclusive"):
             possible = self._still_possible(open_)
             sentences.append(self._about(open_, f"no gap was shown, but {possible}{self._cure()}."))
-        if self.settled and (names := self._left_out()):
+        # People with no value have a note of their own, which only an all-clear need repeat.
+        if names := [name for name in self._left_out() if self.settled or name != NOT_GIVEN]:
             sentences.append(f"Not compared: {some_of([quoted(name) for name in names])}.")
         return " ".join(sentences)
 
@@ -129,6 +138,12 @@ class Gap:
     def _left_out(self) -> list[str]:
         compared = {row[side] for row in self.pairs for side in ("group", "versus")}
         return [group for group in self._rates() if group not in compared]
+
+    def _is_worst(self, group: str) -> bool:
+        """A small group may have a higher rate that proves nothing, or a rate that is withheld."""
+        rates = self._rates()
+        own = rates[group] or 0
+        return all(r is not None and r <= own for name, r in rates.items() if name != NOT_GIVEN)
 
     def _worse_first(self, pair: Row) -> tuple[str, str]:
         group_is_worse = (pair["difference"] < 0) == self.error.is_miss
@@ -201,7 +216,7 @@ class Gap:
             else math.inf
             for row in pairs
         ]
-        if not self.error.is_miss and max(ratios) < math.inf:
+        if not self.error.is_miss and max(ratios) <= _TELLING_RATIO:
             return f"one rate could be {rounded(upward(max(ratios)))} times another"
         return f"it could be up to {widest(pairs)}"
 

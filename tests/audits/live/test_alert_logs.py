@@ -145,7 +145,7 @@ def test_bad_input_names_its_cause(study, tables, said):
 def test_a_threshold_below_the_log_is_not_reported(study):
     result = audit_live(study("thresholds = [0.6, 0.4]", passes=PASSES, alerts="15,n1,a,.55"))
     assert result.estimates["threshold"].unique().to_list() == [0.6]
-    assert "0.4 cannot be reported" in result.record.notes[0]
+    assert any("0.4 cannot be reported" in note for note in result.record.notes)
     assert result.estimates.filter(metric="fpir")["value"].item() is None
 
 
@@ -235,7 +235,8 @@ def test_a_gap_that_only_live_use_has_is_found_by_compare(cli, tmp_path, thresho
         output=tmp_path / "still",
     )
     for order in (["live", "still"], ["still", "live"]):
-        assert cli("compare", *(tmp_path / name for name in order), "-o", tmp_path / "both")[0] == 0
+        code, printed = cli("compare", *(tmp_path / n for n in order), "-o", tmp_path / "both")
+        assert (code, "These rates cannot say" in printed) == (0, threshold is not None)
         both = load_result(tmp_path / "both")
         changed = both.interactions.filter(metric="tpir", verdict="differs")
         assert changed.select("group", "versus").rows() == [("A", "C"), ("B", "C")]
@@ -258,10 +259,12 @@ def test_conditions_are_not_worded_as_groups_of_people(study):
 
 
 def test_two_live_results_are_compared_by_their_false_alerts(study, cli, tmp_path):
-    passes = ";".join(f"s{i},north,{10 * i},{10 * i + 5}" for i in range(5))
-    file = study(passes=passes, crowd=CROWD, alerts="1,n1,s0,.8; 70,n1,x,.6")
+    passes = ";".join(f"s{i % 5},north,{10 * i},{10 * i + 5}" for i in range(10))
+    light = "zone,start,end,light | north,0,49,sun; north,49,1000,dusk"
+    file = study(passes=passes, crowd=CROWD, alerts="1,n1,s0,.8; 70,n1,x,.6", conditions=light)
     for threshold in (0.6, 0.7):
         audit_live(file, threshold=threshold, output=tmp_path / str(threshold))
     code, printed = cli("compare", tmp_path / "0.6", tmp_path / "0.7", "-o", tmp_path / "both")
     assert (code, "Which makes fewer false alerts?" in printed) == (0, True)
+    assert "Does either do better for some condition?" in printed
     assert not re.search("(?i)false(ly)? match", (tmp_path / "both/report.html").read_text())

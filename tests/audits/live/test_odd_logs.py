@@ -57,3 +57,29 @@ def test_the_advice_fits_what_was_given(study, tmp_path):
 def test_a_log_with_no_alerts_is_noted(study):
     result = audit_live(study(**LOGS | {"alerts": ""}))
     assert any("alerts.csv holds no alerts" in note for note in result.record.notes)
+
+
+@pytest.mark.parametrize(("b", "noted"), [("V-b", True), ("b", False)])
+def test_volunteers_whom_the_log_never_names_are_noted(study, b, noted):
+    result = audit_live(study(**LOGS | {"alerts": f"15,n1,a,.6; 500,n1,{b},.7"}))
+    assert any("never names 1 of 2 volunteers" in note for note in result.record.notes) == noted
+
+
+@pytest.mark.parametrize(
+    ("unlogged", "said"),
+    [
+        (range(40, 60), "'north' during 20 passes in a row, from row 42"),
+        (range(10, 22), "'north' during 12 passes in a row, from row 12"),
+        (range(60, 80), "'south' during 20 passes in a row, from row 62"),
+        (range(0, 80, 2), None),
+        (range(5, 7), None),
+    ],
+)
+def test_a_silence_too_long_for_chance_is_noted(study, unlogged, said):
+    walks = [(i, f"s{i % 20}", "north" if i < 60 else "south", 10 * i) for i in range(80)]
+    passes = ";".join(f"{who},{zone},{at},{at + 5}" for _, who, zone, at in walks)
+    alerts = ";".join(
+        f"{at},{zone[0]}1,{who},.6" for i, who, zone, at in walks if i not in unlogged
+    )
+    notes = audit_live(study(passes=passes, alerts=alerts)).record.notes
+    assert [said in note for note in notes if "no alert at all" in note] == [True] * bool(said)

@@ -57,7 +57,13 @@ def export_galleries(
     private_folder(folder)
     for path, content in files.items():
         write_private(path, content)
-    return tables, [*cohort.notes, *layout.notes]
+    notes = [*cohort.notes, *layout.notes]
+    if not tables[TRUTH]["mate"].null_count():
+        notes.append(
+            "Every search is mated, so this trial cannot measure false matches. Add fillers, or "
+            "probes of people who have no reference."
+        )
+    return tables, notes
 
 
 def _truth(

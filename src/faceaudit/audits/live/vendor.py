@@ -8,6 +8,7 @@ import polars as pl
 
 from faceaudit.audits.live.options import RUNS, LiveOptions
 from faceaudit.audits.live.runs import Run, Runs
+from faceaudit.audits.live.silences import silences
 from faceaudit.audits.live.trial import Trial, check_overlap, span_of
 from faceaudit.audits.thresholds import check_against_scores
 from faceaudit.errors import Problem, Problems, refuse
@@ -74,7 +75,9 @@ def _check_log(table: Table, kind: str, trial: Trial, problems: Problems) -> lis
         if trial.crowd:
             watched = pl.concat([watched, trial.crowd.frame.select("start", "end")])
     check_overlap(table.path, span_of(table.frame, "time", "time"), span_of(watched), problems)
-    return [] if kind == "filler_alerts" else _check_ids(firsts, volunteers, problems)
+    if kind == "filler_alerts":
+        return []
+    return [*_check_ids(firsts, volunteers, problems), *silences(table, trial.passes)]
 
 
 def _check_ids(firsts: Table, volunteers: pl.Series, problems: Problems) -> list[str]:

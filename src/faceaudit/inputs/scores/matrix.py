@@ -50,6 +50,7 @@ def _cell_by_cell(path: Path, grid: Grid) -> Grid:
         schema={"column": pl.String, "column_id": pl.String},
     ).slice(int(corner) + 1)
     _check_ids(path, grid, ids["column_id"], cells.select(ROW, id=corner))
+    _check_remarks(path, cells.rename({corner: "id"}), ids["column_id"])
     blank = {name: pl.col(name).fill_null("").str.strip_chars(BLANKS) == "" for name in CELL}
     long = (
         cells.rename({corner: "row_id"})
@@ -59,6 +60,22 @@ def _cell_by_cell(path: Path, grid: Grid) -> Grid:
         .select(*CELL, "column", ROW)
     )
     return replace(grid, header=[*CELL, "column"], cells=long)
+
+
+def _check_remarks(path: Path, cells: pl.DataFrame, ids: pl.Series) -> None:
+    """A footer would pass for someone with no scores, were it not worded unlike any id."""
+    words = r"\S\s+\S"
+    worded = cells.filter(pl.col("id").str.contains(words))
+    if worded.is_empty() or ids.str.contains(words).any():
+        return
+    scores = pl.exclude("id", ROW).fill_null("").str.strip_chars(BLANKS)
+    if worded.select(pl.all_horizontal(scores == "").all()).item():
+        raise refuse(
+            f"{worded['id'][0]!r} has no scores, and seems to be a remark, not a person.",
+            "Remove that row or, if it is a person's, write NaN for its scores.",
+            path,
+            worded[ROW][0],
+        )
 
 
 def _check_ids(path: Path, grid: Grid, ids: pl.Series, rows: pl.DataFrame) -> None:

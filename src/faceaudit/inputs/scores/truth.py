@@ -134,7 +134,19 @@ def check_mates(truth: Table, found: Comparisons) -> list[str]:
         f"For {count(alike.height, 'mate')} on no list, the score file has an id that differs "
         f"only in {HOW}; it counts as another person's."
     )
-    return [note] if alike.height else []
+    return ([note] if alike.height else []) + _never_listed(searched, listed)
+
+
+def _never_listed(searched: pl.DataFrame, listed: pl.Series) -> list[str]:
+    """Someone left out of the gallery, or enrolled under any other id, looks like a miss."""
+    people = searched.drop_nulls("mate").group_by("subject").agg(MATE.is_in(listed.implode()).any())
+    unseen = people.filter(~MATE).height
+    if not unseen:
+        return []
+    return [
+        f"No list in any search names {unseen:,} of the {people.height:,} enrolled people, so all "
+        "their searches are misses. Check that they were enrolled, under the truth's ids."
+    ]
 
 
 def _checked(table: Table) -> Table:
@@ -146,7 +158,8 @@ def _checked(table: Table) -> Table:
     )
     problems.raise_any()
     problems += _differences(table, "probe", "subject", "Give each search an id of its own.")
-    problems += _differences(table, "mate", "subject", "Give each gallery id to one subject.")
+    own = "Give each gallery id to one subject, and leave a non-mated search's mate empty."
+    problems += _differences(table, "mate", "subject", own)
     problems += table.problems(
         MATE.is_null() & MATE.is_not_null().any().over("probe"),
         lambda row: f"The probe {row['probe']!r} has no mate here, and one in another row.",

@@ -21,7 +21,7 @@ from faceaudit.report.phrases import (
 )
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
-from faceaudit.results.groups import ALL
+from faceaudit.results.groups import ALL, factors_of
 from faceaudit.results.measures import headline
 from faceaudit.results.record import SYSTEM
 from faceaudit.text import count, listing
@@ -47,7 +47,7 @@ def summary(view: View) -> Summary:
     }
     findings = [
         *(_overall(view, error) for error in errors),
-        _by_group(view, errors),
+        _by_group(view, [error for error in errors if not _unlike(view, error)]),
         changes(
             "Do the gaps between groups change from one to the other?", alike, "the system or use"
         )
@@ -177,12 +177,34 @@ def _errors(view: View) -> list[Error]:
     ]
 
 
+def _unlike(view: View, error: Error) -> bool:
+    """Whether the two sides count different things: a live and a still-image false match do."""
+    kinds = {side.live for side in view.analysis.conditions.values()}
+    return not error.is_miss and len(kinds) > 1
+
+
+def _kind(view: View, term: str) -> str:
+    """What a term sorts: occasions, as light does, if each factor varies for one person."""
+    attempts, person = view.attempts.drop_nulls("subject"), ["condition", "subject"]
+    people = attempts.n_unique(person)
+    varies = all(attempts.n_unique([*person, factor]) > people for factor in factors_of([term]))
+    return "condition" if varies else "group"
+
+
 def _overall(view: View, error: Error) -> Finding:
     question = (
         "Which misses fewer people?"
         if error.is_miss
         else f"Which makes fewer {error.name.lower()}?"
     )
+    if _unlike(view, error):
+        rates = listing(
+            f"{quoted(row['side'])} {error.verb} in {row['events']:,} of {row['trials']:,} "
+            f"{'crowd passes' if view.analysis.conditions[row['side']].live else 'searches'}"
+            for row in _estimates(view, error, ALL)
+        )
+        answer = "These rates cannot say: one is of crowd passes, and the other of searches."
+        return Finding(question, answer, f"{rates}.")
     (pair,) = _rows(view.result.comparisons, error, SYSTEM, view)
     better, worse = sorted(_estimates(view, error, ALL), key=lambda row: row["value"])
     rates = listing(
@@ -216,8 +238,9 @@ def _overall(view: View, error: Error) -> Finding:
 
 def _by_group(view: View, errors: list[Error]) -> Finding | None:
     details, moved, verdicts = [], False, set()
+    kinds = {term: _kind(view, term) for term in view.analysis.terms}
     for error in errors:
-        for term in view.analysis.terms:
+        for term, kind in kinds.items():
             rates = {row["group"]: row for row in _estimates(view, error, term)}
             pairs = _rows(view.result.comparisons, error, _factor(term), view)
             verdicts |= {pair["verdict"] for pair in pairs}
@@ -240,7 +263,7 @@ def _by_group(view: View, errors: list[Error]) -> Finding | None:
                 details.append(
                     Point(
                         f"{error.name} by {term_name(term)}.",
-                        "No difference was shown in any group, but one could be up to "
+                        f"No difference was shown in any {kind}, but one could be up to "
                         f"{widest(pairs)}.",
                     )
                 )
@@ -253,4 +276,5 @@ def _by_group(view: View, errors: list[Error]) -> Finding | None:
         if verdicts == {"within_margin"}
         else "This test cannot tell."
     )
-    return Finding("Does either do better for some group?", answer, points=details)
+    some = listing(sorted(set(kinds.values()), reverse=True), "or")
+    return Finding(f"Does either do better for some {some}?", answer, points=details)
