@@ -54,6 +54,11 @@ def deface(
 def _print_defaced(result: "Defaced") -> None:
     for outcome in result.having("uncut"):
         say(f"Copied uncut: {outcome.name}: {outcome.reason}")
+    cleared: dict[str, list[str]] = {}
+    for outcome in result.having("scrubbed"):
+        cleared.setdefault(outcome.reason, []).append(outcome.name)
+    for reason, (first, *more) in cleared.items():
+        say(f"{first}{f' and {len(more):,} more' if more else ''}: {reason}")
     for outcome in result.having("left_out"):
         say(f"Left out: {outcome.name}: {outcome.reason}", "yellow")
     for outcome in result.having("refused"):
@@ -94,9 +99,13 @@ def check(
         result = check_release(dataset, output, template, progress)
     for row in result.faults:
         say(f"{row.verdict}: {row.path}: {row.reason}", "red")
+    for note in result.notes:
+        say(note, "yellow")
     verdicts = [row.verdict for row in result.rows]
     tally = ", ".join(f"{verdicts.count(v):,} {v}" for v in ("pass", "fail", "unreadable"))
     say(f"Checked {count(result.scans, 'scan')} and {count(result.others, 'other file')}: {tally}.")
+    if not result.faults:
+        say("A bare name in free text or in a file's name is not recognised: look for those.")
     say(f"{'Not passed' if result.faults else 'Passed'}. See {result.table}.", "bold")
     if result.faults:
         raise typer.Exit(3)

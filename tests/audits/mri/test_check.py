@@ -68,3 +68,26 @@ def test_every_place_is_searched_and_no_name_is_quoted(labels_only, mask, save_s
 def test_a_folder_with_no_scan_is_no_pass(tmp_path, cli):
     code, printed = cli("mri", "check", tmp_path, "-o", tmp_path / "checked")
     assert (code, "no scan here" in printed) == (2, True)
+
+
+def test_stray_files_that_name_people_fail_and_are_left_out(labels_only, tmp_path, cli):
+    strays = {
+        "participants.tsv.bak": b"participant_id\tname\nsub-01\tDoe\n",
+        "key.csv": b"id,surname\nsub-01,Doe\n",
+        "export.txt": "subject\tname\r\nsub-01\tDoe\r\n".encode("utf-16"),
+        "sub-01/notes.txt": b"Patient: Jane Doe\n",
+        "visits.xlsx": b"PK\x03\x04Doe",
+        "Thumbs.db": b"\xd0\xcf\x11\xe0",
+    }
+    kept = {"dseg.tsv": b"index\tname\n1\tPons\n", "run_2021-03-14.log": b"Done on 2021-03-14\n"}
+    for name, content in (strays | kept).items():
+        (labels_only / name).write_bytes(content)
+    assert cli("mri", "check", labels_only, "-o", tmp_path)[0] == 3
+    assert {path for path, verdict in verdicts(tmp_path).items() if verdict != "pass"} == {*strays}
+
+    out = tmp_path / "out"
+    code, printed = cli("mri", "deface", labels_only, "-o", out)
+    assert (code, printed.count("Left out"), "Doe" in printed) == (0, len(strays), False)
+    assert {name for name in strays | kept if (out / name).exists()} == {*kept}
+    code, printed = cli("mri", "check", out, "-o", tmp_path)
+    assert (code, "run_2021-03-14.log" in printed) == (0, True)

@@ -85,6 +85,14 @@ def test_a_copy_keeps_its_pixels_and_loses_its_identifiers(tmp_path, opened, cop
     assert opened(paths[0]).identifiers() == []
 
 
+def test_the_hospitals_numbers_go_wherever_they_are_repeated(tmp_path, opened, copied):
+    repeats = {"RequestedProcedureID": "H7654321", "SeriesDescription": "t1 h7654321"}
+    scan = opened(made(tmp_path / "in", AdmissionID="A55123", ProtocolName="t1", **repeats))
+    path = copied(scan)[0]
+    assert b"7654321" not in path.read_bytes()
+    assert (dcmread(path).AdmissionID, dcmread(path).ProtocolName) == ("", "t1")
+
+
 def test_new_uids_keep_a_study_together(tmp_path, opened, copied):
     made(made(tmp_path / "in"), series=2)
     files = find_scans(tmp_path / "in").scans

@@ -3,7 +3,12 @@ import json
 import pytest
 
 from faceaudit.errors import InputError
-from faceaudit.scans.files.sidecars import is_sidecar, scrubbed, sidecar_identifiers
+from faceaudit.scans.files.sidecars import (
+    is_sidecar,
+    personal_columns,
+    scrubbed,
+    sidecar_identifiers,
+)
 
 SIDECAR = {
     "Modality": "MR",
@@ -14,6 +19,9 @@ SIDECAR = {
     "SeriesDescription": "Head^t1_mprage",
     "ProtocolName": "t1_mprage_sag",
     "AcquisitionTime": "15:24:51.565000",
+    "InstitutionAddress": "1 High Street",
+    "ProcedureStepDescription": "Neuro^Ageing^Adults",
+    "IntendedFor": ["ses-20190314/func/a.nii"],
     "SliceTiming": [0, 0.5],
     "ConversionSoftwareVersion": "v1.0.20230411",
     "ImageComments": "Unaliased MB4/PE3",
@@ -22,6 +30,7 @@ ORDINARY = {
     "sub-01_T1w.json": json.dumps(SIDECAR),
     "dataset_description.json": json.dumps(
         {"Name": "Ageing Brains", "Authors": ["Jane Doe"], "GeneratedBy": [{"Name": "fMRIPrep"}]}
+        | {"EthicsApprovals": ["Granted on 2019-03-14"]}
     ),
     "participants.json": '{"birth_date": {"Description": "Shifted to 1900-01-01"}}',
     "participants.tsv": 'participant_id\tage\tnote\nsub-01\t34\t"left" handed\n',
@@ -49,6 +58,11 @@ def test_ordinary_bids_files_do_not_alarm_and_do_not_change(write, name):
         ("AcquisitionDate", 20190314),
         ("ScanDate", "14 March 2019"),
         ("StudyComments", "rescan of 14/03/2019"),
+        ("Notes", ["scanned 2019-03-14"]),
+        ("PatientID", "RX4471902"),
+        ("AccessionNumber", 7788120),
+        ("PatientAddress", "12 Acacia Avenue"),
+        ("SeriesInstanceUID", "1.3.12.2.1107.5.2.43.66044.2019031410111234567.0.0.0"),
     ],
 )
 def test_a_key_is_found_at_any_depth_and_the_rest_is_kept(write, key, value):
@@ -81,3 +95,34 @@ def test_a_sidecar_that_cannot_be_searched_is_refused(tmp_path, name, content, m
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         sidecar_identifiers(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "innocent"),
+    [
+        ("NHS number", "943 476 5919", "n/a"),
+        ("PatientID", "4471902", "sub-4471902"),
+        ("E-mail", "jane@example.org", "none"),
+        ("phone", "020 7946 0000", "yes"),
+        ("operator", "Roe", "3"),
+        ("consent_date", "01/03/2021", "1925-03-01"),
+        ("notes", "rescanned 15/03/2021", "20210315.5"),
+        ("notes", "ask jane@example.org", "sub-01/ses-20210315/a.nii"),
+        ("", "Doe^Jane", "mm^2"),
+    ],
+)
+def test_personal_cells_go_whatever_their_column(write, column, cell, innocent):
+    table = f"participant_id\t{column}\tage\nsub-01\t{{}}\t3\nsub-02\t{innocent}\t4\n"
+    assert scrubbed(write("participants.tsv", table.format(cell))) == table.format("n/a").encode()
+
+
+def test_a_cell_beyond_the_last_heading_is_searched(write):
+    path = write("participants.tsv", "participant_id\tage\nsub-01\t34\tborn 2 July 1961\n")
+    assert sidecar_identifiers(path) == ["column 3"]
+
+
+def test_a_table_of_regions_or_events_is_not_taken_for_one_of_people():
+    assert personal_columns("index\tname\n1\tAmygdala\n") == []
+    assert personal_columns("onset,duration,stim_file\n20190314,1,a.png\n") == []
+    assert personal_columns("") == []
+    assert personal_columns("Subject;Name\n1;Doe\n") == ["Name"]

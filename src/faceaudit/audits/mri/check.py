@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from faceaudit.audits.mri.ledger import UNFINISHED
-from faceaudit.audits.mri.other_files import obstacle
+from faceaudit.audits.mri.other_files import dated_names, obstacle
 from faceaudit.audits.mri.sittings import Examined, by_subject, examine_file, is_cut_like, twin_of
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
@@ -41,6 +41,7 @@ class Checked:
     scans: int
     others: int
     table: Path
+    notes: list[str]
 
     @property
     def faults(self) -> list[Row]:
@@ -71,7 +72,9 @@ def check_release(
     rows.sort()
     cells = [tuple(map(printable, row)) for row in rows]
     write_private(output / TABLE, to_csv(pl.DataFrame(cells, Row._fields, orient="row")))
-    return Checked(rows, len(scans), len(others), output / TABLE)
+    paths = [*(file for scan in scans for file in scan.files), *others]
+    notes = dated_names(path.relative_to(root).as_posix() for path in paths)
+    return Checked(rows, len(scans), len(others), output / TABLE, notes)
 
 
 def _contents(dataset: Path, root: Path) -> tuple[list[ScanFile], list[Path]]:
@@ -104,7 +107,9 @@ def _judge_other(path: Path, root: Path) -> Row | None:
         fields = sidecar_identifiers(path) if is_sidecar(path) else []
     except InputError as error:
         return Row(name, "unreadable", error.problems[0].what)
-    return Row(name, "fail", f"A name or date is in {listing(fields)}.") if fields else None
+    if not fields:
+        return None
+    return Row(name, "fail", f"A name, date, record number or address is in {listing(fields)}.")
 
 
 def _judge_subject(template: Path | None, files: Sequence[ScanFile]) -> list[Row]:

@@ -1,6 +1,5 @@
 """A copy of a scan, a series or a data set with no face, name or date in it."""
 
-import re
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from faceaudit.audits.mri.layout import Layout, lay_out
 from faceaudit.audits.mri.ledger import Ledger, open_ledger
-from faceaudit.audits.mri.other_files import copy_other
+from faceaudit.audits.mri.other_files import copy_other, dated_names
 from faceaudit.audits.mri.outcomes import Defaced, NotDefaced, Outcome
 from faceaudit.compute import using
 from faceaudit.errors import refuse
@@ -23,7 +22,6 @@ from faceaudit.text import count
 __all__ = ["Defaced", "NotDefaced", "deface"]
 
 _BESIDE_A_SCAN = (".json", ".bval", ".bvec")
-_UID_OR_DATE = re.compile(r"\d+(\.\d+){4}|(?<!\d)(19|20)\d\d[-_.]?(0[1-9]|1[0-2])[-_.]?[0-3]\d")
 
 
 def deface(
@@ -60,7 +58,8 @@ def deface(
             raise refuse(first.reason, first.fix, layout.input)
         if review is not None:
             write_sheet(Path(review), layout, scans, progress)
-    result = Defaced(layout.output, [first, *more], others, resumed, list(_notes(layout, scans)))
+    notes = list(_notes(layout, scans, others))
+    result = Defaced(layout.output, [first, *more], others, resumed, notes)
     if result.having("refused"):
         raise NotDefaced(result)
     return result
@@ -106,16 +105,12 @@ def _copy_others(
         yield Outcome(layout.name(folder), "left_out", "A hidden folder may keep the originals.")
 
 
-def _notes(layout: Layout, scans: dict[ScanFile, Outcome]) -> Iterator[str]:
+def _notes(layout: Layout, scans: dict[ScanFile, Outcome], others: list[Outcome]) -> Iterator[str]:
     written = [t for scan, one in scans.items() if one.is_written for t in layout.targets(scan)]
     if layout.file and not written and layout.file.exists():
         yield f"{layout.file} is an older file, and was left as it was."
     names = [target.relative_to(layout.folder).as_posix() for target in written]
-    if dated := [name for name in names if _UID_OR_DATE.search(name)]:
-        yield (
-            f"File names are kept, and a date or UID seems to be in {len(dated):,} of them, "
-            f"such as {dated[0]}. Rename before sharing."
-        )
+    yield from dated_names([*names, *(one.name for one in others if one.is_written)])
     if layout.file is None:
         present = {path for path in layout.folder.rglob("*") if not path.is_dir()}
         if strays := sorted(present - set(layout.all_targets)):

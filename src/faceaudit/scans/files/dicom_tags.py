@@ -17,11 +17,16 @@ _EMBEDDED_UID = re.compile(rb"(?<![\d.])(?!1\.2\.840\.10008\.)[12](?:\.\d+){4,}\
 _EMPTIED = frozenset(
     {
         "AccessionNumber",
+        "AdditionalPatientHistory",
+        "AdmissionID",
+        "MedicalRecordLocator",
         "OtherPatientIDs",
         "PatientAddress",
         "PatientBirthTime",
         "PatientComments",
+        "PatientTelecomInformation",
         "PatientTelephoneNumbers",
+        "StudyID",
         "PatientBirthDateInAlternativeCalendar",
     }
 )
@@ -58,6 +63,17 @@ def _name_pattern(dataset: Dataset) -> re.Pattern[str]:
     words = re.findall(r"[^\W\d_]{3,}", str(dataset.get("PatientName") or ""))
     names = "|".join(filter(free_text.could_be_name, words)) or "(?!)"
     return re.compile(rf"(?<![a-z])(?:{names})(?![a-z])", re.IGNORECASE)
+
+
+def _name_or_number_pattern(dataset: Dataset) -> re.Pattern[str]:
+    """Also matches the hospital's numbers, which scanners repeat in other fields."""
+    numbers = (str(dataset.get(keyword) or "") for keyword in ("PatientID", "AccessionNumber"))
+    patterns = [
+        rf"(?<![\d.]){re.escape(number)}(?!\d)"
+        for number in numbers
+        if len(re.sub(r"\D", "", number).lstrip("0")) > 4 and not number.startswith("sub-")
+    ]
+    return re.compile("|".join([_name_pattern(dataset).pattern, *patterns]), re.IGNORECASE)
 
 
 # The slices of a series repeat most of their text.
@@ -115,7 +131,7 @@ def new_uid(old: str, salt: bytes) -> str:
 
 def clean(dataset: Dataset, salt: bytes) -> None:
     """Clear all that ``identifiers`` finds, drop the extra pictures, and renew the UIDs."""
-    name = _name_pattern(dataset)
+    name = _name_or_number_pattern(dataset)
     for owner, element in _elements(dataset):
         if element.keyword in _DROPPED or _could_show_face(element, owner is not dataset):
             del owner[element.tag]

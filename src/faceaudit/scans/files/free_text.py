@@ -98,11 +98,18 @@ def could_be_name(word: str) -> bool:
     return word.lower() not in _TECHNICAL and not is_placeholder(word)
 
 
+def has_email(text: str) -> bool:
+    return bool(re.search(r"\w@[\w-]+\.[a-zA-Z]{2}", text))
+
+
 def identifies(text: str) -> bool:
-    """Whether text holds a date, ``Family^Given``, or a value labelled as personal."""
+    return has_date(text) or names_someone(text)
+
+
+def names_someone(text: str) -> bool:
+    """Whether text holds ``Family^Given``, or a value labelled as personal."""
     return (
-        has_date(text)
-        or any(all(map(could_be_name, pair)) for pair in _DICOM_NAME.findall(text))
+        any(all(map(could_be_name, pair)) for pair in _DICOM_NAME.findall(text))
         or any(not is_placeholder(value) for value in _LABELLED.findall(text))
         or any(is_real_date(value, birth=True) for value in _LABELLED_BIRTH.findall(text))
     )

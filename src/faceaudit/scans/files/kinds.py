@@ -28,7 +28,7 @@ _OTHER_IMAGE_START = re.compile(
     re.DOTALL,
 )
 _PACKED = re.compile(r"(?<=.)\.(gz|bz2)\Z", re.IGNORECASE)
-_DOCUMENTS = (".xlsx", ".docx", ".pptx", ".ods", ".odt")
+DOCUMENTS = (".xlsx", ".docx", ".pptx", ".ods", ".odt")
 _APPLE_DOUBLE = b"\x00\x05\x16\x07"
 _CIFTI_INTENTS = range(3000, 3100)
 
@@ -100,7 +100,7 @@ def holds_images(path: Path) -> bool:
     start = _start_of(path)
     if start is None:
         return True
-    if start.startswith(_APPLE_DOUBLE) or path.suffix.lower() in _DOCUMENTS:
+    if start.startswith(_APPLE_DOUBLE) or path.suffix.lower() in DOCUMENTS:
         return False
     return bool(
         _OTHER_IMAGE_SUFFIX.fullmatch(unpacked_name(path).suffix)

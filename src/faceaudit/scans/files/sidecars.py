@@ -2,29 +2,19 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.nesting import MAX_JSON_BYTES, parse_json
-from faceaudit.scans.files import free_text
+from faceaudit.scans.files import fields
 
-_PERSON = "patient|subject|participant|person|physician|operator|technician|mother"
-_NAME = re.compile(
-    rf".*(?:{_PERSON})s?(?:birth|first|last|full)?names?|nameof(?:{_PERSON}).*|physicians?ofrecord"
-    r"|(?:first|last|middle|full|given|family|maiden|birth|real|sur|fore)names?|initials"
-)
-_BIRTH = re.compile(r".*(?:birthda(?:te|y)|dateofbirth).*|dob|birth|born")
-_DATE = re.compile(
-    r".*(?:acq|acquisition|scan|study|series|content|session|visit|exam|mri|creation|start|end)"
-    r"date(?:time)?|date(?:time)?|dateof.*"
-)
-_TIME = re.compile(r"(?:acq|acquisition|scan)time")
-_COMMENT = re.compile(r"(?:image|patient|study)comments|(?:series|study)description|patientid")
 _TABLE = re.compile(r"(?:.*_)?(?:scans|sessions|participants|samples)\.tsv")
 _HEADER = re.compile(
     r'(?i)(?:^|[\r\n\t,;])[" ]*+(?:(?:participant|session|sample)[ _-]id|filename)[" ]*+[\t,;]'
 )
+_LISTS_PEOPLE = re.compile(r"(?i)(?:participant|patient|subject|subj?)[ _-]?(?:id)?")
 _DESCRIBES_COLUMN = {"Description", "LongName", "Levels", "Units", "TermURL", "Format"}
 
 
@@ -38,7 +28,7 @@ def is_sidecar(path: Path) -> bool:
 
 
 def sidecar_identifiers(path: Path) -> list[str]:
-    """The keys or columns that hold a name, a birth date or an acquisition date."""
+    """The keys or columns that hold a name, a date, a record number or an address."""
     return sorted(_scrub(path)[0])
 
 
@@ -66,7 +56,9 @@ def _scrub(path: Path) -> tuple[set[str], bytes]:
         if _is_table(path):
             text = _scrub_table(text, found)
         else:
-            kept = _scrub_json(parse_json(text, path, strict=False), found)
+            # The description of a data set gives its authors' addresses and its ethics approval.
+            in_prose = path.name != "dataset_description.json"
+            kept = _scrub_json(parse_json(text, path, strict=False), found, in_prose)
             text = json.dumps(kept, indent=2, ensure_ascii=False) + "\n"
         return found, text.encode(errors="surrogateescape") if found else content
     except InputError:
@@ -86,30 +78,26 @@ def _identifies(key: str, value: Any) -> bool:
         return is_wrapped and any(_identifies(key, v) for k, v in value.items() if k != "vr")
     if isinstance(value, list):
         return any(_identifies(key, item) for item in value)
-    if value is None or isinstance(value, bool):
-        return False
-    key, text = re.sub("[^a-z]", "", key.lower()), str(value)
-    if _NAME.fullmatch(key):
-        return not free_text.is_placeholder(text)
-    if _BIRTH.fullmatch(key):
-        return len(text) > 4 and free_text.is_real_date(text, birth=True)
-    if _DATE.fullmatch(key):
-        return free_text.is_real_date(text)
-    if _TIME.fullmatch(key):
-        return free_text.has_date(text)
-    if _COMMENT.fullmatch(key):
-        return free_text.identifies(text.replace("^", " ") if "description" in key else text)
-    return False
+    return not isinstance(value, bool | None) and fields.is_personal(key, str(value))
 
 
-def _scrub_json(value: Any, found: set[str]) -> Any:
+def _mentions_someone(key: str, value: Any) -> bool:
+    texts = [] if key in _DESCRIBES_COLUMN else value if isinstance(value, list) else [value]
+    return any(isinstance(text, str) and fields.mentions_someone(key, text) for text in texts)
+
+
+def _scrub_json(value: Any, found: set[str], in_prose: bool) -> Any:
     if isinstance(value, list):
-        return [_scrub_json(item, found) for item in value]
+        return [_scrub_json(item, found, in_prose) for item in value]
     if not isinstance(value, dict):
         return value
-    dropped = {key for key, item in value.items() if _identifies(key, item)}
-    found |= dropped
-    return {key: _scrub_json(item, found) for key, item in value.items() if key not in dropped}
+    kept = {}
+    for key, item in value.items():
+        if _identifies(key, item) or (in_prose and _mentions_someone(key, item)):
+            found.add(key)
+        else:
+            kept[key] = _scrub_json(item, found, in_prose)
+    return kept
 
 
 def _header_start(text: str) -> int:
@@ -119,23 +107,51 @@ def _header_start(text: str) -> int:
     return max(text.rfind(end, 0, within) for end in "\r\n") + 1
 
 
-def _scrub_table(text: str, found: set[str]) -> str:
-    """Edited in place, since a table's reader and writer would trim and requote the other cells."""
+def _cells(text: str) -> Iterator[tuple[str | None, str, str]]:
+    """Each cell's column, the cell as written, and what ends it. A heading's column is None."""
     start = _header_start(text)
-    first = text[start:].splitlines()[0]
+    first = re.split("[\r\n]", text[start:], maxsplit=1)[0]
     mark = "\t" if "\t" in first else max(",;", key=first.count)
     cells = re.compile(rf'("(?:[^"]|"")*+"|[^{mark}\r\n]*)({mark}|[\r\n]+|\Z)')
     header: list[str] = []
-    pieces, place, in_header = [text[:start]], 0, True
+    place, in_header = 0, True
+    yield None, text[:start], ""
     for cell, end in cells.findall(text, start):
-        value = cell.strip('" ')
         if in_header:
-            header.append(value)
-        elif place < len(header):
-            column = header[place]
-            if _identifies("full_name" if column.lower() == "name" else column, value):
-                found.add(column)
-                cell = "n/a"
-        pieces += cell, end
+            header.append(cell.strip('" ') or f"column {place + 1}")
+            yield None, cell, end
+        else:
+            yield header[place] if place < len(header) else f"column {place + 1}", cell, end
         place, in_header = (place + 1, in_header) if end == mark else (0, False)
+
+
+def _key(column: str) -> str:
+    """In a table of people, a bare ``name`` is a person's."""
+    return "full_name" if column.lower() == "name" else column
+
+
+def _scrub_table(text: str, found: set[str]) -> str:
+    """Edited in place, since a table's reader and writer would trim and requote the other cells."""
+    pieces: list[str] = []
+    for column, cell, end in _cells(text):
+        value = cell.strip('" ')
+        if column and (
+            fields.is_personal(_key(column), value) or fields.mentions_someone(column, value)
+        ):
+            found.add(column)
+            cell = "n/a"
+        pieces += cell, end
     return "".join(pieces)
+
+
+def personal_columns(text: str) -> list[str]:
+    """The personal columns of any table. Channels and brain regions have a ``name`` too."""
+    cells = {(column, cell.strip('" ')) for column, cell, _ in _cells(text) if column}
+    of_people = any(_LISTS_PEOPLE.fullmatch(column) for column, _ in cells)
+    return sorted(
+        {
+            name
+            for name, value in cells
+            if fields.is_personal(_key(name) if of_people else name, value)
+        }
+    )
