@@ -1,6 +1,7 @@
 """Matches set against chance: whether scans can be recognised, and whether a test could tell."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal
 
 import polars as pl
@@ -50,10 +51,41 @@ def matches(
     return Matches(*row.select("events", "trials", "value", "low", "high").row(0), *counts.row(0))
 
 
+@dataclass(frozen=True)
+class Places:
+    """The mean rank, what guessing would give, and the one-sided p of ranks so near the top."""
+
+    mean: float
+    chance: float
+    p: float
+
+    @property
+    def beats_chance(self) -> bool:
+        return self.p < 0.025  # As strict as one end of a 95% interval.
+
+
+def places(attempts: pl.DataFrame, condition: str) -> Places | None:
+    """Ranks as a whole: a scan that is always second is never a match, and still gives much away.
+
+    Guessing makes each rank uniform, and their sum near normal. Someone untested comes last.
+    """
+    pool = pl.col("gallery_size").cast(pl.Float64)
+    own = attempts.filter(condition=condition)
+    total, expected, variance = own.select(
+        total=pl.col("rank").fill_null(pool).sum(),
+        expected=((pool + 1) / 2).sum(),
+        variance=((pool**2 - 1) / 12).sum(),
+    ).row(0)
+    if not variance:
+        return None
+    p = NormalDist(expected, variance**0.5).cdf(total + 0.5)
+    return Places(total / own.height, expected / own.height, p)
+
+
 def judged(scans: Scans, estimates: pl.DataFrame, attempts: pl.DataFrame) -> Scans:
     control, defaced = (matches(estimates, attempts, name) for name in (MAIN, DEFACED))
     verdict: Literal["uninformative", "recognisable", "not_shown"]
-    if defaced and defaced.beats_chance:
+    if any(found and found.beats_chance for found in (defaced, places(attempts, DEFACED))):
         verdict = "recognisable"
     elif not (control and control.clearly_beats_chance):
         verdict = "uninformative"

@@ -4,12 +4,16 @@ import shutil
 
 import nibabel
 import numpy as np
+import polars as pl
 import pytest
 from PIL import Image
 
 import faceaudit
 from faceaudit.audits.mri.matching import score_scans
 from faceaudit.audits.mri.portraits import draw_views
+from faceaudit.report.pages.mri import summary
+from faceaudit.report.view import View
+from faceaudit.results.result import analyse
 from faceaudit.scans.render import LIGHTS, POSES, cast
 from faceaudit.scans.surface import prepare
 from faceaudit.simulate.head import simulate_head
@@ -100,6 +104,17 @@ def test_a_recogniser_that_cannot_match_the_originals_shows_nothing(heads, tmp_p
     page = (tmp_path / "report.html").read_text()
     assert "uninformative" in page
     assert "sub-0" not in page
+
+    # Had everyone come second after defacing, none would be matched, and that is no safety.
+    def ranked(attempts, rank):
+        return attempts.with_columns(rank=pl.lit(rank, attempts["rank"].dtype))
+
+    variants = ranked(result.variants, 2).partition_by("condition")
+    second = analyse(result.record, ranked(result.transactions, 1), variants)
+    assert second.record.scans.verdict == "recognisable"
+    finding = summary(View(second)).findings[1]
+    assert finding.answer.startswith("In part: 0 of 6 people")
+    assert "was 2.0, and guessing would give 3.5" in finding.detail
 
 
 def test_every_bad_file_is_told_at_once_and_photographs_are_matched_in_grey(heads, save_scan):

@@ -8,7 +8,7 @@ from faceaudit.report.pages import common
 from faceaudit.report.parts import Block, Figure, Finding, Point, Section, Summary, Table
 from faceaudit.report.phrases import NONE, p_value, percent, whole
 from faceaudit.report.view import View
-from faceaudit.results.chance import CLEARLY, Matches, matches
+from faceaudit.results.chance import CLEARLY, Matches, matches, places
 from faceaudit.results.record import DEFACED, MAIN, Scans
 from faceaudit.text import count, listing
 
@@ -24,6 +24,7 @@ DEFINITIONS = [
     Point("Rank", "The place of the person's own scan on the list. A tie counts against it."),
     Point("tpir", "The share of people whose own scan is within the rank, over all attempted."),
     Point("Chance", "The share that guessing would match: the rank over the size of the pool."),
+    Point("Mean rank", "Over everyone, with those who could not be compared in last place."),
     Point("fta", "The share with no usable probe, or with no render that could be enrolled."),
     Point(
         "Positive control",
@@ -117,9 +118,17 @@ def _scans(view: View) -> Scans:
     return view.record.scans
 
 
+def _attempts(view: View) -> pl.DataFrame:
+    return pl.concat([view.attempts, view.result.variants])
+
+
 def _matches(view: View, condition: str, rank: int = 1) -> Matches | None:
-    attempts = pl.concat([view.attempts, view.result.variants])
-    return matches(view.result.estimates, attempts, condition, rank)
+    return matches(view.result.estimates, _attempts(view), condition, rank)
+
+
+def _p(value: float) -> str:
+    p = p_value(value)
+    return f"p {p}" if p.startswith("<") else f"p = {p}"
 
 
 def _counted(found: Matches) -> str:
@@ -158,8 +167,14 @@ def _defaced(view: View, original: Matches) -> Finding:
     if found is None:
         return Finding(question, "Not tested.", "Give the defaced scans with --defaced.")
     detail = _against_chance(found)
-    if verdict == "recognisable":
+    ranks = places(_attempts(view), DEFACED)
+    if found.beats_chance:
         answer = f"Yes: {_counted(found)} were still matched, which is more than chance."
+    elif ranks and ranks.beats_chance:
+        answer = (
+            f"In part: {_counted(found)} matched, but people's own scans came nearer the top of "
+            "the list than chance would put them."
+        )
     elif verdict == "not_shown":
         answer = (
             f"Not shown to be above chance: {_counted(found)} matched. A share of up to "
@@ -174,10 +189,14 @@ def _defaced(view: View, original: Matches) -> Finding:
         answer = f"This test is uninformative, since {why}. It matched {_counted(found)}."
     for pair in view.result.comparisons.filter("primary", verdict="differs").to_dicts():
         fell = "fell" if pair["difference"] < 0 else "rose"
-        p = p_value(pair["p_adjusted"])
         detail += (
             f" In the same people, matches {fell} from {original.events:,} to {found.events:,} "
-            f"(p {p if p.startswith('<') else f'= {p}'})."
+            f"({_p(pair['p_adjusted'])})."
+        )
+    if ranks:
+        detail += (
+            f" The mean rank of a person's own scan was {ranks.mean:.1f}, and guessing would give "
+            f"{ranks.chance:.1f} (one-sided {_p(ranks.p)})."
         )
     return Finding(question, answer, detail)
 
