@@ -56,7 +56,8 @@ def test_a_person_leaves_every_file_and_the_result_still_verifies(audit, results
     first = [result.estimates.row(0, named=True)["subjects"] for result in (before, after)]
     assert first[1] == first[0] - 1
     assert "Someone was erased" in (folder / "report.html").read_text()
-    assert cli("verify", folder)[0] == 0
+    code, said = cli("verify", folder)
+    assert (code, "1 person was erased after the audit" in said) == (0, True)
 
 
 def test_logs_a_lone_group_and_a_file_named_after_the_person_go_too(saved):
@@ -115,10 +116,22 @@ def test_a_store_or_review_file_that_was_not_reached_is_named(results, store, cl
     folder = results / "inclusion"
     record = json.loads((folder / "result.json").read_text())
     record["settings"] |= {"store": "store", "review": "suspects.csv"}
+    record["settings"]["control"] = "other"
+    record["inclusion"]["control"] = {"name": "another model", "metric": "l2"}
     (folder / "result.json").write_text(json.dumps(record))
     person = faceaudit.load_result(folder).transactions["subject"][0]
-    assert "used the store 'store' and 'suspects.csv'" in cli("forget", person, folder)[1]
-    assert "used 'suspects.csv'" in cli("forget", "ann", folder, store)[1]
+    assert "used the store 'store', the store 'other' and" in cli("forget", person, folder)[1]
+    assert "used the store 'other' and 'suspects.csv'" in cli("forget", "ann", folder, store)[1]
+
+
+def test_other_spellings_of_the_id_are_erased_or_named(store, system, cli, picture):
+    files = {name: picture(red) for red, name in enumerate(["007", "7", "Zo\u00eb"], 201)}
+    embed_photos(
+        system, [Photo(file, sha256_of(file), name) for name, file in files.items()], store
+    )
+    assert "it holds '7'. If that is the same person" in cli("forget", "007", store)[1]
+    assert cli("forget", "Zoe\u0308", store)[0] == 0
+    assert files.keys() & open_store(store).subjects.values() == {"7"}
 
 
 @pytest.mark.parametrize("moves", range(4))
@@ -182,3 +195,13 @@ def test_the_list_of_suspect_labels_loses_their_rows(results, cli):
     (folder / "suspects.csv").write_text(others + "odd,ann,1.png,0.1\n")
     assert cli("forget", "ann", folder)[0] == 0
     assert (folder / "suspects.csv").read_text() == others
+
+    # As a spreadsheet saves it, with a column of the reader's own.
+    checked = "\ufeffsuspicion,subject,image,score,seen\r\nfiller is this subject,bob,9.png,1,x\r\n"
+    (folder / "suspects.csv").write_bytes(checked.encode())
+    assert "still among the fillers: '9.png'" in cli("forget", "bob", folder)[1]
+    assert (folder / "suspects.csv").read_text() == "suspicion,subject,image,score,seen\n"
+
+    (folder / "suspects.csv").write_bytes((others + "odd,Zo\u00eb,3.png,0.3\n").encode("cp1252"))
+    code, said = cli("forget", faceaudit.load_result(folder).transactions["subject"][0], folder)
+    assert (code, "no row of it was erased" in said) == (0, True)

@@ -29,6 +29,15 @@ def test_a_changed_table_is_named_with_its_row(results, cli):
     assert (code, "changed: estimates.csv" in said) == (3, True)
 
 
+def test_windows_line_endings_are_told_from_an_edit(results):
+    edits = {"estimates.csv": b"", "inputs/manifest.csv": b"", "inputs/subjects.csv": b"x"}
+    for name, edit in edits.items():
+        file = results / "plain" / name
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n") + edit)
+    changed = [one for one in verify(results / "plain") if one.state == "changed"]
+    assert ["line endings" in one.detail for one in changed] == [True, True, False]
+
+
 def test_changed_transactions_show_in_the_tables(results, cli):
     file = results / "plain" / "transactions.parquet"
     pl.read_parquet(file.read_bytes())[1:].write_parquet(file)

@@ -1,6 +1,8 @@
 """What ``verify`` can say of one file."""
 
+import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from faceaudit.text import listing
@@ -9,6 +11,7 @@ State = Literal["same", "changed", "missing", "unchecked", "note"]
 FAILURES = ("changed", "missing")
 
 _NAMED = 12
+_TEXT = (".csv", ".tsv", ".txt", ".json", ".toml", ".md", ".html", ".svg")
 
 
 class Finding(NamedTuple):
@@ -18,6 +21,16 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.state}: {self.name}" + (f" ({self.detail})" if self.detail else "")
+
+
+def how_changed(file: Path, sha256: str, otherwise: str) -> str:
+    """Why a file lacks its hash. A referee should be able to tell Git's doing from an edit."""
+    if file.suffix.lower() in _TEXT and file.is_file():
+        unix = file.read_bytes().replace(b"\r\n", b"\n")
+        for content in (unix, unix.replace(b"\n", b"\r\n")):
+            if hashlib.sha256(content).hexdigest() == sha256:
+                return "only in its line endings, as Git or an editor may change them"
+    return otherwise
 
 
 def last_line(findings: Sequence[Finding]) -> str:

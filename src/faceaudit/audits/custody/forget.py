@@ -5,6 +5,7 @@ What tells which data are theirs is changed last, so a run that is cut short can
 """
 
 import shutil
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -13,8 +14,9 @@ from pathlib import Path
 
 from faceaudit.audits.corpus import contents
 from faceaudit.audits.corpus.erasure import Corpus
-from faceaudit.audits.custody.holdings import Step, in_corpus, in_result, in_store
+from faceaudit.audits.custody.holdings import Step, in_corpus, in_result, in_store, review_file
 from faceaudit.audits.custody.keys import Key, ids_of
+from faceaudit.audits.inclusion.review import read_review
 from faceaudit.errors import InputError, Problems, refuse
 from faceaudit.files import LOCK_NAME, REWRITING, finish_rewriting, sole_writer
 from faceaudit.results import folder as saved
@@ -43,6 +45,12 @@ class _Folder:
     result: Result | None = None
     corpus: Corpus | None = None
     steps: list[Step] = field(default_factory=list)
+
+    @property
+    def people(self) -> set[str]:
+        known = people_in(self.result) if self.result else set()
+        known |= set(filter(None, self.store.subjects.values())) if self.store else set()
+        return known | (self.corpus.people if self.corpus else set())
 
     def images(self, ids: Set[str]) -> set[str]:
         """The SHA-256 of each image that it knows to be theirs."""
@@ -79,13 +87,14 @@ def forget(
         folders = [folder for folder in opened if folder]
         corpora = [folder.corpus for folder in folders if folder.corpus]
         keys = _keys(key_files, corpora, problems)
-        ids = ids_of(subject, keys)
+        spellings = {subject, unicodedata.normalize("NFC", subject)}  # Tables are read as NFC.
+        ids = ids_of(spellings, keys)
         known = {folder.path: folder.images(ids) for folder in folders}
         for folder in folders:
             problems.attempt(partial(folder.plan, ids, set().union(*known.values())))
         problems.raise_any()
 
-        if others := sorted(ids - {subject}):
+        if others := sorted(ids - spellings):
             say(f"By the key, {subject!r} is also {listing(map(repr, others))}.")
         for folder in sorted(folders, key=lambda one: (bool(one.corpus), bool(known[one.path]))):
             folder.change(say)
@@ -93,13 +102,13 @@ def forget(
         linking = [key for key in keys if key.rows_of(ids).any()]
         spent = [key for key in linking if any(map(key.opens, corpora))]
         # A key further from the id that was given can be followed only through a nearer one.
-        for key in sorted(spent, key=lambda key: key.rows_of({subject}).any()):
+        for key in sorted(spent, key=lambda key: key.rows_of(spellings).any()):
             key.erase(ids)
             say(f"{key.file}: erased {count(int(key.rows_of(ids).sum()), 'row')}.")
         if not (spent or any(folder.steps for folder in folders)):
             raise _unknown(subject, folders, keys)
         for folder in folders:
-            for remark in _remarks(folder, folders, keys):
+            for remark in _remarks(folder, folders, keys, ids):
                 say(f"{folder.path}: {remark}")
         for key in (key for key in linking if key not in spent):
             say(f"{key.file}: their rows were kept, since its corpus was not named.")
@@ -141,9 +150,16 @@ def _keys(files: Sequence[Path], corpora: Sequence[Corpus], problems: Problems) 
     return keys
 
 
-def _remarks(folder: _Folder, folders: Sequence[_Folder], keys: Sequence[Key]) -> Iterator[str]:
+def _remarks(
+    folder: _Folder, folders: Sequence[_Folder], keys: Sequence[Key], ids: Set[str]
+) -> Iterator[str]:
     if not folder.steps:
         yield "held nothing under this id."
+    if alike := _alike(ids, folder.people):
+        yield f"it holds {listing(map(repr, alike))}. If that is the same person, forget it too."
+    review = folder.result and review_file(folder.path, folder.result)
+    if review and read_review(review) is None:
+        yield f"{review.name} was saved again in another form, so no row of it was erased."
     if corpus := folder.corpus:
         others = [name for name in contents.names_in(folder.path) if name not in corpus.sums]
         if not any(key.opens(corpus) for key in keys):
@@ -159,30 +175,37 @@ def _remarks(folder: _Folder, folders: Sequence[_Folder], keys: Sequence[Key]) -
 
 def _kept_apart(path: Path, result: Result, folders: Sequence[_Folder]) -> list[str]:
     """What the audit wrote outside its folder. The record has its name, and not its place."""
-    store, review = (result.record.settings.get(name) for name in ("store", "review"))
+    settings, study = result.record.settings, result.record.inclusion
+    stores = [settings.get("store")]
+    if study and study.control and study.control.name:  # An array names no system.
+        stores.append(settings.get("control"))
     named = {name for one in folders for name in (one.path.name, one.path.resolve().name)}
-    apart = [f"the store {store!r}"] if store and store not in named else []
-    if review and not (path / review).exists():
+    apart = [
+        f"the store {store!r}" for store in dict.fromkeys(stores) if store and store not in named
+    ]
+    if (review := settings.get("review")) and not (path / review).exists():
         apart.append(f"{review!r}, given as --review")
     return apart
 
 
+def _alike(ids: Set[str], known: Set[str]) -> list[str]:
+    """As a typist or a spreadsheet may have left them. A merely similar id is another person's."""
+
+    def plain(name: str) -> str:
+        return unicodedata.normalize("NFC", name).strip().casefold().lstrip("0")
+
+    sought = set(map(plain, ids))
+    return sorted(name for name in known - ids if plain(name) in sought)
+
+
 def _unknown(subject: str, folders: Sequence[_Folder], keys: Sequence[Key]) -> InputError:
     known = {person for key in keys for person in key.table["subject"].drop_nulls()}
-    for folder in folders:
-        known |= people_in(folder.result) if folder.result else set()
-        known |= set(filter(None, folder.store.subjects.values())) if folder.store else set()
-        known |= folder.corpus.people if folder.corpus else set()
-
-    # A merely similar id is another person's, and must not be offered for erasure.
-    def plain(name: str) -> str:
-        return name.strip().casefold().lstrip("0")
-
-    alike = sorted(name for name in known - {subject} if plain(name) == plain(subject))
+    alike = _alike({subject}, known.union(*(folder.people for folder in folders)))
     return refuse(
         f"None of these folders holds the subject {subject!r}.",
         f"Did you mean {alike[0]!r}?"
         if alike
         else "Give the id as in the manifest, and for a corpus or what was made from one, --key. "
-        "They may have been erased already, or have been only a filler, whom results do not name.",
+        "They may have been erased already. A result names no filler, and nobody whom its audit "
+        "left out: name the store too.",
     )

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from faceaudit.audits.corpus.erasure import Corpus
-from faceaudit.audits.inclusion.review import is_review_file
+from faceaudit.audits.inclusion.review import FILLER_SUSPECT, read_review
 from faceaudit.errors import refuse
 from faceaudit.files import clear_drafts, sha256_of, write_private
 from faceaudit.report import report_files
@@ -14,7 +14,7 @@ from faceaudit.results.checksums import Sums, read_sums, stale
 from faceaudit.results.erasure import people_in, rows_of, without
 from faceaudit.results.result import Result
 from faceaudit.results.saved import files_of
-from faceaudit.results.spreadsheet import from_csv, to_csv
+from faceaudit.results.spreadsheet import to_csv
 from faceaudit.results.transactions import MATED
 from faceaudit.systems.store import Store
 from faceaudit.systems.store_erasure import erase_images, twins_of
@@ -89,16 +89,25 @@ def _altered(path: Path, result: Result) -> Sums:
     return stale(path, sums, list(filter(saved.is_source, sums)))
 
 
-def _in_review_file(path: Path, result: Result, ids: Set[str]) -> Iterator[Step]:
+def review_file(path: Path, result: Result) -> Path | None:
     """The inclusion audit's list of suspect labels, if it was put in the result's folder."""
     name = result.record.settings.get("review")
-    if name and (file := path / Path(name).name).is_file() and is_review_file(file):
-        cases = from_csv(file.read_bytes())
-        theirs = rows_of(cases, ids)
+    return file if name and (file := path / Path(name).name).is_file() else None
 
-        def erase() -> None:
-            clear_drafts(file)
-            write_private(file, to_csv(cases.filter(~theirs)))
 
-        if theirs.any():
-            yield erase, f"erased {count(int(theirs.sum()), 'row')} of {file.name}."
+def _in_review_file(path: Path, result: Result, ids: Set[str]) -> Iterator[Step]:
+    if not (file := review_file(path, result)) or (cases := read_review(file)) is None:
+        return
+    if not (theirs := rows_of(cases, ids)).any():
+        return
+
+    def erase() -> None:
+        clear_drafts(file)
+        write_private(file, to_csv(cases.filter(~theirs)))
+
+    done = f"erased {count(int(theirs.sum()), 'row')} of {file.name}."
+    # These rows are all that tells where else their face may be.
+    if fillers := cases.filter(theirs).filter(suspicion=FILLER_SUSPECT)["image"].to_list():
+        names = listing(map(repr, fillers))
+        done += f" These fillers may show them, and are still among the fillers: {names}."
+    yield erase, done

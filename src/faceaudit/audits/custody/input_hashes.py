@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from faceaudit.audits.corpus.contents import is_corpus
-from faceaudit.audits.custody.findings import Finding, State
+from faceaudit.audits.custody.findings import Finding, State, how_changed
 from faceaudit.audits.custody.places import Places
 from faceaudit.audits.custody.readings import FILLERS, RESULTS, CannotTell, NotFound, Readings
 from faceaudit.audits.custody.saved_files import check_corpus
@@ -131,7 +131,8 @@ class _Check:
         if self._lost_a_person(file, path):
             return Finding("unchecked", name, "someone was erased from it afterwards")
         hint = "; taking an erased person out of it would do that" * bool(self.record.superseded)
-        return Finding("changed", name, f"its SHA-256 is not the one that was audited{hint}")
+        otherwise = f"its SHA-256 is not the one that was audited{hint}"
+        return Finding("changed", name, how_changed(path, file.sha256, otherwise))
 
     def _lost_a_person(self, file: InputFile, path: Path) -> bool:
         """Whether ``forget`` accounts for the change, in a result or in a corpus's table."""

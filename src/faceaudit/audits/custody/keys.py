@@ -28,10 +28,10 @@ class Key:
         write_private(file, to_csv(self.table.filter(~self.rows_of(ids))))
 
 
-def ids_of(subject: str, keys: Sequence[Key]) -> set[str]:
+def ids_of(given: Set[str], keys: Sequence[Key]) -> set[str]:
     """Every id that the keys lead to, as a corpus may have been made from a corpus."""
     ids: set[str] = set()
-    found = {subject}
+    found = set(given)
     while found != ids:
         ids = set(found)
         for key in keys:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from faceaudit.audits.corpus import contents as corpus
-from faceaudit.audits.custody.findings import Finding
+from faceaudit.audits.custody.findings import Finding, how_changed
 from faceaudit.files import settle, sha256_of
 from faceaudit.results import folder as saved
 from faceaudit.results.checksums import Sums, read_sums
@@ -66,7 +66,8 @@ def _against(folder: Path, sums: Sums, names: list[str]) -> Iterator[Finding]:
         elif sha256_of(folder / name) == sums[name]:
             yield Finding("same", name)
         else:
-            yield Finding("changed", name, "its SHA-256 is not the one that was saved")
+            why = "its SHA-256 is not the one that was saved"
+            yield Finding("changed", name, how_changed(folder / name, sums[name], why))
 
 
 def _listed(folder: Path, findings: list[Finding]) -> list[str]:

@@ -17,6 +17,7 @@ from faceaudit.results.record import Record
 from faceaudit.results.result import Result, recomputed
 from faceaudit.results.saved import TABLES, load_result
 from faceaudit.results.spreadsheet import to_csv
+from faceaudit.text import count
 
 _ROUNDING = 1e-9
 """Another processor or release of a library may differ in a number's last digits."""
@@ -47,7 +48,8 @@ def verify(folder: Path, inputs: Sequence[Path] = ()) -> list[Finding]:
     versions = list(_versions(result.record))
     files = check_result_files(folder, promised=result.record.checksums)
     merged = _merged(files, _tables(result, folder), other_versions=bool(versions))
-    return [*folded(merged, FIGURES), *check_inputs(result.record, folder, inputs), *versions]
+    notes = [*_erasures(result.record), *versions]
+    return [*folded(merged, FIGURES), *check_inputs(result.record, folder, inputs), *notes]
 
 
 def _merged(
@@ -112,6 +114,13 @@ def _difference(saved: pl.DataFrame, fresh: pl.DataFrame) -> str | None:
                 f"{theirs[row]!r}"
             )
     return None
+
+
+def _erasures(record: Record) -> Iterator[Finding]:
+    if record.superseded:
+        people = count(len(record.superseded), "person was", "people were")
+        why = f"{people} erased after the audit, so running it again will give other figures"
+        yield Finding("note", "transactions.parquet", why)
 
 
 def _versions(record: Record) -> Iterator[Finding]:

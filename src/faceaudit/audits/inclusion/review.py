@@ -11,7 +11,9 @@ from faceaudit.errors import refuse
 from faceaudit.files import write_private
 from faceaudit.report.pages.inclusion import suspicions
 from faceaudit.results.record import Flagged
-from faceaudit.results.spreadsheet import to_csv
+from faceaudit.results.spreadsheet import from_csv, to_csv
+
+FILLER_SUSPECT = "filler is this subject"
 
 _COLUMNS = ("suspicion", "subject", "image", "score")
 
@@ -21,13 +23,22 @@ def check_review_file(path: Path | None) -> None:
         return
     if path.is_dir():
         raise refuse("--review needs a file's name, and this is a folder.", "Change it.", path)
-    if path.exists() and not is_review_file(path):
+    if path.exists() and not _is_review_file(path):
         raise refuse("--review would replace this file.", "Name another.", path)
 
 
-def is_review_file(path: Path) -> bool:
+def _is_review_file(path: Path) -> bool:
     with path.open("rb") as file:
         return file.readline().strip() == ",".join(_COLUMNS).encode()
+
+
+def read_review(path: Path) -> pl.DataFrame | None:
+    """With any columns that its reader added. None if it is no longer the CSV that was written."""
+    try:
+        cases = from_csv(path.read_bytes())
+    except pl.exceptions.PolarsError:
+        return None
+    return cases if {*_COLUMNS} <= {*cases.columns} else None
 
 
 def report_suspects(suspects: Suspects, haystack: Haystack, review: Path | None) -> Flagged:
@@ -63,6 +74,6 @@ def _cases(suspects: Suspects, haystack: Haystack) -> pl.DataFrame:
             or row.get("_sha256")
             or f"filler index {row['_vector']}"
         )
-        cases.append(("filler is this subject", subject, name, score))
+        cases.append((FILLER_SUSPECT, subject, name, score))
     schema = dict.fromkeys(_COLUMNS, pl.String) | {"score": pl.Float64}
     return pl.DataFrame(cases, schema, orient="row")
