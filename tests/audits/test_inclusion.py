@@ -152,6 +152,55 @@ def test_a_control_takes_out_what_the_photographs_explain(
     ) != control_knows
 
 
+@pytest.mark.usefixtures("undrawn")
+@pytest.mark.parametrize(("cosine", "extreme"), [(0.9, "often"), (0.2, "seldom")])
+def test_a_control_with_no_room_for_a_gap_does_not_vouch_for_it(
+    study, write, tmp_path, cosine, extreme
+):
+    rng = np.random.default_rng(2)
+    subjects, images = faces(30, 3, np.tile([0.9, 0.4], 15), rng)
+    audit_inclusion(
+        **study(subjects, images, uniform(200, 64, rng)),
+        control=write("c.npy", faces(30, 3, cosine, rng)[1]),
+        control_fillers=write("cf.npy", uniform(200, 64, rng)),
+        output=tmp_path / "out",
+    )
+    report = (tmp_path / "out" / "report.html").read_text()
+    assert f"it is right too {extreme}" in report
+    assert "those trained on fare" not in report
+
+
+@pytest.mark.parametrize(
+    ("slip", "note"),
+    [
+        (None, None),
+        ("order", "For the model, one person's images are hardly closer"),
+        ("control's order", "For the control, one person's images are hardly closer"),
+        ("scale", "usual length of 1.4 and the fillers' 1,"),
+        ("copy", "1 among those trained on, and 0 among the others"),
+        ("control", "The control's embeddings look like the model's own"),
+        ("control's fillers", "The control's fillers look like the model's own"),
+    ],
+)
+def test_a_slip_in_the_embeddings_is_noted(study, write, monkeypatch, slip, note):
+    monkeypatch.setattr("faceaudit.audits.inclusion.audit.finish", lambda record, *_: record)
+    rng = np.random.default_rng(8)
+    (subjects, images), (_, control) = (faces(20, 4, 0.7, rng) for _ in range(2))
+    fillers, theirs = (uniform(30, 64, rng) for _ in range(2))
+    slips = {
+        "order": rng.permutation(images),
+        "scale": 1.4 * images,
+        "copy": images[[1, *range(1, 80)]],
+    }
+    control = {"control": images, "control's order": rng.permutation(control)}.get(slip, control)
+    notes = audit_inclusion(
+        **study(subjects, slips.get(slip, images), fillers),
+        control=write("c.npy", control),
+        control_fillers=write("cf.npy", fillers if slip == "control's fillers" else theirs),
+    ).notes
+    assert [note in said for said in notes] == [True] * bool(slip)
+
+
 def test_suspect_labels_are_found_listed_and_set_aside(study, pick, tmp_path, caplog):
     rng = np.random.default_rng(3)
     subjects, images = faces(41, 7, 0.9, rng)

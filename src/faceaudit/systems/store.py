@@ -93,7 +93,8 @@ class Store:
         detector = self.provenance.get("detector", "hog")
         flag = "" if detector == "hog" else f"--detector {shlex.quote(detector)} "
         fix = (
-            f"Run: faceaudit embed MANIFEST --system {shlex.quote(self.name)} {flag}"
+            "Give the audit --system beside --store, which embeds fillers too. Or run: "
+            f"faceaudit embed MANIFEST --system {shlex.quote(self.name)} {flag}"
             f"-o {shlex.quote(str(self.folder))}"
         )
         Problems(

@@ -17,6 +17,7 @@ from faceaudit.audits.grouping import fit_grouping
 from faceaudit.audits.inclusion.control import check_alike, read_control
 from faceaudit.audits.inclusion.distances import distances
 from faceaudit.audits.inclusion.dose import trend, with_dose
+from faceaudit.audits.inclusion.doubts import doubts, doubts_of_control
 from faceaudit.audits.inclusion.needles import Haystack
 from faceaudit.audits.inclusion.review import check_review_file, report_suspects
 from faceaudit.audits.inclusion.sampling import draw_sample
@@ -128,10 +129,12 @@ def inclusion(options: InclusionOptions, progress: Progress = quietly) -> Result
     if options.also_metric:
         found.check_metric(options.also_metric)
         variants[options.also_metric] = replace(haystack, metric=options.also_metric)
-    notes, hashes = [*found.notes, *grouping.notes, *dose_notes], found.hashes
+    notes = [*doubts(haystack, options.also_metric), *found.notes, *grouping.notes, *dose_notes]
+    hashes = found.hashes
     if control:
         variants[CONTROL], theirs = _hide(people, control)
         notes += check_alike(haystack, variants[CONTROL])
+        notes += doubts_of_control(haystack, variants[CONTROL])
         renamed = {"embeddings": CONTROL, "store": CONTROL, "fillers": "control_fillers"}
         hashes = {renamed.get(name, name): own for name, own in theirs.hashes.items()} | hashes
     suspects = find_suspects(haystack, rng)

@@ -172,7 +172,13 @@ def _net_of_control(view: View) -> Finding:
         return Finding(question, "Not tested: too few people.")
     # Rows give (no - yes) under the control, less the same under the model: its net advantage.
     (net,) = rows
-    if net["verdict"] == "differs":
+    groups = {row["group"]: row for row in view.estimates(measure, IN_TRAINING, CONTROL)}
+    yes, no = groups["yes"], groups["no"]
+    ahead, behind = (yes, no) if net["versus_gap"] < 0 else (no, yes)
+    if net["verdict"] == "differs" and _widest_gap(ahead, behind) < abs(net["versus_gap"]) / 2:
+        extreme = "seldom" if yes["value"] + no["value"] < 1 else "often"
+        answer = f"This control cannot tell: it is right too {extreme} to show such a gap."
+    elif net["verdict"] == "differs":
         fare = "better" if net["difference"] > 0 else "worse"
         answer = (
             f"Net of the photographs, those trained on fare {points(net['difference'])} {fare}."
@@ -183,10 +189,19 @@ def _net_of_control(view: View) -> Finding:
         answer = "This test cannot tell whether a gap remains net of the photographs."
     detail = (
         f"By rank alone, the gap is {signed(-net['versus_gap'])} points for this model and "
-        f"{signed(-net['gap'])} for a control that was trained on neither group. The difference "
-        f"is {_range(net)}."
+        f"{signed(-net['gap'])} for a control that was trained on neither group "
+        f"({percent(yes['value'])} "
+        f"against {percent(no['value'])}). The difference is "
+        f"{_range(net)}."
     )
     return Finding(question, answer, detail)
+
+
+def _widest_gap(ahead: Row, behind: Row) -> float:
+    """The gap if two groups' hits were shared out as far as possible in favour of the first."""
+    hits = ahead["events"] + behind["events"]
+    taken = min(hits, ahead["trials"])
+    return float(taken / ahead["trials"] - (hits - taken) / behind["trials"])
 
 
 def _by_factor(view: View) -> Finding | None:
@@ -232,7 +247,8 @@ def _labels(view: View, study: Inclusion) -> Finding:
         return Finding(
             question,
             "No suspect labels were found.",
-            "No filler stood out as one of the people tested, and no image as somebody else.",
+            "No filler stood out as one of the people tested, and no image as somebody else. The "
+            "model is its own judge here, and can miss them.",
         )
     detail = suspicions(flagged)
     before, after = (view.overall(view.miss.measure, name) for name in (MAIN, WITHOUT_SUSPECTS))
