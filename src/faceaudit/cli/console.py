@@ -34,7 +34,7 @@ def print_problems(problems: Sequence[Problem]) -> None:
         say(problem.fault, "red", stderr=True)
         say(f"  Fix: {problem.fix}", stderr=True)
     if len(problems) > 1:
-        say(f"{count(len(problems), 'problem')} to mend.", "bold", stderr=True)
+        say(f"{count(len(problems), 'problem')} listed above.", "bold", stderr=True)
 
 
 def print_failure(error: OSError) -> None:

@@ -238,6 +238,7 @@ def test_a_gap_that_only_live_use_has_is_found_by_compare(cli, tmp_path, thresho
         code, printed = cli("compare", *(tmp_path / n for n in order), "-o", tmp_path / "both")
         assert (code, "These rates cannot say" in printed) == (0, threshold is not None)
         both = load_result(tmp_path / "both")
+        assert set(both.comparisons.filter("primary")["metric"]) == {"tpir"}
         changed = both.interactions.filter(metric="tpir", verdict="differs")
         assert changed.select("group", "versus").rows() == [("A", "C"), ("B", "C")]
         own = both.estimates.filter(pl.col("metric") != "fta", factor="system", group="live")
