@@ -1,5 +1,6 @@
 """The commands, as a user meets them."""
 
+import shutil
 import subprocess
 import sys
 from inspect import signature
@@ -14,6 +15,7 @@ from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.inclusion.audit import InclusionOptions
 from faceaudit.audits.mri.risk import RiskOptions
 from faceaudit.cli import audits, mri
+from faceaudit.systems import open_store
 
 
 def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path):
@@ -92,6 +94,17 @@ def test_a_second_embed_does_nothing_new(cli, london, models):
     code, printed = cli("embed", london["manifest"], *options)
     assert code == 0
     assert "510 images: 0 new, 510 already in the store" in printed
+
+
+def test_a_flat_folder_is_embedded_as_fillers(cli, data, models, tmp_path):
+    (tmp_path / "crowd").mkdir()
+    shutil.copy(data / "images" / "clean.png", tmp_path / "crowd")
+    command = ["embed", tmp_path / "crowd", "--system", "dlib", "--models", models]
+    code, printed = cli(*command, "-o", tmp_path / "store")
+    assert (code, "--as-fillers" in printed) == (2, True)
+    assert cli(*command, "-o", tmp_path / "store", "--as-fillers")[0] == 0
+    found, subjects, _ = open_store(tmp_path / "store").everything()
+    assert (found.vectors.shape, subjects) == ((1, 128), [None])
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,9 @@ def embed(
     device: flags.Device = None,
     workers: flags.Workers = None,
     scheduler: flags.Scheduler = None,
+    as_fillers: Annotated[
+        bool, flags.option("The images are fillers, and need no subjects.", "--as-fillers")
+    ] = False,
 ) -> None:
     """Embed images into a store. A rerun embeds only what is new."""
     from collections import Counter
@@ -69,14 +72,15 @@ def embed(
     from faceaudit.audits.options import SystemOptions
     from faceaudit.audits.sources import photos_of
     from faceaudit.compute import using
-    from faceaudit.inputs.manifest import read_manifest
+    from faceaudit.inputs.manifest import read_filler_images, read_manifest
     from faceaudit.systems import embed_photos
 
     chosen = {"system": system, "models": models, "detector": detector, "device": device}
     run = SystemOptions.gather(chosen | {"workers": workers, "scheduler": scheduler})
     with progress_bar() as progress, using(run.workers, run.scheduler, run.device):
         ready = run.load()
-        photos = photos_of(read_manifest(manifest, need_images=True, need_roles=False).frame)
+        read = partial(read_manifest, need_images=True, need_roles=False)
+        photos = photos_of((read_filler_images if as_fillers else read)(manifest).frame)
         done = embed_photos(ready, photos, output, partial(progress, "Embedding"))
     say(f"{count(len(photos), 'image')}: {done.new:,} new, {done.reused:,} already in the store.")
     if second := done.embeddings.by_second_detector:

@@ -58,7 +58,8 @@ def check_layout(listing: Table, problems: Problems) -> None:
     problems += listing.problems(
         pl.col("subject").is_null(),
         lambda row: f"The image {row['path']!r} is in no subject's folder.",
-        "Move it into a subfolder named for its subject.",
+        "Move it into a subfolder named for its subject. A folder of fillers needs none: give it "
+        "as --fillers, or to embed with --as-fillers.",
     )
     problems += listing.problems(
         pl.col("subject").str.contains(ROLE_FOLDER) & pl.col("subject").is_first_distinct(),

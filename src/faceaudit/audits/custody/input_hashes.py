@@ -131,6 +131,8 @@ class _Check:
         if self._lost_a_person(file, path):
             return Finding("unchecked", name, "someone was erased from it afterwards")
         hint = "; taking an erased person out of it would do that" * bool(self.record.superseded)
+        if not (self.told or hint):
+            hint = "; if it only shares the input's name, give --inputs"
         otherwise = f"its SHA-256 is not the one that was audited{hint}"
         return Finding("changed", name, how_changed(path, file.sha256, otherwise))
 
