@@ -287,7 +287,7 @@ def test_an_erasure_cut_short_is_finished_by_running_it_again(runs, cli, study, 
     # A result takes longest to make again, so most runs leave it out.
     steps = runs.start(forget("quick"), tmp_path)["steps"]
     assert len(contents(first)) - len(contents(tmp_path / "quick")) == 3
-    for at in moments(steps, 3):
+    for at in moments(steps, 6):
         resumes(f"killed-{at}", [], "", at, "quick")
     resumes("images", [], "corpus/images", 2, "quick")
     resumes("key", [], ".corpus.key.csv.", 2, "quick")
