@@ -83,3 +83,13 @@ def test_a_silence_too_long_for_chance_is_noted(study, unlogged, said):
     )
     notes = audit_live(study(passes=passes, alerts=alerts)).record.notes
     assert [said in note for note in notes if "no alert at all" in note] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(
+    ("cameras", "walks", "noted"), [(1, 20, True), (2, 20, False), (1, 5, False)]
+)
+def test_a_camera_that_is_absent_from_a_busy_zones_log_is_noted(study, cameras, walks, noted):
+    passes = ";".join(f"s{i},north,{10 * i},{10 * i + 5}" for i in range(walks))
+    alerts = ";".join(f"{10 * i},n{i % cameras + 1},s{i},.6" for i in range(walks))
+    notes = audit_live(study(passes=passes, alerts=alerts)).record.notes
+    assert any("no alert from the camera 'n2', and" in note for note in notes) == noted

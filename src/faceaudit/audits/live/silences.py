@@ -3,15 +3,38 @@
 import numpy as np
 import polars as pl
 
+from faceaudit.inputs.live.logs import Site
 from faceaudit.inputs.tables import ROW, Table
-from faceaudit.text import count
+from faceaudit.text import count, listing
 
 _BY_CHANCE = 1e-4
 """A silence is noted if a whole log would hold one as long less often than this."""
+_BUSY_ZONE = 20
 
 
-def silences(log: Table, passes: pl.DataFrame) -> list[str]:
-    return [*_never_named(log, passes), *_longest_silence(log, passes)]
+def silences(log: Table, passes: pl.DataFrame, site: Site) -> list[str]:
+    return [
+        *_never_named(log, passes),
+        *_absent_cameras(log, passes, site),
+        *_longest_silence(log, passes),
+    ]
+
+
+def _absent_cameras(log: Table, passes: pl.DataFrame, site: Site) -> list[str]:
+    """Cameras that logged nothing, in a zone where others logged plenty."""
+    heard, walked = set(log.frame["camera"].unique()), set(passes["zone"].unique())
+    alerts = dict(log.frame["zone"].value_counts().rows())
+    absent = [
+        repr(name)
+        for name, post in site.cameras.items()
+        if name not in heard and post.zone in walked and alerts.get(post.zone, 0) >= _BUSY_ZONE
+    ]
+    if not absent:
+        return []
+    return [
+        f"{log.path.name} has no alert from the camera {listing(absent, 'or')}, and many from "
+        "others in the same zone. Check that every camera's log was exported."
+    ]
 
 
 def _never_named(log: Table, passes: pl.DataFrame) -> list[str]:
@@ -51,8 +74,8 @@ def _longest_silence(log: Table, passes: pl.DataFrame) -> list[str]:
     return [
         f"{log.path.name} has no alert at all in the zone {longest['zone']!r} during "
         f"{longest['len']:,} passes in a row, from row {longest['first']} of the passes. "
-        "They count "
-        "as misses. If the log lacks that time, misses are overstated and false alerts understated."
+        "They count as misses. If the log lacks that time, misses are overstated and false alerts "
+        "understated."
     ]
 
 

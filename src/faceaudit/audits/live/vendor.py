@@ -77,7 +77,7 @@ def _check_log(table: Table, kind: str, trial: Trial, problems: Problems) -> lis
     check_overlap(table.path, span_of(table.frame, "time", "time"), span_of(watched), problems)
     if kind == "filler_alerts":
         return []
-    return [*_check_ids(firsts, volunteers, problems), *silences(table, trial.passes)]
+    return [*_check_ids(firsts, volunteers, problems), *silences(table, trial.passes, trial.site)]
 
 
 def _check_ids(firsts: Table, volunteers: pl.Series, problems: Problems) -> list[str]:
