@@ -114,6 +114,7 @@ def test_primary_comparisons_are_one_holm_family(small_study):
     assert "A:female" in result.estimates["group"]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_saved_transactions_read_back_to_the_same_rates(small_study, tmp_path):
     first = audit_equity(**small_study, output=tmp_path / "first")
     again = audit_equity(
@@ -125,6 +126,7 @@ def test_saved_transactions_read_back_to_the_same_rates(small_study, tmp_path):
     assert again.estimates.equals(first.estimates.filter(kept))
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_gate_raises_once_the_result_is_saved(small_study, tmp_path):
     with pytest.raises(DifferenceFound) as gate:
         audit_equity(**small_study, fail_on_difference=True, output=tmp_path / "out")

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 from inspect import signature
 
 import numpy as np
@@ -15,15 +16,23 @@ from faceaudit.audits.equity.options import EquityOptions
 from faceaudit.audits.inclusion.audit import InclusionOptions
 from faceaudit.audits.mri.risk import RiskOptions
 from faceaudit.cli import audits, mri
+from faceaudit.simulate import demo
+from faceaudit.simulate.inclusion import InclusionDesign
 from faceaudit.systems import open_store
 
 
-def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path):
+@pytest.mark.parametrize("fillers", [3000, pytest.param(180_000, marks=pytest.mark.thorough)])
+def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path, monkeypatch, fillers):
+    if fillers != demo.Design.fillers:
+        monkeypatch.setattr(demo, "Design", partial(demo.Design, fillers=fillers))
+        monkeypatch.setattr(
+            demo, "InclusionDesign", lambda **_: InclusionDesign(1200, 10, 3000, 32)
+        )
     code, printed = cli("demo", "-o", tmp_path / "demo")
     assert code == 0
     assert "Planted" in printed
     result = load_result(tmp_path / "demo" / "equity")
-    assert result.transactions.filter("mated")["gallery_size"].to_list() == [180_400] * 4000
+    assert result.transactions.filter("mated")["gallery_size"].to_list() == [400 + fillers] * 4000
     differing = result.comparisons.filter("primary", verdict="differs")
     assert differing.select("metric", "group", "versus").rows() == [
         ("tpir", "A", "C"),

@@ -36,7 +36,13 @@ def groups(rng, study):
 @pytest.mark.parametrize("attempts", [thorough(ONE), thorough(TEN), MIXED], ids=["1", "10", "1-20"])
 @pytest.mark.parametrize(
     ("people", "mean", "correlation"),
-    [(13, 0.02, 0.3), (13, 0.25, 0.1), (67, 0.1, 0.3), (200, 0.02, 0.1), (1000, 0.002, 0.3)],
+    [
+        (13, 0.02, 0.3),
+        thorough(13, 0.25, 0.1),
+        (67, 0.1, 0.3),
+        thorough(200, 0.02, 0.1),
+        (1000, 0.002, 0.3),
+    ],
 )
 def test_coverage_and_false_alarms(groups, attempts, people, mean, correlation):
     first, second = (groups(people, attempts, mean, correlation) for _ in "ab")

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -59,6 +60,20 @@ def test_little_work_starts_no_worker():
 def test_a_worker_that_dies_is_reported_in_a_sentence():
     with pytest.raises(ChildProcessError, match="want of memory"):
         list(map_on_all_cores(os._exit, [1] * 4))
+
+
+@pytest.mark.usefixtures("two_cores")
+def test_no_thread_outlives_the_workers(monkeypatch):
+    feed = loky.backend.queues.Queue._feed
+
+    def slow_to_end(*arguments):
+        feed(*arguments)
+        time.sleep(0.3)
+
+    monkeypatch.setattr(loky.backend.queues.Queue, "_feed", staticmethod(slow_to_end))
+    earlier = set(threading.enumerate())
+    assert list(map_on_all_cores(abs, [-1] * 4)) == [1] * 4
+    assert set(threading.enumerate()) <= earlier
 
 
 def is_running(process):

@@ -41,6 +41,7 @@ def map_on_all_cores(
         yield from map(work, tasks)
         return
 
+    earlier = set(threading.enumerate())
     pool = loky.ProcessPoolExecutor(
         count, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
     )
@@ -61,6 +62,10 @@ def map_on_all_cores(
         # With neither pgrep nor psutil, loky warns that it cannot find a worker's own children.
         with warnings.catch_warnings(action="ignore"):
             pool.shutdown(kill_workers=True)
+        # loky leaves this thread to free the queue's locks, and warns of a leak if we exit first.
+        for thread in set(threading.enumerate()) - earlier:
+            if thread.name == "QueueFeederThread":
+                thread.join(timeout=1)
 
 
 def _result_of(future: Future[Result]) -> Result:

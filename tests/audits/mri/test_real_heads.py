@@ -33,36 +33,32 @@ def journey(data, models, cli, tmp_path):
         system, out = ("--system", "dlib", "--models", models), tmp_path / "risk"
         code, printed = cli("mri", "risk", listed, *system, "--defaced", cut, "-o", out)
         result = faceaudit.load_result(out)
-        assert (code, result.record.scans.verdict) == (0, "not_shown")
+        assert code == 0
         assert result.record.scans.enrolled["defaced"].lost == 0
         return result, printed
 
     return run
 
 
-def test_five_hard_heads_from_originals_to_the_boards_page(data, journey, pick, tmp_path):
-    """Five is the fewest with which the originals can clearly beat chance.
-
-    The matches left among so few are mostly luck, and other fives leave three. So that bound only
-    guards against a change; the figure to quote is that of all 22.
-    """
+def test_three_hard_heads_from_originals_to_the_boards_page(data, journey, pick, tmp_path):
+    """So few cannot show whether defacing helps, and the page must say so."""
     originals = tmp_path / "originals"
     originals.mkdir()
-    for number in ("012", "013", "216", "451", "636"):  # 013 is wrapped, and 451 pitched.
+    for number in ("012", "013", "451"):  # 013 is wrapped, and 451 pitched.
         (scan,) = (data / "heads" / "ixi").glob(f"IXI{number}*")
         (originals / scan.name).symlink_to(scan)
-    result, printed = journey(originals, originals, 5)
-    assert pick(result.estimates, "tpir", rank=1)["events"] == 5
-    assert pick(result.estimates, "tpir", condition="defaced", rank=1)["events"] <= 2
-    assert result.record.scans.repaired == 1
+    result, printed = journey(originals, originals, 3)
+    assert pick(result.estimates, "tpir", rank=1)["events"] == 3
+    assert (result.record.scans.verdict, result.record.scans.repaired) == ("uninformative", 1)
     assert result.record.scans.enrolled["defaced"].by_geometry > 0
-    assert "Guessing would match 20" in printed
+    assert "Guessing would match 33" in printed
 
 
 @pytest.mark.thorough
 @pytest.mark.usefixtures("all_cores")
 def test_real_heads_from_originals_to_the_boards_page(data, journey, pick):
     result, printed = journey(data / "heads" / "ixi", data / "heads" / "ixi.csv", 22)
+    assert result.record.scans.verdict == "not_shown"
     assert pick(result.estimates, "tpir", rank=1)["events"] >= 20
     assert pick(result.estimates, "tpir", condition="defaced", rank=1)["events"] <= 3
     assert result.comparisons.filter(pl.col("primary"))["verdict"].to_list() == ["differs"]
