@@ -79,8 +79,11 @@ def embed(
     run = SystemOptions.gather(chosen | {"workers": workers, "scheduler": scheduler})
     with progress_bar() as progress, using(run.workers, run.scheduler, run.device):
         ready = run.load()
-        read = partial(read_manifest, need_images=True, need_roles=False)
-        photos = photos_of((read_filler_images if as_fillers else read)(manifest).frame)
+        if as_fillers:
+            listed = read_filler_images(manifest)
+        else:
+            listed = read_manifest(manifest, need_images=True, need_roles=False)
+        photos = photos_of(listed.frame)
         done = embed_photos(ready, photos, output, partial(progress, "Embedding"))
     say(f"{count(len(photos), 'image')}: {done.new:,} new, {done.reused:,} already in the store.")
     if second := done.embeddings.by_second_detector:

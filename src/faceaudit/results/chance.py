@@ -8,6 +8,7 @@ import polars as pl
 
 from faceaudit.results.groups import ALL
 from faceaudit.results.record import DEFACED, MAIN, Scans
+from faceaudit.stats.intervals import ALPHA
 
 CLEARLY = 2
 """The positive control's interval must start above this many times chance."""
@@ -61,7 +62,7 @@ class Places:
 
     @property
     def beats_chance(self) -> bool:
-        return self.p < 0.025  # As strict as one end of a 95% interval.
+        return self.p < ALPHA / 2  # As strict as one end of a 95% interval.
 
 
 def places(attempts: pl.DataFrame, condition: str) -> Places | None:

@@ -149,8 +149,8 @@ def _pairs_of_conditions(cells: Sequence[Cell], analysis: Analysis) -> Iterator[
 def _is_primary(cell: Cell, analysis: Analysis) -> bool:
     named = analysis.primary
     if analysis.axis == SYSTEM:
-        if not cell.measure.mated and len({side.live for side in analysis.conditions.values()}) > 1:
-            return False  # One rate is over crowd passes, and the other over searches.
+        if not cell.measure.mated and analysis.mixes_live:
+            return False
         named = [SYSTEM, *(f"{term}:{SYSTEM}" for term in named)]
     asked = cell.factor in named or (cell.factor, cell.group) == (analysis.axis, analysis.treated)
     return cell.condition == MAIN and asked and cell.common in headline(analysis)

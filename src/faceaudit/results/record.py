@@ -82,6 +82,11 @@ class Analysis(_Part):
             update=scale | ({"live": True, "rank": None} if own and own.live else {})
         )
 
+    @property
+    def mixes_live(self) -> bool:
+        """Whether it sets a live result, with its crowd passes, against one of searches."""
+        return len({side.live for side in self.conditions.values()}) > 1
+
     def of_kind(self, kind: str) -> list[str]:
         return [name for name, condition in self.conditions.items() if condition.kind == kind]
 

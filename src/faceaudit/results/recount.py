@@ -28,7 +28,8 @@ from faceaudit.results.record import (
 )
 from faceaudit.results.result import Result
 from faceaudit.results.transactions import MATED
-from faceaudit.stats import mean_of_people, rank_correlation
+from faceaudit.results.trend import trend_among
+from faceaudit.stats import mean_of_people
 
 T = TypeVar("T")
 
@@ -174,10 +175,7 @@ def _trend(result: Result) -> Trend | None:
         .group_by("subject", maintain_order=True)
         .agg(dose=dose.first(), rate=hit.mean())
     )
-    if people.height < analysis.min_group:
-        return None
-    found = rank_correlation(people["dose"].to_numpy(), people["rate"].to_numpy())
-    return Trend(people=people.height, **vars(found)) if found else None
+    return trend_among(people, analysis.min_group)
 
 
 def _roc(recount: _Recount, roc: list[tuple[float, float]]) -> list[tuple[float, float]]:

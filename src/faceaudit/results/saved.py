@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import InputError, refuse
+from faceaudit.files import sha256_of
 from faceaudit.nesting import read_json
 from faceaudit.results.comparisons import COMPARISONS
 from faceaudit.results.estimates import ESTIMATES
@@ -92,3 +93,8 @@ def _read_record(file: Path) -> Record:
             file,
         )
     return Record.model_validate(content)
+
+
+def sha256_of_transactions(path: Path) -> str:
+    """What a comparison or an erasure knows a saved result by. ``path`` is as for loading it."""
+    return sha256_of((path if path.is_dir() else path.parent) / "transactions.parquet")

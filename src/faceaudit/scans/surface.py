@@ -39,7 +39,7 @@ def prepare(volume: Volume, file: Path | None = None) -> Surface:
         volume = Volume(volume.values.T, volume.affine[:, [2, 1, 0, 3]])
     split = otsu(volume.values)
     level = SHARE_OF_OTSU * split
-    repaired = unwrap(volume, (level, split)) if split else None
+    repaired = unwrap(volume, split)
     volume = repaired or volume
 
     field = rays.smooth(np.ascontiguousarray(volume.values), _kernel())

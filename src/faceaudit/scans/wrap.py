@@ -23,23 +23,18 @@ _NEAR_MM = 12.0
 Shifted = tuple[Mask, int]
 
 
-def unwrap(volume: Volume, levels: Sequence[float]) -> Volume | None:
-    """The scan with its nose in front, on a longer grid; None if no nose is wrapped.
-
-    Pieces are sought at each of ``levels``. A low one keeps a dim nose whole, and a high one
-    frees a nose from noise or from the back of the head.
-    """
+def unwrap(volume: Volume, split: float) -> Volume | None:
+    """The scan with its nose in front, on a longer grid; None if no nose is wrapped."""
     volume = _facing_along_last_axis(volume)
-    pieces = [piece for level in levels for piece in _wrapped(volume, level)]
+    pieces = _pieces(volume, split)
     return Volume(_moved(volume.values, pieces), volume.affine) if pieces else None
 
 
 def wrapped_voxels(volume: Volume) -> Mask:
     """What ``unwrap`` would put back on the face, and all else near it that is behind the head."""
     split, facing = otsu(volume.values), _facing_along_last_axis(volume)
-    levels = (SHARE_OF_OTSU * split, split) if split else ()
     marks = np.zeros_like(volume.values)
-    if pieces := [piece for level in levels for piece, _ in _wrapped(facing, level)]:
+    if pieces := [piece for piece, _ in _pieces(facing, split)]:
         width = 2 * (_NEAR_MM // facing.voxel_size).astype(int) + 1
         near = ndimage.maximum_filter(np.any(pieces, axis=0), tuple(width))
         labels, sizes = parts_of(facing.values > split)
@@ -47,6 +42,16 @@ def wrapped_voxels(volume: Volume) -> Mask:
         turned = _facing_along_last_axis(Volume(marks, volume.affine))  # A view of ``marks``.
         turned.values[near & ~ndimage.binary_dilation(from_the_skin_on)] = 1
     return marks > 0
+
+
+def _pieces(volume: Volume, split: float) -> list[Shifted]:
+    """Sought at the skin's level and at Otsu's, ``split``.
+
+    The low one keeps a dim nose whole, and the high one frees a nose from noise or from the back
+    of the head.
+    """
+    levels = (SHARE_OF_OTSU * split, split) if split else ()
+    return [piece for level in levels for piece in _wrapped(volume, level)]
 
 
 def _wrapped(volume: Volume, level: float) -> Iterator[Shifted]:

@@ -6,12 +6,11 @@ from faceaudit.audits.compare.operating import operating_points
 from faceaudit.audits.compare.options import CompareOptions
 from faceaudit.audits.provenance import provenance
 from faceaudit.errors import choose_from, refuse
-from faceaudit.files import sha256_of
 from faceaudit.progress import Progress, quietly
 from faceaudit.results.groups import factors_of
 from faceaudit.results.record import MAIN, SYSTEM, Analysis, Condition, Record
 from faceaudit.results.result import Result, analyse
-from faceaudit.results.saved import load_result
+from faceaudit.results.saved import load_result, sha256_of_transactions
 from faceaudit.results.tally import ACQUIRED_ONLY
 from faceaudit.results.transactions import as_transactions, reach
 from faceaudit.text import count, listing
@@ -82,7 +81,7 @@ def compare_results(options: CompareOptions, progress: Progress = quietly) -> Re
         **settings,
     )
     hashes = {
-        option: sha256_of((folder if folder.is_dir() else folder.parent) / "transactions.parquet")
+        option: sha256_of_transactions(folder)
         for option, folder in zip(("first", "second"), folders, strict=True)
     }
     for name, result in zip(names, results, strict=True):

@@ -7,6 +7,7 @@ import polars as pl
 
 from faceaudit.errors import refuse
 from faceaudit.files import LOCK_NAME
+from faceaudit.results.folder import RECORD
 from faceaudit.results.spreadsheet import from_csv
 
 MANIFEST = "manifest.csv"
@@ -20,7 +21,7 @@ TITLE = "# A corpus for testing face recognition"
 def is_corpus(folder: Path) -> bool:
     """By its data sheet or, since that is there to be rewritten, by its other files."""
     sheet = folder / SHEET
-    if (folder / "result.json").exists():
+    if (folder / RECORD).exists():
         return False
     if sheet.is_file() and sheet.read_bytes().startswith(TITLE.encode()):
         return True

@@ -7,13 +7,13 @@ from pathlib import Path
 from faceaudit.audits.corpus.erasure import Corpus
 from faceaudit.audits.inclusion.review import FILLER_SUSPECT, read_review
 from faceaudit.errors import refuse
-from faceaudit.files import clear_drafts, sha256_of, write_private
+from faceaudit.files import clear_drafts, write_private
 from faceaudit.report import report_files
 from faceaudit.results import folder as saved
 from faceaudit.results.checksums import Sums, read_sums, stale
 from faceaudit.results.erasure import people_in, rows_of, without
 from faceaudit.results.result import Result
-from faceaudit.results.saved import files_of
+from faceaudit.results.saved import files_of, sha256_of_transactions
 from faceaudit.results.spreadsheet import to_csv
 from faceaudit.results.transactions import MATED
 from faceaudit.systems.store import Store
@@ -70,7 +70,7 @@ def in_result(path: Path, result: Result, ids: Set[str]) -> Iterator[Step]:
             "Delete the folder, and run this again for any others. Nothing was changed.",
             path,
         )
-    left, remark = without(result, ids, sha256_of(path / "transactions.parquet"))
+    left, remark = without(result, ids, sha256_of_transactions(path))
     erased = [count(int(theirs.sum()), "transaction")]
     if variants := result.variants.height - left.variants.height:
         erased.append(f"{variants:,} more under other conditions")

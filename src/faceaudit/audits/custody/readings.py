@@ -22,6 +22,7 @@ from faceaudit.inputs.manifest import read_manifest
 from faceaudit.inputs.megaface import read_features
 from faceaudit.inputs.megaface_lists import is_list
 from faceaudit.results.record import Record
+from faceaudit.results.saved import sha256_of_transactions
 from faceaudit.systems import Photo, is_store, open_store
 from faceaudit.systems.store import Store
 
@@ -49,7 +50,7 @@ class Readings:
     def hashes(self, option: str, path: Path) -> Iterator[str]:
         """Each hash that an audit, of this release or an earlier one, may have recorded."""
         if option in RESULTS:
-            yield sha256_of((path if path.is_dir() else path.parent) / "transactions.parquet")
+            yield sha256_of_transactions(path)
         elif option == "images":
             yield digest(self._rows(path, need_images=True)["_sha256"])
             self._doubt_rows()

@@ -5,7 +5,7 @@ import polars as pl
 from faceaudit.audits.inclusion.needles import Ranked
 from faceaudit.errors import refuse
 from faceaudit.results.record import DOSE, IN_TRAINING, Trend
-from faceaudit.stats import rank_correlation
+from faceaudit.results.trend import trend_among
 
 
 def with_dose(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
@@ -39,7 +39,4 @@ def trend(rows: pl.DataFrame, ranked: Ranked, rank: int, min_group: int) -> Tren
         .agg(pl.first("dose"), rate=pl.sum("hits") / pl.sum("trials"))
         .sort("subject")
     )
-    found = rank_correlation(people["dose"].to_numpy(), people["rate"].to_numpy())
-    return (
-        Trend(people=people.height, **vars(found)) if found and people.height >= min_group else None
-    )
+    return trend_among(people, min_group)

@@ -179,8 +179,7 @@ def _errors(view: View) -> list[Error]:
 
 def _unlike(view: View, error: Error) -> bool:
     """Whether the two sides count different things: a live and a still-image false match do."""
-    kinds = {side.live for side in view.analysis.conditions.values()}
-    return not error.is_miss and len(kinds) > 1
+    return not error.is_miss and view.analysis.mixes_live
 
 
 def _kind(view: View, term: str) -> str:

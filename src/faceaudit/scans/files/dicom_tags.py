@@ -71,7 +71,7 @@ def _name_or_number_pattern(dataset: Dataset) -> re.Pattern[str]:
     patterns = [
         rf"(?<![\d.]){re.escape(number)}(?!\d)"
         for number in numbers
-        if len(re.sub(r"\D", "", number).lstrip("0")) > 4 and not number.startswith("sub-")
+        if free_text.has_long_number(number) and not number.startswith("sub-")
     ]
     return re.compile("|".join([_name_pattern(dataset).pattern, *patterns]), re.IGNORECASE)
 

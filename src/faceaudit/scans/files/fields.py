@@ -45,9 +45,9 @@ def _is_birth_date(text: str) -> bool:
 
 
 def _is_record_number(text: str) -> bool:
-    """A short number is a study's own code; a long one is likely to be a hospital's."""
-    is_long = len(re.sub(r"\D", "", text).lstrip("0")) > 4
-    return not _ANONYMOUS_CODE.fullmatch(text) and (is_long or _is_name(text))
+    return not _ANONYMOUS_CODE.fullmatch(text) and (
+        free_text.has_long_number(text) or _is_name(text)
+    )
 
 
 def _is_contact(text: str) -> bool:

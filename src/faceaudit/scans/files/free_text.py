@@ -138,3 +138,8 @@ def is_technical(text: str) -> bool:
     """Whether a label has only numbers and imaging terms, and so is safe to keep."""
     words = [word for word in _WORD.findall(text) if len(word) > 2 or not word.isascii()]
     return not label_identifies(text) and not any(map(could_be_name, words))
+
+
+def has_long_number(text: str) -> bool:
+    """A short number is a study's own code; a long one is likely to be a hospital's."""
+    return len(re.sub(r"\D", "", text).lstrip("0")) > 4
