@@ -16,11 +16,11 @@ html_show_copyright = False
 
 
 def add_sidebar(app, name, source):
-    """Make the sidebar from the index's tables, so that the index stays plain Markdown."""
+    """Make the sidebar from the index's lists, so that the index stays plain Markdown."""
     if name == "index":
         for section in source[0].split("\n## ")[1:]:
-            rows = re.findall(r"^\| \[(.*?)\]\((.*?)\.md\)", section, re.MULTILINE)
-            pages = "".join(f"{title} <{page}>\n" for title, page in rows)
+            links = re.findall(r"^- \[(.*?)\]\((.*?)\.md\)", section, re.MULTILINE)
+            pages = "".join(f"{title} <{page}>\n" for title, page in links)
             caption = section.splitlines()[0]
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{pages}```\n"
 

@@ -96,9 +96,9 @@ def test_the_indexes_leave_nothing_out():
 
     extras = tomllib.loads(read("pyproject.toml"))["project"]["optional-dependencies"]
     scripts = [f"benchmarks/{script.name}" for script in (ROOT / "benchmarks").glob("*.py")]
-    assert not missing([f"`{name}`" for name in names() | {*faceaudit.__all__}], "docs/commands.md")
+    assert not missing([f"\n## {name}\n" for name in faceaudit.__all__], "docs/python.md")
     others = [page for page in PAGES[1:] if page.name != "index.md"]
-    assert not missing([f"]({page.name}) |" for page in others], "docs/index.md")
+    assert not missing([f"]({page.name})" for page in others], "docs/index.md")
     assert not missing(["(docs/index.md)"], "README.md")
     assert not missing([f"`{extra}`" for extra in extras], "README.md")
     assert not missing(scripts, "docs/benchmarks.md")
@@ -210,7 +210,7 @@ def test_auditing_training_data(follow, pick):
         np.save(probes, rng.normal(size=(12, 16))[person] + rng.normal(0, 0.1, (36, 16)))
         np.save(fillers, rng.normal(size=(20, 16)))
 
-    follow("training-data.md")
+    follow("inclusion.md")
 
     estimates = faceaudit.load_result("out").estimates
     for condition in ("main", "control"):
