@@ -12,6 +12,8 @@ highlight_language = "none"
 html_theme = "furo"
 html_title = "faceaudit"
 html_copy_source = False
+# A browser will not fetch the excerpts for a site that is opened from disk.
+html_show_search_summary = False
 html_show_copyright = False
 
 
