@@ -21,7 +21,7 @@ OPTIONS_PAGE = Path(__file__).with_name("options.md")
 OPTIONS_OPENING = """# Options
 
 This page lists every command's arguments and flags. `--help` prints the same for one command, as in
-`faceaudit equity --help`. [Commands](commands.md) gives the exit codes.
+`faceaudit equity --help`. See also the [exit codes](commands.md).
 
 `python docs/reference.py` writes this page from the code, so make any change there."""
 
