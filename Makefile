@@ -19,6 +19,7 @@ demo: .venv/installed
 
 # Any warning, such as a broken link or a page that the index leaves out, fails the build.
 docs: .venv/installed-docs
+	rm -rf site
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs site
 	@echo "Open site/index.html"
 

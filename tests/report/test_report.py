@@ -9,11 +9,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from faceaudit import InputError, audit_equity
-from faceaudit.report import phrases
+from faceaudit import InputError, audit_equity, audit_inclusion, audit_live
+from faceaudit.report import explorer, phrases
 from faceaudit.report.findings import gaps
+from faceaudit.report.pages import inclusion
 from faceaudit.report.view import View
 from faceaudit.results import curves
+from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
 
 HOSTILE = ["<script>alert(1)</script>", "=cmd|$x^{$", "_李雾岚[/red]\x1b[2J"]
 
@@ -111,7 +113,7 @@ def check_explorer(page, table):
         for row in (row for row in rows if float(row["threshold"]) == lenient_first[place]):
             missed = row["metric"] == "tpir"
             group = cells["Everyone" if row["factor"] == "all" else row["group"]]
-            count, rate = group[:2] if missed else group[2:]
+            rate, count = group[:2] if missed else group[2:]
             if not row["value"]:
                 assert (count, rate) == (phrases.NONE, phrases.NONE)
                 continue
@@ -284,3 +286,44 @@ def test_a_range_runs_upward_and_an_intersection_is_in_words():
 
 def test_an_upper_bound_is_never_rounded_down():
     assert [phrases.upward(bound) for bound in (0.0401, 0.04, 1101)] == [0.041, 0.04, 1200]
+
+
+def test_an_inclusion_report_gives_the_share_found_throughout(tmp_path):
+    design = InclusionDesign(people=80, images=3, fillers=100, dimensions=16)
+    files = save_inclusion_study(design, tmp_path, np.random.default_rng(0))
+    result = audit_inclusion(**files, metric="l2", threshold=0.9)
+    view = View(result)
+    page = inclusion.summary(view)
+    sections = [*explorer.sections(view), *inclusion.sections(view)[:4]]
+    said = str([page.lines, page.findings, sections])
+    assert not re.search("[Mm]iss(es|ed)|no:female", said)
+    at_threshold = result.estimates.filter(metric="tpir", condition="main", threshold=0.9)
+    found = at_threshold.filter(factor="all").row(0, named=True)
+    explored = sections[0].blocks[1]
+    assert explored.tables[explored.start].rows[0][3] == f"{found['events']} of 480"
+    female = dict(at_threshold.filter(factor="in_training:gender")["group", "value"].rows())
+    inside, outside = (phrases.percent(female[f"{status}:female"]) for status in ("yes", "no"))
+    assert f"found in {inside} of trials if trained on, and {outside} if not" in said
+
+
+def test_a_deployments_explorer_gives_false_alerts_a_day(write):
+    alerts = [f"2024-03-01,{score},false" for score in (0.61, 0.62, 0.7, 0.8)]
+    write("alerts.csv", "\n".join(["date,score,outcome", *alerts]))
+    write("crowd.csv", "date,people\n2024-03-01,10000")
+    keys = 'alerts = "alerts.csv"\ncrowd = "crowd.csv"\nthresholds = [0.6]\ndaily_footfall = 5000'
+    (section,) = explorer.sections(View(audit_live(write("study.toml", keys))))
+    text, explored = section.blocks
+    assert "assume that 5,000 people pass" in text
+    a_day = {table.caption: table.rows[0][-1].split()[0] for table in explored.tables}
+    assert (a_day["Threshold 0.6, the one audited"], a_day["Threshold 0.7"]) == ("2", "1")
+
+
+def test_many_groups_fold_the_long_tables_and_keep_their_whole_labels(write, tmp_path):
+    labels = [f"Asian or Asian British: background number {n} of any other kind" for n in range(20)]
+    rows = [f"{n}-{i},yes,1,{1 + i % 2},{g}" for n, g in enumerate(labels) for i in range(6)]
+    path = write("t.csv", "\n".join(["subject,mated,score,rank,g", *rows]))
+    audit_equity(transactions=path, by="g", output=tmp_path / "out")
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert '<details class="long"><summary>Primary comparisons (190)' in page
+    chart = words((tmp_path / "out" / "figures" / "errors-by-group-1.svg").read_text())
+    assert all(label in chart for label in labels)

@@ -238,7 +238,9 @@ def _assumed(
             yield f"The adjusted rates leave out the rows with no {listing(factors, 'or')}."
     if table["people"].count() and varied:
         added, shared = ([name for name in varied if (name in apart) == is_] for is_ in (1, 0))
-        said = [f"People were added up across {listing(added)}."] if added else []
+        said = [f"Each person was taken to be in only one group by {listing(added)}."] * bool(added)
         if shared:
-            said.append(f"Across {listing(shared)} they may recur, so the largest count was used.")
-        yield " ".join([*said, "A row of totals that gives its people overrides this."])
+            said.append(
+                f"People may recur across {listing(shared)}, so the largest count was used."
+            )
+        yield " ".join([*said, "To override this, give the people in a row of totals."])

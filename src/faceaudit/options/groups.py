@@ -171,10 +171,14 @@ class VerdictOptions(Options):
     """How comparisons are judged."""
 
     margin: Annotated[
-        float, Field(gt=0, lt=1), Flag("The largest gap in tpir that does not matter.", "FRACTION")
+        float,
+        Field(gt=0, lt=1),
+        Flag("The largest gap in misses that does not matter.", "FRACTION"),
     ] = 0.04
     fpir_margin: Annotated[
-        float, Field(gt=1), Flag("The largest ratio of fpir that does not matter.", "RATIO")
+        float,
+        Field(gt=1),
+        Flag("The largest ratio of false matches that does not matter.", "RATIO"),
     ] = 1.5
     fail_on_difference: Annotated[bool, Flag("Exit with 3 if a primary comparison differs.")] = (
         False

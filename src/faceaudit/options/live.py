@@ -190,7 +190,7 @@ class LiveOptions(
 
     def unused(self) -> list[str]:
         for_video = ("models", "device", "workers", "scheduler", "fillers", "filler_attributes")
-        for_trial = () if self.passes else ("daily_footfall", "drift_seconds", "pass_seconds")
+        for_trial = () if self.passes else ("drift_seconds", "pass_seconds")
         return self.given(*for_video, *for_trial) if self.alerts else []
 
     def paths(self) -> list[tuple[str, Input]]:

@@ -22,7 +22,9 @@ _EARLIER_METHODS = (
     "These figures were worked out by release 0.2.0, which could miss a gap where errors are rare. "
     "Run the audit again for today's verdicts."
 )
-_INSTRUCTION = re.compile(r"(?<!\S)--[a-z]|\bstudy file\b")
+_INSTRUCTION = re.compile(r"(?<!\S)--[a-z]|\bstudy file\b|^To override\b")
+_TECHNICAL = re.compile(r"\bselectivity\b")
+"""A note about a measure that the first page does not give."""
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
@@ -39,6 +41,8 @@ def _first_page(view: View) -> FirstPage:
 
 def _without_instructions(note: str) -> str:
     """A note's first sentence, and those of the rest that are not about how to run the audit."""
+    if _TECHNICAL.search(note):
+        return ""
     first, *rest = _SENTENCE_END.split(note)
     return " ".join([first, *(one for one in rest if not _INSTRUCTION.search(one))])
 
@@ -49,8 +53,8 @@ def report_files(result: Result) -> dict[str, bytes]:
     first = _first_page(view)
     sections = [*requirements.sections(view), *explorer.sections(view), *page.sections(view)]
     if instructions := [note for note in first.notes if _without_instructions(note) != note]:
-        sections.append(Section("Notes for whoever ran the audit", instructions))
-    first = replace(first, notes=[_without_instructions(note) for note in first.notes])
+        sections.append(Section("Notes for whoever checks", instructions))
+    first = replace(first, notes=list(filter(None, map(_without_instructions, first.notes))))
     return markup.html_files(first, page.chart(view), sections, result)
 
 

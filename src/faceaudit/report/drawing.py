@@ -30,6 +30,7 @@ _ABOVE = 0.42
 _GAP = 0.24
 _LINE = 0.23
 _LETTER = 0.071
+_WIDEST_LABEL = 2.0
 _INK, _FAINT, _RULE = "#1c2430", "#5b6675", "#dfe3e8"
 COLOURS = ("#0b62a4", "#c4500a", "#007f5f", "#9a4f87", "#1c2430", "#a87700", "#3a93c9", "#777777")
 _PAPER = {"facecolor": "white", "linewidth": 0, "pad": 1}
@@ -167,6 +168,14 @@ def _length(label: str) -> float:
     )
 
 
+def _wrapped(label: str) -> list[str]:
+    """A group's label in up to three lines, each narrow enough to leave room for the plot."""
+    label = printable(label)
+    letters = max(8, int(_WIDEST_LABEL * len(label) / (_length(label) or 1)))
+    lines = textwrap.wrap(label, letters) or [""]
+    return lines if len(lines) <= 3 else [*lines[:2], f"…{label[1 - letters :]}"]
+
+
 def dots(
     title: str, x: Scale, blocks: Mapping[str, Sequence[Dot]], colour: str, *, guide: bool = True
 ) -> Panel:
@@ -175,10 +184,13 @@ def dots(
     for heading, block in blocks.items():
         rows += [heading, *block] if heading else block
     every = [row for row in rows if isinstance(row, Dot)]
-    left = min(0.25 + max(_length(_short(dot.label)) for dot in every), 2.9)
+    texts = [_wrapped(row.label) if isinstance(row, Dot) else [_short(row, 44)] for row in rows]
+    left = min(0.25 + max(_length(line) for dot in every for line in _wrapped(dot.label)), 2.9)
+    heights = np.array([0.3 + 0.7 * len(text) for text in texts])
+    middles = heights.cumsum() - heights / 2
 
     def paint(axes: Axes) -> None:
-        axes.set_ylim(len(rows) - 0.5, -0.5)
+        axes.set_ylim(heights.sum(), 0)
         ends = [end for dot in every for end in (dot.low, dot.high) if end is not None] or [
             0.0,
             1.0,
@@ -197,15 +209,15 @@ def dots(
         across = mpl.transforms.blended_transform_factory(
             axes.figure.transSubfigure, axes.transData
         )
-        for y, row in enumerate(rows):
+        for y, row, label in zip(middles, rows, map("\n".join, texts), strict=True):
 
-            def write(x: float, text: str, y: int = y, **style: Any) -> None:
+            def write(x: float, text: str, y: float = y, **style: Any) -> None:
                 axes.text(x, y, text, transform=across, va="center", **style)
 
             if isinstance(row, str):
-                write(0.005, _short(row, 44), weight="bold", bbox=_PAPER)
+                write(0.005, label, weight="bold", bbox=_PAPER)
                 continue
-            write(0.005 if y == 0 else 0.03, _short(row.label))
+            write(0.005 if row is rows[0] else 0.03, label)
             if row.value is None or row.low is None or row.high is None:
                 write(
                     0.99, row.note, ha="right", color=_FAINT, style="italic", size=8.5, bbox=_PAPER
@@ -215,7 +227,7 @@ def dots(
             axes.plot(row.value, y, "o", color=colour, markersize=5.5, clip_on=False)
             write(0.99, percent(row.value) if x.percent else rounded(row.value, 4), ha="right")
 
-    return Panel(title, paint, _LINE * len(rows), left, 0.62, 0.55)
+    return Panel(title, paint, _LINE * heights.sum(), left, 0.62, 0.55)
 
 
 def lines(

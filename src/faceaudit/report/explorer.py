@@ -23,16 +23,15 @@ def sections(view: View) -> list[Section]:
     if not errors:
         return []
     settings, operating = view.record.settings, view.analysis.threshold
-    # Only a trial with volunteers is given a daily footfall.
-    has_day = settings.get("passes") and view.false_match in errors
+    has_day = view.false_match.of_crowd and view.false_match in errors
     footfall = settings.get("daily_footfall") if has_day else None
     text = (
         "The threshold is the score at which the system calls two faces a match. A stricter one "
-        "gives fewer false matches and more misses. A dash means that a group has no rate, as when "
-        "it has too few people. Confirm any threshold that you choose here on new data."
+        "gives fewer false matches, and fewer correct ones. A dash means that a group has no "
+        "rate, as when it has too few people. Confirm any threshold chosen here on new data."
     )
     if footfall:
-        text += f" False alerts a day assume that {footfall:,} people pass, mixed as in this trial."
+        text += f" False alerts a day assume that {footfall:,} people pass, mixed as in this crowd."
     tables = [_table(view, errors, at, footfall) for at in thresholds]
     start = thresholds.index(operating) if operating in thresholds else len(thresholds) // 2
     return [Section("Try another threshold", [text, Explorer(tables, start)])]
@@ -40,13 +39,13 @@ def sections(view: View) -> list[Section]:
 
 def _groups(view: View, error: Error, threshold: float, term: str) -> dict[str, Row]:
     rows = view.swept(replace(error.measure, threshold=threshold), term)
-    return {group_name(row): error.of(row) for row in rows}
+    return {group_name(row): error.shown(row) for row in rows}
 
 
 def _table(view: View, errors: list[Error], threshold: float, footfall: int | None) -> TextTable:
     columns = ["Factor", "Group"]
     for error in errors:
-        columns += [error.name, "Rate (95% range)"]
+        columns += [f"{error.name} (95% range)", "Count"]
     everyone = next(iter(_groups(view, view.false_match, threshold, ALL).values()), None)
     rows = []
     for term in [ALL, *view.analysis.terms]:
@@ -66,7 +65,7 @@ def _cells(row: Row | None) -> list[str]:
     if row is None or row["events"] is None:
         return [NONE, NONE]
     of = f" of {whole(row['trials'])}" if row["trials"] else ""
-    return [whole(row["events"]) + of, with_range(row)]
+    return [with_range(row), whole(row["events"]) + of]
 
 
 def _a_day(row: Row | None, everyone: Row | None, footfall: int) -> str:

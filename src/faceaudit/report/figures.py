@@ -8,7 +8,7 @@ import polars as pl
 from faceaudit.report import drawing
 from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Scale
 from faceaudit.report.parts import Figure, TextTable
-from faceaudit.report.phrases import exactly, percent, term_title, whole
+from faceaudit.report.phrases import exactly, group_words, percent, score, term_title, whole
 from faceaudit.report.tables import RATE_COLUMNS, group_name, rate_cells
 from faceaudit.report.view import Row, View
 from faceaudit.results import curves
@@ -113,12 +113,12 @@ def trade_off(view: View) -> Figure | None:
     places = np.unique(np.geomspace(1, len(best), 160).round().astype(int)) - 1
     operating = view.analysis.thresholds[:1]
     grid = np.unique([*best.gather(places), *operating])
-    marker = np.searchsorted(grid, operating).tolist()
     # The table's thresholds are those at which everyone's fpir comes nearest to round figures.
     overall = curves.error_curves(view.attempts, grid, view.analysis)[1]
-    shown = sorted(
-        {*marker, *(int(np.abs(overall - rate).argmin()) for rate in (0.001, 0.01, 0.1))}
-    )
+    near = [float(score(grid[np.abs(overall - rate).argmin()])) for rate in (0.001, 0.01, 0.1)]
+    grid = np.unique([*grid, *near])
+    marker = np.searchsorted(grid, operating).tolist()
+    shown = np.searchsorted(grid, np.unique([*operating, *near]))
     panels, rows = [], []
     for term in [ALL, *view.analysis.terms]:
         parts = curves.split(
@@ -127,7 +127,9 @@ def trade_off(view: View) -> Figure | None:
         errors = {
             name: curves.error_curves(part, grid, view.analysis) for name, part in parts.items()
         }
-        series = {name: (false, missed) for name, (missed, false) in errors.items()}
+        series = {
+            group_words(term, name): (false, missed) for name, (missed, false) in errors.items()
+        }
         if len(series) <= MOST_LINES and any(
             np.any((f > 0) & (m >= 0)) for f, m in series.values()
         ):
@@ -137,7 +139,7 @@ def trade_off(view: View) -> Figure | None:
         rows += [
             [
                 term_title(term),
-                "Everyone" if term == ALL else name,
+                group_name({"factor": term, "group": name}),
                 exactly(float(grid[at])),
                 percent(missed[at]),
                 percent(false[at]),

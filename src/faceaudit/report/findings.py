@@ -66,11 +66,18 @@ def gaps(view: View, error: Error, question: str, terms: list[str] | None = None
         for gap in found
     ]
     planned = [gap for gap in found if gap.primary] or found
-    answer = [gap.headline() for gap in found if gap.differ or (gap in planned and gap.settled)]
+    answer = [gap.headline() for gap in found if gap.differ]
+    small: dict[str, list[str]] = defaultdict(list)
+    for gap in planned:
+        if gap.settled:
+            small[gap.all_clear()].append(term_name(gap.term))
+    answer += [f"By {listing(names)}, {words}." for words, names in small.items()]
     open_ = [gap for gap in planned if not gap.differ and not gap.settled]
     if open_:
         by = listing((f"by {term_name(gap.term)}" for gap in open_), "or")
         answer.append(f"This test cannot tell whether there is a gap {by}.")
+    elif not any(gap.differ for gap in found):
+        answer.insert(0, "Not by much.")
     return Answer(question, " ".join(answer), points=details)
 
 
@@ -114,12 +121,13 @@ class Gap:
         """The groups on either side of the widest gap that was shown, the worse one first."""
         return self._worse_first(max(self.differ, key=lambda row: abs(row["difference"])))
 
+    def all_clear(self) -> str:
+        """The short answer, for a term that is settled."""
+        return self._margin() + f", among the {self._kind}s compared" * bool(self._left_out())
+
     def headline(self) -> str:
-        """The short answer, for a term that differs or is settled."""
+        """The short answer, for a term that differs."""
         by = f"by {term_name(self.term)}"
-        if not self.differ:
-            scope = f", among the {self._kind}s compared" if self._left_out() else ""
-            return f"{by.capitalize()}, {self._margin()}{scope}."
         worse, better = self.widest_pair()
         lost_faces = self._lost_faces(worse, better)
         if lost_faces and not self.error.is_miss:
@@ -142,13 +150,16 @@ class Gap:
         if not self.pairs:
             least = f"{self.view.analysis.min_group} {self.error.units}"
             return f"Fewer than two {self._kind}s have {least}, so none are compared."
-        sentences = self._differences() if self.differ else []
+        sentences = self._differences() if self.differ else [self._seen()]
         if within := self._with("within_margin"):
             sentences.append(self._about(within, f"{self._margin()}."))
         if open_ := self._with("inconclusive"):
             possible = self._still_possible(open_)
             sentences.append(
-                self._about(open_, f"there is too little evidence to tell. {possible}.")
+                self._about(
+                    open_,
+                    f"there is too little evidence to tell a real gap from chance. {possible}.",
+                )
             )
             sentences += people_needed(self.view, self.error, self.term, f" in each {self._kind}")
         # People with no value have a note of their own, which only an all-clear need repeat.
@@ -162,6 +173,25 @@ class Gap:
     def rates(self, condition: str = MAIN) -> dict[str, float | None]:
         rows = self.view.estimates(self.error.measure, self.term, condition)
         return {row["group"]: self.error.of(row)["value"] for row in rows}
+
+    def _shown(self, group: str, condition: str = MAIN) -> str:
+        """A group's rate in the page's direction."""
+        rate = self.rates(condition)[group]
+        if rate is None:
+            return "too few left"
+        return percent(1 - rate if self.error.as_success else rate)
+
+    def _seen(self) -> str:
+        """The rates at either end, where no gap between them was shown."""
+        rates, left_out = self.rates(), self._left_out()
+        compared = [group for group in rates if group not in left_out]
+        ends = (end(compared, key=lambda group: rates[group] or 0) for end in (min, max))
+        (low, first), (high, last) = ((self._shown(group), self.name(group)) for group in ends)
+        if low == high:
+            return f"The rate was {low} in each {self._kind} compared."
+        if len(compared) == 2:
+            return f"The rate was {low} for {first} and {high} for {last}."
+        return f"The rates ran from {low} for {first} to {high} for {last}."
 
     def _left_out(self) -> list[str]:
         compared = {row[side] for row in self.pairs for side in ("group", "versus")}
@@ -200,7 +230,10 @@ class Gap:
             return (
                 f"Between {self.name(some[0]['group'])} and {self.name(some[0]['versus'])}, {text}"
             )
-        return f"For {len(some):,} of the {len(self.pairs):,} pairs of {self._kind}s, {text}"
+        return (
+            f"In {len(some):,} of the {len(self.pairs):,} comparisons of one {self._kind} with "
+            f"another, {text}"
+        )
 
     def _margin(self) -> str:
         analysis = self.view.analysis
@@ -217,19 +250,18 @@ class Gap:
             sides[better, "less"].append(pair)
         (group, side), pairs = max(sides.items(), key=lambda item: len(item[1]))
         others = [pair["versus"] if pair["group"] == group else pair["group"] for pair in pairs]
-        rates = self.rates()
-        rated = some_of([f"{self.name(name)} ({percent(rates[name])})" for name in others])
-        often, rate = f"{self.error.verb} {side} often", percent(rates[group])
+        rated = some_of([f"{self.name(name)} ({self._shown(name)})" for name in others])
+        if self.error.as_success:
+            side = "less" if side == "more" else "more"
+        often, rate = f"{self.error.verb} {side} often", self._shown(group)
         sentences = [
             f"People were {often} in {self.name(group)} ({rate}) than in {rated}."
             if self._kind == "condition"
             else f"The group {self.name(group)} was {often} ({rate}) than {rated}."
         ]
         if self._lost_faces(*self._worse_first(pairs[0])):
-            rest = self.rates(ACQUIRED_ONLY)
             seen = listing(
-                f"{self.name(name)} had "
-                f"{'too few left' if rest[name] is None else percent(rest[name])}"
+                f"{self.name(name)} had {self._shown(name, ACQUIRED_ONLY)}"
                 for name in (group, others[0])
             )
             sentences.append(f"Counting only {self.error.trials} with a usable face, {seen}.")
@@ -240,7 +272,7 @@ class Gap:
             worse, better = map(self.name, self._worse_first(more[0]))
             sentences.append(f"Also, {worse} fares worse than {better}.")
         elif more:
-            sentences.append(f"{len(more):,} other pairs of {self._kind}s differ too.")
+            sentences.append(f"{len(more):,} other comparisons of {self._kind}s show a gap too.")
         return sentences
 
     def _still_possible(self, pairs: list[Row]) -> str:
@@ -267,13 +299,13 @@ def people_needed(view: View, error: Error, term: str, each: str = " in each gro
             f"{error.units}{each} would probably confirm it."
         )
     if ruling_out := [pair.to_rule_out for pair in pairs if pair.to_rule_out]:
-        gap = f"a gap of more than {points(analysis.margin)}"
+        gap = f"any gap is under {points(analysis.margin)}"
         if error.metric.margin == "ratio":
-            gap = f"that one rate is {analysis.fpir_margin:g} times another"
+            gap = f"no rate is more than {analysis.fpir_margin:g} times another"
         about = "about" if len(ruling_out) == len(pairs) else "at least"
         sentences.append(
             f"If there is no real gap, it would take {about} {upward(max(ruling_out)):,.0f} "
-            f"{error.units}{each} to rule out {gap}."
+            f"{error.units}{each} to show that {gap}."
         )
     if pairs and not sentences and analysis.methods > 1:
         sentences.append("There were too few errors to say how large a test would settle it.")
@@ -323,8 +355,8 @@ def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
     differing = [row for row in rows if row["verdict"] == "differs"]
     if not differing:
         if all(row["verdict"] == "within_margin" for row in rows):
-            return f"The gaps are likely within {widest(rows)} of each other."
-        return f"The gaps were not shown to differ, but they could by up to {widest(rows)}."
+            return f"Any gap likely changes by less than {widest(rows)}."
+        return f"This test cannot tell. A gap could change by up to {widest(rows)}."
     row = max(differing, key=lambda row: abs(row["difference"]))
     # The wider gap is said first, and as an excess of errors.
     (wide, here), (narrow, there) = sorted(

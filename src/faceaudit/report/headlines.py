@@ -47,10 +47,17 @@ def error_line(view: View, error: Error) -> Point:
     return Point(lead, f"{percent(row['value'])} of {trials} (95% range {span(row)}).")
 
 
-def worst_line(view: View) -> Point:
-    """For each kind of error, the widest gap shown. Those planned in advance come first."""
+def worst_line(view: View, false_matches: str | None = None) -> Point:
+    """For each kind of error, the widest gap shown. Those planned in advance come first.
+
+    ``false_matches`` is a sentence that takes the place of the one about that error.
+    """
     lead, gaps = "Who fares worst:", _gaps(view)
     shown = [gap for gap in gaps if gap.differ]
+    if false_matches:
+        misses = [gap for gap in shown if gap.primary and gap.error.is_miss]
+        also = [_gap_words(max(misses, key=_weight))] if misses else []
+        return Point(lead, " ".join([false_matches, *also]))
     if shown := [gap for gap in shown if gap.primary] or shown:
         sides = (
             [gap for gap in shown if gap.error.is_miss == is_miss] for is_miss in (True, False)
@@ -67,7 +74,7 @@ def worst_line(view: View) -> Point:
             return Point(lead, f"{kind} {borne.words}, but this test cannot rule out chance.")
     if not compared:
         return Point(lead, "Not known: no groups were compared.")
-    return Point(lead, "This test cannot tell. It showed no gap, but could have missed one.")
+    return Point(lead, "This test cannot tell. It showed no gap, but may have overlooked one.")
 
 
 def _weight(gap: Gap) -> tuple[bool, float]:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from faceaudit.report.drawing import Panel
 
+_MOST_ROWS = 150
+"""About three printed pages."""
+
 
 @dataclass(frozen=True)
 class Point:
@@ -32,6 +35,11 @@ class TextTable:
     the first is set as a heading over each run of rows that share it."""
     folded: bool = False
     """Closed, and left out of print, until asked for: for a table that a saved file repeats."""
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it is folded, or so long that it would bury the rest of the page."""
+        return self.folded or len(self.rows) > _MOST_ROWS
 
 
 @dataclass(frozen=True)

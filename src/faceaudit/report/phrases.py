@@ -6,6 +6,7 @@ from decimal import ROUND_CEILING, ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
 from faceaudit.results.groups import ALL, NOT_GIVEN, parts_of
+from faceaudit.results.record import IN_TRAINING
 
 NONE = "\N{EM DASH}"
 RARE = 0.01
@@ -109,7 +110,7 @@ def term_name(term: str) -> str:
     """``ethnicity:image_type`` as ``ethnicity and image type together``."""
     if term == ALL:
         return "everyone"
-    name = term.replace("_", " ")
+    name = term.replace(IN_TRAINING, "training status").replace("_", " ")
     return name.replace(":", " and ") + " together" if ":" in name else name
 
 
@@ -128,7 +129,7 @@ def group_words(term: str, group: str) -> str:
         return group
     factors, words = term.split(":"), []
     for factor, part in zip(factors, parts_of(term, group), strict=False):
-        if factor == "in_training" and part in _TRAINED:
+        if factor == IN_TRAINING and part in _TRAINED:
             words.append(_TRAINED[part])
         elif part.lower() in ("yes", "no", "true", "false"):
             words.append(f"{term_name(factor)}: {part}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from faceaudit.report.findings import Gap, some_of
+from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Block, Point, TextTable
 from faceaudit.report.phrases import exactly, named, percent, term_name
 from faceaudit.report.tables import with_range
@@ -14,7 +14,7 @@ from faceaudit.results.groups import ALL
 from faceaudit.results.record import MAIN
 from faceaudit.results.sweep import Standing, standings
 from faceaudit.stats.intervals import ALPHA
-from faceaudit.text import listing
+from faceaudit.text import count, listing
 
 Run = dict[float, Standing]
 
@@ -30,10 +30,10 @@ def findings(view: View) -> list[Answer]:
 
 def _who_bore(view: View) -> Answer | None:
     said, unproven, kinds = [], [], set()
-    for error in (view.miss, view.false_match):
+    for error in (error for error in (view.miss, view.false_match) if not error.as_success):
         for term in view.analysis.primary:
             if borne := burden(view, error, term, view.analysis.threshold):
-                said.append(f"By {term_name(term)}, {borne.words}{borne.exposure}.")
+                said.append(Point(f"By {term_name(term)},", f"{borne.words}{borne.exposure}."))
                 kinds.add("condition" if view.is_condition(term) else "group")
                 if not Gap(view, error, term).is_against(borne.group):
                     unproven.append(f"{error.name.lower()} by {term_name(term)}")
@@ -44,7 +44,8 @@ def _who_bore(view: View) -> Answer | None:
         which = "" if len(unproven) == len(said) else f" in {listing(unproven)}"
         detail = f"That is what happened in this test. It cannot rule out chance{which}."
     one = listing(sorted(kinds, reverse=True), "or")
-    return Answer(f"Did most of the errors fall on one {one}?", f"Yes. {' '.join(said)}", detail)
+    answer = f"Yes. {said[0].lead} {said[0].text}"
+    return Answer(f"Did most of the errors fall on one {one}?", answer, detail, said[1:])
 
 
 def _requested(view: View, error: Error, term: str, threshold: float | None) -> list[Row]:
@@ -115,21 +116,23 @@ def _other_thresholds(view: View) -> Answer | None:
     for error, term, threshold, pair, sure in _requested_gaps(view):
         if threshold == view.analysis.threshold:
             continue
-        rows = {row["group"]: row for row in _requested(view, error, term, threshold)}
+        measure = replace(error.measure, threshold=threshold)
+        rows = {row["group"]: error.shown(row) for row in view.estimates(measure, term)}
         sides = sorted((rows[pair["group"]], rows[pair["versus"]]), key=lambda row: -row["value"])
         counts = " against ".join(
             f"{row['events']:,} of {row['trials']:,} for {named(term, row['group'])}"
             for row in sides
         )
         doubt = "" if sure else ", which could be chance"
-        text = f"at {exactly(threshold)}, {counts}{doubt}"
+        text = f"At {exactly(threshold)}, {counts}{doubt}."
         said.setdefault((error.name, term), []).append((sure, text))
     if not said:
         return None
     points = []
     for (name, term), found in said.items():
         texts = [text for _, text in sorted(found, key=lambda one: not one[0])]
-        points.append(Point(f"{name} by {term_name(term)}:", f"{some_of(texts)}."))
+        more = [f"They also differ at {count(len(texts) - 3, 'other')}."] * (len(texts) > 3)
+        points.append(Point(f"{name} by {term_name(term)}.", " ".join([*texts[:3], *more])))
     shown = [
         f"{name.lower()} by {term_name(term)}"
         for (name, term), found in said.items()
@@ -161,7 +164,7 @@ def blocks(view: View) -> list[Block | None]:
     rows = [
         [
             exactly(at),
-            *(with_range(_swept(view, error, ALL, at)[0]) for error in errors),
+            *(with_range(_shown(view, error, at)) for error in errors),
             *(_state(view, error, term, at, run.get(at)) for (error, term), run in runs.items()),
         ]
         for at in thresholds
@@ -171,13 +174,17 @@ def blocks(view: View) -> list[Block | None]:
         *(f"{error.name} (95% range)" for error in errors),
         *(f"{error.name} by {term_name(term)}" for error, term in runs),
     ]
-    caption = "Errors from lenient to strict; thresholds.csv has each group's"
+    caption = "Rates from lenient to strict; thresholds.csv has each group's"
     return [_no_gap_from(view, runs) if runs else None, TextTable(caption, columns, rows)]
 
 
 def _overall(view: View, error: Error, threshold: float) -> Row | None:
     rows = _swept(view, error, ALL, threshold)
     return rows[0] if rows and rows[0]["events"] is not None else None
+
+
+def _shown(view: View, error: Error, threshold: float) -> Row:
+    return error.shown(view.swept(replace(error.measure, threshold=threshold), ALL)[0])
 
 
 def _with_first_page(view: View, runs: dict[tuple[Error, str], Run]) -> None:
@@ -233,7 +240,9 @@ def _answer(view: View, runs: dict[tuple[Error, str], Run]) -> str:
     if not gaps:
         if all(one.verdict == "within_margin" for run in runs.values() for one in run.values()):
             return "The groups are shown to be alike at every threshold looked at."
-        return "No gap is shown at any threshold looked at, though the test may have missed one."
+        return (
+            "No gap is shown at any threshold looked at, though the test may have overlooked one."
+        )
     said = [_ending(view, error, term, runs, found) for (error, term), found in gaps.items()]
     return " ".join(reversed(said))
 
@@ -257,17 +266,17 @@ def _ending(
     else:
         few = _state(view, error, term, at, run[at]) == _TOO_FEW
         why = f"there are {_TOO_FEW}" if few else "this test cannot tell"
-        left = burden(view, error, term, at)
+        left = None if error.as_success else burden(view, error, term, at)
         text += f", but {why} whether the groups are alike"
         text += f": {left.words}{left.exposure}." if left else "."
         if alike := [one for one in beyond if run[one].verdict == "within_margin"]:
             text += f" They are shown to be alike at {exactly(alike[0])}."
     other = view.false_match if error.is_miss else view.miss
     if (cost := _overall(view, other, at)) and cost["value"] is not None:
-        text += f" At {exactly(at)}, {other.name.lower()} are {with_range(cost)}"
+        text += f" At {exactly(at)}, {other.name.lower()} are {with_range(_shown(view, other, at))}"
         operating = view.analysis.threshold
         if operating not in (None, at) and (now := view.overall(other.measure)):
-            text += f", against {percent(other.of(now)['value'])} at the threshold in use"
+            text += f", against {percent(other.shown(now)['value'])} at the threshold in use"
         worse = runs.get((other, term), {}).get(at, Standing("inconclusive")).worse
         text += "." if worse is None else f", and {named(term, worse)} fares worse."
     return text

@@ -24,6 +24,8 @@ class Error:
     name: str
     verb: str
     trials: str
+    as_success: bool = False
+    """Whether the page gives how often this error was not made. ``name`` and ``verb`` then do."""
 
     @property
     def is_miss(self) -> bool:
@@ -51,6 +53,10 @@ class Error:
             "high": 1 - estimate["low"],
         }
 
+    def shown(self, estimate: Row) -> Row:
+        """An estimate of the measure in the one direction that the page gives it."""
+        return estimate if self.as_success else self.of(estimate)
+
 
 class View:
     def __init__(self, result: Result) -> None:
@@ -74,6 +80,8 @@ class View:
         words = metric.error
         trials = words.trials if len(self.kinds) == 1 else "attempts"
         measure = metric.at_operating_point(self.analysis)
+        if self.record.inclusion and metric.is_success:  # As its study does.
+            return Error(metric, measure, "Correct matches", "found", "trials", as_success=True)
         return Error(metric, measure, words.title, words.verb, trials)
 
     @property

@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 
 from faceaudit.results.adjusted import NO_ATTEMPTS, has_adjusted_rate
 from faceaudit.results.comparisons import Pair, aligned, is_primary
-from faceaudit.results.groups import factors_of
+from faceaudit.results.groups import factors_of, parts_of
 from faceaudit.results.record import ADJUSTED, DOSE, MAIN, Analysis
 from faceaudit.results.tally import Cell
 from faceaudit.results.transactions import Transactions
@@ -48,8 +48,8 @@ def _entangled(attempts: pl.DataFrame, analysis: Analysis) -> Iterator[str]:
         if first in tested and (example := _association(attempts, first, second, analysis)):
             advice = "" if allowed_for else f" To tell them apart, add --adjust-for {second}."
             yield (
-                f"The factors {first} and {second} are entangled, so a gap by one may be due to "
-                f"the other. {example}{advice}"
+                f"In these data {first} and {second} are entangled: they tend to go together, so a "
+                f"gap by one may be due to the other. {example}{advice}"
             )
 
 
@@ -120,11 +120,11 @@ def _fragile(pairs: Sequence[Pair], analysis: Analysis) -> Iterator[str]:
             estimates, paired = aligned([a, b])
             if paired and SignedSum(estimates, (+1, -1), paired).is_fragile():
                 people = max(len(a.people), len(b.people))
+                one, other = (", ".join(parts_of(cell.factor, cell.group)) for cell in (a, b))
                 yield (
-                    f"The gap between “{a.group}” and “{b.group}” is small for a test of "
-                    f"{count(people, 'person', 'people')}, and its range may be too narrow. If a "
-                    "few people of a kind that was not tested always fail on the better side, the "
-                    "gap would go the other way."
+                    f"The gap between “{one}” and “{other}” is small for a test of "
+                    f"{count(people, 'person', 'people')}, and its range may be too narrow. A few "
+                    "more people, unlike those tested, could reverse it."
                 )
                 return
 

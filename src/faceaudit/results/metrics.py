@@ -216,7 +216,7 @@ _FNMR = Metric(
     events=lambda transactions, at: ~transactions.accepts(at.threshold),
     by_threshold=True,
     complement="tmr",
-    error=Words("False non-matches", "missed", "pairs"),
+    error=Words("Misses", "missed", "pairs"),
 )
 _FMR = Metric(
     "fmr",

@@ -167,7 +167,7 @@ def _check_operating_point(options: EquityOptions, main: SearchRows) -> None:
     ):
         raise refuse(
             "These attempts have no ranks, so only a threshold can decide them.",
-            "Add --threshold or --target-fpir, or mated attempts with ranks.",
+            "Add --threshold (an audit also takes --target-fpir), or mated attempts with ranks.",
         )
     whole = main.frame["gallery_size"].count() and not main.frame["list_length"].count()
     if options.scores and options.target_fpir and whole and main.frame["mated"].all():

@@ -150,7 +150,10 @@ def test_the_draw_has_no_say_in_the_verdict(drawn, draw, control, p, verdict):
     ranks = {"main": draw, "defaced": draw, "every_view": control, "defaced_every_view": 9}
     result = with_ranks(drawn, EveryView(p=p), **ranks)
     assert result.record.scans.verdict == verdict
-    assert f"permutation test gave p = {p}" in summary(View(result)).findings[1].detail
+    assert (
+        f"{p:.1%} of the time (a permutation test, p = {p}"
+        in summary(View(result)).findings[1].detail
+    )
 
 
 def test_a_result_with_only_the_draw_is_judged_as_it_was(drawn):

@@ -57,7 +57,7 @@ def limits(view: View) -> list[str]:
     if not view.analysis.terms:
         return ["Who the errors fall on: no groups were compared."]
     return [
-        "Whether groups are treated alike where it found no gap. A test can miss a real gap.",
+        "Whether groups are treated alike where it found no gap. A test can overlook a real gap.",
         "Why a gap arises. Groups may differ in ways not recorded, such as how they were "
         "photographed.",
         *withheld(view),
@@ -71,16 +71,30 @@ def withheld(view: View) -> list[str]:
     names = list(dict.fromkeys(named(*row) for row in small.select("factor", "group").rows()))
     if not names:
         return []
+    units = "people" if small["subjects"].count() else view.miss.units
     return [
         f"A rate for {some_of(names, 'or')}, where it would rest on fewer than "
-        f"{view.analysis.min_group} {view.miss.units}. They still count in the totals, so a reader "
-        "might work out their counts from the other groups'."
+        f"{view.analysis.min_group} {units}. They still count in the totals, so a reader might "
+        "work out their figures by subtraction."
     ]
+
+
+def cut_off(view: View) -> str:
+    """The operating threshold, for a reader who meets the word for the first time."""
+    closer = "lower" if view.analysis.lower_is_closer else "higher"
+    return (
+        "The cut-off for how alike two faces must be: a score of "
+        f"{exactly(view.analysis.thresholds[0])} or {closer} is a match"
+    )
 
 
 def passing(view: View) -> str:
     threshold = view.analysis.threshold
-    return "" if threshold is None else f" and passes the threshold of {exactly(threshold)}"
+    return (
+        ""
+        if threshold is None
+        else f" and is alike enough to pass the threshold of {exactly(threshold)}"
+    )
 
 
 def flow(view: View) -> Section:

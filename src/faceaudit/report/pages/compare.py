@@ -15,6 +15,7 @@ from faceaudit.report.phrases import (
     likely,
     percent,
     quoted,
+    score,
     term_name,
     term_title,
     widest,
@@ -39,10 +40,17 @@ def summary(view: View) -> FirstPage:
     if UNNAMED_PAIRS in view.kinds:
         data, whom = "Pairs without ids, taken as independent", ""
     if analysis.matched_fpir is not None:
-        setting = f"Thresholds matched at {percent(analysis.matched_fpir)} false matches"
+        setting = f"Each was set to give {percent(analysis.matched_fpir)} false matches."
     else:
-        setting = "Each at its own threshold" if analysis.thresholds else "No threshold"
-    setting += f", rank {analysis.rank:,}" if analysis.rank else ""
+        setting = "Each has its own." if analysis.thresholds else "None was set."
+    facts = [
+        *sides,
+        Point("Data", data),
+        Point("Threshold", f"The cut-off for how alike two faces must be. {setting}"),
+    ]
+    if analysis.rank:
+        place = "comes first" if analysis.rank == 1 else f"is in the first {analysis.rank:,}"
+        facts.append(Point("Found if", f"The right person {place}"))
     errors = _errors(view)
     alike = {
         f"{error.name} by {term_name(term)}": (
@@ -65,8 +73,7 @@ def summary(view: View) -> FirstPage:
         else None,
     ]
     limits = [
-        "Which is better on other photographs, or at another threshold: the score that two faces "
-        "must reach to count as a match.",
+        "Which is better on other photographs, or at another threshold.",
         "Why they differ: anything that differs between the audits may be the cause.",
         *common.withheld(view),
     ]
@@ -75,7 +82,6 @@ def summary(view: View) -> FirstPage:
             f"Whether the thresholds would still match on new data. They were set on these same "
             f"{trials}, and the ranges do not allow for that."
         )
-    facts = [*sides, Point("Data", data), Point("Compared at", setting)]
     return FirstPage(
         f"How do these {_how_many(view)} compare{whom}?",
         facts,
@@ -123,7 +129,7 @@ def _line(view: View, error: Error) -> str:
     if len({_trials(view, error, row["side"]) for row in rates}) > 1 and not error.is_miss:
         return "Not all comparable: one result counts passers-by, and another counts searches."
     if not error.is_miss and view.analysis.matched_fpir is not None:
-        return f"{said}. They were set alike on this, so that misses compare fairly."
+        return f"{said}. Each was tuned to this rate, so that their misses compare fairly."
     if any(pair["verdict"] == "differs" for pair, _, _ in pairs):
         return f"{said}. That is more difference than chance would explain."
     return f"{said}. {_undecided([pair for pair, _, _ in pairs])}"
@@ -199,10 +205,16 @@ def _describe(view: View, name: str) -> str:
     parts = [
         None if system == name else system,
         f"{made:,} {_trials(view, view.miss, name)}",
-        common.gallery(attempts.filter("mated")),
-        None if own.threshold is None else f"threshold {exactly(own.threshold)}",
+        (size := common.gallery(attempts.filter("mated"))) and f"a list of {size}",
+        None if own.threshold is None else f"threshold {_about(own.threshold)}",
     ]
     return "; ".join(filter(None, parts))
+
+
+def _about(threshold: float) -> str:
+    """A matched threshold is a score, with all its digits. The tables below give those."""
+    short = score(threshold)
+    return exactly(threshold) if float(short) == threshold else f"about {short}"
 
 
 def _rows(table: pl.DataFrame, error: Error, factor: str, view: View) -> list[Row]:
@@ -364,7 +376,9 @@ def _by_group(view: View, errors: list[Error]) -> Answer | None:
         ]
         rows = [pair for pair, _, _ in pairs]
         compared += rows
-        text = f"No difference was shown in any {kind}, but one could be up to {widest(rows)}."
+        text = (
+            f"No difference was shown for any {kind}. There could be one of up to {widest(rows)}."
+        )
         lead = f"{error.name} by {term_name(term)}."
         details.append(Point(lead, f"Fewer for {some_of(said)}." if said else text))
     if not details:

@@ -8,7 +8,7 @@ from faceaudit.report import adjustment, figures, tables
 from faceaudit.report.findings import gaps, how_often, some_of
 from faceaudit.report.pages import common
 from faceaudit.report.parts import Answer, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, quoted, rounded, term_name, term_title
+from faceaudit.report.phrases import NONE, exactly, named, percent, rounded, term_name, term_title
 from faceaudit.report.view import Error, Row, View
 from faceaudit.results.groups import ALL
 from faceaudit.results.metrics import Measure
@@ -20,9 +20,9 @@ chart = figures.by_group
 _RARE = 1e-4
 """A rate below this is given in a million."""
 _WORST = (
-    "In the worst case, called the worst clustering, each person got the same result every time. "
-    "Their repeated attempts would then add no evidence. This check assumes that everyone made "
-    "equally many."
+    "At worst, each person got the same result every time, so that their repeated attempts add no "
+    "evidence. Each finding was checked against that case, assuming that everyone made equally "
+    "many attempts."
 )
 
 
@@ -37,13 +37,12 @@ def summary(view: View) -> FirstPage:
     findings += filter(None, [adjustment.finding(view)])
     facts = [
         Point("System", common.system(view)),
-        Point(
-            "Data",
-            f"Totals of {listing(view.analysis.metrics)}, as if each attempt were another person's",
-        ),
+        Point("Data", "Published totals, with each attempt counted as a different person's"),
     ]
     if (threshold := view.analysis.threshold) is not None:
-        facts.append(Point("Threshold", exactly(threshold)))
+        facts.append(
+            Point("Threshold", f"The cut-off for how alike two faces must be: {exactly(threshold)}")
+        )
     limits = [
         "Whether the totals are right, or which attempts their publisher left out.",
         *common.limits(view),
@@ -102,8 +101,8 @@ def _how_often(view: View, error: Error) -> Answer:
         value, low, high = (_millionths(found[end]) for end in ("value", "low", "high"))
         detail = f"The 95% range is {low} to {high} in a million."
         if found["events"]:
-            counted = f"{found['events']:,} of {found['trials']:,}"
-            answer = f"It {did} in {value} in a million {error.trials} ({counted})."
+            counted = f"{found['events']:,} of {found['trials']:,}, or {value} in a million"
+            answer = f"It {did} in {percent(found['value'])} of {error.trials} ({counted})."
     if error.metric.is_success:
         detail += f" As it was given, {name} is {tables.with_range(given)}."
         name = f"1 \N{MINUS SIGN} {name}"
@@ -136,27 +135,28 @@ def _independence(view: View) -> Answer:
         )
     ]
     if not rows:
-        return Answer(question, f"{taken} No firm verdict rests on that.", f"{narrow}.")
+        return Answer(question, f"{taken} No finding above rests on that.", f"{narrow}.")
     points, said = [], []
     for survives, lead, words in (
-        (False, "Would not survive.", "would not survive the worst clustering"),
-        (True, "Would survive.", "would survive the worst clustering"),
-        (None, "Not checked.", "could not be checked, for want of a count of people"),
+        (False, "Might not hold:", "might not hold"),
+        (True, "Would hold:", "would still hold"),
+        (None, "Not checked:", "could not be checked, as the table does not count its people"),
     ):
-        if own := [_about(row) for row in rows if row["survives"] is survives]:
-            said.append(f"{count(len(own), 'verdict')} {words}.")
-            points.append(Point(lead, f"For {some_of(own)}."))
+        if own := [_about(view, row) for row in rows if row["survives"] is survives]:
+            said.append(f"{count(len(own), 'finding')} {words}.")
+            points.append(Point(lead, f"{some_of(own)}."))
     return Answer(question, " ".join(said), f"{taken} {_WORST}", points)
 
 
-def _about(row: Row) -> str:
-    verdict, group = row["verdict"].replace("_", " "), quoted(row["group"])
+def _about(view: View, row: Row) -> str:
+    """A verdict as a phrase."""
+    group = "everyone" if row["factor"] == ALL else named(row["factor"], row["group"])
     if "requirement" in row:
-        return (
-            f"{row['requirement']} in {'everyone' if row['factor'] == ALL else group} ({verdict})"
-        )
-    metric = "adjusted " * (row["condition"] == ADJUSTED) + row["metric"]
-    return f"{metric} between {group} and {quoted(row['versus'])} ({verdict})"
+        return f"that {row['requirement']} is {row['verdict'].replace('_', ' ')} for {group}"
+    name = next(error.name for error in view.errors if error.metric.name == row["metric"])
+    gap = f"the {'adjusted ' * (row['condition'] == ADJUSTED)}gap in {name.lower()}"
+    size = "real" if row["verdict"] == "differs" else "small"
+    return f"that {gap} between {group} and {named(row['factor'], row['versus'])} is {size}"
 
 
 def _rates(view: View) -> TextTable:
@@ -194,4 +194,4 @@ def _clustering(view: View) -> list[Section]:
     columns = ["Measure", "Condition", "Factor", "Group", "Versus", "Verdict", "At worst"]
     caption = f"{len(rows):,} of {count(len(every), 'verdict')}, as in the saved tables"
     table = TextTable(caption, [*columns, "Survives"], rows, 8)
-    return [Section("Under the worst clustering", [_WORST, table])]
+    return [Section("If the same people recur (the worst clustering)", [_WORST, table])]

@@ -6,7 +6,7 @@ from faceaudit.report import headlines, thresholds
 from faceaudit.report.findings import gaps, some_of
 from faceaudit.report.pages import common
 from faceaudit.report.parts import Answer, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import exactly, percent, quoted, span, term_title, whole
+from faceaudit.report.phrases import exactly, named, percent, span, term_title, whole
 from faceaudit.report.view import Row, View
 from faceaudit.results.groups import ALL, NOT_GIVEN
 from faceaudit.results.metrics import FALSE_SHARE, Measure
@@ -73,8 +73,7 @@ def _lines(view: View, rate: Row) -> list[Point]:
 
 
 def worst_line(view: View, overall: Row) -> Point:
-    said = burden(view, overall)
-    return Point("Who fares worst:", said) if said else headlines.worst_line(view)
+    return headlines.worst_line(view, burden(view, overall))
 
 
 def burden(view: View, overall: Row) -> str | None:
@@ -95,7 +94,7 @@ def burden(view: View, overall: Row) -> str | None:
             ):
                 return (
                     f"Most false alerts ({row['events']:,} of {overall['events']:,}) fell on the "
-                    f"group {quoted(row['group'])}, which was "
+                    f"group {named(term, row['group'])}, which was "
                     f"{percent(row['trials'] / overall['trials'])} of the crowd."
                 )
     return None
@@ -164,7 +163,7 @@ def _how_often(view: View, rate: Row) -> Answer:
         answer = f"{'At least ' * bool(unknown)}{percent(rate['value'])} ({counts})."
         detail = f"The 95% range is {span(rate)}."
     if unknown:
-        detail += f" It allows for {count(unknown, 'alert')} with no outcome being right or wrong."
+        detail += f" It allows for {count(unknown, 'alert')} whose outcome was not recorded."
     if unknown and not (right or wrong):
         answer = "Not known: no alert has an outcome."
     if doubt := view.record.settings["crowd_uncertainty"]:
@@ -186,7 +185,7 @@ def _share(view: View) -> Answer:
     answer = f"{wrong:,} of {count(right + wrong, 'alert')}{known} ({percent(share['value'])})."
     detail = f"The 95% range is {percent(share['low'])} to {percent(share['high'])}."
     if unknown:
-        detail += f" It allows for {count(unknown, 'more alert')} with no outcome going either way."
+        detail += f" It allows for the {count(unknown, 'alert')} with no outcome."
     detail += " This share also depends on how many people on the watchlist came by."
     return Answer(question, answer, detail)
 
@@ -197,14 +196,14 @@ def _who(view: View, overall: Row) -> Answer | None:
         rows = [row for row in view.estimates(view.false_match.measure, term) if row["events"]]
         said = []
         for row in sorted(rows, key=lambda row: (row["group"] == NOT_GIVEN, -row["events"])):
-            share = f"{row['events']:,}, or {percent(row['events'] / overall['events'])}"
+            share = f"{percent(row['events'] / overall['events'])} of them"
             if row["value"] is not None:
                 share += f", from {percent(row['trials'] / overall['trials'])} of the crowd"
-            said.append(f"{quoted(row['group'])} ({share})")
+            said.append(f"{named(term, row['group'])} ({share})")
         perceived = "" if view.is_condition(term) else ", as perceived"
         points += [Point(f"{term_title(term)}{perceived}:", f"{some_of(said)}.")] if said else []
     if not points:
         return None
-    detail = "Counts alone do not show a gap: that depends on who walked by."
+    detail = "A group's share of the false alerts must be set against its share of the crowd."
     answer = f"The {count(overall['events'], 'false alert')} fell as follows."
     return Answer("Who bore the false alerts?", burden(view, overall) or answer, detail, points)

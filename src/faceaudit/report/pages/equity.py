@@ -84,11 +84,7 @@ def _facts(view: View) -> list[Point]:
     if analysis.threshold is None:
         threshold = "None. No cut-off was set for how alike two faces must be to match."
     else:
-        closer = "lower" if analysis.lower_is_closer else "higher"
-        threshold = (
-            f"The cut-off for how alike two faces must be: a score of "
-            f"{exactly(analysis.threshold)} or {closer} is a match"
-        )
+        threshold = common.cut_off(view)
         if target := view.record.settings.get("target_fpir"):
             threshold += f", set for at most {100 * target:g}% false matches"
     people = count(view.attempts["subject"].n_unique(), "person", "people")

@@ -11,9 +11,10 @@ from faceaudit.report.pages import common
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import (
     NONE,
+    likely,
+    named,
     percent,
     points,
-    quoted,
     score,
     signed,
     span,
@@ -240,7 +241,12 @@ def _lines(view: View, study: Inclusion) -> list[Point]:
     elif gap["verdict"] == "within_margin":
         text = f"Likely small: {_range(gap)}."
     else:
-        text = "This test cannot tell whether there is one."
+        more = "more" if gap["difference"] > 0 else "less"
+        seen = f"Those trained on were found {points(gap['difference'])} {more} often, but this"
+        known = says_something(gap["low"], gap["high"]) and abs(gap["difference"]) > 1e-12
+        text = (
+            f"{seen} could be chance." if known else "This test cannot tell whether there is one."
+        )
     cause = "Whether training or easier photographs explain any gap, and whether"
     return [
         *lines,
@@ -253,7 +259,7 @@ def sections(view: View) -> list[Section]:
     study = view.record.inclusion
     assert study is not None
     others = [term for term in view.analysis.terms if IN_TRAINING not in term.split(":")]
-    question = "Does it miss some other groups more?"
+    question = "Does it find some other groups less often?"
     return [
         Section("Accuracy", [_accuracy(view), figures.rank_curves(view, _name)]),
         Section("Other groups", [gaps(view, view.miss, question, others) if others else None]),
@@ -276,6 +282,13 @@ def _range(row: Row) -> str:
         f"{signed(row['difference'])} points (95% range {signed(row['low'])} to "
         f"{signed(row['high'])})"
     )
+
+
+def _one_of_many(gap: Row) -> str:
+    """Why a gap is left open although its range excludes zero."""
+    if gap["verdict"] == "differs" or gap["low"] <= 0 <= gap["high"]:
+        return ""
+    return " That range leaves out zero, but among the many comparisons made, some would by chance."
 
 
 def _gap(view: View) -> Answer:
@@ -305,7 +318,7 @@ def _gap(view: View) -> Answer:
     )
     detail = (
         f"That is {inside} trials, against {outside}. The gap, trained on minus not trained on, "
-        f"is {_range(gap)}."
+        f"is {_range(gap)}.{_one_of_many(gap)}"
     )
     if gap["primary"]:
         detail = " ".join([detail, *people_needed(view, view.miss, IN_TRAINING)])
@@ -345,19 +358,18 @@ def _net_gap(view: View) -> Answer:
     answer = _net_answer(
         view, net, control[ALL] > 0.5, has_room(raw, control["yes"], control["no"])
     )
-    sentences = [f"The gap that remains is {_range(net)}."] if measured else []
-    sentences.append(
-        f"Before that allowance, the gap is {signed(raw)} points for this model. A second model, "
-        "the control, was trained on neither group, so its gap comes from the photographs: "
-        f"{signed(control['yes'] - control['no'])} points "
-        f"({percent(control['yes'])} against {percent(control['no'])})."
-    )
-    sentences.append(
-        "The same photographs make a smaller gap for a more accurate model, so the control's gap "
-        "was scaled to this model's accuracy before it was subtracted."
-        if theirs.threshold is None
-        else "The control was given the threshold that brings it nearest to the model's accuracy."
-    )
+    sentences = [
+        "One group may simply have easier photographs. To check, the same trials were run on a "
+        "second model, the control, that was trained on neither group. It found the first group in "
+        f"{percent(control['yes'])} of trials and the second in {percent(control['no'])}, so the "
+        f"photographs alone make a gap of {signed(control['yes'] - control['no'])} points. The "
+        f"audited model's gap is {signed(raw)} points."
+    ]
+    if measured:
+        sentences.append(
+            "With the photographs' part taken out, allowing for how accurate each model is, what "
+            f"remains is {_range(net)}.{_one_of_many(net)}"
+        )
     lowest, highest = comparable_range(model[ALL])
     if not round(lowest, 3) <= round(control[ALL], 3) <= round(highest, 3):
         more = "more" if control[ALL] > model[ALL] else "less"
@@ -402,19 +414,31 @@ def _by_factor(view: View) -> Answer | None:
         for factor in factors
     }
     found = changes(f"Does the gap differ by {names}?", tests, names)
-    said = [Point(f"{lead}.", _two_gaps(rows)) for lead, (_, rows) in tests.items() if rows]
+    said = [Point(f"{lead}.", _two_gaps(view, rows)) for lead, (_, rows) in tests.items() if rows]
     return Answer(found.question, found.answer, points=said)
 
 
-def _two_gaps(rows: list[Row]) -> str:
+def _two_gaps(view: View, rows: list[Row]) -> str:
     """The two groups whose gaps are furthest apart, of those shown to differ if any were."""
     row = max(rows, key=lambda row: (row["verdict"] == "differs", abs(row["difference"])))
-    return (
-        f"Trained on minus not trained on is {signed(-row['gap'])} points for "
-        f"{quoted(row['level'])}, and {signed(-row['versus_gap'])} for "
-        f"{quoted(row['versus_level'])}. The first gap minus the second is "
-        f"{_range(_reversed(row))}."
-    )
+    rates = {
+        (status, *rest): percent(one["value"])
+        for term in view.analysis.terms
+        if set(term.split(":")) == {IN_TRAINING, row["across"]}
+        for one in view.estimates(view.miss.measure, term)
+        for status, rest in [_status(one)]
+    }
+    said = []
+    for level, gap in ((row["level"], row["gap"]), (row["versus_level"], row["versus_gap"])):
+        inside, outside = (rates.get((status, level)) for status in _GROUPS)
+        both = f": found in {inside} of trials if trained on, and {outside} if not"
+        both = both if inside and outside else ""
+        said.append(f"For {named(row['across'], level)} the gap is {signed(-gap)} points{both}.")
+    if row["verdict"] == "differs":
+        return " ".join([*said, f"The difference between these gaps is {likely(row)}."])
+    if row["verdict"] == "within_margin":
+        return " ".join([*said, "Any difference between these gaps is likely small."])
+    return " ".join([*said, "The difference between these gaps could be chance."])
 
 
 def _dose(view: View, study: Inclusion) -> Answer | None:
@@ -439,7 +463,7 @@ def _dose(view: View, study: Inclusion) -> Answer | None:
 
 
 def _labels(view: View, study: Inclusion) -> Answer:
-    question, flagged = "Could wrong labels have moved the result?", study.suspects
+    question, flagged = "Could mislabelled images have moved the result?", study.suspects
     if not (flagged.fillers or flagged.images or flagged.checked):
         return Answer(question, "Not checked: too few faces were found.")
     if not (flagged.fillers or flagged.images):
@@ -452,9 +476,8 @@ def _labels(view: View, study: Inclusion) -> Answer:
     detail = suspicions(flagged)
     before, after = (view.overall(view.miss.measure, name) for name in (MAIN, WITHOUT_SUSPECTS))
     if before and after:
-        detail += (
-            f" Without them the overall rate {_move(before['value'], after['value'], percent)}."
-        )
+        share = _move(before["value"], after["value"], percent)
+        detail += f" Without those trials, the share found {share}."
     gap, clean = (
         _advantage(view, view.miss.measure),
         _advantage(view, view.miss.measure, WITHOUT_SUSPECTS),
@@ -462,7 +485,7 @@ def _labels(view: View, study: Inclusion) -> Answer:
     if gap is None or clean is None:
         return Answer(question, "Some labels are suspect.", detail)
     moved = _move(gap["difference"], clean["difference"], signed)
-    return Answer(question, f"Without the suspect ones, the gap {moved} points.", detail)
+    return Answer(question, f"With the doubtful images left out, the gap {moved} points.", detail)
 
 
 def _move(before: float, after: float, show: Callable[[float], str]) -> str:
@@ -603,4 +626,6 @@ def _method(view: View, study: Inclusion) -> str:
             "the difference between the two models' gaps on the probit scale, given in points at "
             "the audited model's accuracy."
         )
+        if view.analysis.thresholds:
+            text += " The control had the threshold that brought it nearest to that accuracy."
     return text + " Changes in the gap were tested as differences of differences."

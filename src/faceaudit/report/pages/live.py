@@ -5,14 +5,14 @@ import numpy as np
 from faceaudit.options.live import LiveOptions
 from faceaudit.report import adjustment, drawing, figures, headlines, tables, thresholds
 from faceaudit.report.drawing import MOST_LINES, Scale
-from faceaudit.report.findings import changes, gaps, headline_tests, how_often
+from faceaudit.report.findings import changes, gaps, headline_tests, how_often, some_of
 from faceaudit.report.pages import common, deployment
 from faceaudit.report.parts import Answer, Block, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import (
     NONE,
     exactly,
+    named,
     percent,
-    quoted,
     rounded,
     span,
     term_name,
@@ -144,7 +144,7 @@ def _facts(view: View) -> list[Point]:
     return [
         Point("System", common.system(view)),
         Point("Data", data),
-        Point("Site", f"{count(site.cameras, 'camera')} on {count(site.zones, 'zone')}"),
+        Point("Site", f"{count(site.cameras, 'camera')}, covering {count(site.zones, 'zone')}"),
         Point(
             "Threshold",
             f"A likeness score of {exactly(analysis.thresholds[0])} or {closer} raises an alert",
@@ -217,9 +217,9 @@ def _for_whom(view: View, overall: Row) -> list[Point]:
                 share = (
                     f"{a_day} a day, from {percent(row['trials'] / overall['trials'])} of the crowd"
                 )
-            said.append(f"{quoted(row['group'])} ({share})")
+            said.append(f"{named(term, row['group'])} ({share})")
         perceived = "" if view.is_condition(term) else ", as perceived"
-        points.append(Point(f"{term_title(term)}{perceived}:", f"{listing(said)}."))
+        points.append(Point(f"{term_title(term)}{perceived}:", f"{some_of(said)}."))
     return points
 
 

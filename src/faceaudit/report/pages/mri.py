@@ -192,6 +192,10 @@ def _p(value: float) -> str:
     return f"p {p}" if p.startswith("<") else f"p = {p}"
 
 
+def _often(p: float) -> str:
+    return "almost never" if p < 0.001 else f"{percent(p)} of the time"
+
+
 def _counted(found: Matches) -> str:
     return f"{found.events:,} of {count(found.trials, 'person', 'people')} ({percent(found.value)})"
 
@@ -253,8 +257,8 @@ def _defaced(view: View, original: Matches) -> Answer:
         answer = f"This test cannot tell, since {why}. It matched {_counted(found)}."
     if test and test.p is not None:
         detail += (
-            f" A permutation test gave {_p(test.p)}: that is how often guessing would do as well, "
-            "and 0.05 or less counts as recognisable."
+            f" Taking near misses into account too, guessing would do as well {_often(test.p)} "
+            f"(a permutation test, {_p(test.p)}). Up to 5% would count as recognition."
         )
     if ranks:
         detail += (
@@ -266,10 +270,10 @@ def _defaced(view: View, original: Matches) -> Answer:
         before, after = (_matches(view, name) for name in (MAIN, DEFACED))
         assert before is not None
         assert after is not None
-        which = "In a second test, with ten pictures of each head" if test else "In the same people"
+        which = "In a smaller test, of ten pictures a head" if test else "In the same people"
         detail += (
-            f" {which}, matches {'fell' if pair['difference'] < 0 else 'rose'} from "
-            f"{before.events:,} to {after.events:,} ({_p(pair['p_adjusted'])})."
+            f" {which}, {before.events:,} were matched with their faces and {after.events:,} "
+            f"without ({_p(pair['p_adjusted'])} for that change)."
         )
     return Answer(question, answer, detail)
 

@@ -10,7 +10,16 @@ from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import gaps, how_often
 from faceaudit.report.pages import common
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, number, percent, score, term_name, term_title
+from faceaudit.report.phrases import (
+    NONE,
+    exactly,
+    number,
+    percent,
+    score,
+    span,
+    term_name,
+    term_title,
+)
 from faceaudit.report.tables import group_name, with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.results.groups import ALL, group_of
@@ -29,6 +38,10 @@ TERMS = [
     Point("Non-mated pair", "Images of two people. If they match, that is a false match."),
     Point("Match", "A score at the threshold, or closer than it."),
 ]
+_AT_OWN_THRESHOLD = {
+    "eer": ("Equal error rate", ", at the cut-off that makes both errors equally common"),
+    "accuracy": ("Accuracy", " of pairs judged rightly, averaged over the test's folds"),
+}
 _JOINT = {
     "inequity_rate": "The square root of (highest fmr over lowest) times (highest fnmr over "
     "lowest). It is 1 for equal groups, and grows with the gaps.",
@@ -107,8 +120,7 @@ def _data(view: View) -> str:
 
 
 def _facts(view: View) -> list[Point]:
-    closer = "lower" if view.analysis.lower_is_closer else "higher"
-    threshold = f"{exactly(view.analysis.thresholds[0])} or {closer} is a match"
+    threshold = common.cut_off(view)
     if target := view.record.settings.get("target_fmr"):
         threshold += f", set for at most {100 * target:g}% false matches"
     return [
@@ -116,8 +128,8 @@ def _facts(view: View) -> list[Point]:
         Point("Data", _data(view)),
         Point("Threshold", threshold),
         *(
-            Point(title, f"{with_range(row)}, with its 95% range")
-            for metric, title in (("eer", "Equal error rate"), ("accuracy", "Accuracy over folds"))
+            Point(title, f"{percent(row['value'])} (95% range {span(row)}){meaning}")
+            for metric, (title, meaning) in _AT_OWN_THRESHOLD.items()
             for row in view.result.estimates.filter(metric=metric, factor=ALL, condition=MAIN)
             .drop_nulls("value")
             .to_dicts()
@@ -144,8 +156,9 @@ def _how_often(view: View, error: Error, question: str) -> Answer:
         within = sum(row["trials"] or 0 for row in view.estimates(error.measure, term))
         if across := found["trials"] - within:
             detail += (
-                f" Of these pairs, {across:,} have people of two groups by {term_name(term)}. A "
-                "group's own rate counts only the pairs within it, and so is often higher."
+                f" In {across:,} of the pairs, the two people differ in {term_name(term)}. A "
+                "group's own rate, below, counts only pairs in which both people belong to it, and "
+                "so is often higher."
             )
     if lost := found["trials"] - (rest["trials"] if rest else 0):
         detail += f" It could not score {lost:,} of these pairs. Unscored pairs do not match."
