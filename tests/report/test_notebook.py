@@ -49,9 +49,7 @@ def test_the_chart_shows_each_groups_rate_beside_its_label(result):
     figure = result.plot()
     assert isinstance(figure, Figure)
     (axes,) = figure.axes
-    dots = {
-        line.get_ydata()[0]: line.get_xdata()[0] for line in axes.lines if line.get_marker() == "o"
-    }
+    dots = {y: x for line in axes.lines if line.get_marker() == "o" for x, y in line.get_xydata()}
     row = {text.get_text(): text.get_position()[1] for text in axes.texts}
     assert [dots[row[label]] for label in ["Everyone", *LABELS[:3]]] == [8 / 32, 0.1, 0.2, 0.3]
     assert row["few"] == row["too few people"] not in dots

@@ -304,6 +304,8 @@ def test_an_inclusion_report_gives_the_share_found_throughout(tmp_path):
     female = dict(at_threshold.filter(factor="in_training:gender")["group", "value"].rows())
     inside, outside = (phrases.percent(female[f"{status}:female"]) for status in ("yes", "no"))
     assert f"found in {inside} of trials if trained on, and {outside} if not" in said
+    low, high = result.plot().axes[0].get_xlim()
+    assert low < at_threshold["low"].min() < at_threshold["high"].max() < 1 < high
 
 
 def test_a_deployments_explorer_gives_false_alerts_a_day(write):
@@ -319,11 +321,12 @@ def test_a_deployments_explorer_gives_false_alerts_a_day(write):
 
 
 def test_many_groups_fold_the_long_tables_and_keep_their_whole_labels(write, tmp_path):
-    labels = [f"Asian or Asian British: background number {n} of any other kind" for n in range(20)]
+    labels = [f"Asian or Asian British: background number {n} of any other kind" for n in range(30)]
     rows = [f"{n}-{i},yes,1,{1 + i % 2},{g}" for n, g in enumerate(labels) for i in range(6)]
     path = write("t.csv", "\n".join(["subject,mated,score,rank,g", *rows]))
     audit_equity(transactions=path, by="g", output=tmp_path / "out")
     page = (tmp_path / "out" / "report.html").read_text()
-    assert '<details class="long"><summary>Primary comparisons (190)' in page
-    chart = words((tmp_path / "out" / "figures" / "errors-by-group-1.svg").read_text())
-    assert all(label in chart for label in labels)
+    assert '<details class="long"><summary>Primary comparisons (435)' in page
+    panels = (tmp_path / "out" / "figures").glob("errors-by-group-*.svg")
+    first, second = (words(panel.read_text()) for panel in panels)
+    assert all((label in first) != (label in second) for label in labels)

@@ -11,7 +11,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
 import matplotlib as mpl
@@ -31,9 +32,13 @@ _GAP = 0.24
 _LINE = 0.23
 _LETTER = 0.071
 _WIDEST_LABEL = 2.0
+_VALUES = 0.62
+_MOST_ROWS = 54
+"""Of one line each, in a panel that is still legible on a printed page."""
 _INK, _FAINT, _RULE = "#1c2430", "#5b6675", "#dfe3e8"
 COLOURS = ("#0b62a4", "#c4500a", "#007f5f", "#9a4f87", "#1c2430", "#a87700", "#3a93c9", "#777777")
 _PAPER = {"facecolor": "white", "linewidth": 0, "pad": 1}
+_NOTE: dict[str, Any] = {"color": _FAINT, "style": "italic", "size": 8.5, "bbox": _PAPER}
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^DvPX*"
 MOST_LINES = len(COLOURS)
@@ -178,29 +183,29 @@ def _wrapped(label: str) -> list[str]:
 
 def dots(
     title: str, x: Scale, blocks: Mapping[str, Sequence[Dot]], colour: str, *, guide: bool = True
-) -> Panel:
-    """Rates with intervals, in blocks under headings. The first dot can set a ``guide`` line."""
-    rows: list[Dot | str] = []
-    for heading, block in blocks.items():
-        rows += [heading, *block] if heading else block
-    every = [row for row in rows if isinstance(row, Dot)]
-    texts = [_wrapped(row.label) if isinstance(row, Dot) else [_short(row, 44)] for row in rows]
-    left = min(0.25 + max(_length(line) for dot in every for line in _wrapped(dot.label)), 2.9)
-    heights = np.array([0.3 + 0.7 * len(text) for text in texts])
-    middles = heights.cumsum() - heights / 2
+) -> list[Panel]:
+    """Rates with intervals, in blocks under headings. The first dot can set a ``guide`` line.
 
-    def paint(axes: Axes) -> None:
+    More than would fit a printed page go into several panels, on one scale.
+    """
+    every = [dot for block in blocks.values() for dot in block]
+    ends = [end for dot in every for end in (dot.low, dot.high) if end is not None] or [0.0, 1.0]
+    ends += [] if x.anchor is None else [x.anchor]
+    low, high = min(ends), max(ends)
+    margin = 0.03 * (high - low) or 0.5
+    left = min(0.25 + max(_length(line) for dot in every for line in _wrapped(dot.label)), 2.9)
+    plot_width = _WIDTH - left - _VALUES
+
+    def paint(rows: list[_Row], axes: Axes) -> None:
+        heights = np.array([row.height for row in rows])
+        middles = heights.cumsum() - heights / 2
         axes.set_ylim(heights.sum(), 0)
-        ends = [end for dot in every for end in (dot.low, dot.high) if end is not None] or [
-            0.0,
-            1.0,
-        ]
-        low, high = min(ends) if x.anchor is None else x.anchor, max(ends)
-        margin = 0.03 * (high - low) or 0.5
         axes.set_xlim(low - margin, high + margin)
-        axes.set_xlabel(x.label)
+        # Under a narrow plot, a centred label would run off the panel.
+        axes.set_xlabel(x.label, x=min(0.5, (_WIDTH - left - _length(x.label) / 2) / plot_width))
         axes.xaxis.set_major_formatter(_PERCENT if x.percent else _PLAIN)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        ticks = 4 if plot_width > 2.2 else 2
+        axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
         axes.grid(axis="x")
@@ -209,25 +214,60 @@ def dots(
         across = mpl.transforms.blended_transform_factory(
             axes.figure.transSubfigure, axes.transData
         )
-        for y, row, label in zip(middles, rows, map("\n".join, texts), strict=True):
-
-            def write(x: float, text: str, y: float = y, **style: Any) -> None:
-                axes.text(x, y, text, transform=across, va="center", **style)
-
-            if isinstance(row, str):
-                write(0.005, label, weight="bold", bbox=_PAPER)
+        rated = []
+        for y, (lines, dot, indent) in zip(middles, rows, strict=True):
+            write = partial(axes.text, y=y, transform=across, va="center")
+            if dot is None:
+                write(indent, s=lines[0], weight="bold", bbox=_PAPER)
                 continue
-            write(0.005 if row is rows[0] else 0.03, label)
-            if row.value is None or row.low is None or row.high is None:
-                write(
-                    0.99, row.note, ha="right", color=_FAINT, style="italic", size=8.5, bbox=_PAPER
-                )
+            write(indent, s="\n".join(lines))
+            if dot.value is None or dot.low is None or dot.high is None:
+                write(0.99, s=dot.note, ha="right", **_NOTE)
                 continue
-            axes.plot([row.low, row.high], [y, y], color=colour, linewidth=2, alpha=0.55)
-            axes.plot(row.value, y, "o", color=colour, markersize=5.5, clip_on=False)
-            write(0.99, percent(row.value) if x.percent else rounded(row.value, 4), ha="right")
+            write(0.99, s=percent(dot.value) if x.percent else rounded(dot.value, 4), ha="right")
+            rated.append((y, dot.value, dot.low, dot.high))
+        if rated:
+            ys, values, lows, highs = zip(*rated, strict=True)
+            axes.hlines(ys, lows, highs, color=colour, linewidth=2, alpha=0.55)
+            axes.plot(values, ys, "o", color=colour, markersize=5.5, clip_on=False)
 
-    return Panel(title, paint, _LINE * heights.sum(), left, 0.62, 0.55)
+    pages = _pages(blocks)
+    return [
+        Panel(
+            title + f" ({number} of {len(pages)})" * (len(pages) > 1),
+            partial(paint, rows),
+            _LINE * sum(row.height for row in rows),
+            left,
+            _VALUES,
+            0.55,
+        )
+        for number, rows in enumerate(pages, 1)
+    ]
+
+
+class _Row(NamedTuple):
+    """A dot, or a heading."""
+
+    lines: list[str]
+    dot: Dot | None = None
+    indent: float = 0.005
+
+    @property
+    def height(self) -> float:
+        return 0.3 + 0.7 * len(self.lines)
+
+
+def _pages(blocks: Mapping[str, Sequence[Dot]]) -> list[list[_Row]]:
+    """The rows of each panel. A block that runs on has its heading again."""
+    pages: list[list[_Row]] = [[]]
+    for heading, block in blocks.items():
+        above = [_Row([_short(heading, 44)])] if heading else []
+        for place, dot in enumerate(block):
+            row = _Row(_wrapped(dot.label), dot, 0.03 if heading else 0.005)
+            if sum(one.height for one in (*pages[-1], *above, row)) > _MOST_ROWS:
+                pages.append([])
+            pages[-1] += [*above, row] if not place or not pages[-1] else [row]
+    return pages
 
 
 def lines(

@@ -38,7 +38,7 @@ def by_group(view: View) -> Figure | None:
                 [error.name, term_title(term), group_name(row), *rate_cells(row)] for row in rows
             ]
         axis = Scale(f"Share of {error.trials} {error.verb}", percent=True, anchor=0)
-        panels.append(drawing.dots(error.name, axis, blocks, COLOURS[not error.is_miss]))
+        panels += drawing.dots(error.name, axis, blocks, COLOURS[not error.is_miss])
     if not panels:
         return None
     return Figure(

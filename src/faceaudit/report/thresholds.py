@@ -227,10 +227,11 @@ def _no_gap_from(view: View, runs: dict[tuple[Error, str], Run]) -> Answer:
         "gap's 95% range is within the margin. Confirm any threshold chosen here on new data."
     )
     question = "Would another threshold remove the gap, and at what cost?"
-    return Answer(question, _answer(view, runs), detail, points)
+    answer, *more = _answers(view, runs)
+    return Answer(question, answer, " ".join([*more, detail]), points)
 
 
-def _answer(view: View, runs: dict[tuple[Error, str], Run]) -> str:
+def _answers(view: View, runs: dict[tuple[Error, str], Run]) -> list[str]:
     """A stricter threshold can end a gap in false matches, so those lead."""
     gaps = {
         key: found
@@ -239,12 +240,10 @@ def _answer(view: View, runs: dict[tuple[Error, str], Run]) -> str:
     }
     if not gaps:
         if all(one.verdict == "within_margin" for run in runs.values() for one in run.values()):
-            return "The groups are shown to be alike at every threshold looked at."
-        return (
-            "No gap is shown at any threshold looked at, though the test may have overlooked one."
-        )
+            return ["The groups are shown to be alike at every threshold looked at."]
+        return ["No gap is shown at any threshold tried, though the test may have overlooked one."]
     said = [_ending(view, error, term, runs, found) for (error, term), found in gaps.items()]
-    return " ".join(reversed(said))
+    return said[::-1]
 
 
 def _ending(

@@ -1,5 +1,6 @@
 """Notes for results whose data look like a case in which the figures mislead."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
@@ -9,7 +10,7 @@ from scipy.special import chdtrc
 
 from faceaudit.results.adjusted import NO_ATTEMPTS, has_adjusted_rate
 from faceaudit.results.comparisons import Pair, aligned, is_primary
-from faceaudit.results.groups import factors_of, parts_of
+from faceaudit.results.groups import factors_of
 from faceaudit.results.record import ADJUSTED, DOSE, MAIN, Analysis
 from faceaudit.results.tally import Cell
 from faceaudit.results.transactions import Transactions
@@ -120,7 +121,7 @@ def _fragile(pairs: Sequence[Pair], analysis: Analysis) -> Iterator[str]:
             estimates, paired = aligned([a, b])
             if paired and SignedSum(estimates, (+1, -1), paired).is_fragile():
                 people = max(len(a.people), len(b.people))
-                one, other = (", ".join(parts_of(cell.factor, cell.group)) for cell in (a, b))
+                one, other = (re.sub(r":(?=\S)", ", ", cell.group) for cell in (a, b))
                 yield (
                     f"The gap between “{one}” and “{other}” is small for a test of "
                     f"{count(people, 'person', 'people')}, and its range may be too narrow. A few "

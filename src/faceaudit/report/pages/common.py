@@ -66,7 +66,12 @@ def limits(view: View) -> list[str]:
 
 def withheld(view: View) -> list[str]:
     small = view.result.estimates.filter(
-        pl.col("method").str.starts_with("withheld"), pl.col("group") != NOT_GIVEN, condition=MAIN
+        pl.col("method").str.starts_with("withheld"),
+        pl.col("metric").is_in(
+            [one.metric.name for one in (view.miss, view.false_match, *view.errors)]
+        ),
+        pl.col("group") != NOT_GIVEN,
+        condition=MAIN,
     )
     names = list(dict.fromkeys(named(*row) for row in small.select("factor", "group").rows()))
     if not names:
@@ -114,11 +119,12 @@ def flow(view: View) -> Section:
 
 def every_number(view: View) -> Section:
     found = "These tables give tpir, the share found, where the first page gives the share missed. "
+    turned = view.miss.metric.is_success and not view.miss.as_success and not view.mated.is_empty()
     return Section(
         "Estimates and comparisons",
         [
             found
-            * view.miss.metric.is_success
+            * turned
             + "A difference is the rate under Group minus that under Versus, in percentage points. "
             "The p-values are adjusted for the number of comparisons, and the intervals are not. "
             "So an interval can exclude zero while its verdict is inconclusive.",
@@ -166,6 +172,8 @@ def statistics(view: View) -> str:
             f"With no ids, {view.miss.trials} were taken as independent. Intervals for rates are "
             "95% Clopper-Pearson intervals, which are too narrow if people recur."
         )
+    elif view.false_match.of_crowd and view.mated.is_empty():
+        pooling, sampling = "", "Intervals for rates are 95% intervals."
     given = " All intervals are conditional on the gallery used." * view.has_gallery
     return (
         f"{sampling} Differences and ratios combine these intervals by the method "

@@ -12,6 +12,7 @@ from faceaudit.report.pages.pairs import TERMS as PAIR_TERMS
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import (
     exactly,
+    group_words,
     likely,
     percent,
     quoted,
@@ -148,9 +149,8 @@ def chart(view: View) -> Figure | None:
                 )
                 rows.append([error.name, heading, row["side"], *rate_cells(row)])
         axis = Scale(f"Share of {error.trials} {error.verb}", percent=True, anchor=0)
-        panels.append(
-            drawing.dots(error.name, axis, blocks, drawing.COLOURS[not error.is_miss], guide=False)
-        )
+        colour = drawing.COLOURS[not error.is_miss]
+        panels += drawing.dots(error.name, axis, blocks, colour, guide=False)
     caption = "Further left is better, and a bar is a 95% range."
     if UNNAMED_PAIRS not in view.kinds:
         caption += (
@@ -238,7 +238,7 @@ def _estimates(view: View, error: Error, term: str) -> list[Row]:
         side = max(
             (name for name in view.analysis.conditions if row["group"].endswith(name)), key=len
         )
-        within = row["group"].removesuffix(side).removesuffix(":")
+        within = group_words(term, row["group"].removesuffix(side).removesuffix(":"))
         rows.append(
             error.of(row)
             | {"side": side, "within": within, "order": seen.setdefault(within, len(seen))}

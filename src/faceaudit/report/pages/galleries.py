@@ -184,9 +184,8 @@ def _by_gallery(view: View) -> Figure | None:
                     )
             axis = Scale(f"Share of searches {error.verb}", percent=True, anchor=0)
             title = f"{error.name} by {term_name(term)}"
-            panels.append(
-                drawing.dots(title, axis, dots, drawing.COLOURS[not error.is_miss], guide=False)
-            )
+            colour = drawing.COLOURS[not error.is_miss]
+            panels += drawing.dots(title, axis, dots, colour, guide=False)
     if not panels:
         return None
     return Figure(

@@ -11,6 +11,7 @@ from faceaudit.report.pages import common
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import (
     NONE,
+    group_words,
     likely,
     named,
     percent,
@@ -23,7 +24,7 @@ from faceaudit.report.phrases import (
 )
 from faceaudit.report.tables import DIFFERENCE, with_range
 from faceaudit.report.view import Row, View
-from faceaudit.results.groups import ALL, NOT_GIVEN
+from faceaudit.results.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.results.metrics import Measure
 from faceaudit.results.record import (
     ACQUIRED_ONLY,
@@ -154,7 +155,7 @@ def chart(view: View) -> Figure:
         title,
         "Further right means found more often. A dot is the rate in this test, and its bar is the "
         "95% range, where the true rate is likely to lie. The dotted line is for everyone.",
-        [drawing.dots("Found", axis, blocks, drawing.COLOURS[0])],
+        drawing.dots("Found", axis, blocks, drawing.COLOURS[0]),
         TextTable(
             f"{title}, at rank {view.analysis.rank:,}",
             ["Factor", "Group", *tables.RATE_COLUMNS],
@@ -166,7 +167,7 @@ def chart(view: View) -> Figure:
 
 def _status(row: Row, side: str = "group") -> tuple[str | None, list[str]]:
     """Whether a row's group was trained on, if it says, and the rest of its label."""
-    factors, parts = row["factor"].split(":"), row[side].split(":")
+    factors, parts = row["factor"].split(":"), parts_of(row["factor"], row[side])
     if IN_TRAINING not in factors or len(factors) != len(parts):
         return None, parts
     return parts.pop(factors.index(IN_TRAINING)), parts
@@ -177,7 +178,7 @@ def _name(row: Row, side: str = "group") -> str:
     status, rest = _status(row, side)
     if status in _GROUPS:
         return ", ".join([_GROUPS[status], *rest])
-    return "Everyone" if row["factor"] == ALL else str(row[side])
+    return "Everyone" if row["factor"] == ALL else group_words(row["factor"], row[side])
 
 
 def _in_words(view: View) -> View:
@@ -499,7 +500,8 @@ def suspicions(flagged: Flagged) -> str:
         f"{count(flagged.images, 'image')} may be misfiled, or just hard": flagged.images,
     }
     said = listing(text for text, number in kinds.items() if number)
-    return f"{said}. That touches {percent(flagged.share_of_trials)} of the trials."
+    share = percent(flagged.share_of_trials) if flagged.share_of_trials else "none"
+    return f"{said}. That touches {share} of the trials."
 
 
 def _signed(correlation: float) -> str:
@@ -589,7 +591,7 @@ def _distances(view: View, study: Inclusion) -> Figure | None:
                 rows.append([title, term_name(found.factor), label, f"{found.people:,}", mean])
         if blocks:
             axis = drawing.Scale(f"Mean score ({closer} is closer)")
-            panels.append(drawing.dots(title, axis, blocks, colour))
+            panels += drawing.dots(title, axis, blocks, colour)
     if not panels:
         return None
     return Figure(

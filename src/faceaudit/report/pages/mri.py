@@ -126,7 +126,7 @@ def chart(view: View) -> Figure:
         "People matched to their scan",
         "Further left is safer. A dot is the share that was seen, and its bar is the 95% range for "
         "other people like these.",
-        [drawing.dots("People matched", axis, blocks, drawing.COLOURS[0], guide=False)],
+        drawing.dots("People matched", axis, blocks, drawing.COLOURS[0], guide=False),
         _by_condition(view),
     )
 
