@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from faceaudit import InputError, audit_equity, audit_inclusion, audit_live
-from faceaudit.report import explorer, phrases
+from faceaudit.report import explorer, headlines, phrases
 from faceaudit.report.findings import gaps
 from faceaudit.report.pages import inclusion
 from faceaudit.report.view import View
@@ -330,3 +330,14 @@ def test_many_groups_fold_the_long_tables_and_keep_their_whole_labels(write, tmp
     panels = (tmp_path / "out" / "figures").glob("errors-by-group-*.svg")
     first, second = (words(panel.read_text()) for panel in panels)
     assert all((label in first) != (label in second) for label in labels)
+
+
+def test_who_fares_worst_is_the_group_flagged_most_often_not_the_largest(write):
+    groups = {"White": (110, 40_000), "Black": (80, 5000), "Asian": (10, 55_000)}
+    alerts = [f"2024-03-01,false,{group}" for group, (n, _) in groups.items() for _ in range(n)]
+    write("alerts.csv", "\n".join(["date,outcome,group", *alerts]))
+    crowd = [f"2024-03-01,{group},{people}" for group, (_, people) in groups.items()]
+    write("crowd.csv", "\n".join(["date,group,people", *crowd]))
+    study = write("study.toml", 'alerts = "alerts.csv"\ncrowd = "crowd.csv"\nby = ["group"]')
+    said = headlines.worst_line(View(audit_live(study))).text
+    assert said == "Group “Black” was wrongly flagged most: 1.6%, against 0.018% for “Asian”."

@@ -13,7 +13,7 @@ def sections(view: View) -> list[Section]:
     """One section, or none if the result has no sweep."""
     swept = view.result.thresholds["threshold"].drop_nulls().unique()
     thresholds = swept.sort(descending=view.analysis.lower_is_closer).to_list()
-    if len(thresholds) < 2:
+    if len(thresholds) < 2 or view.record.scans:  # Scans are matched by rank alone.
         return []
     errors = [
         error
@@ -32,6 +32,7 @@ def sections(view: View) -> list[Section]:
     )
     if footfall:
         text += f" False alerts a day assume that {footfall:,} people pass, mixed as in this crowd."
+        text += " That number is a setting (daily_footfall), not a count."
     tables = [_table(view, errors, at, footfall) for at in thresholds]
     start = thresholds.index(operating) if operating in thresholds else len(thresholds) // 2
     return [Section("Try another threshold", [text, Explorer(tables, start)])]
@@ -45,7 +46,7 @@ def _groups(view: View, error: Error, threshold: float, term: str) -> dict[str, 
 def _table(view: View, errors: list[Error], threshold: float, footfall: int | None) -> TextTable:
     columns = ["Factor", "Group"]
     for error in errors:
-        columns += [f"{error.name} (95% range)", "Count"]
+        columns += [f"{error.name} (95% range)", f"{error.name} counted"]
     everyone = next(iter(_groups(view, view.false_match, threshold, ALL).values()), None)
     rows = []
     for term in [ALL, *view.analysis.terms]:

@@ -27,6 +27,7 @@ from faceaudit.results.record import ACQUIRED_ONLY, MAIN
 from faceaudit.text import count, listing
 
 _NAMED = 3
+_FEW_PAIRS = 10
 _TELLING_RATIO = 100
 """A larger bound on a ratio says only that one group had next to no errors."""
 
@@ -77,7 +78,7 @@ def gaps(view: View, error: Error, question: str, terms: list[str] | None = None
         by = listing((f"by {term_name(gap.term)}" for gap in open_), "or")
         answer.append(f"This test cannot tell whether there is a gap {by}.")
     elif not any(gap.differ for gap in found):
-        answer.insert(0, "Not by much.")
+        answer.insert(0, "No gap was shown.")
     return Answer(question, " ".join(answer), points=details)
 
 
@@ -292,7 +293,8 @@ def people_needed(view: View, error: Error, term: str, each: str = " in each gro
     """The sizes of test that would confirm the gap that was seen, and rule out one that matters."""
     pairs, analysis = view.unsettled(error, term), view.analysis
     sentences = []
-    if confirming := [pair.to_confirm for pair in pairs if pair.to_confirm]:
+    # The clearest of many differences is mostly luck, and a test planned on it would be too small.
+    if len(pairs) <= _FEW_PAIRS and (confirming := [p.to_confirm for p in pairs if p.to_confirm]):
         which = "clearest difference seen" if len(pairs) > 1 else "difference seen"
         sentences.append(
             f"If the {which} is real, a new test with about {upward(min(confirming)):,.0f} "
@@ -312,10 +314,10 @@ def people_needed(view: View, error: Error, term: str, each: str = " in each gro
     return sentences
 
 
-def some_of(names: list[str], joiner: str = "and") -> str:
+def some_of(names: list[str], joiner: str = "and", rest: str = "other") -> str:
     """The first few of ``names``, and how many more there are."""
-    rest = [count(len(names) - _NAMED, "other")] if len(names) > _NAMED else []
-    return listing([*names[:_NAMED], *rest], joiner)
+    more = [count(len(names) - _NAMED, rest)] if len(names) > _NAMED else []
+    return listing([*names[:_NAMED], *more], joiner)
 
 
 def headline_tests(view: View, across: str) -> Tests:
@@ -356,6 +358,8 @@ def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
     if not differing:
         if all(row["verdict"] == "within_margin" for row in rows):
             return f"Any gap likely changes by less than {widest(rows)}."
+        if max(max(-row["low"], row["high"]) for row in rows) > 0.5:
+            return "There were too few people to tell."
         return f"This test cannot tell. A gap could change by up to {widest(rows)}."
     row = max(differing, key=lambda row: abs(row["difference"]))
     # The wider gap is said first, and as an excess of errors.

@@ -47,17 +47,10 @@ def error_line(view: View, error: Error) -> Point:
     return Point(lead, f"{percent(row['value'])} of {trials} (95% range {span(row)}).")
 
 
-def worst_line(view: View, false_matches: str | None = None) -> Point:
-    """For each kind of error, the widest gap shown. Those planned in advance come first.
-
-    ``false_matches`` is a sentence that takes the place of the one about that error.
-    """
+def worst_line(view: View) -> Point:
+    """For each kind of error, the widest gap shown. Those planned in advance come first."""
     lead, gaps = "Who fares worst:", _gaps(view)
     shown = [gap for gap in gaps if gap.differ]
-    if false_matches:
-        misses = [gap for gap in shown if gap.primary and gap.error.is_miss]
-        also = [_gap_words(max(misses, key=_weight))] if misses else []
-        return Point(lead, " ".join([false_matches, *also]))
     if shown := [gap for gap in shown if gap.primary] or shown:
         sides = (
             [gap for gap in shown if gap.error.is_miss == is_miss] for is_miss in (True, False)
@@ -66,12 +59,13 @@ def worst_line(view: View, false_matches: str | None = None) -> Point:
         return Point(lead, said + " This needs confirming." * (not shown[0].primary))
     compared = [gap for gap in gaps if gap.pairs]
     if compared and all(gap.settled for gap in compared):
-        return Point(lead, "No group stands out: any gap among those compared is likely small.")
+        margin = f"In {compared[0].error.name.lower()}, {compared[0].all_clear()}."
+        return Point(lead, f"No gap was shown. {margin}")
     for gap in reversed([gap for gap in gaps if gap.primary and not gap.settled]):
         borne = thresholds.burden(view, gap.error, gap.term, view.analysis.threshold)
         if borne and borne.errors >= _FEWEST_ERRORS:
             kind = "Condition" if view.is_condition(gap.term) else "Group"
-            return Point(lead, f"{kind} {borne.words}, but this test cannot rule out chance.")
+            return Point(lead, f"{kind} {borne.words}{borne.exposure}. That could be chance.")
     if not compared:
         return Point(lead, "Not known: no groups were compared.")
     return Point(lead, "This test cannot tell. It showed no gap, but may have overlooked one.")
@@ -83,7 +77,23 @@ def _weight(gap: Gap) -> tuple[bool, float]:
     return not gap.view.is_condition(gap.term), worse - better
 
 
+def crowd_burden(gap: Gap) -> str | None:
+    """Says so, if the group that was shown to be flagged most often also bore most false alerts."""
+    view = gap.view
+    if not gap.error.of_crowd or not gap.differ or view.is_condition(gap.term):
+        return None
+    borne = thresholds.burden(view, gap.error, gap.term, view.analysis.threshold)
+    if not borne or borne.group != gap.widest_pair()[0] or not gap.is_worst(borne.group):
+        return None
+    return (
+        f"Most false alerts ({borne.errors:,} of {borne.total:,}) fell on the group "
+        f"{gap.name(borne.group)}, which was {percent(borne.share)} of the crowd."
+    )
+
+
 def _gap_words(gap: Gap) -> str:
+    if said := crowd_burden(gap):
+        return said
     (worse, better), rates = gap.widest_pair(), gap.rates()
     who = f"Group {gap.name(worse)} was"
     if gap.view.is_condition(gap.term):
@@ -107,9 +117,11 @@ def _explanation(gap: Gap, worse: str, better: str) -> str:
     return ""
 
 
-def unknown_line(view: View) -> Point:
-    """The gaps that were left open, and what no test of a sample can show."""
-    lead, elsewhere = "Not known:", "how it does with other people, cameras or places"
+def unknown_line(
+    view: View, elsewhere: str = "how it does with other people, cameras or places"
+) -> Point:
+    """The gaps that were left open, and then what no test of this kind can show."""
+    lead = "Not known:"
     terms: dict[str, list[str]] = {}
     for gap in _gaps(view):
         if gap.primary and not gap.differ and not gap.settled:

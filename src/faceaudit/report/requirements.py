@@ -39,6 +39,8 @@ def finding(view: View) -> Answer | None:
         answer = "Not shown: this test cannot confirm it, or rule it out."
     else:
         answer = f"Yes, for everyone{' and for each group' if view.analysis.primary else ''}."
+        if "survives" in table.columns and not table["survives"].all():
+            answer += " That might not hold if the same people were tested many times."
     points = []
     for text in view.analysis.requirements:
         words, show = _in_words(view, text)
@@ -92,12 +94,14 @@ def _outcome(rows: list[Row], show: Callable[[float | None], str]) -> str:
     said = []
     if failed := rated("not_met"):
         said.append(f"Not met for {some_of(failed)}.")
-    if unsure := rated("not_shown"):
+    if len(unsure := rated("not_shown")) > 3:
+        said.append(f"Not shown for {len(unsure):,} groups, whose ranges cross the limit.")
+    elif unsure:
         said.append(f"Not shown for {some_of(unsure)}.")
     if unrated := [who(row) for row in rows if row["value"] is None]:
         said.append(f"Not shown for {some_of(unrated)}: not measured, or too few people.")
     overall, *groups = rows
     met = rated("met")[:1] if overall["verdict"] == "met" else []
-    if passed := sum(row["verdict"] == "met" for row in groups):
-        met.append(f"{passed:,} of {len(groups):,} groups")
+    passed = [who(row) for row in groups if row["verdict"] == "met"]
+    met += passed if len(passed) <= 2 else [f"{len(passed):,} of {len(groups):,} groups"]
     return " ".join([*said, f"Met for {listing(met)}."] if met else said)

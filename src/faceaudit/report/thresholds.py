@@ -30,7 +30,7 @@ def findings(view: View) -> list[Answer]:
 
 def _who_bore(view: View) -> Answer | None:
     said, unproven, kinds = [], [], set()
-    for error in (error for error in (view.miss, view.false_match) if not error.as_success):
+    for error in (error for error in (view.false_match, view.miss) if not error.as_success):
         for term in view.analysis.primary:
             if borne := burden(view, error, term, view.analysis.threshold):
                 said.append(Point(f"By {term_name(term)},", f"{borne.words}{borne.exposure}."))
@@ -41,10 +41,10 @@ def _who_bore(view: View) -> Answer | None:
         return None
     detail = "That is not just chance: this test shows a real gap, though not its cause."
     if unproven:
-        which = "" if len(unproven) == len(said) else f" in {listing(unproven)}"
-        detail = f"That is what happened in this test. It cannot rule out chance{which}."
+        detail = f"This test cannot rule out chance in {listing(unproven)}."
     one = listing(sorted(kinds, reverse=True), "or")
-    answer = f"Yes. {said[0].lead} {said[0].text}"
+    yes = "Yes, though it could be chance." if len(unproven) == len(said) else "Yes."
+    answer = f"{yes} {said[0].lead} {said[0].text}"
     return Answer(f"Did most of the errors fall on one {one}?", answer, detail, said[1:])
 
 
@@ -60,6 +60,9 @@ def _swept(view: View, error: Error, term: str, threshold: float | None) -> list
 class Burden(NamedTuple):
     group: str
     errors: int
+    total: int
+    share: float
+    """Of the trials, or 0 if that is not known."""
     words: str
     """As in: “A” bore 8 of the 10 false matches."""
     exposure: str
@@ -90,7 +93,8 @@ def burden(view: View, error: Error, term: str, threshold: float | None) -> Burd
     of = ""
     if share:
         of = f", though it had {most['trials']:,} of the {overall['trials']:,} {error.trials}"
-    return Burden(most["group"], most["events"], f"{named(term, most['group'])} bore {bore}", of)
+    words = f"{named(term, most['group'])} bore {bore}"
+    return Burden(most["group"], most["events"], total, share, words, of)
 
 
 def _requested_gaps(view: View) -> Iterator[tuple[Error, str, float, Row, bool]]:
@@ -120,7 +124,8 @@ def _other_thresholds(view: View) -> Answer | None:
         rows = {row["group"]: error.shown(row) for row in view.estimates(measure, term)}
         sides = sorted((rows[pair["group"]], rows[pair["versus"]]), key=lambda row: -row["value"])
         counts = " against ".join(
-            f"{row['events']:,} of {row['trials']:,} for {named(term, row['group'])}"
+            f"{percent(row['value'])} for {named(term, row['group'])} "
+            f"({row['events']:,} of {row['trials']:,})"
             for row in sides
         )
         doubt = "" if sure else ", which could be chance"
@@ -258,8 +263,9 @@ def _ending(
         return (
             f"The gap in {about} is still there at {exactly(last)}, the {end} threshold looked at."
         )
-    at = beyond[0]
+    at, in_use = beyond[0], view.analysis.threshold in beyond
     text = f"No gap in {about} is shown at {exactly(at)} or {way}"
+    text += " (which takes in the threshold in use)" * in_use
     if run[at].verdict == "within_margin":
         text += ", and at that threshold the groups are shown to be alike."
     else:
@@ -271,7 +277,7 @@ def _ending(
         if alike := [one for one in beyond if run[one].verdict == "within_margin"]:
             text += f" They are shown to be alike at {exactly(alike[0])}."
     other = view.false_match if error.is_miss else view.miss
-    if (cost := _overall(view, other, at)) and cost["value"] is not None:
+    if not in_use and (cost := _overall(view, other, at)) and cost["value"] is not None:
         text += f" At {exactly(at)}, {other.name.lower()} are {with_range(_shown(view, other, at))}"
         operating = view.analysis.threshold
         if operating not in (None, at) and (now := view.overall(other.measure)):

@@ -151,7 +151,7 @@ def test_the_draw_has_no_say_in_the_verdict(drawn, draw, control, p, verdict):
     result = with_ranks(drawn, EveryView(p=p), **ranks)
     assert result.record.scans.verdict == verdict
     assert (
-        f"{p:.1%} of the time (a permutation test, p = {p}"
+        f"{'could well' if p > 0.05 else 'unlikely to'} be luck (a permutation test, p = {p}"
         in summary(View(result)).findings[1].detail
     )
 

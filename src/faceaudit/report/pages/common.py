@@ -14,6 +14,8 @@ from faceaudit.results.metrics import METRICS, metrics_of
 from faceaudit.results.record import MAIN
 from faceaudit.text import count, listing
 
+CUT_OFF = "The cut-off for how alike two faces must be"
+
 _METRICS = {"cosine": "cosine similarity", "l2": "Euclidean distance", "dot": "dot product"}
 _INTERVALS = {
     "^clopper-pearson": "exact Clopper-Pearson intervals where each trial was taken as independent",
@@ -87,10 +89,7 @@ def withheld(view: View) -> list[str]:
 def cut_off(view: View) -> str:
     """The operating threshold, for a reader who meets the word for the first time."""
     closer = "lower" if view.analysis.lower_is_closer else "higher"
-    return (
-        "The cut-off for how alike two faces must be: a score of "
-        f"{exactly(view.analysis.thresholds[0])} or {closer} is a match"
-    )
+    return f"{CUT_OFF}: a score of {exactly(view.analysis.thresholds[0])} or {closer} is a match"
 
 
 def passing(view: View) -> str:

@@ -16,7 +16,6 @@ from faceaudit.report.phrases import (
     likely,
     percent,
     quoted,
-    score,
     term_name,
     term_title,
     widest,
@@ -47,7 +46,7 @@ def summary(view: View) -> FirstPage:
     facts = [
         *sides,
         Point("Data", data),
-        Point("Threshold", f"The cut-off for how alike two faces must be. {setting}"),
+        Point("Threshold", f"{common.CUT_OFF}. {setting}"),
     ]
     if analysis.rank:
         place = "comes first" if analysis.rank == 1 else f"is in the first {analysis.rank:,}"
@@ -213,7 +212,7 @@ def _describe(view: View, name: str) -> str:
 
 def _about(threshold: float) -> str:
     """A matched threshold is a score, with all its digits. The tables below give those."""
-    short = score(threshold)
+    short = f"{threshold:.4g}"
     return exactly(threshold) if float(short) == threshold else f"about {short}"
 
 

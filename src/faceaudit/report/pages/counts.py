@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from faceaudit.report import adjustment, figures, tables
+from faceaudit.report import adjustment, figures, headlines, tables
 from faceaudit.report.findings import gaps, how_often, some_of
 from faceaudit.report.pages import common
 from faceaudit.report.parts import Answer, FirstPage, Point, Section, TextTable
@@ -37,18 +37,21 @@ def summary(view: View) -> FirstPage:
     findings += filter(None, [adjustment.finding(view)])
     facts = [
         Point("System", common.system(view)),
-        Point("Data", "Published totals, with each attempt counted as a different person's"),
+        Point("Data", "Published totals, treated as if nobody was tested twice"),
     ]
     if (threshold := view.analysis.threshold) is not None:
-        facts.append(
-            Point("Threshold", f"The cut-off for how alike two faces must be: {exactly(threshold)}")
-        )
+        facts.append(Point("Threshold", f"{common.CUT_OFF}: {exactly(threshold)}"))
     limits = [
         "Whether the totals are right, or which attempts their publisher left out.",
         *common.limits(view),
     ]
     title = "What do these totals show of how often the system is wrong, and for whom?"
-    return FirstPage(title, facts, [*findings, _independence(view)], limits, view.record.notes)
+    lines = headlines.four_lines(view)
+    if any(row["survives"] is not True for row in _firm(view)):
+        doubt = "whether these findings hold if the same people were tested many times"
+        lines[-1] = headlines.unknown_line(view, doubt)
+    findings.append(_independence(view))
+    return FirstPage(title, facts, findings, limits, view.record.notes, lines=lines)
 
 
 def sections(view: View) -> list[Section]:
@@ -70,7 +73,9 @@ def _qualified(view: View, error: Error, found: Answer) -> Answer:
     pairs = view.result.comparisons.filter("primary", metric=error.metric.name, verdict="differs")
     if "survives" not in pairs.columns or pairs["survives"].any() or not pairs["survives"].count():
         return found
-    return replace(found, answer=f"{found.answer} That could be chance if the same people recur.")
+    return replace(
+        found, detail="If the same people were tested many times, the gap shown could be chance."
+    )
 
 
 def _which(view: View, error: Error) -> str:
@@ -120,8 +125,25 @@ def _independence(view: View) -> Answer:
         return Answer(
             question, f"{taken} The table does not say how many people made them.", detail
         )
+    rows = _firm(view)
+    if not rows:
+        return Answer(question, f"{taken} No finding above rests on that.", f"{narrow}.")
+    points, said = [], []
+    for survives, lead, words in (
+        (False, "Might not hold:", "might not hold"),
+        (True, "Would hold:", "would still hold"),
+        (None, "Not checked:", "could not be checked, as the table does not count its people"),
+    ):
+        if own := [_about(view, row) for row in rows if row["survives"] is survives]:
+            said.append(f"{count(len(own), 'finding')} {words}.")
+            points.append(Point(lead, f"{some_of(own, rest='other finding')}."))
+    return Answer(question, " ".join(said), f"{taken} {_WORST}", points)
+
+
+def _firm(view: View) -> list[Row]:
+    """The verdicts on the first page that settle something."""
     at_point = {error.measure for error in view.errors}
-    rows = [
+    return [
         row
         for row in _verdicts(view)
         if row["verdict"] not in ("inconclusive", "not_shown")
@@ -134,18 +156,6 @@ def _independence(view: View) -> Answer:
             )
         )
     ]
-    if not rows:
-        return Answer(question, f"{taken} No finding above rests on that.", f"{narrow}.")
-    points, said = [], []
-    for survives, lead, words in (
-        (False, "Might not hold:", "might not hold"),
-        (True, "Would hold:", "would still hold"),
-        (None, "Not checked:", "could not be checked, as the table does not count its people"),
-    ):
-        if own := [_about(view, row) for row in rows if row["survives"] is survives]:
-            said.append(f"{count(len(own), 'finding')} {words}.")
-            points.append(Point(lead, f"{some_of(own)}."))
-    return Answer(question, " ".join(said), f"{taken} {_WORST}", points)
 
 
 def _about(view: View, row: Row) -> str:

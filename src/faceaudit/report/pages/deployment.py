@@ -3,7 +3,7 @@
 import polars as pl
 
 from faceaudit.report import headlines, thresholds
-from faceaudit.report.findings import gaps, some_of
+from faceaudit.report.findings import Gap, gaps, some_of
 from faceaudit.report.pages import common
 from faceaudit.report.parts import Answer, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import exactly, named, percent, span, term_title, whole
@@ -53,51 +53,23 @@ def summary(view: View) -> FirstPage:
 
 def _lines(view: View, rate: Row) -> list[Point]:
     right, wrong, unknown = _outcomes(view, view.analysis.threshold)
-    text = f"{wrong:,} of {count(right + wrong + unknown, 'alert')} named the wrong person."
+    text = f"{wrong:,} of {count(right + wrong, 'alert')} named the wrong person."
     if unknown:
-        text += f" No outcome was recorded for {unknown:,}."
+        text += f" Another {unknown:,} had no outcome recorded."
     if unknown and not (right or wrong):
         text = "Not known: no alert has an outcome."
     often = "Not known: it takes a full count of the crowd."
     if rate["value"] is not None:
-        least = "At least " * bool(unknown)
+        known = " are known to have been" * bool(unknown)
         often = (
-            f"{least}{percent(rate['value'])} of the people who passed (95% range {span(rate)})."
+            f"{percent(rate['value'])} of the people who passed{known} (95% range {span(rate)})."
         )
     return [
         Point("False alerts:", text),
         Point("Wrongly flagged:", often),
-        worst_line(view, rate),
+        headlines.worst_line(view),
         Point("Not known:", "How often it missed someone on the watchlist who walked by."),
     ]
-
-
-def worst_line(view: View, overall: Row) -> Point:
-    return headlines.worst_line(view, burden(view, overall))
-
-
-def burden(view: View, overall: Row) -> str | None:
-    """Says that one group bears most false alerts, if its rate was also shown to be higher."""
-    for term in view.analysis.primary:
-        if view.is_condition(term) or not overall["value"]:
-            continue
-        higher = {
-            pair["group"] if pair["difference"] > 0 else pair["versus"]
-            for pair in view.comparisons(view.false_match.measure, term)
-            if pair["verdict"] == "differs"
-        }
-        for row in view.estimates(view.false_match.measure, term):
-            if (
-                row["group"] in higher
-                and 2 * row["events"] > overall["events"]
-                and row["value"] > overall["value"]
-            ):
-                return (
-                    f"Most false alerts ({row['events']:,} of {overall['events']:,}) fell on the "
-                    f"group {named(term, row['group'])}, which was "
-                    f"{percent(row['trials'] / overall['trials'])} of the crowd."
-                )
-    return None
 
 
 def sections(view: View) -> list[Section]:
@@ -160,7 +132,7 @@ def _how_often(view: View, rate: Row) -> Answer:
         answer = f"No alert was recorded as false, among {rate['trials']:,} passers-by."
         detail = f"The 95% range is up to {percent(rate['high'])}."
     else:
-        answer = f"{'At least ' * bool(unknown)}{percent(rate['value'])} ({counts})."
+        answer = f"{percent(rate['value'])} ({counts}){', by the outcomes known' * bool(unknown)}."
         detail = f"The 95% range is {span(rate)}."
     if unknown:
         detail += f" It allows for {count(unknown, 'alert')} whose outcome was not recorded."
@@ -206,4 +178,5 @@ def _who(view: View, overall: Row) -> Answer | None:
         return None
     detail = "A group's share of the false alerts must be set against its share of the crowd."
     answer = f"The {count(overall['events'], 'false alert')} fell as follows."
-    return Answer("Who bore the false alerts?", burden(view, overall) or answer, detail, points)
+    borne = (headlines.crowd_burden(Gap(view, view.false_match, t)) for t in view.analysis.primary)
+    return Answer("Who bore the false alerts?", next(filter(None, borne), answer), detail, points)

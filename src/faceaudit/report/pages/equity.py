@@ -149,7 +149,7 @@ def _false_matches(view: View) -> Answer:
         return Answer(question, f"Not measured: in {tried} there was no {_usable(view)}.")
     answer, detail = how_often(found, "matched a wrong person", "made no false match")
     if size := common.gallery(view.attempts.filter(~MATED)):
-        detail += f" Each search compared one face with a list of {size}."
+        detail += f" Each search compared one face with a list of {size} of other people."
     if percent(rest["value"]) != percent(found["value"]):
         detail += _among_usable(view, rest, "matched a wrong person")
     return Answer(question, answer, detail)

@@ -44,7 +44,7 @@ _GROUPS = {"yes": "Trained on", "no": "Not trained on"}
 
 _NO_CONTROL = Answer(
     "Could the photographs explain a gap?",
-    "They could. Any gap here is an association, and does not prove a cause.",
+    "They could. This test does not show that training is the cause of any gap.",
     "The people that it was trained on may simply have easier photographs. Testing a second model, "
     "trained on neither group, would show how much that matters.",
 )
@@ -129,7 +129,7 @@ def summary(view: View) -> FirstPage:
             f"Of {sample.listed:,} people listed, these were left out: {listing(reasons)}."
         )
     return FirstPage(
-        "Does this model know the people that it was trained on better?",
+        "Is this model better at recognising people it was trained on?",
         facts,
         [finding for finding in findings if finding],
         limits,
@@ -251,7 +251,7 @@ def _lines(view: View, study: Inclusion) -> list[Point]:
     cause = "Whether training or easier photographs explain any gap, and whether"
     return [
         *lines,
-        Point("The gap, allowing for the photographs:" if netted else "The gap:", text),
+        Point("The gap:", text + " This allows for one group having easier photographs." * netted),
         Point("Not known:", f"{'Whether' if netted else cause} any one person was trained on."),
     ]
 
@@ -361,10 +361,10 @@ def _net_gap(view: View) -> Answer:
     )
     sentences = [
         "One group may simply have easier photographs. To check, the same trials were run on a "
-        "second model, the control, that was trained on neither group. It found the first group in "
-        f"{percent(control['yes'])} of trials and the second in {percent(control['no'])}, so the "
-        f"photographs alone make a gap of {signed(control['yes'] - control['no'])} points. The "
-        f"audited model's gap is {signed(raw)} points."
+        "second model, the control, that was trained on neither group. It found the “trained on” "
+        f"group in {percent(control['yes'])} of trials and the others in {percent(control['no'])}, "
+        f"so the photographs alone make a gap of {signed(control['yes'] - control['no'])} points. "
+        f"The audited model's gap is {signed(raw)} points."
     ]
     if measured:
         sentences.append(

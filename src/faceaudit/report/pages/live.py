@@ -33,7 +33,7 @@ chart = figures.by_group
 _UNSTATED_DOUBT = 0.1
 
 _DOUBTS = {
-    "looks mated": "scored so well that the person may really have been on the watchlist",
+    "looks mated": "looked so alike that the person may really have been on the watchlist",
     "just outside their pass": "named a volunteer just before or after their recorded walk",
 }
 """The flags of review.csv, in plain words."""
@@ -97,7 +97,7 @@ def _lines(view: View) -> list[Point]:
             if false["value"] is None
             else _daily_alerts(view, false),
         ),
-        deployment.worst_line(view, false),
+        headlines.worst_line(view),
         headlines.unknown_line(view),
     ]
 

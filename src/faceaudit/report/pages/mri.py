@@ -10,6 +10,7 @@ from faceaudit.report.phrases import p_value, percent, span, whole
 from faceaudit.report.view import View
 from faceaudit.results.chance import CLEARLY, FEWEST_PEOPLE, Matches, deciding, matches, mean_rank
 from faceaudit.results.record import DEFACED, DEFACED_EVERY_VIEW, EVERY_VIEW, MAIN, Scans
+from faceaudit.stats.intervals import ALPHA
 from faceaudit.text import count, listing
 
 _PROBES = {
@@ -96,7 +97,7 @@ def _lines(view: View, original: Matches) -> list[Point]:
             "recognisable": "Removing the faces did not stop recognition."
             if found.beats_chance
             else "With faces removed, people were still closer to their own scans than by chance.",
-            "not_shown": "With faces removed, matching was not shown to beat guessing.",
+            "not_shown": "With faces removed, there is no sign that matching beats guessing.",
         }.get(str(_scans(view).verdict), "This test cannot tell whether removing the faces works.")
     return [
         Point("Original scans:", before),
@@ -192,10 +193,6 @@ def _p(value: float) -> str:
     return f"p {p}" if p.startswith("<") else f"p = {p}"
 
 
-def _often(p: float) -> str:
-    return "almost never" if p < 0.001 else f"{percent(p)} of the time"
-
-
 def _counted(found: Matches) -> str:
     return f"{found.events:,} of {count(found.trials, 'person', 'people')} ({percent(found.value)})"
 
@@ -243,7 +240,7 @@ def _defaced(view: View, original: Matches) -> Answer:
         )
     elif verdict == "not_shown":
         answer = (
-            f"Not shown to beat guessing: {_counted(found)} were matched. The true share could "
+            f"No sign that it beats guessing: {_counted(found)} were matched. The true share could "
             f"still be up to {percent(found.high)}."
         )
     else:
@@ -255,25 +252,21 @@ def _defaced(view: View, original: Matches) -> Answer:
         if test and condition == DEFACED:
             why = f"it takes at least {FEWEST_PEOPLE} people"
         answer = f"This test cannot tell, since {why}. It matched {_counted(found)}."
-    if test and test.p is not None:
-        detail += (
-            f" Taking near misses into account too, guessing would do as well {_often(test.p)} "
-            f"(a permutation test, {_p(test.p)}). Up to 5% would count as recognition."
-        )
     if ranks:
         detail += (
             f" On the recogniser's list of best matches, the average place of a person's own scan "
             f"was {ranks.mean:.1f}, and guessing would give "
             f"{ranks.chance:.1f}{'' if test else f' (one-sided {_p(ranks.p)})'}."
         )
-    for pair in view.result.comparisons.filter("primary", verdict="differs").to_dicts():
-        before, after = (_matches(view, name) for name in (MAIN, DEFACED))
-        assert before is not None
-        assert after is not None
-        which = "In a smaller test, of ten pictures a head" if test else "In the same people"
+    if test and test.p is not None:
+        luck = "could well be luck" if test.p > ALPHA else "is unlikely to be luck"
+        detail += f" Taken together, that {luck} (a permutation test, {_p(test.p)})."
+    before, after = (_matches(view, name) for name in (MAIN, DEFACED))
+    if condition != DEFACED and before and after and after.events > found.events:
         detail += (
-            f" {which}, {before.events:,} were matched with their faces and {after.events:,} "
-            f"without ({_p(pair['p_adjusted'])} for that change)."
+            f" A second search, with only ten pictures of each head, matched {_counted(after)}. "
+            "The verdict does not rest on it: which ten are drawn is luck, and the head's pose in "
+            "the scanner can give a match there."
         )
     return Answer(question, answer, detail)
 
