@@ -65,7 +65,7 @@ def test_a_file_cut_short_loses_the_rest_of_its_declared_length(tmp_path, suffix
     assert damaged == [(end, pytest.approx(4, abs=0.09))]
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "flv"])
 def test_overwritten_bytes_lose_the_footage_up_to_the_next_key_frame(tmp_path, suffix):
     path = write_video(tmp_path / f"a.{suffix}", noise())
     start, end = place_of(path, 1.4) + 100, place_of(path, 1.6)
@@ -92,6 +92,95 @@ def test_a_variable_frame_rate_is_not_damage(tmp_path, suffix):
     assert np.diff([sample.time for sample in samples]).max() < 0.5
 
 
+def element(name, content):
+    return bytes.fromhex(name) + (1 << 28 | len(content)).to_bytes(4) + content
+
+
+def with_pauses(path, filling, block=lambda content: element("A3", content)):
+    """Matroska with sound, and a pause after each half second. ``filling`` follows each frame."""
+    stamps = [stamp for stamp in range(50) if stamp % 25 not in (12, 13, 14)]
+    with av.open(str(path), "w", options={"live": "1"}) as container:
+        video = container.add_stream("libvpx", 25, {"g": "22", "keyint_min": "22"})
+        video.height = video.width = 16
+        container.add_stream("pcm_s16le", 8000, layout="mono")
+        packets = []
+        for stamp in stamps:
+            frame = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), format="rgb24")
+            frame.pts = stamp
+            packets += video.encode(frame)
+        frames = [bytes(packet) for packet in packets]
+        container.mux(packets)
+    content = path.read_bytes().partition(bytes.fromhex("1F43B675"))[0]
+    for stamp, frame in zip(stamps, frames, strict=True):
+        blocks = block(b"\x81\0\0\0" + frame) + filling
+        content += element("1F43B675", element("E7", (40 * stamp).to_bytes(2)) + blocks)
+    path.write_bytes(content)
+    return path
+
+
+# A block of sound: track 2, its time, the kind of lacing, four frames, their sizes and 640 bytes.
+LACED = element("A3", b"\x82\0\0\x84\x03" + bytes(640))
+FILLINGS = {
+    "fixed lacing": LACED,
+    "Xiph lacing": element("A3", b"\x82\0\0\x82\x03" + bytes([160] * 3) + bytes(640)),
+    "EBML lacing": element("A3", b"\x82\0\0\x86\x03\x40\xa0\xbf\xbf" + bytes(640)),
+    "padding": element("EC", bytes(500)),
+}
+
+
+@pytest.mark.parametrize("filling", FILLINGS)
+def test_what_matroska_holds_between_frames_is_not_damage(tmp_path, filling):
+    path = with_pauses(tmp_path / "a.mkv", FILLINGS[filling])
+    assert read(path)[1:] == ([pytest.approx((0, 2))], [])
+
+
+def test_a_frames_transparency_is_not_damage(tmp_path):
+    def group(content):
+        alpha = element("75A1", element("A6", element("A5", bytes(500))))
+        return element("A0", element("A1", content) + alpha)
+
+    assert read(with_pauses(tmp_path / "a.mkv", b"", group))[1:] == ([pytest.approx((0, 2))], [])
+
+
+@pytest.mark.parametrize(("back", "byte"), [(5, b"\0"), (5, b"\xfb"), (0, b"\x87")])
+def test_one_frame_skipped_among_laced_sound_is_damage(tmp_path, back, byte):
+    """The block's id is made invalid or out of place, or its track is one that does not exist."""
+    path = with_pauses(tmp_path / "a.mkv", LACED)
+    with av.open(str(path)) as container, path.open("r+b") as file:
+        file.seek([packet.pos for packet in container.demux(video=0)][5] - back)
+        file.write(byte)
+    assert read(path)[2] == [pytest.approx((0.2, 1))]
+
+
+def test_the_file_with_laced_sound_is_read_to_its_end(data):
+    assert read(data / "cases" / "laced-audio.mkv")[1:] == ([pytest.approx((0, 20.4))], [])
+
+
+def flv_tag(tag, milliseconds):
+    """``tag`` is a byte for its kind, then its content."""
+    whole = tag[:1] + (len(tag) - 1).to_bytes(3) + milliseconds.to_bytes(3) + bytes(4) + tag[1:]
+    return whole + len(whole).to_bytes(4)
+
+
+@pytest.mark.parametrize(
+    "tag",
+    [b"\x12\x02\0\x0aonCuePoint" + bytes(200), b"\x08\x3e" + bytes(200)],
+    ids=["cue", "sound"],
+)
+def test_what_flv_holds_between_frames_is_not_damage(tmp_path, tag):
+    path = encode(tmp_path / "a.flv", noise(160), [*range(150), *range(160, 170)])
+    content, at = path.read_bytes(), place_of(path, 5.9)
+    path.write_bytes(content[:at] + flv_tag(tag, 5900) + content[at:])
+    assert read(path)[2] == []
+
+
+def test_a_garbled_time_does_not_hide_that_a_file_was_cut_short(tmp_path):
+    path = encode(tmp_path / "a.flv", noise(50), range(50))
+    sound = flv_tag(b"\x08\x3e" + bytes(200), milliseconds=10**7)
+    path.write_bytes(path.read_bytes()[: place_of(path, 1)] + sound)
+    assert read(path)[2] == [pytest.approx((1, 2), abs=0.09)]
+
+
 def test_a_still_gif_frame_is_not_damage_but_a_missing_end_is(tmp_path):
     path = tmp_path / "a.gif"
     first, *rest = map(Image.fromarray, noise(3))
@@ -101,24 +190,19 @@ def test_a_still_gif_frame_is_not_damage_but_a_missing_end_is(tmp_path):
     assert read(path)[2] == [(pytest.approx(3.1), math.inf)]
 
 
-@pytest.mark.parametrize(
-    ("degrees", "mirrored", "shape", "corner"),
-    [
-        (90, False, (64, 48), (-1, 0)),
-        (180, False, (48, 64), (-1, -1)),
-        (-90, False, (64, 48), (0, -1)),
-        (0, True, (48, 64), (0, -1)),
-    ],
-)
-def test_frames_are_turned_as_a_player_turns_them(tmp_path, degrees, mirrored, shape, corner):
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_frames_are_turned_as_a_player_turns_them(tmp_path, turns, flipped, suffix):
+    """PyAV's angle is anticlockwise, and the flip comes after it. ffmpeg 5.1 shows the same."""
     image = np.zeros((48, 64, 3), dtype=np.uint8)
     image[:16, :16] = 255
-    path = encode(
-        tmp_path / "a.mp4", [image], [0], lambda s: s.set_display_rotation(degrees, mirrored)
-    )
-    shown = read(path)[0][0].image
-    assert shown.shape[:2] == shape
-    assert shown[corner].min() > 200
+
+    def orient(stream):
+        stream.set_display_rotation(90 * turns, vflip=flipped)
+
+    shown = read(encode(tmp_path / f"a.{suffix}", [image], [0], orient))[0][0].image
+    assert np.array_equal(shown > 128, np.rot90(image, turns)[:: -1 if flipped else 1] > 128)
 
 
 def test_wide_pixels_are_made_square(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 
 from faceaudit.inputs.images import Pixels
 from faceaudit.video.files import Video, check_size, opened
+from faceaudit.video.skips import Skips
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -23,9 +24,6 @@ Span = tuple[float, float]
 _LONGEST_HOLD = 60
 # Declared lengths are rounded, and may or may not count the last frame.
 _SLACK = 0.25
-# Matroska and FLV skip what they cannot parse without a word. More bytes than this between two
-# packets are not just headers.
-_HEADER_BYTES = 64
 # The most frames that a decoder holds back to put them in order.
 _REORDERING = 17
 
@@ -143,33 +141,36 @@ class Footage:
         """The video's packets and their times. The other streams show how far the file goes."""
         from av import FFmpegError
 
-        skips_quietly = container.format.name.startswith(("matroska", "flv"))
-        position, time = math.inf, 0.0
+        time = 0.0
         try:
-            for packet in container.demux():
-                if not packet.size:
-                    continue
-                if skips_quietly and packet.pos is not None:
-                    if packet.pos > position + _HEADER_BYTES:
+            with self.video.path.open("rb") as file:
+                skips = Skips(file, container.format.name)
+                for packet in container.demux():
+                    if not packet.size:
+                        continue
+                    shown = packet.stream_index == stream.index
+                    if packet.pos and skips.before(packet.pos, packet.stream_index, shown):
                         self._suspect_for = _REORDERING
-                    position = packet.pos + packet.size
-                if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-                    time = float(stamp * packet.time_base) - self._origin
-                    length = float((packet.duration or 0) * packet.time_base)
-                    self._reached = max(self._reached, time + length)
-                if packet.stream_index == stream.index:
-                    yield packet, time
+                    if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                        time = float(stamp * packet.time_base) - self._origin
+                        length = float((packet.duration or 0) * packet.time_base)
+                        if time <= (self.video.seconds or math.inf) + _SLACK:  # Or it is garbled.
+                            self._reached = max(self._reached, time + length)
+                    if shown:
+                        yield packet, time
         except (FFmpegError, OSError):
             self._broken_at = math.inf
+        except IndexError:  # After the last packet, PyAV trips over a stream that began late.
+            pass
 
     def _pixels(self, frame: "VideoFrame", aspect: float) -> Pixels:
         width = max(round(frame.width * max(aspect, 1)), 1)
         height = max(round(frame.height / min(aspect, 1)), 1)
         check_size(width, height, self.video.path)
         image = frame.to_ndarray(width=width, height=height, format="rgb24")
-        if frame.rotation:
-            # The angle alone would take a mirrored picture for one that is upside down.
-            matrix = np.frombuffer(bytes(frame.side_data["DISPLAYMATRIX"]), dtype=np.int32)
+        # Not frame.rotation, which is 0 for a vertical flip and 180 for a horizontal one.
+        if (display := frame.side_data.get("DISPLAYMATRIX")) is not None:
+            matrix = np.frombuffer(bytes(display), dtype=np.int32)
             across, down = matrix[0], matrix[4]
             if abs(matrix[1]) > abs(across):
                 image, across, down = image.swapaxes(0, 1), matrix[3], matrix[1]
