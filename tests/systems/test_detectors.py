@@ -5,7 +5,6 @@ from importlib.util import find_spec
 import cv2
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
 from PIL import Image
 
 from faceaudit import audit_equity
@@ -14,7 +13,6 @@ from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
 from faceaudit.systems import Photo, embed_photos, load_system, open_store
 from faceaudit.systems.detectors import load_detector, mtcnn_networks, yunet
-from faceaudit.systems.graph import Graph
 from faceaudit.systems.pipeline import largest
 from faceaudit.video import open_video, watch
 
@@ -94,27 +92,8 @@ def test_mtcnn_refuses_other_weights_than_the_known_ones(monkeypatch):
         load_detector("mtcnn")
 
 
-def write_scrfd(path, sides):
-    """A model with SCRFD's outputs, each a random function of the colours in a cell."""
-    rng, graph, outputs = np.random.default_rng(0), Graph(), []
-    for width, spread, bias in [(1, 5, -2.5), (4, 1, 2), (10, 3, 0)]:
-        for stride in (8, 16, 32):
-            x = graph.add("AveragePool", "input", kernel_shape=[stride] * 2, strides=[stride] * 2)
-            kernel = rng.normal(0, spread, (2 * width, 3, 1, 1)).astype("f4")
-            kernel -= kernel.mean(axis=1, keepdims=True)  # The black canvas then shows no face.
-            x = graph.add("Conv", x, kernel, np.full(2 * width, bias, "f4"))
-            x = graph.add("Transpose", x, perm=[0, 2, 3, 1])
-            x = graph.add("Reshape", x, np.array([-1, width]))
-            x = graph.add({1: "Sigmoid", 4: "Softplus", 10: "Identity"}[width], x)
-            outputs.append(helper.make_tensor_value_info(x, TensorProto.FLOAT, [None, width]))
-    image = helper.make_tensor_value_info("input", TensorProto.FLOAT, [1, 3, *sides])
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(graph.model("scrfd", [image], outputs).SerializeToString())
-    return path
-
-
-@pytest.mark.parametrize(("sides", "block"), [((96, 128), 32), (("h", "w"), 80)])
-def test_scrfd_decodes_as_insightface_does(tmp_path, need, monkeypatch, sides, block):
+@pytest.mark.parametrize(("sides", "block"), [((96, 128), 32), (("?", "?"), 80)])
+def test_scrfd_decodes_as_insightface_does(write_scrfd, tmp_path, need, monkeypatch, sides, block):
     need(find_spec("insightface"), "insightface, which make test installs")
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     from insightface.model_zoo import scrfd as oracle

@@ -19,9 +19,15 @@ TEN_LINES = {
 
 @pytest.fixture
 def network(tmp_path):
-    """Write a model that averages squares of ``cell`` pixels, after steps such as ("Sub", 1)."""
+    """Write a model that averages squares of ``cell`` pixels, after steps such as ("Sub", 1).
 
-    def to_file(name="acme.onnx", steps=(), shape=("n", 3, 112, 112), cell=112, keep=None, **save):
+    ``like`` declares what a published file does: "sface" lists its weights as inputs, and "arcface"
+    gives its output a batch of one, whatever it takes.
+    """
+
+    def to_file(
+        name="acme.onnx", steps=(), shape=("n", 3, 112, 112), cell=112, keep=None, like=None, **save
+    ):
         nodes, constants = [], []
 
         def add(operator, *values, **attributes):
@@ -42,10 +48,17 @@ def network(tmp_path):
         if keep is not None:
             add("Slice", [0], [keep], [1])
         faces = helper.make_tensor_value_info("x0", TensorProto.FLOAT, shape)
-        out = helper.make_tensor_value_info(f"x{len(nodes)}", TensorProto.FLOAT, [shape[0], "d"])
-        graph = helper.make_graph(nodes, "test", [faces], [out], constants)
+        rows = [1, 3 * (112 // cell) ** 2] if like == "arcface" else [shape[0], "d"]
+        out = helper.make_tensor_value_info(f"x{len(nodes)}", TensorProto.FLOAT, rows)
+        inputs = [faces]
+        if like == "sface":
+            constants.append(numpy_helper.from_array(np.float32([1]), "unused"))
+            inputs += [
+                helper.make_tensor_value_info(c.name, c.data_type, c.dims) for c in constants
+            ]
+        graph = helper.make_graph(nodes, "test", inputs, [out], constants)
         model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         onnx.save(model, tmp_path / name, **save)
         return tmp_path / name
 

@@ -59,7 +59,8 @@ def test_arcface_embeds_as_insightface_does(scene, network, tmp_path, norm_crop)
 def test_sface_embeds_as_opencv_does(scene, network, tmp_path, monkeypatch):
     image, points = scene
     monkeypatch.setattr(presets, "SFACE", replace(presets.SFACE, sha256=None, hub=None))
-    model = network(presets.SFACE.name, [("Sub", 127.5), ("Mul", 1 / 128)], (1, 3, 112, 112), 8)
+    steps = [("Sub", 127.5), ("Mul", 1 / 128)]
+    model = network(presets.SFACE.name, steps, (1, 3, 112, 112), 8, like="sface")
     oracle = cv2.FaceRecognizerSF.create(str(model), "")
     crop = oracle.alignCrop(image[..., ::-1].copy(), np.float32([[0] * 4 + [*points.flat, 1]]))
     ours = load_preset("sface", tmp_path, "none").embed_faces([image], [Face.around(points)])

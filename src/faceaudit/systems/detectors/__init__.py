@@ -33,13 +33,20 @@ class Detector:
         return [face._replace(second=True) for face in self.second(image)]
 
 
-def load_detector(names: str, models: Path | None = None, device: str = "cpu") -> Detector:
-    """The detector for ``NAME`` or ``NAME,NAME``. It reads its weights on first use."""
+def load_detector(
+    names: str, models: Path | None = None, device: str = "cpu", recogniser: Path | None = None
+) -> Detector:
+    """The detector for ``NAME`` or ``NAME,NAME``. It reads its weights on first use.
+
+    ``recogniser`` is the model that it will feed, whose pack may have its own ``scrfd``.
+    """
     chosen, problems = _parse(names), Problems()
     provenance, steps = {"detector": ",".join(chosen)}, []
     for name in chosen:
         # Each module has `load(models, device)`, which gives its function and its provenance.
         load = import_module(f"{__name__}.{name}").load
+        if name == "scrfd":
+            load = partial(load, recogniser=recogniser)
         if loaded := problems.attempt(partial(load, models, device)):
             steps.append(loaded[0])
             provenance |= loaded[1]

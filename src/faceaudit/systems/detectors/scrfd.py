@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from faceaudit.compute.devices import open_model
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.detectors import Detect
 from faceaudit.systems.detectors.boxes import Rows, as_faces, as_rows, cells, suppress
+from faceaudit.systems.graph import open_mended
+from faceaudit.systems.packs import DETECTORS, find_detector
 from faceaudit.systems.pipeline import Face
 from faceaudit.systems.weights import Weights, find_weights, provenance_of
 
-_FILES = ("det_10g.onnx", "det_500m.onnx")
-_SOURCE = "the pack buffalo_l or buffalo_s from https://github.com/deepinsight/insightface/releases"
+_SOURCE = "a pack such as buffalo_l from https://github.com/deepinsight/insightface/releases"
 _LICENCE = "non-commercial research only"
 
 # The thresholds and sizes are those of InsightFace's own code.
@@ -26,12 +26,12 @@ _SIZES = ((128, 128), (640, 640))
 _STRIDES, _ANCHORS = (8, 16, 32), 2
 
 
-def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
-    """The first of the files that is in ``models`` or in a pack's folder there."""
-    patterns = (pattern for name in _FILES for pattern in (name, f"*/{name}"))
-    found = [path for pattern in patterns if models for path in sorted(models.glob(pattern))]
-    weights = Weights(found[0].name if found else _FILES[0], None, _SOURCE, _LICENCE)
-    (path,) = find_weights([weights], found[0].parent if found else models)
+def load(
+    models: Path | None, device: str, recogniser: Path | None = None
+) -> tuple[Detect, dict[str, str]]:
+    found = find_detector(models, recogniser)
+    weights = Weights(found.name if found else DETECTORS[0], None, _SOURCE, _LICENCE)
+    (path,) = find_weights([weights], found.parent if found else models)
     _session(path, device)  # With no hash to go by, only loading it shows a wrong file.
     return partial(detect, path, device), provenance_of(weights, path) | {"scrfd revision": "1"}
 
@@ -71,7 +71,7 @@ def _scan(session: Any, image: Pixels, width: int, height: int) -> Iterator[Rows
 @cache
 def _session(weights: Path, device: str) -> Any:
     fix = f"Download {_SOURCE} again."
-    session = open_model(weights, device, fix)
+    session = open_mended(weights, device, fix)
     ranks = [len(given.shape) for given in session.get_inputs()]
     widths = [output.shape[-1:] for output in session.get_outputs()]
     if ranks != [4] or widths != [[width] for width in (1, 4, 10) for _ in _STRIDES]:

@@ -74,7 +74,7 @@ def _assemble(
         file.name: _hash(file) for file in [path, *map(path.parent.joinpath, traits.companions)]
     }
     network = Network.fitting(path, " ".join(hashes.values()), told, device)
-    detect = load_detector(_detector(told, detector), models, device)
+    detect = load_detector(_detector(told, detector), models, device, path)
     predictor = None
     placing: dict[str, str] = {}
     if told.alignment == "five-point" and "hog" in detect.names:

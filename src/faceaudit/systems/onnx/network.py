@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.compute.devices import open_model
 from faceaudit.errors import choose_from, refuse
 from faceaudit.inputs.images import Pixels
+from faceaudit.systems.graph import open_mended
 from faceaudit.systems.onnx.description import Description
 
 _TYPES = {
@@ -130,4 +130,4 @@ def _channels_first(shape: list[int | None], told: Description, path: Path) -> b
 @cache
 def _session(path: Path, sha256: str, device: str) -> Any:
     """``sha256`` keeps a model that was exported again from meeting its old session."""
-    return open_model(path, device, "Export the model again, with standard operators.")
+    return open_mended(path, device, "Export the model again, with standard operators.")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from faceaudit.systems.onnx.description import Description
+from faceaudit.systems.packs import find_recogniser
 from faceaudit.systems.weights import Weights
 
 ARCFACE = Weights(
@@ -20,21 +21,14 @@ SFACE = Weights(
     licence="Apache-2.0",
     hub="opencv/face_recognition_sface",
 )
-# InsightFace's model packs and the recogniser in each, in order of preference.
-_PACKS = {
-    "buffalo_l": "w600k_r50.onnx",
-    "buffalo_m": "w600k_r50.onnx",
-    "antelopev2": "glintr100.onnx",
-    "buffalo_s": "w600k_mbf.onnx",
-    "buffalo_sc": "w600k_mbf.onnx",
-}
 
 Preset = tuple[Weights, Description]
 
 
 def _arcface(models: Path | None) -> Preset:
-    names = [*_PACKS.values(), *(f"{pack}/{file}" for pack, file in _PACKS.items())]
-    name = next((name for name in names if models and (models / name).exists()), ARCFACE.name)
+    name = ARCFACE.name
+    if models and (found := find_recogniser(models)):
+        name = found.relative_to(models).as_posix()
     return _preset("arcface", replace(ARCFACE, name=name), 127.5, 127.5, "scrfd")
 
 
