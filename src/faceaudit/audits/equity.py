@@ -41,6 +41,7 @@ def audit_equity(
     workers: int | None = None,
     scheduler: str | None = None,
     allow_upload: bool | None = None,
+    checkpoint: StrPath | None = None,
     store: StrPath | None = None,
     embeddings: ArrayLike | None = None,
     metric: EmbeddingMetric | None = None,
@@ -106,6 +107,9 @@ def audit_equity(
         Run on Dask, with so many local workers or at this address.
     allow_upload : bool, default False
         Let a cloud system send the images to its service.
+    checkpoint : path, optional
+        A folder for a cloud system's progress. A stopped run then keeps its gallery in the cloud,
+        and the same call carries on.
     store : path, optional
         A store of embeddings. With ``system``, what it lacks is added.
     embeddings : array, optional
@@ -267,4 +271,6 @@ def _source(options: EquityOptions, progress: Progress) -> SearchSource:
     loaded = with_plugin_loaded(options)
     if is_list_system(loaded.system):
         return ListSearches(loaded.system, options, progress)
+    if options.checkpoint:
+        raise refuse("Only a cloud system keeps a checkpoint.", "Use --store in its place.")
     return EmbeddingSearches(loaded, progress)

@@ -10,7 +10,7 @@ import polars as pl
 
 from faceaudit.audits.runner import Audit, Findings, run
 from faceaudit.embedding_metrics import EmbeddingMetric
-from faceaudit.errors import Problems, names_arguments
+from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath
 from faceaudit.inputs.images import NO_FACE
@@ -45,7 +45,7 @@ from faceaudit.sources.scans.portraits import Enrolled, Sitting, draw_views, por
 from faceaudit.stats.permutation import own_match_p
 from faceaudit.systems import ListSystem, System, is_list_system
 from faceaudit.systems.batches import map_with
-from faceaudit.systems.lists import check_permitted
+from faceaudit.systems.lists import check_permitted, with_checkpoint
 from faceaudit.systems.protocol import EmbedFunction
 
 
@@ -61,6 +61,7 @@ def audit_mri(
     scheduler: str | None = None,
     metric: EmbeddingMetric | None = None,
     allow_upload: bool | None = None,
+    checkpoint: StrPath | None = None,
     defaced: StrPath | None = None,
     template: StrPath | None = None,
     name: str | None = None,
@@ -95,7 +96,7 @@ def audit_mri(
         Also narrow the pool of candidates by these, such as ``"sex,age,sex:age"``.
     metric : {"cosine", "l2", "dot"}, optional
         How embeddings are compared, where ``system`` is a function.
-    system, models, detector, device, workers, scheduler, allow_upload, name
+    system, models, detector, device, workers, scheduler, allow_upload, checkpoint, name
         As in `audit_equity`.
     set_aside, columns, encoding
         As in `audit_equity`.
@@ -200,7 +201,9 @@ def _load(options: RiskOptions) -> System | ListSystem:
     loaded = with_plugin_loaded(options)
     if is_list_system(system := loaded.system):
         check_permitted(system, options.allow_upload)
-        return system
+        return with_checkpoint(system, options.checkpoint)
+    if options.checkpoint:
+        raise refuse("Only a cloud system keeps a checkpoint.", "Drop --checkpoint.")
     return load_with_own_metric(loaded)
 
 

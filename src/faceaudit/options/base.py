@@ -25,6 +25,7 @@ _NO_TABLES = (
     "output",
     "review",
     "store",
+    "checkpoint",
     "models",
     "embeddings",
     "filler_features",
@@ -223,7 +224,7 @@ class Options(BaseModel):
             (name, path)
             for name, value in self
             for path in (value if isinstance(value, list) else [value])
-            if isinstance(path, Input) and name not in ("output", "review")
+            if isinstance(path, Input) and name not in ("output", "review", "checkpoint")
         ]
 
 

@@ -23,6 +23,7 @@ from faceaudit.options.groups import (
     AdjustOptions,
     AllowSlips,
     AllowUpload,
+    Checkpoint,
     GalleryOptions,
     RankOptions,
     RequirementOptions,
@@ -131,6 +132,7 @@ class EquityOptions(
     allow_slips: AllowSlips = False
     threshold: Thresholds = []
     allow_upload: AllowUpload = False
+    checkpoint: Checkpoint = None
     galleries: dict[GalleryName, Recipe] = Field({}, max_length=50)
     no_day_swap: Annotated[bool, Flag("Enrol the references of all sessions together.")] = False
     deployed_size: Annotated[
@@ -173,7 +175,7 @@ class EquityOptions(
             yield NOTHING_TO_JUDGE
 
     def unused(self) -> list[str]:
-        unused = [] if self.given("system") else ["allow_upload"]
+        unused = [] if self.given("system") else ["allow_upload", "checkpoint"]
         unused += ["device", "workers", "scheduler"] if self.has_recorded_searches else []
         # A black box's scores may well come with the study file that made its lists.
         unused += ["no_day_swap"] if self.given("transactions") else []

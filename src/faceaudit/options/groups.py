@@ -105,6 +105,10 @@ Thresholds = Annotated[
 ]
 Metric = Annotated[MetricName, Flag("How embeddings are compared.", "cosine|l2|dot")]
 AllowUpload = Annotated[bool, Flag("Let a cloud system send the images to its service.")]
+Checkpoint = Annotated[
+    Path | None,
+    Flag("Keep a cloud system's progress here, and its gallery if the run stops.", "DIR"),
+]
 Template = Annotated[Path | None, Flag("A reference head in MNI space.", "PATH")]
 
 

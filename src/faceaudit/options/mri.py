@@ -9,6 +9,7 @@ from faceaudit.memory import Input
 from faceaudit.options.base import Flag, Terms
 from faceaudit.options.groups import (
     AllowUpload,
+    Checkpoint,
     GroupOptions,
     Metric,
     ResultOptions,
@@ -32,6 +33,7 @@ class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
     template: Template = None
     metric: Metric = None
     allow_upload: AllowUpload = False
+    checkpoint: Checkpoint = None
     by: Annotated[
         Terms, Flag("Also narrow the pool by these, such as sex,age,sex:age.", "TERMS", "commas")
     ] = []

@@ -33,7 +33,13 @@ from faceaudit.sources.measures import with_image_measures
 from faceaudit.sources.provenance import Origin
 from faceaudit.sources.thresholds import wrong_scale
 from faceaudit.systems.batches import UNREADABLE
-from faceaudit.systems.lists import BATCH, CheckedGallery, check_permitted, open_gallery
+from faceaudit.systems.lists import (
+    BATCH,
+    CheckedGallery,
+    check_permitted,
+    open_gallery,
+    with_checkpoint,
+)
 from faceaudit.systems.protocol import Candidates, ListSystem
 
 NAME, ITEM = "_name", "_item"
@@ -151,6 +157,7 @@ class ListSearches:
 
     def __init__(self, system: ListSystem, options: EquityOptions, progress: Progress) -> None:
         cohort, extra = _read(system, options)
+        system = with_checkpoint(system, options.checkpoint)
         fillers = filler_sets(cohort, extra, options)
         cohort = with_image_measures(cohort, options, system.name, progress)
         self._design = design = design_searches(cohort, fillers, options)

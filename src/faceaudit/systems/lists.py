@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +25,16 @@ def check_permitted(system: ListSystem, allow_upload: bool) -> None:
     if check_ready := getattr(system, "check_ready", None):
         problems.attempt(check_ready)
     problems.raise_any()
+
+
+def with_checkpoint(system: ListSystem, folder: Path | None) -> ListSystem:
+    """``system`` for one run, which keeps its progress in ``folder`` and carries on from it."""
+    if folder is None:
+        return system
+    if not (resuming := getattr(system, "resuming", None)):
+        raise refuse(f"The system {system.name!r} keeps no checkpoint.", "Drop --checkpoint.")
+    resumable: ListSystem = resuming(folder)
+    return resumable
 
 
 class CheckedGallery:
@@ -81,4 +92,4 @@ def open_gallery(system: ListSystem, notes: list[str]) -> Iterator[CheckedGaller
     """A new gallery. Once it is closed, whatever it has to report is added to ``notes``."""
     with system.gallery() as gallery:
         yield CheckedGallery(system, gallery)
-    notes += getattr(gallery, "notes", [])
+    notes += [note for note in getattr(gallery, "notes", []) if note not in notes]

@@ -121,7 +121,7 @@ def test_the_group_is_deleted_after_a_failure(study, service, call):
 def test_the_group_is_deleted_after_an_interruption(service, number):
     with pytest.raises((KeyboardInterrupt, SystemExit)), azure.load().gallery():
         signal.getsignal(number)(number, None)
-    assert [call for call, _ in service.seen] == ["PUT", "DELETE"]
+    assert [call for call, _ in service.seen] == ["GET largepersongroups", "PUT", "DELETE"]
 
 
 def test_a_wrong_key_and_a_missing_endpoint_are_explained(study, service, monkeypatch):
@@ -163,6 +163,8 @@ def test_mri_risk_sums_confidences_and_counts_the_unlisted_as_nought(toy, tmp_pa
     toy.uploads = True
     with pytest.raises(faceaudit.InputError, match="`allow_upload`"):
         faceaudit.audit_mri(tmp_path, system=toy)
+    with pytest.raises(faceaudit.InputError, match="keeps no checkpoint"):
+        faceaudit.audit_mri(tmp_path, system=toy, allow_upload=True, checkpoint=tmp_path / "kept")
 
 
 def test_work_that_needs_embeddings_says_so_before_asking_for_a_key(study, cli, monkeypatch):

@@ -1,9 +1,12 @@
 """Microsoft's Azure Face service, as a system that gives candidate lists."""
 
 import os
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from itertools import count
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from faceaudit.errors import Problem, Problems
@@ -11,7 +14,7 @@ from faceaudit.extras import has_extra, require_extra
 from faceaudit.systems.protocol import ListGallery, ListSystem
 
 ENDPOINT, KEY = "AZURE_FACE_ENDPOINT", "AZURE_FACE_KEY"
-API, DETECTION, RECOGNITION = "v1.2-preview.1", "detection_03", "recognition_04"
+API, DETECTION, RECOGNITION = "v1.2", "detection_03", "recognition_04"
 CANDIDATES = 50
 
 
@@ -19,6 +22,8 @@ CANDIDATES = 50
 class Azure:
     endpoint: str = field(repr=False)
     key: str = field(repr=False)
+    files: Iterator[Path] | None = field(default=None, repr=False)
+    """The checkpoint's file for each gallery in turn."""
 
     name = "azure"
     uploads = True
@@ -47,11 +52,14 @@ class Azure:
             problems.append(Problem(f"{KEY} {fault}.", "Set it to a key of your Face resource."))
         problems.raise_any()
 
+    def resuming(self, folder: Path) -> ListSystem:
+        return replace(self, files=(folder / f"gallery-{n}.jsonl" for n in count(1)))
+
     def gallery(self) -> AbstractContextManager[ListGallery]:
         self.check_ready()
         from faceaudit.systems.azure.service import person_group
 
-        return person_group(self.endpoint, self.key)
+        return person_group(self.endpoint, self.key, next(self.files) if self.files else None)
 
 
 def load() -> ListSystem:

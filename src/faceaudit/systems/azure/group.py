@@ -2,74 +2,154 @@
 
 import io
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+from uuid import uuid4
 
 from azure.ai.vision.face import FaceAdministrationClient, FaceClient
-from azure.ai.vision.face.models import FaceDetectionResult
-from azure.core.exceptions import HttpResponseError
+from azure.ai.vision.face.models import FaceDetectionResult, FaceTrainingResult
+from azure.core.exceptions import AzureError, HttpResponseError
 from PIL import Image
 
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.azure import CANDIDATES, DETECTION, RECOGNITION
+from faceaudit.systems.azure.retries import ONCE, RETRIES, code_of, is_unsure, wait
 from faceaudit.systems.protocol import Candidates
 
 FACES_A_SEARCH, FACES_A_PERSON = 10, 248
 LEAST_SIDE, MOST_SIDE = 36, 4096
 LEAST_BYTES, MOST_BYTES = 1024, 6_000_000
+PAGE = 1000
 
 POLL_SECONDS, TRAINING_SECONDS = 3.0, 2 * 3600
+_ENDED = ("succeeded", "failed")
 # The service keeps a probe's template this long: a day unless told. Retries need some minutes.
 _PROBE_SECONDS = 900
+
+Item = TypeVar("Item")
+
+
+class Person(NamedTuple):
+    """The service's ids."""
+
+    id: str
+    faces: list[str]
 
 
 class PersonGroup:
     def __init__(self, id: str, administration: FaceAdministrationClient, faces: FaceClient):
         self.id, self.calls, self._faces = id, administration.large_person_group, faces
         self.notes: list[str] = []
-        self._people: dict[str, str] = {}
-        self._held: Counter[str] = Counter()
-        self._trained = False
+        self.people: dict[str, Person] = {}
+        self._empty, self._trained = True, False
+
+    def create(self) -> None:
+        with _unless("LargePersonGroupExists"):  # The id is new, so an earlier try made it.
+            self.calls.create(self.id, name=self.id, recognition_model=RECOGNITION)
+
+    def exists(self) -> bool:
+        with _unless("LargePersonGroupNotFound"):
+            self.calls.get(self.id)
+            return True
+        return False
+
+    def remember(self, name: str, person: str, face: str | None) -> None:
+        """Take note of a person, and perhaps a face of theirs, that the service holds."""
+        faces = self.people.setdefault(name, Person(person, [])).faces
+        if face:
+            faces.append(face)
+            self._empty = self._trained = False
+
+    def reopen(self) -> None:
+        """Make a stopped run's group hold just what is remembered of it."""
+        with _unless("LargePersonGroupNotTrained"):
+            self._await_training()
+        if lost := self._drop_strays():
+            raise refuse(
+                f"The person group {self.id} has lost {lost} of its faces since the run stopped.",
+                "Delete the group and run again, which enrols them afresh.",
+            )
 
     def enrol(self, name: str, image: Pixels) -> bool:
-        if self._held[name] == FACES_A_PERSON:
+        if name in self.people and len(self.people[name].faces) == FACES_A_PERSON:
             what = f"Azure Face holds at most {FACES_A_PERSON} images of one person."
             raise refuse(what, "Give each subject fewer references.")
         content = encode(image)
         if content is None or (face := self._largest_face(content, keep=False)) is None:
             return False
-        if name not in self._people:
-            person = self.calls.create_person(self.id, name=f"person-{len(self._people) + 1}")
-            self._people[name] = person.person_id
-        box = face.face_rectangle
+        if name not in self.people:
+            # A try whose answer is lost leaves a person with no face, who is dropped as a stray.
+            made = self.calls.create_person(self.id, name=f"person-{len(self.people) + 1}")
+            self.remember(name, made.person_id, None)
+        person = self.people[name]
         with _unless_unusable():
-            self.calls.add_face(
-                self.id,
-                self._people[name],
-                content,
-                target_face=[box.left, box.top, box.width, box.height],
-                detection_model=DETECTION,
-            )
-            self._held[name] += 1
-            self._trained = False
+            self.remember(name, person.id, self._add_face(person, content, face))
             return True
         return False
 
+    def _add_face(self, person: Person, content: bytes, face: FaceDetectionResult) -> str:
+        """The new face's id. After a lost answer, it is sent again only if it is not there."""
+        box, tag, tries = face.face_rectangle, uuid4().hex, 0
+        while True:
+            try:
+                return self.calls.add_face(
+                    self.id,
+                    person.id,
+                    content,
+                    target_face=[box.left, box.top, box.width, box.height],
+                    detection_model=DETECTION,
+                    user_data=tag,
+                    **ONCE,
+                ).persisted_face_id
+            except AzureError as error:
+                if tries == RETRIES or not is_unsure(error):
+                    raise
+            wait(tries)
+            tries += 1
+            for id in self.calls.get_person(self.id, person.id).persisted_face_ids or []:
+                unknown = id not in person.faces
+                if unknown and self.calls.get_face(self.id, person.id, id).user_data == tag:
+                    return id
+
+    def _drop_strays(self) -> int:
+        """Delete what a call left whose answer never came. Returns how many faces are missing."""
+        known = {person.id: set(person.faces) for person in self.people.values()}
+        missing = sum(map(len, known.values()))
+        for person in paged(
+            lambda start: self.calls.get_persons(self.id, start=start, top=PAGE),
+            lambda person: person.person_id,
+        ):
+            id, held = person.person_id, set(person.persisted_face_ids or [])
+            if id not in known:
+                with _unless("PersonNotFound"):
+                    self.calls.delete_person(self.id, id)
+                continue
+            missing -= len(held & known[id])
+            for face in held - known[id]:
+                with _unless("PersistedFaceNotFound"):
+                    self.calls.delete_face(self.id, id, face)
+        return missing
+
     def search(self, images: Sequence[Pixels]) -> list[Candidates | None]:
-        if self._held and not self._trained:
+        if not (self._empty or self._trained):
             self._train()
         starts = range(0, len(images), FACES_A_SEARCH)
         return [one for at in starts for one in self._identify(images[at : at + FACES_A_SEARCH])]
 
     def _identify(self, images: Sequence[Pixels]) -> list[Candidates | None]:
+        with _unless("FaceNotFound"):  # A probe's template expired during a long outage.
+            return self._identify_once(images)
+        return self._identify_once(images)
+
+    def _identify_once(self, images: Sequence[Pixels]) -> list[Candidates | None]:
         contents = map(encode, images)
         faces = [self._largest_face(one, keep=True) if one else None for one in contents]
         ids = [str(face.face_id) for face in faces if face]
         lists: dict[str, Candidates] = {id: [] for id in ids}
-        if ids and self._held:
-            names = {person: name for name, person in self._people.items()}
+        if ids and not self._empty:
+            names = {person.id: name for name, person in self.people.items()}
             answers = self._faces.identify_from_large_person_group(
                 face_ids=ids,
                 large_person_group_id=self.id,
@@ -97,15 +177,33 @@ class PersonGroup:
         return None
 
     def _train(self) -> None:
-        # The SDK's poller runs in a thread that would outlive Ctrl-C, and has no time limit.
-        self.calls.begin_train(self.id, polling=False)
-        deadline = time.monotonic() + TRAINING_SECONDS
-        while (training := self.calls.get_training_status(self.id)).status != "succeeded":
-            if training.status == "failed" or time.monotonic() > deadline:
-                why = training.message or "it did not finish"
-                raise ConnectionError(f"Azure Face could not train the person group: {why}")
-            time.sleep(POLL_SECONDS)
+        self._drop_strays()
+        with _unless("LargePersonGroupTrainingNotFinished"):  # An earlier try started it.
+            # The SDK's poller runs in a thread that would outlive Ctrl-C, and has no time limit.
+            self.calls.begin_train(self.id, polling=False)
+        if (training := self._await_training()).status != "succeeded":
+            why = training.message or "it gave no reason"
+            raise ConnectionError(f"Azure Face could not train the person group: {why}")
         self._trained = True
+
+    def _await_training(self) -> FaceTrainingResult:
+        deadline = time.monotonic() + TRAINING_SECONDS
+        while (training := self.calls.get_training_status(self.id)).status not in _ENDED:
+            if time.monotonic() > deadline:
+                raise ConnectionError("Azure Face did not finish training the person group.")
+            time.sleep(POLL_SECONDS)
+        return training
+
+
+def paged(
+    page: Callable[[str | None], list[Item]], id_of: Callable[[Item], str], start: str | None = None
+) -> Iterator[Item]:
+    """A whole listing, which the service gives in pages of those whose ids come after ``start``."""
+    while True:
+        yield from (items := page(start))
+        if len(items) < PAGE:
+            return
+        start = id_of(items[-1])
 
 
 def encode(pixels: Pixels) -> bytes | None:
@@ -133,5 +231,18 @@ def _unless_unusable() -> Iterator[None]:
     try:
         yield
     except HttpResponseError as error:
-        if not (error.error and error.error.code in ("InvalidImage", "InvalidImageSize")):
+        code = code_of(error)
+        # The service may reject a box that it found itself, as for a face at the picture's edge.
+        bad_box = code == "BadArgument" and "targetFace" in error.message
+        if not (bad_box or code in ("InvalidImage", "InvalidImageSize")):
+            raise
+
+
+@contextmanager
+def _unless(code: str) -> Iterator[None]:
+    """Carry on past this error of the service."""
+    try:
+        yield
+    except HttpResponseError as error:
+        if code_of(error) != code:
             raise
