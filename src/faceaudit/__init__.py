@@ -3,8 +3,9 @@
 The names in ``__all__`` are the public API; every submodule is private.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from faceaudit.lazy import on_first_use
 
 if TYPE_CHECKING:
     from faceaudit.audits.check import check_inputs
@@ -103,10 +104,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'faceaudit' has no attribute {name!r}")
-    return getattr(import_module(f"faceaudit.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

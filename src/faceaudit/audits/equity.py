@@ -21,9 +21,6 @@ from faceaudit.results.result import Result
 from faceaudit.results.transactions import MATED
 from faceaudit.sources.candidate_lists import RecordedSearches
 from faceaudit.sources.design import SearchSource, crossed, nothing_to_search
-from faceaudit.sources.embeddings import with_plugin_loaded
-from faceaudit.sources.identification import EmbeddingSearches
-from faceaudit.sources.list_systems import ListSearches
 from faceaudit.sources.slips.rows import unmatched
 from faceaudit.sources.thresholds import thresholds_for
 from faceaudit.systems import System
@@ -268,6 +265,11 @@ EQUITY = Audit(
 def _source(options: EquityOptions, progress: Progress) -> SearchSource:
     if options.has_recorded_searches:
         return RecordedSearches(options)
+    # These load the search and the recognisers, which would double the time of a small audit.
+    from faceaudit.sources.embeddings import with_plugin_loaded
+    from faceaudit.sources.identification import EmbeddingSearches
+    from faceaudit.sources.list_systems import ListSearches
+
     loaded = with_plugin_loaded(options)
     if is_list_system(loaded.system):
         return ListSearches(loaded.system, options, progress)

@@ -32,7 +32,6 @@ from faceaudit.sources.live.trial import (
     site_of,
 )
 from faceaudit.sources.live.vendor import read_runs
-from faceaudit.sources.live.video import watch_videos
 from faceaudit.sources.provenance import Origin
 from faceaudit.sources.slips.live import label_notes, live_slips
 from faceaudit.systems import System
@@ -139,7 +138,12 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
         review.check_folder(options.review)
     trial = read_trial(options, site_of(options))
     fit_grouping(trial.passes, trial.attributes, options, (), trial.environment)  # Refuse early.
-    runs = read_runs(options, trial) if options.alerts else watch_videos(options, trial, progress)
+    if options.alerts:
+        runs = read_runs(options, trial)
+    else:
+        from faceaudit.sources.live.video import watch_videos  # Loads the search, which is slow.
+
+        runs = watch_videos(options, trial, progress)
 
     # 8.4 and 8.5: review corrects some alerts. 9.1: each pass and false alert is a transaction.
     as_logged = alert_counter(options, trial, runs)

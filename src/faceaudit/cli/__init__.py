@@ -3,7 +3,10 @@
 Commands import what they run inside their bodies, so that ``--help`` answers at once.
 """
 
+import atexit
+import gc
 import logging
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Annotated
@@ -14,6 +17,8 @@ from faceaudit import __version__
 from faceaudit.cli import audits, custody, data, mri, overlap, systems
 from faceaudit.cli.console import Warnings, print_failure, print_problems
 from faceaudit.errors import InputError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Audit face recognition offline: how often it is wrong, for whom, and how sure that is.",
@@ -67,6 +72,11 @@ def _command_line() -> Callable[..., object]:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Left alone, the collector walks the libraries over and over as they load, and again at exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    # Idle OpenBLAS threads spin for 2**28 cycles unless told, on the core that the painter needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     logging.getLogger("faceaudit").handlers = [Warnings()]
     try:
         _command_line()(arguments, prog_name="faceaudit")

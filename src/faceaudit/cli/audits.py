@@ -1,10 +1,14 @@
 """The commands that run an audit, plan one, or draw its report again."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from faceaudit.charts.background import painter_at_hand
 from faceaudit.cli import flags
 from faceaudit.cli.console import console, progress_bar, say
 from faceaudit.errors import refuse
@@ -26,6 +30,20 @@ if TYPE_CHECKING:
 OptionsT = TypeVar("OptionsT", bound=ResultOptions)
 
 
+def _audit(model: type[OptionsT]) -> Callable[[Callable[[OptionsT], None]], Callable[..., None]]:
+    """Make a command of an audit. Its painter starts first, to load while the audit does."""
+
+    def decorate(function: Callable[[OptionsT], None]) -> Callable[..., None]:
+        @wraps(function)
+        def command(options: OptionsT) -> None:
+            with nullcontext() if options.no_report else painter_at_hand():
+                function(options)
+
+        return flags.takes(model)(command)
+
+    return decorate
+
+
 def demo(
     output: Annotated[
         Path, flags.option("The folder to write. [default: demo]", "-o", "--output", metavar="DIR")
@@ -33,9 +51,9 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="The seed of the simulation.", metavar="N")] = 0,
 ) -> None:
     """Audit simulated studies. Needs no model or network."""
-    from faceaudit.simulate.demo import run_demo, run_head_demo
+    with painter_at_hand(), progress_bar() as progress:
+        from faceaudit.simulate.demo import run_demo, run_head_demo
 
-    with progress_bar() as progress:
         results = list(run_demo(output, seed, progress))
         head = run_head_demo(output / "mri", seed, progress) if has_extra("mri") else None
     for folder, result in results:
@@ -46,49 +64,49 @@ def demo(
         say(f"The simulated head was left out. For it, run: {install_command('mri')}", "yellow")
 
 
-@flags.takes(EquityOptions)
+@_audit(EquityOptions)
 def equity(options: EquityOptions) -> None:
     from faceaudit.audits.equity import EQUITY
 
     _run(EQUITY, options)
 
 
-@flags.takes(PairsOptions)
+@_audit(PairsOptions)
 def pairs(options: PairsOptions) -> None:
     from faceaudit.audits.pairs import PAIRS
 
     _run(PAIRS, options)
 
 
-@flags.takes(CountsOptions)
+@_audit(CountsOptions)
 def counts(options: CountsOptions) -> None:
     from faceaudit.audits.counts import TOTALS
 
     _run(TOTALS, options)
 
 
-@flags.takes(LiveOptions)
+@_audit(LiveOptions)
 def live(options: LiveOptions) -> None:
     from faceaudit.audits.live import LIVE
 
     _run(LIVE, options)
 
 
-@flags.takes(InclusionOptions)
+@_audit(InclusionOptions)
 def inclusion(options: InclusionOptions) -> None:
     from faceaudit.audits.inclusion import INCLUSION
 
     _run(INCLUSION, options)
 
 
-@flags.takes(RiskOptions)
+@_audit(RiskOptions)
 def risk(options: RiskOptions) -> None:
     from faceaudit.audits.mri import MRI
 
     _run(MRI, options)
 
 
-@flags.takes(CompareOptions)
+@_audit(CompareOptions)
 def compare(options: CompareOptions) -> None:
     from faceaudit.audits.compare import COMPARE
 
@@ -118,13 +136,14 @@ def report(
     folder: Annotated[Path, flags.argument("The folder that an audit wrote.", "DIR")],
 ) -> None:
     """Draw the report again from a saved result."""
-    from faceaudit.report import report_files
-    from faceaudit.results.folder import save_files
-    from faceaudit.results.saved import load_result
+    with painter_at_hand():
+        from faceaudit.report import report_files
+        from faceaudit.results.folder import save_files
+        from faceaudit.results.saved import load_result
 
-    result = load_result(folder)
-    folder = folder if folder.is_dir() else folder.parent
-    save_files(folder, report_files(result))
+        result = load_result(folder)
+        folder = folder if folder.is_dir() else folder.parent
+        save_files(folder, report_files(result))
     _show(result, folder)
 
 

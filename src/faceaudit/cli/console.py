@@ -4,11 +4,10 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rich import progress as bars
 from rich.console import Console
 
 from faceaudit.errors import Problem
-from faceaudit.progress import Progress
+from faceaudit.progress import Progress, quietly
 from faceaudit.text import count, printable
 
 
@@ -47,15 +46,18 @@ def print_failure(error: OSError) -> None:
 def progress_bar() -> Iterator[Progress]:
     """One bar that follows whichever step is running. It shows only on a terminal."""
     screen = console(stderr=True)
+    if not screen.is_terminal:
+        yield quietly
+        return
+    from rich import progress as bars
+
     columns = (
         bars.TextColumn("{task.description}"),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(),
     )
-    with bars.Progress(
-        *columns, console=screen, transient=True, disable=not screen.is_terminal
-    ) as bar:
+    with bars.Progress(*columns, console=screen, transient=True) as bar:
         task = bar.add_task("Reading", total=None)
 
         def show(step: str, done: int, total: int) -> None:

@@ -5,6 +5,7 @@ import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
@@ -108,6 +109,7 @@ class Options(BaseModel):
     ] = None
 
     @classmethod
+    @cache
     def flags(cls) -> dict[str, Flag]:
         """The options that the command line takes: the command's own, then each group's."""
         names = [name for group in cls.__mro__ for name in vars(group).get("__annotations__", ())]

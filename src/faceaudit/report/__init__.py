@@ -6,16 +6,19 @@
 
 import re
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-import matplotlib.figure
 from rich.console import RenderableType
 
 from faceaudit.errors import refuse
-from faceaudit.report import drawing, explorer, headlines, markup, requirements, terminal
+from faceaudit.report import explorer, headlines, markup, requirements, terminal
 from faceaudit.report.pages import page_of
 from faceaudit.report.parts import FirstPage, Section, figures_in
 from faceaudit.report.view import View
 from faceaudit.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TABLE_FORMATS = {"latex": markup.latex, "markdown": markup.markdown}
 _EARLIER_METHODS = (
@@ -68,12 +71,14 @@ def notebook_summary(result: Result) -> str:
     return markup.html_fragment(_first_page(view), page.chart(view), simulated=simulated)
 
 
-def plot(result: Result, name: str | None) -> matplotlib.figure.Figure:
+def plot(result: Result, name: str | None) -> "Figure":
     """The report's figure of this name, or else the chart of its first page."""
+    from faceaudit.charts import painting
+
     page, view = page_of(result.record), View(result)
     chart = page.chart(view)
     if chart and name in (None, chart.name):
-        return drawing.figure(chart.panels)
+        return painting.figure(chart.panels)
     figures = figures_in(chart, page.sections(view)).values()
     panels = {figure.name: figure.panels for figure in figures if figure.panels}
     if not isinstance(name, str) or name not in panels:
@@ -82,7 +87,7 @@ def plot(result: Result, name: str | None) -> matplotlib.figure.Figure:
             f"This result has no figure {'of errors by group' if name is None else repr(name)}.",
             f"Give `name` as one of: {names}." if panels else "It has no other. See `estimates`.",
         )
-    return drawing.figure(panels[name])
+    return painting.figure(panels[name])
 
 
 def table(result: Result, format: str) -> str:

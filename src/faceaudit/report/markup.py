@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import groupby
+from typing import TYPE_CHECKING
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from faceaudit.charts.background import start_svgs
 from faceaudit.options.groups import COVER
-from faceaudit.report import drawing
 from faceaudit.report.parts import Figure, FirstPage, Section, TextTable, figures_in
 from faceaudit.report.phrases import NONE
 from faceaudit.results.folder import FIGURES, LOGS, RECORD, REPORT
 from faceaudit.results.result import Result, tables_of
 from faceaudit.text import printable
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 _LATEX = str.maketrans(
     {
@@ -51,7 +53,9 @@ _TABLE_FILES = {
 
 
 @cache
-def environment() -> Environment:
+def environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # The terminal needs none.
+
     templates = Environment(
         loader=PackageLoader("faceaudit.report"),
         autoescape=True,
@@ -72,11 +76,11 @@ def html_files(
         for section in sections
         if (blocks := [block for block in section.blocks if block])
     ]
-    drawn = {
-        name: [drawing.svg(panel) for panel in figure.panels]
-        for name, figure in figures_in(chart, filled).items()
-    }
-    template = environment().get_template("report.html")
+    figures = figures_in(chart, filled)
+    finish = start_svgs([panel for figure in figures.values() for panel in figure.panels])
+    template, _ = map(environment().get_template, ("report.html", "parts.html"))  # Meanwhile.
+    svgs = iter(finish())
+    drawn = {name: [next(svgs) for _ in figure.panels] for name, figure in figures.items()}
     script = files("faceaudit.report").joinpath("templates/explorer.js").read_text("utf-8")
     cover = result.record.settings.get("cover") or {}
     page = template.render(

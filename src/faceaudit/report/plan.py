@@ -2,6 +2,7 @@
 
 from rich.console import RenderableType
 
+from faceaudit.charts.background import start_svgs
 from faceaudit.report import drawing, terminal
 from faceaudit.report.drawing import Scale
 from faceaudit.report.parts import Answer, FirstPage, Point
@@ -44,7 +45,7 @@ def curve_svg(plan: Plan) -> str:
         {"Power": (people, [point.power for point in plan.curve])},
         guide=plan.people_per_group,
     )
-    return drawing.svg(curve)
+    return start_svgs([curve])()[0]
 
 
 def _needed(plan: Plan) -> Answer:

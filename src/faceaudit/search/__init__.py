@@ -6,8 +6,23 @@ Scores and ranks are those of float64 arithmetic on the stored values. ``score``
 ``spread`` share the work among a cluster's workers.
 """
 
+from typing import TYPE_CHECKING
+
+from faceaudit.lazy import on_first_use
 from faceaudit.search.gallery import Gallery
-from faceaudit.search.ranking import Shortlist, shortlist, top_k
-from faceaudit.search.score import pair_scores
 
 __all__ = ["Gallery", "Shortlist", "pair_scores", "shortlist", "top_k"]
+
+# These need numba, which an audit of scores has no use for.
+_HOMES = {
+    "Shortlist": "ranking",
+    "pair_scores": "score",
+    "shortlist": "ranking",
+    "top_k": "ranking",
+}
+
+if TYPE_CHECKING:
+    from faceaudit.search.ranking import Shortlist, shortlist, top_k
+    from faceaudit.search.score import pair_scores
+else:
+    __getattr__ = on_first_use(__name__, _HOMES)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from faceaudit import systems
 from faceaudit.errors import Problem, refuse
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings
 from faceaudit.inputs.manifest import NO_CONTENT, Manifest, read_filler_images
@@ -14,7 +15,6 @@ from faceaudit.inputs.tables import row_problems
 from faceaudit.memory import InMemory, Input, is_folder
 from faceaudit.options.groups import SourceOptions
 from faceaudit.results.record import SystemUsed
-from faceaudit.systems import is_store, open_store
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def read_fillers(path: Input, options: SourceOptions, system: SystemUsed | None)
         return _images(path) if "path" in path.columns else _nameless(read_embeddings(path))
     if path.suffix.lower() in (".npy", ".npz"):
         return _nameless(read_embeddings(path))
-    if is_store(path):
+    if systems.is_store(path):
         return _stored(path, system)
     if is_list(path) and (options.filler_features or options.embeddings):
         folder = options.filler_features or options.embeddings
@@ -108,7 +108,7 @@ def _nameless(
 
 
 def _stored(path: Path, system: SystemUsed | None) -> Fillers:
-    store = open_store(path)
+    store = systems.open_store(path)
     theirs = store.name, dict(store.provenance)
     if system and system.name and theirs != (system.name, system.provenance):
         raise refuse(

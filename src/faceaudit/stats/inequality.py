@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import chdtri
 
 from faceaudit.errors import refuse
@@ -157,6 +156,8 @@ def _without_credit(matrix: Floats) -> Floats:
 
 def _zero_crossing(falling: Callable[[float], float]) -> float:
     """Where a falling function reaches 0, kept within [0, 1]."""
+    from scipy.optimize import brentq  # Slow to import, and only groups need it.
+
     if falling(1.0) >= 0:
         return 1.0
     return float(brentq(falling, 0.0, 1.0)) if falling(0.0) > 0 else 0.0

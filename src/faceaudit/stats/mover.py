@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import brentq
 
 from faceaudit.stats.counts import Floats
 from faceaudit.stats.estimates import Estimate
@@ -146,6 +145,7 @@ def smallest_alpha(overshoot: Callable[[float], float]) -> float:
 
     The search is over the normal deviate, along which an interval grows nearly evenly.
     """
+    from scipy.optimize import brentq  # Slow to import, and only groups need it.
 
     def at(z: float) -> float:
         return overshoot(_Z_BRACKETS.get(z) or math.erfc(z / math.sqrt(2)))

@@ -1,8 +1,8 @@
 """Recognisers, and the store of what they have embedded."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from faceaudit.lazy import on_first_use
 from faceaudit.systems.catalogue import load_system
 from faceaudit.systems.protocol import ListSystem, System, is_list_system
 
@@ -29,8 +29,4 @@ if TYPE_CHECKING:
     from faceaudit.systems.embed import embed_photos
     from faceaudit.systems.store import Photo, is_store, open_store
 else:
-
-    def __getattr__(name):
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__ = on_first_use(__name__, _HOMES)
