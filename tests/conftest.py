@@ -1,6 +1,11 @@
+import errno
 import gc
 import os
+import re
+import sys
 import textwrap
+from contextlib import suppress
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -77,6 +82,58 @@ def cli(capsys, monkeypatch):
         return ended.value.code, " ".join((printed.out + printed.err).split())
 
     return run
+
+
+def mapped_files():
+    return set(re.findall(r" (/.*)", Path("/proc/self/maps").read_text("utf-8")))
+
+
+def files_in_use():
+    links = list(Path("/proc/self/fd").iterdir())
+    return mapped_files() | {str(link.readlink()) for link in links if link.is_file()}
+
+
+def refuse_if_among(held, path):
+    whole = f"{Path(path).parent.resolve() / Path(path).name}/"
+    if any(f"{name}/".startswith(whole) for name in held):
+        raise PermissionError(errno.EACCES, "The file is in use", str(path))
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """Hold this process to Windows' rules for files.
+
+    One that is open or mapped cannot be renamed, replaced or deleted, and nor can its folder. One
+    that is mapped cannot be cut short. ``rename`` replaces nothing, and ``replace`` no folder.
+    """
+    if sys.platform != "linux":
+        pytest.skip("looks in /proc for the files in use")
+
+    def move(real, is_in_the_way, source, target):
+        if is_in_the_way(target):
+            raise FileExistsError(errno.EEXIST, "The file exists", str(target))
+        for path in source, target:
+            refuse_if_among(files_in_use(), path)
+        real(source, target)
+
+    def unlink(path, *, dir_fd=None, real=os.unlink):
+        refuse_if_among(files_in_use(), Path(f"/proc/self/fd/{dir_fd}" if dir_fd else "", path))
+        real(path, dir_fd=dir_fd)
+
+    def truncate(path, size, real=os.truncate):
+        refuse_if_among(mapped_files(), path)
+        real(path, size)
+
+    def release(lock, *given, real=FileLock.release, **named):
+        real(lock, *given, **named)
+        with suppress(OSError):  # As filelock does on Windows.
+            unlink(lock.lock_file)
+
+    monkeypatch.setattr(os, "rename", partial(move, os.rename, os.path.lexists))
+    monkeypatch.setattr(os, "replace", partial(move, os.replace, os.path.isdir))
+    monkeypatch.setattr(os, "unlink", unlink)
+    monkeypatch.setattr(os, "truncate", truncate)
+    monkeypatch.setattr(FileLock, "release", release)
 
 
 @pytest.fixture

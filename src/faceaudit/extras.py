@@ -1,5 +1,6 @@
 """Optional dependencies, and what to tell a user who lacks them."""
 
+from importlib.metadata import Distribution
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def has_extra(extra: str) -> bool:
 
 
 def install_command(extra: str) -> str:
-    return f"python -m pip install '.[{extra}]'"
+    return f'python -m pip install ".[{extra}]"'  # Windows' cmd knows no single quotes.
 
 
 def require_extra(extra: str, needed_by: str, file: Path | None = None) -> None:
@@ -34,3 +35,31 @@ def require_extra(extra: str, needed_by: str, file: Path | None = None) -> None:
             f"In faceaudit's source folder, run: {install_command(extra)}",
             file,
         )
+
+
+def require_dlib(needed_by: str) -> None:
+    """Refuse to go on without dlib, which is not installed where it has no wheel."""
+    if not find_spec("dlib"):
+        raise refuse(
+            f"{needed_by} needs the package dlib, which is not installed.",
+            "Run: python -m pip install dlib-bin. Where that has no wheel, as on Windows on ARM, "
+            "install dlib itself, which needs CMake and a C++ compiler. Or use another system and "
+            "detector: see faceaudit systems.",
+        )
+
+
+def builds_of(module: str) -> dict[str, str]:
+    """The version of each distribution that has installed ``module``, by the distribution's name.
+
+    onnxruntime may come from onnxruntime-gpu, say, and dlib from dlib-bin. Only those named after
+    the module are read, since ``packages_distributions``, which reads them all, is slow.
+    """
+    spec = find_spec(module)
+    if not (spec and spec.origin):
+        return {}
+    beside = map(Distribution.at, sorted(Path(spec.origin).parents[1].glob(f"{module}*-info")))
+    return {
+        one.name: one.version
+        for one in beside
+        if any(file.parts[0] == module for file in one.files or ())
+    }

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,6 +72,11 @@ def clear_drafts(path: Path) -> None:
         draft.unlink()
 
 
+def remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
 def linked(path: Path) -> InputError:
     return refuse(
         "This is a link to a folder, whose files would be moved or deleted.",
@@ -115,9 +120,17 @@ class Commit:
         if (ready := folder / self.ready).is_dir():
             if ready.is_symlink():
                 raise linked(ready)
-            self.make_room(folder, ready)
-            for path in sorted(ready.iterdir(), key=lambda path: (path.name == self.last, path)):
-                path.replace(folder / path.name)
+            try:
+                self.make_room(folder, ready)
+                for path in sorted(ready.iterdir(), key=lambda one: (one.name == self.last, one)):
+                    path.replace(folder / path.name)
+            except PermissionError as error:
+                raise refuse(
+                    f"The new files cannot take the place of the old ones ({error}).",
+                    "Close any program that has the old ones open, such as a spreadsheet or "
+                    "another audit, and check that you may write here. Then run this again.",
+                    folder,
+                ) from error
             ready.rmdir()
 
     def recover(self, folder: Path) -> None:

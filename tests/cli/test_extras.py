@@ -33,6 +33,6 @@ def test_a_missing_extra_prints_its_install_command(
     write("passes.csv", "subject,zone,start,end\na,gate,0,1")
     monkeypatch.chdir(write("study.toml", STUDY).parent)
     monkeypatch.setenv("FACEAUDIT_MODELS", str(models))
-    monkeypatch.setattr("faceaudit.extras.find_spec", lambda package: None)
+    monkeypatch.setattr("faceaudit.extras.find_spec", lambda package: package == "dlib")
     code, printed = cli(*arguments, "-o", "out")
-    assert (code, f"pip install '.[{extra}]'" in printed) == (2, True)
+    assert (code, f'pip install ".[{extra}]"' in printed) == (2, True)

@@ -86,7 +86,7 @@ def test_heic_without_its_extra_prints_the_install_command(tmp_path, save_heic, 
     save_heic(tmp_path / "a.jpg")
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     for read in (read_image, count_pixels):
-        with pytest.raises(InputError, match=r"a\.jpg.*pip install '\.\[heif\]'"):
+        with pytest.raises(InputError, match=r'a\.jpg.*pip install "\.\[heif\]"'):
             read(tmp_path / "a.jpg")
 
 

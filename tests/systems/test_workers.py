@@ -4,12 +4,14 @@ import subprocess
 import sys
 import threading
 import time
+from multiprocessing import Pipe
 from pathlib import Path
+from types import SimpleNamespace
 
 import loky
 import pytest
 
-from faceaudit.systems import embed_photos
+from faceaudit.systems import embed_photos, workers
 from faceaudit.systems.workers import map_on_all_cores
 
 # A user's script, with no `__main__` guard. Each worker leaves a file named after its process.
@@ -22,6 +24,7 @@ from faceaudit.systems import Photo, embed_photos
 from faceaudit.systems.pipeline import Box, Face, Pipeline
 
 def detect(image):
+    os.getppid = lambda parent=os.getppid(): parent  # As on Windows.
     Path(f"{os.getpid()}.pid").touch()
     while len(list(Path().glob("*.pid"))) < 2 or image[0, 0, 0] > 32:
         time.sleep(0.01)
@@ -74,6 +77,16 @@ def test_no_thread_outlives_the_workers(monkeypatch):
     earlier = set(threading.enumerate())
     assert list(map_on_all_cores(abs, [-1] * 4)) == [1] * 4
     assert set(threading.enumerate()) <= earlier
+
+
+def test_a_worker_ends_with_its_parent_though_the_parents_id_stays(monkeypatch):
+    ended, (lifeline, held) = threading.Event(), Pipe(duplex=False)
+    monkeypatch.setattr(workers, "os", SimpleNamespace(_exit=lambda _: ended.set()))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    workers._serve(lifeline)
+    assert not ended.wait(0.05)
+    held.close()
+    assert ended.wait(30)
 
 
 def is_running(process):

@@ -187,3 +187,13 @@ def test_a_full_disk_leaves_neither_corpus_nor_key(cli, study, tmp_path, monkeyp
     monkeypatch.setattr(os, "fsync", fsync)
     assert export(cli, study, tmp_path / "out")[0] == 1
     assert list(tmp_path.iterdir()) == [study]
+
+
+@pytest.mark.usefixtures("windows")
+def test_under_windows_rules_an_empty_folder_is_filled_and_nothing_is_left_beside_it(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "ann.png")
+    (tmp_path / "list.csv").write_text("subject,path\nann,ann.png\n")
+    (tmp_path / "out").mkdir()
+    faceaudit.export_corpus(tmp_path / "list.csv", tmp_path / "out")
+    assert faceaudit.verify(tmp_path / "out").passed
+    assert not list(tmp_path.glob(".*"))

@@ -79,7 +79,9 @@ def connect(address: str, device: str) -> Iterator[Cluster]:
 def start_here(count: int, device: str) -> Iterator[Cluster]:
     """A scheduler and ``count`` workers that listen on loopback only, with no dashboard."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory(prefix="faceaudit-")))
+        # On Windows, a worker that is still ending keeps its log and folder from being deleted.
+        scratch = TemporaryDirectory(prefix="faceaudit-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(scratch))
         settings = {"distributed.scheduler.http.routes": [], "temporary-directory": str(folder)}
         stack.enter_context(dask.config.set(_CLIENT_SETTINGS | settings))
         stack.enter_context(_quiet())

@@ -1,8 +1,10 @@
 """The one place where onnxruntime is imported and set up."""
 
+import logging
 import os
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.errors import InputError, choose_from, refuse
+from faceaudit.extras import builds_of
+from faceaudit.text import listing
 
 Matrix = NDArray[np.float32]
 Product = Callable[[Matrix, Matrix], Matrix]
@@ -20,23 +24,32 @@ PROVIDERS: dict[str, tuple[str, dict[str, str]]] = {
     "cuda": ("CUDAExecutionProvider", {"use_tf32": "0"}),
 }
 
-_GET_CUDA = (
-    "On a machine with an NVIDIA GPU, install onnxruntime-gpu in place of onnxruntime, with the "
-    "CUDA and cuDNN that it asks for. Or use --device cpu."
+_UNINSTALL = "python -m pip uninstall -y onnxruntime onnxruntime-gpu"
+_GET_GPU_BUILD = (
+    f'For onnxruntime-gpu, run "{_UNINSTALL}" and then, in faceaudit\'s source folder, '
+    '"python -m pip install ./gpu". Or use --device cpu.'
 )
+_GET_DRIVER = (
+    "Check that nvidia-smi lists a GPU, and a driver for CUDA 13 or later. docs/scale.md says how "
+    "to install CUDA's libraries. Or use --device cpu."
+)
+_GET_ONE_BUILD = (
+    f'Run "{_UNINSTALL}" and then, in faceaudit\'s source folder, "python -m pip install ./gpu" '
+    'for a GPU, or "python -m pip install ." for none.'
+)
+
+_log = logging.getLogger(__name__)
 
 
 def start_session(model: bytes | Path, device: str = "cpu") -> Any:
     """An onnxruntime session for an ONNX model, on one thread: workers share cores."""
     if device not in PROVIDERS:
         raise refuse(f"There is no device {device!r}.", choose_from(device, PROVIDERS))
-    # onnxruntime 1.29 and later reports usage to its maker unless this is set before the import.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
+    onnxruntime = _onnxruntime(device)
     provider, settings = PROVIDERS[device]
     if provider not in onnxruntime.get_available_providers():
-        raise refuse(f"--device {device} needs {provider}, which onnxruntime lacks.", _GET_CUDA)
+        what = f"--device {device} needs {provider}, which this build of onnxruntime lacks."
+        raise refuse(what, _GET_GPU_BUILD)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     # Left to itself, onnxruntime turns to the CPU when a provider fails, now or in a later run.
@@ -44,8 +57,32 @@ def start_session(model: bytes | Path, device: str = "cpu") -> Any:
         model, options, providers=[(provider, settings)], enable_fallback=0
     )
     if provider not in session.get_providers():
-        raise refuse(f"onnxruntime has {provider}, but could not start it.", _GET_CUDA)
+        raise refuse(f"onnxruntime has {provider}, but could not start it.", _GET_DRIVER)
     return session
+
+
+@cache
+def _onnxruntime(device: str) -> Any:
+    # Uninstalling one of two builds takes the other's files too, and may leave an empty folder.
+    if not ((spec := find_spec("onnxruntime")) and spec.origin):
+        raise refuse("onnxruntime is not installed, or its files are gone.", _GET_ONE_BUILD)
+    # onnxruntime 1.29 and later reports usage to its maker unless this is set before the import.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    if device == "cuda":
+        onnxruntime.preload_dlls()  # The system does not look where pip puts CUDA and cuDNN.
+    return onnxruntime
+
+
+def warn_of_mixed_builds() -> None:
+    """pip lets one build of onnxruntime overwrite another, and says nothing."""
+    if len(builds := builds_of("onnxruntime")) > 1:
+        _log.warning(
+            "%s are installed over each other, so only the last to be installed works. Fix: %s",
+            listing(f"{name} {version}" for name, version in builds.items()),
+            _GET_ONE_BUILD,
+        )
 
 
 def open_model(path: Path, device: str, fix: str) -> Any:
@@ -61,6 +98,7 @@ def open_model(path: Path, device: str, fix: str) -> Any:
 
 def check_device(device: str) -> None:
     """Refuse a device that cannot be used, before any work is done."""
+    warn_of_mixed_builds()
     if device != "cpu":
         product_on(device)
 
@@ -71,7 +109,8 @@ def product_on(device: str) -> Product:
     try:
         session = start_session(_product_model(), device)
     except RuntimeError as error:  # No driver, or no GPU.
-        raise refuse(f"The device {device!r} could not be started: {error}", _GET_CUDA) from error
+        what = f"The device {device!r} could not be started: {error}"
+        raise refuse(what, _GET_DRIVER) from error
 
     def product(a: Matrix, b: Matrix) -> Matrix:
         result: Matrix = session.run(None, {"a": a, "b": b})[0]

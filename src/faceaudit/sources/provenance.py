@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from faceaudit.extras import builds_of
 from faceaudit.files import sha256_of
 from faceaudit.inputs.folders import walk
 from faceaudit.memory import InMemory
@@ -36,7 +37,7 @@ RESULTS = ("first", "second", "more")
 # was taken from a store counts, since it may rightly grow.
 _HASHED_ELSEWHERE = ("models", "filler_features", "store")
 _SYSTEMS = ("system", "control")
-_PACKAGES = ("faceaudit", "numpy", "scipy", "polars", "numba", "pillow", "onnxruntime", "dlib-bin")
+_PACKAGES = ("faceaudit", "numpy", "scipy", "polars", "numba", "pillow")
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ def sha256_of_all(path: Path) -> str:
 
 @cache
 def installed_versions() -> dict[str, str]:
-    return {"python": python_version()} | {name: version(name) for name in _PACKAGES}
+    always = {"python": python_version()} | {name: version(name) for name in _PACKAGES}
+    return always | builds_of("onnxruntime") | builds_of("dlib")
 
 
 def _plain(value: Any) -> Any:

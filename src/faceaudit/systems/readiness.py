@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from faceaudit.compute.devices import warn_of_mixed_builds
 from faceaudit.errors import Problems
 from faceaudit.systems.catalogue import BUILT_IN, load_any, models_folder
 from faceaudit.systems.detectors import NAMES, load_detector
@@ -13,6 +14,7 @@ from faceaudit.systems.weights import without_downloads
 
 
 def what_systems_lack(models: Path | None) -> dict[str, Problems]:
+    warn_of_mixed_builds()
     return _lacks(BUILT_IN, _load_and_check, models)
 
 

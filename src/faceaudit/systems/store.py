@@ -196,7 +196,10 @@ class Index:
 
 
 class Store(Index):
-    """A store as it was when opened."""
+    """A store's header and entries. It stays true for as long as the writer's lock is held.
+
+    It keeps no map of the vectors, since Windows will not replace or shorten a mapped file.
+    """
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
@@ -212,7 +215,6 @@ class Store(Index):
         self.count = sum(isinstance(outcome, int) for outcome in self.outcomes.values())
         if self.count * header.dimension * _FLOAT.itemsize != header.vectors.size:
             raise damaged(folder / HEADER)
-        self._mapped = self._map()  # Now, since erasure may put another file in its place.
 
     @property
     def dimension(self) -> int:
@@ -225,9 +227,6 @@ class Store(Index):
         return json.loads(b"[" + lines.rstrip().replace(b"\n", b",") + b"]")
 
     def vectors(self) -> NDArray[np.float32]:
-        return self._mapped if self._mapped.shape == (self.count, self.dimension) else self._map()
-
-    def _map(self) -> NDArray[np.float32]:
         shape = (self.count, self.dimension)
         if not self.count:  # An empty file cannot be mapped.
             return np.empty(shape, dtype=_FLOAT)
@@ -272,6 +271,17 @@ class Store(Index):
         return as_embeddings(self.vectors(), outcomes, second, self.measures)
 
 
+class Snapshot(Store):
+    """A store as it was when opened, for a reader who holds no lock."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._mapped = super().vectors()  # Now, since erasure may put another file in its place.
+
+    def vectors(self) -> NDArray[np.float32]:
+        return self._mapped
+
+
 class WritableStore(Store):
     """A store under its writer's lock. Each change is on disk when its method returns."""
 
@@ -310,7 +320,7 @@ def open_store(path: Path) -> Store:
         )
     with _refusing_disk_faults(path):
         REWRITE.recover(path)
-        return Store(path)
+        return Snapshot(path)
 
 
 @contextmanager
@@ -410,12 +420,12 @@ def erase_images(store: Store, images: Set[str]) -> None:
         for sha256, subject, outcome, *second in store.entries()
         if sha256 not in images
     ]
-    header, vectors = store.header.model_copy(), store.vectors()
+    header = store.header.model_copy()
     with REWRITE.writing(store.folder) as draft:
         header.entries = append(draft / ENTRIES, Extent(), lines_of(entries))
         header.vectors = append(draft / VECTORS, Extent(), b"")
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            numbers = vectors[rows[start : start + _ROWS_AT_ONCE]].tobytes()
+            numbers = store.vectors()[rows[start : start + _ROWS_AT_ONCE]].tobytes()
             header.vectors = append(draft / VECTORS, header.vectors, numbers)
         write_header(draft, header)
 

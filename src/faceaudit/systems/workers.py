@@ -3,11 +3,12 @@
 import os
 import signal
 import threading
-import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
 
 # Unlike multiprocessing's, loky's workers do not run the user's script again.
@@ -42,8 +43,11 @@ def map_on_all_cores(
         return
 
     earlier = set(threading.enumerate())
+    # Only this process holds the writing end, so the pipe closes when it dies. Watching getppid
+    # would not do: on Windows it goes on giving the id of a parent that has died.
+    lifeline, held = Pipe(duplex=False)
     pool = loky.ProcessPoolExecutor(
-        count, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+        count, initializer=_serve, initargs=(lifeline,), env={"OPENBLAS_NUM_THREADS": "1"}
     )
     pending: deque[Future[Result]] = deque()
     try:
@@ -62,6 +66,8 @@ def map_on_all_cores(
         # With neither pgrep nor psutil, loky warns that it cannot find a worker's own children.
         with warnings.catch_warnings(action="ignore"):
             pool.shutdown(kill_workers=True)
+        held.close()
+        lifeline.close()
         # loky leaves this thread to free the queue's locks, and warns of a leak if we exit first.
         for thread in set(threading.enumerate()) - earlier:
             if thread.name == "QueueFeederThread":
@@ -75,13 +81,13 @@ def _result_of(future: Future[Result]) -> Result:
     return future.result()
 
 
-def _serve(parent: int) -> None:
+def _serve(lifeline: Connection) -> None:
     """Leave Ctrl-C to the parent, and end with it even if it is killed outright."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -151,6 +151,23 @@ def test_a_store_is_whole_wherever_erasure_stops(moves, store, cli, monkeypatch)
     assert not [path for path in store.iterdir() if path.is_dir()]
 
 
+@pytest.mark.usefixtures("windows")
+def test_a_store_with_a_tail_is_erased_from_under_windows_rules(store):
+    with (store / "vectors.f32").open("ab") as file:
+        file.write(b"left by a killed run")
+    faceaudit.forget("ann", store)
+    assert reds(store) == {33: "bob", 44: "di"}
+
+
+@pytest.mark.usefixtures("windows")
+def test_under_windows_rules_erasure_is_finished_once_a_reader_has_gone(store):
+    reader = open_store(store)
+    with pytest.raises(faceaudit.InputError, match=r"vectors\.f32.*Close any program"):
+        faceaudit.forget("ann", store)
+    del reader
+    assert reds(store) == {33: "bob", 44: "di"}
+
+
 def test_a_reader_keeps_the_store_that_it_opened(store, cli):
     reader = open_store(store)
     assert cli("forget", "ann", store)[0] == 0

@@ -6,10 +6,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import dlib
 import numpy as np
 from PIL import Image
 
+from faceaudit.extras import require_dlib
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.detectors import Detect
 from faceaudit.systems.pipeline import Box, Face
@@ -22,6 +22,7 @@ _OVERLAP = 256
 
 
 def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
+    require_dlib("The detector 'hog'")
     return detect, {}
 
 
@@ -53,4 +54,6 @@ def _scan(image: Pixels, upsample: int) -> Iterator[Box]:
 
 @cache
 def _detector() -> Any:
+    import dlib
+
     return dlib.get_frontal_face_detector()

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from faceaudit.extras import require_dlib
 from faceaudit.systems.detectors import load_detector
 from faceaudit.systems.dlib.alignment import LANDMARKS, align, landmarks_in
 from faceaudit.systems.dlib.network import DIMENSION, NETWORK, describe
@@ -17,6 +18,7 @@ REVISION = "1"
 
 
 def load(models: Path | None, detector: str | None = None, device: str = "cpu") -> Pipeline:
+    require_dlib("The system 'dlib'")
     landmarks, network = find_weights([LANDMARKS, NETWORK], models)
     detect = load_detector("hog" if detector is None else detector, models, device)
     return Pipeline(

@@ -4,7 +4,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import dlib
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -27,6 +26,8 @@ def align(weights: Path, image: Pixels, face: Face) -> Pixels:
 
     The five landmarks come from the regression trees of Kazemi and Sullivan (2014).
     """
+    import dlib  # Not at the top: the ONNX systems import this module, and work without dlib.
+
     if face.aligned:
         return np.asarray(Image.fromarray(image).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
     image = np.ascontiguousarray(image)
@@ -41,11 +42,15 @@ def align(weights: Path, image: Pixels, face: Face) -> Pixels:
 
 @cache
 def _predictor(weights: Path) -> Any:
+    import dlib
+
     check_published(weights, LANDMARKS.sha256, LANDMARKS.fix)  # dlib takes only a file's name.
     return dlib.shape_predictor(str(weights))
 
 
 def landmarks_in(weights: Path, image: Pixels, box: Box) -> NDArray[np.float64]:
     """The x and y of dlib's own five points: the eyes' corners and the base of the nose."""
+    import dlib
+
     found = _predictor(weights)(np.ascontiguousarray(image), dlib.rectangle(*box))
     return np.array([(point.x, point.y) for point in found.parts()], np.float64)

@@ -5,14 +5,14 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments
-from faceaudit.files import StrPath, private_folder, sole_writer, write_private
+from faceaudit.files import StrPath, private_folder, remove_if_empty, sole_writer, write_private
 from faceaudit.inputs.folders import with_roles
 from faceaudit.inputs.images import IMAGE_SUFFIXES
 from faceaudit.inputs.manifest import Manifest, read_cohort
@@ -243,7 +243,9 @@ def drafting(output: Path, key: Path) -> Iterator[Path]:
             private_folder(parent)
     work = output.parent / f".{output.name}.unfinished"
     private_folder(work)
-    with sole_writer(work):
+    with ExitStack() as held:
+        held.callback(remove_if_empty, work)  # Windows cannot delete the lock while it is held.
+        held.enter_context(sole_writer(work))
         draft = work / "draft"
         try:
             shutil.rmtree(draft, ignore_errors=True)
@@ -258,6 +260,7 @@ def publish(draft: Path, output: Path, key: Path, key_content: bytes) -> None:
     key.touch(0o600, exist_ok=False)
     try:
         write_private(key, key_content)
+        remove_if_empty(output)  # Windows renames nothing onto a folder.
         draft.rename(output)
     except OSError:
         key.unlink()

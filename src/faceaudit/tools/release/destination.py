@@ -18,7 +18,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.files import LOCK_NAME, private_folder, sha256_of, sole_writer, write_private
+from faceaudit.files import (
+    LOCK_NAME,
+    private_folder,
+    remove_if_empty,
+    sha256_of,
+    sole_writer,
+    write_private,
+)
 from faceaudit.options.release import ReleaseOptions
 from faceaudit.scans.files import ScanFile, ScanListing, find_scans
 from faceaudit.scans.files.kinds import format_by_name, is_half_of_pair, stem_of
@@ -251,6 +258,7 @@ def open_ledger(plan: CopyPlan) -> Iterator[Ledger]:
     if not folder.parent.exists():
         private_folder(folder.parent)
     with ExitStack() as stack:
+        stack.callback(remove_if_empty, folder)  # Windows cannot delete the lock while it is held.
         _hold(folder, plan.output, stack)
         stack.callback(_remove_if_unused, folder)
         if plan.file:
