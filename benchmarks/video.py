@@ -3,13 +3,14 @@
 python benchmarks/video.py LONDON --models DIR
 
 LONDON is the Face Research Lab London Set, with the folders neutral_front and smiling_front.
-Exits 1 if a target is missed or the hits differ.
+Exits 1 if a target is missed or the hits or tracks differ.
 """
 
 import argparse
 import sys
 import tempfile
 import time
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -21,6 +22,7 @@ from faceaudit.simulate.footage import Walk, draw_frames, write_video
 from faceaudit.systems import load_system
 from faceaudit.video import open_video, watch
 
+REAL_TIME_TARGET = 2
 RATIO_TARGET = 3
 GROWTH_LIMIT = 1.1
 THRESHOLD = 0.45
@@ -50,7 +52,7 @@ def film(path, photographs, seconds):
 
 def tracked(system, path):
     for track in watch(open_video(path), system):
-        yield from zip(track.times, track.vectors, strict=True)
+        yield zip(track.times, track.vectors, strict=True)
 
 
 def every_frame(system, path):
@@ -58,20 +60,21 @@ def every_frame(system, path):
         for frame in container.decode(video=0):
             image = frame.to_ndarray(format="rgb24")
             faces = system.detect(image)
-            yield from ((frame.time, v) for v in system.embed_faces([image] * len(faces), faces))
+            yield [(frame.time, v) for v in system.embed_faces([image] * len(faces), faces)]
 
 
 def measure(method, path, models, watchlist):
-    """Seconds, alerts and peak megabytes. Loading the models is not timed."""
+    """Seconds, alerts, tracks or frames, and peak megabytes. Loading the models is not timed."""
     system = load_system("dlib", models)
     references = system.embed([read_image(file) for file in watchlist.values()])
     start, alerts = time.perf_counter(), []
-    for when, vector in method(system, path):
+    groups = list(method(system, path))
+    for when, vector in chain.from_iterable(groups):
         distances = np.linalg.norm(references - vector, axis=1)
         if distances.min() <= THRESHOLD:
             alerts.append((when, list(watchlist)[distances.argmin()]))
     seconds = time.perf_counter() - start
-    return seconds, alerts, peak_bytes() / 2**20
+    return seconds, alerts, len(groups), peak_bytes() / 2**20
 
 
 def hits(alerts, walks):
@@ -91,22 +94,27 @@ def main():
     walkers = {who: read_image(file) for who, file in view("smiling_front", PEOPLE).items()}
     with tempfile.TemporaryDirectory() as folder:
         short, long = (alone(film, Path(folder, f"{s}.mp4"), walkers, s) for s in (SHORT, LONG))
-        ours, alerts, peak = alone(measure, tracked, short, given.models, watchlist)
-        longer, long_alerts, long_peak = alone(measure, tracked, long, given.models, watchlist)
-        theirs, expected, _ = alone(measure, every_frame, short, given.models, watchlist)
+        ours, alerts, _, peak = alone(measure, tracked, short, given.models, watchlist)
+        longer, long_alerts, tracks, long_peak = alone(
+            measure, tracked, long, given.models, watchlist
+        )
+        theirs, expected, _, _ = alone(measure, every_frame, short, given.models, watchlist)
 
     walks, long_walks = (script(list(walkers), seconds) for seconds in (SHORT, LONG))
     same = hits(alerts, walks) == hits(expected, walks)
     found, listed = hits(long_alerts, long_walks), {w for w in long_walks if w.who in watchlist}
     print("Simulated 720p at 25 frames a second, three faces in view")
-    print(f"  {LONG} s took {longer:.1f} s: {LONG / longer:.1f} times as fast as it plays")
+    print(f"  {LONG} s took {longer:.2f} s")
+    print(f"  {LONG / longer:.1f} times as fast as it plays (target {REAL_TIME_TARGET})")
+    print(f"  {tracks} tracks for {len(long_walks)} passes")
     print(f"  {len(found)} hits in the {len(listed)} passes of people on the watchlist")
-    print(f"  {SHORT} s took {ours:.1f} s, and {theirs:.1f} s by every frame on one core")
+    print(f"  {SHORT} s took {ours:.2f} s, and {theirs:.1f} s by every frame on one core")
     print(f"  {theirs / ours:.1f} times as fast (target {RATIO_TARGET})")
     print(f"  the {len(hits(expected, walks))} hits {'agree' if same else 'DIFFER'}")
     print(f"  peak memory {peak:.0f} MB for {SHORT} s, {long_peak:.0f} MB for {LONG} s")
-    fast = longer <= LONG and theirs / ours >= RATIO_TARGET
-    return 0 if fast and same and found == listed and long_peak <= GROWTH_LIMIT * peak else 1
+    right = same and found == listed and tracks == len(long_walks)
+    fast = LONG / longer >= REAL_TIME_TARGET and theirs / ours >= RATIO_TARGET
+    return 0 if fast and right and long_peak <= GROWTH_LIMIT * peak else 1
 
 
 if __name__ == "__main__":

@@ -1,22 +1,20 @@
 """Finding every face in part of a frame, from any thread."""
 
-import copy
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import dlib
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import Detector
+from faceaudit.systems.detectors import Detector, load_detector
 from faceaudit.systems.pipeline import Box, Face, Pipeline
 from faceaudit.systems.protocol import System
+from faceaudit.video import hog
 from faceaudit.video.regions import Search
 
 # On the scale of HOG's scores, where dlib accepts 0. Less only keeps a known face's track going.
@@ -58,7 +56,8 @@ class Finder:
                 self._detect = None
             else:  # Threads may share a network.
                 self._detect, self._lock = detector.first, nullcontext()
-        self._thread = threading.local()
+        if self._detect is None:
+            load_detector("hog")  # It refuses if what it needs is not installed.
 
     def search(self, image: Pixels, search: Search) -> list[Detection]:
         return [f for region in search.regions for f in self._scan(image, region, search.zoom)]
@@ -82,26 +81,20 @@ class Finder:
         width, height = round(part.shape[1] * zoom), round(part.shape[0] * zoom)
         if min(width, height) < 32:
             return []
-        part = np.asarray(Image.fromarray(part).resize((width, height), Image.Resampling.BILINEAR))
+        scaled = Image.fromarray(part).resize((width, height), Image.Resampling.BILINEAR)
         corner = np.maximum(region[:2], 0)
         moved = []
-        for (box, landmarks, *_), score in self._faces(part):
+        for (box, landmarks, *_), score in self._faces(scaled):
             edges = np.reshape(box, (2, 2)) / zoom + corner
             points = None if landmarks is None else landmarks / zoom + corner
             moved.append(Detection(Face(Box(*map(round, edges.ravel().tolist())), points), score))
         return moved
 
-    def _faces(self, image: Pixels) -> list[Detection]:
-        with self._lock:
-            if self._detect:
-                return [Detection(face, _FAIR) for face in self._detect(image)]
-            if not hasattr(self._thread, "hog"):  # A detector holds the image that it is scanning.
-                self._thread.hog = copy.deepcopy(_hog())
-        boxes, scores, _ = self._thread.hog.run(image, 0, _WEAK)
-        return [
-            Detection(Face(Box(box.left(), box.top(), box.right(), box.bottom())), score)
-            for box, score in zip(boxes, scores, strict=True)
-        ]
+    def _faces(self, image: Image.Image) -> list[Detection]:
+        if self._detect:
+            with self._lock:
+                return [Detection(face, _FAIR) for face in self._detect(np.asarray(image))]
+        return [Detection(Face(box), score) for box, score in hog.scan(image, _WEAK)]
 
 
 def distinct(found: list[Detection]) -> list[Detection]:
@@ -121,8 +114,3 @@ def cut(image: Pixels, box: Box) -> Pixels:
     """A copy of as much of ``box`` as lies in the image."""
     left, top, right, bottom = np.maximum(np.add(box, (0, 0, 1, 1)), 0)
     return image[top:bottom, left:right].copy()
-
-
-@cache
-def _hog() -> Any:
-    return dlib.get_frontal_face_detector()

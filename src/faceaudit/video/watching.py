@@ -26,8 +26,9 @@ from faceaudit.video.tracks import Sighting, Track
 SAMPLES_A_SECOND = 4
 # The side of a crop in face widths, and the most pixels that a kept one has along a side.
 _CROP, _KEPT_SIDE = 2.0, 256
-# Beyond this, the thread that decodes and embeds cannot keep the others busy.
+# Beyond this, the threads that decode and embed cannot keep the others busy.
 _MOST_THREADS = 4
+_READ_AHEAD = 8  # samples
 
 
 class Watch:
@@ -68,20 +69,25 @@ class Watch:
         progress(step, total, total)
 
     def _frames_with_faces(self) -> Iterator[tuple[SampledFrame, list[Detection]]]:
-        """Each sample and its faces, in order. dlib lets other threads run while it scans."""
+        """Each sample and its faces, in order. One thread decodes ahead, and others search."""
         planner, threads = Planner(), min(loky.cpu_count(), _MOST_THREADS)
-        pending: deque[tuple[SampledFrame, Future[list[Detection]]]] = deque()
-        pool = ThreadPoolExecutor(threads)
+        reader, pool = ThreadPoolExecutor(1), ThreadPoolExecutor(threads)
+        searches = (
+            (sample, pool.submit(self._finder.search, sample.image, planner.plan(sample.image)))
+            for sample in self._footage.samples(1 / SAMPLES_A_SECOND)
+        )
+
+        def read() -> tuple[SampledFrame, Future[list[Detection]]] | None:
+            return next(searches, None)
+
         try:
-            for sample in self._footage.samples(1 / SAMPLES_A_SECOND):
-                plan = planner.plan(sample.image)
-                pending.append((sample, pool.submit(self._finder.search, sample.image, plan)))
-                if len(pending) > 2 * threads:
-                    earliest, search = pending.popleft()
-                    yield earliest, search.result()
-            for sample, search in pending:
+            pending = deque(reader.submit(read) for _ in range(_READ_AHEAD))
+            while begun := pending.popleft().result():
+                pending.append(reader.submit(read))
+                sample, search = begun
                 yield sample, search.result()
         finally:
+            reader.shutdown(cancel_futures=True)
             pool.shutdown(cancel_futures=True)
 
     def _follow(

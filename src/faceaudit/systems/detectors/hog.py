@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from faceaudit.extras import require_dlib
@@ -57,3 +58,19 @@ def _detector() -> Any:
     import dlib
 
     return dlib.get_frontal_face_detector()
+
+
+def parameters() -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Two limits on the overlap of boxes, and a row for each pose: its filter, then its threshold.
+
+    dlib saves only integers here. Each is a byte with its sign and length, then its digits. A real
+    number is a mantissa and an exponent, and a row starts with its shape.
+    """
+    (saved,), numbers, at = _detector().__getstate__(), [], 0
+    while at < len(saved):
+        end = at + 1 + (saved[at] & 0x0F)
+        size = int.from_bytes(saved[at + 1 : end], "little")
+        numbers.append(-size if saved[at] & 0x80 else size)
+        at = end
+    overlaps, rows = np.reshape(numbers[14:18], (2, 2)), np.reshape(numbers[19:], (5, -1, 2))[:, 1:]
+    return np.ldexp(*overlaps.T), np.ldexp(rows[..., 0], rows[..., 1])
