@@ -97,6 +97,14 @@ def test_builds_over_each_other_are_reported_and_cuda_is_preloaded(install, cli,
     assert "pip install ./gpu" in said
 
 
+def test_a_missing_driver_is_named_before_onnxruntime_can_blame_cuda(install, monkeypatch):
+    install("onnxruntime", STAND_IN, GPU)
+    sys.modules["onnxruntime"].get_available_providers = lambda: ["CUDAExecutionProvider"]
+    monkeypatch.setattr(devices, "_DRIVER", "no-such-driver")
+    with pytest.raises(faceaudit.InputError, match="needs NVIDIA's driver"):
+        devices.start_session(b"", "cuda")
+
+
 def test_the_gpu_install_meets_the_requirement_that_would_undo_it():
     stand_in = project(ROOT / "gpu")
     (ours,) = (one for one in required("linux", "x86_64") if one.name == stand_in["name"])

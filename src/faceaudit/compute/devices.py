@@ -1,5 +1,6 @@
 """The one place where onnxruntime is imported and set up."""
 
+import ctypes
 import logging
 import os
 from collections.abc import Callable
@@ -24,14 +25,16 @@ PROVIDERS: dict[str, tuple[str, dict[str, str]]] = {
     "cuda": ("CUDAExecutionProvider", {"use_tf32": "0"}),
 }
 
+_DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
+
 _UNINSTALL = "python -m pip uninstall -y onnxruntime onnxruntime-gpu"
 _GET_GPU_BUILD = (
     f'For onnxruntime-gpu, run "{_UNINSTALL}" and then, in faceaudit\'s source folder, '
     '"python -m pip install ./gpu". Or use --device cpu.'
 )
 _GET_DRIVER = (
-    "Check that nvidia-smi lists a GPU, and a driver for CUDA 13 or later. docs/scale.md says how "
-    "to install CUDA's libraries. Or use --device cpu."
+    "Check that nvidia-smi lists a GPU, and a driver for CUDA 13 or later: see docs/scale.md. "
+    "Or use --device cpu."
 )
 _GET_ONE_BUILD = (
     f'Run "{_UNINSTALL}" and then, in faceaudit\'s source folder, "python -m pip install ./gpu" '
@@ -50,6 +53,8 @@ def start_session(model: bytes | Path, device: str = "cpu") -> Any:
     if provider not in onnxruntime.get_available_providers():
         what = f"--device {device} needs {provider}, which this build of onnxruntime lacks."
         raise refuse(what, _GET_GPU_BUILD)
+    if provider == "CUDAExecutionProvider":
+        _require_driver()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     # Left to itself, onnxruntime turns to the CPU when a provider fails, now or in a later run.
@@ -73,6 +78,15 @@ def _onnxruntime(device: str) -> Any:
     if device == "cuda":
         onnxruntime.preload_dlls()  # The system does not look where pip puts CUDA and cuDNN.
     return onnxruntime
+
+
+def _require_driver() -> None:
+    """Without a driver, onnxruntime would tell the user to install CUDA and cuDNN."""
+    try:
+        ctypes.CDLL(_DRIVER)
+    except OSError as error:
+        what = f"--device cuda needs NVIDIA's driver, and its library {_DRIVER} cannot be loaded."
+        raise refuse(what, _GET_DRIVER) from error
 
 
 def warn_of_mixed_builds() -> None:
