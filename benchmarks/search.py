@@ -21,7 +21,7 @@ from faceaudit.search.score import read_block
 from faceaudit.search.screen import Screen
 
 # Times FAISS's speed, at the default shape and a million entries.
-TARGETS = {"avx512-vnni": 4, "avx-vnni": 4, "avx2": 1.3}
+TARGETS = {"avx512-vnni": 4, "avx-vnni": 4, "avx512": 2.3, "avx2": 1.3}
 TARGET_SHAPE = {"entries": 1_000_000, "probes": 4096, "dimensions": 512, "k": 100}
 TOLERANCE = 1e-4  # FAISS scores in float32.
 ROWS_AT_ONCE = 20_000
@@ -70,7 +70,7 @@ def import_faiss(threads):
     old one, so the kernel is named for it."""
     os.environ.pop("OPENBLAS_L2_SIZE", None)
     if "avx2" in available_kernels():
-        wide = "avx512-vnni" in available_kernels()
+        wide = "avx512" in available_kernels()
         os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if wide else "Haswell"
     import faiss
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from faceaudit.search import Gallery, pair_scores, shortlist, sweep, top_k
+from faceaudit.search import Gallery, pair_scores, shortening, shortlist, sweep, top_k
 from faceaudit.search.kernels import choose_kernel
+from faceaudit.search.principal import evened, principal_axes
 from faceaudit.search.quantised import Entries, Probes
 from faceaudit.search.score import direction, read_block
 from faceaudit.search.screen import Screen
@@ -17,13 +18,15 @@ def every_score(probes, gallery, metric):
     return a.scores(b, i.ravel(), j.ravel()).reshape(i.shape)
 
 
-def screen_of(vectors, metric):
+def screen_of(vectors, metric, axes=0):
     """From floors to the pairs of ``vectors`` that the chosen kernel keeps."""
     block = read_block(vectors, np.arange(len(vectors)), metric, "vectors")
     screen, kernel = Screen(block), choose_kernel(vectors.shape[1])
     if kernel is None:
         sketch = screen.sketch(block)
         return lambda floors: sketch.survivors(sketch, screen.bars(floors))
+    if axes:
+        screen.axes = evened(principal_axes(screen.sketch(block).directions)[:, :axes])
     probes, entries = Probes.encode(block, screen, kernel), Entries.encode(block, screen, kernel)
     return lambda floors: probes.survivors(entries, screen.bars(floors), len(vectors) ** 2)
 
@@ -63,9 +66,9 @@ def test_a_score_is_summed_in_its_defined_order():
 
 
 def test_the_screen_keeps_a_pair_that_is_exactly_at_its_floor(hard_data, metric, kernel):
-    for dimensions in (1, 3, 67, 513):
+    for dimensions, axes in [(1, 0), (3, 0), (67, 0), (513, 0), (3, 1), (3, 3), (67, 8), (67, 40)]:
         vectors = hard_data(np.random.default_rng(dimensions), (30, dimensions))
-        survivors = screen_of(vectors, metric)
+        survivors = screen_of(vectors, metric, axes)
         closeness = direction(metric) * every_score(vectors, vectors, metric)
         for entry in range(30):
             _, kept = survivors(closeness[:, entry])
@@ -95,6 +98,23 @@ def test_many_panels_and_guessed_floors(metric, kernel, order):
     if order != "random":
         gallery = gallery[np.argsort(gallery[:, 0] * (1 if order == "best last" else -1))]
     assert_top_k_is_brute_force(probes, gallery, 30, metric)
+
+
+@pytest.mark.parametrize("falling", [0, 0.3])
+def test_vectors_are_shortened_only_if_few_axes_hold_their_variance(
+    metric, kernel, falling, monkeypatch
+):
+    rng = np.random.default_rng(7)
+    turn = np.linalg.qr(rng.normal(size=(64, 64)))[0]
+    vectors = rng.normal(size=(20_000, 64)) * np.exp(-falling * np.arange(64)) @ turn + 0.1
+    vectors[::250] = rng.normal(size=(80, 64))  # These lie across the axes.
+    probes, gallery = np.split(vectors, [520])
+    expected = top_k(probes, gallery, 2, metric)
+    monkeypatch.setattr(shortening, "LEAST_WORK", 0)
+    widths, encode = [64], Probes.encode
+    monkeypatch.setattr(Probes, "encode", lambda *a: widths.append(a[1].width) or encode(*a))
+    np.testing.assert_array_equal(top_k(probes, gallery, 2, metric), expected)
+    assert min(widths) in (range(4, 25) if falling and kernel != "float32" else [64])
 
 
 def test_lists_and_counts_equal_brute_force(

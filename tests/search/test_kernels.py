@@ -2,16 +2,19 @@
 
 import os
 import platform
+import re
 import runpy
 import subprocess
 import sys
+from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from faceaudit.errors import InputError
-from faceaudit.search import Gallery, kernels, pair_scores, screen, shortlist, top_k
+from faceaudit.search import Gallery, kernels, pair_scores, quantised, screen, shortlist, top_k
 from faceaudit.search.machine_code import machine_code
 from faceaudit.search.score import Block
 
@@ -20,7 +23,8 @@ from faceaudit.search.score import Block
     ("features", "expected"),
     [
         ("", ["float32"]),
-        ("avx2 fma avx512f avx512bw avx512dq avx512vl", ["avx2", "float32"]),
+        ("avx2 fma avx512f avx512bw avx512dq avx512vl", ["avx512", "avx2", "float32"]),
+        ("avx2 fma avx512f", ["avx2", "float32"]),
         ("avx2 fma avxvnni", ["avx-vnni", "avx2", "float32"]),
     ],
 )
@@ -48,6 +52,29 @@ def test_a_kernel_that_is_not_there_is_refused(monkeypatch, name, fault):
     monkeypatch.setenv("FACEAUDIT_KERNEL", name)
     with pytest.raises(InputError, match=f"(?s){fault}.*float32"):
         top_k([[1]], [[1]], 1)
+
+
+@pytest.mark.skipif(len(kernels.available_kernels()) < 2, reason="there is no 8-bit kernel here")
+@pytest.mark.parametrize(
+    "gone", ["numba.core.compiler_lock.global_compiler_lock", "llvmlite.binding.parse_assembly"]
+)
+def test_a_kernel_that_cannot_be_built_gives_way_to_float32(gone, monkeypatch, caplog):
+    vectors = np.random.default_rng(0).normal(size=(300, 20))
+    monkeypatch.setenv("FACEAUDIT_KERNEL", "float32")
+    expected = top_k(vectors, vectors, 3)
+    monkeypatch.delenv("FACEAUDIT_KERNEL")
+    monkeypatch.setattr(quantised, "machine_code", machine_code.__wrapped__)
+    monkeypatch.setattr("faceaudit.search.sweep.can_build", cache(quantised.can_build.__wrapped__))
+    monkeypatch.delattr(gone)
+    for _ in range(2):
+        np.testing.assert_array_equal(top_k(vectors, vectors, 3), expected)
+    assert caplog.text.count("so float32 is used") == 1
+
+
+def test_no_module_needs_numbas_internals_to_be_imported():
+    sources = [file.read_text("utf-8") for file in Path(kernels.__file__).parents[1].rglob("*.py")]
+    imported = re.findall(r"(?m)^(?:from|import) (numba\S*)", "\n".join(sources))
+    assert set(imported) == {"numba", "numba.extending"}
 
 
 def test_few_pairs_are_scored_even_where_eight_bits_cannot_tell_them_apart(kernel, monkeypatch):

@@ -1,6 +1,7 @@
 """How the search's inner loops are compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
@@ -37,6 +38,23 @@ def call(code: Any, name: str, result: Any, *operands: Any) -> Any:
     signature = ir.FunctionType(result, [operand.type for operand in operands])
     function = code.module.globals.get(name) or ir.Function(code.module, signature, name)
     return code.call(function, operands)
+
+
+@contextmanager
+def loop(code: Any, stop: Any, step: int = 1) -> Iterator[Any]:
+    """Write a loop over ``range(0, stop, step)`` around what is written inside the ``with``."""
+    before = code.block
+    head, body, after = (code.append_basic_block() for _ in range(3))
+    code.branch(head)
+    code.position_at_end(head)
+    index = code.phi(stop.type)
+    index.add_incoming(stop.type(0), before)
+    code.cbranch(code.icmp_signed("<", index, stop), body, after)
+    code.position_at_end(body)
+    yield index
+    index.add_incoming(code.add(index, stop.type(step), flags=["nsw"]), code.block)
+    code.branch(head)
+    code.position_at_end(after)
 
 
 def prefetch(code: Any, address: Any) -> None:

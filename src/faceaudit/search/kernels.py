@@ -38,6 +38,7 @@ class Int8Kernel:
 INT8_KERNELS = {
     "avx512-vnni": Int8Kernel((*AVX512, "avx512vnni"), True, 127, 16, 4, 6),
     "avx-vnni": Int8Kernel(("avx2", "fma", "avxvnni"), True, 127, 8, 2, 6),
+    "avx512": Int8Kernel(AVX512, False, 63, 16, 4, 4),
     "avx2": Int8Kernel(("avx2", "fma"), False, 63, 8, 2, 4),
 }
 

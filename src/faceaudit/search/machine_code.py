@@ -20,9 +20,8 @@ from itertools import product
 from typing import Any
 
 from llvmlite import binding, ir
-from numba.core import cgutils
 
-from faceaudit.search.compiled import call, prefetch
+from faceaudit.search.compiled import call, loop, prefetch
 from faceaudit.search.kernels import Int8Kernel
 
 QUAD = 4  # One instruction multiplies four bytes, and sums them, in each 32-bit lane.
@@ -32,6 +31,12 @@ Value = Any  # A value in the code being written.
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
 
+# The instructions that multiply neighbours and add the two products, by the lanes in a register.
+_PAIR_SUMS = {
+    8: ("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+    16: ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
+}
+
 ARRAYS = "probes", "starts", "probe_terms", "bars", "entries", "entry_terms", "marks"
 SIZES = "probe_count", "entry_count", "dimensions"
 
@@ -39,6 +44,15 @@ SIZES = "probe_count", "entry_count", "dimensions"
 @cache
 def machine_code(kernel: Int8Kernel) -> Callable[..., None]:
     """A function of the addresses of ``ARRAYS``, then the padded ``SIZES``. It frees the GIL."""
+    # Imported here, since numba does not promise to keep it. LLVM's state is shared with numba,
+    # which may be compiling on another thread.
+    from numba.core.compiler_lock import global_compiler_lock
+
+    with global_compiler_lock:
+        return _build(kernel)
+
+
+def _build(kernel: Int8Kernel) -> Callable[..., None]:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
@@ -58,7 +72,7 @@ def machine_code(kernel: Int8Kernel) -> Callable[..., None]:
 
 
 class _Writer:
-    """Python's loops here are unrolled in the code; ``for_range`` writes a real loop."""
+    """Python's loops here are unrolled in the code; ``loop`` writes a real loop."""
 
     def __init__(self, kernel: Int8Kernel) -> None:
         self.kernel = kernel
@@ -77,13 +91,13 @@ class _Writer:
 
     def write(self) -> ir.Module:
         with (
-            self.loop("probe_count", self.kernel.panel_probes) as (probe, _),
-            self.loop("entry_count", self.kernel.tile_entries) as (entry, _),
+            self.loop("probe_count", self.kernel.panel_probes) as probe,
+            self.loop("entry_count", self.kernel.tile_entries) as entry,
         ):
             for (_, register), total in self.sums.items():
                 first = self.code.add(probe, I64(register * self.kernel.lanes))
                 self.code.store(self.load("starts", I32, first, self.integers), total)
-            with self.loop("dimensions", DIMENSIONS_PER_STEP) as (dimension, _):
+            with self.loop("dimensions", DIMENSIONS_PER_STEP) as dimension:
                 self.multiply(probe, entry, dimension)
             self.mark(probe, entry)
         self.code.ret_void()
@@ -112,19 +126,20 @@ class _Writer:
                 operands = code.load(total), entries(row, quad), probes(register, quad)
                 code.store(call(code, name, self.integers, *operands), total)
             return
-        octets, shorts = ir.VectorType(I8, 32), ir.VectorType(I16, 16)
+        octets, shorts = ir.VectorType(I8, 4 * kernel.lanes), ir.VectorType(I16, 2 * kernel.lanes)
+        of_bytes, of_shorts = _PAIR_SUMS[kernel.lanes]
         for (row, register), total in self.sums.items():
             pairs = [
                 call(
                     code,
-                    "llvm.x86.avx2.pmadd.ub.sw",
+                    of_bytes,
                     shorts,
                     code.bitcast(entries(row, quad), octets),
                     code.bitcast(probes(register, quad), octets),
                 )
                 for quad in (0, 1)
             ]
-            wide = call(code, "llvm.x86.avx2.pmadd.wd", self.integers, code.add(*pairs), shorts(1))
+            wide = call(code, of_shorts, self.integers, code.add(*pairs), shorts(1))
             code.store(code.add(code.load(total), wide), total)
 
     def mark(self, probe: Value, entry: Value) -> None:
@@ -155,7 +170,7 @@ class _Writer:
                 code.store(code.bitcast(reaches, ir.IntType(lanes)), address, align=1)
 
     def loop(self, size: str, step: int) -> Any:
-        return cgutils.for_range_slice(self.code, I64(0), self.given[size], I64(step))
+        return loop(self.code, self.given[size], step)
 
     def address(self, array: str, item: ir.Type, index: Value) -> Value:
         return self.code.gep(self.given[array], [index], source_etype=item)

@@ -12,12 +12,15 @@ The kernel adds up this bound in float32, with lengths in the screen's unit and 
 rounding. A vector too long for float32 in that unit is never ruled out.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
-from numba.cpython.unsafe.numbers import trailing_zeros
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from faceaudit.search.arrays import Floats, Integers, Pairs, Stored
@@ -33,6 +36,25 @@ MARKS_PER_WORD = 64
 LEAST, MOST = 1e-15, 1e15
 # The first term of the bound is at most 4 |x| |y|, and no term is rounded more than 7 times.
 MARGIN = 32 * float(np.finfo(np.float32).eps)
+
+_log = logging.getLogger(__name__)
+
+
+@cache
+def can_build(kernel: Int8Kernel) -> bool:
+    """Whether the kernel compiles. It reaches deep into numba and LLVM, which may change."""
+    try:
+        machine_code(kernel)
+        _list_marked(np.ones((1, 1), np.uint64), *np.empty((2, 1), np.int64))
+    except Exception as error:
+        _log.warning(
+            "The 8-bit search could not be built with this numba and llvmlite (%r), so float32 is "
+            "used. Its answers are the same, but it is slower. Fix: upgrade faceaudit, or install "
+            "an earlier numba.",
+            error,
+        )
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -73,9 +95,7 @@ class Probes:
         quads = signed.view(np.int32).reshape(-1, kernel.panel_probes, codes.shape[1] // QUAD)
         starts = -kernel.levels * signed.sum(axis=1, dtype=np.int32)
         panels = _aligned(quads.transpose(0, 2, 1))
-        with global_compiler_lock:  # LLVM's state is shared with numba, and with other threads.
-            multiply = machine_code(kernel)
-        return cls(multiply, panels, starts, _aligned(terms), offsets, screen.unit)
+        return cls(machine_code(kernel), panels, starts, _aligned(terms), offsets, screen.unit)
 
     def survivors(self, entries: Entries, bars: Floats, limit: int) -> Pairs | None:
         """Pairs (probe, entry) whose bound reaches the probe's bar; None if over ``limit``."""
@@ -97,7 +117,7 @@ def _encode(
     block: Block, screen: Screen, levels: int, multiple: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32], Floats]:
     """Codes and terms, padded to a ``multiple`` of vectors, and the offsets in full precision."""
-    count, dimensions = block.values.shape
+    count, dimensions = len(block.values), screen.width
     shape = count + -count % multiple, dimensions + -dimensions % DIMENSIONS_PER_STEP
     codes, terms = np.full(shape, levels, np.uint8), np.full((4, shape[0]), np.nan, np.float32)
     steps, radii, errors, offsets = screen.round(block, levels, codes)
@@ -132,8 +152,17 @@ def _list_marked(marks: NDArray[np.uint64], probes: Integers, entries: Integers)
             if count == len(probes):
                 return count
             entries[count], column = divmod(place, marks.shape[1])
-            bit = trailing_zeros(word)  # type: ignore[call-arg, var-annotated]
-            probes[count] = MARKS_PER_WORD * column + np.int64(bit)
+            probes[count] = MARKS_PER_WORD * column + np.int64(_trailing_zeros(word))
             count += 1
             word &= word - np.uint64(1)
     return count
+
+
+def _type_trailing_zeros(_: Any, word: Any) -> Any:
+    def write(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        return code.cttz(arguments[0], ir.IntType(1)(0))
+
+    return word(word), write
+
+
+_trailing_zeros: Any = intrinsic(_type_trailing_zeros)

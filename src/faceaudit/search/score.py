@@ -12,14 +12,13 @@ import numpy as np
 from llvmlite import ir
 from loky import cpu_count
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import refuse
 from faceaudit.search.arrays import Floats, Integers, Stored, as_rows, as_vectors, check_comparable
-from faceaudit.search.compiled import compiled, prefetch
+from faceaudit.search.compiled import compiled, loop, prefetch
 
 PAIRS_PER_BLOCK = 2048
 PAIRS_FETCHED_AHEAD = 2
@@ -123,7 +122,8 @@ def _sums(a: Stored, b: Stored, rows_a: Integers, rows_b: Integers, differences:
     for pair in range(len(sums)):
         x, y = a[rows_a[pair]], b[rows_b[pair]]
         later = min(pair + PAIRS_FETCHED_AHEAD, len(sums) - 1)
-        total = _sum_rounds(x, y, a[rows_a[later]], b[rows_b[later]], rounds, differences)
+        soon = a[rows_a[later]].ctypes.data, b[rows_b[later]].ctypes.data
+        total = _sum_rounds(a, b, (x.ctypes.data, y.ctypes.data, *soon), rounds, differences)
         for i in range(RUNNING_SUMS * rounds, len(x)):
             u, v = np.float64(x[i]), np.float64(y[i])
             total += (u - v) * (u - v) if differences else u * v
@@ -138,21 +138,21 @@ def _write_sum_rounds(context: Any, code: Any, signature: Any, arguments: Any) -
     vectors. They give the same bits on every processor. Meanwhile a later pair's rows are fetched
     into the cache, since waiting for them would take longer than the arithmetic.
     """
-    *arrays, rounds, differences = arguments
+    *_, starts, rounds, differences = arguments
     doubles = ir.VectorType(ir.DoubleType(), RUNNING_SUMS)
     with code.goto_entry_block():
         running = code.alloca(doubles)
     code.store(doubles(0.0), running)
 
     def address(n: int, index: Any) -> Any:
-        data = context.make_array(signature.args[n])(context, code, arrays[n]).data
-        stored = ir.VectorType(context.get_data_type(signature.args[n].dtype), RUNNING_SUMS)
-        return code.gep(code.bitcast(data, stored.as_pointer()), [index])
+        is_single = signature.args[n % 2].dtype == types.float32
+        stored = ir.VectorType(ir.FloatType(), RUNNING_SUMS) if is_single else doubles
+        return code.gep(code.inttoptr(code.extract_value(starts, n), stored.as_pointer()), [index])
 
-    with cgutils.for_range(code, rounds) as loop:
+    with loop(code, rounds) as index:
         for n in 2, 3:
-            prefetch(code, address(n, loop.index))
-        loaded = (code.load(address(n, loop.index), align=1) for n in (0, 1))
+            prefetch(code, address(n, index))
+        loaded = (code.load(address(n, index), align=1) for n in (0, 1))
         x, y = (row if row.type == doubles else code.fpext(row, doubles) for row in loaded)
         gap = code.fsub(x, y)
         terms = code.select(differences, code.fmul(gap, gap), code.fmul(x, y))
@@ -165,10 +165,9 @@ def _write_sum_rounds(context: Any, code: Any, signature: Any, arguments: Any) -
     return code.extract_element(sums, ir.IntType(32)(0))
 
 
-def _type_sum_rounds(
-    _: Any, x: Any, y: Any, later_x: Any, later_y: Any, rounds: Any, gaps: Any
-) -> Any:
-    return types.float64(x, y, later_x, later_y, rounds, gaps), _write_sum_rounds
+def _type_sum_rounds(_: Any, a: Any, b: Any, starts: Any, rounds: Any, gaps: Any) -> Any:
+    """``starts`` has the addresses of a row of ``a`` and one of ``b``, and then of a later pair."""
+    return types.float64(a, b, starts, rounds, gaps), _write_sum_rounds
 
 
 _sum_rounds: Any = intrinsic(_type_sum_rounds)

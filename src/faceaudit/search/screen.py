@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from faceaudit.compute.devices import Matrix, Product
 from faceaudit.search.arrays import Floats, Pairs, Stored
 from faceaudit.search.compiled import compiled, compiled_in_any_order
+from faceaudit.search.principal import Singles, shorten
 from faceaudit.search.score import SHORTEST, Block
 
 # More than a float64 sum of products can lose to underflow.
@@ -48,10 +49,16 @@ class Sketch:
         # the float64 steps, and a GPU that flushes values under 2**-126 to zero.
         error = (self.directions.shape[1] + 2) * float(np.finfo(np.float32).eps)
         cosines = product(self.directions, entries.directions)
-        possible = _may_reach(
+        possible = self.may_reach(entries, bars, cosines, error)
+        return np.divmod(np.flatnonzero(possible), len(entries.radii))
+
+    def may_reach(
+        self, entries: "Sketch", bars: Floats, cosines: Matrix, error: float
+    ) -> NDArray[np.bool_]:
+        """For each pair, whether its cosine, raised by ``error``, takes it to the probe's bar."""
+        return _may_reach(
             cosines, error, self.radii, bars - self.offsets, entries.radii, entries.offsets
         )
-        return np.divmod(np.flatnonzero(possible), len(entries.radii))
 
 
 class Screen:
@@ -66,6 +73,13 @@ class Screen:
         # Covers float64's relative error in the exact score and in every step here, together
         # under 4 (dimensions + 4) eps.
         self.rounding = 8 * (len(self.centre) + 4) * float(np.finfo(np.float64).eps)
+        self.axes: Singles | None = None
+        """If set, ``round`` rounds the short vectors of ``principal``."""
+
+    @property
+    def width(self) -> int:
+        """The number of values that ``round`` gives for each vector."""
+        return len(self.centre) if self.axes is None else self.axes.shape[1]
 
     def bars(self, floors: Floats) -> Floats:
         """What x.y and the two offsets must add up to, for a closeness to reach each floor."""
@@ -86,6 +100,14 @@ class Screen:
 
         Gives the steps, the radii, the length left over as a share of the radius, and the offsets.
         """
+        if self.axes is not None:
+            sketch = self.sketch(block)
+            short, error = shorten(sketch.directions, self.axes)
+            short.flags.writeable = False  # As a block is, so that numba compiles one version.
+            *_, steps, left = _round(
+                short, np.ones(len(short)), np.zeros(self.width), levels, codes
+            )
+            return steps * sketch.radii, sketch.radii, np.sqrt(left) * steps + error, sketch.offsets
         scales = self._scales(block)
         squares, along, steps, left = _round(block.values, scales, self.centre, levels, codes)
         radii, offsets = self._radii_and_offsets(squares, along)

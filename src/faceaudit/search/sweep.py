@@ -17,9 +17,10 @@ from faceaudit.progress import Progress, quietly
 from faceaudit.search.arrays import Floats, Integers, Stored
 from faceaudit.search.gallery import Gallery
 from faceaudit.search.kernels import choose_kernel
-from faceaudit.search.quantised import Entries, Probes
+from faceaudit.search.quantised import Entries, Probes, can_build
 from faceaudit.search.score import Block, direction, read_block
 from faceaudit.search.screen import Screen, Sketch, product_here
+from faceaudit.search.shortening import quickest_axes
 
 PROBES_PER_BLOCK = 512
 ENTRIES_PER_BLOCK = 2048
@@ -81,7 +82,11 @@ def sweep(
     screen = Screen(read_block(probes, sample, metric, "probes"))
     place = current()
     kernel = choose_kernel(probes.shape[1]) if place.device == "cpu" else None
+    kernel = kernel if kernel and can_build(kernel) else None
     product = product_here if place.device == "cpu" else product_on(place.device)
+    batches = _runs(wanted, max(1, PROBE_VALUES_PER_PASS // probes.shape[1]))
+    if kernel:
+        screen.axes = quickest_axes(probes, batches[0], collector.floors, gallery, screen, kernel)
 
     def load_probes(rows: Integers) -> _Loaded[Probes]:
         block = read_block(probes, rows, metric, "probes")
@@ -98,7 +103,7 @@ def sweep(
     total = total if triangle else len(wanted) * len(gallery.rows)
     # Each thread runs its own products, so that screening and scoring use every core too.
     with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
-        for batch in _runs(wanted, max(1, PROBE_VALUES_PER_PASS // probes.shape[1])):
+        for batch in batches:
             probe_blocks = list(pool.map(load_probes, _share_out(batch, threads)))
             # Each task is short, so Ctrl-C is answered even where it cannot end a wait.
             for stretch in _stretches(gallery.reading_order):
