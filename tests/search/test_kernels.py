@@ -6,15 +6,18 @@ import re
 import runpy
 import subprocess
 import sys
-from functools import cache
+from dataclasses import replace
+from functools import cache, reduce
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from llvmlite import ir
 
 from faceaudit.errors import InputError
 from faceaudit.search import Gallery, kernels, pair_scores, quantised, screen, shortlist, top_k
+from faceaudit.search.compiled import call
 from faceaudit.search.machine_code import machine_code
 from faceaudit.search.score import Block
 
@@ -43,7 +46,35 @@ def test_the_fastest_kernel_that_the_processor_has_is_chosen(monkeypatch, featur
 def test_each_kernel_compiles_and_is_among_those_tested(name):
     assert callable(machine_code(kernels.INT8_KERNELS[name]))
     if name not in kernels.available_kernels():
-        pytest.skip(f"{name} compiles, but this processor cannot run it, so no test does")
+        pytest.skip(f"{name} compiles, but this processor can only emulate it")
+
+
+def as_intel_defines(code, name, result, *operands):
+    """The x86 instructions that multiply and add neighbours, in LLVM's portable ones."""
+    if not name.startswith("llvm.x86"):
+        return call(code, name, result, *operands)
+    *total, a, b = operands
+    bits = 16 if re.search(r"pmadd\.?w", name) else 8
+    count = result.count * result.element.width // bits
+    narrow, wide = ir.VectorType(ir.IntType(bits), count), ir.VectorType(result.element, count)
+    a = (code.zext if bits == 8 else code.sext)(code.bitcast(a, narrow), wide)
+    products, run = code.mul(a, code.sext(code.bitcast(b, narrow), wide)), count // result.count
+    places = [list(range(first, count, run)) for first in range(run)]
+    masks = map(ir.VectorType(ir.IntType(32), result.count), places)
+    return reduce(code.add, total + [code.shuffle_vector(products, products, m) for m in masks])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", kernels.INT8_KERNELS)
+def test_each_kernel_is_exact_with_its_instructions_emulated(name, metric, hard_data, monkeypatch):
+    vectors = hard_data(np.random.default_rng(0), (150, 67))
+    monkeypatch.setenv("FACEAUDIT_KERNEL", "float32")
+    expected = top_k(vectors, vectors, 3, metric)
+    portable = replace(kernels.INT8_KERNELS[name], features=())
+    monkeypatch.setattr("faceaudit.search.machine_code.call", as_intel_defines)
+    monkeypatch.setattr("faceaudit.search.sweep.choose_kernel", lambda _: portable)
+    assert quantised.can_build(portable)
+    np.testing.assert_array_equal(top_k(vectors, vectors, 3, metric), expected)
 
 
 @pytest.mark.parametrize(("name", "fault"), [("AVX2", "cannot run"), ("fast", "is not a kernel")])
