@@ -88,7 +88,7 @@ def _off_scale(
         if beyond > 0 and (fraction or large):
             return Slip(f"A threshold of {threshold:g} is on the wrong scale: {scale}.", fix, True)
         useless = hits < 0.1 or false > 0.9
-        far = size > 2 * np.abs(ends).max() or 0 < 2 * size < low
+        far = size / 2 > np.abs(ends).max() or 0 < 2 * size < low
         if (far and useless) or (fraction and false > 0.25):
             return Slip(f"A threshold of {threshold:g} may be on another scale: {scale}.", fix)
     none, every = hits == 0 and not false > 0, false == 1 and not hits < 1
