@@ -108,7 +108,9 @@ def test_planted_rates_and_their_interaction_are_found(tmp_path, pick):
     # These vectors have length 1, so cosine ranks them as l2 does.
     same = pick(result.comparisons, "tpir", rank=1, factor="condition", group="cosine")
     assert same["difference"] == pytest.approx(0, abs=1e-3)
-    assert "is an association" in (tmp_path / "out" / "report.html").read_text()
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "is an association" in page
+    assert page.index("The gap differs by gender.") < page.index("Not known:")
     assert load_result(tmp_path / "out").interactions.equals(result.interactions)
 
     megaface = json.loads((tmp_path / "out" / "megaface.json").read_text())

@@ -28,6 +28,7 @@ from faceaudit.text import count, listing
 
 _NAMED = 3
 _FEW_PAIRS = 10
+_FAR_MORE = 4  # times the people, as for a difference of half the size that matters
 _TELLING_RATIO = 100
 """A larger bound on a ratio says only that one group had next to no errors."""
 
@@ -293,14 +294,17 @@ def people_needed(view: View, error: Error, term: str, each: str = " in each gro
     """The sizes of test that would confirm the gap that was seen, and rule out one that matters."""
     pairs, analysis = view.unsettled(error, term), view.analysis
     sentences = []
+    ruling_out = [pair.to_rule_out for pair in pairs if pair.to_rule_out]
     # The clearest of many differences is mostly luck, and a test planned on it would be too small.
     if len(pairs) <= _FEW_PAIRS and (confirming := [p.to_confirm for p in pairs if p.to_confirm]):
         which = "clearest difference seen" if len(pairs) > 1 else "difference seen"
+        size = f"about {upward(min(confirming)):,.0f} {error.units}{each}"
         sentences.append(
-            f"If the {which} is real, a new test with about {upward(min(confirming)):,.0f} "
-            f"{error.units}{each} would probably confirm it."
+            f"The {which} is so small that it would take {size} to confirm it."
+            if ruling_out and min(confirming) > _FAR_MORE * max(ruling_out)
+            else f"If the {which} is real, a new test with {size} would probably confirm it."
         )
-    if ruling_out := [pair.to_rule_out for pair in pairs if pair.to_rule_out]:
+    if ruling_out:
         gap = f"any gap is under {points(analysis.margin)}"
         if error.metric.margin == "ratio":
             gap = f"no rate is more than {analysis.fpir_margin:g} times another"

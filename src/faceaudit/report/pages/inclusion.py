@@ -248,10 +248,13 @@ def _lines(view: View, study: Inclusion) -> list[Point]:
         text = (
             f"{seen} could be chance." if known else "This test cannot tell whether there is one."
         )
+    text += " This allows for one group having easier photographs." * netted
+    if not netted and (uneven := _uneven_by(view)):
+        text += f" The gap differs by {listing(map(term_name, uneven))}."
     cause = "Whether training or easier photographs explain any gap, and whether"
     return [
         *lines,
-        Point("The gap:", text + " This allows for one group having easier photographs." * netted),
+        Point("The gap:", text),
         Point("Not known:", f"{'Whether' if netted else cause} any one person was trained on."),
     ]
 
@@ -402,18 +405,24 @@ def _net_answer(view: View, net: Row, mostly_right: bool, room: bool) -> str:
     return "This test cannot tell whether a gap remains once the photographs are allowed for."
 
 
+def _gaps_by_factor(view: View) -> dict[str, list[Row]]:
+    return {
+        factor: view.interactions(view.miss.measure, IN_TRAINING, factor)
+        for _, factor in view.analysis.crossed
+        if factor != "condition"
+    }
+
+
+def _uneven_by(view: View) -> list[str]:
+    by_factor = _gaps_by_factor(view).items()
+    return [name for name, rows in by_factor if any(row["verdict"] == "differs" for row in rows)]
+
+
 def _by_factor(view: View) -> Answer | None:
-    factors = [across for _, across in view.analysis.crossed if across != "condition"]
-    if not factors:
+    if not (factors := _gaps_by_factor(view)):
         return None
     names = listing(map(term_name, factors), "or")
-    tests = {
-        f"By {term_name(factor)}": (
-            view.miss,
-            view.interactions(view.miss.measure, IN_TRAINING, factor),
-        )
-        for factor in factors
-    }
+    tests = {f"By {term_name(factor)}": (view.miss, rows) for factor, rows in factors.items()}
     found = changes(f"Does the gap differ by {names}?", tests, names)
     said = [Point(f"{lead}.", _two_gaps(view, rows)) for lead, (_, rows) in tests.items() if rows]
     return Answer(found.question, found.answer, points=said)
@@ -470,9 +479,9 @@ def _labels(view: View, study: Inclusion) -> Answer:
     if not (flagged.fillers or flagged.images):
         return Answer(
             question,
-            "No suspect labels were found.",
-            "No filler stood out as one of the people tested, and no image as somebody else. The "
-            "model is its own judge here, and can miss them.",
+            "No image was found under the wrong name.",
+            "No filler stood out as one of the people tested, and no image as somebody else. This "
+            "check uses the model that is being tested, so it can miss some wrong names.",
         )
     detail = suspicions(flagged)
     before, after = (view.overall(view.miss.measure, name) for name in (MAIN, WITHOUT_SUSPECTS))

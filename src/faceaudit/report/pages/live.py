@@ -33,7 +33,7 @@ chart = figures.by_group
 _UNSTATED_DOUBT = 0.1
 
 _DOUBTS = {
-    "looks mated": "looked so alike that the person may really have been on the watchlist",
+    "looks mated": "scored as such a close match that the system may have been right",
     "just outside their pass": "named a volunteer just before or after their recorded walk",
 }
 """The flags of review.csv, in plain words."""
@@ -187,7 +187,7 @@ def _a_day(view: View) -> Answer:
     elif stated is None:
         caveat = f"Nobody stated how exact the crowd count is. Assuming that it is {off}"
     else:
-        caveat = f"The crowd count may be {off} and then"
+        caveat = f"The count of passers-by in this test may be {off} and then"
     fewest = _daily(found["low"] / (1 + doubt), footfall)
     most = _daily(found["high"] / (1 - doubt), footfall)
     detail = f"{rate} {caveat} the range is {fewest} to {most} a day."

@@ -156,9 +156,9 @@ def _how_often(view: View, error: Error, question: str) -> Answer:
         within = sum(row["trials"] or 0 for row in view.estimates(error.measure, term))
         if across := found["trials"] - within:
             detail += (
-                f" In {across:,} of the pairs, the two people differ in {term_name(term)}. A "
-                "group's own rate, below, counts only pairs in which both people belong to it, and "
-                "so is often higher."
+                f" In {across:,} of the pairs, the two people differ in {term_name(term)}. "
+                "Such pairs are usually easy to tell apart, which lowers the overall rate. Each "
+                "group's own rate, below, leaves them out."
             )
     if lost := found["trials"] - (rest["trials"] if rest else 0):
         detail += f" It could not score {lost:,} of these pairs. Unscored pairs do not match."
