@@ -51,6 +51,7 @@ def install(tmp_path, monkeypatch):
         calls = []
         stand_in = SimpleNamespace(
             __spec__=SimpleNamespace(origin=str(file)),
+            get_device=lambda: "GPU",
             preload_dlls=lambda: calls.append("preload"),
             get_available_providers=lambda: calls.append("providers") or [],
         )
@@ -84,8 +85,9 @@ def test_scores_are_audited_with_neither_library(monkeypatch):
         devices.start_session(b"")
 
 
-def test_builds_over_each_other_are_reported_and_cuda_is_preloaded(install, cli, write):
+def test_builds_over_each_other_are_reported_and_cuda_is_preloaded(install, cli, write, monkeypatch):
     calls = install("onnxruntime", CPU, GPU)
+    monkeypatch.setattr(devices, "_require_driver", lambda: None)
     table = write("searches.csv", "subject,mated,rank,score\nann,yes,1,0.9")
     devices.check_device("cpu")
     assert not calls
@@ -99,7 +101,6 @@ def test_builds_over_each_other_are_reported_and_cuda_is_preloaded(install, cli,
 
 def test_a_missing_driver_is_named_before_onnxruntime_can_blame_cuda(install, monkeypatch):
     install("onnxruntime", STAND_IN, GPU)
-    sys.modules["onnxruntime"].get_available_providers = lambda: ["CUDAExecutionProvider"]
     monkeypatch.setattr(devices, "_DRIVER", "no-such-driver")
     with pytest.raises(faceaudit.InputError, match="needs NVIDIA's driver"):
         devices.start_session(b"", "cuda")

@@ -53,8 +53,6 @@ def start_session(model: bytes | Path, device: str = "cpu") -> Any:
     if provider not in onnxruntime.get_available_providers():
         what = f"--device {device} needs {provider}, which this build of onnxruntime lacks."
         raise refuse(what, _GET_GPU_BUILD)
-    if provider == "CUDAExecutionProvider":
-        _require_driver()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     # Left to itself, onnxruntime turns to the CPU when a provider fails, now or in a later run.
@@ -75,7 +73,8 @@ def _onnxruntime(device: str) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
-    if device == "cuda":
+    if device == "cuda" and onnxruntime.get_device() == "GPU":  # The build, not the machine.
+        _require_driver()
         onnxruntime.preload_dlls()  # The system does not look where pip puts CUDA and cuDNN.
     return onnxruntime
 
