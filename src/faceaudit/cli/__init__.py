@@ -15,7 +15,7 @@ import typer
 
 from faceaudit import __version__
 from faceaudit.cli import audits, custody, data, mri, overlap, systems
-from faceaudit.cli.console import Warnings, print_failure, print_problems
+from faceaudit.cli.console import Warnings, allow_any_text, print_failure, print_problems
 from faceaudit.errors import InputError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -77,6 +77,7 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)
     # Idle OpenBLAS threads spin for 2**28 cycles unless told, on the core that the painter needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    allow_any_text()
     logging.getLogger("faceaudit").handlers = [Warnings()]
     try:
         _command_line()(arguments, prog_name="faceaudit")

@@ -1,14 +1,28 @@
 """What the commands print beside their results: problems and progress."""
 
 import logging
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import TextIOWrapper
 
 from rich.console import Console
 
 from faceaudit.errors import Problem
 from faceaudit.progress import Progress, quietly
 from faceaudit.text import count, printable
+
+
+def allow_any_text() -> None:
+    """Write UTF-8 to files and pipes, and let no character be too much for a terminal.
+
+    Windows gives a pipe an old code page, which lacks the minus sign and most of the world's names.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper) and stream.encoding.lower() != "utf-8":
+            is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
 
 
 def console(*, stderr: bool = False) -> Console:
