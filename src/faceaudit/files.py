@@ -3,12 +3,13 @@
 import glob
 import hashlib
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -17,6 +18,8 @@ from faceaudit.errors import InputError, refuse
 StrPath = str | os.PathLike[str]
 
 LOCK_NAME = ".lock"
+WINDOWS = os.name == "nt"
+_DRAFT = "draft"
 
 
 def as_path(given: object, argument: str) -> Path:
@@ -53,23 +56,54 @@ def private_folder(path: Path) -> None:
         ) from error
 
 
+@contextmanager
+def private_draft(path: Path) -> Iterator[Path]:
+    """An empty file that only its owner can read, to fill and then rename to ``path``.
+
+    Windows ignores a file's mode. But Python (from 3.11.10 and 3.12.4) gives a new folder of mode
+    0o700 a private access list, which a file made in it inherits, and keeps when it is moved out.
+    """
+    beside = path.parent / f".{path.name}.{secrets.token_hex(4)}"
+    if WINDOWS:
+        beside.mkdir(mode=0o700)
+    (draft := beside / _DRAFT if WINDOWS else beside).touch(0o600, exist_ok=False)
+    try:
+        yield draft
+    finally:
+        remove_draft(beside)
+
+
+def remove_draft(beside: Path) -> None:
+    """Delete the file or folder that ``private_draft`` made, on whichever system."""
+    if beside.is_dir() and not beside.is_symlink():
+        (beside / _DRAFT).unlink(missing_ok=True)
+        remove_if_empty(beside)
+    else:
+        beside.unlink(missing_ok=True)
+
+
 def write_private(path: Path, content: bytes) -> None:
     """Write a file that only its owner can read, so that it appears whole or not at all."""
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(handle, "wb") as file:
+    with private_draft(path) as draft:
+        with draft.open("r+b") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+        draft.replace(path)
+
+
+def open_to_append(path: Path) -> BinaryIO:
+    """Open a file to add to. If it is new, only its owner can read it."""
+    if WINDOWS and not path.exists():
+        clear_drafts(path)
+        write_private(path, b"")
+    return open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def clear_drafts(path: Path) -> None:
     """Delete what ``write_private`` left beside ``path`` in a run that was killed."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[a-z0-9_]' * 8}"):
-        draft.unlink()
+        remove_draft(draft)
 
 
 def remove_if_empty(folder: Path) -> None:

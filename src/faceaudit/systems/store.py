@@ -25,6 +25,7 @@ from faceaudit.files import (
     LOCK_NAME,
     REWRITE,
     clear_drafts,
+    open_to_append,
     private_folder,
     sole_writer,
     write_private,
@@ -125,7 +126,7 @@ def read_pieces(file: Path, extent: Extent, size: int = 2**20) -> Iterator[bytes
 
 def append(file: Path, extent: Extent, content: bytes) -> Extent:
     """Write after the part that counts, over whatever an interrupted run left there."""
-    with open(file, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
+    with open_to_append(file) as stream:
         stream.truncate(extent.size)
         stream.write(content)
         stream.flush()

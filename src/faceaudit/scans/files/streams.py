@@ -5,15 +5,15 @@ import codecs
 import gzip
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from io import BufferedIOBase, TextIOWrapper
 from pathlib import Path
 from typing import BinaryIO, cast
 from zlib import compressobj
 
 from faceaudit.errors import refuse
+from faceaudit.files import private_draft
 
 _GZIP, _BZIP2 = b"\x1f\x8b\x08", b"BZh"
 _PACKING_OF_SUFFIX = {".gz": _GZIP, ".mgz": _GZIP, ".bz2": _BZIP2} | dict.fromkeys(
@@ -115,29 +115,22 @@ def identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
 @contextmanager
 def drafts_of(targets: Sequence[Path]) -> Iterator[list[Path]]:
     """Private files to fill, which take the targets' names only once all of them are complete."""
-    drafts: list[Path] = []
-    try:
-        for target in targets:
-            drafts.append(_draft_of(target))
+    with ExitStack() as stack:
+        drafts = [_draft_of(target, stack) for target in targets]
         yield drafts
         for draft in drafts:
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
         for draft, target in zip(drafts, targets, strict=True):
             draft.replace(target)
-    finally:
-        for draft in drafts:
-            draft.unlink(missing_ok=True)
 
 
-def _draft_of(target: Path) -> Path:
+def _draft_of(target: Path, stack: ExitStack) -> Path:
     if target.is_dir():
         raise refuse("This is a folder.", "Name a file to write.", target)
     try:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+        return stack.enter_context(private_draft(target))
     except OSError as error:
         what = f"This file cannot be written ({error.strerror})."
         raise refuse(what, "Name a folder that you may write to.", target) from error
-    os.close(handle)
-    return Path(name)

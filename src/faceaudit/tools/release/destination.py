@@ -21,6 +21,7 @@ from faceaudit.errors import InputError, refuse
 from faceaudit.files import (
     LOCK_NAME,
     private_folder,
+    remove_draft,
     remove_if_empty,
     sha256_of,
     sole_writer,
@@ -353,4 +354,4 @@ def _sweep_drafts(targets: Sequence[Path]) -> None:
         for path in folder.glob(".*"):
             draft = _DRAFT.fullmatch(path.name)
             if draft and folder / draft[1] in wanted and path not in wanted:
-                path.unlink(missing_ok=True)
+                remove_draft(path)
