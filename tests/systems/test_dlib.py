@@ -13,6 +13,7 @@ from faceaudit.inputs.images import read_image
 from faceaudit.systems import Photo, load_system, open_store
 from faceaudit.systems.detectors import hog
 from faceaudit.systems.dlib import LANDMARKS, NETWORK, serialised
+from faceaudit.systems.dlib.alignment import landmarks_in
 from faceaudit.systems.pipeline import Box, Face
 
 
@@ -176,6 +177,19 @@ def test_weights_changed_after_loading_reach_no_parser(models, tmp_path, monkeyp
     }
     with pytest.raises(InputError, match="not the published ones"):
         steps[weights]()
+
+
+def test_dlib_is_not_asked_to_open_a_path_that_it_could_not_on_windows(
+    models, people, tmp_path, monkeypatch
+):
+    expected = dlib.shape_predictor(str(models / LANDMARKS.name))(
+        people[0], dlib.rectangle(*(box := Box(120, 140, 330, 350)))
+    )
+    (folder := tmp_path / "José").mkdir()
+    weights = shutil.copy(models / LANDMARKS.name, folder / LANDMARKS.name)
+    monkeypatch.setattr(dlib.shape_predictor, "__init__", lambda *_: pytest.fail("given a path"))
+    found = landmarks_in(weights, people[0], box)
+    assert found.tolist() == [[point.x, point.y] for point in expected.parts()]
 
 
 def test_an_unknown_name_gets_a_suggestion(models):

@@ -10,7 +10,7 @@ from PIL import Image
 
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.pipeline import Box, Face
-from faceaudit.systems.weights import Weights, check_published
+from faceaudit.systems.weights import Weights, read_published
 
 LANDMARKS = Weights(
     name="shape_predictor_5_face_landmarks.dat",
@@ -44,8 +44,11 @@ def align(weights: Path, image: Pixels, face: Face) -> Pixels:
 def _predictor(weights: Path) -> Any:
     import dlib
 
-    check_published(weights, LANDMARKS.sha256, LANDMARKS.fix)  # dlib takes only a file's name.
-    return dlib.shape_predictor(str(weights))
+    content = read_published(weights, LANDMARKS.sha256, LANDMARKS.fix)
+    # On Windows, dlib opens no file whose path is not ASCII. Its pickled state is the file's bytes.
+    predictor = dlib.shape_predictor.__new__(dlib.shape_predictor)
+    predictor.__setstate__((content,))
+    return predictor
 
 
 def landmarks_in(weights: Path, image: Pixels, box: Box) -> NDArray[np.float64]:
