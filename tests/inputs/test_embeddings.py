@@ -77,3 +77,14 @@ def test_bad_rows_are_named_in_both_files(write, manifest, problems_of, dtype):
 def test_unusable_arrays(write, manifest, problems_of, content, cause):
     [problem] = problems_of(read_embeddings, write(content, "e.npy"), manifest=manifest)
     assert cause in problem.what
+
+
+def test_a_short_array_is_not_blamed_on_memory_on_windows(write, problems_of, monkeypatch):
+    def mmap(*_, **__):
+        error = OSError("Not enough memory")
+        error.winerror = 8
+        raise error
+
+    monkeypatch.setattr("mmap.mmap", mmap)
+    [problem] = problems_of(read_embeddings, write(saved(np.ones((5, 2)))[:-1], "e.npy"))
+    assert "truncated" in problem.what

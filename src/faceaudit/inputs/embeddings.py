@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.errors import Problem, Problems, refuse, unreadable
+from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
 from faceaudit.inputs.images import NO_FACE
 from faceaudit.inputs.manifest import COLUMNS, Manifest
 from faceaudit.inputs.tables import ROW, SHOWN, and_more
@@ -93,6 +93,9 @@ def _map(path: Path) -> NDArray[Any]:
     try:
         array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
     except OSError as error:
+        # Windows says "not enough memory" when asked to map more than a file holds.
+        if getattr(error, "winerror", None) == 8:
+            raise _truncated(path) from error
         raise unreadable(path, error) from error
     except (ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError) as error:
         if "Python objects" in str(error):
@@ -101,11 +104,13 @@ def _map(path: Path) -> NDArray[Any]:
                 f"{SAVE_AGAIN} Use a row of NaN, not None, where no face was found.",
                 path,
             ) from error
-        raise refuse(
-            "This array is truncated or damaged.", "Copy or save it again.", path
-        ) from error
+        raise _truncated(path) from error
     _check_form(path, array, SAVE_AGAIN)
     return array if array.dtype.kind == "f" else _as_floats(path, array)
+
+
+def _truncated(path: Path) -> InputError:
+    return refuse("This array is truncated or damaged.", "Copy or save it again.", path)
 
 
 def _from_memory(source: InMemory) -> NDArray[np.floating[Any]]:

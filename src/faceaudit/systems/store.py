@@ -6,6 +6,7 @@ a writer stops, the store is therefore as the last header describes it, and read
 Only erasure writes the files anew, all three in one step and under the writer's lock.
 """
 
+import gc
 import json
 import os
 import shlex
@@ -422,6 +423,7 @@ def erase_images(store: Store, images: Set[str]) -> None:
         if sha256 not in images
     ]
     header = store.header.model_copy()
+    gc.collect()  # A reader that is garbage may still map the vectors, which would stop Windows.
     with REWRITE.writing(store.folder) as draft:
         header.entries = append(draft / ENTRIES, Extent(), lines_of(entries))
         header.vectors = append(draft / VECTORS, Extent(), b"")

@@ -168,6 +168,15 @@ def test_under_windows_rules_erasure_is_finished_once_a_reader_has_gone(store):
     assert reds(store) == {33: "bob", 44: "di"}
 
 
+@pytest.mark.usefixtures("windows")
+def test_under_windows_rules_a_reader_left_in_a_cycle_does_not_stop_erasure(store):
+    reader = open_store(store)
+    reader.cycle = reader
+    del reader
+    faceaudit.forget("ann", store)
+    assert reds(store) == {33: "bob", 44: "di"}
+
+
 def test_a_reader_keeps_the_store_that_it_opened(store, cli):
     reader = open_store(store)
     assert cli("forget", "ann", store)[0] == 0
