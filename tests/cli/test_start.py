@@ -38,7 +38,8 @@ def test_panels_come_back_in_order_when_shared_out_and_when_the_painter_dies(mon
     axis, points = drawing.Scale("x"), np.arange(2)
     panels = [drawing.lines(str(n), axis, axis, {"a": (points, points)}) for n in range(12)]
     monkeypatch.setattr(painting, "svgs", lambda some: [f"here {one.title}" for one in some])
-    answer = pickle.dumps([f"there {n}" for n in range(10)])
+    answer = b"Loading site settings\nproxy: " + background._ANSWER
+    answer += pickle.dumps([f"there {n}" for n in range(10)])
     for said, place in (answer, "there"), (answer[:-9], "here"), (b"", "here"):
         code = f"import sys; sys.stdout.buffer.write({said!r})"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 _PANELS_FOR_AN_IMPORT = 8
 """About as many as are painted in the time that matplotlib takes to import."""
 
+_ANSWER = b"faceaudit's panels follow\n"
+"""Marks an answer, since a site's start-up script or a library may print too."""
+
 _painter: ContextVar["subprocess.Popen[bytes] | None"] = ContextVar("painter", default=None)
 
 
@@ -62,6 +65,8 @@ def start_svgs(panels: Sequence["Panel"]) -> Callable[[], list[str]]:
 
     def finish() -> list[str]:
         rest = _paint(panels[sent:])
+        while (line := answers.readline()) and not line.endswith(_ANSWER):
+            pass
         try:
             return [*pickle.load(answers), *rest]
         except (EOFError, pickle.UnpicklingError):  # It died. Any fault will now show here.
@@ -85,7 +90,8 @@ def _serve() -> None:
     gc.freeze()
     gc.enable()
     while True:
-        pickle.dump(svgs(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+        answer = pickle.dumps(svgs(pickle.load(sys.stdin.buffer)))
+        sys.stdout.buffer.write(_ANSWER + answer)
         sys.stdout.flush()
 
 
