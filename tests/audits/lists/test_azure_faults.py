@@ -47,7 +47,7 @@ def stop(service, folder, call="persistedfaces", after=2):
 def test_a_lost_answer_to_every_call_changes_nothing(service, when, how):
     calls = ["PUT", "persons", "detect", "persistedfaces", "identify", "GET training", "DELETE"]
     calls += ["GET largepersongroups", "GET persons", "GET person"]
-    calls += ["GET face", "DELETE person"] * (when == "now") + ["train"] * (how != "cut")
+    calls += ["GET face", "DELETE person"] * (when == "now") + ["train"]
     service.faults = {call: [(when, how)] for call in calls}
     assert audit() == EXPECTED
     assert not any(service.faults.values())
@@ -102,7 +102,19 @@ def test_a_stopped_run_names_its_group_and_carries_on(service, tmp_path, caplog,
     assert (service.added, service.groups) == ([10, 20, 74], {})
     service.seen.clear()
     assert audit(tmp_path) == EXPECTED
-    assert [call for call, _ in service.seen] == ["DELETE"]
+    assert not service.seen
+
+
+def test_only_a_group_that_may_exist_is_warned_of(service, tmp_path, caplog):
+    service.faults = {"PUT": [QUOTA]}
+    with pytest.raises(faceaudit.InputError, match="QuotaExceeded"):
+        audit(tmp_path)
+    assert "face templates" not in caplog.text
+    service.faults = {"DELETE": [QUOTA]}
+    assert audit(tmp_path) == EXPECTED
+    assert (len(service.groups), "could not be deleted" in caplog.text) == (1, True)
+    assert audit(tmp_path) == EXPECTED
+    assert not service.groups
 
 
 def test_a_face_that_was_on_its_way_at_the_stop_is_not_held_twice(service, tmp_path):

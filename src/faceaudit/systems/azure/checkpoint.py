@@ -1,7 +1,8 @@
 """A file of one gallery's answers, from which a stopped run carries on.
 
 Its first line names the person group. Each later line is one enrolment or one batch of searches,
-and the last says that the gallery is finished. It holds no images, templates or subject ids.
+and the last two say that the gallery is finished and its group deleted. It holds no images,
+templates or subject ids.
 """
 
 import hashlib
@@ -19,7 +20,7 @@ from faceaudit.inputs.images import Pixels
 from faceaudit.systems.azure.group import PersonGroup
 from faceaudit.systems.protocol import Candidates
 
-_FINISHED = b'"finished"'
+_FINISHED, _DELETED = b'"finished"', b'"deleted"'
 
 
 class _Header(BaseModel):
@@ -44,7 +45,7 @@ class Checkpoint:
         self.path, self._service = path, dict(service)
         self.group: str | None = None
         self.steps: deque[_Step] = deque()
-        self.finished = False
+        self.finished = self.deleted = False
         if path.exists():
             self._read()
 
@@ -54,6 +55,11 @@ class Checkpoint:
         header = _Header(group=group, service=self._service)
         write_private(self.path, header.model_dump_json().encode() + b"\n")
 
+    def abandon(self) -> None:
+        """Undo ``start``, for a group that was never made."""
+        self.group = None
+        self.path.unlink()
+
     def add(self, step: _Step) -> None:
         self._append(step.model_dump_json(exclude_defaults=True).encode())
 
@@ -61,6 +67,9 @@ class Checkpoint:
         if not self.finished:
             self._append(_FINISHED)
             self.finished = True
+
+    def note_deleted(self) -> None:
+        self._append(_DELETED)
 
     def recall(self, asked: str) -> _Step | None:
         """The next recorded step, which must be this one; None if the service has to be asked."""
@@ -80,11 +89,13 @@ class Checkpoint:
             *lines, torn = self.path.read_bytes().split(b"\n")
         except OSError as error:
             raise unreadable(self.path, error) from error
-        self.finished = lines[-1:] == [_FINISHED]
+        self.deleted = lines[-2:] == [_FINISHED, _DELETED]
+        self.finished = self.deleted or lines[-1:] == [_FINISHED]
+        steps = lines[1 : len(lines) - self.finished - self.deleted]
         try:
             header = _Header.model_validate_json(lines[0] if lines else b"")
             self.group = header.group
-            self.steps += map(_Step.model_validate_json, lines[1 : -1 if self.finished else None])
+            self.steps += map(_Step.model_validate_json, steps)
         except ValidationError as error:
             raise self._unfit("is damaged, or of a later release") from error
         if header.service != self._service:

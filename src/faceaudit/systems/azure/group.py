@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from azure.ai.vision.face import FaceAdministrationClient, FaceClient
 from azure.ai.vision.face.models import FaceDetectionResult, FaceTrainingResult
-from azure.core.exceptions import AzureError, HttpResponseError
+from azure.core.exceptions import AzureError, HttpResponseError, IncompleteReadError
 from PIL import Image
 
 from faceaudit.errors import refuse
@@ -178,13 +178,19 @@ class PersonGroup:
 
     def _train(self) -> None:
         self._drop_strays()
-        with _unless("LargePersonGroupTrainingNotFinished"):  # An earlier try started it.
-            # The SDK's poller runs in a thread that would outlive Ctrl-C, and has no time limit.
-            self.calls.begin_train(self.id, polling=False)
+        try:
+            self._begin_training()
+        except IncompleteReadError:  # The SDK streams this answer, so its retries do not see a cut.
+            self._begin_training()
         if (training := self._await_training()).status != "succeeded":
             why = training.message or "it gave no reason"
             raise ConnectionError(f"Azure Face could not train the person group: {why}")
         self._trained = True
+
+    def _begin_training(self) -> None:
+        with _unless("LargePersonGroupTrainingNotFinished"):  # An earlier try started it.
+            # The SDK's poller runs in a thread that would outlive Ctrl-C, and has no time limit.
+            self.calls.begin_train(self.id, polling=False)
 
     def _await_training(self) -> FaceTrainingResult:
         deadline = time.monotonic() + TRAINING_SECONDS

@@ -102,7 +102,8 @@ def _kept(group: PersonGroup, checkpoint: Checkpoint) -> Iterator[ListGallery]:
         checkpoint.finish()
     finally:
         if checkpoint.finished:
-            _delete(group)  # Again when replaying, since the earlier run may have failed to.
+            if not checkpoint.deleted and _delete(group):
+                checkpoint.note_deleted()
         elif checkpoint.group:
             _log.error(
                 "The Azure large person group %s was kept, and may hold face templates. Run the "
@@ -118,7 +119,12 @@ def _opened(group: PersonGroup, checkpoint: Checkpoint) -> Resumed:
         group.reopen()
         return gallery
     checkpoint.start(group.id)
-    group.create()
+    try:
+        group.create()
+    except HttpResponseError as error:
+        if error.status_code in _FIXES:
+            checkpoint.abandon()
+        raise
     return Resumed(group, checkpoint)
 
 
@@ -139,7 +145,7 @@ def _announce_others(group: PersonGroup) -> None:
         )
 
 
-def _delete(group: PersonGroup) -> None:
+def _delete(group: PersonGroup) -> bool:
     gone = False
     try:
         with suppress(AzureError):
@@ -153,6 +159,7 @@ def _delete(group: PersonGroup) -> None:
                 "hold face templates. Delete it yourself."
             )
             _log.error(group.notes[-1])
+    return gone
 
 
 def _explained(error: AzureError, key: str) -> Exception:
