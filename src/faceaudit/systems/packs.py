@@ -1,5 +1,6 @@
 """InsightFace's model packs: the files in each, and where they lie once it is unzipped."""
 
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,14 +36,18 @@ def find_recogniser(models: Path) -> Path | None:
 
 
 def find_detector(models: Path | None, recogniser: Path | None = None) -> Path | None:
-    """The detector that came in ``recogniser``'s pack, or else the first in ``models``."""
-    paths = [
+    """The detector that came in ``recogniser``'s pack, or else the first in ``models``.
+
+    If there is none, it gives the place where the pack's own belongs.
+    """
+    own = [
         recogniser.with_name(pack.detector)
         for pack in PACKS.values()
         if recogniser and recogniser.name == pack.recogniser
     ]
+    paths = own.copy()
     if models:
         for name in DETECTORS:
             paths += [models / name, *sorted(models.glob(f"*/{name}"))]
         paths += [models / name / name / pack.detector for name, pack in PACKS.items()]
-    return next((path for path in paths if path.exists()), None)
+    return next(chain(filter(Path.exists, paths), own), None)

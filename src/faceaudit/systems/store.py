@@ -36,6 +36,7 @@ from faceaudit.nesting import read_json
 from faceaudit.systems.batches import Outcome
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import RECORDED
+from faceaudit.text import listing
 
 HEADER = "store.json"
 ENTRIES = "entries.jsonl"
@@ -366,6 +367,7 @@ def _empty_header(system: Identity) -> Header:
 def _refuse_other_system(store: Store, system: Identity) -> None:
     if store.header.system == system:
         return
+    fix = "Name another folder: a store holds one system."
     if store.name != system.name:
         what = f"This store holds embeddings of {store.name!r}, not of {system.name!r}."
     else:
@@ -374,7 +376,10 @@ def _refuse_other_system(store: Store, system: Identity) -> None:
             f"This store was made with another version of {store.name!r} "
             f"(it differs in: {', '.join(sorted(changed)) or 'metric'})."
         )
-    raise refuse(what, "Name another folder: a store holds one system.", store.folder)
+        weights = [key for key in store.provenance if f"{key} licence" in store.provenance]
+        if "detector" not in changed and set(weights) - system.provenance.keys():
+            fix += f" Or, to add to this one, give --models a folder with only {listing(weights)}."
+    raise refuse(what, fix, store.folder)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Stand-ins that are named, laid out and declared as InsightFace's and OpenCV's files are."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from faceaudit.files import sha256_of
 from faceaudit.systems.detectors import load_detector
 from faceaudit.systems.graph import open_mended
 from faceaudit.systems.onnx import load, load_preset, presets
+from faceaudit.systems.store import writing_store
 
 COLOURS = np.random.default_rng(1).integers(0, 256, (4, 8, 3), dtype=np.uint8)
 IMAGE = COLOURS.repeat(20, axis=0).repeat(20, axis=1)
@@ -60,6 +62,19 @@ def test_a_stores_pair_of_files_keeps_its_provenance(network, write_scrfd, tmp_p
     }
     assert load_detector("scrfd", tmp_path).provenance == released
     assert load_preset("arcface", tmp_path).provenance.items() > released.items()
+
+
+def test_a_store_of_another_pair_of_files_says_how_to_add_to_it(network, write_scrfd, tmp_path):
+    network("antelopev2/glintr100.onnx", like="arcface")
+    with pytest.raises(InputError, match=r"antelopev2.scrfd_10g_bnkps\.onnx"):
+        load_preset("arcface", tmp_path)
+    write_scrfd(tmp_path / "det_500m.onnx")
+    with writing_store(tmp_path / "store", load_preset("arcface", tmp_path)):
+        write_scrfd(tmp_path / "antelopev2" / "scrfd_10g_bnkps.onnx")
+    with pytest.raises(InputError, match="a folder with only") as refusal:
+        writing_store(tmp_path / "store", load_preset("arcface", tmp_path)).__enter__()
+    named = re.findall(r"\S+\.onnx", str(refusal.value).partition("with only")[2])
+    assert sorted(named) == ["det_500m.onnx", "glintr100.onnx"]
 
 
 def test_scrfd_prints_nothing_at_either_size(write_scrfd, tmp_path, capfd):
