@@ -1,5 +1,7 @@
 """The search against brute force, on data made to defeat a low-precision screen."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -115,6 +117,20 @@ def test_vectors_are_shortened_only_if_few_axes_hold_their_variance(
     monkeypatch.setattr(Probes, "encode", lambda *a: widths.append(a[1].width) or encode(*a))
     np.testing.assert_array_equal(top_k(probes, gallery, 2, metric), expected)
     assert min(widths) in (range(4, 25) if falling and kernel != "float32" else [64])
+
+
+@pytest.mark.parametrize("floor", [0.5, 0.6, 0.7])
+def test_a_high_floor_does_not_shorten_vectors_beyond_what_eight_bits_can_bear(
+    kernel, floor, monkeypatch
+):
+    monkeypatch.setattr(shortening, "LEAST_WORK", 0)
+    monkeypatch.setattr(shortening, "FLOAT32_COST", 0.1)  # As if there were many probes.
+    vectors = np.random.default_rng(0).standard_normal((4200, 512), np.float32)
+    scored, floors = [], lambda probes: np.full(len(probes), floor)
+    collector = SimpleNamespace(floors=floors, add=lambda probes, *_: scored.append(len(probes)))
+    monkeypatch.setattr(sweep, "SURVIVORS_PER_PROBE", 2048)
+    sweep.sweep(vectors, np.arange(100), Gallery(vectors[100:]), "cosine", collector)
+    assert sum(scored) < 0.01 * 100 * 4100
 
 
 def test_lists_and_counts_equal_brute_force(

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
+from faceaudit.compute.compiled import call
 from faceaudit.errors import InputError
 from faceaudit.search import Gallery, kernels, pair_scores, quantised, screen, shortlist, top_k
-from faceaudit.search.compiled import call
 from faceaudit.search.machine_code import machine_code
 from faceaudit.search.score import Block
 

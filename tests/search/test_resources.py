@@ -5,8 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from faceaudit.compute.compiled import compiled
 from faceaudit.search import Gallery, shortlist, sweep
-from faceaudit.search.compiled import compiled
 
 
 def peak_memory(probes, vectors):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.search.compiled import compiled, inlined
+from faceaudit.compute.compiled import compiled, inlined
 
 Field = NDArray[np.float32]
 Floats = NDArray[np.float64]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from faceaudit.compute.compiled import compiled, inlined
 from faceaudit.search.arrays import Floats, Integers
-from faceaudit.search.compiled import compiled, inlined
 
 VACANT = np.iinfo(np.int64).max  # Loses a tie with any entry.
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from faceaudit.compute.compiled import compiled
 from faceaudit.search.arrays import Floats, Integers
-from faceaudit.search.compiled import compiled
 from faceaudit.search.gallery import Gallery
 
 UNSETTLED = -1

@@ -21,7 +21,7 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-from faceaudit.search.compiled import call, loop, prefetch
+from faceaudit.compute.compiled import call, loop, prefetch
 from faceaudit.search.kernels import Int8Kernel
 
 QUAD = 4  # One instruction multiplies four bytes, and sums them, in each 32-bit lane.

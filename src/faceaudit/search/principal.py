@@ -15,7 +15,7 @@ truth, the short vector is no longer than 1 + d, and d simply adds to the share 
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.search.compiled import compiled_in_any_order
+from faceaudit.compute.compiled import compiled_in_any_order
 
 Singles = NDArray[np.float32]
 

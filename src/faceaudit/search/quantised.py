@@ -23,8 +23,8 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from faceaudit.compute.compiled import compiled
 from faceaudit.search.arrays import Floats, Integers, Pairs, Stored
-from faceaudit.search.compiled import compiled
 from faceaudit.search.kernels import Int8Kernel
 from faceaudit.search.machine_code import DIMENSIONS_PER_STEP, QUAD, machine_code
 from faceaudit.search.score import Block

@@ -15,10 +15,10 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
+from faceaudit.compute.compiled import compiled, loop, prefetch
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import refuse
 from faceaudit.search.arrays import Floats, Integers, Stored, as_rows, as_vectors, check_comparable
-from faceaudit.search.compiled import compiled, loop, prefetch
 
 PAIRS_PER_BLOCK = 2048
 PAIRS_FETCHED_AHEAD = 2

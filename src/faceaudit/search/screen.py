@@ -18,9 +18,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from faceaudit.compute.compiled import compiled, compiled_in_any_order
 from faceaudit.compute.devices import Matrix, Product
 from faceaudit.search.arrays import Floats, Pairs, Stored
-from faceaudit.search.compiled import compiled, compiled_in_any_order
 from faceaudit.search.principal import Singles, shorten
 from faceaudit.search.score import SHORTEST, Block
 

@@ -53,8 +53,9 @@ def quickest_axes(
         sketch(gallery.vectors, sample(gallery.rows, ENTRIES_SAMPLED), "gallery") for _ in range(2)
     )
 
-    def scoring(cosines: Singles) -> float:
-        rounding = 2 / kernel.levels  # About e + e', for values with a normal distribution.
+    def scoring(cosines: Singles, width: int = 0, rests: float = 0) -> float:
+        # About e + e': for values with a normal distribution, or where a long rest sets the step.
+        rounding = max(2, rests * (width / 12) ** 0.5) / kernel.levels
         passing = ours.may_reach(theirs, bars, cosines, rounding)
         return SCORING_COST * dimensions * float(passing.mean())
 
@@ -66,8 +67,9 @@ def quickest_axes(
     for width in sorted(widths):
         cosines += a[:, done : width - 1] @ b[:, done : width - 1].T
         done = width - 1
-        bounds = cosines + np.outer(rests[0][:, done], rests[1][:, done])
-        costs[width] = width * (1 + shortening) + scoring(bounds)
+        t, u = (side[:, done] for side in rests)
+        usual = float(np.median(t) + np.median(u))
+        costs[width] = width * (1 + shortening) + scoring(cosines + np.outer(t, u), width, usual)
     width = min(costs, key=costs.__getitem__)
     if costs[width] > (1 - LEAST_GAIN) * (dimensions + scoring(a @ b.T)):
         return None

@@ -12,7 +12,7 @@ from numpy import float32, int32
 from numpy.typing import NDArray
 from PIL import Image
 
-from faceaudit.search.compiled import compiled, compiled_in_any_order, inlined
+from faceaudit.compute.compiled import compiled, compiled_in_any_order, inlined
 from faceaudit.systems.detectors.hog import parameters
 from faceaudit.systems.pipeline import Box
 

@@ -6,9 +6,9 @@ an affine's 12 numbers, then that value, then the model's.
 
 import numpy as np
 
+from faceaudit.compute.compiled import compiled_in_any_order
 from faceaudit.scans.head.sampling import Points
 from faceaudit.scans.volume import Affine
-from faceaudit.search.compiled import compiled_in_any_order
 
 SCAN, MODEL = 12, 13
 # So many points' terms stay in the processor's cache.

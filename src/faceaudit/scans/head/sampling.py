@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from faceaudit.compute.compiled import compiled
 from faceaudit.scans.volume import Affine, Mask
-from faceaudit.search.compiled import compiled
 
 Field = NDArray[np.float32]
 Points = NDArray[np.float64]

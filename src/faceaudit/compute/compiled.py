@@ -1,4 +1,4 @@
-"""How the search's inner loops are compiled."""
+"""How inner loops are compiled."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
