@@ -85,7 +85,9 @@ def test_scores_are_audited_with_neither_library(monkeypatch):
         devices.start_session(b"")
 
 
-def test_builds_over_each_other_are_reported_and_cuda_is_preloaded(install, cli, write, monkeypatch):
+def test_builds_over_each_other_are_reported_and_cuda_is_preloaded(
+    install, cli, write, monkeypatch
+):
     calls = install("onnxruntime", CPU, GPU)
     monkeypatch.setattr(devices, "_require_driver", lambda: None)
     table = write("searches.csv", "subject,mated,rank,score\nann,yes,1,0.9")
