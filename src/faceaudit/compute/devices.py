@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.errors import InputError, choose_from, refuse
+from faceaudit.errors import choose_from, refuse
 from faceaudit.extras import builds_of
 from faceaudit.text import listing
 
@@ -96,17 +96,6 @@ def warn_of_mixed_builds() -> None:
             listing(f"{name} {version}" for name, version in builds.items()),
             _GET_ONE_BUILD,
         )
-
-
-def open_model(path: Path, device: str, fix: str) -> Any:
-    """As ``start_session``, for a user's file, which may hold anything."""
-    try:
-        return start_session(path, device)
-    except InputError:
-        raise
-    except Exception as error:  # onnxruntime's errors have no closer base class.
-        what = f"This is not an ONNX model that onnxruntime can run: {error}"
-        raise refuse(what, fix, path) from error
 
 
 def check_device(device: str) -> None:

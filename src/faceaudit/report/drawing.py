@@ -120,9 +120,6 @@ def lines(
     steps: bool = False,
 ) -> Panel:
     """Curves. ``marked`` picks each one's points to mark; ``guide`` is a vertical line's place."""
-    labels = [_short(label) for label in series]
-    columns = 3 if max(map(len, labels)) <= 9 else 2 if max(map(len, labels)) <= 19 else 1
-    legend_rows = -(-len(labels) // columns) if len(labels) > 1 else 0
     curves = [
         Curve(
             _short(label),
@@ -132,6 +129,9 @@ def lines(
         )
         for label, (xs, ys) in series.items()
     ]
+    longest = max(len(curve.label) for curve in curves)
+    columns = 3 if longest <= 9 else 2 if longest <= 19 else 1
+    legend_rows = -(-len(curves) // columns) if len(curves) > 1 else 0
     plot = Lines(curves, x, y, guide, steps, columns if legend_rows else 0)
     return Panel(_short(title, _TITLE), plot, 2.2, 0.8, 0.2, 0.58 + 0.21 * legend_rows)
 

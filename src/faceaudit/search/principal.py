@@ -16,16 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.compute.compiled import compiled_in_any_order
+from faceaudit.compute.devices import Matrix
 
-Singles = NDArray[np.float32]
 
-
-def principal_axes(directions: Singles) -> NDArray[np.float64]:
+def principal_axes(directions: Matrix) -> NDArray[np.float64]:
     """As columns, from the most variance to the least."""
     return np.linalg.eigh((directions.T @ directions).astype(np.float64))[1][:, ::-1]
 
 
-def evened(axes: NDArray[np.float64]) -> Singles:
+def evened(axes: NDArray[np.float64]) -> Matrix:
     """Axes of the same space with about equal variance along each, so that rounding loses least.
 
     A column of zeros follows them, which keeps a place for the rest.
@@ -35,7 +34,7 @@ def evened(axes: NDArray[np.float64]) -> Singles:
     return np.pad(axes @ turn, ((0, 0), (0, 1))).astype(np.float32)
 
 
-def shorten(directions: Singles, axes: Singles) -> tuple[Singles, float]:
+def shorten(directions: Matrix, axes: Matrix) -> tuple[Matrix, float]:
     """The short vectors, and d."""
     dimensions, count = axes.shape
     # A coordinate loses (dimensions + 2) eps / 2 to two conversions and the sum. Twice that also
@@ -47,7 +46,7 @@ def shorten(directions: Singles, axes: Singles) -> tuple[Singles, float]:
 
 
 @compiled_in_any_order
-def _set_rests(short: Singles, error: float) -> None:
+def _set_rests(short: Matrix, error: float) -> None:
     for row in range(len(short)):
         square = 0.0
         for i in range(short.shape[1]):

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from faceaudit.compute.compiled import compiled, compiled_in_any_order
 from faceaudit.compute.devices import Matrix, Product
 from faceaudit.search.arrays import Floats, Pairs, Stored
-from faceaudit.search.principal import Singles, shorten
+from faceaudit.search.principal import shorten
 from faceaudit.search.score import SHORTEST, Block
 
 # More than a float64 sum of products can lose to underflow.
@@ -73,7 +73,7 @@ class Screen:
         # Covers float64's relative error in the exact score and in every step here, together
         # under 4 (dimensions + 4) eps.
         self.rounding = 8 * (len(self.centre) + 4) * float(np.finfo(np.float64).eps)
-        self.axes: Singles | None = None
+        self.axes: Matrix | None = None
         """If set, ``round`` rounds the short vectors of ``principal``."""
 
     @property

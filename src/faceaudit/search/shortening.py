@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from faceaudit.compute.devices import Matrix
 from faceaudit.search.arrays import Floats, Integers, Stored
 from faceaudit.search.gallery import Gallery
 from faceaudit.search.kernels import Int8Kernel
-from faceaudit.search.principal import Singles, evened, principal_axes
+from faceaudit.search.principal import evened, principal_axes
 from faceaudit.search.score import read_block
 from faceaudit.search.screen import Screen, Sketch
 
@@ -28,7 +29,7 @@ def quickest_axes(
     gallery: Gallery,
     screen: Screen,
     kernel: Int8Kernel,
-) -> Singles | None:
+) -> Matrix | None:
     """Principal axes for a pass with the ``batch`` of probes, or None if they would not save time.
 
     Fewer axes make the screen quicker, and let more pairs through to be scored.
@@ -53,7 +54,7 @@ def quickest_axes(
         sketch(gallery.vectors, sample(gallery.rows, ENTRIES_SAMPLED), "gallery") for _ in range(2)
     )
 
-    def scoring(cosines: Singles, width: int = 0, rests: float = 0) -> float:
+    def scoring(cosines: Matrix, width: int = 0, rests: float = 0) -> float:
         # About e + e': for values with a normal distribution, or where a long rest sets the step.
         rounding = max(2, rests * (width / 12) ** 0.5) / kernel.levels
         passing = ours.may_reach(theirs, bars, cosines, rounding)

@@ -17,7 +17,7 @@ from onnx import (
 )
 from onnx.external_data_helper import uses_external_data
 
-from faceaudit.compute.devices import open_model, start_session
+from faceaudit.compute.devices import start_session
 from faceaudit.errors import InputError, refuse
 
 _OPSET = 17
@@ -52,19 +52,17 @@ class Graph:
 
 
 def open_mended(path: Path, device: str, fix: str) -> Any:
-    """As ``open_model``, without the declarations that onnxruntime would warn of.
+    """A session for a user's file, without the declarations that onnxruntime would warn of.
 
     Its log is left on, so that it still reports anything else. The file is not changed.
     """
     try:
-        if (content := _mended(path)) is not None:
-            return start_session(content, device)
+        return start_session(_mended(path) or path, device)
     except InputError:
         raise
     except Exception as error:  # Those of protobuf and onnxruntime have no closer base class.
         what = f"This is not an ONNX model that onnxruntime can run: {error}"
         raise refuse(what, fix, path) from error
-    return open_model(path, device, fix)
 
 
 def _mended(path: Path) -> bytes | None:

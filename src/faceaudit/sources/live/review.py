@@ -1,13 +1,12 @@
 """What a reviewer should look at, and what they changed (NPL, 8.4 and 8.5)."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.files import private_folder, write_private
+from faceaudit.files import private_folder, remove_if_empty, write_private
 from faceaudit.inputs.tables import ROW, Table
 from faceaudit.results.spreadsheet import to_csv
 from faceaudit.sources.live.counting import CLOSENESS, OWN, spread
@@ -115,6 +114,5 @@ def erase_folder(folder: Path, corrections: Path) -> bool:
     for file in [*folder.glob(_PICTURES), folder / SHEET, folder / _MARK]:
         if file.resolve() != corrections.resolve():
             file.unlink(missing_ok=True)
-    with suppress(OSError):  # It stays if anything else is in it.
-        folder.rmdir()
+    remove_if_empty(folder)
     return True

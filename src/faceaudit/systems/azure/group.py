@@ -43,7 +43,11 @@ class PersonGroup:
         self.id, self.calls, self._faces = id, administration.large_person_group, faces
         self.notes: list[str] = []
         self.people: dict[str, Person] = {}
-        self._empty, self._trained = True, False
+        self._trained = False
+
+    @property
+    def _has_faces(self) -> bool:
+        return any(person.faces for person in self.people.values())
 
     def create(self) -> None:
         with _unless("LargePersonGroupExists"):  # The id is new, so an earlier try made it.
@@ -60,7 +64,7 @@ class PersonGroup:
         faces = self.people.setdefault(name, Person(person, [])).faces
         if face:
             faces.append(face)
-            self._empty = self._trained = False
+            self._trained = False
 
     def reopen(self) -> None:
         """Make a stopped run's group hold just what is remembered of it."""
@@ -133,7 +137,7 @@ class PersonGroup:
         return missing
 
     def search(self, images: Sequence[Pixels]) -> list[Candidates | None]:
-        if not (self._empty or self._trained):
+        if self._has_faces and not self._trained:
             self._train()
         starts = range(0, len(images), FACES_A_SEARCH)
         return [one for at in starts for one in self._identify(images[at : at + FACES_A_SEARCH])]
@@ -148,7 +152,7 @@ class PersonGroup:
         faces = [self._largest_face(one, keep=True) if one else None for one in contents]
         ids = [str(face.face_id) for face in faces if face]
         lists: dict[str, Candidates] = {id: [] for id in ids}
-        if ids and not self._empty:
+        if ids and self._has_faces:
             names = {person.id: name for name, person in self.people.items()}
             answers = self._faces.identify_from_large_person_group(
                 face_ids=ids,
