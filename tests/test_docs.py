@@ -220,7 +220,6 @@ def test_auditing_training_data(follow, pick):
         assert (known["subjects"], known["trials"]) == (5, 5 * 3 * 2)
 
 
-@pytest.mark.thorough
 def test_sharing_head_scans(follow, models, pick):
     for seed in (1, 2):
         volume, _ = simulate_head(np.random.default_rng(seed), voxel=3.0)

@@ -173,7 +173,6 @@ def tree_is_whole_or_marked(out, whole):
 @pytest.mark.parametrize(
     ("command", "check"), [(embed, store_is_a_true_beginning), (deface, tree_is_whole_or_marked)]
 )
-@pytest.mark.thorough
 def test_a_run_cut_short_resumes_to_the_same_bytes(runs, cli, study, tmp_path, command, check):
     steps = runs.start(command(study, tmp_path / "whole"), tmp_path)["steps"]
     whole = contents(tmp_path / "whole")
@@ -238,7 +237,6 @@ def test_an_audit_cut_short_leaves_the_old_result_or_the_new(runs, cli, study, t
 
 
 @pytest.mark.parametrize("audit", ["equity", "live"])
-@pytest.mark.thorough
 def test_another_process_gives_the_same_tables_byte_for_byte(audit, runs, cli, tmp_path):
     """For the inclusion audit, the test above shows it."""
     rng = np.random.default_rng(0)
@@ -257,7 +255,6 @@ def test_another_process_gives_the_same_tables_byte_for_byte(audit, runs, cli, t
     assert len(here) >= 8
 
 
-@pytest.mark.thorough
 def test_an_erasure_cut_short_is_finished_by_running_it_again(runs, cli, study, tmp_path):
     first = tmp_path / "first"
     assert cli("corpus", study / "manifest.csv", "-o", first / "corpus")[0] == 0

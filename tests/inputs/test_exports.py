@@ -68,7 +68,6 @@ def test_a_mapping_reaches_parquet_and_ends_with_its_run(tmp_path):
     assert "sim" in read_table(path).frame.columns
 
 
-@pytest.mark.thorough
 def test_verify_reads_a_manifest_as_the_audit_did(tmp_path):
     from PIL import Image
 

@@ -98,7 +98,6 @@ def is_running(process):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="looks for the workers in /proc")
 @pytest.mark.parametrize("stop", ["ctrl-c", "kill"])
-@pytest.mark.thorough
 def test_a_stopped_run_keeps_its_work_and_leaves_no_worker(swatch, photo, reds, tmp_path, stop):
     photos = [photo(red) for red in range(1, 101)]
     (tmp_path / "script.py").write_text(SCRIPT)

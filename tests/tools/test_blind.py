@@ -127,7 +127,6 @@ def test_nothing_in_the_vendors_folder_tells_the_answers(trial):
             assert not mannwhitneyu(values[answer], values[~answer]).pvalue < 1e-6
 
 
-@pytest.mark.thorough
 def test_a_vendor_that_lowers_the_rest_when_it_finds_the_mate_is_noted(tmp_path):
     for shade in range(120):
         Image.new("L", (2, 2), shade).save(tmp_path / f"{shade}.png")
@@ -151,7 +150,6 @@ def test_a_vendor_that_lowers_the_rest_when_it_finds_the_mate_is_noted(tmp_path)
         assert any("matched worse" in note for note in notes) == bool(penalty)
 
 
-@pytest.mark.thorough
 def test_a_key_is_never_replaced_and_no_seed_repeats_it(trial):
     root, options = trial
     before = (root / "blind/blind-key.csv").read_bytes()

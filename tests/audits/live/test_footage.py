@@ -84,7 +84,6 @@ def test_the_counts_are_the_scripts_and_nothing_of_the_crowd_is_written(site, mo
     assert (counts(again, "tpir"), counts(again, "fpir")[0]) == ((2, 3), 1)
 
 
-@pytest.mark.thorough
 def test_faces_kept_for_review_go_when_the_corrections_come_in(site, models, tmp_path):
     review = tmp_path / "review"
     audit_live(study(site), models=models, review=review)

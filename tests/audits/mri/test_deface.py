@@ -107,7 +107,6 @@ def test_a_head_that_cannot_be_placed_is_not_written(made_head, save_scan, tmp_p
     assert list(tmp_path.iterdir()) == [scan]
 
 
-@pytest.mark.thorough
 def test_a_uniform_image_is_cut_alone_or_with_its_inversion(data, save_scan, tmp_path, cli):
     """MP2RAGE, simulated from a real head as Marques and others (2010) combine its inversions."""
     name, rng = "IXI329-HH-1908_T1", np.random.default_rng(0)
@@ -162,7 +161,6 @@ def test_a_pair_stays_a_pair(stem, made_head, mask, tmp_path):
     assert np.array_equal(stored(tmp_path / f"{stem}.hdr"), mask)
 
 
-@pytest.mark.thorough
 def test_a_series_gets_new_uids_that_repeat_and_no_key_lies_in_the_copy(data, tmp_path, cli):
     with tarfile.open(data / "heads" / "dicom" / "HFS.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

@@ -154,7 +154,6 @@ def test_the_workers_that_cut_also_draw_the_review_sheet(labels_only, tmp_path):
 
 
 @pytest.mark.usefixtures("all_cores")
-@pytest.mark.thorough
 def test_subjects_are_cut_in_other_processes(labels_only, mask, save_scan, tmp_path):
     for subject in ("sub-03", "sub-04"):
         save_scan(labels_only / subject / f"{subject}_mask.nii", mask)
@@ -197,7 +196,6 @@ faceaudit.deface(*sys.argv[1:])
 """
 
 
-@pytest.mark.thorough
 def test_a_killed_run_fails_the_check_and_resumes_to_the_same_tree(labels_only, tmp_path, cli):
     out = tmp_path / "out"
     command = [sys.executable, "-c", KILLED_AT_A_RENAME, labels_only, out]

@@ -40,7 +40,6 @@ def journey(data, models, cli, tmp_path):
     return run
 
 
-@pytest.mark.thorough
 def test_three_hard_heads_from_originals_to_the_boards_page(data, journey, pick, tmp_path):
     """So few cannot show whether defacing helps, and the page must say so."""
     originals = tmp_path / "originals"

@@ -104,7 +104,6 @@ class Outline:
         return squares.mean(axis=(2, 4)).reshape(len(images), -1)
 
 
-@pytest.mark.thorough
 def test_too_few_people_show_nothing(heads, tmp_path, pick):
     bids = shutil.copytree(heads / "bids", tmp_path / "b", ignore=shutil.ignore_patterns("*[45]"))
     options = {"subjects": bids / "participants.tsv", "by": "sex", "output": tmp_path / "out"}
@@ -191,7 +190,6 @@ def turned(volume, pitch, file):
     nibabel.save(nibabel.Nifti1Image(volume.values, turn @ volume.affine), file)
 
 
-@pytest.mark.thorough
 def test_every_view_gives_one_verdict_for_every_seed_and_serves_lists_too(heads, tmp_path):
     class Listed:
         name, provenance, uploads, lower_is_closer = "listed", {}, False, False

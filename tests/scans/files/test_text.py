@@ -104,7 +104,7 @@ def test_any_encoding_is_read_packed_or_not(tmp_path, encoding):
     assert verdict(tmp_path, "a.x.gz", gzip.compress(content), KNOWN) == "fail"
 
 
-@pytest.mark.parametrize("lines", [10_000, pytest.param(600_000, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("lines", [10_000, 600_000])
 def test_the_last_line_is_read(tmp_path, lines):
     assert verdict(tmp_path, "a.log", "step done\n" * lines + "Patient: Jo Roe") == "fail"
     assert verdict(tmp_path, "a.csv", "id,surname\n" + "1000,n/a\n" * lines + "2,Roe") == "fail"

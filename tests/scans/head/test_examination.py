@@ -87,7 +87,6 @@ def test_a_nose_wrapped_round_to_the_back_is_cut(read):
     assert not (cut & tissue)[75:-24].any()
 
 
-@pytest.mark.thorough
 def test_a_stripped_brain_has_no_face(head):
     values, affine, brain, _ = head
     assert look(values * brain, affine).state == "no_face"
@@ -108,12 +107,10 @@ def test_a_mask_of_a_whole_head_has_a_face(head):
         ("formats/anatomical*", "unplaced"),
     ],
 )
-@pytest.mark.thorough
 def test_other_volumes(read, pattern, state):
     assert look(*read(pattern)).state == state
 
 
-@pytest.mark.thorough
 def test_things_that_are_no_heads_are_never_placed():
     grid = np.diag([4.0, 4, 4, 1])
     noise = np.random.default_rng(0).random((50, 50, 50))

@@ -115,9 +115,7 @@ def placed(ixi):
 
 
 @pytest.mark.parametrize("number", [0, *map(thorough, (1, 9, 12))])
-@pytest.mark.parametrize(
-    "variant", [thick, *map(thorough, (uniform, infant, unnormalised, newborn, ct))]
-)
+@pytest.mark.parametrize("variant", [thick, uniform, infant, unnormalised, newborn, ct])
 def test_a_simulated_scan_loses_its_face_and_no_brain(ixi, variant, number):
     values, affine, labels = ixi(number)
     values, affine, brain = variant(values, affine, labels > 0)
@@ -151,7 +149,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("name", [*list(CHANGES)[:3], *map(thorough, list(CHANGES)[3:])])
+@pytest.mark.parametrize("name", CHANGES)
 def test_a_face_is_structure_at_any_brightness(placed, tmp_path, name):
     values, affine, _, found = placed
     state, change = CHANGES[name]
@@ -171,7 +169,7 @@ def test_the_finding_says_what_is_left_and_whether_to_look(placed):
     assert look(pet(labels), affine, "PET").placement is None
 
 
-@pytest.mark.parametrize("axis", [1, thorough(2)])
+@pytest.mark.parametrize("axis", [1, 2])
 def test_thick_slices_lose_their_ears(placed, axis):
     values, affine, labels, found = placed
     values, affine, brain = thick(values, affine, labels > 0, axis)
@@ -189,9 +187,9 @@ def test_thick_slices_lose_their_ears(placed, axis):
 
 @pytest.mark.parametrize(
     ("shift", "degrees"),
-    [(0, 0), (10, 0), *(thorough(*move) for move in [(5, 0), (20, 0), (0, 5), (0, 10), (0, 20)])],
+    [(0, 0), (10, 0), (0, 10), *(thorough(*move) for move in [(5, 0), (20, 0), (0, 5), (0, 20)])],
 )
-@pytest.mark.parametrize("kind", ["pet", thorough("slab")])
+@pytest.mark.parametrize("kind", ["pet", "slab"])
 def test_a_scan_lines_up_only_if_it_has_not_moved(placed, kind, shift, degrees):
     values, affine, labels, found = placed
     middle = np.array(ndimage.center_of_mass(labels > 0))
@@ -207,7 +205,6 @@ def test_a_scan_lines_up_only_if_it_has_not_moved(placed, kind, shift, degrees):
     assert lines_up(scan, Volume(values, affine), found.placement) == (shift == degrees == 0)
 
 
-@pytest.mark.thorough
 def test_another_head_or_noise_does_not_line_up(placed, ixi):
     values, affine, _, found = placed
     noise = np.random.default_rng(0).random(values.shape, np.float32)
