@@ -24,10 +24,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import faceaudit
-from faceaudit.sources.scans.matching import score_scans
-from faceaudit.sources.scans.people import read_people
-from faceaudit.sources.scans.portraits import HALF_STEP, NINE_VIEWS, Head, Scan
 from faceaudit.stats.permutation import own_match_p
+from faceaudit.studies.mri.matching import score_scans
+from faceaudit.studies.mri.people import read_people
+from faceaudit.studies.mri.portraits import HALF_STEP, NINE_VIEWS, Head, Scan
 from faceaudit.systems.catalogue import load_system
 
 SPEED_TARGET = 10

@@ -15,10 +15,10 @@ import numpy as np
 import polars as pl
 
 from faceaudit import InputError
-from faceaudit.audits.live import live
-from faceaudit.options.live import LiveOptions
+from faceaudit.core.slips import warnings_of
 from faceaudit.progress import quietly
-from faceaudit.sources.slips import warnings_of
+from faceaudit.studies.live.audit import live
+from faceaudit.studies.live.options import LiveOptions
 
 DAY, HOUR = 86_400, 3600
 TIME, SCORE, CAMERA = pl.col("time"), pl.col("score"), pl.col("camera")

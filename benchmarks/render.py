@@ -9,9 +9,9 @@ from time import process_time
 
 import numpy as np
 
-from faceaudit.scans.files import find_scans, open_scan
-from faceaudit.scans.render import POSES, Light, Pose, cast
-from faceaudit.scans.surface import prepare
+from faceaudit.studies.mri.scans.files import find_scans, open_scan
+from faceaudit.studies.mri.scans.render import POSES, Light, Pose, cast
+from faceaudit.studies.mri.scans.surface import prepare
 from faceaudit.systems.detectors.hog import detect
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 import faceaudit
+from faceaudit.core.sweep import standings
 from faceaudit.report import thresholds
 from faceaudit.report.view import View
-from faceaudit.results.sweep import standings
 
 # People in each group, attempts of each kind a person, and the share of variance between people.
 SETTINGS = [((134, 134), 6, 0.3), ((30, 60, 120, 240), 3, 0.6), ((300, 300, 300), 1, 0.0)]

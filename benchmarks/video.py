@@ -19,8 +19,8 @@ from measuring import alone, peak_bytes
 
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.footage import Walk, draw_frames, write_video
+from faceaudit.studies.live.video import open_video, watch
 from faceaudit.systems import load_system
-from faceaudit.video import open_video, watch
 
 REAL_TIME_TARGET = 2
 RATIO_TARGET = 3

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 import faceaudit
 from faceaudit.compute import devices
-from faceaudit.sources.provenance import installed_versions
+from faceaudit.core.provenance import installed_versions
 
 ROOT = Path(__file__).parents[1]
 CPU, GPU, STAND_IN = "onnxruntime-1.32.0", "onnxruntime_gpu-1.32.1", "onnxruntime-1.32.0+gpu"

@@ -18,8 +18,8 @@ from PIL import Image
 from faceaudit import InputError, load_result
 from faceaudit.simulate.cohort import StudyDesign, simulate_study
 from faceaudit.simulate.deployment import TrialDesign, save_trial
+from faceaudit.studies.mri.release.destination import UNFINISHED
 from faceaudit.systems import open_store
-from faceaudit.tools.release.destination import UNFINISHED
 
 PLUGIN = """
 import numpy
@@ -35,11 +35,12 @@ SYSTEM = ("--system", "interrupted_plugin:Corner")
 # Imports once, then forks for each order. It says when the child halts, and how it ended.
 LAUNCHER = """
 import json, numpy, os, resource, signal, sys, traceback
-import faceaudit.audits.inclusion, faceaudit.tools.release.deface, faceaudit.tools.embed
-import faceaudit.scans.files.nifti, faceaudit.scans.head, pydicom
+import faceaudit.studies.inclusion.audit, faceaudit.studies.mri.release.deface
+import faceaudit.tools.embed
+import faceaudit.studies.mri.scans.files.nifti, faceaudit.studies.mri.scans.head, pydicom
 from faceaudit.cli import main
-import faceaudit.tools.custody.forget, faceaudit.audits.equity, faceaudit.audits.live
-faceaudit.scans.head.load_template(None)
+import faceaudit.tools.custody.forget, faceaudit.studies.equity.audit, faceaudit.studies.live.audit
+faceaudit.studies.mri.scans.head.load_template(None)
 faceaudit.top_k(*[numpy.eye(3, dtype="f4")] * 2, 1, metric="l2")  # Loads the compiled search.
 
 def run(arguments, watched, halt_at, limit):

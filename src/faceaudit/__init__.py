@@ -8,31 +8,30 @@ from typing import TYPE_CHECKING
 from faceaudit.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from faceaudit.audits.check import check_inputs
-    from faceaudit.audits.compare import compare_results
-    from faceaudit.audits.counts import audit_counts
-    from faceaudit.audits.equity import audit_equity
-    from faceaudit.audits.inclusion import audit_inclusion
-    from faceaudit.audits.live import audit_live
-    from faceaudit.audits.mri import audit_mri
-    from faceaudit.audits.pairs import audit_pairs
-    from faceaudit.audits.runner import DifferenceFound, RequirementNotMet
+    from faceaudit.core.result import Result, load_result
+    from faceaudit.core.runner import DifferenceFound, RequirementNotMet
     from faceaudit.errors import InputError
-    from faceaudit.results.result import Result
-    from faceaudit.results.saved import load_result
     from faceaudit.search import top_k
     from faceaudit.stats import compare, pair_rate, rate
+    from faceaudit.studies.compare.audit import compare_results
+    from faceaudit.studies.counts.audit import audit_counts
+    from faceaudit.studies.equity.audit import audit_equity
+    from faceaudit.studies.inclusion.audit import audit_inclusion
+    from faceaudit.studies.inclusion.overlap import overlap
+    from faceaudit.studies.live.audit import audit_live
+    from faceaudit.studies.mri.audit import audit_mri
+    from faceaudit.studies.mri.release.check import check_scans
+    from faceaudit.studies.mri.release.deface import NotDefaced, deface
+    from faceaudit.studies.mri.render import render_scan
+    from faceaudit.studies.pairs.audit import audit_pairs
     from faceaudit.systems.conformance import check_conformance
     from faceaudit.systems.protocol import ListSystem, System
+    from faceaudit.tools.check import check_inputs
     from faceaudit.tools.corpus.export import export_corpus
     from faceaudit.tools.custody.forget import forget
     from faceaudit.tools.custody.verify import verify
     from faceaudit.tools.embed import embed
-    from faceaudit.tools.overlap.matching import overlap
-    from faceaudit.tools.plan import plan
-    from faceaudit.tools.release.check import check_scans
-    from faceaudit.tools.release.deface import NotDefaced, deface
-    from faceaudit.tools.render import render_scan
+    from faceaudit.tools.plan.sizes import plan
 
 __version__ = "0.3.0"
 
@@ -71,34 +70,34 @@ __all__ = [
 
 # Each name is imported on first use, so that `faceaudit --help` loads no numerical library.
 _HOMES = {
-    "DifferenceFound": "audits.runner",
+    "DifferenceFound": "core.runner",
     "InputError": "errors",
     "ListSystem": "systems.protocol",
-    "NotDefaced": "tools.release.deface",
-    "RequirementNotMet": "audits.runner",
-    "Result": "results.result",
+    "NotDefaced": "studies.mri.release.deface",
+    "RequirementNotMet": "core.runner",
+    "Result": "core.result",
     "System": "systems.protocol",
-    "audit_counts": "audits.counts",
-    "audit_equity": "audits.equity",
-    "audit_pairs": "audits.pairs",
+    "audit_counts": "studies.counts.audit",
+    "audit_equity": "studies.equity.audit",
+    "audit_pairs": "studies.pairs.audit",
     "pair_rate": "stats",
-    "audit_inclusion": "audits.inclusion",
-    "audit_live": "audits.live",
-    "audit_mri": "audits.mri",
+    "audit_inclusion": "studies.inclusion.audit",
+    "audit_live": "studies.live.audit",
+    "audit_mri": "studies.mri.audit",
     "check_conformance": "systems.conformance",
-    "check_inputs": "audits.check",
-    "check_scans": "tools.release.check",
+    "check_inputs": "tools.check",
+    "check_scans": "studies.mri.release.check",
     "compare": "stats",
-    "compare_results": "audits.compare",
-    "deface": "tools.release.deface",
+    "compare_results": "studies.compare.audit",
+    "deface": "studies.mri.release.deface",
     "embed": "tools.embed",
     "export_corpus": "tools.corpus.export",
     "forget": "tools.custody.forget",
-    "load_result": "results.saved",
-    "overlap": "tools.overlap.matching",
-    "plan": "tools.plan",
+    "load_result": "core.result",
+    "overlap": "studies.inclusion.overlap",
+    "plan": "tools.plan.sizes",
     "rate": "stats",
-    "render_scan": "tools.render",
+    "render_scan": "studies.mri.render",
     "top_k": "search",
     "verify": "tools.custody.verify",
 }

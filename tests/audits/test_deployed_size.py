@@ -10,9 +10,9 @@ import pytest
 from scipy.stats import binom
 
 from faceaudit import InputError, audit_equity, load_result
-from faceaudit.report.pages.galleries import blocks, deployment
 from faceaudit.report.view import View
 from faceaudit.stats.extrapolation import Extrapolation, Searches
+from faceaudit.studies.equity.report_galleries import blocks, deployment
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "extrapolation.py"))
 

@@ -9,7 +9,7 @@ import pytest
 from faceaudit import InputError, audit_inclusion, load_result
 from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
 from faceaudit.simulate.vectors import at_cosine, uniform
-from faceaudit.sources.inclusion import trials as inclusion_trials
+from faceaudit.studies.inclusion import trials as inclusion_trials
 
 
 @pytest.fixture

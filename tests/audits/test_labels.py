@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from faceaudit.options.groups import GroupOptions
-from faceaudit.sources.grouping import labels_of
+from faceaudit.core.grouping import labels_of
+from faceaudit.core.option_groups import GroupOptions
 
 
 def people(factor, values):

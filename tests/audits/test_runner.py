@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from faceaudit import InputError, audit_equity, load_result
-from faceaudit.audits.equity import EQUITY
-from faceaudit.audits.runner import run
-from faceaudit.results.metrics import METRICS, Metric
+from faceaudit.core.metrics import METRICS, Metric
+from faceaudit.core.runner import run
+from faceaudit.studies.equity.audit import EQUITY
 
 
 @pytest.fixture

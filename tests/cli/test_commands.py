@@ -13,14 +13,14 @@ import pytest
 import faceaudit
 from faceaudit import load_result
 from faceaudit.cli import audits
-from faceaudit.options.equity import EquityOptions
-from faceaudit.options.inclusion import InclusionOptions
-from faceaudit.options.live import LiveOptions
-from faceaudit.options.mri import RiskOptions
-from faceaudit.options.plan import PlanOptions
 from faceaudit.simulate import demo
 from faceaudit.simulate.inclusion import InclusionDesign
+from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.inclusion.options import InclusionOptions
+from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.systems import open_store
+from faceaudit.tools.plan.options import PlanOptions
 
 
 @pytest.mark.parametrize("fillers", [3000, pytest.param(180_000, marks=pytest.mark.thorough)])

@@ -7,8 +7,9 @@ import sys
 import numpy as np
 
 from faceaudit import load_result
-from faceaudit.charts import background, painting
-from faceaudit.report import drawing, report_files
+from faceaudit.report import drawing
+from faceaudit.report.charts import background, painting
+from faceaudit.report.page import report_files
 
 SCRIPT = """
 import os, sys

@@ -8,12 +8,12 @@ import typer
 
 import faceaudit
 from faceaudit.cli import app
-from faceaudit.results.comparisons import COMPARISONS
-from faceaudit.results.estimates import ESTIMATES
-from faceaudit.results.interactions import INTERACTIONS
-from faceaudit.results.record import Record
-from faceaudit.results.summaries import SUMMARIES
-from faceaudit.results.transactions import CROWD, SCHEMA
+from faceaudit.core.comparisons import COMPARISONS
+from faceaudit.core.counting import ESTIMATES
+from faceaudit.core.interactions import INTERACTIONS
+from faceaudit.core.record import Record
+from faceaudit.core.summaries import SUMMARIES
+from faceaudit.core.transactions import CROWD, SCHEMA
 
 
 def api():

@@ -5,13 +5,13 @@ import polars as pl
 import pytest
 
 import faceaudit
+from faceaudit.core.erasure import without
+from faceaudit.core.grouping import fit_grouping
+from faceaudit.core.option_groups import GroupOptions
 from faceaudit.errors import InputError, Problems
 from faceaudit.inputs.tables import read_table
 from faceaudit.inputs.tables.delimited import MAX_LINE
 from faceaudit.inputs.tables.exports import exported
-from faceaudit.options.groups import GroupOptions
-from faceaudit.results.erasure import without
-from faceaudit.sources.grouping import fit_grouping
 
 HEADERS = {"subject": "Person No", "mated": "On list", "score": "Match Score"}
 EXPORT = (

@@ -15,10 +15,10 @@ from PIL import Image
 
 from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.manifest import read_manifest
-from faceaudit.inputs.names import read_names
 from faceaudit.inputs.scores import read_scores
 from faceaudit.inputs.tables import ROW, read_table
 from faceaudit.memory import InMemory
+from faceaudit.studies.inclusion.names import read_names
 
 
 class Stream:

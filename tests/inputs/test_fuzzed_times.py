@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 from faceaudit.errors import Problems
-from faceaudit.inputs.live.clock import Clock
 from faceaudit.inputs.tables import ROW, Table
+from faceaudit.studies.live.clock import Clock
 
 SEED = 0
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -20,15 +20,15 @@ import pytest
 from faceaudit.errors import InputError
 from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.images import UnreadableImage, read_image
-from faceaudit.inputs.live import logs
-from faceaudit.inputs.live.clock import Clock
 from faceaudit.inputs.megaface import read_features
 from faceaudit.inputs.megaface_lists import read_list
 from faceaudit.inputs.scores import read_scores
 from faceaudit.inputs.tables import read_table
-from faceaudit.options.live import LiveOptions
-from faceaudit.scans.files.sidecars import scrubbed, sidecar_identifiers
-from faceaudit.sources.live.trial import site_of
+from faceaudit.studies.live import logs
+from faceaudit.studies.live.clock import Clock
+from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.live.trial import site_of
+from faceaudit.studies.mri.scans.files.sidecars import scrubbed, sidecar_identifiers
 from faceaudit.systems import load_system
 from faceaudit.systems.dlib import LANDMARKS, NETWORK
 from faceaudit.systems.onnx.description import read_description
@@ -169,8 +169,8 @@ resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 from faceaudit.errors import InputError
 from faceaudit.inputs import images, megaface_lists, tables
 from faceaudit.inputs import study
-from faceaudit.results.saved import load_result
-from faceaudit.scans.files import find_scans, open_scan, sidecars
+from faceaudit.core.result import load_result
+from faceaudit.studies.mri.scans.files import find_scans, open_scan, sidecars
 from faceaudit.systems.store import read_header
 
 READERS = {

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import ndtri
 
 from faceaudit import audit_pairs
-from faceaudit.report import report_files
+from faceaudit.report.page import report_files
 from faceaudit.simulate.pairs import simulate_pairs
 
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from faceaudit import InputError, audit_equity, audit_inclusion, audit_live
+from faceaudit.core import curves
 from faceaudit.report import explorer, headlines, phrases
 from faceaudit.report.findings import gaps
-from faceaudit.report.pages import inclusion
 from faceaudit.report.view import View
-from faceaudit.results import curves
 from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.studies.inclusion import report as inclusion
 
 HOSTILE = ["<script>alert(1)</script>", "=cmd|$x^{$", "_李雾岚[/red]\x1b[2J"]
 

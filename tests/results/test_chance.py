@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from faceaudit.results.chance import mean_rank
+from faceaudit.studies.mri.verdict import mean_rank
 
 
 def attempts(ranks, pool):

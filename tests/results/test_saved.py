@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from faceaudit import InputError, audit_equity, load_result
-from faceaudit.results import folder
-from faceaudit.results.spreadsheet import from_csv, to_csv
+from faceaudit.core import folder
+from faceaudit.inputs.tables.spreadsheet import from_csv, to_csv
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ from scipy.stats import binomtest
 
 import faceaudit
 from faceaudit import InputError, RequirementNotMet, audit_equity
+from faceaudit.core.sweep import round_thresholds
 from faceaudit.report import headlines, thresholds
 from faceaudit.report.view import View
-from faceaudit.results.sweep import round_thresholds
 
 
 def searches(people=40, shift=0.0, seed=0):

@@ -8,11 +8,11 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from faceaudit.errors import InputError
-from faceaudit.scans import rays
-from faceaudit.scans.render import LIGHTS, POSES, Light, Pose, cast
-from faceaudit.scans.surface import prepare
-from faceaudit.scans.tissue import otsu
-from faceaudit.scans.volume import Volume
+from faceaudit.studies.mri.scans import rays
+from faceaudit.studies.mri.scans.render import LIGHTS, POSES, Light, Pose, cast
+from faceaudit.studies.mri.scans.surface import prepare
+from faceaudit.studies.mri.scans.tissue import otsu
+from faceaudit.studies.mri.scans.volume import Volume
 
 FRONT, ABOVE = Pose(180, 0), Light(0, 45)
 

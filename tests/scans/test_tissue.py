@@ -1,6 +1,6 @@
 import numpy as np
 
-from faceaudit.scans.tissue import is_noise
+from faceaudit.studies.mri.scans.tissue import is_noise
 
 
 def test_noise_is_told_from_a_faint_shape_whatever_its_wildest_voxel():

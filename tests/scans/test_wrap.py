@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from faceaudit.scans.render import Light, Pose, cast
-from faceaudit.scans.surface import prepare
-from faceaudit.scans.volume import Volume
+from faceaudit.studies.mri.scans.render import Light, Pose, cast
+from faceaudit.studies.mri.scans.surface import prepare
+from faceaudit.studies.mri.scans.volume import Volume
 
 AFFINE = np.diag([2.0, 2.0, 2.0, 1.0])
 

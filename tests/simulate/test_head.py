@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from faceaudit.scans.render import LIGHTS, POSES, cast
-from faceaudit.scans.surface import prepare
 from faceaudit.simulate.head import simulate_head
+from faceaudit.studies.mri.scans.render import LIGHTS, POSES, cast
+from faceaudit.studies.mri.scans.surface import prepare
 from faceaudit.systems import dlib
 
 

@@ -11,10 +11,10 @@ from faceaudit import audit_equity
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
+from faceaudit.studies.live.video import open_video, watch
 from faceaudit.systems import Photo, embed_photos, load_system, open_store
 from faceaudit.systems.detectors import load_detector, mtcnn_networks, yunet
 from faceaudit.systems.pipeline import largest
-from faceaudit.video import open_video, watch
 
 FRONT, PROFILE = "neutral_front", "neutral_left_profile"
 

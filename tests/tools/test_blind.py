@@ -10,12 +10,12 @@ from scipy.stats import mannwhitneyu
 
 import faceaudit
 from faceaudit import InputError
+from faceaudit.core.folder import check_destination, save_files
+from faceaudit.core.option_groups import Recipe
 from faceaudit.inputs.images import read_image
 from faceaudit.inputs.scores import read_scores
-from faceaudit.options.equity import EquityOptions, Recipe
-from faceaudit.results.folder import check_destination, save_files
-from faceaudit.tools.blind import export_blind
-from faceaudit.tools.galleries import export_galleries
+from faceaudit.studies.equity.black_box import export_blind, export_galleries
+from faceaudit.studies.equity.options import EquityOptions
 
 LENGTH = 30
 

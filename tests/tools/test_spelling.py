@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from rapidfuzz.distance import OSA
 
-from faceaudit.tools.overlap.spelling import NearNames, fold, same_name
+from faceaudit.studies.inclusion.spelling import NearNames, fold, same_name
 
 
 def same(one, other):

@@ -12,8 +12,8 @@ from PIL import Image
 
 from faceaudit.errors import InputError
 from faceaudit.simulate.footage import write_video
-from faceaudit.video import DamagedVideo, files, open_video
-from faceaudit.video.frames import Footage
+from faceaudit.studies.live.video import DamagedVideo, files, open_video
+from faceaudit.studies.live.video.frames import Footage
 
 INDEX_FIRST = {"movflags": "faststart"}
 
@@ -265,8 +265,12 @@ def test_frames_past_the_limit_are_refused(tmp_path, monkeypatch):
 
 
 def test_the_package_imports_without_av(monkeypatch):
-    monkeypatch.setattr("faceaudit.video", sys.modules["faceaudit.video"])  # To be put back.
-    for name in [name for name in sys.modules if name.startswith(("av.", "faceaudit.video"))]:
+    monkeypatch.setattr(
+        "faceaudit.studies.live.video", sys.modules["faceaudit.studies.live.video"]
+    )  # To be put back.
+    for name in [
+        name for name in sys.modules if name.startswith(("av.", "faceaudit.studies.live.video"))
+    ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "av", None)
-    assert import_module("faceaudit.video").open_video is not open_video
+    assert import_module("faceaudit.studies.live.video").open_video is not open_video

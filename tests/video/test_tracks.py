@@ -9,13 +9,13 @@ from PIL import Image
 from faceaudit.errors import InputError
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.footage import Walk, draw_frames, write_video
+from faceaudit.studies.live.video import files, hog, open_video, watch
+from faceaudit.studies.live.video.finding import Detection, square
+from faceaudit.studies.live.video.tracker import Tracker
+from faceaudit.studies.live.video.tracks import MOST_EMBEDDINGS, Sighting
 from faceaudit.systems import load_system
 from faceaudit.systems.detectors.hog import _detector as detector
 from faceaudit.systems.pipeline import Face
-from faceaudit.video import files, hog, open_video, watch
-from faceaudit.video.finding import Detection, square
-from faceaudit.video.tracker import Tracker
-from faceaudit.video.tracks import MOST_EMBEDDINGS, Sighting
 
 
 @pytest.fixture(scope="module")

@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from faceaudit.charts.background import painter_at_hand
 from faceaudit.cli import flags
 from faceaudit.cli.console import console, progress_bar, say
+from faceaudit.core.option_groups import ResultOptions
 from faceaudit.errors import refuse
 from faceaudit.extras import has_extra, install_command
-from faceaudit.options.compare import CompareOptions
-from faceaudit.options.counts import CountsOptions
-from faceaudit.options.equity import EquityOptions
-from faceaudit.options.groups import ResultOptions
-from faceaudit.options.inclusion import InclusionOptions
-from faceaudit.options.live import LiveOptions
-from faceaudit.options.mri import RiskOptions
-from faceaudit.options.pairs import PairsOptions
-from faceaudit.options.plan import PlanOptions
+from faceaudit.report.charts.background import painter_at_hand
+from faceaudit.studies.compare.options import CompareOptions
+from faceaudit.studies.counts.options import CountsOptions
+from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.inclusion.options import InclusionOptions
+from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.mri.options import RiskOptions
+from faceaudit.studies.pairs.options import PairsOptions
+from faceaudit.tools.plan.options import PlanOptions
 
 if TYPE_CHECKING:
-    from faceaudit.audits.runner import Audit
-    from faceaudit.results.result import Result
+    from faceaudit.core.result import Result
+    from faceaudit.core.runner import Audit
 
 OptionsT = TypeVar("OptionsT", bound=ResultOptions)
 
@@ -66,49 +66,49 @@ def demo(
 
 @_audit(EquityOptions)
 def equity(options: EquityOptions) -> None:
-    from faceaudit.audits.equity import EQUITY
+    from faceaudit.studies.equity.audit import EQUITY
 
     _run(EQUITY, options)
 
 
 @_audit(PairsOptions)
 def pairs(options: PairsOptions) -> None:
-    from faceaudit.audits.pairs import PAIRS
+    from faceaudit.studies.pairs.audit import PAIRS
 
     _run(PAIRS, options)
 
 
 @_audit(CountsOptions)
 def counts(options: CountsOptions) -> None:
-    from faceaudit.audits.counts import TOTALS
+    from faceaudit.studies.counts.audit import TOTALS
 
     _run(TOTALS, options)
 
 
 @_audit(LiveOptions)
 def live(options: LiveOptions) -> None:
-    from faceaudit.audits.live import LIVE
+    from faceaudit.studies.live.audit import LIVE
 
     _run(LIVE, options)
 
 
 @_audit(InclusionOptions)
 def inclusion(options: InclusionOptions) -> None:
-    from faceaudit.audits.inclusion import INCLUSION
+    from faceaudit.studies.inclusion.audit import INCLUSION
 
     _run(INCLUSION, options)
 
 
 @_audit(RiskOptions)
 def risk(options: RiskOptions) -> None:
-    from faceaudit.audits.mri import MRI
+    from faceaudit.studies.mri.audit import MRI
 
     _run(MRI, options)
 
 
 @_audit(CompareOptions)
 def compare(options: CompareOptions) -> None:
-    from faceaudit.audits.compare import COMPARE
+    from faceaudit.studies.compare.audit import COMPARE
 
     _run(COMPARE, options)
 
@@ -118,14 +118,14 @@ def plan(
     options: PlanOptions,
     as_json: Annotated[bool, flags.option("Print one JSON object instead.", "--json")] = False,
 ) -> None:
-    from faceaudit.tools.plan import plan_study
+    from faceaudit.tools.plan.sizes import plan_study
 
     found = plan_study(options)
     if as_json:
         typer.echo(found.model_dump_json(indent=2))
         return
 
-    from faceaudit.report.plan import summary
+    from faceaudit.tools.plan.sizes import summary
 
     console().print(summary(found), width=min(console().width, 100))
     if options.output:
@@ -137,9 +137,9 @@ def report(
 ) -> None:
     """Draw the report again from a saved result."""
     with painter_at_hand():
-        from faceaudit.report import report_files
-        from faceaudit.results.folder import save_files
-        from faceaudit.results.saved import load_result
+        from faceaudit.core.folder import save_files
+        from faceaudit.core.result import load_result
+        from faceaudit.report.page import report_files
 
         result = load_result(folder)
         folder = folder if folder.is_dir() else folder.parent
@@ -148,7 +148,7 @@ def report(
 
 
 def _run(audit: "Audit[OptionsT]", options: OptionsT) -> None:
-    from faceaudit.audits.runner import DifferenceFound, RequirementNotMet, run
+    from faceaudit.core.runner import DifferenceFound, RequirementNotMet, run
 
     if options.output is None:
         raise refuse("No folder was named for the result.", "Add -o DIR.")
@@ -164,8 +164,8 @@ def _run(audit: "Audit[OptionsT]", options: OptionsT) -> None:
 
 
 def _show(result: "Result", folder: Path) -> None:
-    from faceaudit.report import terminal_summary
-    from faceaudit.results.folder import REPORT
+    from faceaudit.core.folder import REPORT
+    from faceaudit.report.page import terminal_summary
 
     console().print(terminal_summary(result), width=min(console().width, 100))
     drawn = (folder / REPORT).exists()

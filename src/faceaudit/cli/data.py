@@ -6,9 +6,9 @@ from typing import Annotated
 import faceaudit
 from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
-from faceaudit.options.equity import EquityOptions
-from faceaudit.options.groups import SourceOptions, SystemOptions, reading
-from faceaudit.options.pairs import PairsOptions
+from faceaudit.core.option_groups import SourceOptions, SystemOptions, reading
+from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.text import count, listing
 
 
@@ -63,8 +63,7 @@ def galleries(
     ] = False,
 ) -> None:
     """List what to enrol in a black box, and what to search for."""
-    from faceaudit.tools.blind import export_blind
-    from faceaudit.tools.galleries import export_galleries
+    from faceaudit.studies.equity.black_box import export_blind, export_galleries
 
     with reading(options):
         tables, notes = (export_blind if blind else export_galleries)(options, output)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from faceaudit.options.base import Options
+from faceaudit.core.options import Options
 
 _TYPES: dict[str, Any] = {
     "one": str,

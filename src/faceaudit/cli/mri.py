@@ -8,11 +8,11 @@ import typer
 import faceaudit
 from faceaudit.cli import audits, flags
 from faceaudit.cli.console import progress_bar, say
-from faceaudit.options.release import OF_CHECK, ReleaseOptions
+from faceaudit.studies.mri.release.options import OF_CHECK, ReleaseOptions
 from faceaudit.text import count
 
 if TYPE_CHECKING:
-    from faceaudit.tools.release.outcomes import Defaced
+    from faceaudit.studies.mri.release.outcomes import Defaced
 
 app = typer.Typer(
     help="Faces in head scans: render them, measure the risk, remove them, check.",

@@ -7,9 +7,9 @@ import typer
 
 from faceaudit.cli import flags
 from faceaudit.cli.console import say
+from faceaudit.core.option_groups import SystemOptions
 from faceaudit.errors import Problem, Problems, refuse
-from faceaudit.options.equity import EquityOptions
-from faceaudit.options.groups import SystemOptions
+from faceaudit.studies.equity.options import EquityOptions
 
 
 def systems(

@@ -273,7 +273,7 @@ def _forget_other_runs(token: str) -> None:
         return
     _last_run = token
     for name, module in list(sys.modules.items()):
-        if name.startswith(("faceaudit.systems.", "faceaudit.scans.", "faceaudit.video.")):
+        if name.startswith(("faceaudit.systems.", "faceaudit.studies.")):
             for value in list(vars(module).values()):
                 if hasattr(value, "cache_clear"):
                     value.cache_clear()

@@ -1,10 +1,10 @@
 """What is left of a gap once other factors are allowed for."""
 
+from faceaudit.core.adjusted import adjusted_for
+from faceaudit.core.record import ADJUSTED
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import named, points, signed, term_name
 from faceaudit.report.view import Error, Row, View
-from faceaudit.results.adjusted import adjusted_for
-from faceaudit.results.record import ADJUSTED
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.text import listing
 

@@ -8,7 +8,17 @@ from unicodedata import east_asian_width
 import numpy as np
 from numpy.typing import ArrayLike
 
-from faceaudit.charts.panels import COLOURS, WIDTH, Curve, Dots, HeatMap, Lines, Panel, Row, Scale
+from faceaudit.report.charts.panels import (
+    COLOURS,
+    WIDTH,
+    Curve,
+    Dots,
+    HeatMap,
+    Lines,
+    Panel,
+    Row,
+    Scale,
+)
 from faceaudit.report.phrases import percent, rounded
 from faceaudit.text import printable
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from faceaudit.core.groups import ALL
 from faceaudit.report.parts import Explorer, Section, TextTable
 from faceaudit.report.phrases import NONE, exactly, rounded, term_title, whole
 from faceaudit.report.tables import group_name, with_range
 from faceaudit.report.view import Error, Row, View
-from faceaudit.results.groups import ALL
 
 
 def sections(view: View) -> list[Section]:

@@ -5,17 +5,17 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from faceaudit.core import curves
+from faceaudit.core.groups import ALL
+from faceaudit.core.metrics import Measure
+from faceaudit.core.sweep import round_thresholds
+from faceaudit.core.transactions import MATED
 from faceaudit.report import drawing
 from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Scale
 from faceaudit.report.parts import Figure, TextTable
 from faceaudit.report.phrases import exactly, group_words, percent, score, term_title, whole
 from faceaudit.report.tables import RATE_COLUMNS, group_name, rate_cells
 from faceaudit.report.view import Row, View
-from faceaudit.results import curves
-from faceaudit.results.groups import ALL
-from faceaudit.results.metrics import Measure
-from faceaudit.results.sweep import round_thresholds
-from faceaudit.results.transactions import MATED
 
 _MISSED = Scale("Right person missed", percent=True, anchor=0)
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+from faceaudit.core.groups import NOT_GIVEN
+from faceaudit.core.record import ACQUIRED_ONLY, MAIN
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import (
     RARE,
@@ -22,8 +24,6 @@ from faceaudit.report.phrases import (
     widest,
 )
 from faceaudit.report.view import Error, Row, View
-from faceaudit.results.groups import NOT_GIVEN
-from faceaudit.results.record import ACQUIRED_ONLY, MAIN
 from faceaudit.text import count, listing
 
 _NAMED = 3

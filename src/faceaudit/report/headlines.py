@@ -1,12 +1,12 @@
 """The four lines under a report's title: the two errors, who fares worst, and what is not known."""
 
+from faceaudit.core.adjusted import adjusted_for
+from faceaudit.core.record import ADJUSTED
 from faceaudit.report import thresholds
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Point
 from faceaudit.report.phrases import percent, span, term_name
 from faceaudit.report.view import Error, View
-from faceaudit.results.adjusted import adjusted_for
-from faceaudit.results.record import ADJUSTED
 from faceaudit.text import listing
 
 _FEWEST_ERRORS = 5

@@ -9,12 +9,12 @@ from importlib.resources import files
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from faceaudit.charts.background import start_svgs
-from faceaudit.options.groups import COVER
+from faceaudit.core.folder import FIGURES, LOGS, RECORD, REPORT
+from faceaudit.core.option_groups import COVER
+from faceaudit.core.result import Result, tables_of
+from faceaudit.report.charts.background import start_svgs
 from faceaudit.report.parts import Figure, FirstPage, Section, TextTable, figures_in
 from faceaudit.report.phrases import NONE
-from faceaudit.results.folder import FIGURES, LOGS, RECORD, REPORT
-from faceaudit.results.result import Result, tables_of
 from faceaudit.text import printable
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from decimal import ROUND_CEILING, ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
-from faceaudit.results.groups import ALL, NOT_GIVEN, parts_of
-from faceaudit.results.record import IN_TRAINING
+from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
+from faceaudit.core.record import IN_TRAINING
 
 NONE = "\N{EM DASH}"
 RARE = 0.01

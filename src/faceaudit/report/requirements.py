@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
+from faceaudit.core.groups import ALL
+from faceaudit.core.metrics import metrics_of
+from faceaudit.core.requirements import Requirement
 from faceaudit.report.findings import some_of
 from faceaudit.report.parts import Answer, Point, Section, TextTable
 from faceaudit.report.phrases import named, number, percent, term_name, term_title
 from faceaudit.report.tables import group_name, with_range
 from faceaudit.report.view import Row, View
-from faceaudit.results.groups import ALL
-from faceaudit.results.metrics import metrics_of
-from faceaudit.results.requirements import Requirement
 from faceaudit.text import listing
 
 _SIGNS = {"<=": "at most", "<": "under", ">=": "at least", ">": "over"}

@@ -4,6 +4,9 @@ from collections.abc import Callable
 
 import polars as pl
 
+from faceaudit.core import curves
+from faceaudit.core.groups import ALL
+from faceaudit.core.metrics import Measure
 from faceaudit.report.parts import TextTable
 from faceaudit.report.phrases import (
     NONE,
@@ -18,9 +21,6 @@ from faceaudit.report.phrases import (
     whole,
 )
 from faceaudit.report.view import Row, View
-from faceaudit.results import curves
-from faceaudit.results.groups import ALL
-from faceaudit.results.metrics import Measure
 
 DIFFERENCE = ("difference", "low", "high")
 MOST_COMPARISONS = 2000

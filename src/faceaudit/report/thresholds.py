@@ -5,14 +5,14 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from faceaudit.core.groups import ALL
+from faceaudit.core.record import MAIN
+from faceaudit.core.sweep import Standing, standings
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Block, Point, TextTable
 from faceaudit.report.phrases import exactly, named, percent, term_name
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
-from faceaudit.results.groups import ALL
-from faceaudit.results.record import MAIN
-from faceaudit.results.sweep import Standing, standings
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.text import count, listing
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import polars as pl
 
-from faceaudit.results.groups import ALL
-from faceaudit.results.metrics import METRICS, Measure, Metric, ranks_reported
-from faceaudit.results.record import ACQUIRED_ONLY, ADJUSTED, COUNTS, MAIN, SYSTEM, Unsettled
-from faceaudit.results.result import Result
-from faceaudit.results.transactions import MATED
+from faceaudit.core.groups import ALL
+from faceaudit.core.metrics import METRICS, Measure, Metric, ranks_reported
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, COUNTS, MAIN, SYSTEM, Unsettled
+from faceaudit.core.result import Result
+from faceaudit.core.transactions import MATED
 
 Row = dict[str, Any]
 

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from faceaudit.audits.equity import EQUITY
-from faceaudit.audits.inclusion import INCLUSION
-from faceaudit.audits.live import LIVE
-from faceaudit.audits.pairs import PAIRS
-from faceaudit.audits.runner import Audit, Findings, OptionsT, run
+from faceaudit.core.record import Planted
+from faceaudit.core.result import Result
+from faceaudit.core.runner import Audit, Findings, OptionsT, run
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.progress import Progress
-from faceaudit.results.record import Planted
-from faceaudit.results.result import Result
 from faceaudit.simulate import pairs
 from faceaudit.simulate.cohort import GENDERS, THRESHOLD, StudyDesign, simulate_study
 from faceaudit.simulate.deployment import TrialDesign, save_trial
 from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.studies.equity.audit import EQUITY
+from faceaudit.studies.inclusion.audit import INCLUSION
+from faceaudit.studies.live.audit import LIVE
+from faceaudit.studies.pairs.audit import PAIRS
 
 _NAME = "A simulated recogniser"
 _MARK = "SIMULATED.txt"
@@ -84,8 +84,8 @@ def run_head_demo(folder: Path, seed: int, progress: Progress) -> list[Path]:
     import nibabel
 
     from faceaudit.simulate.head import simulate_head
-    from faceaudit.tools.release.deface import deface
-    from faceaudit.tools.render import render_scan
+    from faceaudit.studies.mri.release.deface import deface
+    from faceaudit.studies.mri.render import render_scan
 
     volume, _ = simulate_head(np.random.default_rng(seed))
     image = nibabel.Nifti1Image(volume.values, volume.affine)  # type: ignore[no-untyped-call]

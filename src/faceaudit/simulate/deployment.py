@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from faceaudit.files import write_private
-from faceaudit.results.spreadsheet import to_csv
+from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.simulate.cohort import GENDERS
 
 THRESHOLD = 0.6

@@ -9,8 +9,8 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.scans.volume import Mask, Volume
 from faceaudit.simulate.face import Coordinates, FaceShape, blend
+from faceaudit.studies.mri.scans.volume import Mask, Volume
 
 _LOW, _HIGH = (-104, -128, -160), (104, 124, 108)
 _MUSCLE, _FAT, _BONE, _FLUID, _GREY, _WHITE, _EYE = 430, 800, 70, 130, 470, 720, 160

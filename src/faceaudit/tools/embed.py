@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from faceaudit.compute import using
+from faceaudit.core.option_groups import SourceOptions
+from faceaudit.core.sources.embeddings import photos_of
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.manifest import read_filler_images, read_manifest
 from faceaudit.memory import TableLike, as_input
-from faceaudit.options.groups import SourceOptions
 from faceaudit.progress import Progress, quietly
-from faceaudit.sources.embeddings import photos_of
 from faceaudit.systems import embed_photos, load_system
 from faceaudit.systems.catalogue import GivenSystem
 from faceaudit.systems.protocol import FunctionSystem

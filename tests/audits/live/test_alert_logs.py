@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import binomtest
 
 from faceaudit import InputError, audit_equity, audit_live, load_result
-from faceaudit.report.pages import live
 from faceaudit.report.view import View
 from faceaudit.simulate.deployment import TrialDesign, save_trial
+from faceaudit.studies.live import report as live
 
 PASSES = "a,north,10,20; b,north,100,110"
 CROWD = "north,0,1000,100"

@@ -8,7 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from faceaudit.tools.release.bids import dangling, mend_references, record_defacing
+from faceaudit.studies.mri.release.bids import dangling, mend_references, record_defacing
 
 KEPT = "sub-a/ses-1/anat/sub-a_ses-1_T1w.nii.gz"
 ABSENT = [

@@ -16,8 +16,8 @@ from PIL import Image
 import faceaudit
 from faceaudit.compute import current
 from faceaudit.files import sole_writer
-from faceaudit.scans.files import nifti
-from faceaudit.tools.release.destination import UNFINISHED
+from faceaudit.studies.mri.release.destination import UNFINISHED
+from faceaudit.studies.mri.scans.files import nifti
 
 ANAT = "sub-01/anat/sub-01"
 

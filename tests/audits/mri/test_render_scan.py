@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 
 from faceaudit.errors import InputError
-from faceaudit.scans.files import find_scans, open_scan
-from faceaudit.scans.render import Light, Pose, cast
-from faceaudit.scans.surface import prepare
+from faceaudit.studies.mri.render import render_scan
+from faceaudit.studies.mri.scans.files import find_scans, open_scan
+from faceaudit.studies.mri.scans.render import Light, Pose, cast
+from faceaudit.studies.mri.scans.surface import prepare
 from faceaudit.systems.detectors.hog import detect
-from faceaudit.tools.render import render_scan
 
 
 def save(path, brightness=100):

@@ -12,16 +12,16 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import faceaudit
-from faceaudit.report.pages.mri import summary
+from faceaudit.core.record import EveryView
+from faceaudit.core.result import analyse
 from faceaudit.report.view import View
-from faceaudit.results.record import EveryView
-from faceaudit.results.result import analyse
-from faceaudit.scans.files import find_scans
-from faceaudit.scans.render import LIGHTS, POSES, cast
-from faceaudit.scans.surface import prepare
 from faceaudit.simulate.head import simulate_head
-from faceaudit.sources.scans.matching import score_scans
-from faceaudit.sources.scans.portraits import Head, Scan, draw_views
+from faceaudit.studies.mri.matching import score_scans
+from faceaudit.studies.mri.portraits import Head, Scan, draw_views
+from faceaudit.studies.mri.report import summary
+from faceaudit.studies.mri.scans.files import find_scans
+from faceaudit.studies.mri.scans.render import LIGHTS, POSES, cast
+from faceaudit.studies.mri.scans.surface import prepare
 
 
 def points(*values):

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 from faceaudit import InputError, audit_pairs, verify
-from faceaudit.options.pairs import PairsOptions
 from faceaudit.progress import quietly
-from faceaudit.sources.pairs import all_against_all
-from faceaudit.sources.pairs.faces import compared_pairs
+from faceaudit.studies.pairs import faces as all_against_all
+from faceaudit.studies.pairs.faces import compared_pairs
+from faceaudit.studies.pairs.options import PairsOptions
 
 PEOPLE = [f"P{n}" for n in range(12) for _ in range(3)]
 PATHS = [f"lfw/{who}/{who}_{at % 3 + 1:04}.png" for at, who in enumerate(PEOPLE)]

@@ -1,6 +1,6 @@
 import pytest
 
-from faceaudit.scans.files import find_scans, open_scan
+from faceaudit.studies.mri.scans.files import find_scans, open_scan
 
 
 @pytest.fixture(scope="session")

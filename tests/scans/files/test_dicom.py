@@ -14,9 +14,9 @@ from pydicom.dataset import FileMetaDataset
 from scipy import ndimage
 
 from faceaudit.errors import InputError
-from faceaudit.scans.files import find_scans
-from faceaudit.scans.files.clearing import Clearing
-from faceaudit.scans.files.dicom_tags import Header
+from faceaudit.studies.mri.scans.files import find_scans
+from faceaudit.studies.mri.scans.files.clearing import Clearing
+from faceaudit.studies.mri.scans.files.dicom_tags import Header
 
 ROOT = "1.3.12.2.1107.5.2.43.20190314101500"
 PIXELS = np.random.default_rng(0).integers(1, 999, (5, 6, 8)).astype("u2")

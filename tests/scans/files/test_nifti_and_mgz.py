@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from faceaudit.errors import InputError
-from faceaudit.scans.files import find_scans, holds_images
+from faceaudit.studies.mri.scans.files import find_scans, holds_images
 
 FORMATS = [
     "anatomical.nii",

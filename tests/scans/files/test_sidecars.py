@@ -3,7 +3,7 @@ import json
 import pytest
 
 from faceaudit.errors import InputError
-from faceaudit.scans.files.sidecars import (
+from faceaudit.studies.mri.scans.files.sidecars import (
     is_sidecar,
     personal_columns,
     scrubbed,
@@ -129,8 +129,8 @@ def test_a_table_of_regions_or_events_is_not_taken_for_one_of_people():
 
 
 def test_a_known_name_goes_from_a_description_but_not_from_its_credits(write):
-    from faceaudit.scans.files.clearing import Clearing
-    from faceaudit.scans.files.sidecars import scrub
+    from faceaudit.studies.mri.scans.files.clearing import Clearing
+    from faceaudit.studies.mri.scans.files.sidecars import scrub
 
     given = {"Name": "Scan of Marta Quill", "Authors": ["Marta Quill"], "Version": "Quill^Marta"}
     path = write("dataset_description.json", json.dumps(given))

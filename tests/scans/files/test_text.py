@@ -9,12 +9,16 @@ import numpy as np
 import pytest
 from pydicom import Dataset
 
-from faceaudit.scans.files import find_scans, open_scan
-from faceaudit.scans.files.clearing import Clearing
-from faceaudit.scans.files.free_text import has_contact, holds_known
-from faceaudit.scans.files.nifti import is_coarse_spectroscopy
-from faceaudit.scans.files.sidecars import personal_values, scrubbed, sidecar_identifiers
-from faceaudit.tools.release.outcomes import copy_other, judge_other
+from faceaudit.studies.mri.release.outcomes import copy_other, judge_other
+from faceaudit.studies.mri.scans.files import find_scans, open_scan
+from faceaudit.studies.mri.scans.files.clearing import Clearing
+from faceaudit.studies.mri.scans.files.free_text import has_contact, holds_known
+from faceaudit.studies.mri.scans.files.nifti import is_coarse_spectroscopy
+from faceaudit.studies.mri.scans.files.sidecars import (
+    personal_values,
+    scrubbed,
+    sidecar_identifiers,
+)
 
 KNOWN = frozenset({"Müller^Jane", "RX4471902", "May^Will", "Anonymous", "sub-01", "12", "000000"})
 DUMPS = [

@@ -7,9 +7,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from faceaudit.errors import InputError
-from faceaudit.scans.head import examine, load_template
-from faceaudit.scans.volume import Volume
 from faceaudit.simulate.head import simulate_head
+from faceaudit.studies.mri.scans.head import examine, load_template
+from faceaudit.studies.mri.scans.volume import Volume
 
 
 def look(values, affine, template=None):

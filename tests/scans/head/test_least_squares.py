@@ -1,6 +1,6 @@
 import numpy as np
 
-from faceaudit.scans.head.least_squares import covariance
+from faceaudit.studies.mri.scans.head.least_squares import covariance
 
 
 def test_the_covariance_is_numpys():

@@ -9,9 +9,9 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from faceaudit.scans.files import find_scans, open_scan
-from faceaudit.scans.head import examine, lines_up, load_template
-from faceaudit.scans.volume import Volume
+from faceaudit.studies.mri.scans.files import find_scans, open_scan
+from faceaudit.studies.mri.scans.head import examine, lines_up, load_template
+from faceaudit.studies.mri.scans.volume import Volume
 
 thorough = partial(pytest.param, marks=pytest.mark.thorough)
 

@@ -8,13 +8,13 @@ import pytest
 from PIL import Image
 
 import faceaudit
-from faceaudit.audits.compare import compare_results
-from faceaudit.results.folder import save_files
-from faceaudit.results.record import Condition, Enrolment, Scans
-from faceaudit.results.result import analyse, files_of
+from faceaudit.core.folder import save_files
+from faceaudit.core.record import Condition, Enrolment, Scans
+from faceaudit.core.result import analyse, files_of
 from faceaudit.simulate.cohort import StudyDesign, simulate_study
 from faceaudit.simulate.deployment import TrialDesign, save_trial
 from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.studies.compare.audit import compare_results
 
 
 def inputs_of(folder):

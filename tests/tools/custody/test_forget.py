@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 import faceaudit
+from faceaudit.core.erasure import without
+from faceaudit.core.folder import save_files
+from faceaudit.core.record import InputFile
 from faceaudit.files import sha256_of, sole_writer
-from faceaudit.results.erasure import without
-from faceaudit.results.folder import save_files
-from faceaudit.results.record import InputFile
 from faceaudit.systems import Photo, embed_photos, open_store
 
 

@@ -9,12 +9,12 @@ import polars as pl
 import pytest
 
 import faceaudit
+from faceaudit.core.provenance import Origin, provenance
+from faceaudit.core.sources.fillers import digest
 from faceaudit.files import sha256_of
-from faceaudit.options.live import LiveOptions
-from faceaudit.options.mri import RiskOptions
-from faceaudit.sources.fillers import digest
-from faceaudit.sources.provenance import Origin, provenance
-from faceaudit.sources.scans.people import read_people
+from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.mri.options import RiskOptions
+from faceaudit.studies.mri.people import read_people
 from faceaudit.systems import Photo, embed_photos
 from faceaudit.tools.custody.inputs import check_recorded_inputs
 

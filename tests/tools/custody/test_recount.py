@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import faceaudit
-from faceaudit.results.erasure import without
+from faceaudit.core.erasure import without
 
 
 @pytest.fixture

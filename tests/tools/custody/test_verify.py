@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import faceaudit
-from faceaudit.results.folder import save_files
-from faceaudit.results.result import files_of
+from faceaudit.core.folder import save_files
+from faceaudit.core.result import files_of
 
 
 @pytest.mark.parametrize("audit", ["equity", "inclusion", "compare", "live"])

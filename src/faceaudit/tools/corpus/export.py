@@ -11,16 +11,16 @@ from pathlib import Path
 
 import polars as pl
 
+from faceaudit.core.folder import sums_of, to_lines
+from faceaudit.core.sources.sessions import in_order
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments
 from faceaudit.files import StrPath, private_folder, remove_if_empty, sole_writer, write_private
 from faceaudit.inputs.folders import with_roles
 from faceaudit.inputs.images import IMAGE_SUFFIXES
 from faceaudit.inputs.manifest import Manifest, read_cohort
 from faceaudit.inputs.tables import ROW, Table, row_problems
+from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.progress import Progress, quietly
-from faceaudit.results.checksums import sums_of, to_lines
-from faceaudit.results.spreadsheet import to_csv
-from faceaudit.sources.design import in_order
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import column_name
 from faceaudit.tools.corpus.contents import (

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from faceaudit.core import folder as saved
+from faceaudit.core.folder import Sums, read_sums
 from faceaudit.files import REWRITE, sha256_of
-from faceaudit.results import folder as saved
-from faceaudit.results.checksums import Sums, read_sums
 from faceaudit.text import count
 from faceaudit.tools.corpus import contents as corpus
 

@@ -14,6 +14,11 @@ from pathlib import Path
 
 import polars as pl
 
+from faceaudit.core import folder as saved
+from faceaudit.core.erasure import people_in, rows_of, without
+from faceaudit.core.folder import Sums, read_sums, stale
+from faceaudit.core.result import Result, files_of, load_result, sha256_of_transactions
+from faceaudit.core.transactions import MATED
 from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.files import (
     LOCK_NAME,
@@ -25,15 +30,9 @@ from faceaudit.files import (
     write_private,
 )
 from faceaudit.inputs.scores.blind import KEY_FILE
-from faceaudit.report import report_files
-from faceaudit.results import folder as saved
-from faceaudit.results.checksums import Sums, read_sums, stale
-from faceaudit.results.erasure import people_in, rows_of, without
-from faceaudit.results.result import Result, files_of
-from faceaudit.results.saved import load_result, sha256_of_transactions
-from faceaudit.results.spreadsheet import to_csv
-from faceaudit.results.transactions import MATED
-from faceaudit.sources.inclusion.suspects import FILLER_SUSPECT, read_review
+from faceaudit.inputs.tables.spreadsheet import to_csv
+from faceaudit.report.page import report_files
+from faceaudit.studies.inclusion.suspects import FILLER_SUSPECT, read_review
 from faceaudit.systems import store as disk
 from faceaudit.systems.store import Store, cut_tails, erase_images, images_of, twins_of
 from faceaudit.text import count, listing

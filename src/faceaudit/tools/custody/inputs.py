@@ -16,6 +16,12 @@ from typing import Any
 
 import polars as pl
 
+from faceaudit.core.option_groups import SourceOptions
+from faceaudit.core.provenance import LISTED, sha256_of_all
+from faceaudit.core.record import InputFile, Record
+from faceaudit.core.result import load_result, sha256_of_transactions
+from faceaudit.core.sources.embeddings import in_ranges
+from faceaudit.core.sources.fillers import Fillers, digest, digest_rows, read_fillers
 from faceaudit.errors import InputError
 from faceaudit.extras import require_extra
 from faceaudit.files import sha256_of
@@ -25,12 +31,6 @@ from faceaudit.inputs.megaface import read_features
 from faceaudit.inputs.megaface_lists import is_list
 from faceaudit.inputs.study import read_study
 from faceaudit.inputs.tables.exports import exported
-from faceaudit.options.groups import SourceOptions
-from faceaudit.results.record import InputFile, Record
-from faceaudit.results.saved import load_result, sha256_of_transactions
-from faceaudit.sources.fillers import Fillers, digest, digest_rows, read_fillers
-from faceaudit.sources.provenance import LISTED, sha256_of_all
-from faceaudit.sources.rows_read import in_ranges
 from faceaudit.systems import Photo, is_store, open_store
 from faceaudit.systems.catalogue import models_folder
 from faceaudit.systems.store import Store
@@ -233,7 +233,7 @@ class _Checker:
             require_extra("mri", "Reading head scans")
         except InputError as error:
             raise _NoHash(str(error)) from error
-        from faceaudit.sources.scans.people import read_people
+        from faceaudit.studies.mri.people import read_people
 
         if option == "defaced":
             people = read_people(self._require("the original scans", "scans", "input"), path)

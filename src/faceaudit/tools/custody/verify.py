@@ -7,15 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
+from faceaudit.core.folder import FIGURES, RECORD, SUMS
+from faceaudit.core.provenance import installed_versions
+from faceaudit.core.record import Record
+from faceaudit.core.result import Result, load_result, recomputed, tables_of
 from faceaudit.errors import InputError, Problem, Problems, names_arguments, refuse
 from faceaudit.files import StrPath, as_path, as_paths
-from faceaudit.results.folder import FIGURES, RECORD, SUMS
-from faceaudit.results.megaface import megaface_files
-from faceaudit.results.record import Record
-from faceaudit.results.result import Result, recomputed, tables_of
-from faceaudit.results.saved import load_result
-from faceaudit.results.spreadsheet import to_csv
-from faceaudit.sources.provenance import installed_versions
+from faceaudit.inputs.tables.spreadsheet import to_csv
+from faceaudit.studies.inclusion.megaface import megaface_files
 from faceaudit.text import count, listing
 from faceaudit.tools.corpus.contents import is_corpus
 from faceaudit.tools.custody.checks import (

@@ -1,0 +1,311 @@
+"""How an option is declared, and how flags, arguments and a study file become one set of them.
+
+Each is declared once, for its flag, its function and its key in a study file. ``option_groups``
+holds those that commands share. No module of options imports a numerical library, since ``--help``
+is made from them.
+"""
+
+import os
+import re
+import reprlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from faceaudit.errors import InputError, Problem, choose_from, refuse
+from faceaudit.inputs.study import read_study
+from faceaudit.memory import InMemory, Input
+from faceaudit.text import column_name
+
+GroupT = TypeVar("GroupT", bound="Options")
+
+_SYNONYMS = {"thresholds": "threshold", "out": "output", "cameras": "camera"}
+_NO_TABLES = (
+    "study",
+    "output",
+    "review",
+    "store",
+    "checkpoint",
+    "models",
+    "embeddings",
+    "filler_features",
+    "video",
+    "template",
+)
+_STRICT = ConfigDict(
+    frozen=True,
+    extra="forbid",
+    allow_inf_nan=False,
+    coerce_numbers_to_str=True,
+    defer_build=True,
+    arbitrary_types_allowed=True,
+)
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How an option looks on the command line. One with no ``Flag`` is for study files alone."""
+
+    help: str
+    metavar: str | None = None
+    """None for a switch."""
+    takes: Literal["one", "two", "many", "commas"] = "one"
+    """``many`` may be repeated, and so may ``commas``, whose values are also listed as ``a,b``."""
+    positional: bool = False
+    names: tuple[str, ...] = ()
+    """Its spellings, where they are not just its name with dashes."""
+
+
+def listed(value: Any) -> Any:
+    """A single value as a list of one."""
+    return [value] if isinstance(value, str | Real | os.PathLike | InMemory) else value
+
+
+def lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def by_column(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {column_name(str(key)): item for key, item in value.items()}
+    return value
+
+
+def by_term(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {",".join(_terms(key)): item for key, item in value.items()}
+    return value
+
+
+def _terms(value: Any) -> list[str]:
+    """``"Ethnicity, gender:age"`` as ``["ethnicity", "gender:age"]``, each term once."""
+    terms: dict[frozenset[str], str] = {}
+    for term in ",".join(map(str, listed(value))).split(","):
+        factors = list(dict.fromkeys(filter(None, map(column_name, term.split(":")))))
+        if factors:
+            terms.setdefault(frozenset(factors), ":".join(factors))
+    return list(terms.values())
+
+
+Terms = Annotated[list[str], BeforeValidator(_terms)]
+Inputs = Annotated[list[Input], BeforeValidator(listed)]
+Codes = Annotated[list[str], BeforeValidator(listed)]
+
+
+class StudyTable(BaseModel):
+    """One table within a study file, such as a gallery or a camera."""
+
+    model_config = _STRICT
+
+
+class Options(BaseModel):
+    """A group of options. A command's options are several groups, and some of its own."""
+
+    model_config = _STRICT
+
+    study: Annotated[
+        Path | None, Flag("A TOML file with any of these options. Flags win.", "FILE")
+    ] = None
+
+    @classmethod
+    @cache
+    def flags(cls) -> dict[str, Flag]:
+        """The options that the command line takes: the command's own, then each group's."""
+        names = [name for group in cls.__mro__ for name in vars(group).get("__annotations__", ())]
+        return {
+            name: mark
+            for name in names
+            if name in cls.model_fields
+            for mark in cls.model_fields[name].metadata
+            if isinstance(mark, Flag)
+        }
+
+    @classmethod
+    def spelling(cls, name: str) -> str:
+        """An option as a message calls it: ``--target-fpir``, ``-o`` or ``MANIFEST``."""
+        flag = cls.flags().get(name)
+        if flag is None:
+            return name
+        if flag.positional and flag.metavar:
+            return flag.metavar
+        return flag.names[0] if flag.names else "--" + name.replace("_", "-")
+
+    @classmethod
+    def gather(cls, given: Mapping[str, Any]) -> Self:
+        """The options in force: those ``given`` (None means not given) over the study file's."""
+        stated = {name: value for name, value in given.items() if value is not None}
+        study = stated.get("study")
+        study = Path(study) if isinstance(study, str | os.PathLike) else None
+        filed = _read_options(study, cls) if study else {}
+        if "threshold" in stated:
+            filed.pop("target_fpir", None)  # Both set the operating threshold, and the flag wins.
+        try:
+            return cls.model_validate(filed | _with_data_named(stated, cls))
+        except ValidationError as error:
+            # A union reports one fault for each of its members: the first is enough.
+            faults = {fault["loc"][0]: fault for fault in reversed(error.errors())}
+            problems = [
+                cls._problem(fault, None if name in stated else study)
+                for name, fault in reversed(faults.items())
+            ]
+            raise InputError(*problems) from None
+
+    @classmethod
+    def _problem(cls, fault: ErrorDetails, study: Path | None) -> Problem:
+        name = str(fault["loc"][0])
+        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+            what = f"{name!r} is not an option of this command."
+            return Problem(what, choose_from(name, cls.model_fields), study)
+        where = name if study else cls.spelling(name)
+        if _entry_of(cls, name) or name == "columns":
+            parts = [part + 1 if isinstance(part, int) else part for part in fault["loc"][:3]]
+            where = ".".join(str(part) for part in parts if part != "[key]")
+        if fault["type"] == "missing":
+            return Problem(f"{where} is not given.", "Add it to the study file.", study)
+        value = fault["input"]
+        shown = f"a {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
+        if isinstance(value, str) and re.fullmatch(r"[-+.\de]{1,20}|nan|inf", value):
+            shown = value  # A flag's number arrives as text.
+        fix = fault["msg"].replace("Input should", "It should").removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            fix = "Remove it: there is no such key"
+        elif fault["type"] == "path_type":
+            fix = "Give the path of a file or folder"
+        return Problem(f"{where} cannot take {shown}.", f"{fix}.", study)
+
+    def part(self, group: type[GroupT], **changes: Any) -> GroupT:
+        """One group's options, with its defaults for any that this command does not take."""
+        shared = {name: value for name, value in self if name in group.model_fields}
+        return cast(GroupT, group.model_construct(**shared | changes))
+
+    def given(self, *names: str) -> list[str]:
+        """Those of ``names`` that are set to something other than their defaults."""
+        fields = type(self).model_fields
+        values = ((name, getattr(self, name), fields[name].default) for name in names)
+        return [
+            name
+            for name, value, default in values
+            if value is not default and (default is None or value != default)
+        ]
+
+    def conflicts(self) -> Iterator[Problem]:
+        """The faults that show in the options alone, before any file is read."""
+        return iter(())
+
+    def unused(self) -> list[str]:
+        """The options that were given and have nothing to act on, but do no harm."""
+        return []
+
+    @classmethod
+    def table_names(cls) -> list[str]:
+        """The options and keys that may name a table."""
+        models = [cls, *filter(None, (_entry_of(cls, name) for name in cls.model_fields))]
+        return [
+            name
+            for model in models
+            for name, field in model.model_fields.items()
+            if _holds(field.annotation, Path) and name not in _NO_TABLES
+        ]
+
+    def tables(self) -> list[tuple[str, Input]]:
+        """The inputs that may be tables, each with its option, or its key in a gallery or list."""
+        held = [value.values() for _, value in self if isinstance(value, dict)]
+        entries = [entry for values in held for entry in values if isinstance(entry, StudyTable)]
+        return [
+            (name, path)
+            for model in (self, *entries)
+            for name, value in model
+            for path in (value if isinstance(value, list) else [value])
+            if isinstance(path, Input) and name not in _NO_TABLES
+        ]
+
+    def paths(self) -> list[tuple[str, Input]]:
+        """The files, folders and data in memory that the run reads, each with its option."""
+        return [
+            (name, path)
+            for name, value in self
+            for path in (value if isinstance(value, list) else [value])
+            if isinstance(path, Input) and name not in ("output", "review", "checkpoint")
+        ]
+
+
+def _read_options(study: Path, model: type[Options]) -> dict[str, Any]:
+    """A study file's settings, with its paths taken from its own folder."""
+    from faceaudit.systems.catalogue import is_description, names_system  # It loads numpy.
+
+    filed = read_study(study)
+    for synonym in _SYNONYMS.keys() & filed:
+        if (name := _SYNONYMS[synonym]) in filed:
+            raise refuse(f"Both {name} and {synonym} are given.", "Keep one.", study)
+        filed[name] = filed.pop(synonym)
+    if is_description(filed.get("system")):
+        filed["system"] = _beside(study, filed["system"])
+    if isinstance(control := filed.get("control"), str):
+        path = _beside(study, control)
+        is_name = names_system(control) and not (is_description(control) or path.exists())
+        filed["control"] = control if is_name else path
+    _place_paths(filed, model, study)
+    return filed
+
+
+def _with_data_named(
+    given: Mapping[str, Any], model: type[BaseModel], within: str = ""
+) -> dict[str, Any]:
+    """The arguments, with each table or array that stands for a path as an ``InMemory``."""
+
+    def named(name: str, value: Any) -> Any:
+        is_path = value is None or isinstance(value, str | os.PathLike)
+        return value if is_path else InMemory(within + name, value)
+
+    arguments = dict(given)
+    for name in given.keys() & model.model_fields.keys():
+        value, annotation = given[name], model.model_fields[name].annotation
+        if annotation == list[Input] and isinstance(value, list | tuple):
+            arguments[name] = [named(f"{name}[{at}]", one) for at, one in enumerate(value)]
+        elif _holds(annotation, InMemory):
+            arguments[name] = named(name, value)
+        elif (inner := _entry_of(model, name)) and isinstance(value, Mapping):
+            arguments[name] = {
+                key: _with_data_named(entry, inner, f"{name}.{key}.")
+                if isinstance(entry, Mapping)
+                else entry
+                for key, entry in value.items()
+            }
+    return arguments
+
+
+def _entry_of(model: type[BaseModel], name: str) -> type[StudyTable] | None:
+    """What each entry is, for an option that holds tables: a gallery, watchlist or camera."""
+    field = model.model_fields.get(name)
+    held = get_args(field.annotation) if field else ()
+    return next((t for t in held if isinstance(t, type) and issubclass(t, StudyTable)), None)
+
+
+def _place_paths(table: dict[str, Any], model: type[BaseModel], study: Path) -> None:
+    for name in table.keys() & model.model_fields.keys():
+        value = table[name]
+        if _holds(model.model_fields[name].annotation, Path):
+            table[name] = _beside(study, value)
+        elif (inner := _entry_of(model, name)) and isinstance(value, dict | list):
+            for entry in value.values() if isinstance(value, dict) else value:
+                if isinstance(entry, dict):  # Anything else is left for the model to refuse.
+                    entry.update({column_name(key): entry.pop(key) for key in list(entry)})
+                    _place_paths(entry, inner, study)
+
+
+def _holds(annotation: Any, kind: type) -> bool:
+    return annotation is kind or any(_holds(part, kind) for part in get_args(annotation))
+
+
+def _beside(study: Path, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_beside(study, item) for item in value]
+    if isinstance(value, str):
+        return study.parent / Path(value.replace("\\", "/")).expanduser()
+    return value

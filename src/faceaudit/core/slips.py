@@ -1,0 +1,300 @@
+"""Slips in the evidence that would change a figure in silence, and what is done about them.
+
+Every study's attempts are checked for scores that run the other way, a threshold in another unit,
+rows that are totals, and a table that was pasted twice.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from faceaudit.core.provenance import Origin
+from faceaudit.core.record import PAIRS, SEARCHES, UNNAMED_PAIRS
+from faceaudit.core.transactions import ACQUIRED, MATED, Transactions, passes
+from faceaudit.errors import Problem, Problems
+from faceaudit.inputs.scores.chosen import share_above
+from faceaudit.inputs.subjects import label_key, read_subjects
+from faceaudit.inputs.totals import TOTAL
+from faceaudit.memory import Input
+from faceaudit.text import count
+
+
+@dataclass(frozen=True)
+class Slip:
+    """What looks wrong, and the option or change that settles it."""
+
+    what: str
+    fix: str
+    certain: bool = False
+    """Whether the evidence is overwhelming, so that the audit is refused."""
+    file: Input | None = None
+
+
+def warnings_of(slips: Iterable[Slip], *, allowed: bool | None = None) -> list[str]:
+    """Refuse all the certain slips at once. The others become warnings, above the figures.
+
+    ``allowed`` is ``--allow-slips``, for an audit that has it: if so, none is refused.
+    """
+    found = list(dict.fromkeys(slips))
+    way_on = "" if allowed is None else " If all is as you meant, add --allow-slips."
+    refused = [] if allowed else [slip for slip in found if slip.certain]
+    Problems(Problem(s.what, s.fix + way_on, s.file) for s in refused).raise_any()
+    return [f"{slip.what} {slip.fix}" for slip in found]
+
+
+def slips_in(
+    attempts: Transactions, origin: Origin, thresholds: Sequence[float], factors: Sequence[str]
+) -> Iterator[Slip]:
+    """``thresholds`` are those that the user stated, and none that was found from the scores."""
+    if attempts.kind not in (SEARCHES, PAIRS, UNNAMED_PAIRS):
+        # An alert log holds only the scores that passed, so its source looks at the log itself.
+        yield from totals(attempts, ())
+        return
+    run_here = origin.system.metric is not None or bool(origin.intake)
+    yield from slips_in_scores(attempts, thresholds, known=run_here)
+    if not run_here:
+        yield from totals(attempts, factors)
+        yield from pasted_twice(attempts)
+
+
+_SUMMARY = r"(?i)^(all|overall|sum|mean|average|median)\W*$"
+"""Words that head a summary, but might be a name."""
+_SAMPLE = 2_000
+_FEWEST = 10
+
+
+def _values(attempts: Transactions, *names: str) -> pl.Series:
+    columns = (attempts.table[name] for name in names if name in attempts.table.columns)
+    return pl.concat(one.unique().cast(pl.String).alias("") for one in columns).drop_nulls()
+
+
+def totals(attempts: Transactions, factors: Sequence[str]) -> Iterator[Slip]:
+    ids = _values(attempts, "subject", "subject_b")
+    fix = "Remove the rows of totals, which would count as attempts."
+    if ids.str.contains(TOTAL).any():
+        yield Slip("A subject is named as a total.", fix, certain=True)
+    elif ids.str.contains(_SUMMARY).any():
+        yield Slip("A subject is named as a summary, such as All or Mean, would be.", fix)
+    elif _values(attempts, "subject", "probe", *factors).str.contains(TOTAL).any():
+        yield Slip("A probe or a group is named as a total.", fix)
+
+
+def pasted_twice(attempts: Transactions) -> Iterator[Slip]:
+    """Coarse scores tie often, but chance makes only half the ties even."""
+    score = pl.col("score")
+    some = attempts.table["score"].drop_nulls()
+    some = some.gather_every(len(some) // _SAMPLE + 1).unique()
+    rows = attempts.table.drop("passing").filter(score.is_in(some.implode()))
+    # A table in which each person always scores the same repeats itself by design.
+    varied = rows.n_unique(["subject", "mated", "score"]) - rows.n_unique(["subject", "mated"])
+    fine = len(some) >= 3 and max(len(some), varied) >= _FEWEST
+    copies = rows.hash_rows().unique_counts().to_numpy()
+    even = len(copies) >= 3 * _FEWEST and (copies % 2).mean() < 0.1
+    # With coarse scores the copies differ in number, and chance would leave some of them odd.
+    coarse = len(copies) >= _FEWEST and len(some) > 1 and len(np.unique(copies)) > 1 and varied > 2
+    divisor = np.gcd.reduce(copies) if len(copies) else 1
+    if (fine and (divisor > 1 or even)) or (coarse and divisor == 2) or _halves_agree(rows):
+        yield Slip(
+            "Every row, or nearly, comes more than once, as if the table was pasted twice.",
+            "Remove the copies: they swell the counts, and can make a gap look surer than it is.",
+        )
+
+
+def _halves_agree(rows: pl.DataFrame) -> bool:
+    """Order tells a copy even where the scores are too coarse to."""
+    half = rows.height // 2
+    varied = rows["score"].n_unique() > 2 and rows["subject"].n_unique() >= _FEWEST
+    return varied and rows[:half].equals(rows[half:])
+
+
+def unmatched(subjects: Input | None, attempts: Transactions, factors: Sequence[str]) -> list[Slip]:
+    """What a subjects table lists and the attempts lack. The readers refuse the reverse."""
+    if (table := read_subjects(subjects, Problems())) is None:
+        return []
+    subject, slips = pl.col("subject"), []
+    tested = subject.is_in(_values(attempts, "subject", "subject_b").implode())
+    people = table.frame.unique("subject", keep="first").with_columns(_tested=tested)
+    if people.filter(~tested)["subject"].str.contains(TOTAL).any():
+        slips.append(Slip("The subjects table has a row of totals.", "Remove it."))
+    fix = "Check that no attempts were lost, or remove those who did not take part."
+    absent = people.height - int(people["_tested"].sum())
+    if absent >= max(3, people.height / 10):
+        what = f"Of the {people.height:,} people in the subjects table, {absent:,} have no attempt."
+        return [*slips, Slip(what, fix)]
+    for factor in (name for name in factors if name in people.columns):
+        labels = people.group_by(label_key(pl.col(factor))).agg(
+            pl.col("_tested").any(), _n=pl.len()
+        )
+        if lost := labels.drop_nulls().filter(~pl.col("_tested"), pl.col("_n") >= 3).height:
+            what = f"For {count(lost, 'label')} of {factor} in the subjects table, nobody has an"
+            slips.append(Slip(f"{what} attempt.", fix))
+    return slips
+
+
+_OFF_SCALE = 10
+"""A threshold this many times the larger scores was meant for another unit, such as per cent."""
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """How often scores that should be the closer ones are, and the standard error at chance."""
+
+    wins: float = 0.5
+    error: float = 1.0
+
+    @classmethod
+    def of(cls, closer: pl.Series, further: pl.Series, sign: float) -> "_Contest":
+        if closer.is_empty() or further.is_empty():
+            return cls()
+        error = ((1 / len(closer) + 1 / len(further)) / 12) ** 0.5
+        return cls(share_above(closer * sign, further * sign), error)
+
+    @property
+    def lost(self) -> bool:
+        return self.wins < 0.5 - min(max(2.5 * self.error, 0.1), 0.4)
+
+    @property
+    def routed(self) -> bool:
+        return self.wins < min(0.3, 0.5 - 4 * self.error)
+
+
+def slips_in_scores(
+    attempts: Transactions, stated: Sequence[float], *, known: bool
+) -> Iterator[Slip]:
+    """``stated`` are the thresholds that the user gave. A ``known`` direction is never doubted."""
+    scored = attempts.table.select("mated", "score").drop_nulls()
+    mates, others = scored.filter(MATED)["score"], scored.filter(~MATED)["score"]
+    searches = attempts.kind == SEARCHES
+    if searches and others.is_empty() and attempts.table.select((~MATED & ACQUIRED).any()).item():
+        yield Slip(
+            "No non-mated search has a score, so none could be a false match.",
+            "Check that their best candidates' scores were exported.",
+        )
+    if scored.is_empty():
+        return
+    fix = "Give the threshold in the system's own unit, or use --target-"
+    fix += "fpir." if searches else "fmr."
+    doubts = {at: _off_scale(attempts, at, mates, others, fix) for at in stated}
+    yield from filter(None, doubts.values())
+    if not known:
+        sound = next((at for at, doubt in doubts.items() if not doubt), None)
+        if found := _reversed(attempts, sound, mates, others):
+            yield _wrong_way(attempts, *found)
+
+
+def _passing(attempts: Transactions, threshold: float, scores: pl.Series) -> float:
+    """The share that pass; NaN, which fails every comparison, if there are none."""
+    if scores.is_empty():
+        return np.nan
+    return float(
+        scores.to_frame().select(passes(threshold, attempts.lower_is_closer).mean()).item()
+    )
+
+
+def _off_scale(
+    attempts: Transactions, threshold: float, mates: pl.Series, others: pl.Series, fix: str
+) -> Slip | None:
+    # Quantiles without the zeros, since a placeholder for a failure can be nought or enormous.
+    kinds = [s.filter(s != 0).to_numpy() for s in (mates, others) if (s != 0).any()]
+    hits, false = (_passing(attempts, threshold, scores) for scores in (mates, others))
+    if kinds:
+        ends = np.array([np.quantile(s, [0.1, 0.5, 0.9], method="nearest") for s in kinds])
+        low, high, size = ends.min(), ends.max(), abs(threshold)
+        beyond = max(low - threshold, threshold - high)
+        fraction = 0 < size <= 1 and np.abs(ends[:, 1]).max() > _OFF_SCALE
+        large = size / _OFF_SCALE > np.abs(ends).max() and (size > 1 or len(mates) > 0)
+        scale = f"most scores run from {low:g} to {high:g}"
+        if beyond > 0 and (fraction or large):
+            return Slip(f"A threshold of {threshold:g} is on the wrong scale: {scale}.", fix, True)
+        useless = hits < 0.1 or false > 0.9
+        far = size / 2 > np.abs(ends).max() or 0 < 2 * size < low
+        if (far and useless) or (fraction and false > 0.25):
+            return Slip(f"A threshold of {threshold:g} may be on another scale: {scale}.", fix)
+    none, every = hits == 0 and not false > 0, false == 1 and not hits < 1
+    if none or every:
+        return Slip(
+            f"{'Every' if every else 'No'} score passes the threshold {threshold:g}.",
+            "Check that it is in the system's own unit, and which way the scores run.",
+        )
+    return None
+
+
+def _reversed(
+    attempts: Transactions, threshold: float | None, mates: pl.Series, others: pl.Series
+) -> tuple[str, bool] | None:
+    """The strongest sign that the scores run the other way, and whether it is overwhelming."""
+    hits = false = np.nan
+    if threshold is not None:
+        hits, false = (_passing(attempts, threshold, scores) for scores in (mates, others))
+    contest, signs = _Contest.of(mates, others, attempts.sign), []
+    worse = "mates score worse than non-mates"
+    if attempts.kind != SEARCHES:
+        # A system at chance may lose a little, by luck.
+        if contest.wins < 0.5 - min(max(3 * contest.error, 0.05), 0.25):
+            signs.append((worse, True))
+    elif attempts.ranked:
+        signs += _signs_in_ranks(attempts, others)
+    # A weak system's mates do lose to the best of a gallery, but its threshold stops most of those.
+    if attempts.kind == SEARCHES and contest.lost:
+        if false > 0.5:
+            signs.append((worse, contest.routed))
+        elif not attempts.ranked and contest.wins < (0.35 if threshold is None else 0.05):
+            signs.append((worse, contest.routed and contest.wins < 0.05))
+    if len(mates) + len(others) >= _FEWEST:
+        signs += ((sign, False) for sign in _signs_at_threshold(attempts, hits, false))
+    return max(signs, key=lambda sign: sign[1], default=None)
+
+
+def _signs_at_threshold(attempts: Transactions, hits: float, false: float) -> Iterator[str]:
+    if false > 0.5 > hits:
+        yield "most mates fail the threshold, and most non-mates pass it"
+    elif np.isnan(hits) and false > 0.75:
+        yield "most non-mates pass the threshold"
+    elif np.isnan(false) and hits < 0.25 and _by_rank(attempts).wins <= 0.6:
+        yield "most mates fail the threshold"
+    elif not attempts.ranked and false > max(0.75, hits):
+        yield "most non-mates pass the threshold, and more of them than of the mates"
+
+
+def _listed(attempts: Transactions) -> pl.DataFrame:
+    columns = attempts.table.select("mated", "rank", "score", "list_length", "gallery_size")
+    return columns.filter(MATED).drop_nulls(["rank", "score"])
+
+
+def _by_rank(attempts: Transactions) -> _Contest:
+    """The better ranked half of the mates against the rest."""
+    listed, rank = _listed(attempts), pl.col("rank")
+    ahead = (rank <= rank.median()) & (rank < rank.max())
+    return _Contest.of(listed.filter(ahead)["score"], listed.filter(~ahead)["score"], attempts.sign)
+
+
+def _signs_in_ranks(attempts: Transactions, others: pl.Series) -> Iterator[tuple[str, bool]]:
+    listed = _listed(attempts)
+    # However weak the system, a mate at rank 1 has beaten the best of the gallery.
+    firsts = _Contest.of(listed.filter(rank=1)["score"], others, attempts.sign)
+    if firsts.lost:
+        yield "mates at rank 1 score worse than non-mates", firsts.routed
+    if firsts.wins < 0.6 and (ranks := _by_rank(attempts)).lost:
+        yield "the better a mate's rank, the worse its score", ranks.routed
+    # Ranks that were worked out from the scores agree with them, but put the mates last.
+    middle = (pl.min_horizontal("list_length", "gallery_size") + 1) / 2
+    early, late = listed.select(
+        early=(pl.col("rank") < middle).sum(), late=(pl.col("rank") > middle).sum()
+    ).row(0)
+    if late > 2 * early and (surplus := (late - early) / (late + early) ** 0.5) > 2:
+        yield "most mates are in the worse half of their lists", surplus > 4
+
+
+def _wrong_way(attempts: Transactions, sign: str, certain: bool) -> Slip:
+    fix = (
+        "If a higher score is a closer match, drop --lower-is-closer."
+        if attempts.lower_is_closer
+        else "If they are distances, add --lower-is-closer."
+    )
+    return Slip(
+        f"The scores seem to be the wrong way round: {sign}.",
+        f"{fix} Otherwise, check that mated and non-mated are not swapped.",
+        certain,
+    )

@@ -1,0 +1,348 @@
+"""A manifest and its fillers as embeddings, from a system, a store or an array."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from faceaudit.core.grouping import check_names
+from faceaudit.core.groups import factors_of
+from faceaudit.core.option_groups import GroupOptions, SourceOptions, SystemOptions
+from faceaudit.core.record import SystemUsed
+from faceaudit.core.sources.faces import Faces
+from faceaudit.core.sources.fillers import (
+    Fillers,
+    digest,
+    digest_rows,
+    overlaps,
+    own_embeddings,
+    read_fillers,
+)
+from faceaudit.embedding_metrics import EmbeddingMetric
+from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.inputs.embeddings import Embeddings, read_embeddings
+from faceaudit.inputs.images import UnreadableImage, read_image
+from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
+from faceaudit.inputs.megaface import marked_noise, read_features
+from faceaudit.memory import is_folder
+from faceaudit.progress import Progress
+from faceaudit.systems import Photo, System, embed_photos, load_system, open_store
+from faceaudit.systems.catalogue import is_pipeline, load_any
+from faceaudit.systems.pipeline import Pipeline
+from faceaudit.systems.quality import MEASURES, NEED_A_FACE, POSE, as_text, measure_image
+from faceaudit.systems.store import Measuring
+from faceaudit.text import listing
+
+SystemOptionsT = TypeVar("SystemOptionsT", bound=SystemOptions)
+
+PROBE = pl.coalesce(
+    pl.col("path").str.replace(r"^(?:/|\\|\w:).*[/\\]", ""), pl.format("row {}", "_row")
+)
+"""An image is known in the result by its path, without the folders of an absolute one."""
+
+
+EmbedPhotos = Callable[[Sequence[Photo], Measuring], Embeddings]
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A manifest's faces and those of ``--fillers``, with what was learnt in reading them."""
+
+    cohort: Faces
+    fillers: list[Faces]
+    notes: list[str]
+    hashes: dict[str, str]
+    marked: int
+    """How many embeddings carry the mark by which InsightFace sets noisy distractors aside."""
+
+    def check_metric(self, metric: EmbeddingMetric) -> None:
+        if self.marked and metric != "l2":
+            raise refuse(
+                f"{self.marked:,} embeddings have a 513th value of 100, which marks them as noise "
+                f"under l2 but not under {metric}.",
+                "Use l2 alone, or features that were not cleaned in this way.",
+            )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """An audit's inputs, read and checked, with the slow work of embedding still to do."""
+
+    options: SourceOptions
+    system: SystemUsed
+    embed_photos: EmbedPhotos | None
+    """None for an array, which is tied to its manifest."""
+    finds_faces: bool | None
+    """Whether the system says where a face is. None unless a system is to be run."""
+    notes: Sequence[str]
+    cohort: Manifest
+    fillers: Fillers | None
+    embedded: tuple[pl.Series, Embeddings] | None = None
+    """The numbers and embeddings of rows that were embedded early, to be measured."""
+
+    @property
+    def metric(self) -> EmbeddingMetric:
+        assert self.system.metric is not None
+        return self.system.metric
+
+    def embed(self, wanted: pl.Series | None = None) -> Embedded:
+        """Embed the fillers, and the manifest's rows or just those with the ``wanted`` numbers."""
+        keep = pl.lit(True) if wanted is None else pl.col("_row").is_in(wanted.implode())
+        frame = self.cohort.frame.with_columns(probe=PROBE)
+        notes = [*self.notes, *self.cohort.notes]
+        hashes = {"manifest": self.cohort.sha256}
+        given, looked_up = self.options.embeddings, []
+        if is_folder(given):
+            frame = frame.filter(keep)
+            found, more, hashes["embeddings"] = self._read_features(given, frame["path"])
+            notes += more
+        elif given:
+            found = read_embeddings(given, manifest=self.cohort)
+        else:
+            frame = frame.filter(keep)
+            found, hashes["images"] = self._embed_cohort(frame), digest(frame["_sha256"])
+            looked_up.append(found)
+        if looked_up or "embeddings" in hashes:
+            hashes["rows"] = as_ranges(frame["_row"])
+        notes += _second_detector(found, "in the manifest")
+        cohort, fillers, marked = Faces.of(frame, found).where(keep), [], marked_noise(found)
+        if self.fillers:
+            found = self.fillers.embeddings or self._embed_images(self.fillers.frame)
+            fillers, marked = [Faces.of(self.fillers.frame, found)], marked + marked_noise(found)
+            looked_up += [] if self.fillers.embeddings else [found]
+            self._check_fit(cohort, *fillers)
+            notes += [*self.fillers.notes, *_second_detector(found, "of fillers")]
+            hashes |= {"fillers": self.fillers.sha256} if self.fillers.sha256 else {}
+        if self.options.store:
+            hashes["store"] = digest_rows(*looked_up)
+        embedded = Embedded(cohort, fillers, notes, hashes, marked)
+        embedded.check_metric(self.metric)
+        return embedded
+
+    def _check_fit(self, cohort: Faces, fillers: Faces) -> None:
+        path = self.options.fillers
+        if not fillers.frame["_vector"].count():
+            raise refuse("No filler has a usable face.", "Check them, or give others.", path)
+        if self.options.embeddings and np.array_equal(cohort.vectors, fillers.vectors, True):
+            raise InputError(own_embeddings(path))
+        ours, theirs = cohort.vectors.shape[1], fillers.vectors.shape[1]
+        if ours != theirs and cohort.frame["_vector"].count():
+            raise refuse(
+                f"The fillers' embeddings have {theirs} values each, and the manifest's {ours}.",
+                "Embed both with the same system.",
+                path,
+            )
+
+    def _read_features(self, folder: Path, paths: pl.Series) -> tuple[Embeddings, list[str], str]:
+        if paths.has_nulls():
+            what = "Feature files are found by each image's path."
+            raise refuse(what, "Give every row one.", self.options.manifest)
+        return read_features(folder, paths.to_list(), self.options.feature_ending)
+
+    def _embed_cohort(self, frame: pl.DataFrame) -> Embeddings:
+        if self.embedded and self.embedded[0].equals(frame["_row"]):
+            return self.embedded[1]
+        # A store takes the measures now, so that a later audit can name them with the store alone.
+        return self._embed_images(frame, "new" if self.options.store else "none")
+
+    def _embed_images(self, frame: pl.DataFrame, measure: Measuring = "none") -> Embeddings:
+        if self.embed_photos is None:
+            raise refuse(
+                "These fillers are images, and --embeddings names no system to embed them.",
+                "Give the fillers as a .npy file or a store, from the same system.",
+                self.options.fillers,
+            )
+        return self.embed_photos(photos_of(frame), measure)
+
+
+def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool) -> Inputs:
+    """Read everything that the options name, and report all its problems at once."""
+    assert options.manifest is not None
+    problems = Problems()
+    source = problems.attempt(lambda: _source(options, progress))
+    images = options.embeddings is None and bool(options.given("system", "store"))
+    read = partial(read_cohort, options.manifest, options.subjects)
+    cohort = problems.attempt(lambda: read(need_images=images, need_roles=need_roles))
+    fillers = None
+    if options.fillers:
+        system = source[0] if source else None
+        fillers = problems.attempt(partial(read_fillers, options.fillers, options, system))
+    if cohort and fillers:
+        problems += overlaps(cohort, fillers, options)
+    problems.raise_any()
+    assert source is not None
+    assert cohort is not None
+    return Inputs(options, *source, cohort, fillers)
+
+
+def _second_detector(found: Embeddings, which: str) -> list[str]:
+    if not found.by_second_detector:
+        return []
+    return [
+        f"The second detector found the face in {found.by_second_detector:,} of the "
+        f"{len(found.rows):,} images {which}, where the first found none."
+    ]
+
+
+def with_plugin_loaded(options: SystemOptionsT) -> SystemOptionsT:
+    """With a plug-in itself in place of its name: only it can say whether it gives lists."""
+    if options.system is None or (isinstance(options.system, str) and is_pipeline(options.system)):
+        return options
+    return options.model_copy(update={"system": load_any(*_how_to_load(options))})
+
+
+def load_with_own_metric(options: SystemOptions) -> System:
+    """For an audit that compares embeddings only as their system does."""
+    system, metric = load_system(*_how_to_load(options)), options.part(SourceOptions).metric
+    if metric not in (None, system.metric):
+        what = f"{system.name} compares by {system.metric}, and here --metric is for a function."
+        raise refuse(what, "Drop --metric.")
+    return system
+
+
+def _how_to_load(
+    options: SystemOptions,
+) -> tuple[Any, Path | None, str | None, str, EmbeddingMetric | None, str | None]:
+    metric = options.part(SourceOptions).metric
+    return options.system, options.models, options.detector, options.device, metric, options.name
+
+
+def photos_of(frame: pl.DataFrame) -> list[Photo]:
+    rows = frame.select("_file", "_sha256", "subject").iter_rows()
+    return [Photo(Path(file), sha256, subject) for file, sha256, subject in rows]
+
+
+def _source(
+    options: SourceOptions, progress: Progress
+) -> tuple[SystemUsed, EmbedPhotos | None, bool | None, list[str]]:
+    """Whose embeddings are audited, what gives them, whether that finds faces, and notes."""
+    if options.embeddings:
+        return SystemUsed(metric=options.metric), None, None, []
+    embed: EmbedPhotos
+    finds_faces = None
+    if options.system is not None:
+        ready = load_system(*_how_to_load(options))
+        name, metric, provenance = ready.name, ready.metric, ready.provenance
+        finds_faces = isinstance(ready, Pipeline)
+
+        def embed(photos: Sequence[Photo], measure: Measuring) -> Embeddings:
+            return embed_photos(ready, photos, options.store, progress, measure)
+
+    else:
+        assert options.store is not None
+        store = open_store(options.store)
+        name, metric, provenance, embed = store.name, store.metric, store.provenance, store.lookup
+    used = options.metric or metric
+    notes = [] if used == metric else [f"{name} is built for {metric}, and was tested with {used}."]
+    system = SystemUsed(name=name, metric=used, provenance=dict(provenance))
+    return system, embed, finds_faces, notes
+
+
+def as_ranges(rows: pl.Series) -> str:
+    """``rows`` are in rising order."""
+    numbers = rows.cast(pl.Int64).to_numpy()
+    first = numbers[np.diff(numbers, prepend=-2) != 1].tolist()
+    last = numbers[np.diff(numbers, append=-2) != 1].tolist()
+    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(first, last, strict=True))
+
+
+def in_ranges(rows: pl.Series, ranges: str) -> pl.Series:
+    bounds = [part.split("-") for part in ranges.split(",") if part]
+    edges = [edge for ends in bounds for edge in (int(ends[0]), int(ends[-1]) + 1)]
+    return pl.Series(np.searchsorted(edges, rows.to_numpy(), side="right") % 2 == 1)
+
+
+def with_measures(
+    inputs: Inputs, rows: pl.DataFrame, options: GroupOptions
+) -> tuple[Inputs, pl.DataFrame]:
+    """The inputs and ``rows`` of their manifest, with a column for each measure that is named.
+
+    Faces are measured as they are embedded, so the inputs then keep those embeddings.
+    """
+    if inputs.embed_photos is None or not (names := _named(inputs.cohort, options)):
+        return inputs, rows
+    if inputs.finds_faces is False:
+        _refuse_unknown([name for name in names if name in NEED_A_FACE], inputs.system.name, False)
+    frame = inputs.cohort.frame.filter(pl.col("_row").is_in(rows["_row"].implode()) | IS_FILLER)
+    found = inputs.embed_photos(photos_of(frame), "all")
+    texts = {sha256: found.measures.get(sha256) for sha256 in rows["_sha256"]}
+    values = _columns(rows, texts, list(MEASURES))
+    known = [name for name in MEASURES if values[name].count()]
+    boxed = "face_size" in known
+    if known:
+        _refuse_unknown([name for name in names if name not in known], inputs.system.name, boxed)
+    cohort = _extended(inputs.cohort, texts, names, whole=bool(known) and not boxed)
+    inputs = replace(inputs, cohort=cohort, embedded=(frame["_row"], found))
+    return inputs, rows.with_columns(*values.select(names))
+
+
+def with_image_measures(
+    cohort: Manifest, options: GroupOptions, system: str, progress: Progress
+) -> Manifest:
+    """The manifest with the named measures of its whole probes, for a system that gives lists."""
+    if not (names := _named(cohort, options)):
+        return cohort
+    _refuse_unknown([name for name in names if name in NEED_A_FACE], system, False)
+    files = dict(cohort.frame.filter(role="probe").select("_sha256", "_file").iter_rows())
+    texts: dict[str, str | None] = {}
+    for sha256, file in files.items():
+        try:
+            texts[sha256] = as_text(measure_image(read_image(Path(file))))
+        except UnreadableImage:
+            texts[sha256] = None
+        progress("Measuring", len(texts), len(files))
+    return _extended(cohort, texts, names, whole=True)
+
+
+def _named(cohort: Manifest, options: GroupOptions) -> list[str]:
+    """The measures that the options name. A column of the user's own comes first."""
+    others = [name for key in ("environment", "adjust_for") for name in getattr(options, key, [])]
+    named = factors_of([*options.by, *others])
+    names = [name for name in named if name in MEASURES and name not in cohort.attributes]
+    if names:  # A mistyped name is refused before the slow work.
+        check_names([*cohort.attributes, *names], options, others)
+    return names
+
+
+def _columns(rows: pl.DataFrame, texts: Mapping[str, str | None], names: list[str]) -> pl.DataFrame:
+    text = pl.Series([texts.get(sha256) for sha256 in rows["_sha256"]], dtype=pl.String)
+    return pl.DataFrame(
+        {name: text.str.extract(rf" {name}=(\S+)").cast(pl.Float64) for name in names}
+    )
+
+
+def _extended(
+    cohort: Manifest, texts: Mapping[str, str | None], names: list[str], *, whole: bool
+) -> Manifest:
+    where = "the whole of each probe, as the system does not say where the face is"
+    note = f"Measured from {where if whole else 'the face in each probe'}: " + "; ".join(
+        f"{name} is {MEASURES[name]}" for name in names
+    )
+    caution = " Darker skin reaches black sooner, so dark can go with skin tone."
+    return replace(
+        cohort,
+        frame=cohort.frame.with_columns(*_columns(cohort.frame, texts, names)),
+        attributes=[*cohort.attributes, *names],
+        notes=[*cohort.notes, f"{note}.{caution if 'dark' in names else ''}"],
+    )
+
+
+def _refuse_unknown(names: Sequence[str], system: str | None, boxed: bool) -> None:
+    def problem(name: str) -> Problem:
+        own = f"or give the manifest a column {name} of your own."
+        if boxed and name in POSE:
+            return Problem(
+                f"{name} is measured from landmarks, and {system} has none with this detector.",
+                f"Embed with --detector yunet, mtcnn or scrfd, {own}",
+            )
+        whole = listing([other for other in MEASURES if other not in NEED_A_FACE])
+        return Problem(
+            f"{name} cannot be measured, since {system} does not say where the face is.",
+            f"Choose among {whole}, which are then of the whole image, {own}",
+        )
+
+    Problems(map(problem, names)).raise_any()

@@ -1,0 +1,105 @@
+"""Notes: what a run has to say beside its figures, kept as records until they are shown.
+
+A note holds its facts apart from its wording. So erasing a person takes out values, a report
+places a note by its audience, and nothing ever has to search or edit a sentence.
+"""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from functools import partial
+from string import Formatter
+from typing import Any, Literal, Self
+
+from faceaudit.text import count, listing
+
+Audience = Literal["board", "referee", "operator"]
+"""Whom a note is for. The board decides by the first page, and needs to know whatever bears on its
+figures. A referee checks how they were made. The operator runs the audit, and can change it."""
+
+Fact = int | float | str | list[str]
+
+
+@dataclass(frozen=True)
+class Note:
+    """One thing to say. Make it with ``for_board``, ``for_referee`` or ``for_operator``.
+
+    ``wording`` and ``advice`` are templates as for ``str.format``, and never hold users' text:
+    that goes in ``facts``. Beyond the usual formats, ``{n:search/searches}`` gives a count with its
+    noun, and a list is joined by "and", or as ``{names:or}``, ``{names:quoted}`` or
+    ``{names:quoted or}`` say. A note about a factor's groups has the factor among its facts.
+    """
+
+    audience: Audience
+    kind: str
+    """A name that stays the same when the wording changes, such as ``set_aside``."""
+    wording: str
+    advice: str = ""
+    """What the operator can do about it."""
+    facts: Mapping[str, Fact] = field(default_factory=dict, hash=False)
+    source: Literal["inputs", "slip", "tables"] = "inputs"
+    """A slip may have changed the figures, and stands above them. A note that follows from the
+    tables is made again whenever they are."""
+    result: str | None = None
+    """In a comparison, the result that it came from."""
+
+    @property
+    def statement(self) -> str:
+        """The note without its advice."""
+        return (f"{self.result}: " if self.result else "") + self.worded(self.wording)
+
+    def __str__(self) -> str:
+        return f"{self.statement} {self.worded(self.advice)}".rstrip()
+
+    def worded(self, template: str) -> str:
+        return _Wording().vformat(template, (), self.facts)
+
+    def without(self, names: Set[str], groups: Mapping[str, Set[str]]) -> Self | None:
+        """The note with these ids or file names, and these groups of each factor, taken out.
+
+        None if it was only about them.
+        """
+        about = [factor for factor in groups if factor in self.facts.values()]
+        if not about and "factor" not in self.facts:
+            about = list(groups)
+        gone = set(names).union(*(groups[factor] for factor in about))
+        facts = dict(self.facts)
+        for name, fact in self.facts.items():
+            if isinstance(fact, list):
+                facts[name] = [one for one in fact if one not in gone]
+                if fact and not facts[name]:
+                    return None
+            elif fact in gone:
+                return None
+        return replace(self, facts=facts)
+
+
+class _Wording(Formatter):
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> tuple[Any, str]:
+        """Only a plain name, since a saved result may have come from anyone."""
+        return kwargs[field_name], field_name
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, list):
+            words = format_spec.split()
+            items = [f"“{one}”" if "quoted" in words else one for one in value]
+            return listing(items, "or" if "or" in words else "and")
+        if "/" in format_spec:
+            return count(value, *format_spec.split("/"))
+        return format(value, format_spec)
+
+
+def _note(audience: Audience, kind: str, wording: str, advice: str = "", /, **facts: Any) -> Note:
+    return Note(audience, kind, wording, advice, {n: _fact(one) for n, one in facts.items()})
+
+
+def _fact(value: Any) -> Fact:
+    """A value as JSON can hold it. NumPy's numbers become Python's."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, int | float | str):
+        return value
+    return list(map(str, value)) if isinstance(value, Iterable) else str(value)
+
+
+for_board = partial(_note, "board")
+for_referee = partial(_note, "referee")
+for_operator = partial(_note, "operator")

@@ -1,1 +1,0 @@
-"""Transactions to estimates and comparisons, and the saved result."""

@@ -1,1 +1,0 @@
-"""Head scans as transactions: rendered, embedded and matched to their people."""

@@ -1,0 +1,390 @@
+"""The report of results on the same people."""
+
+from itertools import product
+
+import polars as pl
+
+from faceaudit.core.groups import ALL
+from faceaudit.core.metrics import headline, metrics_of
+from faceaudit.core.record import PAIRS, PASSES, SEARCHES, SYSTEM, UNNAMED_PAIRS
+from faceaudit.report import common, drawing
+from faceaudit.report.drawing import Dot, Scale
+from faceaudit.report.findings import changes, people_needed, some_of
+from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
+from faceaudit.report.phrases import (
+    exactly,
+    group_words,
+    likely,
+    percent,
+    quoted,
+    term_name,
+    term_title,
+    widest,
+)
+from faceaudit.report.tables import RATE_COLUMNS, rate_cells
+from faceaudit.report.view import Error, Row, View
+from faceaudit.studies.equity import report as equity
+from faceaudit.studies.live import report as live
+from faceaudit.studies.pairs.metrics import has_pairs
+from faceaudit.studies.pairs.report import TERMS as PAIR_TERMS
+from faceaudit.text import count, listing
+
+_TERMS = {SEARCHES: equity.TERMS, PASSES: live.TERMS, PAIRS: PAIR_TERMS, UNNAMED_PAIRS: PAIR_TERMS}
+
+
+def summary(view: View) -> FirstPage:
+    analysis = view.analysis
+    sides = [Point(name, _describe(view, name)) for name in analysis.conditions]
+    ids = pl.concat(view.attempts.select(pl.col("^subject(_b)?$")).get_columns())
+    data = f"The same {count(ids.drop_nulls().n_unique(), 'person', 'people')}"
+    whom, trials = " on the same people", "pairs" if has_pairs(analysis) else "searches"
+    if UNNAMED_PAIRS in view.kinds:
+        data, whom = "Pairs without ids, taken as independent", ""
+    if analysis.matched_fpir is not None:
+        setting = f"Each was set to give {percent(analysis.matched_fpir)} false matches."
+    else:
+        setting = "Each has its own." if analysis.thresholds else "None was set."
+    facts = [
+        *sides,
+        Point("Data", data),
+        Point("Threshold", f"{common.CUT_OFF}. {setting}"),
+    ]
+    if analysis.rank:
+        place = "comes first" if analysis.rank == 1 else f"is in the first {analysis.rank:,}"
+        facts.append(Point("Found if", f"The right person {place}"))
+    errors = _errors(view)
+    alike = {
+        f"{error.name} by {term_name(term)}": (
+            error,
+            _rows(view.result.interactions, error, term, view),
+        )
+        for error in errors
+        for term, _ in analysis.crossed
+    }
+    findings = [
+        *(_overall(view, error) for error in errors),
+        _equal_errors(view),
+        _by_group(view, errors),
+        changes(
+            f"Do the gaps between groups change from one to {_another(view)}?",
+            alike,
+            "the system or use",
+        )
+        if alike
+        else None,
+    ]
+    limits = [
+        "Which is better on other photographs, or at another threshold.",
+        "Why they differ: anything that differs between the audits may be the cause.",
+        *common.withheld(view),
+    ]
+    if analysis.matched_fpir is not None:
+        limits.append(
+            f"Whether the thresholds would still match on new data. They were set on these same "
+            f"{trials}, and the ranges do not allow for that."
+        )
+    return FirstPage(
+        f"How do these {_how_many(view)} compare{whom}?",
+        facts,
+        [f for f in findings if f],
+        limits,
+        view.record.notes,
+        lines=_lines(view),
+    )
+
+
+def _lines(view: View) -> list[Point]:
+    errors = _errors(view)
+    lines = [
+        Point(f"{error.name}:", _line(view, error) if error in errors else "Not compared.")
+        for error in (view.miss, view.false_match)
+    ]
+    pairs = [
+        (error, *three)
+        for error, term in product(errors, view.analysis.terms)
+        for three in _pairs(view, error, term)
+    ]
+    if differ := [found for found in pairs if found[1]["verdict"] == "differs"]:
+        error, _, better, worse = max(differ, key=lambda found: abs(found[1]["difference"]))
+        text = (
+            f"{error.name} for {quoted(better['within'])} are {percent(better['value'])} with "
+            f"{quoted(better['side'])}, against {percent(worse['value'])} with "
+            f"{quoted(worse['side'])}."
+        )
+    else:
+        text = _undecided([found[1] for found in pairs]) if pairs else "No groups were compared."
+    return [
+        *lines,
+        Point("Largest difference for a group:" if differ else "By group:", text),
+        Point("Not known:", "Which is better at other settings, or with other people and cameras."),
+    ]
+
+
+def _line(view: View, error: Error) -> str:
+    if not (pairs := _pairs(view, error, ALL)):
+        return "Not comparable: one result counts passers-by, and another counts searches."
+    rates = [row for row in _estimates(view, error, ALL) if row["value"] is not None]
+    low, *_, high = sorted(rates, key=lambda row: row["value"])
+    ends = [f"{percent(row['value'])} for {quoted(row['side'])}" for row in (low, high)]
+    said = " against ".join(ends) if len(rates) == 2 else f"From {' to '.join(ends)}"
+    if len({_trials(view, error, row["side"]) for row in rates}) > 1 and not error.is_miss:
+        return "Not all comparable: one result counts passers-by, and another counts searches."
+    if not error.is_miss and view.analysis.matched_fpir is not None:
+        return f"{said}. Each was tuned to this rate, so that their misses compare fairly."
+    if any(pair["verdict"] == "differs" for pair, _, _ in pairs):
+        return f"{said}. That is more difference than chance would explain."
+    return f"{said}. {_undecided([pair for pair, _, _ in pairs])}"
+
+
+def chart(view: View) -> Figure | None:
+    panels, rows = [], []
+    for error in _errors(view):
+        blocks: dict[str, list[Dot]] = {}
+        for term in [ALL, *view.analysis.terms]:
+            found = sorted(_estimates(view, error, term), key=lambda row: row["order"])
+            for row in found:
+                heading = "Everyone" if term == ALL else f"{term_title(term)}: {row['within']}"
+                blocks.setdefault(heading, []).append(
+                    Dot(row["side"], row["value"], row["low"], row["high"], "too few people")
+                )
+                rows.append([error.name, heading, row["side"], *rate_cells(row)])
+        axis = Scale(f"Share of {error.trials} {error.verb}", percent=True, anchor=0)
+        colour = drawing.COLOURS[not error.is_miss]
+        panels += drawing.dots(error.name, axis, blocks, colour, guide=False)
+    caption = "Further left is better, and a bar is a 95% range."
+    if UNNAMED_PAIRS not in view.kinds:
+        caption += (
+            " The same people are behind each result's dot, so a difference can be sure even "
+            "where the bars overlap."
+        )
+    table = TextTable("Errors by group", ["Error", "Group", "Result", *RATE_COLUMNS], rows, 3)
+    return Figure("errors-by-group", "Errors by group", caption, panels, table) if panels else None
+
+
+def sections(view: View) -> list[Section]:
+    rate = "false match" if has_pairs(view.analysis) else "false positive identification"
+    matched = f" Thresholds were set to give the same {rate} rate."
+    matched = "" if view.analysis.matched_fpir is None else matched
+    how = "as independent" if UNNAMED_PAIRS in view.kinds else "on the people that they share"
+    method = (
+        f"The results {listing(map(quoted, view.analysis.conditions))} were compared {how}, "
+        f"overall and within each group.{matched} Gaps between groups "
+        "were compared as differences of differences."
+    )
+    terms = [term for kind, own in _TERMS.items() if kind in view.kinds for term in own]
+    definitions = common.definitions(view, terms)
+    return [common.every_number(view), *common.method(view, method, definitions)]
+
+
+def _how_many(view: View) -> str:
+    results = len(view.analysis.conditions)
+    return "two" if results == 2 else str(results)
+
+
+def _another(view: View) -> str:
+    return "the other" if len(view.analysis.conditions) == 2 else "another"
+
+
+def _trials(view: View, error: Error, side: str) -> str:
+    """What one side's rate is a share of, such as searches or crowd passes."""
+    words = metrics_of(view.analysis.under(side))[error.measure.metric].error
+    assert words is not None
+    return words.trials
+
+
+def _describe(view: View, name: str) -> str:
+    own = view.analysis.under(name)
+    attempts, system = (
+        view.attempts.filter(condition=name),
+        view.analysis.conditions[name].description,
+    )
+    made = (attempts["mated"] | attempts["subject"].is_not_null()).sum()
+    if has_pairs(own):  # Not every pair has a row.
+        both = (_estimates(view, error, ALL) for error in (view.miss, view.false_match))
+        made = sum(row["trials"] or 0 for rows in both for row in rows if row["side"] == name)
+    parts = [
+        None if system == name else system,
+        f"{made:,} {_trials(view, view.miss, name)}",
+        (size := common.gallery(attempts.filter("mated"))) and f"a list of {size}",
+        None if own.threshold is None else f"threshold {_about(own.threshold)}",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _about(threshold: float) -> str:
+    """A matched threshold is a score, with all its digits. The tables below give those."""
+    short = f"{threshold:.4g}"
+    return exactly(threshold) if float(short) == threshold else f"about {short}"
+
+
+def _rows(table: pl.DataFrame, error: Error, factor: str, view: View) -> list[Row]:
+    """The rows for one error at the operating point, where each side has a threshold of its own."""
+    sides = (headline(view.analysis.under(name)) for name in view.analysis.conditions)
+    own = {
+        (m.rank, m.threshold) for side in sides for m in side if m.metric == error.measure.metric
+    }
+    rows = table.filter(metric=error.measure.metric, factor=factor).to_dicts()
+    return [row for row in rows if (row["rank"], row["threshold"]) in own]
+
+
+def _factor(term: str) -> str:
+    return SYSTEM if term == ALL else f"{term}:{SYSTEM}"
+
+
+def _estimates(view: View, error: Error, term: str) -> list[Row]:
+    """Estimates as errors, each with its ``side``, the group it is ``within``, and an ``order``."""
+    rows, seen = [], dict[str, int]()
+    for row in _rows(view.result.estimates, error, _factor(term), view):
+        side = max(
+            (name for name in view.analysis.conditions if row["group"].endswith(name)), key=len
+        )
+        within = group_words(term, row["group"].removesuffix(side).removesuffix(":"))
+        rows.append(
+            error.of(row)
+            | {"side": side, "within": within, "order": seen.setdefault(within, len(seen))}
+        )
+    return rows
+
+
+def _errors(view: View) -> list[Error]:
+    """Those measured on two sides or more. Searches that all failed do not win on false matches."""
+    non_mated_conditions = view.attempts.filter(mated=False, acquired=True)["condition"]
+    return [
+        error
+        for error in (view.miss, view.false_match)
+        if _rows(view.result.comparisons, error, SYSTEM, view)
+        and (error.is_miss or non_mated_conditions.n_unique() == len(view.analysis.conditions))
+    ]
+
+
+def _pairs(view: View, error: Error, term: str) -> list[tuple[Row, Row, Row]]:
+    """Each comparison of like with like, then its better and its worse estimate."""
+    rates = {row["group"]: row for row in _estimates(view, error, term)}
+    found = []
+    for pair in _rows(view.result.comparisons, error, _factor(term), view):
+        ends = (rates[pair["group"]], rates[pair["versus"]])
+        better, worse = sorted(ends, key=lambda row: row["value"])
+        if error.is_miss or len({_trials(view, error, row["side"]) for row in ends}) == 1:
+            found.append((pair, better, worse))
+    return sorted(found, key=lambda three: -abs(three[0]["difference"]))
+
+
+def _overall(view: View, error: Error) -> Answer:
+    of_pairs = has_pairs(view.analysis)
+    fewer = f"makes fewer {error.name.lower()}"
+    fewer = "misses fewer people" if error.is_miss and not of_pairs else fewer
+    question, pairs = f"Which {fewer}?", _pairs(view, error, ALL)
+    measured = [row for row in _estimates(view, error, ALL) if row["value"] is not None]
+    if not (error.is_miss or of_pairs) and len(view.kinds) > 1:
+        rates = listing(
+            f"{quoted(row['side'])} {error.verb} in {row['events']:,} of {row['trials']:,} "
+            f"{_trials(view, error, row['side'])}"
+            for row in measured
+        )
+        answer = "These rates cannot say: one counts passers-by, and another counts searches."
+        return Answer(question, answer, f"{rates}.")
+
+    rates = listing(
+        f"{quoted(row['side'])} {error.verb} {percent(row['value'])} "
+        f"({row['events']:,} of {row['trials']:,})"
+        for row in sorted(measured, key=lambda row: row["value"])
+    )
+    whose = f"pairs of {'one person' if error.is_miss else 'two people'}"
+    detail = f"Of the {whose if of_pairs else error.trials}, {rates}."
+    differ = [three for three in pairs if three[0]["verdict"] == "differs"]
+    if not error.is_miss and view.analysis.matched_fpir is not None:
+        matched = f"{'Neither' if len(pairs) == 1 else 'None'}: their thresholds were set to match."
+        tied = "Tied scores kept the thresholds from matching, which bears on the misses too."
+        return Answer(question, tied if differ else matched, detail)
+    if len(pairs) > 1:
+        said = [
+            Point(
+                f"{quoted(better['side'])} and {quoted(worse['side'])}.",
+                " ".join(_verdict(pair, better, worse)),
+            )
+            for pair, better, worse in pairs
+        ]
+        return Answer(question, _best_of(pairs, len(measured)), detail, said)
+
+    answer, doubt = _verdict(*pairs[0])
+    doubt = " ".join([doubt, *people_needed(view, error, SYSTEM, "")])
+    return Answer(question, answer, f"{detail} {doubt}")
+
+
+def _equal_errors(view: View) -> Answer | None:
+    """The comparison that no choice of threshold bears on. Only pairs have it."""
+    found = view.result.estimates.filter(metric="eer", factor=SYSTEM).drop_nulls("value")
+    rates = {row["group"]: row | {"side": row["group"]} for row in found.sort("value").to_dicts()}
+    pairs = []
+    for pair in view.result.comparisons.filter(metric="eer", factor=SYSTEM).to_dicts():
+        better, worse = (
+            row for name, row in rates.items() if name in (pair["group"], pair["versus"])
+        )
+        pairs.append((pair, better, worse))
+    if not pairs:
+        return None
+    answer, doubt = _verdict(*pairs[0]) if len(pairs) == 1 else (_best_of(pairs, len(rates)), "")
+    each = listing(f"{percent(row['value'])} for {quoted(name)}" for name, row in rates.items())
+    detail = f"With each set so that its two errors are equally common, they are {each}. {doubt}"
+    return Answer(
+        "Which is better when misses and false matches count the same?", answer, detail.strip()
+    )
+
+
+def _verdict(pair: Row, better: Row, worse: Row) -> tuple[str, str]:
+    """One comparison's short answer, and its range."""
+    if pair["verdict"] == "differs":
+        rates = f"{percent(better['value'])} against {percent(worse['value'])}"
+        return f"{quoted(better['side'])}: {rates}.", f"The difference is {likely(pair)}."
+    return _undecided([pair]), f"They could differ by up to {widest([pair])}."
+
+
+def _undecided(pairs: list[Row]) -> str:
+    if all(pair["verdict"] == "within_margin" for pair in pairs):
+        return "Any difference is likely small."
+    return "This test cannot tell which is better."
+
+
+def _best_of(pairs: list[tuple[Row, Row, Row]], sides: int) -> str:
+    """The short answer for three results or more."""
+    beaten: dict[str, list[str]] = {}
+    for pair, better, worse in pairs:
+        if pair["verdict"] == "differs":
+            beaten.setdefault(better["side"], []).append(quoted(worse["side"]))
+    if not beaten:
+        return _undecided([pair for pair, _, _ in pairs])
+    if best := [side for side, others in beaten.items() if len(others) == sides - 1]:
+        return f"{quoted(best[0])}, which does better than each of the others."
+    wins = (f"{quoted(side)} does better than {listing(others)}" for side, others in beaten.items())
+    return f"{'; '.join(wins)}. None was shown to be the best."
+
+
+def _by_group(view: View, errors: list[Error]) -> Answer | None:
+    details, compared = [], []
+    kinds = {
+        term: "condition" if view.is_condition(term) else "group" for term in view.analysis.terms
+    }
+    for error, (term, kind) in product(errors, kinds.items()):
+        if not (pairs := _pairs(view, error, term)):
+            continue
+        said = [
+            f"{quoted(better['within'])} with {quoted(better['side'])}"
+            + ("" if len(view.analysis.conditions) == 2 else f" than with {quoted(worse['side'])}")
+            + f" ({percent(better['value'])} against {percent(worse['value'])})"
+            for pair, better, worse in pairs
+            if pair["verdict"] == "differs"
+        ]
+        rows = [pair for pair, _, _ in pairs]
+        compared += rows
+        text = (
+            f"No difference was shown for any {kind}. There could be one of up to {widest(rows)}."
+        )
+        lead = f"{error.name} by {term_name(term)}."
+        details.append(Point(lead, f"Fewer for {some_of(said)}." if said else text))
+    if not details:
+        return None
+    moved = any(pair["verdict"] == "differs" for pair in compared)
+    some = listing(sorted(set(kinds.values()), reverse=True), "or")
+    either = "either" if len(view.analysis.conditions) == 2 else "any"
+    answer = "Yes." if moved else _undecided(compared)
+    return Answer(f"Does {either} do better for some {some}?", answer, points=details)

@@ -1,0 +1,1 @@
+"""Published totals: what do so many errors in so many attempts show?"""

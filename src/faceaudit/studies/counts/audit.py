@@ -1,0 +1,246 @@
+"""The audit of published totals: what do so many errors in so many attempts show?"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from faceaudit.core.grouping import Grouping, fit_grouping
+from faceaudit.core.groups import factors_of
+from faceaudit.core.metrics import METRICS
+from faceaudit.core.option_groups import AdjustOptions, GroupOptions
+from faceaudit.core.provenance import Origin
+from faceaudit.core.record import COUNTS, MAIN
+from faceaudit.core.requirements import Requirement
+from faceaudit.core.result import Result
+from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.transactions import Transactions, in_layout
+from faceaudit.errors import Problem, Problems, choose_from, names_arguments, refuse
+from faceaudit.files import StrPath
+from faceaudit.memory import TableLike
+from faceaudit.progress import Progress
+from faceaudit.studies.counts.metrics import BREAKDOWN, COHORT, breakdown
+from faceaudit.studies.counts.options import CountsOptions
+from faceaudit.studies.counts.totals import NAMES, Counts, read_counts
+from faceaudit.text import listing
+
+_OF_A_PERSON = re.compile(r"ethnic|race|gender|sex|skin|nationality|(^|_)age|^group$")
+
+
+@names_arguments
+def audit_counts(
+    table: TableLike | None = None,
+    *,
+    name: str | None = None,
+    by: str | Sequence[str] | None = None,
+    groups: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
+    bands: Mapping[str, int | str | Sequence[float]] | None = None,
+    threshold: float | Sequence[float] | None = None,
+    margin: float | None = None,
+    fpir_margin: float | None = None,
+    min_group: int | None = None,
+    seed: int | None = None,
+    fail_on_difference: bool | None = None,
+    adjust_for: str | Sequence[str] | None = None,
+    require: str | Sequence[str] | None = None,
+    set_aside: Mapping[str, str | Sequence[str]] | None = None,
+    columns: Mapping[str, Mapping[str, str]] | None = None,
+    encoding: str | None = None,
+    cover: Mapping[str, object] | None = None,
+    no_report: bool | None = None,
+    study: StrPath | None = None,
+    output: StrPath | None = None,
+) -> Result:
+    """Give the intervals and verdicts that published totals allow, overall and by group.
+
+    Each argument is the option of ``faceaudit counts`` of the same name. Attempts are taken as
+    independent.
+
+    Parameters
+    ----------
+    table : table or path
+        ``metric`` (tpir, fnir, fpir, fmr or fnmr), ``events`` and ``trials``; perhaps ``people``
+        and ``threshold``. Other columns are attributes, in which ``all`` marks a total.
+    threshold : float or list of float, optional
+        Which of the table's thresholds is the operating one. By default, its first.
+    name, by, groups, bands, margin, fpir_margin, min_group, seed, fail_on_difference
+        As in `audit_equity`.
+    adjust_for, require, set_aside, columns, encoding, cover, no_report, study, output
+        As in `audit_equity`.
+
+    Returns
+    -------
+    Result
+        With ``people``, the column ``survives`` of its ``comparisons`` and ``requirements`` says
+        whether each verdict would stand if each person's attempts were all alike.
+
+    Raises
+    ------
+    InputError
+        For bad input, such as a total that is not the sum of its parts.
+
+    Examples
+    --------
+    >>> import faceaudit
+    >>> alerts = {"metric": ["fpir"], "events": [10], "trials": [3_147_436]}
+    >>> found = faceaudit.audit_counts(alerts).estimates.row(0, named=True)
+    >>> round(1e6 * found["low"], 1), round(1e6 * found["high"], 1)
+    (1.5, 5.8)
+    """
+    return run(TOTALS, locals())
+
+
+def totals(options: CountsOptions, progress: Progress) -> Findings:
+    assert options.table is not None
+    named = factors_of([*options.by, *options.adjust_for, *options.groups, *options.bands])
+    counts = read_counts(options.table, named)
+    Problems(
+        Problem(
+            f"There is no column {name!r} to group by.",
+            choose_from(name, counts.attributes) if counts.attributes else "Add it to the table.",
+            options.table,
+        )
+        for name in named
+        if name not in counts.attributes
+    ).raise_any()
+    labels = pl.DataFrame(
+        {name: [row.labels.get(name) for row in counts.rows] for name in counts.attributes},
+        schema=dict.fromkeys(counts.attributes, pl.String),
+    )
+    grouping = _grouping(labels, options)
+    apart = [
+        name
+        for name in counts.attributes
+        if name in factors_of(options.by) or _OF_A_PERSON.search(name)
+    ]
+    table = _table(counts, grouping.apply(labels), grouping.factors, apart)
+    thresholds = _thresholds(table, options)
+    metrics = [name for name in NAMES if name in table["metric"]]
+    plain = [name for name in metrics if not table.filter(metric=name)["threshold"].count()]
+    _check(table, metrics, options)
+    return Findings(
+        {MAIN: Transactions(table, COUNTS, thresholds=thresholds, ranked=False)},
+        grouping,
+        Origin(),
+        notes=[
+            *counts.notes,
+            *_not_judged(table, thresholds, options),
+            *_assumed(table, labels, apart, options),
+        ],
+        analysis={"metrics": metrics, "no_threshold": plain},
+    )
+
+
+TOTALS = Audit("counts", "counts", CountsOptions, totals, NAMES, "counts")
+
+
+class _Groups(GroupOptions, AdjustOptions):
+    """The options that make groups."""
+
+
+def _grouping(labels: pl.DataFrame, options: CountsOptions) -> Grouping:
+    # A row is many people, so a value that only one row has is no id.
+    several = pl.DataFrame({"subject": ["one", "another"]})
+    rows = labels.drop("subject", strict=False).with_row_index("_row").join(several, how="cross")
+    found = fit_grouping(rows, labels.columns, options.part(_Groups))
+    # The reader has said which empty cells are totals, and which are not known.
+    return replace(found, notes=[note for note in found.notes if " is missing for " not in note])
+
+
+def _table(
+    counts: Counts, groups: pl.DataFrame, factors: list[str], apart: list[str]
+) -> pl.DataFrame:
+    rows, cohorts = counts.rows, dict[object, int]()
+    mated = {metric.name: metric.mated for metric in METRICS[COUNTS]}
+    kinds = {"metric": pl.Categorical(), "threshold": pl.Float64()}
+    numbers = pl.DataFrame(
+        [vars(row) for row in rows],
+        schema=kinds | dict.fromkeys(["events", "trials", "people"], pl.Int64()),
+    )
+    numbers = numbers.with_columns(
+        pl.Series(BREAKDOWN, [":".join(sorted(row.split)) for row in rows], pl.Categorical),
+        pl.Series(
+            COHORT,
+            [cohorts.setdefault(row.under(row.split & set(apart)), len(cohorts)) for row in rows],
+        ),
+    )
+    frame = pl.DataFrame(
+        {"mated": [mated[row.metric] for row in rows], **{name: groups[name] for name in factors}}
+    )
+    return in_layout(frame, factors).hstack(numbers)
+
+
+def _thresholds(table: pl.DataFrame, options: CountsOptions) -> list[float]:
+    given: list[float] = table["threshold"].drop_nulls().unique(maintain_order=True).to_list()
+    if absent := [at for at in options.threshold if at not in given]:
+        raise refuse(
+            f"No row has the threshold {absent[0]}, and totals cannot be moved to another.",
+            f"Give one of {listing(map(str, given), 'or')}." if given else "Drop --threshold.",
+            options.table,
+        )
+    return list(dict.fromkeys([*options.threshold, *given]))
+
+
+def _check(table: pl.DataFrame, metrics: list[str], options: CountsOptions) -> None:
+    """Refuse what the options ask of the table and it cannot give."""
+    if not table["trials"].sum():
+        raise refuse("No row has any trials.", "Fill in the counts.", options.table)
+    for required in map(Requirement.read, options.require):
+        if not required.metric(one for one in METRICS[COUNTS] if one.name in metrics):
+            what = f"--require names {required.rate}, and the table has no such rows."
+            raise refuse(what, f"Limit {listing(metrics, 'or')}.", options.table)
+    for term in options.by:
+        if breakdown(table, factors := factors_of([term, *options.adjust_for])) is None:
+            raise refuse(
+                f"No rows are split by {listing(factors)}{' at once' * (len(factors) > 1)}.",
+                "Add a row for each combination, or change --by or --adjust-for.",
+                options.table,
+            )
+
+
+def _not_judged(
+    table: pl.DataFrame, thresholds: list[float], options: CountsOptions
+) -> Iterator[str]:
+    """Notes on what the primary verdicts do not cover."""
+    if len(thresholds) > 1 and not options.threshold:
+        yield (
+            f"The table's first threshold, {thresholds[0]:g}, was taken as the operating one. To "
+            "choose, give --threshold. Rows at different thresholds are never added up."
+        )
+    for (metric,), rows in table.partition_by("metric", as_dict=True).items():
+        if rows["threshold"].count():
+            if rows["threshold"].has_nulls():
+                yield f"Rows of {metric} with an empty threshold were kept apart from the others."
+            if (rows := rows.filter(threshold=thresholds[0])).is_empty():
+                yield f"There is no {metric} at the operating threshold, so no verdict covers it."
+                continue
+        for term in options.by:
+            if breakdown(rows, term.split(":")) is None:
+                yield f"The table does not split {metric} by {term}, so no verdict covers that."
+
+
+def _assumed(
+    table: pl.DataFrame, labels: pl.DataFrame, apart: list[str], options: CountsOptions
+) -> Iterator[str]:
+    """Notes on how rows were added up. ``apart`` are the columns across which nobody recurs."""
+    varied = [column.name for column in labels if column.drop_nulls().n_unique() > 1]
+    if summed := [name for name in varied if name not in apart]:
+        yield (
+            f"Rows that differ in {listing(summed, 'or')} were taken as different attempts. If "
+            "they are the same attempts again, as under another algorithm, audit each alone."
+        )
+    if options.adjust_for:
+        factors = factors_of(options.adjust_for)
+        split = pl.col(BREAKDOWN).cast(pl.String).str.split(":")
+        lacking = (split.list.contains(name) & pl.col(name).is_null() for name in factors)
+        if table.filter(pl.any_horizontal(lacking)).height:
+            yield f"The adjusted rates leave out the rows with no {listing(factors, 'or')}."
+    if table["people"].count() and varied:
+        added, shared = ([name for name in varied if (name in apart) == is_] for is_ in (1, 0))
+        said = [f"Each person was taken to be in only one group by {listing(added)}."] * bool(added)
+        if shared:
+            said.append(
+                f"People may recur across {listing(shared)}, so the largest count was used."
+            )
+        yield " ".join([*said, "To override this, give the people in a row of totals."])

@@ -1,0 +1,256 @@
+"""Searches that faceaudit runs on embeddings: for each probe, a mated and a non-mated one.
+
+These are Tables 16 and 17 of the NPL study.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from faceaudit.core.metrics import RANKS
+from faceaudit.core.provenance import Origin
+from faceaudit.core.record import MAIN
+from faceaudit.core.sources.embeddings import read_inputs, with_measures
+from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
+from faceaudit.core.sources.galleries import among, filler_sets
+from faceaudit.core.transactions import MATCHED, MATE_ENROLLED, Transactions, in_layout
+from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
+from faceaudit.errors import refuse
+from faceaudit.inputs.manifest import IS_FILLER
+from faceaudit.progress import Progress
+from faceaudit.search import Shortlist, pair_scores, shortlist
+from faceaudit.studies.equity.design import design_searches
+from faceaudit.studies.equity.options import EquityOptions
+
+
+class Identification:
+    """The searches of one set of probes in one gallery of references and fillers.
+
+    A non-mated search meets the fillers or, where there are none, everyone else's references.
+    """
+
+    def __init__(
+        self,
+        probes: Faces,
+        references: Faces,
+        fillers: Sequence[Faces],
+        metric: EmbeddingMetric,
+        progress: Progress,
+    ) -> None:
+        self._probes, self._references, self._metric = probes, references, metric
+        self._found, self._enrolled = probes.where(EMBEDDED), references.where(EMBEDDED)
+        self._fillers = [usable for faces in fillers if len(usable := faces.where(EMBEDDED))]
+        self._is_enrolled = pl.col("subject").is_in(self._enrolled.frame["subject"].implode())
+        self._sign = sign_of(metric)
+        self._mate_scores = self._score_mates()
+
+        vectors = probes.vectors[self._found.rows]
+        # A list must outlast a probe's own references, to show the best of everyone else's.
+        own = self._enrolled.frame["subject"].unique_counts().to_numpy().max(initial=0)
+        length = max(RANKS[-1], int(own) + 1)
+        galleries = [faces.gallery() for faces in (self._enrolled, *self._fillers)]
+        self._sizes = [gallery.size for gallery in galleries]
+        self._lists = [
+            shortlist(vectors, gallery, metric, length, progress) for gallery in galleries
+        ]
+
+    def mated(self, factors: list[str]) -> pl.DataFrame:
+        """A search for each probe whose subject has a reference, usable or not."""
+        # The mate passes its own score, and so does whoever ties with it: the count is its rank.
+        rank = self._count(self._lists, self._mate_scores[:, None])[:, 0]
+        scored = pl.DataFrame({"score": self._mate_scores, "rank": rank}, nan_to_null=True)
+        lost_reference = self._references.frame.group_by("subject").agg(
+            _lost="reference: " + pl.col("_reason").min()
+        )
+        acquired = pl.col("score").is_not_null()
+        reason = pl.coalesce("probe: " + pl.col("_reason"), "_lost")
+        searches = (
+            self._for_every_probe(scored, factors)
+            .join(lost_reference, on="subject", maintain_order="left")
+            .with_columns(
+                mated=True,
+                acquired=acquired,
+                rank=pl.when(acquired).then("rank"),
+                reason=pl.when(~acquired).then(reason),
+                gallery_size=sum(self._sizes),
+            )
+            .with_columns(self._is_enrolled.alias(MATE_ENROLLED))
+        )
+        return in_layout(searches, factors)
+
+    def non_mated(
+        self, factors: list[str], matched: list[str], thresholds: Sequence[float] = ()
+    ) -> pl.DataFrame:
+        """A search for each probe. ``matched`` are the factors to keep of its best candidate."""
+        found = self._best_non_mates(matched)
+        if thresholds:
+            found = found.with_columns(passing=pl.Series(self._passing(thresholds)).arr.to_list())
+        searches = self._for_every_probe(found, factors)
+        size = pl.lit(sum(self._sizes[1:])) if self._fillers else self._sizes[0] - self._is_enrolled
+        searches = searches.with_columns(
+            mated=False, acquired=EMBEDDED, reason="probe: " + pl.col("_reason"), gallery_size=size
+        )
+        if thresholds:
+            searches = searches.with_columns(pl.col("passing").fill_null([0] * len(thresholds)))
+        # With nobody else in the gallery there is no such search, and a rate of 0 would mislead.
+        return in_layout(searches.filter(pl.col("gallery_size") > 0), factors)
+
+    def _score_mates(self) -> NDArray[np.float64]:
+        """Each usable probe's best score among its subject's references; NaN if there are none."""
+        pairs = (
+            self._found.frame.select("subject", probe="_vector")
+            .with_row_index("index")
+            .join(self._enrolled.frame.select("subject", mate="_vector"), on="subject")
+        )
+        scores = pair_scores(
+            self._found.vectors,
+            self._enrolled.vectors,
+            pairs["probe"].to_numpy(),
+            pairs["mate"].to_numpy(),
+            self._metric,
+        )
+        best = np.full(len(self._found), np.nan)
+        np.fmax.at(best, pairs["index"].to_numpy(), self._sign * scores)
+        return -best if lower_is_closer(self._metric) else best
+
+    def _best_non_mates(self, matched: list[str]) -> pl.DataFrame:
+        if self._fillers:
+            places = np.zeros(len(self._found), np.int64)
+            pools = zip(self._fillers, self._lists[1:], strict=True)
+            bests = [_candidates(faces, found, places, matched) for faces, found in pools]
+        else:
+            bests = [self._best_other_reference(matched)]
+        closeness = self._sign * pl.col("score")
+        return (
+            pl.concat([best.with_row_index("index") for best in bests], how="diagonal")
+            .sort("index", closeness, descending=[False, True], maintain_order=True)
+            .unique("index", keep="first", maintain_order=True)
+            .drop("index")
+        )
+
+    def _best_other_reference(self, matched: list[str]) -> pl.DataFrame:
+        if not len(self._enrolled):
+            return pl.DataFrame({"score": [None] * len(self._found)}, {"score": pl.Float64})
+        subjects = pl.concat([self._found.frame["subject"], self._enrolled.frame["subject"]])
+        probe, reference = np.split(subjects.rank("dense").to_numpy(), [len(self._found)])
+        other = reference[self._lists[0].entries] != probe[:, None]
+        best = _candidates(self._enrolled, self._lists[0], other.argmax(axis=1), matched)
+        return best.select(pl.when(pl.Series(other.any(axis=1))).then(pl.all()))
+
+    def _passing(self, thresholds: Sequence[float]) -> NDArray[np.int64]:
+        cutoffs = np.tile(np.array(thresholds, np.float64), (len(self._found), 1))
+        if self._fillers:
+            return self._count(self._lists[1:], cutoffs)
+        mate_passes = self._sign * self._mate_scores[:, None] >= self._sign * cutoffs
+        return self._count(self._lists[:1], cutoffs) - mate_passes
+
+    @staticmethod
+    def _count(lists: list[Shortlist], cutoffs: NDArray[np.float64]) -> NDArray[np.int64]:
+        counts: NDArray[np.int64] = np.sum([one.count_passing(cutoffs) for one in lists], axis=0)
+        return counts
+
+    def _for_every_probe(self, outcomes: pl.DataFrame, factors: list[str]) -> pl.DataFrame:
+        """The usable probes' outcomes, spread over all probes; null for those with no face."""
+        place = pl.when(EMBEDDED).then(EMBEDDED.cum_sum() - 1)
+        probes = self._probes.frame.select(
+            "subject", "probe", "_vector", "_reason", *factors, _place=place
+        )
+        return probes.join(
+            outcomes.with_row_index("_place"), on="_place", how="left", maintain_order="left"
+        )
+
+
+def _candidates(
+    pool: Faces, found: Shortlist, places: NDArray[np.int64], matched: list[str]
+) -> pl.DataFrame:
+    """The score and the groups of the candidate at one place on each probe's list."""
+    at = np.arange(len(places)), places
+    groups = [
+        pool.frame[factor].gather(found.entries[at]).alias(MATCHED + factor)
+        for factor in matched
+        if factor in pool.frame.columns and pool.frame[factor].count()
+    ]
+    return pl.DataFrame([pl.Series("score", found.scores[at], pl.Float64), *groups])
+
+
+class EmbeddingSearches:
+    """A ``SearchSource`` for a manifest and a source of embeddings."""
+
+    def __init__(self, options: EquityOptions, progress: Progress) -> None:
+        inputs = read_inputs(options, progress, need_roles=True)
+        metric = inputs.metric
+        if options.lower_is_closer and not lower_is_closer(metric):
+            raise refuse(f"With {metric}, higher is closer.", "Drop --lower-is-closer.")
+        check_against_metric(options.threshold, metric, [])
+        listed = filler_sets(inputs.cohort, inputs.fillers, options)
+        inputs, _ = with_measures(inputs, inputs.cohort.frame, options)
+        self._design = design = design_searches(inputs.cohort, listed, options, nested=True)
+        self.grouping, self.rounds = design.grouping, len(design.rounds)
+
+        found = inputs.embed()
+        check_against_metric(options.threshold, metric, [found.cohort, *found.fillers])
+        self._cohort = replace(found.cohort, frame=self.grouping.apply(found.cohort.frame))
+        fillers = [
+            faces.described_by(self.grouping.apply(frame))
+            for faces, frame in zip(
+                [found.cohort.where(IS_FILLER), *found.fillers], listed, strict=True
+            )
+        ]
+        self._drawn: dict[str, list[Faces]] = {}
+        for name, drawn in design.drawn.items():
+            usable = [faces.where(among(drawn), EMBEDDED) for faces in fillers]
+            if any(map(len, usable)):
+                self._drawn[name] = usable
+            elif name in options.galleries:
+                what = f"No filler of the gallery {name!r} has a usable face."
+                raise refuse(what, "Widen it.", options.study)
+        self.galleries = {name: design.conditions[name] for name in self._drawn}
+
+        self._metric, self._progress = metric, progress
+        self._main = self._identify(fillers)
+        self._origin = Origin(
+            inputs.system,
+            found.hashes,
+            [
+                *intake("reference", [self._cohort.where(role="reference")]),
+                *intake("probe", [self._cohort.where(role="probe")]),
+                *intake("filler", fillers),
+            ],
+            [*found.notes, *design.notes],
+        )
+
+    def non_mated_scores(self) -> Transactions:
+        return self._transactions([one.non_mated([], []) for one in self._main], ())
+
+    def search(self, gallery: str, thresholds: Sequence[float]) -> Transactions:
+        rounds = self._main if gallery == MAIN else self._identify(self._drawn[gallery])
+        factors, personal = self.grouping.factors, self._design.personal
+        mated = [one.mated(factors) for one in rounds]
+        non_mated = [one.non_mated(factors, personal, thresholds) for one in rounds]
+        return self._transactions([*mated, *non_mated], thresholds)
+
+    def origin(self) -> Origin:
+        return self._origin
+
+    def _identify(self, fillers: list[Faces]) -> list[Identification]:
+        return [
+            Identification(
+                self._cohort.where(turn.probes),
+                self._cohort.where(turn.references),
+                fillers,
+                self._metric,
+                self._progress,
+            )
+            for turn in self._design.rounds
+        ]
+
+    def _transactions(self, parts: list[pl.DataFrame], thresholds: Sequence[float]) -> Transactions:
+        return Transactions(
+            pl.concat(parts, how="diagonal"),
+            lower_is_closer=lower_is_closer(self._metric),
+            thresholds=thresholds,
+            personal=self._design.personal,
+        )

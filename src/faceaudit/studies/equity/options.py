@@ -1,0 +1,136 @@
+"""The equity audit's options, and the gallery recipes of its study file."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from faceaudit.core.option_groups import (
+    NOTHING_TO_JUDGE,
+    AdjustOptions,
+    AllowSlips,
+    AllowUpload,
+    Checkpoint,
+    GalleryName,
+    GalleryOptions,
+    RankOptions,
+    Recipe,
+    RequirementOptions,
+    ResultOptions,
+    Size,
+    SourceOptions,
+    Thresholds,
+    VerdictOptions,
+)
+from faceaudit.core.options import (
+    Flag,
+    Inputs,
+    lowered,
+)
+from faceaudit.errors import Problem
+from faceaudit.memory import Input
+from faceaudit.text import listing
+
+_OF_SCORES = ("format", "truth", "probes_in_rows", "list_length", "gallery_size", "leave_one_out")
+_OF_A_SYSTEM = ("system", "detector", "store", "embeddings", "metric")
+
+
+class EquityOptions(
+    SourceOptions,
+    GalleryOptions,
+    RankOptions,
+    VerdictOptions,
+    AdjustOptions,
+    RequirementOptions,
+    ResultOptions,
+):
+    """Measure how often a system is wrong, and for whom.
+
+    Give a MANIFEST with --system, --store or --embeddings; or give --scores or --transactions.
+    """
+
+    scores: Annotated[
+        Inputs, Flag("In place of a system: its score file or folder. Repeatable.", "PATH", "many")
+    ] = []
+    format: Annotated[
+        str | None,
+        BeforeValidator(lowered),
+        Flag("bob, frvt, pyeer, matrix or candidates.", "NAME"),
+    ] = None
+    truth: Annotated[
+        Input | None, Flag("The scores' right answers: probe, subject, mate.", "TABLE")
+    ] = None
+    probes_in_rows: Annotated[bool, Flag("A matrix's probes are its rows.")] = False
+    list_length: Annotated[
+        Size | None, Flag("The length at which candidate lists were cut.", "N")
+    ] = None
+    gallery_size: Annotated[Size | None, Flag("How many candidates the black box held.", "N")] = (
+        None
+    )
+    leave_one_out: Annotated[
+        bool, Flag("Repeat a full matrix's searches without their mates, as non-mated ones.")
+    ] = False
+    transactions: Annotated[
+        Input | None, Flag("In place of a manifest: a table of finished attempts.", "TABLE")
+    ] = None
+    lower_is_closer: Annotated[bool, Flag("The scores are distances.")] = False
+    allow_slips: AllowSlips = False
+    threshold: Thresholds = []
+    allow_upload: AllowUpload = False
+    checkpoint: Checkpoint = None
+    galleries: dict[GalleryName, Recipe] = Field({}, max_length=50)
+    no_day_swap: Annotated[bool, Flag("Enrol the references of all sessions together.")] = False
+    deployed_size: Annotated[
+        Size | None, Flag("Extrapolate false matches to a gallery this large.", "N")
+    ] = None
+    daily_searches: Annotated[
+        Size | None, Flag("And to this many non-mated searches a day.", "N")
+    ] = None
+
+    @property
+    def has_recorded_searches(self) -> bool:
+        return bool(self.given("transactions", "scores"))
+
+    def conflicts(self) -> Iterator[Problem]:
+        if self.has_recorded_searches:
+            table = self.given("transactions")
+            spare = self.given(*_OF_A_SYSTEM, *(("scores", *_OF_SCORES) if table else ()))
+            if spare:
+                yield Problem(
+                    f"{'--transactions' if table else '--scores'} holds finished searches, so "
+                    f"{listing(map(self.spelling, spare))} would go unused.",
+                    "Give one or the other.",
+                )
+        elif stray := self.given(*_OF_SCORES):
+            what = f"{self.spelling(stray[0])} describes a score file, and none was given."
+            yield Problem(what, "Add --scores.")
+        else:
+            yield from self.source_conflicts()
+        if self.daily_searches and not self.deployed_size:
+            yield Problem(
+                "--daily-searches is for a gallery of a stated size.", "Add --deployed-size."
+            )
+        if self.deployed_size and not self.given("threshold", "target_fpir"):
+            yield Problem(
+                "--deployed-size scales up the share of searches that return a wrong person, which "
+                "needs a threshold.",
+                "Add --threshold or --target-fpir.",
+            )
+        if self.fail_on_difference and not self.by:
+            yield NOTHING_TO_JUDGE
+
+    def unused(self) -> list[str]:
+        unused = [] if self.given("system") else ["allow_upload", "checkpoint"]
+        unused += ["device", "workers", "scheduler"] if self.has_recorded_searches else []
+        # A black box's scores may well come with the study file that made its lists.
+        unused += ["no_day_swap"] if self.given("transactions") else []
+        return [*self.unused_by_source(), *self.given(*unused)]
+
+    def paths(self) -> list[tuple[str, Input]]:
+        of_galleries = [
+            (f"galleries.{name}", path)
+            for name, recipe in self.galleries.items()
+            for path in [*recipe.scores, recipe.truth]
+            if path
+        ]
+        return [*super().paths(), *of_galleries]

@@ -1,0 +1,267 @@
+"""The inclusion audit: does a model recognise the people that it was trained on better?
+
+It follows Dulhanty and Wong (2020), and takes up the questions that their paper leaves open.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from faceaudit.core.grouping import fit_grouping
+from faceaudit.core.groups import factors_of
+from faceaudit.core.metrics import RANKS
+from faceaudit.core.provenance import Origin
+from faceaudit.core.record import (
+    CONTROL,
+    DOSE,
+    IN_TRAINING,
+    MAIN,
+    WITHOUT_SUSPECTS,
+    Condition,
+    Inclusion,
+)
+from faceaudit.core.result import Result
+from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.sources.embeddings import Embedded, Inputs, read_inputs, with_measures
+from faceaudit.core.sources.faces import check_against_metric, intake, thresholds_for
+from faceaudit.core.transactions import Transactions, personal_factors
+from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
+from faceaudit.errors import names_arguments, refuse
+from faceaudit.files import StrPath
+from faceaudit.inputs.manifest import IS_FILLER
+from faceaudit.memory import ArrayLike, TableLike
+from faceaudit.progress import Progress
+from faceaudit.studies.inclusion.checks import control_warnings, embedding_warnings
+from faceaudit.studies.inclusion.control import as_strict, check_alike, read_control
+from faceaudit.studies.inclusion.details import distances, trend, with_dose
+from faceaudit.studies.inclusion.options import InclusionOptions
+from faceaudit.studies.inclusion.sampling import draw_sample
+from faceaudit.studies.inclusion.suspects import check_review_file, find_suspects, report_suspects
+from faceaudit.studies.inclusion.trials import InclusionProtocol
+from faceaudit.systems import System
+from faceaudit.systems.protocol import EmbedFunction
+
+
+@names_arguments
+def audit_inclusion(
+    manifest: TableLike | None = None,
+    *,
+    system: StrPath | System | EmbedFunction | None = None,
+    models: StrPath | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    store: StrPath | None = None,
+    embeddings: ArrayLike | None = None,
+    metric: EmbeddingMetric | None = None,
+    fillers: ArrayLike | TableLike | None = None,
+    filler_features: StrPath | None = None,
+    feature_ending: str | None = None,
+    people: int | None = None,
+    images: int | None = None,
+    balance: str | None = None,
+    also_metric: EmbeddingMetric | None = None,
+    control: ArrayLike | System | EmbedFunction | None = None,
+    control_fillers: ArrayLike | TableLike | None = None,
+    control_metric: EmbeddingMetric | None = None,
+    review: StrPath | None = None,
+    name: str | None = None,
+    subjects: TableLike | None = None,
+    by: str | Sequence[str] | None = None,
+    groups: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
+    bands: Mapping[str, int | str | Sequence[float]] | None = None,
+    threshold: float | Sequence[float] | None = None,
+    target_fpir: float | None = None,
+    rank: int | None = None,
+    margin: float | None = None,
+    fpir_margin: float | None = None,
+    min_group: int | None = None,
+    seed: int | None = None,
+    fail_on_difference: bool | None = None,
+    adjust_for: str | Sequence[str] | None = None,
+    require: str | Sequence[str] | None = None,
+    set_aside: Mapping[str, str | Sequence[str]] | None = None,
+    columns: Mapping[str, Mapping[str, str]] | None = None,
+    encoding: str | None = None,
+    cover: Mapping[str, object] | None = None,
+    no_report: bool | None = None,
+    study: StrPath | None = None,
+    output: StrPath | None = None,
+) -> Result:
+    """Measure whether a model recognises people in its training data better than others.
+
+    Each argument is the option of ``faceaudit inclusion`` of the same name.
+
+    Parameters
+    ----------
+    manifest : table or path
+        One row an image, with ``subject`` and ``path``; or a folder with one subfolder a subject.
+    subjects : table
+        ``subject`` and ``in_training`` (yes, no or unsure), then each person's other attributes.
+    fillers : array, table or path
+        The distractors that each person is sought among.
+    people, images : int, optional
+        Draw so many people from each of yes and no, and so many images of each person.
+    balance : str, default "gender"
+        The column that ``people`` is balanced by, or ``"none"``.
+    also_metric : {"cosine", "l2", "dot"}, optional
+        Repeat the search under a second metric.
+    control : optional
+        A model that was trained on neither group: whatever ``system``, ``store`` or
+        ``embeddings`` takes.
+    control_fillers, control_metric : optional
+        The control's embeddings of the fillers, and its metric, where it cannot give them itself.
+    review : path, optional
+        A CSV file in which to list the suspect fillers and images.
+    system, models, detector, device, workers, scheduler, store, embeddings, metric
+        As in `audit_equity`.
+    filler_features, feature_ending, name, by, groups, bands, threshold, target_fpir, rank
+        As in `audit_equity`.
+    margin, fpir_margin, min_group, seed, fail_on_difference, adjust_for, require
+        As in `audit_equity`.
+    set_aside, columns, encoding
+        As in `audit_equity`.
+    cover, no_report, study, output
+        As in `audit_equity`.
+
+    Returns
+    -------
+    Result
+        Its tables compare the groups ``yes`` and ``no`` of the factor ``in_training``.
+
+    Examples
+    --------
+    Twelve people have three images each, which make six trials a person.
+
+    >>> import faceaudit, numpy as np, polars as pl
+    >>> rng = np.random.default_rng(0)
+    >>> person = np.arange(12).repeat(3)
+    >>> manifest = pl.DataFrame({"subject": person, "in_training": person < 6})
+    >>> vectors = rng.normal(size=(12, 32))[person] + 0.3 * rng.normal(size=(36, 32))
+    >>> result = faceaudit.audit_inclusion(
+    ...     manifest, embeddings=vectors, metric="cosine", fillers=rng.normal(size=(500, 32))
+    ... )
+    >>> rates = result.estimates.filter(metric="tpir", condition="main", rank=1)
+    >>> rates["group", "events", "trials"].rows()
+    [('all', 72, 72), ('no', 36, 36), ('yes', 36, 36)]
+    """
+    return run(INCLUSION, locals())
+
+
+def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
+    # 4.2.1: draw the people, and the images of each.
+    rng = np.random.default_rng(options.seed)
+    inputs, control = _read(options, progress)
+    cohort, metric = inputs.cohort, inputs.metric
+    rows, sample = draw_sample(
+        cohort, options.subjects, options.people, options.images, options.balance, rng
+    )
+    primary, exploratory, across = _terms(options.by, cohort.attributes)
+    named = options.model_copy(update={"by": primary})
+    rows, dose_notes = with_dose(rows)
+    inputs, rows = with_measures(inputs, rows, options)
+    grouping = fit_grouping(rows, inputs.cohort.attributes, named, exploratory=exploratory)
+    people = grouping.apply(rows)
+
+    protocol, found = _embed(people, inputs)
+    check_against_metric(options.threshold, metric, [protocol.images, *protocol.fillers])
+    notes = [*embedding_warnings(protocol, options.also_metric), *found.notes, *dose_notes]
+    hashes = found.hashes
+    variants: dict[str, InclusionProtocol] = {}
+    if options.also_metric:
+        found.check_metric(options.also_metric)
+        variants[options.also_metric] = replace(protocol, metric=options.also_metric)
+    if control:
+        variants[CONTROL], theirs = _embed(people, control)
+        notes += check_alike(protocol, variants[CONTROL])
+        notes += control_warnings(protocol, variants[CONTROL])
+        renamed = {"embeddings": CONTROL, "store": CONTROL, "fillers": "control_fillers"}
+        hashes = {renamed.get(name, name): own for name, own in theirs.hashes.items()} | hashes
+    suspects = find_suspects(protocol, rng)
+    flagged = report_suspects(suspects, protocol, options.review)
+
+    # Algorithm 1. The list is longer by as many fillers as may be taken off it again.
+    depth, factors = max(RANKS[-1], options.rank), grouping.factors
+    ranked = protocol.rank(depth, progress, spare=suspects.most_fillers)
+    table = protocol.mated(ranked, factors)
+    if options.threshold or options.target_fpir:
+        table = pl.concat([table, protocol.non_mated(ranked, factors)])
+    personal = personal_factors(people, factors, grouping.measured)
+    main = Transactions(table, lower_is_closer=lower_is_closer(metric), personal=personal)
+    main = replace(main, thresholds=thresholds_for(main, options.threshold, options.target_fpir))
+
+    # The same trials without the suspect labels, under another metric, and for the control.
+    transactions, conditions = {MAIN: main}, {}
+    if suspects:
+        cleaned = replace(ranked, trials=suspects.without(ranked.trials, protocol))
+        transactions[WITHOUT_SUSPECTS] = main.with_table(protocol.mated(cleaned, factors))
+        conditions[WITHOUT_SUSPECTS] = Condition(description="without the suspect labels")
+    for name, variant in variants.items():
+        # A threshold is in one system's unit, and means nothing in another's.
+        table = variant.mated(variant.rank(depth, progress), factors)
+        transactions[name] = Transactions(
+            table, lower_is_closer=lower_is_closer(variant.metric), personal=personal
+        )
+        if name == CONTROL and main.thresholds:
+            transactions[name] = as_strict(transactions[name], main, options.rank)
+        description = "the control model" if name == CONTROL else f"{name} as the metric"
+        conditions[name] = Condition(description=description)
+
+    listed = [*intake("probe", [protocol.images]), *intake("filler", protocol.fillers)]
+    details = Inclusion(
+        sample=sample,
+        suspects=flagged,
+        control=control.system if control else None,
+        distances=distances(protocol, grouping, options.min_group, rng),
+        trend=trend(rows, ranked, options.rank, options.min_group),
+        roc=protocol.roc(ranked),
+    )
+    return Findings(
+        transactions,
+        grouping,
+        Origin(inputs.system, hashes, listed, notes),
+        conditions,
+        analysis={"crossed": [(IN_TRAINING, other) for other in [*across, "condition"]]},
+        details={"inclusion": details},
+    )
+
+
+INCLUSION = Audit(
+    "inclusion", "inclusion", InclusionOptions, inclusion, ("tpir", "fpir", "fta"), "inclusion"
+)
+
+
+def _read(options: InclusionOptions, progress: Progress) -> tuple[Inputs, Inputs | None]:
+    """The inputs of the model under audit, and those of the control."""
+    check_review_file(options.review)
+    inputs = read_inputs(options, progress, need_roles=False)
+    if inputs.fillers is None and inputs.cohort.frame.filter(IS_FILLER).is_empty():
+        raise refuse("There are no fillers to seek the people among.", "Add --fillers.")
+    if options.also_metric == inputs.metric:
+        raise refuse(f"The audit already uses {options.also_metric}.", "Change --also-metric.")
+    return inputs, read_control(inputs, options, progress)
+
+
+def _embed(people: pl.DataFrame, inputs: Inputs) -> tuple[InclusionProtocol, Embedded]:
+    """Embed the people's images and the fillers. An image outside the sample is not embedded."""
+    found = inputs.embed(pl.concat([people["_row"], inputs.cohort.frame.filter(IS_FILLER)["_row"]]))
+    faces = found.cohort.frame.select("_row", "_vector", "_reason", "probe")
+    frame = people.drop("probe", strict=False).join(faces, on="_row", maintain_order="left")
+    fillers = [found.cohort.where(IS_FILLER), *found.fillers]
+    protocol = InclusionProtocol(replace(found.cohort, frame=frame), fillers, inputs.metric)
+    if not protocol.size:
+        raise refuse("No filler has a usable face.", "Check them.", inputs.options.manifest)
+    if not frame["_vector"].count():
+        raise refuse("No image has a usable face.", "Check them.", inputs.options.manifest)
+    return protocol, found
+
+
+def _terms(by: list[str], attributes: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The primary terms, the exploratory ones, and the factors that the gap may differ by."""
+    gender, dose = ([name] if name in attributes else [] for name in ("gender", DOSE))
+    across = [factor for factor in factors_of([*by, *gender]) if factor not in (IN_TRAINING, DOSE)]
+    others = [*across, *(f"{IN_TRAINING}:{factor}" for factor in across), *dose]
+    return list(dict.fromkeys([IN_TRAINING, *by])), others, across

@@ -1,0 +1,98 @@
+"""The inclusion audit's options."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from faceaudit.core.option_groups import (
+    AdjustOptions,
+    GroupOptions,
+    MetricName,
+    RankOptions,
+    RequirementOptions,
+    ResultOptions,
+    SourceOptions,
+    Thresholds,
+    VerdictOptions,
+)
+from faceaudit.core.options import Flag
+from faceaudit.core.record import IN_TRAINING
+from faceaudit.errors import Problem
+from faceaudit.memory import InMemory, Input
+from faceaudit.text import column_name
+
+
+def _control(value: Any) -> Any:
+    """Embeddings as a ``Path`` or an ``InMemory``. Anything else is a system, as in ``system``."""
+    from faceaudit.systems.catalogue import is_description, names_system  # It loads numpy.
+
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        is_data = Path(text).is_dir() if is_description(text) else Path(text).exists()
+        return text if names_system(text) and not is_data else Path(text)
+    is_array = hasattr(value, "__array__") or isinstance(value, list | tuple)
+    return InMemory("control", value) if is_array else value
+
+
+class InclusionOptions(
+    SourceOptions,
+    GroupOptions,
+    RankOptions,
+    VerdictOptions,
+    AdjustOptions,
+    RequirementOptions,
+    ResultOptions,
+):
+    """Test whether a model knows its training subjects better.
+
+    Give a MANIFEST with --system, --store or --embeddings; --fillers; and --subjects with a column
+    in_training.
+    """
+
+    people: Annotated[
+        int | None, Field(ge=1), Flag("Draw so many people from each of yes and no.", "N")
+    ] = None
+    images: Annotated[int | None, Field(ge=2), Flag("Draw so many images of each person.", "N")] = (
+        None
+    )
+    balance: Annotated[
+        Annotated[str, BeforeValidator(lambda name: column_name(str(name)))] | None,
+        Flag("What --people is balanced by, or none. [default: gender]", "COLUMN"),
+    ] = None
+    also_metric: Annotated[MetricName, Flag("Repeat the search under a second metric.", "NAME")] = (
+        None
+    )
+    control: Annotated[
+        Any,
+        BeforeValidator(_control),
+        Flag("A model trained on neither group: a system, a store or a .npy file.", "NAME|PATH"),
+    ] = None
+    control_fillers: Annotated[
+        Input | None, Flag("Its fillers, unless it can embed them or its store has them.", "PATH")
+    ] = None
+    control_metric: Annotated[
+        MetricName, Flag("Its metric, for an array or a function.", "NAME")
+    ] = None
+    review: Annotated[
+        Path | None, Flag("List the suspect fillers and images in this CSV file.", "FILE")
+    ] = None
+    threshold: Thresholds = []
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from self.source_conflicts()
+        if IN_TRAINING in (*self.groups, *self.bands):
+            fix = "Write it as yes, no or unsure."
+            yield Problem("in_training cannot be regrouped.", fix, self.study)
+        if self.balance not in (None, "none") and not self.people:
+            yield Problem("--balance applies to a drawn sample.", "Add --people N.")
+        if self.given("control_fillers", "control_metric") and not self.given("control"):
+            yield Problem(
+                "--control-fillers and --control-metric need a control.", "Add --control."
+            )
+
+    def unused(self) -> list[str]:
+        runs_a_control = self.control is not None and not isinstance(self.control, Input)
+        return [name for name in self.unused_by_source() if name != "models" or not runs_a_control]

@@ -1,0 +1,116 @@
+"""Finding every face in part of a frame, from any thread."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from faceaudit.errors import refuse
+from faceaudit.inputs.images import Pixels
+from faceaudit.studies.live.video import hog
+from faceaudit.studies.live.video.regions import Search
+from faceaudit.systems.detectors import Detector, load_detector
+from faceaudit.systems.pipeline import Box, Face, Pipeline
+from faceaudit.systems.protocol import System
+
+# On the scale of HOG's scores, where dlib accepts 0. Less only keeps a known face's track going.
+_WEAK, _FAIR, _SURE = -0.3, 0.3, 0.8
+# A face whose size is known is looked for at this size, a little above HOG's window of 80.
+_CLOSE_SIZE = 96
+
+
+class Detection(NamedTuple):
+    face: Face
+    score: float
+
+    @property
+    def centre(self) -> NDArray[np.float64]:
+        left, top, right, bottom = self.face.box
+        return np.array([(left + right) / 2, (top + bottom) / 2])
+
+    @property
+    def size(self) -> float:
+        return float(np.sqrt(self.face.box.area))
+
+
+class Finder:
+    """A pipeline's own detector, or else HOG.
+
+    HOG is run here, since its use on photographs stops at the scale that shows the largest face.
+    A second detector is left out: it would search all the footage that shows nobody.
+    """
+
+    def __init__(self, system: System) -> None:
+        self._detect: Callable[[Pixels], Sequence[Face]] | None = None
+        self._lock: AbstractContextManager[object] = threading.Lock()
+        if isinstance(system, Pipeline):
+            self._detect = system.detect
+        if isinstance(detector := self._detect, Detector):
+            if detector.names[0] == "none":
+                raise refuse("Video is not made of aligned crops.", "Name another --detector.")
+            if detector.names[0] == "hog":
+                self._detect = None
+            else:  # Threads may share a network.
+                self._detect, self._lock = detector.first, nullcontext()
+        if self._detect is None:
+            load_detector("hog")  # It refuses if what it needs is not installed.
+
+    def search(self, image: Pixels, search: Search) -> list[Detection]:
+        return [f for region in search.regions for f in self._scan(image, region, search.zoom)]
+
+    def near(self, image: Pixels, centre: NDArray[np.float64], size: float) -> list[Detection]:
+        """The faces of about ``size`` that are within half of it from ``centre``."""
+        return self._scan(image, square(centre, 2.2 * size), _CLOSE_SIZE / size)
+
+    def is_sure(self, image: Pixels, found: Detection) -> bool:
+        """Whether one sighting is enough: a face is still one in a mirror, and few flukes are."""
+        if found.score >= _SURE:
+            return True
+        x, y = found.centre
+        again = self.near(image[:, ::-1], np.array([image.shape[1] - 1 - x, y]), found.size)
+        return any(other.score >= _FAIR for other in again)
+
+    def _scan(self, image: Pixels, region: Box, zoom: float) -> list[Detection]:
+        part = cut(image, region)
+        if self._detect:
+            zoom = min(zoom, 1)  # It enlarges for itself, if it needs to.
+        width, height = round(part.shape[1] * zoom), round(part.shape[0] * zoom)
+        if min(width, height) < 32:
+            return []
+        scaled = Image.fromarray(part).resize((width, height), Image.Resampling.BILINEAR)
+        corner = np.maximum(region[:2], 0)
+        moved = []
+        for (box, landmarks, *_), score in self._faces(scaled):
+            edges = np.reshape(box, (2, 2)) / zoom + corner
+            points = None if landmarks is None else landmarks / zoom + corner
+            moved.append(Detection(Face(Box(*map(round, edges.ravel().tolist())), points), score))
+        return moved
+
+    def _faces(self, image: Image.Image) -> list[Detection]:
+        if self._detect:
+            with self._lock:
+                return [Detection(face, _FAIR) for face in self._detect(np.asarray(image))]
+        return [Detection(Face(box), score) for box, score in hog.scan(image, _WEAK)]
+
+
+def distinct(found: list[Detection]) -> list[Detection]:
+    """The surest finding of each face."""
+    kept: list[Detection] = []
+    for one in sorted(found, key=lambda one: -one.score):
+        if all(np.abs(one.centre - k.centre).max() > max(one.size, k.size) / 2 for k in kept):
+            kept.append(one)
+    return kept
+
+
+def square(centre: NDArray[np.float64], side: float) -> Box:
+    return Box(*(round(edge) for edge in (*centre - side / 2, *centre + side / 2)))
+
+
+def cut(image: Pixels, box: Box) -> Pixels:
+    """A copy of as much of ``box`` as lies in the image."""
+    left, top, right, bottom = np.maximum(np.add(box, (0, 0, 1, 1)), 0)
+    return image[top:bottom, left:right].copy()

@@ -1,0 +1,247 @@
+"""Can people be matched to their head scans? The protocol of Schwarz and others (2019)."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from faceaudit.core.grouping import Grouping, fit_grouping
+from faceaudit.core.groups import group_of
+from faceaudit.core.provenance import Origin
+from faceaudit.core.record import (
+    DEFACED,
+    DEFACED_EVERY_VIEW,
+    EVERY_VIEW,
+    MAIN,
+    Condition,
+    Enrolment,
+    EveryView,
+    Intake,
+    Scans,
+    SystemUsed,
+)
+from faceaudit.core.result import Result
+from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.sources.embeddings import load_with_own_metric, with_plugin_loaded
+from faceaudit.core.transactions import Transactions, in_layout, personal_factors
+from faceaudit.embedding_metrics import EmbeddingMetric
+from faceaudit.errors import Problems, names_arguments, refuse
+from faceaudit.extras import require_extra
+from faceaudit.files import StrPath
+from faceaudit.inputs.images import NO_FACE
+from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
+from faceaudit.memory import TableLike
+from faceaudit.progress import Progress
+from faceaudit.stats.permutation import own_match_p
+from faceaudit.studies.mri.list_systems import match_by_lists
+from faceaudit.studies.mri.matching import Scores, score_scans
+from faceaudit.studies.mri.options import RiskOptions
+from faceaudit.studies.mri.people import People, map_people, read_people
+from faceaudit.studies.mri.portraits import Enrolled, Sitting, draw_views, portray
+from faceaudit.studies.mri.scans.head import load_template
+from faceaudit.studies.mri.verdict import FEWEST_PEOPLE
+from faceaudit.systems import ListSystem, System, is_list_system
+from faceaudit.systems.batches import map_with
+from faceaudit.systems.lists import check_permitted, with_checkpoint
+from faceaudit.systems.protocol import EmbedFunction
+
+
+@names_arguments
+def audit_mri(
+    input: TableLike | None = None,
+    *,
+    system: StrPath | System | ListSystem | EmbedFunction | None = None,
+    models: StrPath | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    metric: EmbeddingMetric | None = None,
+    allow_upload: bool | None = None,
+    checkpoint: StrPath | None = None,
+    defaced: StrPath | None = None,
+    template: StrPath | None = None,
+    name: str | None = None,
+    subjects: TableLike | None = None,
+    by: str | Sequence[str] | None = None,
+    groups: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
+    bands: Mapping[str, int | str | Sequence[float]] | None = None,
+    min_group: int | None = None,
+    seed: int | None = None,
+    set_aside: Mapping[str, str | Sequence[str]] | None = None,
+    columns: Mapping[str, Mapping[str, str]] | None = None,
+    encoding: str | None = None,
+    cover: Mapping[str, object] | None = None,
+    no_report: bool | None = None,
+    study: StrPath | None = None,
+    output: StrPath | None = None,
+) -> Result:
+    """Measure how often a system matches people to their head scans, before and after defacing.
+
+    Each argument is the option of ``faceaudit mri risk`` of the same name. It needs the extra
+    ``mri``.
+
+    Parameters
+    ----------
+    input : path or table
+        A BIDS data set, a folder with one scan a person, or a manifest.
+    defaced : path, optional
+        The same scans after any tool's defacing.
+    template : path, optional
+        A reference head in MNI space.
+    by : str or list of str, optional
+        Also narrow the pool of candidates by these, such as ``"sex,age,sex:age"``.
+    metric : {"cosine", "l2", "dot"}, optional
+        How embeddings are compared, where ``system`` is a function.
+    system, models, detector, device, workers, scheduler, allow_upload, checkpoint, name
+        As in `audit_equity`.
+    set_aside, columns, encoding
+        As in `audit_equity`.
+    subjects, groups, bands, min_group, seed, cover, no_report, study, output
+        As in `audit_equity`.
+
+    Returns
+    -------
+    Result
+        ``record.scans.verdict`` is ``"recognisable"``, ``"not_shown"`` or ``"uninformative"``.
+        It rests on every view, so it is the same for every ``seed``.
+
+    Examples
+    --------
+    Two simulated heads are too few to say anything. dlib's weights are in the folder ``models``.
+
+    >>> import faceaudit, nibabel, numpy as np, pathlib
+    >>> from faceaudit.simulate.head import simulate_head
+    >>> pathlib.Path("scans").mkdir()
+    >>> for seed in (1, 2):
+    ...     head, _ = simulate_head(np.random.default_rng(seed), voxel=3.0)
+    ...     nibabel.save(nibabel.Nifti1Image(head.values, head.affine), f"scans/{seed}.nii")
+    >>> faceaudit.audit_mri("scans", system="dlib", models="models").record.scans.verdict
+    'uninformative'
+    """
+    return run(MRI, locals())
+
+
+def risk(options: RiskOptions, progress: Progress) -> Findings:
+    require_extra("mri", "Reading head scans")
+    assert options.input is not None
+    problems = Problems()
+    system = problems.attempt(partial(_load, options))
+    found = problems.attempt(partial(read_people, options.input, options.defaced))
+    problems.attempt(partial(load_template, options.template))
+    problems.raise_any()
+    assert system is not None
+    assert found is not None
+    people, grouping = _grouped(found, options)
+
+    sit = partial(
+        Sitting,
+        views=draw_views(options.seed),
+        template=options.template,
+        every_view=people.height >= FEWEST_PEOPLE,
+    )
+    scored: dict[str, Scores] = {}
+    metric = None
+    if isinstance(system, System):
+        metric = system.metric
+        work, spread = partial(portray, system, sit), partial(map_with, system)
+        portraits = map_people(work, found.people, spread, "Rendering and embedding", progress)
+    else:
+        portraits, scored = match_by_lists(system, found.people, sit, found.notes, progress)
+    galleries = {name: [own.enrolled[name] for own in portraits] for name in portraits[0].enrolled}
+    people = people.with_columns(probe=pl.Series([own.probe_kind for own in found.people]))
+    personal = personal_factors(people, grouping.factors, [])
+    transactions, conditions = {}, {}
+    for gallery, enrolled in galleries.items():
+        renders = [own.vectors for own in enrolled]
+        if metric:
+            scored[gallery] = score_scans([p.probes[gallery] for p in portraits], renders, metric)
+        ways = _conditions(gallery, scored[gallery], people, grouping)
+        for name, (description, attempts) in ways.items():
+            table = in_layout(attempts.hstack(people[attempts["_person"]]), grouping.factors)
+            transactions[name] = Transactions(table, personal=personal)
+            conditions[name] = Condition(description=description)
+    del conditions[MAIN]
+
+    probes = [own.probes[MAIN] for own in portraits]
+    lost = sum(int(np.isnan(own[:, 0]).sum()) for own in probes)
+    origin = Origin(
+        SystemUsed(name=system.name, metric=metric, provenance=dict(system.provenance)),
+        found.hashes(),
+        [Intake(role="probe", listed=sum(map(len, probes)), lost={NO_FACE: lost})],
+        found.notes,
+    )
+    defaced = scored.get(DEFACED_EVERY_VIEW)
+    scans = Scans(
+        probes=Counter(people["probe"]),
+        enrolled={name: _enrolment(enrolled) for name, enrolled in galleries.items()},
+        repaired=sum(own.repaired for own in portraits),
+        every_view=EveryView(
+            unplaced=sum(own.unplaced for own in portraits),
+            p=own_match_p(defaced.means()) if defaced else None,
+        ),
+    )
+    return Findings(
+        transactions,
+        replace(grouping, primary=[], exploratory=grouping.primary),
+        origin,
+        conditions,
+        analysis={"treated": DEFACED},
+        details={"scans": scans},
+    )
+
+
+MRI = Audit("mri", "mri risk", RiskOptions, risk, ("tpir", "fta"), "mri")
+
+
+def _load(options: RiskOptions) -> System | ListSystem:
+    loaded = with_plugin_loaded(options)
+    if is_list_system(system := loaded.system):
+        check_permitted(system, options.allow_upload)
+        return with_checkpoint(system, options.checkpoint)
+    if options.checkpoint:
+        raise refuse("Only a cloud system keeps a checkpoint.", "Drop --checkpoint.")
+    return load_with_own_metric(loaded)
+
+
+def _grouped(found: People, options: RiskOptions) -> tuple[pl.DataFrame, Grouping]:
+    problems = Problems()
+    if subjects := read_subjects(options.subjects, problems):
+        check_listed(found.table, subjects, problems)
+    joined = join_attributes(found.table, subjects, ("subject", "image_type"), problems)
+    problems.raise_any()
+    found.notes.extend(joined.notes)
+    grouping = fit_grouping(joined.frame, joined.attributes, options)
+    return grouping.apply(joined.frame).select("subject", *grouping.factors), grouping
+
+
+def _conditions(
+    gallery: str, scores: Scores, people: pl.DataFrame, grouping: Grouping
+) -> dict[str, tuple[str, pl.DataFrame]]:
+    """Each way to search one gallery, by its condition's name: in words, and its attempts."""
+    if gallery in (EVERY_VIEW, DEFACED_EVERY_VIEW):
+        words = f"{'Original' if gallery == EVERY_VIEW else 'Defaced'} scans, upright, every view"
+        return {gallery: (words, scores.summed([None] * people.height))}
+    prefix, scans = ("", "Original scans") if gallery == MAIN else (f"{gallery}_", "Defaced scans")
+    ways = {
+        gallery: (scans, scores.summed([None] * people.height)),
+        f"{prefix}single_probe": (f"{scans}, one probe at a time", scores.singly()),
+    }
+    for term in grouping.primary:
+        pools = people.select(group_of(term)).to_series().to_list()
+        words = f"{scans}, among those of the same {term.replace(':', ' and ')}"
+        ways[f"{prefix}within_{term}"] = words, scores.summed(pools)
+    return ways
+
+
+def _enrolment(scans: Sequence[Enrolled]) -> Enrolment:
+    lost = [np.isnan(own.vectors[:, 0]) for own in scans]
+    return Enrolment(
+        renders=sum(map(len, lost)),
+        by_geometry=sum(own.by_geometry for own in scans),
+        lost=sum(int(own.sum()) for own in lost),
+        people_lost=sum(bool(own.all()) for own in lost),
+    )

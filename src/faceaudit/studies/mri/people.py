@@ -1,0 +1,258 @@
+"""Whose scans a risk audit tests, from a BIDS data set, a plain folder or a manifest."""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import polars as pl
+
+from faceaudit.core.sources.fillers import digest
+from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
+from faceaudit.files import sha256_of
+from faceaudit.inputs.manifest import COLUMNS, resolve_paths
+from faceaudit.inputs.subjects import subject_ids
+from faceaudit.inputs.tables import ROW, Table, read_table
+from faceaudit.memory import Input, is_folder
+from faceaudit.progress import Progress
+from faceaudit.studies.mri.scans.files import ScanFile, find_scans, only_scan
+from faceaudit.studies.mri.scans.files.bids import entities, is_bids
+from faceaudit.studies.mri.scans.files.kinds import stem_of
+from faceaudit.text import count
+
+ROLES = ("scan", "rescan", "photo")
+_BEST_FIRST = ("t1w", "flair", "t2w", "pdw")
+
+
+@dataclass(frozen=True)
+class Person:
+    subject: str
+    scan: ScanFile
+    rescan: ScanFile | None = None
+    photos: tuple[Path, ...] = ()
+    defaced: ScanFile | None = None
+
+    @property
+    def probe_kind(self) -> str:
+        """The best that there is to search with."""
+        return "photo" if self.photos else "rescan" if self.rescan else "same scan"
+
+    @property
+    def files(self) -> list[Path]:
+        """What stands for this person in the originals."""
+        return [*self.scan.files, *(self.rescan.files if self.rescan else ()), *self.photos]
+
+
+@dataclass(frozen=True)
+class People:
+    """``table`` has a row for each of ``people``, in order, with a manifest's own attributes."""
+
+    people: list[Person]
+    table: Table
+    notes: list[str]
+    sha256: list[str]
+
+    def hashes(self) -> dict[str, str]:
+        """A manifest has a hash of its own. A folder's also says whose scans are whose."""
+        hashes = {"scans": digest(pl.Series(self.sha256))}
+        if self.table.path.is_dir():
+            whose = [f"{own.subject} {len(own.files)}" for own in self.people]
+            hashes = {"input": digest(pl.Series([*whose, *self.sha256]))}
+        if defaced := [file for own in self.people if own.defaced for file in own.defaced.files]:
+            hashes["defaced"] = digest(pl.Series([sha256_of(file) for file in defaced]))
+        return hashes
+
+
+def read_people(path: Input, defaced: Path | None) -> People:
+    if isinstance(path, Path) and not path.exists():
+        raise refuse("There is no such file or folder.", "Check the path.", path)
+    people, table, notes = _from_folder(path) if is_folder(path) else _from_manifest(path)
+    if len(people) < 2:
+        raise refuse(
+            f"Matching needs the scans of several people, and this has {len(people)}.",
+            "Give a BIDS data set, a folder with one scan or subfolder a person, or a manifest.",
+            path,
+        )
+    if defaced:
+        people = _with_defaced(people, defaced)
+    return People(people, table, notes, _hashes(people))
+
+
+def _from_folder(root: Path) -> tuple[list[Person], Table, list[str]]:
+    scans, bids = find_scans(root).scans, is_bids(root)
+    by_person = defaultdict(list)
+    for scan in _anatomical(scans, root) if bids else scans:
+        top, *below = scan.path.relative_to(root).parts
+        by_person[top if below else stem_of(scan.path)].append(scan)
+    people = [
+        Person(subject, own[0], own[1] if own[1:] else None)
+        for subject, own in sorted(by_person.items())
+    ]
+    notes = []
+    if unused := len(scans) - sum(1 + bool(person.rescan) for person in people):
+        kind = "anatomical " if bids else ""
+        notes.append(
+            f"Only each person's first two {kind}scans were tested, which leaves out "
+            f"{count(unused, 'volume')}."
+        )
+    listed = {path.name for path in root.glob("sub-*") if path.is_dir()} if bids else set()
+    if lacking := len(listed - by_person.keys()):
+        notes.append(f"{count(lacking, 'person', 'people')} with no anatomical scan went untested.")
+    subjects = pl.DataFrame({"subject": sorted(by_person)}, {"subject": pl.String})
+    return people, Table(root, subjects.with_row_index(ROW, 1)), notes
+
+
+def _anatomical(scans: list[ScanFile], root: Path) -> list[ScanFile]:
+    """A data set's own structural scans, those that show a face best first."""
+
+    def suffix(scan: ScanFile) -> str:
+        return str(entities(scan.path).get("suffix", "")).lower()
+
+    own = [scan for scan in scans if scan.path.relative_to(root).parts[0].startswith("sub-")]
+    usable = [scan for scan in own if suffix(scan) in _BEST_FIRST]
+    return sorted(usable, key=lambda scan: _BEST_FIRST.index(suffix(scan)))
+
+
+def _from_manifest(path: Input) -> tuple[list[Person], Table, list[str]]:
+    problems = Problems()
+    table = read_table(path, ("subject", "path"), ("role", "consent"), problems=problems)
+    problems.raise_any()
+    role = table.text("role").str.to_lowercase().fill_null("scan")
+    frame = table.frame.with_columns(
+        subject_ids(table),
+        role=role,
+        _file=resolve_paths(table.frame["path"], path.parent),
+        _consent=table.yes_no("consent", problems),
+    )
+    _check_rows(Table(path, frame), problems)
+    problems.raise_any()
+
+    scans: dict[tuple[str, str], ScanFile] = {}
+    photos = defaultdict(list)
+    for subject, kind, file, row in frame.select("subject", "role", "_file", ROW).iter_rows():
+        if not Path(file).exists():
+            what = f"There is no file {Path(file).name!r} at this row's path."
+            problems.append(Problem(what, f"Paths start from {path.parent.absolute()}.", path, row))
+        elif kind == "photo":
+            photos[subject].append(Path(file))
+        elif scan := problems.attempt(partial(only_scan, Path(file), path, row)):
+            scans[subject, kind] = scan
+    problems.raise_any()
+    own = frame.filter(role="scan").sort("subject")
+    people = [
+        Person(name, scans[name, "scan"], scans.get((name, "rescan")), tuple(photos[name]))
+        for name in own["subject"]
+    ]
+    attributes = Table(
+        path, own.select("subject", ROW, *table.other_columns((*COLUMNS, "consent")))
+    )
+    return people, attributes, [f"The manifest {note}" for note in table.notes]
+
+
+def _check_rows(table: Table, problems: Problems) -> None:
+    role, subject = pl.col("role"), pl.col("subject")
+    for column in ("subject", "path"):
+        problems += table.problems(
+            pl.col(column).is_null(), f"This row has no {column}.", "Fill it in."
+        )
+    problems += table.problems(
+        ~role.is_in(ROLES),
+        lambda row: f"{row['role']!r} is not a role.",
+        lambda row: choose_from(row["role"], ROLES),
+    )
+    problems += table.problems(
+        (role == "photo") & pl.col("_consent").ne_missing(True),
+        "This photograph has no consent to be matched against scans.",
+        "Write yes in a column consent if its subject agreed to that, or remove the row.",
+    )
+    problems += table.problems(
+        role.is_in(["rescan", "photo"]) & ~(role == "scan").any().over(subject),
+        lambda row: f"Subject {row['subject']!r} has a {row['role']} and no scan.",
+        "Add their scan, or remove the row: the audit does not look up unknown faces.",
+    )
+    problems += table.problems(
+        role.is_in(["scan", "rescan"]) & ~pl.struct(subject, role).is_first_distinct(),
+        lambda row: f"Subject {row['subject']!r} has more than one {row['role']}.",
+        "Give each subject one scan, and at most one rescan.",
+    )
+
+
+def _with_defaced(people: list[Person], folder: Path) -> list[Person]:
+    """A scan's namesake in ``folder``; of several, that under the most folders named alike."""
+    namesakes = defaultdict(list)
+    for scan in find_scans(folder).scans:
+        for file in scan.files:
+            namesakes[stem_of(file)].append((file, scan))
+    problems, paired, taken = Problems(), [], set()
+    for person in people:
+        wanted = person.scan.path
+        likeness = {
+            scan: (_shared_tail(file.parent, wanted.parent), -len(file.parts))
+            for file, scan in namesakes[stem_of(wanted)]
+        }
+        best = [scan for scan in likeness if likeness[scan] == max(likeness.values())]
+        if len(best) == 1 and best[0] not in taken:
+            taken.add(best[0])
+            paired.append(replace(person, defaced=best[0]))
+            continue
+        problems.append(
+            Problem(
+                f"No {'one ' if best else ''}scan here is the defaced {wanted.name!r} of subject "
+                f"{person.subject!r}.",
+                "Keep the originals' file and folder names, or take that subject out of INPUT.",
+                folder,
+            )
+        )
+    problems.raise_any()
+    return paired
+
+
+def _shared_tail(one: Path, other: Path) -> int:
+    alike = [a == b for a, b in zip(one.parts[::-1], other.parts[::-1], strict=False)]
+    return [*alike, False].index(False)
+
+
+def _hashes(people: list[Person]) -> list[str]:
+    """The hash of every original file. One file may stand for one person only, and once."""
+    problems, seen = Problems(), dict[str, Path]()
+    for file in (file for person in people for file in person.files):
+        if (sha256 := sha256_of(file)) in seen:
+            what = f"This file is listed twice, or is a copy of {seen[sha256].name!r}."
+            problems.append(Problem(what, "Keep one, under the right subject.", file))
+        seen[sha256] = file
+    problems.raise_any()
+    return list(seen)
+
+
+T = TypeVar("T")
+Spread = Callable[[Callable[[Person], Any], Sequence[Person]], Generator[Any, None, None]]
+"""A ``map`` that may use other processes."""
+
+
+def map_people(
+    work: Callable[[Person], T],
+    people: Sequence[Person],
+    spread: Spread,
+    step: str,
+    progress: Progress,
+) -> list[T]:
+    results, problems = [], Problems()
+    with closing(spread(partial(_attempt, work), people)) as outcomes:
+        for done, outcome in enumerate(outcomes, 1):
+            if isinstance(outcome, Problems):
+                problems += outcome
+            else:
+                results.append(outcome)
+            progress(step, done, len(people))
+    problems.raise_any()
+    return results
+
+
+def _attempt(work: Callable[[Person], T], person: Person) -> T | Problems:
+    try:
+        return work(person)
+    except InputError as error:
+        return Problems(error.problems)

@@ -1,0 +1,189 @@
+"""One person's scans and photographs as embeddings (Schwarz and others 2019, 1.3 and 1.4)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.linalg import polar
+from scipy.spatial.transform import Rotation
+
+from faceaudit.core.record import DEFACED, DEFACED_EVERY_VIEW, EVERY_VIEW, MAIN
+from faceaudit.errors import refuse
+from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
+from faceaudit.studies.mri.people import Person
+from faceaudit.studies.mri.scans.files import ScanFile, open_scan
+from faceaudit.studies.mri.scans.head import examine, load_template
+from faceaudit.studies.mri.scans.head.placement import Placement
+from faceaudit.studies.mri.scans.render import LIGHTS, POSES, cast
+from faceaudit.studies.mri.scans.surface import prepare
+from faceaudit.studies.mri.scans.volume import Volume
+from faceaudit.systems import System
+from faceaudit.systems.batches import embed_checked
+from faceaudit.systems.pipeline import Box, Face, Pipeline
+
+ENROLLED, PROBES, POSES_KEPT_OUT = 10, 5, 3
+
+Vectors = NDArray[np.float32]
+View = tuple[int, int]
+"""A place in ``POSES``, and one in ``LIGHTS``."""
+
+
+ALL_VIEWS: list[View] = list(product(range(len(POSES)), range(len(LIGHTS))))
+NINE_VIEWS: list[View] = [(pose, (4 * pose + 6) % len(LIGHTS)) for pose in range(len(POSES))]
+"""Each pose once, and each light once."""
+
+CHIN_UP = Rotation.from_euler("x", 10, degrees=True)
+"""MNI space has the head bowed by about this much, beside one that looks at a camera."""
+HALF_STEP = Rotation.from_euler("xz", (2.5, 5), degrees=True)
+"""Puts a probe midway between the cameras, so that it is never one of the enrolled renders."""
+
+
+class Views(NamedTuple):
+    """The same for every scan, so that no one's renders are nearer a probe's pose by luck."""
+
+    enrolled: list[View]
+    probes: list[View]
+
+
+def draw_views(seed: int) -> Views:
+    rng = np.random.default_rng(seed)
+    poses = rng.permutation(len(POSES)).tolist()
+
+    def draw(among: list[int], size: int) -> list[View]:
+        views = list(product(among, range(len(LIGHTS))))
+        return sorted(views[at] for at in rng.choice(len(views), size, replace=False))
+
+    return Views(draw(poses[POSES_KEPT_OUT:], ENROLLED), draw(poses[:POSES_KEPT_OUT], PROBES))
+
+
+class Enrolled(NamedTuple):
+    vectors: Vectors
+    by_geometry: int
+
+
+@dataclass(frozen=True)
+class Portraits:
+    """Each gallery's probes and renders, by condition. NaN marks a picture with no face."""
+
+    probes: dict[str, Vectors]
+    enrolled: dict[str, Enrolled]
+    repaired: bool
+    unplaced: int
+
+
+class Round(NamedTuple):
+    """Probes, each with its file, and the heads of which ``views`` are enrolled to meet them."""
+
+    probes: list[tuple[Path, Pixels]]
+    heads: dict[str, "Head"]
+    views: list[View]
+
+
+class Sitting:
+    """All that is drawn of one person: the paper's draw, then every view if it is wanted.
+
+    A scan and its probes share a pose in the scanner, which alone can match them. For every view,
+    each head is therefore turned upright first, which leaves only anatomy to match by.
+    """
+
+    def __init__(
+        self, person: Person, views: Views, template: Path | None, *, every_view: bool
+    ) -> None:
+        heads = {MAIN: Scan(person.scan, template)}
+        if person.defaced:
+            heads[DEFACED] = Scan(person.defaced, template)
+        photos = [(file, _read_photo(file)) for file in person.photos]
+        source = Scan(person.rescan, template) if person.rescan and not photos else heads[MAIN]
+
+        as_lay = {name: Head(scan) for name, scan in heads.items()}
+        own = as_lay[MAIN] if source is heads[MAIN] else Head(source)
+        self.rounds = [Round(photos or own.probes(views.probes), as_lay, views.enrolled)]
+        self.repaired, self.unplaced = as_lay[MAIN].surface.repaired, 0
+        if every_view:
+            probes = photos or Head(source, HALF_STEP * source.upright).probes(NINE_VIEWS)
+            names = {MAIN: EVERY_VIEW, DEFACED: DEFACED_EVERY_VIEW}
+            upright = {names[name]: Head(scan, scan.upright) for name, scan in heads.items()}
+            self.rounds.append(Round(probes, upright, ALL_VIEWS))
+            self.unplaced = sum(scan.placement is None for scan in {source, *heads.values()})
+
+
+def portray(system: System, sit: Callable[[Person], Sitting], person: Person) -> Portraits:
+    sitting = sit(person)
+    probes: dict[str, Vectors] = {}
+    enrolled: dict[str, Enrolled] = {}
+    for pictures, heads, views in sitting.rounds:
+        files, images = zip(*pictures, strict=True)
+        probes |= dict.fromkeys(heads, embed_checked(system, list(images), files))
+        enrolled |= {name: head.enrol(system, views) for name, head in heads.items()}
+    return Portraits(probes, enrolled, sitting.repaired, sitting.unplaced)
+
+
+def _read_photo(file: Path) -> Pixels:
+    try:
+        grey = np.asarray(Image.fromarray(read_image(file)).convert("L"))
+    except UnreadableImage as error:
+        raise refuse("This photograph cannot be read.", "Replace or remove it.", file) from error
+    return as_rgb(grey)
+
+
+def as_rgb(grey: Pixels) -> Pixels:
+    return np.repeat(grey[..., None], 3, axis=2)
+
+
+class Scan:
+    """A scan's volume, on which the reference head is placed only if that is needed."""
+
+    def __init__(self, file: ScanFile, template: Path | None) -> None:
+        self.path, self._template = file.path, template
+        self.volume = open_scan(file).volume()
+
+    @cached_property
+    def placement(self) -> Placement | None:
+        return examine(self.volume, load_template(self._template)).placement
+
+    @property
+    def upright(self) -> Rotation:
+        """The turn that makes the head face the camera; none if it cannot be placed."""
+        if self.placement is None:
+            return Rotation.identity()
+        return CHIN_UP * Rotation.from_matrix(polar(self.placement.to_template[:3, :3])[0])
+
+
+class Head:
+    """A scan that is ready to draw, as it lay or after a ``turn``. Each pose is cast once."""
+
+    def __init__(self, scan: Scan, turn: Rotation | None = None) -> None:
+        self.path, self._scan = scan.path, scan
+        self._turn = np.eye(3) if turn is None else turn.as_matrix()
+        affine = np.vstack([self._turn @ scan.volume.affine[:3], scan.volume.affine[3]])
+        self.surface = prepare(Volume(scan.volume.values, affine), self.path)
+        self._cast = cache(partial(cast, self.surface))
+
+    def probes(self, views: Sequence[View]) -> list[tuple[Path, Pixels]]:
+        return [(self.path, picture) for picture in self.pictures(views)]
+
+    def enrol(self, system: System, views: Sequence[View]) -> Enrolled:
+        """A detector's failure must not read as safety, so geometry stands in for it."""
+        vectors = embed_checked(system, self.pictures(views), [self.path] * len(views))
+        missed = np.flatnonzero(np.isnan(vectors[:, 0]))
+        if not missed.size or not isinstance(system, Pipeline):
+            return Enrolled(vectors, 0)
+        again = [views[at] for at in missed.tolist()]
+        pictures = self.pictures(again)
+        if placement := self._scan.placement:
+            points = placement.landmarks() @ self._turn.T
+            faces = [Face.around(self._cast(POSES[pose]).project(points)) for pose, _ in again]
+        else:
+            side = len(pictures[0])
+            faces = [Face(Box(side // 4, side // 3, 3 * side // 4, 5 * side // 6))] * len(again)
+        vectors[missed] = system.embed_faces(pictures, faces)
+        return Enrolled(vectors, len(again))
+
+    def pictures(self, views: Sequence[View]) -> list[Pixels]:
+        return [as_rgb(self._cast(POSES[pose]).picture(LIGHTS[light])) for pose, light in views]

@@ -1,0 +1,240 @@
+"""The gate before release: no face, name or date anywhere in a tree."""
+
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from os.path import realpath
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from faceaudit.errors import InputError, names_arguments, refuse
+from faceaudit.extras import require_extra
+from faceaudit.files import StrPath, private_folder, write_private
+from faceaudit.inputs.tables.spreadsheet import to_csv
+from faceaudit.progress import Progress, quietly
+from faceaudit.studies.mri.release.bids import dangling
+from faceaudit.studies.mri.release.decisions import Decision, may_pass, read_decisions
+from faceaudit.studies.mri.release.destination import UNFINISHED
+from faceaudit.studies.mri.release.options import ReleaseOptions
+from faceaudit.studies.mri.release.outcomes import dated_names, judge_other
+from faceaudit.studies.mri.release.subject import Examined, Job, Subject, is_blank
+from faceaudit.studies.mri.release.survey import survey
+from faceaudit.studies.mri.scans.files import ScanFile, find_scans
+from faceaudit.studies.mri.scans.files.clearing import Clearing
+from faceaudit.studies.mri.scans.head import load_template
+from faceaudit.studies.mri.scans.tissue import is_noise
+from faceaudit.systems.workers import map_on_all_cores
+from faceaudit.text import listing, printable
+
+_LOOK = "Deface it; or say in --decisions how it was cut, or that you have looked and it may pass."
+_STILL_HERE = "It was decided to leave this out, and it is here."
+TABLE = "check.csv"
+
+
+class Row(NamedTuple):
+    path: str
+    verdict: Literal["pass", "fail", "unreadable"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class CheckedScans:
+    """``table`` has every scan, and every other file that does not pass."""
+
+    table: pl.DataFrame
+    scans: int
+    others: int
+    notes: list[str]
+
+    @property
+    def faults(self) -> pl.DataFrame:
+        return self.table.remove(verdict="pass")
+
+    @property
+    def passed(self) -> bool:
+        return self.faults.is_empty()
+
+
+@names_arguments
+def check_scans(
+    dataset: StrPath,
+    *,
+    output: StrPath | None = None,
+    template: StrPath | None = None,
+    decisions: StrPath | None = None,
+    keep: str | Sequence[str] | None = None,
+    clear: str | Sequence[str] | None = None,
+    study: StrPath | None = None,
+    progress: Progress = quietly,
+) -> CheckedScans:
+    """Check that scans are free of faces, names and dates, before they are shared.
+
+    A bare name in free text or in a file's name is not recognised. This needs the extra ``mri``.
+
+    Parameters
+    ----------
+    dataset : str or path-like
+        The folder or file to be shared. Hidden folders are searched too.
+    output : str or path-like, optional
+        A folder in which to save the table as ``check.csv``. Without it, nothing is written.
+    template : str or path-like, optional
+        A reference head in MNI space, in place of the built-in one.
+    decisions : str or path-like, optional
+        The table that ``deface`` takes. It can pass a picture, but never a header.
+    keep, clear : str or list of str, optional
+        DICOM keywords, sidecar keys and columns to keep or to clear, against the usual rule.
+    study : str or path-like, optional
+        A TOML file with any of these options. Arguments win.
+    progress : callable, optional
+        Called with the name of a step, the work done and the work in all.
+
+    Returns
+    -------
+    CheckedScans
+        ``passed`` says whether all is well. ``table`` is a polars data frame with ``path``,
+        ``verdict`` (``pass``, ``fail`` or ``unreadable``) and ``reason``, for every scan and every
+        other file that does not pass; ``faults`` is the part that does not. ``scans`` and
+        ``others`` count the files, and ``notes`` warn of dates in their names.
+
+    Raises
+    ------
+    InputError
+        If there is no scan, or the template cannot be used.
+
+    Examples
+    --------
+    >>> import nibabel
+    >>> import numpy as np
+    >>> import faceaudit
+    >>> from faceaudit.simulate.head import simulate_head
+    >>> head, _ = simulate_head(np.random.default_rng(0), voxel=3.0)
+    >>> nibabel.save(nibabel.Nifti1Image(head.values, head.affine), "head.nii")
+    >>> faceaudit.check_scans("head.nii").table.select("path", "verdict").rows()
+    [('head.nii', 'fail')]
+    """
+    given = {name: value for name, value in locals().items() if name in ReleaseOptions.model_fields}
+    require_extra("mri", "Reading head scans")
+    options = ReleaseOptions.gather(given)
+    dataset, template = Path(dataset), options.template
+    file = None if output is None else Path(output, TABLE)
+    root = dataset if dataset.is_dir() else dataset.parent
+    scans, others = _contents(dataset, root)
+    load_template(template)  # A bad one is refused before anything is written.
+    decided = read_decisions(options.decisions, root, scans, others)
+    seen = survey(root, scans, others, options)
+    clearing = seen.clearing
+    rows = [row for p in others if (row := _judge_other(p, root, clearing, decided.of.get(p)))]
+    if not scans and not rows:
+        raise refuse("There is no scan here.", "Name the folder that will be shared.", dataset)
+    judged = {row.path for row in rows}
+    rows += [Row(name, "fail", why) for name, why in dangling(dataset) if name not in judged]
+    if file:
+        _clear_place(file)
+    done = 0
+    near = seen.neighbours()
+    subjects = [
+        [Job(scan, clearing, near[scan], decided.of.get(scan)) for scan in group]
+        for group in seen.groups(scans)
+    ]
+    with closing(map_on_all_cores(partial(_judge_subject, template), subjects)) as results:
+        for of_subject in results:
+            rows += of_subject
+            done += len(of_subject)
+            progress("Checking", done, len(scans))
+    cells = [tuple(map(printable, row)) for row in sorted(rows)]
+    table = pl.DataFrame(cells, Row._fields, orient="row")
+    if file:
+        write_private(file, to_csv(table))
+    paths = [*(file for scan in scans for file in scan.files), *others]
+    notes = dated_names(path.relative_to(root).as_posix() for path in paths)
+    notes += decided.notes(expect_absent=True)
+    return CheckedScans(table, len(scans), len(others), notes)
+
+
+def _clear_place(file: Path) -> None:
+    private_folder(file.parent)
+    start = file.read_bytes().removeprefix(BOM_UTF8)[:20].strip() if file.is_file() else b""
+    if start not in (b"", ",".join(Row._fields).encode()):
+        what = "This file would be replaced, and is not as a check wrote it."
+        raise refuse(what, "Name another folder, or move this file away.", file)
+    file.unlink(missing_ok=True)  # An older pass must not outlive a run that is killed.
+
+
+def _contents(dataset: Path, root: Path) -> tuple[list[ScanFile], list[Path]]:
+    """Hidden folders are searched too: git-annex keeps the originals in one."""
+    found = find_scans(dataset)
+    scans, others, hidden = found.scans, found.others, found.hidden
+    seen = {realpath(path) for path in (dataset, *others, *(scan.path for scan in scans))}
+    for folder in hidden:
+        if realpath(folder) in seen:
+            continue
+        seen.add(realpath(folder))
+        inner = find_scans(folder)
+        hidden += inner.hidden
+        others += [path for path in inner.others if realpath(path) not in seen]
+        scans += [
+            replace(scan, name=(folder.relative_to(root) / scan.name).as_posix())
+            for scan in inner.scans
+            if realpath(scan.path) not in seen
+        ]
+    return scans, others
+
+
+def _judge_other(
+    path: Path, root: Path, clearing: Clearing, decision: Decision | None
+) -> Row | None:
+    name = path.relative_to(root).as_posix()
+    if path.name == UNFINISHED:
+        return Row(name, "fail", "The run that was defacing this tree did not finish.")
+    if decision and decision.word == "leave_out":
+        return Row(name, "fail", _STILL_HERE)
+    if not (fault := judge_other(path, name, clearing)):
+        return None
+    if decision and may_pass(path, decision):
+        return Row(name, "pass", f"{decision} {fault[1]}")
+    return Row(name, *fault)
+
+
+def _judge_subject(template: Path | None, jobs: Sequence[Job]) -> list[Row]:
+    subject = Subject(jobs, load_template(template))
+    return [_judge(job, subject) for job in jobs]
+
+
+def _judge(job: Job, subject: Subject) -> Row:
+    name = job.file.name
+    if job.decision and job.decision.word == "leave_out":
+        return Row(name, "fail", _STILL_HERE)
+    try:
+        if job.file in subject.unread:
+            raise subject.unread[job.file]
+        one = subject.own[job.file]
+        fields = one.scan.identifiers()
+        is_faceless, reason = _is_faceless(one, job, subject)
+    except InputError as error:
+        return Row(name, "unreadable", error.problems[0].what)
+    faults = [] if is_faceless else [reason]
+    faults += [f"A name or date is in the header's {listing(fields)}."] if fields else []
+    return Row(name, "fail", " ".join(faults)) if faults else Row(name, "pass", reason)
+
+
+def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
+    found, decision = one.found, job.decision
+    if found.state in ("no_face", "no_head"):
+        return True, found.reason
+    if decision and not decision.using:
+        return True, f"{decision} {found.reason}"
+    if found.state == "face":
+        return False, found.reason
+    if decision and is_blank(one, subject.decided_cut(one, decision)[0]):
+        return True, f"The region that was named is blank. {decision}"
+    for lender, reason in subject.lenders(one, job):
+        placement = lender.found.placement if lender.found.state == "no_face" else None
+        if placement and is_blank(one, placement.removed(one.scan.shape, one.scan.affine)):
+            return True, reason
+    if one.scan.modality == "MR" and is_noise(one.scan.volume().values):
+        return True, "It holds only noise."
+    return False, f"A face cannot be ruled out. {found.reason} {_LOOK}"

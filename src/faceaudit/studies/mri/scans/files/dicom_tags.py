@@ -1,0 +1,313 @@
+"""The DICOM elements that name or date a person, and their removal."""
+
+import hmac
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, timedelta
+from functools import lru_cache
+
+from pydicom import DataElement, Dataset
+from pydicom.dataset import FileMetaDataset
+from pydicom.values import convert_SQ
+
+from faceaudit.studies.mri.scans.files import dicom_private, dicom_profile, fields, free_text
+from faceaudit.studies.mri.scans.files.clearing import Clearing
+from faceaudit.studies.mri.scans.files.dicom_profile import ACTIONS, RETAINED
+
+_TEXT = ("LO", "SH", "ST", "LT", "UT", "UC", "UR", "AE")
+_VERSIONS = re.compile("Version|^Manufacturer|^CodeValue|^CodingScheme")
+_STANDARD_SCHEMES = ("DCM", "SCT", "SRT", "UCUM")
+_SHARED_UID = re.compile(
+    "Class|TransferSyntax|CodingScheme|ContextUID|ContextGroup|MappingResource"
+)
+# An instance's UID is left out: among thousands of random ones, some read as a date.
+_STUDY_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+_IDS = re.compile(
+    r"(?:Other)?PatientIDs?|AccessionNumber|AdmissionID|MedicalRecordLocator"
+    r"|(?:Placer|Filler)OrderNumber.*|PatientTelephoneNumbers"
+)
+# The profile clears these, but they tell of the site or the procedure and do not fail a check.
+_IMPERSONAL = re.compile(
+    r"^Institution|^ClinicalTrial|^Issuer|AE|Station|Timezone|Padding|Device|Label|Requesting"
+    r"|(?<!Diagnosis)(?<!Diagnoses)Description$"
+)
+_OPAQUE_SEQUENCES = re.compile("IconImage|EncryptedAttributes|PatientPhoto")
+_PSEUDONYM = re.compile(r"sub-[a-zA-Z0-9]+")
+_OWN_ID = re.compile(r"ANON\d{15}")
+_OVERLAY_AND_CURVE_GROUPS = (0x50, 0x60)
+_PIXEL_DATA = 0x7FE00010
+_ITEM = b"\xfe\xff\x00\xe0"
+_OLDEST = "090Y"
+
+
+def _elements(dataset: Dataset) -> Iterator[tuple[Dataset, DataElement]]:
+    """Every element at any depth, with its owner, from which it may be deleted meanwhile."""
+    for element in list(dataset):
+        if element.VR == "UN" and (element.value or b"").startswith(_ITEM):
+            # A private sequence that lost its type in transfer. If damaged, it stays as bytes.
+            with suppress(Exception):
+                items = convert_SQ(element.value, True, True)
+                for item in items:
+                    list(item.iterall())
+                element.VR, element.value = "SQ", items
+        yield dataset, element
+        if element.VR == "SQ" and element.tag in dataset:
+            for item in element.value:
+                yield from _elements(item)
+
+
+def _values(element: DataElement) -> list[str]:
+    return [str(value) for value in (element.value if element.VM > 1 else [element.value])]
+
+
+@lru_cache(maxsize=64)
+def _plain(names: frozenset[str]) -> frozenset[str]:
+    return frozenset(re.sub(r"[\W_]", "", name).lower() for name in names)
+
+
+def _is_among(element: DataElement, names: frozenset[str]) -> bool:
+    """By keyword, or by a tag such as ``(0029,1010)``."""
+    own = (element.keyword.lower() or "?", f"{element.tag:08x}") if names else ()
+    return any(name in _plain(names) for name in own)
+
+
+def _is_record(text: str) -> bool:
+    """Neither a placeholder nor a study's short code, by the rule for sidecars."""
+    return not _OWN_ID.fullmatch(text) and fields.is_personal("PatientID", text)
+
+
+def _names_a_person(element: DataElement) -> bool:
+    is_address = element.keyword == "PatientAddress"
+    return element.VR == "PN" or is_address or bool(_IDS.fullmatch(element.keyword))
+
+
+def personal_values(dataset: Dataset, clearing: Clearing) -> set[str]:
+    return {
+        value
+        for _, element in _elements(dataset)
+        if _names_a_person(element) and not element.is_empty
+        if not _is_among(element, clearing.keep)
+        for value in _values(element)
+        if _is_record(value)
+    }
+
+
+@lru_cache(maxsize=4096)  # The slices of a series repeat most of their text.
+def _text_identifies(text: str, keyword: str, known: frozenset[str]) -> bool:
+    if free_text.holds_known(text, known):
+        return True
+    if re.search("Description|Protocol|Coil", keyword):
+        text = text.replace("^", " ")  # Scanners join the parts of these with ^, as in a name.
+    return free_text.identifies(text) or free_text.has_email(text)
+
+
+def _is_too_old(element: DataElement) -> bool:
+    """``090Y`` stands for 90 and over."""
+    age = re.fullmatch(r"(\d+) ?Y?", str(element.value).strip(), re.IGNORECASE)
+    return element.VR == "AS" and age is not None and int(age[1]) > 89 and age[0] != _OLDEST
+
+
+def _is_listed(element: DataElement) -> bool:
+    """Whether the profile clears it. Dates and times have rules of their own."""
+    is_temporal = element.VR in ("DA", "DT", "TM") and "Birth" not in element.keyword
+    return element.tag in ACTIONS and element.keyword not in RETAINED and not is_temporal
+
+
+def _is_extra_picture(element: DataElement, is_nested: bool) -> bool:
+    if element.tag == _PIXEL_DATA:
+        return is_nested
+    if element.is_private:
+        return dicom_private.could_show_face(element)
+    return element.tag.group >> 8 in _OVERLAY_AND_CURVE_GROUPS
+
+
+def _digest(salt: bytes, old: str) -> bytes:
+    return hmac.digest(salt, old.encode(), "sha256")
+
+
+def new_uid(old: str, salt: bytes) -> str:
+    """A UID under the root for UUIDs. Those that the standard defines stay."""
+    if old.startswith("1.2.840.10008."):
+        return old
+    return f"2.25.{int.from_bytes(_digest(salt, old)[:16])}"
+
+
+def _moved(text: str, days: int) -> str:
+    """A DA or DT so many days later; nothing if it has no whole date."""
+    try:
+        text = re.sub(r"^(\d{4})[.-](\d\d)[.-]", r"\1\2", text)
+        day = date.fromisoformat(text[:8]) + timedelta(days)
+    except (ValueError, OverflowError):
+        return ""
+    return day.isoformat().replace("-", "") + text[8:]
+
+
+class Header:
+    """One file's header under one subject's rules."""
+
+    def __init__(self, dataset: Dataset, clearing: Clearing) -> None:
+        self._dataset, self._clearing = dataset, clearing
+        self._known = clearing.known | personal_values(dataset, clearing)
+        self._is_shifted = dataset.get("LongitudinalTemporalInformationModified") == "MODIFIED"
+        self._next_day = _moved(str(dataset.get("StudyDate") or ""), 1)
+
+    def identifiers(self) -> Iterator[str]:
+        for owner, element in _elements(self._dataset):
+            if not element.is_empty and self._identifies(owner, element):
+                name = element.keyword or f"private tag {element.tag}"
+                yield f"{name} over 89" if _is_too_old(element) else name
+
+    def _identifies(self, owner: Dataset, element: DataElement) -> bool:
+        if _is_among(element, self._clearing.keep):
+            return self._kept_text_identifies(element)
+        if element.VR == "UI":
+            is_dated = fields.is_personal("uid", str(element.value))
+            return element.keyword in _STUDY_UIDS and is_dated
+        if _is_among(element, self._clearing.clear):
+            return True
+        if element.VR in ("DA", "DT"):
+            birth = "birth" in element.name.lower()
+            is_real = any(free_text.is_real_date(text, birth=birth) for text in _values(element))
+            return is_real and (birth or not self._is_shifted)
+        if element.VR == "SQ":
+            return bool(_OPAQUE_SEQUENCES.search(element.keyword))
+        is_listed = _is_listed(element) and not _IMPERSONAL.search(element.keyword)
+        if (element.VR == "PN" or is_listed) and any(map(_is_record, _values(element))):
+            return True
+        return _is_too_old(element) or self._content_identifies(owner, element)
+
+    def _kept_text_identifies(self, element: DataElement) -> bool:
+        """A name or id that is kept by choice is a pseudonym. Other text must not repeat one."""
+        is_searched = element.VR in _TEXT and not _names_a_person(element)
+        return is_searched and free_text.holds_known("\n".join(_values(element)), self._known)
+
+    def _content_identifies(self, owner: Dataset, element: DataElement) -> bool:
+        if isinstance(element.value, bytes):
+            is_searched = element.is_private or element.VR == "UN"
+            return is_searched and dicom_private.identifies(element.value, self._known)
+        if element.VR not in _TEXT or element.tag.is_private_creator:
+            return False
+        if _VERSIONS.search(element.keyword) or (
+            element.keyword == "CodeMeaning"
+            and owner.get("CodingSchemeDesignator") in _STANDARD_SCHEMES
+        ):
+            return False
+        texts = [text for text in _values(element) if text not in dicom_profile.METHODS]
+        if element.is_private:
+            return any(dicom_private.text_identifies(text, self._known) for text in texts)
+        text = "\n".join(texts)
+        return not _OWN_ID.fullmatch(text) and _text_identifies(text, element.keyword, self._known)
+
+    def _loss(self, owner: Dataset, element: DataElement) -> str | None:
+        """What the element is, in words, if it goes whatever it holds."""
+        if _is_extra_picture(element, owner is not self._dataset):
+            return "overlays, and DICOM elements that could hold a picture"
+        if element.is_private and not dicom_private.is_makers(element):
+            return "private DICOM elements that are not a scanner maker's"
+        if element.is_private and dicom_private.is_personal(element):
+            return f"private tag {element.tag}"
+        return None
+
+    def dropped(self) -> Iterator[str]:
+        for owner, element in _elements(self._dataset):
+            if element.is_empty or _is_among(element, self._clearing.keep):
+                continue
+            loss = self._loss(owner, element) or (_is_listed(element) and element.keyword)
+            if loss and element.VR != "TM" and not self._identifies(owner, element):
+                yield loss
+
+    def clean(self, salt: bytes, *, is_defaced: bool) -> None:
+        """Apply the profile, clear all that ``identifiers`` finds, and record it."""
+        dataset, has_dates = self._dataset, False
+        for owner, element in _elements(dataset):
+            if _is_among(element, self._clearing.keep):
+                has_dates |= element.VR in ("DA", "DT")
+                if self._kept_text_identifies(element):
+                    element.clear()
+            elif self._loss(owner, element) and not self._creates_kept(element):
+                del owner[element.tag]
+            elif not element.is_empty:
+                self._clean(owner, element, salt)
+        dicom_profile.record(dataset, self._clearing, is_defaced=is_defaced, has_dates=has_dates)
+        syntax = dataset.file_meta.TransferSyntaxUID
+        dataset.file_meta = FileMetaDataset()
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.preamble = bytes(128)
+
+    def _creates_kept(self, creator: DataElement) -> bool:
+        block = f"{creator.tag.group:04x}{creator.tag.element:02x}"
+        kept = _plain(self._clearing.keep)
+        return creator.tag.is_private_creator and any(tag.startswith(block) for tag in kept)
+
+    def _clean(self, owner: Dataset, element: DataElement, salt: bytes) -> None:
+        if element.VR == "UI":
+            if not _SHARED_UID.search(element.keyword):
+                element.value = [new_uid(old, salt) for old in _values(element)]
+        elif _is_among(element, self._clearing.clear):
+            element.clear()
+        elif element.keyword == "PatientID" or element.VR == "PN":
+            self._rename(owner, element, salt)
+        elif _is_listed(element):
+            _apply_profile(owner, element)
+        elif element.VR in ("DA", "DT"):
+            element.value = [self._redated(element, text) for text in _values(element)]
+        elif _is_too_old(element):
+            element.value = _OLDEST
+        else:
+            self._clean_content(owner, element)
+
+    def _clean_content(self, owner: Dataset, element: DataElement) -> None:
+        if isinstance(element.value, bytes):
+            if element.is_private or element.VR == "UN":
+                element.value = dicom_private.cleaned(element.value, self._known)
+            return
+        if element.VR in _TEXT:
+            texts = _values(element)
+            blanked = [dicom_private.without_uids(text.encode()).decode() for text in texts]
+            if blanked != texts:
+                element.value = blanked
+        if self._content_identifies(owner, element):
+            element.clear()
+
+    def _rename(self, owner: Dataset, element: DataElement, salt: bytes) -> None:
+        text = str(element.value)
+        is_subject = element.keyword in ("PatientID", "PatientName")
+        is_label = _PSEUDONYM.fullmatch(text) and not free_text.holds_known(text[4:], self._known)
+        if is_subject and is_label:
+            return
+        if element.keyword == "PatientID":
+            element.value = f"ANON{int.from_bytes(_digest(salt, text)[:6]):015}"
+        else:
+            _apply_profile(owner, element)
+
+    def _redated(self, element: DataElement, text: str) -> str:
+        """Shifted, or else a dummy. Slice timing and decay need the time, even past midnight."""
+        if "birth" in element.name.lower():
+            return ""
+        if not free_text.is_real_date(text) and _moved(text, 0):
+            return text
+        if self._clearing.shift_days:
+            if moved := _moved(text, self._clearing.shift_days):
+                return moved
+        elif element.VR == "DA" and not _needs_dummy(element):
+            return ""
+        day = "19000102" if text[:8] == self._next_day else "19000101"
+        return day + (re.sub(r"[-+]\d*$", "", text[8:]) if element.VR == "DT" else "")
+
+
+def _needs_dummy(element: DataElement) -> bool:
+    """dcm2niix gives no time of acquisition without a date."""
+    return element.keyword == "AcquisitionDate" or "D" in ACTIONS.get(element.tag, "D")
+
+
+def _apply_profile(owner: Dataset, element: DataElement) -> None:
+    """Of the actions that the table allows, one that leaves an image valid."""
+    action = ACTIONS.get(element.tag, "Z")
+    is_optional_sequence = element.VR == "SQ" and element.keyword != "AcquisitionContextSequence"
+    if action == "X" or (is_optional_sequence and action != "Z"):
+        del owner[element.tag]
+    elif "Z" not in action and element.VR in ("PN", *_TEXT):
+        element.value = "ANONYMOUS"
+    else:
+        element.clear()

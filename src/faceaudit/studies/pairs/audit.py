@@ -1,0 +1,188 @@
+"""The audit of 1:1 verification: are these two pictures of one person?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from faceaudit.core.record import MAIN
+from faceaudit.core.result import Result
+from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.slips import unmatched
+from faceaudit.core.transactions import Transactions
+from faceaudit.embedding_metrics import EmbeddingMetric
+from faceaudit.errors import names_arguments, refuse
+from faceaudit.files import StrPath
+from faceaudit.memory import ArrayLike, TableLike
+from faceaudit.progress import Progress
+from faceaudit.studies.pairs.listing import PairList, grouped, notes_on
+from faceaudit.studies.pairs.metrics import TradeOff
+from faceaudit.studies.pairs.options import PairsOptions
+from faceaudit.systems import System
+from faceaudit.systems.protocol import EmbedFunction
+
+
+@names_arguments
+def audit_pairs(
+    manifest: TableLike | None = None,
+    *,
+    system: StrPath | System | EmbedFunction | None = None,
+    models: StrPath | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    store: StrPath | None = None,
+    embeddings: ArrayLike | None = None,
+    metric: EmbeddingMetric | None = None,
+    feature_ending: str | None = None,
+    pairs: TableLike | None = None,
+    template: str | None = None,
+    scores: TableLike | Sequence[TableLike] | None = None,
+    format: str | None = None,
+    score_column: str | None = None,
+    probes_in_rows: bool | None = None,
+    genuine: ArrayLike | None = None,
+    impostor: ArrayLike | None = None,
+    lower_is_closer: bool | None = None,
+    allow_slips: bool | None = None,
+    name: str | None = None,
+    subjects: TableLike | None = None,
+    by: str | Sequence[str] | None = None,
+    groups: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
+    bands: Mapping[str, int | str | Sequence[float]] | None = None,
+    threshold: float | Sequence[float] | None = None,
+    target_fmr: float | None = None,
+    margin: float | None = None,
+    fpir_margin: float | None = None,
+    min_group: int | None = None,
+    seed: int | None = None,
+    fail_on_difference: bool | None = None,
+    adjust_for: str | Sequence[str] | None = None,
+    require: str | Sequence[str] | None = None,
+    set_aside: Mapping[str, str | Sequence[str]] | None = None,
+    columns: Mapping[str, Mapping[str, str]] | None = None,
+    encoding: str | None = None,
+    cover: Mapping[str, object] | None = None,
+    no_report: bool | None = None,
+    study: StrPath | None = None,
+    output: StrPath | None = None,
+) -> Result:
+    """Measure how often 1:1 verification is wrong, overall and by group.
+
+    Each argument is the option of ``faceaudit pairs`` of the same name.
+
+    Parameters
+    ----------
+    manifest : table or path, optional
+        One row an image. With ``role``, every probe meets every reference. Without, every image
+        meets every other once.
+    system, models, detector, device, workers, scheduler, store, embeddings, metric, feature_ending
+        Where the embeddings come from, as in `audit_equity`.
+    pairs : table or path, optional
+        Compare only these pairs: an LFW or RFW ``pairs.txt``, or a table of two paths.
+    template : str, optional
+        A column of the manifest. The images that share a value of it are pooled into one.
+    scores : table, path or a list of them, optional
+        In place of a manifest: ``score``, with ``subject_a`` and ``subject_b``, or ``mated``, or
+        all three; and perhaps ``fold``. Other columns are attributes of the pair.
+    format : {"table", "bob", "matrix", "bfw"}, optional
+        The layout of ``scores``.
+    score_column : str, optional
+        The column that holds the scores.
+    probes_in_rows : bool, default False
+        A matrix's probes are its rows.
+    genuine, impostor : path or array, optional
+        In place of ``scores``: those of the mated pairs, and those of the others.
+    lower_is_closer : bool, default False
+        The scores are distances.
+    allow_slips : bool, default False
+        Warn of what looks like a slip in the data, and do not refuse.
+    threshold : float or list of float, optional
+        The first is the operating one. With none, and no ``target_fmr``, it is the threshold of
+        the equal error rate.
+    target_fmr : float, optional
+        Set the operating threshold so that at most this share of non-mated pairs match.
+    margin, fpir_margin : float, optional
+        The largest gap in ``fnmr``, and the largest ratio of ``fmr``, that do not matter.
+    name, subjects, by, groups, bands, min_group, seed, fail_on_difference, adjust_for, require
+        As in `audit_equity`.
+    set_aside, columns, encoding
+        As in `audit_equity`.
+    cover, no_report, study, output
+        As in `audit_equity`.
+
+    Returns
+    -------
+    Result
+        Its ``fmr_matrix`` has the false matches between groups.
+
+    Raises
+    ------
+    InputError
+        For bad input, or a ``target_fmr`` that the pairs cannot reach.
+
+    Examples
+    --------
+    >>> import faceaudit
+    >>> pairs = {"subject_a": list("aabbc"), "subject_b": list("abbcc"), "score": [9, 6, 8, 2, 4]}
+    >>> result = faceaudit.audit_pairs(scores=pairs, threshold=5)
+    >>> result.estimates.filter(metric="fmr", condition="main")["events", "trials"].row(0)
+    (1, 2)
+    """
+    return run(PAIRS, locals())
+
+
+def verification(options: PairsOptions, progress: Progress) -> Findings:
+    listed = _source(options, progress)
+    pairs, grouping = grouped(listed, options)
+    thresholds, chosen = _thresholds(pairs, options)
+    return Findings(
+        {MAIN: replace(pairs, thresholds=thresholds)},
+        grouping,
+        listed.origin,
+        notes=[*notes_on(pairs, grouping), *chosen],
+        slips=unmatched(options.subjects if options.has_scores else None, pairs, grouping.factors),
+    )
+
+
+PAIRS = Audit(
+    "pairs", "pairs", PairsOptions, verification, ("fnmr", "fmr", "fta", "eer", "accuracy"), "pairs"
+)
+
+
+def _source(options: PairsOptions, progress: Progress) -> PairList:
+    if options.has_scores:
+        from faceaudit.studies.pairs.listing import scored_pairs
+
+        return scored_pairs(options)
+    from faceaudit.studies.pairs.faces import compared_pairs  # It loads the search.
+
+    return compared_pairs(options, progress)
+
+
+def _thresholds(pairs: Transactions, options: PairsOptions) -> tuple[list[float], list[str]]:
+    """The operating threshold and the others, with a note if nobody chose one."""
+    if options.target_fmr:
+        errors = TradeOff.of(pairs)
+        if (found := errors.threshold_for(options.target_fmr)) is None:
+            total, scores = errors.others.total, errors.others.scores
+            sides = 2 if pairs.table["subject"].count() else 1
+            least = errors.others.passing(scores[-1]) // sides if len(scores) else 0
+            raise refuse(
+                f"No non-mated score gives an fmr of {options.target_fmr:g} or less: the lowest "
+                f"that these pairs can show is {least:,} in {total // sides:,}.",
+                "Raise --target-fmr, add pairs, or give --threshold.",
+            )
+        return list(dict.fromkeys([pairs.sign * found + 0.0, *options.threshold])), []
+    if options.threshold:
+        return list(dict.fromkeys(options.threshold)), []
+    rows = pairs.counted.table
+    if (found := TradeOff.of(pairs, rows.filter("acquired")).crossing) is None:
+        raise refuse(
+            "No threshold was given, and the errors do not cross among the pairs that are kept.",
+            "Add --threshold or --target-fmr.",
+        )
+    note = (
+        "No threshold was given, so the one at which the two errors are equal was used. A system "
+        "in use is usually stricter: give --threshold or --target-fmr."
+    )
+    return [pairs.sign * found + 0.0], [note]

@@ -1,0 +1,339 @@
+"""Pairs that faceaudit compares itself: all against all, or those that a protocol names.
+
+Which pairs to list when all meet all: every mated one, and the best of the others.
+
+Several images of one person pooled into a template, as in IJB-C (Maze and others 2018).
+"""
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from faceaudit.core.grouping import check_names
+from faceaudit.core.provenance import Origin
+from faceaudit.core.sources.embeddings import read_inputs, with_measures
+from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
+from faceaudit.core.transactions import MATCHED
+from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
+from faceaudit.errors import Problem, Problems, choose_from, refuse
+from faceaudit.inputs.manifest import IS_FILLER, Manifest
+from faceaudit.inputs.tables import ROW, Table
+from faceaudit.progress import Progress
+from faceaudit.search import pair_scores
+from faceaudit.search.within import Found, Side, pairs_within, sample_scores
+from faceaudit.studies.pairs.listing import PairList
+from faceaudit.studies.pairs.options import PairsOptions
+from faceaudit.studies.pairs.protocols import read_protocol
+from faceaudit.systems.quality import MEASURES
+from faceaudit.text import column_name, count
+
+
+def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
+    """Embed a manifest's images and compare them. Its faults are found before the slow work."""
+    inputs = read_inputs(options, progress, need_roles=False)
+    metric, own = inputs.metric, inputs.cohort.attributes
+    measured = [name for name in MEASURES if name not in own and inputs.embed_photos]
+    check_names([*own, *measured], options, options.adjust_for)
+    check_against_metric(options.threshold, metric, [])
+    images, roles, pairs, notes = _design(inputs.cohort, options)
+
+    inputs, images = with_measures(inputs, images, options)
+    found = inputs.embed(inputs.embedded[0] if inputs.embedded else images[ROW])
+    faces = found.cohort.where(pl.col(ROW).is_in(images[ROW].implode())).described_by(images)
+    check_against_metric(options.threshold, metric, [faces])
+    counted = intake("image", [faces])
+    if roles:
+        counted = [one for r in ("reference", "probe") for one in intake(r, [faces.where(role=r)])]
+    if options.template:
+        faces, more = pooled(faces, metric, options.factors)
+        notes += more
+
+    described = faces.frame.select(
+        "subject", pl.col(options.factors).cast(pl.String).cast(pl.Categorical)
+    )
+    pairs = _scored(faces, pairs, metric)
+    if options.pairs:
+        frame = _with_sides(pairs, described)
+    else:
+        others = best_non_mated(faces, roles, metric, options, progress)
+        role = pl.col("role") if roles else pl.lit("any")
+        each = faces.frame.select(acquired=EMBEDDED, mated=False, role=role.cast(pl.Categorical))
+        listed = _with_sides(pl.concat([pairs, others]), described)
+        frame = pl.concat([listed, described.hstack(each)], how="diagonal")
+    origin = Origin(inputs.system, found.hashes, counted, [*found.notes, *notes])
+    named = [name for name in measured if name in options.factors]
+    return PairList(frame, inputs.cohort.attributes, lower_is_closer(metric), origin, named)
+
+
+def _design(
+    manifest: Manifest, options: PairsOptions
+) -> tuple[pl.DataFrame, bool, pl.DataFrame, list[str]]:
+    """The images in use, whether probes meet references, the pairs known so far, and notes.
+
+    A pair's ``a`` and ``b`` are places among those images, or among their templates.
+    """
+    images, notes = manifest.frame.filter(~IS_FILLER), []
+    if fillers := manifest.frame.height - images.height:
+        notes.append(f"The manifest has {count(fillers, 'filler')}, left out of every pair.")
+    roles = options.pairs is None and images["role"].count() > 0
+    if options.pairs is None:
+        notes += _check_sides(Table(manifest.path, images), roles)
+    place = pl.int_range(pl.len())
+    if options.template:
+        images = with_templates(Table(manifest.path, images), options.template, roles)
+        units = images.unique("_template", keep="first", maintain_order=True)
+    else:
+        units = images = images.with_columns(_name="path", _template=place)
+    if options.pairs is None:
+        if units.height < 2:
+            what = f"It takes two {'templates' if options.template else 'images'} to make a pair."
+            raise refuse(what, "Add more.", manifest.path)
+        return images, roles, mated_pairs(units, roles), notes
+
+    protocol = read_protocol(
+        options.pairs, units["_name"], units["subject"], bool(options.template)
+    )
+    used = pl.concat([protocol.frame["a"], protocol.frame["b"]]).unique().sort()
+    renumbered = pl.col("a", "b").replace_strict(used, pl.int_range(len(used), eager=True))
+    kept = images.filter(pl.col("_template").is_in(used.implode()))
+    if idle := images.height - kept.height:
+        notes.append(f"The manifest has {count(idle, 'image')} in no listed pair.")
+    kept = kept.with_columns(pl.col("_template").rank("dense").cast(pl.Int64) - 1)
+    return kept, False, protocol.frame.with_columns(renumbered), [*notes, *protocol.notes]
+
+
+def _check_sides(images: Table, roles: bool) -> list[str]:
+    """Refuse roles that leave images out, and an image that would meet itself. Gives notes."""
+    problems, role = Problems(), pl.col("role")
+    if roles:
+        fix = "Use probe or reference; with no role column, every image meets every other."
+        problems += images.problems(role.is_null(), "This row has no role.", fix)
+        for absent in sorted({"probe", "reference"} - set(images.frame["role"].unique())):
+            problems.append(Problem(f"No row has the role {absent}.", fix, images.path))
+
+    def meets_itself(key: str) -> pl.Expr:
+        again = role != role.first().over(key) if roles else ~pl.col(key).is_first_distinct()
+        return pl.col(key).is_not_null() & again
+
+    problems += images.problems(
+        meets_itself("path"),
+        lambda row: f"{row['path']!r} is listed before, so it would be paired with itself.",
+        "Keep one row for each image.",
+    )
+    problems.raise_any()
+    copies = images.frame.filter(meets_itself("_sha256")).height if roles else 0
+    note = f"The manifest has {count(copies, 'image')} as both a probe and a reference"
+    return [f"{note}, which flatters the system."] if copies else []
+
+
+def _scored(faces: Faces, pairs: pl.DataFrame, metric: EmbeddingMetric) -> pl.DataFrame:
+    """The pairs with their ``score``, which is null where either side has no embedding."""
+    rows = pl.DataFrame({side: faces.frame["_vector"].gather(pairs[side]) for side in "ab"})
+    rows = rows.with_row_index().drop_nulls()
+    scores = pl.repeat(None, pairs.height, dtype=pl.Float64, eager=True)
+    if rows.height:
+        a, b = rows["a"].to_numpy(), rows["b"].to_numpy()
+        scores.scatter(rows["index"], pair_scores(faces.vectors, faces.vectors, a, b, metric))
+    return pairs.with_columns(score=scores)
+
+
+def _with_sides(pairs: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
+    second = described.rename(lambda name: "subject_b" if name == "subject" else MATCHED + name)
+    frame = described[pairs["a"]].hstack(second[pairs["b"]]).hstack(pairs.drop("a", "b"))
+    return frame.with_columns(
+        mated=pl.col("subject") == pl.col("subject_b"), acquired=pl.col("score").is_not_null()
+    )
+
+
+USUAL_SHARE = 0.25
+USUAL_MOST = 2_000_000
+MOST = 30_000_000
+MARGIN = 1.25
+"""How many times the pairs that a target needs are sought, to allow for the sample's error."""
+SAMPLED_PAST_FLOOR = 400
+SAMPLE_SIZES = 2**15, 2**23
+
+
+def mated_pairs(frame: pl.DataFrame, roles: bool) -> pl.DataFrame:
+    """``a`` and ``b``: the places in ``frame`` of each pair of one subject."""
+    if (total := _count(frame, roles)[0]) > MOST:
+        raise refuse(
+            f"There are {total:,} mated pairs, and at most {MOST:,} can be listed.",
+            "Keep fewer images of each person, pool them with --template, or give --pairs.",
+        )
+    first, second = _sides(frame.select("subject", "role").with_row_index("a"), roles)
+    pairs = first.join(second.select("subject", b="a"), on="subject", maintain_order="left_right")
+    return pairs.filter(pl.lit(roles) | (pl.col("a") < pl.col("b"))).select("a", "b")
+
+
+def best_non_mated(
+    faces: Faces, roles: bool, metric: EmbeddingMetric, options: PairsOptions, progress: Progress
+) -> pl.DataFrame:
+    """``a``, ``b`` and ``score`` of exactly the non-mated pairs at or past one floor."""
+    owner = pl.col("subject").rank("dense").cast(pl.Int64)
+    usable = faces.frame.select("subject", "role", "_vector", owner=owner)
+    usable = usable.with_row_index("place").filter(EMBEDDED)
+    ours, theirs = _sides(usable, roles)
+    i, j, scores = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
+    if scored := _count(usable, roles)[1]:
+        first, second = _side(faces, ours), _side(faces, theirs) if roles else None
+        needed = (options.target_fmr or 0) * _count(faces.frame, roles)[1]
+        i, j, scores = _search(first, second, metric, scored, needed, options, progress)
+    return pl.DataFrame(
+        {"a": ours["place"].gather(i), "b": theirs["place"].gather(j), "score": scores}
+    )
+
+
+def _search(
+    first: Side,
+    second: Side | None,
+    metric: EmbeddingMetric,
+    total: int,
+    needed: float,
+    options: PairsOptions,
+    progress: Progress,
+) -> Found:
+    """A target's threshold is known once more pairs are listed than it lets pass, or all are."""
+    sign, usual = sign_of(metric), min(USUAL_SHARE, USUAL_MOST / total)
+    size = int(np.clip(SAMPLED_PAST_FLOOR / usual, *SAMPLE_SIZES))
+    sample = np.sort(sign * sample_scores(first, second, metric, size, options.seed))
+
+    def floor_keeping(share: float) -> float:
+        kept = int(np.ceil(share * len(sample)))
+        return float(sample[-kept]) if 0 < kept < len(sample) else -np.inf
+
+    def listed(floor: float) -> float:
+        return total * float(np.mean(sample >= floor)) if len(sample) else total
+
+    floor = floor_keeping(usual)
+    if listed(floor) > MOST:  # A great many pairs tie there.
+        floor = float(np.nextafter(floor, np.inf))
+    for threshold in options.threshold:
+        _check(listed(sign * threshold), total, f"--threshold {threshold:g}")
+        floor = min(floor, sign * threshold)
+    if options.target_fmr is None:
+        return pairs_within(first, second, metric, sign * floor, progress)
+
+    target, sought = f"--target-fmr {options.target_fmr:g}", needed + 1
+    _check(min(needed, total), total, target)
+    sought = max(min(MARGIN * sought, 0.95 * MOST), sought)
+    tried = np.inf
+    while True:
+        floor = min(floor, floor_keeping(sought / total))
+        if floor < tried:
+            _check(listed(floor), total, target)
+            found = pairs_within(first, second, metric, sign * floor, progress)
+            # The one spare pair covers the rounding of ``needed``.
+            if len(found[2]) > needed + 1 or len(found[2]) == total:
+                return found
+            tried = floor
+            sought = max(sought, listed(floor) * needed / max(len(found[2]), needed / 4, 1))
+            del found
+        sought *= MARGIN
+
+
+def _check(pairs: float, total: int, option: str) -> None:
+    if pairs > MOST:
+        raise refuse(
+            f"{option} needs about {pairs:,.0f} of the {total:,} non-mated pairs to be listed, "
+            f"and the most is {MOST:,}.",
+            "Choose a stricter one, compare fewer images, or give --pairs.",
+        )
+
+
+def _sides(frame: pl.DataFrame, roles: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    return (frame.filter(role="probe"), frame.filter(role="reference")) if roles else (frame, frame)
+
+
+def _side(faces: Faces, frame: pl.DataFrame) -> Side:
+    rows = frame["_vector"].to_numpy()
+    in_a_run = (np.diff(rows) == 1).all()  # Then a mapped file need not be copied.
+    vectors = faces.vectors[rows[0] : rows[-1] + 1] if in_a_run else faces.vectors[rows]
+    return Side(vectors, frame["owner"].to_numpy())
+
+
+def _count(frame: pl.DataFrame, roles: bool) -> tuple[int, int]:
+    """The numbers of mated pairs and of the others."""
+    first, second = _sides(frame, roles)
+    each = [side.group_by("subject").agg(pl.len().cast(pl.Int64)) for side in (first, second)]
+    both = each[0].join(each[1], on="subject")
+    same, every = int((both["len"] * both["len_right"]).sum()), first.height * second.height
+    return (same, every - same) if roles else ((same - frame.height) // 2, (every - same) // 2)
+
+
+MEDIA = ("media", "media_id")
+IMAGES_PER_BLOCK = 8192
+
+
+def with_templates(images: Table, column: str, by_role: bool) -> pl.DataFrame:
+    """The images with ``_name``, their template's id, and ``_template``, its number from 0.
+
+    With ``by_role``, the probes and the references that share an id make two templates.
+    """
+    known = images.other_columns(["role", "path"])
+    if (name := column_name(column)) not in known:
+        what = f"There is no column {column!r} to make templates by."
+        raise refuse(what, choose_from(name, known), images.path)
+    first = pl.struct("subject", ROW).first().over(name)
+    table = Table(images.path, images.frame.with_columns(_name=name, _first=first))
+    given = pl.col("_name").is_not_null()
+    problems = Problems(table.problems(~given, f"This row has no {name}.", "Fill it in."))
+    problems += table.problems(
+        given & (pl.col("subject") != pl.col("_first").struct["subject"]),
+        lambda row: (
+            f"The template {row['_name']!r} has subject {row['subject']!r} here and "
+            f"{row['_first']['subject']!r} in row {row['_first'][ROW]}."
+        ),
+        "A template is of one person: give each their own ids.",
+    )
+    problems.raise_any()
+    start = pl.col(ROW).min().over("_name", *["role"] * by_role)
+    return table.frame.drop("_first").with_columns(_template=start.rank("dense").cast(pl.Int64) - 1)
+
+
+def pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple[Faces, list[str]]:
+    """One row a template, in order of number, and notes. Each of its media counts equally."""
+    usable = images.frame.filter(EMBEDDED)
+    media = next((name for name in MEDIA if name in usable.columns), None)
+    alone = pl.format("row {}", ROW)
+    usable = usable.with_columns(
+        _media=pl.coalesce("in " + pl.col(media), alone) if media else alone
+    )
+    shares = pl.len().over("_template", "_media") * pl.col("_media").n_unique().over("_template")
+    means = np.zeros((images.frame["_template"].n_unique(), images.vectors.shape[1]))
+    weighted = usable.select("_template", "_vector", weight=1 / shares)
+    for block in weighted.iter_slices(IMAGES_PER_BLOCK):
+        vectors = images.vectors[block["_vector"].to_numpy()].astype(np.float64)
+        if metric == "cosine":
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        templates, places = np.unique(block["_template"].to_numpy(), return_inverse=True)
+        weights = csr_array((block["weight"].to_numpy(), (places, np.arange(block.height))))
+        means[templates] += weights @ vectors
+
+    labels = [name for name in factors if images.frame[name].dtype == pl.String]
+    values = {name: pl.col(name).drop_nulls() for name in labels}
+    frame = images.frame.group_by("_template").agg(
+        pl.col("subject", "role").first(),
+        *(pl.when(one.n_unique() == 1).then(one.first()).alias(n) for n, one in values.items()),
+        *(pl.col(name).mean() for name in factors if name not in labels),
+        *((one.n_unique() > 1).alias(f"_mixed_{name}") for name, one in values.items()),
+        _usable=EMBEDDED.sum(),
+        _images=pl.len(),
+    )
+    has_score = pl.col("_usable") > 0
+    if metric == "cosine":
+        has_score &= pl.Series(np.count_nonzero(means, axis=1)) > 0
+    frame = frame.sort("_template").with_columns(_vector=pl.when(has_score).then("_template"))
+    notes = [
+        f"{count(len(images), 'image')} made {count(frame.height, 'template')}, each the mean of "
+        f"its {'unit ' * (metric == 'cosine')}embeddings{', by media first' * bool(media)}."
+    ]
+    if partly := frame.filter(EMBEDDED, pl.col("_usable") < pl.col("_images")).height:
+        notes.append(f"In {count(partly, 'template')}, images with no usable face were left out.")
+    for name in labels:
+        if mixed := frame[f"_mixed_{name}"].sum():
+            notes.append(
+                f"In {count(int(mixed), 'template')} the images differ in {name}, which is then "
+                "taken as not given."
+            )
+    return Faces(frame, means), notes

@@ -1,0 +1,415 @@
+"""The report on 1:1 verification: how often a pair of images is judged wrongly, and for whom."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from faceaudit.core.groups import ALL, group_of
+from faceaudit.core.metrics import Measure
+from faceaudit.core.record import ACQUIRED_ONLY, MAIN
+from faceaudit.report import adjustment, common, drawing, figures, tables, thresholds
+from faceaudit.report.drawing import MOST_LINES, Scale
+from faceaudit.report.findings import gaps, how_often
+from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
+from faceaudit.report.phrases import (
+    NONE,
+    exactly,
+    number,
+    percent,
+    score,
+    span,
+    term_name,
+    term_title,
+)
+from faceaudit.report.tables import group_name, with_range
+from faceaudit.report.view import Error, Row, View
+from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats, TradeOff, at_fmr
+from faceaudit.text import count, listing
+
+chart = figures.by_group
+
+Curves = dict[str, dict[str, TradeOff]]
+"""By term, then by group."""
+
+TERMS = [
+    Point("Mated pair", "Two images of one person. If they do not match, that is a miss."),
+    Point("Non-mated pair", "Images of two people. If they match, that is a false match."),
+    Point("Match", "A score at the threshold, or closer than it."),
+]
+_AT_OWN_THRESHOLD = {
+    "eer": ("Equal error rate", ", at the cut-off that makes both errors equally common"),
+    "accuracy": ("Accuracy", " of pairs judged rightly, averaged over the test's folds"),
+}
+_JOINT = {
+    "inequity_rate": "The square root of (highest fmr over lowest) times (highest fnmr over "
+    "lowest). It is 1 for equal groups, and grows with the gaps.",
+    "garbe": "The mean of the Gini coefficients of the groups' fmr and fnmr (Howard and others "
+    "2022). It is 0 for equal groups, and at most 1.",
+    "fdr": "Fairness discrepancy rate: 1 minus the mean of the widest gaps in fmr and in fnmr (de "
+    "Freitas Pereira and Marcel 2021). It is 1 for equal groups, and near 1 whenever errors are "
+    "rare.",
+}
+
+
+def summary(view: View) -> FirstPage:
+    findings = [
+        _how_often(view, view.miss, "How often does it fail to match two images of one person?"),
+        _how_often(view, view.false_match, "How often does it take two people for one?"),
+    ]
+    for error, does in ((view.miss, "miss"), (view.false_match, "falsely match")):
+        if error in view.errors:
+            findings.append(gaps(view, error, f"Does it {does} some groups more than others?"))
+    findings += filter(None, [adjustment.finding(view)])
+    findings += thresholds.findings(view)
+    limits = [
+        "How it does on other photographs, or against someone who sets out to fool it.",
+        "How it does at picking one person out of many, which gives far more false matches.",
+        *common.limits(view),
+    ]
+    if view.record.settings.get("target_fmr"):
+        limits.append(
+            "Whether the threshold meets its target on new data. It was chosen on these same pairs."
+        )
+    title = "How often does this system judge a pair of images wrongly, and for whom?"
+    return FirstPage(title, _facts(view), findings, limits, view.record.notes, tables.planted(view))
+
+
+def sections(view: View) -> list[Section]:
+    curves = _curves(view)
+    lost = (
+        "No pair is dropped. One with an image that gave no usable face does not match: it is a "
+        "miss if it was mated, and no false match if it was not. That flatters the false match "
+        "rate, so the condition acquired_only repeats the rates without such pairs."
+    )
+    joint = [Point(*one) for one in _JOINT.items() if one[0] in view.result.summaries["summary"]]
+    return [
+        Section(
+            "From input to scored pairs",
+            [lost, tables.intake(view), _flow(view), _rates(view, "fta", "Mated pairs lost")],
+        ),
+        Section(
+            "One error against the other",
+            [
+                _det(view, curves),
+                _rates(view, "eer", "Equal error rate, each group at its own threshold"),
+                _rates(view, "accuracy", "Accuracy over the folds, as LFW defines it"),
+            ],
+        ),
+        Section("Thresholds", [*thresholds.blocks(view), _equal_fmr(view), _scores(view, curves)]),
+        Section("False matches between groups", [_matrix(view)]),
+        Section("Inequity in one figure", [_inequity(view)]),
+        common.every_number(view),
+        *common.method(view, _method(view), [*common.definitions(view, TERMS), *joint]),
+    ]
+
+
+def _pairs(view: View, error: Error, condition: str = MAIN) -> int:
+    rows = view.estimates(error.measure, ALL, condition)
+    return int(rows[0]["trials"] or 0) if rows else 0
+
+
+def _data(view: View) -> str:
+    mated, others = _pairs(view, view.miss), _pairs(view, view.false_match)
+    pairs = f"{count(mated, 'same-person pair')} and {count(others, 'different-person pair')}"
+    if view.miss.metric.has_no_people:
+        return pairs
+    people = view.result.conditions[MAIN].counted.table["subject"].drop_nulls().n_unique()
+    return f"{pairs}, among {count(people, 'person', 'people')}"
+
+
+def _facts(view: View) -> list[Point]:
+    threshold = common.cut_off(view)
+    if target := view.record.settings.get("target_fmr"):
+        threshold += f", set for at most {100 * target:g}% false matches"
+    return [
+        Point("System", common.system(view)),
+        Point("Data", _data(view)),
+        Point("Threshold", threshold),
+        *(
+            Point(title, f"{percent(row['value'])} (95% range {span(row)}){meaning}")
+            for metric, (title, meaning) in _AT_OWN_THRESHOLD.items()
+            for row in view.result.estimates.filter(metric=metric, factor=ALL, condition=MAIN)
+            .drop_nulls("value")
+            .to_dicts()
+        ),
+    ]
+
+
+def _how_often(view: View, error: Error, question: str) -> Answer:
+    found, rest = view.overall(error.measure), view.overall(error.measure, ACQUIRED_ONLY)
+    who = "one person" if error.is_miss else "two people"
+    if found is None:
+        return Answer(question, f"Not measured: no pair was of {who}.")
+    if error not in view.errors:
+        return Answer(question, f"Not measured: no pair of {who} could be scored.")
+    did, never = (
+        ("missed the match", "missed nothing")
+        if error.is_miss
+        else ("made a false match", "made no false match")
+    )
+    answer, detail = how_often(found, did, never, "pairs")
+    if error.metric.has_no_people:
+        detail += " That is probably too narrow, since the pairs have no ids."
+    for term in [] if error.is_miss else view.analysis.primary[:1]:
+        within = sum(row["trials"] or 0 for row in view.estimates(error.measure, term))
+        if across := found["trials"] - within:
+            detail += (
+                f" In {across:,} of the pairs, the two people differ in {term_name(term)}. "
+                "Such pairs are usually easy to tell apart, which lowers the overall rate. Each "
+                "group's own rate, below, leaves them out."
+            )
+    if lost := found["trials"] - (rest["trials"] if rest else 0):
+        detail += f" It could not score {lost:,} of these pairs. Unscored pairs do not match."
+        if rest:
+            detail += f" Among the other {rest['trials']:,}, the rate was {percent(rest['value'])}."
+    return Answer(question, answer, detail)
+
+
+def _flow(view: View) -> TextTable:
+    rows = []
+    for kind, error in (("Mated", view.miss), ("Non-mated", view.false_match)):
+        tried, scored = _pairs(view, error), _pairs(view, error, ACQUIRED_ONLY)
+        rows.append([kind, *(f"{n:,}" for n in (tried, tried - scored, scored))])
+    return TextTable("Pairs", ["Kind", "Attempted", "Not acquired", "Scored"], rows)
+
+
+def _at_own(view: View, metric: str, condition: str = MAIN) -> dict[tuple[str, str], Row]:
+    """Estimates by factor and group, whatever threshold each has."""
+    rows = view.result.estimates.filter(metric=metric, condition=condition).to_dicts()
+    return {(row["factor"], row["group"]): row for row in rows}
+
+
+def _labels(row: Row) -> list[str]:
+    return [term_title(row["factor"]), group_name(row)]
+
+
+def _rates(view: View, metric: str, caption: str) -> TextTable | None:
+    found = _at_own(view, metric).values()
+    if all(row["value"] is None or (metric == "fta" and not row["value"]) for row in found):
+        return None
+    columns, own = ["Factor", "Group", f"{metric} (95% range)"], metric == "eer"
+    rows = [[*_labels(row), with_range(row), *[_threshold(row)] * own] for row in found]
+    return TextTable(caption, columns + ["Threshold"] * own, rows, 2)
+
+
+def _threshold(row: Row) -> str:
+    return NONE if row["value"] is None else exactly(row["threshold"])
+
+
+def _rated(view: View, error: Error, term: str) -> list[str]:
+    """The groups whose rate of this error is not withheld."""
+    rows = view.estimates(error.measure, term)
+    return [
+        row["group"]
+        for row in rows
+        if row["value"] is not None and view.analysis.compares(term, row["group"])
+    ]
+
+
+def _curves(view: View) -> Curves:
+    """For everyone, and for each term that has few enough groups to draw."""
+    main = view.result.conditions[MAIN]
+    curves = {ALL: {ALL: TradeOff.of(main)}}
+    for term in view.analysis.terms:
+        names = dict.fromkeys(name for error in view.errors for name in _rated(view, error, term))
+        if 0 < len(names) <= MOST_LINES:
+            rows = main.counted.table.select("mated", "score", "trials", _group=group_of(term))
+            curves[term] = {name: TradeOff.of(main, rows.filter(_group=name)) for name in names}
+    return curves
+
+
+def _unlisted(view: View) -> str:
+    """The end of a caption, where only the best of the non-mated pairs have a score."""
+    if (last := view.result.conditions[MAIN].scored_from) is None:
+        return ""
+    return (
+        f" Non-mated pairs that score worse than {score(last)} were counted but not listed, so "
+        "their curves stop there."
+    )
+
+
+def _det(view: View, curves: Curves) -> Figure | None:
+    """Detection error trade-off."""
+    if len(view.errors) < 2:
+        return None
+    operating = view.result.conditions[MAIN].sign * view.analysis.thresholds[0]
+    x = Scale("False match rate (fmr)", percent=True, deviate=True)
+    y = Scale("False non-match rate (fnmr)", percent=True, deviate=True)
+    panels = []
+    for term, groups in curves.items():
+        series, marks = {}, {}
+        for name, one in groups.items():
+            if all(name in _rated(view, error, term) for error in view.errors):
+                grid = np.unique([*_tails(one.mates.scores), *_tails(one.others.scores), operating])
+                grid = grid[grid >= one.floor]
+                rates = np.array([one.fmr(grid), one.fnmr(grid)])
+                if (inside := ((rates > 0) & (rates < 1)).all(axis=0)).any():
+                    series[name] = rates[0, inside], rates[1, inside]
+                    marks[name] = np.flatnonzero(grid[inside] == operating).tolist()
+        if series:
+            panels.append(drawing.lines(term_title(term), x, y, series, marked=marks))
+    fixed = {fmr: found for fmr in FIXED_FMRS if (found := _at_own(view, "fnmr", at_fmr(fmr)))}
+    if not panels and not fixed:
+        return None
+    rows = [
+        [*_labels(row), *(with_range(at[key]) if key in at else NONE for at in fixed.values())]
+        for key, row in _at_own(view, "eer").items()
+    ]
+    return Figure(
+        "det",
+        "What does one kind of error cost in the other?",
+        "Detection error trade-off (DET) curves, on normal-deviate axes. Each follows one group as "
+        "the threshold moves. Lower and further left is better. The marker is the operating "
+        "threshold: groups can share a curve and still sit at different places on it. A rate of "
+        "0% or 100% is off the scale." + _unlisted(view) + figures.left_out(view),
+        panels,
+        TextTable(
+            "fnmr (95% range) at a fixed fmr, each group at its own threshold",
+            ["Factor", "Group", *(f"fmr {100 * fmr:g}%" for fmr in fixed)],
+            rows,
+            2,
+        ),
+    )
+
+
+def _tails(scores: Floats) -> Floats:
+    """A few hundred of some sorted scores, closest together at the ends."""
+    if not len(scores):
+        return scores
+    places = np.geomspace(1, len(scores), 120).round().astype(int)
+    return np.asarray(scores[np.append(places - 1, -places)])
+
+
+def _scores(view: View, curves: Curves) -> Figure | None:
+    """Distributions of scores, as shares of all the pairs of their kind."""
+    everyone, sign = curves[ALL][ALL], view.result.conditions[MAIN].sign
+    ends = np.append(_tails(everyone.mates.scores), _tails(everyone.others.scores))
+    if not figures.has_spread(ends):
+        return None
+    edges = np.linspace(ends.min(), ends.max(), 41)
+    bounds = np.append(edges[:-1], math.inf)
+    x = Scale(f"Score ({'lower' if sign < 0 else 'higher'} is closer)")
+    y, guide = Scale("Share of pairs", percent=True, anchor=0), view.analysis.threshold
+    panels, rows = [], []
+    for term, groups in curves.items():
+        drawn: dict[str, dict[str, tuple[Floats, Floats]]] = {}
+        for kind, error in (("Mated", view.miss), ("Non-mated", view.false_match)):
+            for name in _rated(view, error, term) if error in view.errors else []:
+                one = groups[name]
+                scores, floor = (one.mates, -math.inf) if error.is_miss else (one.others, one.floor)
+                shares = np.append(-np.diff(scores.passing(bounds)), 0) / scores.total
+                title = "Everyone" if term == ALL else f"{term_title(term)}: {kind.lower()} pairs"
+                curve = sign * edges[edges >= floor], shares[edges >= floor]
+                drawn.setdefault(title, {})[kind if term == ALL else name] = curve
+                # Counted from the closest score, since the worst may not be listed.
+                places = [math.ceil(share * scores.total) for share in (0.99, 0.5, 0.01)]
+                reached = [
+                    score(sign * scores.scores[-n]) if n <= len(scores.scores) else NONE
+                    for n in places
+                ]
+                rows.append([term_title(term), "Everyone" if term == ALL else name, kind, *reached])
+        panels += [drawing.lines(t, x, y, s, guide=guide, steps=True) for t, s in drawn.items()]
+    columns = ["Factor", "Group", "Pairs", "99% reach", "Half reach", "1% reach"]
+    return Figure(
+        "scores",
+        "How far apart are the two kinds of score?",
+        "The less that mated and non-mated scores overlap, the better. A group whose non-mated "
+        "scores lie nearer the mated ones has more false matches at any one threshold. The upright "
+        "line is the operating threshold." + _unlisted(view) + figures.left_out(view),
+        panels,
+        TextTable("The score that a share of the pairs reach", columns, rows, 3),
+    )
+
+
+def _equal_fmr(view: View) -> TextTable | None:
+    misses, own = (_at_own(view, metric, EQUAL_FMR) for metric in ("fnmr", "fmr"))
+    if not own:
+        return None
+    rows = []
+    for term in view.analysis.terms:
+        for row in view.estimates(view.false_match.measure, term):
+            there = [NONE] * 3
+            if (key := (term, row["group"])) in own:
+                there = [_threshold(own[key]), percent(own[key]["value"]), with_range(misses[key])]
+            rows.append([*_labels(row), with_range(row), *there])
+    columns = ["fmr at the common threshold", "Own threshold", "fmr there", "fnmr there"]
+    caption = "The threshold that would give each group everyone's fmr, where its pairs reach it"
+    return TextTable(caption, ["Factor", "Group", *columns], rows, 2)
+
+
+def _matrix(view: View) -> Figure | None:
+    matrix = view.result.fmr_matrix.filter(threshold=view.analysis.threshold).drop_nulls("value")
+    panels, rows = [], []
+    for (term,), part in matrix.partition_by("factor", as_dict=True).items():
+        names = sorted({*part["group"], *part["versus"]})
+        if len(names) <= MOST_LINES:
+            grid = np.full((len(names), len(names)), np.nan)
+            one, other = (np.searchsorted(names, part[side]) for side in ("group", "versus"))
+            grid[one, other] = grid[other, one] = part["value"]
+            axes = "Rows: one person's group. Columns: the other's."
+            panels.append(drawing.heat_map(term_title(term), names, names, grid, axes))
+        rows += [
+            [
+                *_labels(row),
+                row["versus"],
+                f"{row['events']:,} of {row['trials']:,}",
+                with_range(row),
+            ]
+            for row in part.sort("value", descending=True, maintain_order=True).head(64).to_dicts()
+        ]
+    if not rows:
+        return None
+    caption = "False matches by pair of groups, highest first"
+    if len(rows) < matrix.height:
+        caption += f": {len(rows):,} of the {matrix.height:,} in fmr_matrix.csv"
+    return Figure(
+        "false-match-map",
+        "Who is mistaken for whom?",
+        "The false match rate of pairs with one person from each of two groups. The diagonal holds "
+        "each group's own rate. A dash means no such pairs, or too few people to give a rate."
+        + figures.left_out(view),
+        panels,
+        TextTable(caption, ["Factor", "Group", "With", "Count", "Rate (95% range)"], rows, 3),
+    )
+
+
+def _inequity(view: View) -> TextTable | None:
+    found = view.result.summaries.filter(pl.col("summary").is_in(list(_JOINT)), condition=MAIN)
+    rows = [
+        [term_title(row["factor"]), row["summary"], with_range(row, number)]
+        for row in found.sort("factor", maintain_order=True).to_dicts()
+    ]
+    caption = "Both errors together. Equal groups have an inequity_rate of 1, garbe 0 and fdr 1"
+    return TextTable(caption, ["Factor", "Summary", "Value (95% range)"], rows, 2) if rows else None
+
+
+def _method(view: View) -> str:
+    analysis = view.analysis
+    text = (
+        f"One-to-one verification was evaluated offline, on {_data(view)}. The operating threshold "
+        f"was {exactly(analysis.thresholds[0])}, and a score equal to it was a match."
+    )
+    if analysis.primary and view.errors:
+        text += (
+            f" The primary comparisons were of {listing(e.measure.metric for e in view.errors)} "
+            "for every pair of groups "
+            f"{listing(f'by {term_name(term)}' for term in analysis.primary)}."
+        )
+    if view.false_match in view.errors:
+        text += " A group's fmr was over the pairs with both people in it."
+        if not view.false_match.metric.has_no_people:
+            text += (
+                " Its effective sample size came from a two-way variance, which counts each pair "
+                "for both its people, widened by Student's t."
+            )
+    if len(view.errors) > 1:
+        text += (
+            " The equal error rate was the mean of fnmr and fmr at the observed score where they "
+            "are closest, with the wider of their two intervals on each side. The interval of fnmr "
+            "at a fixed fmr was widened for the uncertainty of its threshold. Those of "
+            "inequity_rate, garbe and fdr join the limits for the two errors."
+        )
+    if view.overall(Measure("accuracy")):
+        text += " Accuracy's interval is that of the share of pairs judged rightly, about the mean."
+    return text

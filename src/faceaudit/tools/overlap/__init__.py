@@ -1,1 +1,0 @@
-"""Who is on a training list. ``audit`` is the recipe; the other modules are its steps."""

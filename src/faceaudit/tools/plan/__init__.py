@@ -1,0 +1,1 @@
+"""Sizing a study before it is run."""
