@@ -15,10 +15,15 @@ import numpy as np
 from measuring import alone, peak_bytes, processor_seconds
 
 from faceaudit import audit_equity, audit_inclusion, audit_live, audit_mri, deface
-from faceaudit.simulate.cohort import THRESHOLD, StudyDesign, simulate_study
-from faceaudit.simulate.deployment import TrialDesign, save_trial
+from faceaudit.simulate.embeddings import (
+    THRESHOLD,
+    InclusionDesign,
+    StudyDesign,
+    save_inclusion_study,
+    simulate_study,
+)
 from faceaudit.simulate.head import simulate_head
-from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.simulate.live import TrialDesign, save_trial
 
 MOST = 15
 

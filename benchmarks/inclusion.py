@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from faceaudit import load_result
-from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.simulate.embeddings import InclusionDesign, save_inclusion_study
 
 FAISS_PROBES = 1024
 

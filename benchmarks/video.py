@@ -18,7 +18,7 @@ import numpy as np
 from measuring import alone, peak_bytes
 
 from faceaudit.inputs.images import read_image
-from faceaudit.simulate.footage import Walk, draw_frames, write_video
+from faceaudit.simulate.live import Walk, draw_frames, write_video
 from faceaudit.studies.live.video import open_video, watch
 from faceaudit.systems import load_system
 

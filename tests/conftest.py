@@ -190,7 +190,7 @@ def london(data, models, tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_study(tmp_path_factory):
     """The options of a simulated study in which ethnicity C is missed far more often."""
-    from faceaudit.simulate.cohort import THRESHOLD, StudyDesign, simulate_study
+    from faceaudit.simulate.embeddings import THRESHOLD, StudyDesign, simulate_study
 
     design = StudyDesign(120, 6, 1200, 64, {"A": 0.08, "B": 0.08, "C": 0.4})
     files = simulate_study(design, np.random.default_rng(1)).save(tmp_path_factory.mktemp("study"))

@@ -16,8 +16,8 @@ import pytest
 from PIL import Image
 
 from faceaudit import InputError, load_result
-from faceaudit.simulate.cohort import StudyDesign, simulate_study
-from faceaudit.simulate.deployment import TrialDesign, save_trial
+from faceaudit.simulate.embeddings import StudyDesign, simulate_study
+from faceaudit.simulate.live import TrialDesign, save_trial
 from faceaudit.studies.mri.release.destination import UNFINISHED
 from faceaudit.systems import open_store
 

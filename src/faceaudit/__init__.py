@@ -5,7 +5,7 @@ The names in ``__all__`` are the public API; every submodule is private.
 
 from typing import TYPE_CHECKING
 
-from faceaudit.lazy import on_first_use
+from faceaudit.extras import on_first_use
 
 if TYPE_CHECKING:
     from faceaudit.core.result import Result, load_result

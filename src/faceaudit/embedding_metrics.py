@@ -11,5 +11,5 @@ def lower_is_closer(metric: EmbeddingMetric) -> bool:
 
 
 def sign_of(metric: EmbeddingMetric) -> float:
-    """What to multiply a score by, so that higher is closer."""
+    """The sign that turns a score into a *closeness*, of which more is always better, and back."""
     return -1.0 if lower_is_closer(metric) else 1.0

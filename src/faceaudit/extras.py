@@ -1,8 +1,11 @@
-"""Optional dependencies, and what to tell a user who lacks them."""
+"""Dependencies that may be missing or slow to load: what to tell a user, and lazy imports."""
 
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from importlib.metadata import Distribution
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from faceaudit.errors import refuse
 
@@ -17,6 +20,7 @@ _PACKAGES = {
 
 
 def has_extra(extra: str) -> bool:
+    """Whether every package of the extra is installed. None of them is imported."""
     try:
         return all(find_spec(package) for package in _PACKAGES[extra])
     except ModuleNotFoundError:  # A dotted name whose parent is missing.
@@ -63,3 +67,17 @@ def builds_of(module: str) -> dict[str, str]:
         for one in beside
         if any(file.parts[0] == module for file in one.files or ())
     }
+
+
+def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A ``__getattr__`` for ``package`` that imports each name when it is first asked for.
+
+    ``homes`` gives, for each name, the module within the package that defines it.
+    """
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(f"{package}.{homes[name]}"), name)
+
+    return find

@@ -1,7 +1,8 @@
-"""Hashing files, and writing ones that are private and never half-written."""
+"""Safe use of files: hashing, private and atomic writes, locks, and limits on JSON and TOML."""
 
 import glob
 import hashlib
+import json
 import os
 import secrets
 import shutil
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -20,6 +21,9 @@ StrPath = str | os.PathLike[str]
 LOCK_NAME = ".lock"
 WINDOWS = os.name == "nt"
 _DRAFT = "draft"
+
+MAX_DEPTH = 200
+MAX_JSON_BYTES = 256 * 2**20
 
 
 def as_path(given: object, argument: str) -> Path:
@@ -191,3 +195,38 @@ def sole_writer(folder: Path) -> Iterator[None]:
         ) from error
     with lock:
         yield
+
+
+def too_deep(path: Path) -> InputError:
+    """The error for a file whose values are nested past the limit."""
+    what = f"Values here are nested too deeply: the limit is {MAX_DEPTH} levels."
+    return refuse(what, "Flatten them, or restore the file.", path)
+
+
+def check_depth(value: object, path: Path) -> None:
+    """Refuse parsed JSON or TOML that is nested deeply enough to exhaust the stack."""
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH + 1):
+        held = [v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)]
+        if not held:
+            return
+        level = [item for items in held for item in items]
+    raise too_deep(path)
+
+
+def parse_json(content: str | bytes, path: Path, *, strict: bool = True) -> Any:
+    """As ``json.loads``, and with its errors, within the limit on nesting."""
+    try:
+        value = json.loads(content, strict=strict)
+    except RecursionError:
+        raise too_deep(path) from None
+    check_depth(value, path)
+    return value
+
+
+def read_json(path: Path) -> Any:
+    """Parse a JSON file, within the limits on size and nesting."""
+    if path.stat().st_size > MAX_JSON_BYTES:
+        what = f"This file is past the limit of {MAX_JSON_BYTES >> 20} MiB for JSON."
+        raise refuse(what, "Restore the file.", path)
+    return parse_json(path.read_bytes(), path)

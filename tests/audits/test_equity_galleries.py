@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from faceaudit import InputError, audit_equity, load_result
-from faceaudit.simulate.cohort import StudyDesign, simulate_study
+from faceaudit.simulate.embeddings import StudyDesign, simulate_study
 
 RECIPES = """
 [galleries.balanced]

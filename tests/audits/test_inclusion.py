@@ -7,8 +7,7 @@ import polars as pl
 import pytest
 
 from faceaudit import InputError, audit_inclusion, load_result
-from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
-from faceaudit.simulate.vectors import at_cosine, uniform
+from faceaudit.simulate.embeddings import InclusionDesign, at_cosine, save_inclusion_study, uniform
 from faceaudit.studies.inclusion import trials as inclusion_trials
 
 

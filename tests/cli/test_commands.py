@@ -14,7 +14,7 @@ import faceaudit
 from faceaudit import load_result
 from faceaudit.cli import audits
 from faceaudit.simulate import demo
-from faceaudit.simulate.inclusion import InclusionDesign
+from faceaudit.simulate.embeddings import InclusionDesign
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.live.options import LiveOptions

@@ -17,7 +17,7 @@ from PIL import Image
 
 from faceaudit import InputError, compute
 from faceaudit.progress import quietly
-from faceaudit.search import Gallery, shards, shortlist, spread
+from faceaudit.search import Gallery, shards, shortlist
 from faceaudit.systems.batches import embed_batch, map_with
 from faceaudit.systems.pipeline import Box, Face, Pipeline
 from faceaudit.systems.workers import map_on_all_cores
@@ -47,8 +47,8 @@ def client(tmp_path_factory):
 @pytest.fixture
 def on_cluster(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(spread, "SMALLEST_GALLERY", 100)
-    monkeypatch.setattr(spread, "VALUES_PER_TASK", 600)
+    monkeypatch.setattr(shards, "SMALLEST_GALLERY", 100)
+    monkeypatch.setattr(shards, "VALUES_PER_TASK", 600)
     monkeypatch.setattr(shards, "ENTRIES_PER_SHARD", 200)
     return partial(compute.using, scheduler=client.scheduler.address)
 

@@ -14,7 +14,7 @@ from faceaudit.core import curves
 from faceaudit.report import explorer, headlines, phrases
 from faceaudit.report.findings import gaps
 from faceaudit.report.view import View
-from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.simulate.embeddings import InclusionDesign, save_inclusion_study
 from faceaudit.studies.inclusion import report as inclusion
 
 HOSTILE = ["<script>alert(1)</script>", "=cmd|$x^{$", "_李雾岚[/red]\x1b[2J"]

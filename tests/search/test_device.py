@@ -7,9 +7,8 @@ import pytest
 
 from faceaudit import InputError, compute
 from faceaudit.compute import devices
-from faceaudit.embedding_metrics import METRICS
+from faceaudit.embedding_metrics import METRICS, sign_of
 from faceaudit.search import Gallery, pair_scores, shortlist
-from faceaudit.search.score import direction
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +33,7 @@ def test_ranks_and_counts_equal_those_of_scoring_every_pair(monkeypatch, hard_da
     i, j = np.divmod(np.arange(3000), 300)
     for metric in METRICS:
         scores = pair_scores(probes, gallery, i, j, metric).reshape(10, 300)
-        closeness = direction(metric) * scores
+        closeness = sign_of(metric) * scores
         with compute.using(device="cuda"):
             calls.clear()
             found = shortlist(probes, Gallery(gallery), metric, 7)

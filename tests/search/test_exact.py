@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from faceaudit.search import Gallery, pair_scores, shortening, shortlist, sweep, top_k
+from faceaudit.embedding_metrics import sign_of
+from faceaudit.search import Gallery, pair_scores, shortlist, sweep, top_k
 from faceaudit.search.kernels import choose_kernel
-from faceaudit.search.principal import evened, principal_axes
 from faceaudit.search.quantised import Entries, Probes
-from faceaudit.search.score import direction, read_block
-from faceaudit.search.screen import Screen
+from faceaudit.search.score import read_block
+from faceaudit.search.screen import Screen, balanced_axes, principal_axes
 
 
 def every_score(probes, gallery, metric):
@@ -28,14 +28,14 @@ def screen_of(vectors, metric, axes=0):
         sketch = screen.sketch(block)
         return lambda floors: sketch.survivors(sketch, screen.bars(floors))
     if axes:
-        screen.axes = evened(principal_axes(screen.sketch(block).directions)[:, :axes])
+        screen.axes = balanced_axes(principal_axes(screen.sketch(block).directions)[:, :axes])
     probes, entries = Probes.encode(block, screen, kernel), Entries.encode(block, screen, kernel)
     return lambda floors: probes.survivors(entries, screen.bars(floors), len(vectors) ** 2)
 
 
 def assert_top_k_is_brute_force(probes, gallery, k, metric):
     scores = every_score(probes, gallery, metric)
-    order = np.argsort(-direction(metric) * scores, axis=1, kind="stable")[:, :k]
+    order = np.argsort(-sign_of(metric) * scores, axis=1, kind="stable")[:, :k]
     expected = np.take_along_axis(scores, order, axis=1), order
     np.testing.assert_array_equal(top_k(probes, gallery, k, metric), expected)
 
@@ -71,7 +71,7 @@ def test_the_screen_keeps_a_pair_that_is_exactly_at_its_floor(hard_data, metric,
     for dimensions, axes in [(1, 0), (3, 0), (67, 0), (513, 0), (3, 1), (3, 3), (67, 8), (67, 40)]:
         vectors = hard_data(np.random.default_rng(dimensions), (30, dimensions))
         survivors = screen_of(vectors, metric, axes)
-        closeness = direction(metric) * every_score(vectors, vectors, metric)
+        closeness = sign_of(metric) * every_score(vectors, vectors, metric)
         for entry in range(30):
             _, kept = survivors(closeness[:, entry])
             assert (kept == entry).sum() == 30
@@ -80,7 +80,7 @@ def test_the_screen_keeps_a_pair_that_is_exactly_at_its_floor(hard_data, metric,
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e4, 1), (0, 1e100), (0, 1e-100)])
 def test_the_screen_rules_out_nearly_all_below_the_floor(metric, kernel, offset, scale):
     vectors = (np.random.default_rng(0).normal(size=(200, 64)) + offset) * scale
-    tenth_best = np.sort(direction(metric) * every_score(vectors, vectors, metric))[:, -10]
+    tenth_best = np.sort(sign_of(metric) * every_score(vectors, vectors, metric))[:, -10]
     kept, _ = screen_of(vectors, metric)(tenth_best)
     assert 10 * 200 <= len(kept) < (11 if kernel == "float32" else 16) * 200
 
@@ -112,7 +112,7 @@ def test_vectors_are_shortened_only_if_few_axes_hold_their_variance(
     vectors[::250] = rng.normal(size=(80, 64))  # These lie across the axes.
     probes, gallery = np.split(vectors, [520])
     expected = top_k(probes, gallery, 2, metric)
-    monkeypatch.setattr(shortening, "LEAST_WORK", 0)
+    monkeypatch.setattr("faceaudit.search.screen.LEAST_WORK", 0)
     widths, encode = [64], Probes.encode
     monkeypatch.setattr(Probes, "encode", lambda *a: widths.append(a[1].width) or encode(*a))
     np.testing.assert_array_equal(top_k(probes, gallery, 2, metric), expected)
@@ -123,8 +123,10 @@ def test_vectors_are_shortened_only_if_few_axes_hold_their_variance(
 def test_a_high_floor_does_not_shorten_vectors_beyond_what_eight_bits_can_bear(
     kernel, floor, monkeypatch
 ):
-    monkeypatch.setattr(shortening, "LEAST_WORK", 0)
-    monkeypatch.setattr(shortening, "FLOAT32_COST", 0.1)  # As if there were many probes.
+    monkeypatch.setattr("faceaudit.search.screen.LEAST_WORK", 0)
+    monkeypatch.setattr(
+        "faceaudit.search.screen.FLOAT32_COST", 0.1
+    )  # As if there were many probes.
     vectors = np.random.default_rng(0).standard_normal((4200, 512), np.float32)
     scored, floors = [], lambda probes: np.full(len(probes), floor)
     collector = SimpleNamespace(floors=floors, add=lambda probes, *_: scored.append(len(probes)))
@@ -145,7 +147,7 @@ def test_lists_and_counts_equal_brute_force(
     owners = rng.integers(-40, 40, size=110) * 1000 if rng.random() < 0.7 else np.arange(110)
     found = shortlist(probes, Gallery(vectors, rows, owners), metric, k)
 
-    sign = direction(metric)
+    sign = sign_of(metric)
     scores = every_score(probes, vectors[rows], metric)
     order = np.argsort(-sign * scores, axis=1, kind="stable")[:, :k]
     np.testing.assert_array_equal(found.entries, order)

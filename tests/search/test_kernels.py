@@ -18,7 +18,7 @@ from llvmlite import ir
 from faceaudit.compute.compiled import call
 from faceaudit.errors import InputError
 from faceaudit.search import Gallery, kernels, pair_scores, quantised, screen, shortlist, top_k
-from faceaudit.search.machine_code import machine_code
+from faceaudit.search.kernels import machine_code
 from faceaudit.search.score import Block
 
 
@@ -71,7 +71,7 @@ def test_each_kernel_is_exact_with_its_instructions_emulated(name, metric, hard_
     monkeypatch.setenv("FACEAUDIT_KERNEL", "float32")
     expected = top_k(vectors, vectors, 3, metric)
     portable = replace(kernels.INT8_KERNELS[name], features=())
-    monkeypatch.setattr("faceaudit.search.machine_code.call", as_intel_defines)
+    monkeypatch.setattr("faceaudit.search.kernels.call", as_intel_defines)
     monkeypatch.setattr("faceaudit.search.sweep.choose_kernel", lambda _: portable)
     assert quantised.can_build(portable)
     np.testing.assert_array_equal(top_k(vectors, vectors, 3, metric), expected)

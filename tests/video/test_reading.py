@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from faceaudit.errors import InputError
-from faceaudit.simulate.footage import write_video
+from faceaudit.simulate.live import write_video
 from faceaudit.studies.live.video import DamagedVideo, files, open_video
 from faceaudit.studies.live.video.frames import Footage
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from faceaudit.errors import InputError
 from faceaudit.inputs.images import read_image
-from faceaudit.simulate.footage import Walk, draw_frames, write_video
+from faceaudit.simulate.live import Walk, draw_frames, write_video
 from faceaudit.studies.live.video import files, hog, open_video, watch
 from faceaudit.studies.live.video.finding import Detection, square
 from faceaudit.studies.live.video.tracker import Tracker

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from faceaudit import __version__
-from faceaudit.cli import audits, custody, data, mri, overlap, systems
+from faceaudit.cli import audits, mri, tools
 from faceaudit.cli.console import Warnings, allow_any_text, print_failure, print_problems
 from faceaudit.errors import InputError
 
@@ -32,21 +32,21 @@ app = typer.Typer(
 for _command in (
     audits.demo,
     audits.plan,
-    data.check,
-    data.embed,
-    data.galleries,
-    data.corpus,
+    tools.check,
+    tools.embed,
+    tools.galleries,
+    tools.corpus,
     audits.equity,
     audits.pairs,
     audits.counts,
     audits.compare,
     audits.live,
     audits.inclusion,
-    overlap.overlap,
+    tools.overlap,
     audits.report,
-    custody.verify,
-    custody.forget,
-    systems.systems,
+    tools.verify,
+    tools.forget,
+    tools.systems,
 ):
     app.command()(_command)
 app.add_typer(mri.app, name="mri")

@@ -1,16 +1,60 @@
-"""Where the heavy work runs: on this machine or on Dask's workers, on the CPU or on a GPU."""
+"""Where the heavy work runs: on this machine or on Dask's workers, on the CPU or on a GPU.
 
-from collections.abc import Iterator
+An audit makes the choice once, with ``using``. Code that has work to do asks ``current``.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 from faceaudit.compute.devices import check_device
-from faceaudit.compute.place import Place, current, working_at
 from faceaudit.errors import refuse
 from faceaudit.extras import require_extra
 
-__all__ = ["current", "using"]
-
 MAX_WORKERS = 256
+
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class Cluster(Protocol):
+    """Worker processes that take tasks."""
+
+    def size(self) -> int: ...
+
+    def map(
+        self, work: Callable[[Task], Result], tasks: Iterable[Task], ahead: int
+    ) -> Generator[Result, None, None]: ...
+
+
+@dataclass(frozen=True)
+class Place:
+    """The device, cluster and number of threads that work should use."""
+
+    device: str = "cpu"  # of this process
+    cluster: Cluster | None = None
+    threads: int | None = None  # None for one a core
+
+
+_PLACE: ContextVar[Place | None] = ContextVar("place", default=None)
+
+
+def current() -> Place:
+    """The place that is in force: this machine's CPU, unless a ``with`` block has set another."""
+    return _PLACE.get() or Place()
+
+
+@contextmanager
+def working_at(place: Place) -> Iterator[None]:
+    """Make ``place`` the current one within the block."""
+    token = _PLACE.set(place)
+    try:
+        yield
+    finally:
+        _PLACE.reset(token)
 
 
 @contextmanager

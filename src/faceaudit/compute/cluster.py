@@ -23,8 +23,8 @@ import dask.config
 import distributed
 from distributed import KilledWorker, get_worker
 
+from faceaudit.compute import Cluster, Place, Result, Task, working_at
 from faceaudit.compute.devices import check_device
-from faceaudit.compute.place import Cluster, Place, Result, Task, working_at
 from faceaudit.errors import refuse
 
 SECONDS_TO_CONNECT = 5

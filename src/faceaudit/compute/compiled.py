@@ -1,4 +1,4 @@
-"""How inner loops are compiled."""
+"""Compiling inner loops with numba, and helpers for writing loops directly in LLVM."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -65,6 +65,7 @@ def prefetch(code: Any, address: Any) -> None:
 
 
 def _compile(function: F, fastmath: bool | set[str]) -> F:
+    """Compile with numba's cache on disk, or without it where no folder can be written to."""
     options: dict[str, Any] = _OPTIONS | {"fastmath": fastmath}
     try:
         return cast(F, njit(cache=True, **options)(function))

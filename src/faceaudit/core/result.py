@@ -42,9 +42,8 @@ from faceaudit.core.folder import OUR_FILES, SAVE
 from faceaudit.core.record import FORMAT_VERSION
 from faceaudit.core.transactions import personal_factors
 from faceaudit.errors import InputError, refuse
-from faceaudit.files import sha256_of
+from faceaudit.files import read_json, sha256_of
 from faceaudit.inputs.tables.spreadsheet import from_csv
-from faceaudit.nesting import read_json
 
 ATTEMPTS = ("transactions", "variants")
 TABLES = {

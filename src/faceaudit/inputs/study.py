@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from faceaudit.errors import Problem, Problems, refuse, unreadable
-from faceaudit.nesting import MAX_DEPTH, check_depth, too_deep
+from faceaudit.files import MAX_DEPTH, check_depth, too_deep
 from faceaudit.text import column_name
 
 MAX_BYTES = 2**20

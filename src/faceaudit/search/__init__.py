@@ -1,14 +1,15 @@
 """Exact search: arrays in, arrays out.
 
-Scores and ranks are those of float64 arithmetic on the stored values. ``score`` defines the score,
-``screen`` and ``quantised`` rule pairs out cheaply, ``sweep`` takes these over a gallery, and
-``ranking``, ``counting`` and ``within`` keep what is wanted of the result. ``shards`` and
-``spread`` share the work among a cluster's workers.
+Scores and ranks are those of float64 arithmetic on the stored values. ``gallery`` says what is
+searched and ``score`` defines the score. ``screen`` and ``quantised`` rule pairs out cheaply, the
+second with the machine code of ``kernels``. ``sweep`` takes these over a gallery, and ``ranking``
+and ``within`` keep what is wanted of the result. ``shards`` shares the work among a cluster's
+workers.
 """
 
 from typing import TYPE_CHECKING
 
-from faceaudit.lazy import on_first_use
+from faceaudit.extras import on_first_use
 from faceaudit.search.gallery import Gallery
 
 __all__ = ["Gallery", "Shortlist", "pair_scores", "shortlist", "top_k"]

@@ -1,13 +1,24 @@
-"""What is searched: entries picked from an array, and the candidates that they belong to."""
+"""What is searched: a gallery's entries, the candidates that they belong to, and array checks.
+
+The checks look only at shapes and types, so they read no vectors from a memory map.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from faceaudit.errors import refuse
-from faceaudit.search.arrays import Integers, Stored, as_integers, as_rows, as_vectors
+from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
+from faceaudit.errors import choose_from, refuse
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Pairs = tuple[Integers, Integers]  # Places in a block of probes, and in a block of entries.
+Stored = NDArray[Any]  # One vector a row: any real type, any layout, perhaps a memory map.
+
+VACANT = np.iinfo(np.int64).max  # The entry in an empty place of a list. It loses every tie.
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -62,3 +73,51 @@ class Gallery:
     def size(self) -> int:
         """The number of candidates."""
         return int(self.candidates.max(initial=-1)) + 1
+
+
+def as_vectors(values: ArrayLike, name: str) -> Stored:
+    """``values`` as one vector a row. An array is not copied."""
+    fix = "Give one row of real numbers per vector, all of the same length."
+    try:
+        vectors = np.asarray(values)
+    except ValueError as error:
+        raise refuse(f"The rows of the {name} differ in length.", fix) from error
+    if vectors.ndim != 2 or vectors.shape[1] == 0:
+        raise refuse(f"The shape of the {name} is {vectors.shape}, not (rows, dimensions).", fix)
+    if vectors.dtype.kind not in "biuf":
+        raise refuse(f"The values of the {name} are of type {vectors.dtype}.", fix)
+    return vectors
+
+
+def as_integers(values: ArrayLike, name: str) -> Integers:
+    """``values`` as a flat array of int64. ``name`` is the argument's, for the error."""
+    integers = np.asarray(values)
+    if integers.ndim != 1 or (integers.size and integers.dtype.kind not in "iu"):
+        raise refuse(
+            f"{name} has shape {integers.shape} and type {integers.dtype}.",
+            "Give a flat list of integers.",
+        )
+    return integers.astype(np.int64, copy=False)
+
+
+def as_rows(values: ArrayLike, vectors: Stored, name: str) -> Integers:
+    """``values`` as row numbers of ``vectors``. A negative one does not count from the end."""
+    rows = as_integers(values, name)
+    outside = rows[(rows < 0) | (rows >= len(vectors))]
+    if outside.size:
+        raise refuse(
+            f"{name} holds {outside[0]}, but there are {len(vectors)} vectors.",
+            "Give row numbers that exist, counting from 0.",
+        )
+    return rows
+
+
+def check_comparable(a: Stored, b: Stored, metric: EmbeddingMetric) -> None:
+    """Refuse an unknown metric, or vectors of different dimensions."""
+    if metric not in METRICS:
+        raise refuse(f"There is no metric {metric!r}.", choose_from(str(metric), METRICS))
+    if a.shape[1] != b.shape[1]:
+        raise refuse(
+            f"Vectors of {a.shape[1]} and of {b.shape[1]} dimensions cannot be compared.",
+            "Take both from the same system.",
+        )

@@ -24,9 +24,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from faceaudit.compute.compiled import compiled
-from faceaudit.search.arrays import Floats, Integers, Pairs, Stored
-from faceaudit.search.kernels import Int8Kernel
-from faceaudit.search.machine_code import DIMENSIONS_PER_STEP, QUAD, machine_code
+from faceaudit.search.gallery import Floats, Integers, Pairs, Stored
+from faceaudit.search.kernels import DIMENSIONS_PER_STEP, QUAD, Int8Kernel, machine_code
 from faceaudit.search.score import Block
 from faceaudit.search.screen import Screen
 

@@ -1,4 +1,8 @@
-"""Each probe's best entries, and the ranks and counts that follow from them."""
+"""Top-k search: each probe's best entries, and the ranks and counts that follow from them.
+
+``shortlist`` sweeps the gallery once, keeping a heap for each probe. The number of candidates that
+reach a cutoff is read from that list where it can be, and otherwise takes another sweep.
+"""
 
 from dataclasses import dataclass
 from numbers import Integral
@@ -7,20 +11,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 
-from faceaudit.embedding_metrics import EmbeddingMetric
+from faceaudit.compute.compiled import compiled, inlined
+from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import refuse
 from faceaudit.progress import Progress, quietly
-from faceaudit.search.arrays import Floats, Integers, Stored, as_vectors, check_comparable
-from faceaudit.search.best import Best
-from faceaudit.search.counting import UNSETTLED, Tally, count_in_list
-from faceaudit.search.gallery import Gallery
-from faceaudit.search.score import direction
-from faceaudit.search.spread import Spread
+from faceaudit.search.gallery import (
+    VACANT,
+    Floats,
+    Gallery,
+    Integers,
+    Stored,
+    as_vectors,
+    check_comparable,
+)
+from faceaudit.search.shards import ShardedSearch
 from faceaudit.search.sweep import sweep
 
 ENTRIES_PER_SAMPLED = 32
 SMALLEST_SAMPLE = 64
 CHANCE_OF_HIGH_GUESS = 1e-6
+
+UNSETTLED = -1  # In place of a count that a shortlist is too short to give.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +54,7 @@ class Shortlist:
         its score; selectivity is the mean count at a threshold. Counts that the list does not
         settle take one more pass over the gallery, or are -1 without ``beyond_list``.
         """
-        sign = direction(self.metric)
+        sign = sign_of(self.metric)
         cutoffs = np.multiply(sign, cutoffs, dtype=np.float64, order="C")
         if cutoffs.ndim != 2 or len(cutoffs) != len(self.scores):
             raise refuse(
@@ -53,8 +64,8 @@ class Shortlist:
         counts = count_in_list(self.scores, self.entries, self.gallery, cutoffs, sign)
         if beyond_list and (unsettled := counts == UNSETTLED).any():
             cutoffs[~unsettled] = np.nan
-            if spread := Spread.of(self.gallery, self.metric):
-                swept = spread.counts(_count, self.probes, cutoffs)
+            if sharded := ShardedSearch.of(self.gallery, self.metric):
+                swept = sharded.counts(_count, self.probes, cutoffs)
             else:
                 swept = _count(self.probes, self.gallery, self.metric, cutoffs)
             np.copyto(counts, swept, where=unsettled)
@@ -76,11 +87,11 @@ def shortlist(
     check_comparable(probes, gallery.vectors, metric)
     if not isinstance(k, Integral) or k < 1:
         raise refuse(f"k is {k!r}.", "Ask for a whole number of entries, at least 1.")
-    if spread := Spread.of(gallery, metric):
-        scores, entries = spread.best(_find_best, probes, min(k, len(gallery.rows)), progress)
+    if sharded := ShardedSearch.of(gallery, metric):
+        scores, entries = sharded.best(_find_best, probes, min(k, len(gallery.rows)), progress)
     else:
         scores, entries = _find_best(probes, gallery, metric, k, progress)
-    scores *= direction(metric)
+    scores *= sign_of(metric)
     return Shortlist(scores, entries, probes, gallery, metric)
 
 
@@ -122,12 +133,6 @@ def top_k(
     return found.scores, found.entries
 
 
-def _count(probes: Stored, gallery: Gallery, metric: EmbeddingMetric, cutoffs: Floats) -> Integers:
-    tally = Tally(gallery, cutoffs)
-    sweep(probes, np.flatnonzero(~np.isnan(cutoffs).all(axis=1)), gallery, metric, tally)
-    return tally.counts
-
-
 def _find_best(
     probes: Stored,
     gallery: Gallery,
@@ -135,6 +140,7 @@ def _find_best(
     k: int,
     progress: Progress = quietly,
 ) -> tuple[Floats, Integers]:
+    """Each probe's best k as closeness and entries, by a sweep in this process."""
     k = min(k, len(gallery.rows))
     best = Best(_guess_floors(probes, gallery, metric, k), k)
     sweep(probes, np.arange(len(probes)), gallery, metric, best, progress)
@@ -158,3 +164,174 @@ def _guess_floors(probes: Stored, gallery: Gallery, metric: EmbeddingMetric, k: 
     rows = np.sort(np.random.default_rng(0).choice(gallery.rows, size, replace=False))
     closeness, _ = _find_best(probes, Gallery(gallery.vectors, rows), metric, r)
     return closeness[:, -1]
+
+
+class Best:
+    """Collects from a sweep each probe's k closest entries, ties going to the lower entry.
+
+    Each probe has a heap with the worst entry at its root. Entries below a probe's first floor are
+    not kept, which may leave places vacant.
+    """
+
+    def __init__(self, first_floors: Floats, k: int) -> None:
+        self._closeness: Floats = np.repeat(first_floors[:, None], k, axis=1)
+        self._entries: Integers = np.full(self._closeness.shape, VACANT)
+        self._vacancies = np.full(len(first_floors), k)
+
+    def restart_unfilled(self) -> Integers:
+        """The probes that have a vacant place. They are emptied, and their floors removed."""
+        probes = np.flatnonzero(self._vacancies)
+        self._closeness[probes], self._entries[probes] = -np.inf, VACANT
+        self._vacancies[probes] = self._entries.shape[1]
+        return probes
+
+    def floors(self, probes: Integers) -> Floats:
+        return self._closeness[:, 0][probes]
+
+    def add(self, probes: Integers, entries: Integers, closeness: Floats) -> None:
+        _offer(self._closeness, self._entries, self._vacancies, probes, entries, closeness)
+
+    def in_order(self) -> tuple[Floats, Integers]:
+        """Closeness and entries, best first. They are sorted in place, so add nothing after."""
+        _sort(self._closeness, self._entries)
+        return self._closeness, self._entries
+
+
+@inlined
+def _sink(
+    values: Floats, entries: Integers, probe: int, size: int, place: int, value: float, entry: int
+) -> None:
+    """Overwrite ``place`` among a heap's first ``size`` items, and sink the new item from there."""
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size:
+            left, right = values[probe, child], values[probe, child + 1]
+            if left == right:
+                child += entries[probe, child + 1] > entries[probe, child]
+            else:
+                child += right < left
+        worst = values[probe, child]
+        if worst > value or (worst == value and entries[probe, child] < entry):
+            break
+        values[probe, place], entries[probe, place] = worst, entries[probe, child]
+        place = child
+    values[probe, place], entries[probe, place] = value, entry
+
+
+@compiled
+def _offer(
+    values: Floats,
+    entries: Integers,
+    vacancies: Integers,
+    probes: Integers,
+    new_entries: Integers,
+    new_values: Floats,
+) -> None:
+    """Put each new entry into its probe's heap, if it beats the worst that is there."""
+    for pair in range(len(probes)):
+        probe, value, entry = probes[pair], new_values[pair], new_entries[pair]
+        floor = values[probe, 0]
+        if value > floor or (value == floor and entry < entries[probe, 0]):
+            # A heap fills from its end, where sinking is short. After that, its root goes.
+            place = max(vacancies[probe] - 1, 0)
+            vacancies[probe] = place
+            _sink(values, entries, probe, values.shape[1], place, value, entry)
+
+
+@compiled
+def _sort(values: Floats, entries: Integers) -> None:
+    """Heapsort each probe's row in place, best first."""
+    for probe in range(len(values)):
+        for last in range(values.shape[1] - 1, 0, -1):
+            value, entry = values[probe, last], entries[probe, last]
+            values[probe, last], entries[probe, last] = values[probe, 0], entries[probe, 0]
+            _sink(values, entries, probe, last, 0, value, entry)
+
+
+def count_in_list(
+    scores: Floats, entries: Integers, gallery: Gallery, cutoffs: Floats, sign: float
+) -> Integers:
+    """Listed candidates whose closeness, ``sign * score``, reaches each cutoff.
+
+    The count is ``UNSETTLED`` where an unlisted candidate might reach the cutoff too.
+    """
+    counts = np.zeros(cutoffs.shape, np.int64)
+    last_probe = np.full(gallery.size, -1)
+    _count_in_list(scores, entries, gallery.candidates, last_probe, cutoffs, sign, counts)
+    return counts
+
+
+@compiled
+def _count_in_list(
+    scores: Floats,
+    entries: Integers,
+    candidates: Integers,
+    last_probe: Integers,
+    cutoffs: Floats,
+    sign: float,
+    counts: Integers,
+) -> None:
+    """Fill ``counts``, by a binary search of each probe's list for each cutoff."""
+    length = scores.shape[1]
+    distinct = np.zeros(length + 1, np.int64)  # Candidates among a probe's first n entries.
+    for probe in range(len(scores)):
+        for place in range(length):
+            candidate = candidates[entries[probe, place]]
+            distinct[place + 1] = distinct[place] + (last_probe[candidate] != probe)
+            last_probe[candidate] = probe
+        all_listed = distinct[length] == len(last_probe)
+        for column in range(cutoffs.shape[1]):
+            passing, end = 0, length
+            while passing < end:
+                middle = (passing + end) // 2
+                if sign * scores[probe, middle] >= cutoffs[probe, column]:
+                    passing = middle + 1
+                else:
+                    end = middle
+            settled = passing < length or all_listed
+            counts[probe, column] = distinct[passing] if settled else UNSETTLED
+
+
+def _count(probes: Stored, gallery: Gallery, metric: EmbeddingMetric, cutoffs: Floats) -> Integers:
+    """Count the candidates that reach each cutoff, by a sweep in this process."""
+    tally = Tally(gallery, cutoffs)
+    sweep(probes, np.flatnonzero(~np.isnan(cutoffs).all(axis=1)), gallery, metric, tally)
+    return tally.counts
+
+
+class Tally:
+    """Collects from a sweep the candidates whose closeness reaches each cutoff; none reach NaN."""
+
+    def __init__(self, gallery: Gallery, cutoffs: Floats) -> None:
+        self.counts = np.zeros(cutoffs.shape, np.int64)
+        self._candidates = gallery.candidates
+        self._cutoffs = cutoffs
+        self._lowest: Floats = np.fmin.reduce(cutoffs, axis=1)
+        # A candidate's entries arrive together, so this is enough to count it only once.
+        self._last_counted = np.full(cutoffs.shape, -1)
+
+    def floors(self, probes: Integers) -> Floats:
+        return self._lowest[probes]
+
+    def add(self, probes: Integers, entries: Integers, closeness: Floats) -> None:
+        candidates = self._candidates[entries]
+        _tally(probes, candidates, closeness, self._cutoffs, self._last_counted, self.counts)
+
+
+@compiled
+def _tally(
+    probes: Integers,
+    candidates: Integers,
+    closeness: Floats,
+    cutoffs: Floats,
+    last_counted: Integers,
+    counts: Integers,
+) -> None:
+    """Add each pair to the counts whose cutoffs it reaches, once for each candidate."""
+    for pair in range(len(probes)):
+        probe, candidate = probes[pair], candidates[pair]
+        for column in range(cutoffs.shape[1]):
+            passes = closeness[pair] >= cutoffs[probe, column]
+            if passes and last_counted[probe, column] != candidate:
+                last_counted[probe, column] = candidate
+                counts[probe, column] += 1

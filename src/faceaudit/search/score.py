@@ -16,9 +16,9 @@ from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
 from faceaudit.compute.compiled import compiled, loop, prefetch
-from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
+from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import refuse
-from faceaudit.search.arrays import Floats, Integers, Stored, as_rows, as_vectors, check_comparable
+from faceaudit.search.gallery import Floats, Integers, Stored, as_rows, as_vectors, check_comparable
 
 PAIRS_PER_BLOCK = 2048
 PAIRS_FETCHED_AHEAD = 2
@@ -26,11 +26,6 @@ RUNNING_SUMS = 16  # Part of the score's definition: another number changes its 
 
 # Between these lengths, products of two vectors stay well inside float64's range.
 SHORTEST, LONGEST = 1e-140, 1e150
-
-
-def direction(metric: EmbeddingMetric) -> float:
-    """The sign that turns a score into a *closeness*, of which more is always better, and back."""
-    return -1.0 if lower_is_closer(metric) else 1.0
 
 
 @dataclass(frozen=True)

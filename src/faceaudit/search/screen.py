@@ -13,6 +13,7 @@ sum of products, in any order, is that of Higham, Accuracy and Stability of Nume
 (2002), section 3.1.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,12 +21,21 @@ from numpy.typing import NDArray
 
 from faceaudit.compute.compiled import compiled, compiled_in_any_order
 from faceaudit.compute.devices import Matrix, Product
-from faceaudit.search.arrays import Floats, Pairs, Stored
-from faceaudit.search.principal import shorten
-from faceaudit.search.score import SHORTEST, Block
+from faceaudit.search.gallery import Floats, Gallery, Integers, Pairs, Stored
+from faceaudit.search.kernels import Int8Kernel
+from faceaudit.search.score import SHORTEST, Block, read_block
 
 # More than a float64 sum of products can lose to underflow.
 UNDERFLOW = 1e-290
+
+ENTRIES_SAMPLED = 2048  # The axes are fitted to one such sample, and tried on another.
+PROBES_SAMPLED = 256
+LEAST_WORK = 2**39  # The multiply-adds of a search that can pay for making the choice.
+WIDTHS_TRIED = 16
+
+# Measured costs, in 8-bit multiply-adds: of one in float32, and of scoring one dimension exactly.
+FLOAT32_COST, SCORING_COST = 4, 60
+LEAST_GAIN = 0.1
 
 
 def product_here(a: Matrix, b: Matrix) -> Matrix:
@@ -191,3 +201,110 @@ def _may_reach(
             bound = (cosines[i, j] + error) * radius * entry_radii[j] + entry_offsets[j]
             possible[i, j] = bound >= bar
     return possible
+
+
+# Shorter vectors for the 8-bit screen, where most of the variance lies along a few directions.
+#
+# Take orthonormal principal axes. A direction u has coordinates h along them, and a rest of length
+# t across them. By the Cauchy-Schwarz inequality
+#
+#     u.u' <= h.h' + t t',
+#
+# which is the dot product of the short vectors (h, t) and (h', t'). So these can stand in for the
+# directions, and the bound holds for any data. Poor axes leave long rests, which cost only time.
+#
+# Computed in float32, h is within d of the truth. Then t^2 = 1 - (|h| - d)^2 is no less than the
+# truth, the short vector is no longer than 1 + d, and d simply adds to the share e of
+# ``quantised``.
+
+
+def quickest_axes(
+    probes: Stored,
+    batch: Integers,
+    floors: Callable[[Integers], Floats],
+    gallery: Gallery,
+    screen: Screen,
+    kernel: Int8Kernel,
+) -> Matrix | None:
+    """Principal axes for a pass with the ``batch`` of probes, or None if they would not save time.
+
+    Fewer axes make the screen quicker, and let more pairs through to be scored.
+    """
+    dimensions: int = probes.shape[1]
+    # Each entry is shortened once a pass, which is a cost that the batch's probes share.
+    shortening = FLOAT32_COST * dimensions / len(batch)
+    work = len(batch) * len(gallery.rows) * dimensions
+    if shortening > 1 or dimensions < WIDTHS_TRIED or work < LEAST_WORK:
+        return None
+    rng = np.random.default_rng(0)
+
+    def sample(rows: Integers, size: int) -> Integers:
+        return np.sort(rng.choice(rows, min(size, len(rows)), replace=False))
+
+    def sketch(vectors: Stored, rows: Integers, name: str) -> Sketch:
+        return screen.sketch(read_block(vectors, rows, screen.metric, name))
+
+    tried = sample(batch, PROBES_SAMPLED)
+    ours, bars = sketch(probes, tried, "probes"), screen.bars(floors(tried))
+    fitted, theirs = (
+        sketch(gallery.vectors, sample(gallery.rows, ENTRIES_SAMPLED), "gallery") for _ in range(2)
+    )
+
+    def scoring(cosines: Matrix, width: int = 0, rests: float = 0) -> float:
+        # About e + e': for values with a normal distribution, or where a long rest sets the step.
+        rounding = max(2, rests * (width / 12) ** 0.5) / kernel.levels
+        passing = ours.may_reach(theirs, bars, cosines, rounding)
+        return SCORING_COST * dimensions * float(passing.mean())
+
+    axes = principal_axes(fitted.directions)
+    a, b = (side.directions @ axes.astype(np.float32) for side in (ours, theirs))
+    rests = [np.sqrt(np.cumsum(side[:, ::-1] ** 2, axis=1)[:, ::-1]) for side in (a, b)]
+    widths = {max(2, dimensions * step // WIDTHS_TRIED) for step in range(1, WIDTHS_TRIED)}
+    costs, cosines, done = {}, np.zeros((len(a), len(b)), np.float32), 0
+    for width in sorted(widths):
+        cosines += a[:, done : width - 1] @ b[:, done : width - 1].T
+        done = width - 1
+        t, u = (side[:, done] for side in rests)
+        usual = float(np.median(t) + np.median(u))
+        costs[width] = width * (1 + shortening) + scoring(cosines + np.outer(t, u), width, usual)
+    width = min(costs, key=costs.__getitem__)
+    if costs[width] > (1 - LEAST_GAIN) * (dimensions + scoring(a @ b.T)):
+        return None
+    return balanced_axes(axes[:, : width - 1])
+
+
+def principal_axes(directions: Matrix) -> NDArray[np.float64]:
+    """The principal axes of the directions, as columns, from the most variance to the least."""
+    return np.linalg.eigh((directions.T @ directions).astype(np.float64))[1][:, ::-1]
+
+
+def balanced_axes(axes: NDArray[np.float64]) -> Matrix:
+    """Axes of the same space with about equal variance along each, so that rounding loses least.
+
+    A column of zeros follows them, which keeps a place for the rest.
+    """
+    count = axes.shape[1]
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(count, count)))[0]
+    return np.pad(axes @ turn, ((0, 0), (0, 1))).astype(np.float32)
+
+
+def shorten(directions: Matrix, axes: Matrix) -> tuple[Matrix, float]:
+    """The short vectors (h, t) of the directions, and the bound d on their error."""
+    dimensions, count = axes.shape
+    # A coordinate loses (dimensions + 2) eps / 2 to two conversions and the sum. Twice that also
+    # covers the axes' own error, the rounding of t, and values that underflow.
+    error = count**0.5 * (dimensions + 2) * float(np.finfo(np.float32).eps)
+    short = directions @ axes
+    _set_rests(short, error)
+    return short, error
+
+
+@compiled_in_any_order
+def _set_rests(short: Matrix, error: float) -> None:
+    """Fill the last column with t, the most that the rest of each direction can measure."""
+    for row in range(len(short)):
+        square = 0.0
+        for i in range(short.shape[1]):
+            square += np.float64(short[row, i]) ** 2
+        least = max(np.sqrt(square) - error, 0.0)
+        short[row, -1] = np.sqrt(max(1 - least**2, 0.0))

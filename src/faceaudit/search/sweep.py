@@ -12,15 +12,13 @@ from threadpoolctl import ThreadpoolController
 
 from faceaudit.compute import current
 from faceaudit.compute.devices import Product, product_on
-from faceaudit.embedding_metrics import EmbeddingMetric
+from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.progress import Progress, quietly
-from faceaudit.search.arrays import Floats, Integers, Stored
-from faceaudit.search.gallery import Gallery
+from faceaudit.search.gallery import Floats, Gallery, Integers, Stored
 from faceaudit.search.kernels import choose_kernel
 from faceaudit.search.quantised import Entries, Probes, can_build
-from faceaudit.search.score import Block, direction, read_block
-from faceaudit.search.screen import Screen, Sketch, product_here
-from faceaudit.search.shortening import quickest_axes
+from faceaudit.search.score import Block, read_block
+from faceaudit.search.screen import Screen, Sketch, product_here, quickest_axes
 
 PROBES_PER_BLOCK = 512
 ENTRIES_PER_BLOCK = 2048
@@ -136,7 +134,7 @@ def _compare(
             rounded = None  # Eight bits are too coarse here, and likely for the next blocks too.
             pairs = ours.sketch.survivors(theirs.sketch, bars, product)
         i, j = pairs
-        closeness = direction(ours.exact.metric) * ours.exact.scores(theirs.exact, i, j)
+        closeness = sign_of(ours.exact.metric) * ours.exact.scores(theirs.exact, i, j)
         collector.add(ours.numbers[i], theirs.numbers[j], closeness)
     if triangle:
         return sum(int(np.searchsorted(ours.numbers, theirs.numbers).sum()) for theirs in blocks)
@@ -150,6 +148,7 @@ def _libraries() -> ThreadpoolController:
 
 
 def _runs(numbers: Integers, size: int) -> list[Integers]:
+    """``numbers`` cut into pieces of ``size``; the last may be shorter."""
     return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
 

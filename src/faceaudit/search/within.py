@@ -9,13 +9,12 @@ from math import isqrt
 
 import numpy as np
 
-from faceaudit.compute.place import Cluster, current
-from faceaudit.embedding_metrics import EmbeddingMetric
+from faceaudit.compute import Cluster, current
+from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.progress import Progress, quietly
-from faceaudit.search.arrays import Floats, Integers, Stored
-from faceaudit.search.gallery import Gallery
-from faceaudit.search.score import direction, pair_scores
-from faceaudit.search.spread import TASKS_AHEAD_PER_WORKER
+from faceaudit.search.gallery import Floats, Gallery, Integers, Stored
+from faceaudit.search.score import pair_scores
+from faceaudit.search.shards import TASKS_AHEAD_PER_WORKER
 from faceaudit.search.sweep import sweep
 
 FEWEST_PAIRS_SHARED = 2**22
@@ -101,7 +100,7 @@ def _search(
     sides: tuple[Side, Side | None],
     progress: Progress = quietly,
 ) -> Found:
-    (first, second), sign = sides, direction(metric)
+    (first, second), sign = sides, sign_of(metric)
     passing, gallery = _Passing(first, second, sign * floor), Gallery((second or first).vectors)
     rows = np.arange(len(first.owners))
     sweep(first.vectors, rows, gallery, metric, passing, progress, triangle=second is None)

@@ -13,9 +13,15 @@ from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.progress import Progress
 from faceaudit.simulate import pairs
-from faceaudit.simulate.cohort import GENDERS, THRESHOLD, StudyDesign, simulate_study
-from faceaudit.simulate.deployment import TrialDesign, save_trial
-from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.simulate.embeddings import (
+    GENDERS,
+    THRESHOLD,
+    InclusionDesign,
+    StudyDesign,
+    save_inclusion_study,
+    simulate_study,
+)
+from faceaudit.simulate.live import TrialDesign, save_trial
 from faceaudit.studies.equity.audit import EQUITY
 from faceaudit.studies.inclusion.audit import INCLUSION
 from faceaudit.studies.live.audit import LIVE

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from faceaudit.lazy import on_first_use
+from faceaudit.extras import on_first_use
 from faceaudit.systems.catalogue import load_system
 from faceaudit.systems.protocol import ListSystem, System, is_list_system
 

@@ -28,11 +28,11 @@ from faceaudit.files import (
     clear_drafts,
     open_to_append,
     private_folder,
+    read_json,
     sole_writer,
     write_private,
 )
 from faceaudit.inputs.embeddings import Embeddings
-from faceaudit.nesting import read_json
 from faceaudit.systems.batches import Outcome
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import RECORDED

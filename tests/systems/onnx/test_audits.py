@@ -9,8 +9,8 @@ import pytest
 
 import faceaudit
 from faceaudit.inputs.images import read_image
-from faceaudit.simulate.footage import Walk, draw_frames, write_video
 from faceaudit.simulate.head import simulate_head
+from faceaudit.simulate.live import Walk, draw_frames, write_video
 
 
 @pytest.fixture

@@ -11,9 +11,13 @@ import faceaudit
 from faceaudit.core.folder import save_files
 from faceaudit.core.record import Condition, Enrolment, Scans
 from faceaudit.core.result import analyse, files_of
-from faceaudit.simulate.cohort import StudyDesign, simulate_study
-from faceaudit.simulate.deployment import TrialDesign, save_trial
-from faceaudit.simulate.inclusion import InclusionDesign, save_inclusion_study
+from faceaudit.simulate.embeddings import (
+    InclusionDesign,
+    StudyDesign,
+    save_inclusion_study,
+    simulate_study,
+)
+from faceaudit.simulate.live import TrialDesign, save_trial
 from faceaudit.studies.compare.audit import compare_results
 
 

@@ -23,15 +23,7 @@ from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.progress import Progress, quietly
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import column_name
-from faceaudit.tools.corpus.contents import (
-    IMAGES,
-    MANIFEST,
-    SHEET,
-    SUBJECTS,
-    SUMS,
-    data_sheet,
-    usual_key,
-)
+from faceaudit.tools.corpus import IMAGES, MANIFEST, SHEET, SUBJECTS, SUMS, data_sheet, usual_key
 from faceaudit.tools.corpus.pictures import Copy, copy_pictures
 
 _IMAGES_PER_TASK = 16

@@ -9,7 +9,7 @@ from faceaudit.core import folder as saved
 from faceaudit.core.folder import Sums, read_sums
 from faceaudit.files import REWRITE, sha256_of
 from faceaudit.text import count
-from faceaudit.tools.corpus import contents as corpus
+from faceaudit.tools import corpus
 
 State = Literal["same", "changed", "missing", "unchecked", "note"]
 FAILURES = ("changed", "missing")

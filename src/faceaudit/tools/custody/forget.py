@@ -36,8 +36,8 @@ from faceaudit.studies.inclusion.suspects import FILLER_SUSPECT, read_review
 from faceaudit.systems import store as disk
 from faceaudit.systems.store import Store, cut_tails, erase_images, images_of, twins_of
 from faceaudit.text import count, listing
-from faceaudit.tools.corpus import contents
-from faceaudit.tools.corpus.contents import Corpus, read_key
+from faceaudit.tools import corpus as contents
+from faceaudit.tools.corpus import Corpus, read_key
 
 Step = tuple[Callable[[], None], str]
 """A change, and what to say once it is made."""

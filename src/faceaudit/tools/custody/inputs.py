@@ -35,7 +35,7 @@ from faceaudit.systems import Photo, is_store, open_store
 from faceaudit.systems.catalogue import models_folder
 from faceaudit.systems.store import Store
 from faceaudit.text import listing
-from faceaudit.tools.corpus.contents import is_corpus
+from faceaudit.tools.corpus import is_corpus
 from faceaudit.tools.custody.checks import FileCheck, State, check_corpus, how_changed
 
 _RESULTS = ("first", "second", "more")

@@ -16,7 +16,7 @@ from faceaudit.files import StrPath, as_path, as_paths
 from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.studies.inclusion.megaface import megaface_files
 from faceaudit.text import count, listing
-from faceaudit.tools.corpus.contents import is_corpus
+from faceaudit.tools.corpus import is_corpus
 from faceaudit.tools.custody.checks import (
     FAILURES,
     FileCheck,

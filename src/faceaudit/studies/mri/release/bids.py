@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from faceaudit.errors import InputError
-from faceaudit.nesting import read_json
+from faceaudit.files import read_json
 from faceaudit.studies.mri.scans.files.bids import is_bids
 from faceaudit.studies.mri.scans.files.kinds import format_by_name, stem_of
 from faceaudit.studies.mri.scans.files.streams import drafts_of

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from faceaudit.nesting import read_json
+from faceaudit.files import read_json
 from faceaudit.studies.mri.scans.files.kinds import stem_of
 
 _MODALITY_OF_SUFFIX = {"ct": "CT", "pet": "PET"}

@@ -14,7 +14,7 @@ from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.nesting import parse_json
+from faceaudit.files import parse_json
 from faceaudit.studies.mri.scans.files import fields, free_text, sidecars
 from faceaudit.studies.mri.scans.files.bids import entities
 from faceaudit.studies.mri.scans.files.kinds import nifti_header_size

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.nesting import MAX_JSON_BYTES, parse_json, read_json
+from faceaudit.files import MAX_JSON_BYTES, parse_json, read_json
 from faceaudit.studies.mri.scans.files import fields, free_text
 from faceaudit.studies.mri.scans.files.bids import entities
 from faceaudit.studies.mri.scans.files.clearing import USUAL, Clearing

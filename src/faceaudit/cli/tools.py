@@ -1,15 +1,20 @@
-"""The commands that prepare data for an audit."""
+"""The commands that run no audit: they prepare data, look after what is saved, or list systems."""
 
 from pathlib import Path
 from typing import Annotated
+
+import typer
 
 import faceaudit
 from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
 from faceaudit.core.option_groups import SourceOptions, SystemOptions, reading
+from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.text import count, listing
+
+_CHECK_STYLES = {"changed": "red", "missing": "red", "unchecked": "yellow", "note": "yellow"}
 
 
 def check(
@@ -147,3 +152,143 @@ def corpus(
         say(f"Note: {note}", "yellow")
     say(f"Corpus: {output}, {count(done.images, 'image')} of {count(done.subjects, 'subject')}.")
     say(f"Key, to be kept apart from it: {done.key}", "bold")
+
+
+def overlap(
+    people: Annotated[
+        Path, flags.argument("The people to look for: ids, names or both.", "PEOPLE")
+    ],
+    training_list: Annotated[
+        Path, flags.argument("Those whom the model was trained on.", "TRAINING_LIST")
+    ],
+    output: Annotated[
+        Path, flags.option("The table to write.", "-o", "--output", metavar="FILE.csv")
+    ],
+    keep: Annotated[
+        list[str] | None,
+        flags.option("Columns of PEOPLE to carry over, such as gender,age.", metavar="COLUMNS"),
+    ] = None,
+    match: Annotated[
+        str | None, flags.option("Match this way, whatever the ids suggest.", metavar="id|name")
+    ] = None,
+) -> None:
+    """Say who is on a training list: yes, no or unsure, with the reason."""
+    found = faceaudit.overlap(people, training_list, output=output, keep=keep or (), match=match)
+    for note in found.notes:
+        say(f"Note: {note}", "yellow")
+    say(found.how)
+    answers = found.table["in_training"]
+    counts = ", ".join(
+        f"{(answers == answer).sum():,} {answer}" for answer in ("yes", "no", "unsure")
+    )
+    say(f"{count(len(answers), 'person', 'people')}: {counts}.")
+    say(f"Table: {output}", "bold")
+
+
+def forget(
+    subject: Annotated[str, flags.argument("The person's id, as in the manifest.", "SUBJECT")],
+    folders: Annotated[list[Path], flags.argument("Stores, results and corpora.", "DIR...")],
+    key: Annotated[
+        list[Path] | None,
+        flags.option(
+            "A corpus's key: erase under their pseudonym too. Repeatable.", metavar="FILE"
+        ),
+    ] = None,
+) -> None:
+    """Erase one person from stores, results and corpora."""
+    done = faceaudit.forget(subject, folders, key=key or (), log=say)
+    say("Out of this command's reach:", "bold")
+    for line in done.out_of_reach:
+        say(f"- {line}")
+
+
+def verify(
+    folder: Annotated[Path, flags.argument("A result or a corpus.", "DIR")],
+    inputs: Annotated[
+        list[Path] | None,
+        flags.option(
+            "Look for the inputs anywhere under this folder, and fail if one is missing. "
+            "Repeatable.",
+            metavar="DIR",
+        ),
+    ] = None,
+) -> None:
+    """Check a result's files, tables and inputs, or a corpus's files."""
+    done = faceaudit.verify(folder, inputs=inputs or ())
+    for check in done.checks:
+        say(str(check), _CHECK_STYLES.get(check.state))
+    say(done.summary, "bold")
+    if not done.passed:
+        raise typer.Exit(3)
+
+
+def systems(
+    check: Annotated[
+        str | None,
+        flags.option(
+            "Run the conformance suite on this system; exit 3 if it fails.", metavar="NAME"
+        ),
+    ] = None,
+    photo: Annotated[
+        list[Path] | None,
+        flags.option("Check on this and other people's, not on drawn faces.", metavar="FILE"),
+    ] = None,
+    models: Annotated[Path | None, flags.shared(SystemOptions, "models")] = None,
+    detector: Annotated[str | None, flags.shared(SystemOptions, "detector")] = None,
+    device: Annotated[str | None, flags.shared(SystemOptions, "device")] = None,
+    allow_upload: Annotated[bool | None, flags.shared(EquityOptions, "allow_upload")] = None,
+    metric: Annotated[str | None, flags.shared(EquityOptions, "metric")] = None,
+) -> None:
+    """List the systems that are ready, and what the others lack."""
+    if check is None:
+        if photo or detector or device or allow_upload or metric:
+            raise refuse("Only --models goes with the list.", "Add --check NAME to check a system.")
+        _list_systems(models)
+        return
+    from faceaudit.systems.conformance import check_conformance
+
+    found = check_conformance(
+        check,
+        photo or (),
+        models=models,
+        detector=detector,
+        device=device or "cpu",
+        allow_upload=bool(allow_upload),
+        metric=EquityOptions.gather({"metric": metric}).metric,
+    )
+    for rule, fault in found.checks.items():
+        say(f"FAIL  {rule}: {fault}" if fault else f"ok    {rule}", "red" if fault else None)
+    if not found:
+        raise typer.Exit(3)
+    say(f"{check} conforms.", "green")
+
+
+def _list_systems(models: Path | None) -> None:
+    """Print each system and detector, with what it lacks. A shared fix is given only once."""
+    from faceaudit.systems.catalogue import installed_plugins
+    from faceaudit.systems.readiness import what_detectors_lack, what_systems_lack
+    from faceaudit.systems.weights import WHERE_TO_PUT
+
+    explained: dict[Problem, str] = {}
+
+    def show(name: str, problems: Problems) -> None:
+        state, colour = ("not ready", "yellow") if problems else ("ready", "green")
+        say(f"  {name:<11} {state}", colour)
+        for problem in problems:
+            say(f"    {problem.fault}")
+            first = explained.setdefault(problem, name)
+            fix = problem.fix.removesuffix(WHERE_TO_PUT) if first == name else f"See {first}."
+            say(f"      Fix: {fix.strip()}")
+
+    say("Systems (--system), each with its default detector", "bold")
+    for name, problems in what_systems_lack(models).items():
+        show(name, problems)
+    for name in installed_plugins():
+        say(f"  {name:<11} plug-in; to try it: faceaudit systems --check {name}")
+    say("Detectors (--detector)", "bold")
+    for name, problems in what_detectors_lack(models).items():
+        show(name, problems)
+    if any(problem.fix.endswith(WHERE_TO_PUT) for problem in explained):
+        say(WHERE_TO_PUT)
+    say("A service such as azure runs only with --allow-upload.")
+    say("Your own: --system FILE.toml for an ONNX model, or --system module:object.")
