@@ -20,6 +20,8 @@ html_show_copyright = False
 def add_sidebar(app, name, source):
     """Make the sidebar from the index's lists, so that the index stays plain Markdown."""
     if name == "index":
+        # The changelog lies outside the manual, so the site offers it as a file.
+        source[0] = source[0].replace("](../", "](path:../")
         for section in source[0].split("\n## ")[1:]:
             links = re.findall(r"^- \[(.*?)\]\((.*?)\.md\)", section, re.MULTILINE)
             pages = "".join(f"{title} <{page}>\n" for title, page in links)

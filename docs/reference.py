@@ -14,14 +14,14 @@ PAGE = Path(__file__).with_name("python.md")
 OPENING = """# Python reference
 
 These names of `faceaudit` are public, and every submodule is private.
-[An audit in a notebook](notebook.md) shows them at work.
+[A first audit](notebook.md) shows them at work.
 
 `python docs/reference.py` writes this page from the docstrings, so make any change there."""
 OPTIONS_PAGE = Path(__file__).with_name("options.md")
 OPTIONS_OPENING = """# Options
 
 This page lists every command's arguments and flags. `--help` prints the same for one command, as in
-`faceaudit equity --help`. See also the [exit codes](commands.md).
+`faceaudit equity --help`. See also the [exit codes](thresholds.md#exit-codes).
 
 `python docs/reference.py` writes this page from the code, so make any change there."""
 

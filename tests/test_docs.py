@@ -73,7 +73,7 @@ def test_commands_are_those_of_the_command_line(page):
 def test_flags_named_alone_exist():
     known = set().union(*(flags(find(name.split()[1:])[0]) for name in names()))
     scripts = "".join(read(script) for script in (ROOT / "benchmarks").glob("*.py"))
-    dasks = "".join(block for _, block in FENCE.findall(read("docs/scale.md")))
+    dasks = "".join(block for _, block in FENCE.findall(read("docs/speed.md")))
     known |= set(re.findall(r"--[\w-]+", scripts + dasks))
     named = {flag for page in PAGES for flag in re.findall(r"`(--[\w-]+)", prose(page))}
     assert named - known == set()
@@ -90,6 +90,14 @@ def test_links_resolve(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], link
 
 
+def test_pages_that_the_code_names_exist():
+    sources = [*(ROOT / "src").rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")]
+    text = "".join(map(read, [*sources, "gpu/pyproject.toml"]))
+    named = set(re.findall(r"docs/[\w-]+\.md", text))
+    assert named
+    assert [page for page in named if not (ROOT / page).is_file()] == []
+
+
 def test_the_indexes_leave_nothing_out():
     def missing(wanted, page):
         return [item for item in wanted if item not in read(page)]
@@ -99,9 +107,10 @@ def test_the_indexes_leave_nothing_out():
     assert not missing([f"\n## {name}\n" for name in faceaudit.__all__], "docs/python.md")
     others = [page for page in PAGES[1:] if page.name != "index.md"]
     assert not missing([f"]({page.name})" for page in others], "docs/index.md")
-    assert not missing(["(docs/index.md)"], "README.md")
+    assert not missing(["(docs/index.md)", "(CHANGELOG.md)"], "README.md")
+    assert not missing(["(../CHANGELOG.md)"], "docs/index.md")
     assert not missing([f"`{extra}`" for extra in extras], "README.md")
-    assert not missing(scripts, "docs/benchmarks.md")
+    assert not missing(scripts, "docs/validation.md")
     assert not missing([f"\nversion: {faceaudit.__version__}\n"], "CITATION.cff")
 
 
@@ -232,5 +241,6 @@ def test_sharing_head_scans(follow, models, pick):
     follow("mri.md")
 
     assert nibabel.load("release" / scan).get_fdata().sum() < 0.99 * volume.values.sum()
+    assert len(list(Path("views").glob("*.png"))) == 81
     assert set(pl.read_csv("checked/check.csv")["verdict"]) == {"pass"}
     assert pick(faceaudit.load_result("risk").estimates, "tpir", rank=1)["trials"] == 2

@@ -55,7 +55,7 @@ def connect(address: str, device: str) -> Iterator[Cluster]:
     """The cluster of a running scheduler. TLS is set up by Dask's own configuration."""
     fix = (
         "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786, and check "
-        "that it is running. A tls:// address needs certificates: see docs/scale.md."
+        "that it is running. A tls:// address needs certificates: see docs/speed.md."
     )
     # Dask takes a missing host to mean this machine's public address.
     host, _, port = address.split("://")[-1].rpartition(":")

@@ -33,7 +33,7 @@ _GET_GPU_BUILD = (
     '"python -m pip install ./gpu". Or use --device cpu.'
 )
 _GET_DRIVER = (
-    "Check that nvidia-smi lists a GPU, and a driver for CUDA 13 or later: see docs/scale.md. "
+    "Check that nvidia-smi lists a GPU, and a driver for CUDA 13 or later: see docs/speed.md. "
     "Or use --device cpu."
 )
 _GET_ONE_BUILD = (

@@ -110,7 +110,7 @@ def _named(given: str, metric: EmbeddingMetric | None, name: str | None) -> Syst
         description = Path(given).with_suffix(".toml").name
         raise refuse(
             "An ONNX file does not say how faces are prepared for it, or how they are compared.",
-            f"Describe it in a TOML file, as docs/recognisers.md shows, and give --system "
+            f"Describe it in a TOML file, as docs/systems.md shows, and give --system "
             f"{description}.",
             Path(given),
         )

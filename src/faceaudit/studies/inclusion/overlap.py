@@ -287,7 +287,7 @@ def names_agree(people: pl.DataFrame, training: pl.DataFrame) -> dict[str, bool]
 
 
 def judge_scheme(people: pl.DataFrame, training: pl.DataFrame) -> Scheme:
-    """Decide from two frames of plain ``id`` and folded ``name``, as docs/overlap.md sets out."""
+    """Decide from two frames of plain ``id`` and folded ``name``, as docs/inclusion.md sets out."""
     ours, theirs = people["id"].drop_nulls(), training["id"].drop_nulls()
     if ours.is_empty() or theirs.is_empty():
         return Scheme(False, "the lists do not both have ids")
