@@ -28,7 +28,7 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 ORDER = {
     "search/test_exact.py": -3,
     "head/test_examination.py": -2,
-    "scans/test_render.py": -1,
+    "mri/test_render.py": -1,
     "inputs": 1,
 }
 

@@ -9,8 +9,8 @@ from PIL import Image
 
 import faceaudit
 from faceaudit import files
+from faceaudit.studies.mri.formats import drafts_of
 from faceaudit.studies.mri.release.destination import _sweep_drafts
-from faceaudit.studies.mri.scans.files.streams import drafts_of
 
 
 @pytest.fixture

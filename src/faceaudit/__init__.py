@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from faceaudit.studies.live.audit import audit_live
     from faceaudit.studies.mri.audit import audit_mri
     from faceaudit.studies.mri.release.check import check_scans
-    from faceaudit.studies.mri.release.deface import NotDefaced, deface
+    from faceaudit.studies.mri.release.decisions import NotDefaced
+    from faceaudit.studies.mri.release.deface import deface
     from faceaudit.studies.mri.render import render_scan
     from faceaudit.studies.pairs.audit import audit_pairs
     from faceaudit.systems.conformance import check_conformance
@@ -73,7 +74,7 @@ _HOMES = {
     "DifferenceFound": "core.runner",
     "InputError": "errors",
     "ListSystem": "systems.protocol",
-    "NotDefaced": "studies.mri.release.deface",
+    "NotDefaced": "studies.mri.release.decisions",
     "RequirementNotMet": "core.runner",
     "Result": "core.result",
     "System": "systems.protocol",

@@ -28,7 +28,7 @@ from faceaudit.studies.live import logs
 from faceaudit.studies.live.clock import Clock
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.live.trial import site_of
-from faceaudit.studies.mri.scans.files.sidecars import scrubbed, sidecar_identifiers
+from faceaudit.studies.mri.metadata.sidecars import scrub
 from faceaudit.systems import load_system
 from faceaudit.systems.dlib import LANDMARKS, NETWORK
 from faceaudit.systems.onnx.description import read_description
@@ -89,8 +89,8 @@ READERS = {
     ),
     "vectors.npy": (read_embeddings, saved(np.save, np.ones((2, 2), np.float32))),
     "list.json": (read_list, b'{"path": ["a/1.jpg", "b/2.jpg"], "id": ["a", 2]}'),
-    "scan.json": (scrubbed, b'{"PatientName": "A^B", "x": [{"StudyDate": "20200314"}], "y": "z"}'),
-    "participants.tsv": (scrubbed, b'participant_id\tdob\tname\nsub-1\t1990-03-14\t"A B"\n'),
+    "scan.json": (scrub, b'{"PatientName": "A^B", "x": [{"StudyDate": "20200314"}], "y": "z"}'),
+    "participants.tsv": (scrub, b'participant_id\tdob\tname\nsub-1\t1990-03-14\t"A B"\n'),
     "study.toml": (
         lambda path: site_of(LiveOptions.gather({"study": path})),
         b'passes="p.csv"\nthresholds=[0.6]\nby=["a:b"]\nstart=2022-07-14T10:00:00\n'
@@ -126,8 +126,8 @@ def test_damaged_weights_never_reach_their_parser(models, write, tmp_path):
 @pytest.mark.parametrize("above", ["Study list\n\n", "Who\t\tBirth\n", "Exported: today, noon\r\n"])
 def test_a_title_does_not_hide_a_birth_date(write, above):
     path = write(f"{above}participant_id\tsex\tdob\nsub-1\tF\t1990-03-14\n", "participants.tsv")
-    assert sidecar_identifiers(path) == ["dob"]
-    assert scrubbed(path) == path.read_bytes().replace(b"1990-03-14", b"n/a")
+    assert sorted(scrub(path).changes) == ["dob"]
+    assert scrub(path).content == path.read_bytes().replace(b"1990-03-14", b"n/a")
 
 
 class Touch:
@@ -170,14 +170,15 @@ from faceaudit.errors import InputError
 from faceaudit.inputs import images, megaface_lists, tables
 from faceaudit.inputs import study
 from faceaudit.core.result import load_result
-from faceaudit.studies.mri.scans.files import find_scans, open_scan, sidecars
+from faceaudit.studies.mri.metadata import sidecars
+from faceaudit.studies.mri.scans.scan import find_scans, open_scan
 from faceaudit.systems.store import read_header
 
 READERS = {
     "result.json": load_result,
     "store.json": lambda path: read_header(path.parent),
     "list.json": megaface_lists.read_list,
-    ".json": sidecars.scrubbed,
+    ".json": sidecars.scrub,
     ".toml": study.read_study,
     ".png": images.read_image,
     ".nii": lambda path: open_scan(find_scans(path).scans[0]).volume(),

@@ -12,7 +12,7 @@ from faceaudit.studies.mri.release.options import OF_CHECK, ReleaseOptions
 from faceaudit.text import count
 
 if TYPE_CHECKING:
-    from faceaudit.studies.mri.release.outcomes import Defaced
+    from faceaudit.studies.mri.release.decisions import Defaced
 
 app = typer.Typer(
     help="Faces in head scans: render them, measure the risk, remove them, check.",

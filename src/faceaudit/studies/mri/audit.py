@@ -36,12 +36,12 @@ from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjec
 from faceaudit.memory import TableLike
 from faceaudit.progress import Progress
 from faceaudit.stats.permutation import own_match_p
+from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.list_systems import match_by_lists
 from faceaudit.studies.mri.matching import Scores, score_scans
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import People, map_people, read_people
 from faceaudit.studies.mri.portraits import Enrolled, Sitting, draw_views, portray
-from faceaudit.studies.mri.scans.head import load_template
 from faceaudit.studies.mri.verdict import FEWEST_PEOPLE
 from faceaudit.systems import ListSystem, System, is_list_system
 from faceaudit.systems.batches import map_with

@@ -13,7 +13,7 @@ from faceaudit.progress import Progress
 from faceaudit.studies.mri.matching import Scores
 from faceaudit.studies.mri.people import Person, map_people
 from faceaudit.studies.mri.portraits import Enrolled, Portraits, Sitting, Vectors, as_rgb
-from faceaudit.studies.mri.scans.render import SIDE
+from faceaudit.studies.mri.render import SIDE
 from faceaudit.systems.lists import open_gallery
 from faceaudit.systems.protocol import Candidates, ListSystem
 from faceaudit.systems.workers import map_on_all_cores

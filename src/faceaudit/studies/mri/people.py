@@ -18,9 +18,8 @@ from faceaudit.inputs.subjects import subject_ids
 from faceaudit.inputs.tables import ROW, Table, read_table
 from faceaudit.memory import Input, is_folder
 from faceaudit.progress import Progress
-from faceaudit.studies.mri.scans.files import ScanFile, find_scans, only_scan
-from faceaudit.studies.mri.scans.files.bids import entities, is_bids
-from faceaudit.studies.mri.scans.files.kinds import stem_of
+from faceaudit.studies.mri.formats import entities, is_bids, stem_of
+from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, only_scan
 from faceaudit.text import count
 
 ROLES = ("scan", "rescan", "photo")

@@ -16,13 +16,14 @@ from scipy.spatial.transform import Rotation
 from faceaudit.core.record import DEFACED, DEFACED_EVERY_VIEW, EVERY_VIEW, MAIN
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
+from faceaudit.studies.mri.head.examination import examine
+from faceaudit.studies.mri.head.face import Placement
+from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.people import Person
-from faceaudit.studies.mri.scans.files import ScanFile, open_scan
-from faceaudit.studies.mri.scans.head import examine, load_template
-from faceaudit.studies.mri.scans.head.placement import Placement
-from faceaudit.studies.mri.scans.render import LIGHTS, POSES, cast
-from faceaudit.studies.mri.scans.surface import prepare
+from faceaudit.studies.mri.render import LIGHTS, POSES, cast
+from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Volume
+from faceaudit.studies.mri.surface import prepare
 from faceaudit.systems import System
 from faceaudit.systems.batches import embed_checked
 from faceaudit.systems.pipeline import Box, Face, Pipeline

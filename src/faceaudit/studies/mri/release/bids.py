@@ -10,25 +10,28 @@ from typing import Any
 
 from faceaudit.errors import InputError
 from faceaudit.files import read_json
-from faceaudit.studies.mri.scans.files.bids import is_bids
-from faceaudit.studies.mri.scans.files.kinds import format_by_name, stem_of
-from faceaudit.studies.mri.scans.files.streams import drafts_of
+from faceaudit.studies.mri.formats import drafts_of, format_by_name, is_bids, stem_of
 from faceaudit.text import listing
 
 _METHOD = "Face and ears removed by faceaudit"
 _DESCRIPTION = "dataset_description.json"
 _LINKS = ("IntendedFor", "AnatomicalImage", "Sources", "RawSources", "BasedOn", "SpatialReference")
+_UID_OR_DATE = re.compile(r"\d+(\.\d+){4}|(?<!\d)(19|20)\d\d[-_.]?(0[1-9]|1[0-2])[-_.]?[0-3]\d")
+
+
 _Gone = Callable[[Path], bool]
 
 
-def mend_references(output_folder: Path, absent: Iterable[str]) -> list[str]:
+def remove_references(output_folder: Path, absent: Iterable[str]) -> list[str]:
     """Take the scans that were not written out of tables and sidecars. Gives the files changed."""
     paths = {path for name in absent if not (path := output_folder / name).exists()}
     gone = paths | {folder for path in paths for folder in path.parents}
     changed = []
     # Deepest first: a session's last table goes before its subject's table is read.
     for path in _referrers(output_folder) if paths else ():
-        content, lost = _mended(path, output_folder, lambda p: p in gone and not _has_data(p))
+        content, lost = _without_references(
+            path, output_folder, lambda p: p in gone and not _has_data(p)
+        )
         if _is_orphan(path, paths):
             content = None
         elif not lost:
@@ -60,7 +63,7 @@ def _is_orphan(path: Path, absent: Iterable[Path]) -> bool:
 
 
 def dangling(root: Path) -> list[tuple[str, str]]:
-    """Each table or sidecar that refers to a scan that is not there, with the reason."""
+    """Each table or sidecar that refers to a missing scan, with a sentence that says so."""
 
     def is_gone(path: Path) -> bool:
         return bool(format_by_name(path)) and not (path.exists() or path.is_symlink())
@@ -68,7 +71,7 @@ def dangling(root: Path) -> list[tuple[str, str]]:
     found = []
     for path in _referrers(root) if root.is_dir() else ():
         # A derivative's sources may be released apart from it.
-        if lost := _mended(path, root, is_gone, _LINKS[:2])[1]:
+        if lost := _without_references(path, root, is_gone, _LINKS[:2])[1]:
             reason = f"It refers to {listing(lost)}, which the data set lacks. Remove the entry."
             found.append((path.relative_to(root).as_posix(), reason))
     return sorted(found)
@@ -81,11 +84,13 @@ def record_defacing(output_folder: Path, defaced: Iterable[str]) -> None:
         sidecar = scan.with_name(f"{stem_of(scan)}.json")
         if format_by_name(scan) != "nifti":
             continue
-        is_in_bids = scan.name.startswith("sub-") and is_bids(_top(scan, output_folder))
+        is_in_bids = scan.name.startswith("sub-") and is_bids(_dataset_root(scan, output_folder))
         if sidecar.exists() or (is_in_bids and not _inherits_beside(scan)):
             _append(sidecar, "DeidentificationMethod", _METHOD, lambda old: old == _METHOD)
     entry = {"Name": "faceaudit", "Version": version("faceaudit"), "Description": _METHOD}
-    for top in {output_folder, *(_top(scan, output_folder) for scan in scans)} if scans else ():
+    for top in (
+        {output_folder, *(_dataset_root(scan, output_folder) for scan in scans)} if scans else ()
+    ):
         if (top / _DESCRIPTION).is_file():
             _append(
                 top / _DESCRIPTION,
@@ -102,15 +107,15 @@ def _inherits_beside(scan: Path) -> bool:
 
 
 def _append(path: Path, key: str, entry: Any, is_ours: Callable[[Any], bool]) -> None:
+    """Put ``entry`` last in a JSON file's list under ``key``, replacing an earlier one of ours."""
     content = _object_in(path) if path.exists() else {}
     if content is None:
         return
     old = content.get(key) or []
     new = [*(one for one in (old if isinstance(old, list) else [old]) if not is_ours(one)), entry]
     if new != old:
-        if (
-            key == "GeneratedBy" and not old
-        ):  # Else the validator takes the data set for a derivative.
+        if key == "GeneratedBy" and not old:
+            # Or else the validator takes the data set for a derivative.
             content.setdefault("DatasetType", "raw")
         _write(path, _as_json(content | {key: new}))
 
@@ -132,7 +137,7 @@ def _write(path: Path, text: str) -> None:
         draft.write_bytes(text.encode(errors="surrogateescape"))
 
 
-def _top(path: Path, root: Path) -> Path:
+def _dataset_root(path: Path, root: Path) -> Path:
     """The data set that a file is in, which may be a derivative within ``root``."""
     within = (folder for folder in path.parents if folder.is_relative_to(root))
     return next((folder for folder in within if (folder / _DESCRIPTION).exists()), root)
@@ -143,6 +148,7 @@ def _has_data(path: Path) -> bool:
 
 
 def _referrers(root: Path) -> Iterator[Path]:
+    """The tables and sidecars that may refer to a scan, deepest first."""
     for path in sorted(root.rglob("*"), key=lambda path: (-len(path.parts), path)):
         is_listing = re.fullmatch(r".*_(scans|sessions)\.tsv|participants\.tsv", path.name)
         is_table = is_listing or (path.parent.name == "phenotype" and path.suffix == ".tsv")
@@ -151,13 +157,16 @@ def _referrers(root: Path) -> Iterator[Path]:
             yield path
 
 
-def _mended(
+def _without_references(
     path: Path, root: Path, is_gone: _Gone, links: Iterable[str] = _LINKS
 ) -> tuple[str | None, list[str]]:
-    """The file without its references to what is gone, None if nothing is left, and those."""
+    """A file's text without its references to what is gone, and those references.
+
+    The text is None if a table has no row left, or a sidecar needs no change.
+    """
     if path.suffix == ".tsv":
-        return _mended_table(path, is_gone)
-    content, top, lost = _object_in(path) or {}, _top(path, root), []
+        return _table_without_references(path, is_gone)
+    content, top, lost = _object_in(path) or {}, _dataset_root(path, root), []
     subject = top / path.relative_to(top).parts[0]
 
     def stays(link: Any) -> bool:
@@ -178,7 +187,7 @@ def _mended(
     return _as_json(content) if lost else None, lost
 
 
-def _mended_table(path: Path, is_gone: _Gone) -> tuple[str | None, list[str]]:
+def _table_without_references(path: Path, is_gone: _Gone) -> tuple[str | None, list[str]]:
     try:
         header, *rows = path.read_bytes().decode(errors="surrogateescape").splitlines(True) or [""]
     except OSError:
@@ -197,3 +206,13 @@ def _mended_table(path: Path, is_gone: _Gone) -> tuple[str | None, list[str]]:
         else:
             kept.append(row)
     return "".join([header, *kept]) if "".join(kept).strip() else None, lost
+
+
+def dated_names(names: Iterable[str]) -> list[str]:
+    """A warning, if these paths seem to hold a date or a UID."""
+    if not (dated := [name for name in names if _UID_OR_DATE.search(name)]):
+        return []
+    return [
+        f"File names are kept, and a date or UID seems to be in {len(dated):,} of them, "
+        f"such as {dated[0]}. Rename before sharing."
+    ]

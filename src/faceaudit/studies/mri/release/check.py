@@ -16,17 +16,16 @@ from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, private_folder, write_private
 from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.progress import Progress, quietly
-from faceaudit.studies.mri.release.bids import dangling
+from faceaudit.studies.mri.head.template import load_template
+from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
+from faceaudit.studies.mri.metadata.other_files import Obstacle, inspect_file
+from faceaudit.studies.mri.release.bids import dangling, dated_names
 from faceaudit.studies.mri.release.decisions import Decision, may_pass, read_decisions
 from faceaudit.studies.mri.release.destination import UNFINISHED
 from faceaudit.studies.mri.release.options import ReleaseOptions
-from faceaudit.studies.mri.release.outcomes import dated_names, judge_other
-from faceaudit.studies.mri.release.subject import Examined, Job, Subject, is_blank
-from faceaudit.studies.mri.release.survey import survey
-from faceaudit.studies.mri.scans.files import ScanFile, find_scans
-from faceaudit.studies.mri.scans.files.clearing import Clearing
-from faceaudit.studies.mri.scans.head import load_template
-from faceaudit.studies.mri.scans.tissue import is_noise
+from faceaudit.studies.mri.release.subjects import Examined, Job, Subject, is_blank, survey
+from faceaudit.studies.mri.scans.scan import ScanFile, find_scans
+from faceaudit.studies.mri.scans.volume import is_noise
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import listing, printable
 
@@ -125,20 +124,20 @@ def check_scans(
     scans, others = _contents(dataset, root)
     load_template(template)  # A bad one is refused before anything is written.
     decided = read_decisions(options.decisions, root, scans, others)
-    seen = survey(root, scans, others, options)
-    clearing = seen.clearing
-    rows = [row for p in others if (row := _judge_other(p, root, clearing, decided.of.get(p)))]
+    surveyed = survey(root, scans, others, options)
+    clearing = surveyed.clearing
+    rows = [row for p in others if (row := _row_for_other(p, root, clearing, decided.of.get(p)))]
     if not scans and not rows:
         raise refuse("There is no scan here.", "Name the folder that will be shared.", dataset)
     judged = {row.path for row in rows}
     rows += [Row(name, "fail", why) for name, why in dangling(dataset) if name not in judged]
     if file:
-        _clear_place(file)
+        _prepare_output(file)
     done = 0
-    near = seen.neighbours()
+    near = surveyed.neighbours()
     subjects = [
         [Job(scan, clearing, near[scan], decided.of.get(scan)) for scan in group]
-        for group in seen.groups(scans)
+        for group in surveyed.groups(scans)
     ]
     with closing(map_on_all_cores(partial(_judge_subject, template), subjects)) as results:
         for of_subject in results:
@@ -155,7 +154,8 @@ def check_scans(
     return CheckedScans(table, len(scans), len(others), notes)
 
 
-def _clear_place(file: Path) -> None:
+def _prepare_output(file: Path) -> None:
+    """Make the folder and remove an earlier ``check.csv``. Any other file there is refused."""
     private_folder(file.parent)
     start = file.read_bytes().removeprefix(BOM_UTF8)[:20].strip() if file.is_file() else b""
     if start not in (b"", ",".join(Row._fields).encode()):
@@ -165,7 +165,7 @@ def _clear_place(file: Path) -> None:
 
 
 def _contents(dataset: Path, root: Path) -> tuple[list[ScanFile], list[Path]]:
-    """Hidden folders are searched too: git-annex keeps the originals in one."""
+    """The scans and other files, even in hidden folders, where git-annex keeps the originals."""
     found = find_scans(dataset)
     scans, others, hidden = found.scans, found.others, found.hidden
     seen = {realpath(path) for path in (dataset, *others, *(scan.path for scan in scans))}
@@ -184,9 +184,10 @@ def _contents(dataset: Path, root: Path) -> tuple[list[ScanFile], list[Path]]:
     return scans, others
 
 
-def _judge_other(
+def _row_for_other(
     path: Path, root: Path, clearing: Clearing, decision: Decision | None
 ) -> Row | None:
+    """The row of a file that is not a scan; None if it passes with no decision."""
     name = path.relative_to(root).as_posix()
     if path.name == UNFINISHED:
         return Row(name, "fail", "The run that was defacing this tree did not finish.")
@@ -199,19 +200,30 @@ def _judge_other(
     return Row(name, *fault)
 
 
+def judge_other(
+    path: Path, name: str, clearing: Clearing = USUAL
+) -> tuple[Literal["fail", "unreadable"], str] | None:
+    """The verdict and reason for a file that is not a scan; None if it passes."""
+    found = inspect_file(path, name, clearing)
+    if isinstance(found, Obstacle):
+        return "fail" if found.kind == "personal" else "unreadable", f"{found.what} {found.fix}"
+    if found is None or not found.changes:
+        return None
+    keys = listing(sorted(found.changes))
+    return "fail", f"A name, date, id, address or age over 89 may be in {keys}."
+
+
 def _judge_subject(template: Path | None, jobs: Sequence[Job]) -> list[Row]:
     subject = Subject(jobs, load_template(template))
-    return [_judge(job, subject) for job in jobs]
+    return [_judge_scan(job, subject) for job in jobs]
 
 
-def _judge(job: Job, subject: Subject) -> Row:
+def _judge_scan(job: Job, subject: Subject) -> Row:
     name = job.file.name
     if job.decision and job.decision.word == "leave_out":
         return Row(name, "fail", _STILL_HERE)
     try:
-        if job.file in subject.unread:
-            raise subject.unread[job.file]
-        one = subject.own[job.file]
+        one = subject.own_scan(job)
         fields = one.scan.identifiers()
         is_faceless, reason = _is_faceless(one, job, subject)
     except InputError as error:
@@ -222,6 +234,7 @@ def _judge(job: Job, subject: Subject) -> Row:
 
 
 def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
+    """Whether a face is ruled out, and why or why not."""
     found, decision = one.found, job.decision
     if found.state in ("no_face", "no_head"):
         return True, found.reason
@@ -229,12 +242,13 @@ def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
         return True, f"{decision} {found.reason}"
     if found.state == "face":
         return False, found.reason
-    if decision and is_blank(one, subject.decided_cut(one, decision)[0]):
+    volume = subject.volume_of(one.scan)
+    if decision and is_blank(volume, subject.decided_cut(one, decision)[0]):
         return True, f"The region that was named is blank. {decision}"
-    for lender, reason in subject.lenders(one, job):
-        placement = lender.found.placement if lender.found.state == "no_face" else None
-        if placement and is_blank(one, placement.removed(one.scan.shape, one.scan.affine)):
+    for reference, reason in subject.references(one, job):
+        placement = reference.found.placement if reference.found.state == "no_face" else None
+        if placement and is_blank(volume, placement.removed(one.scan.shape, one.scan.affine)):
             return True, reason
-    if one.scan.modality == "MR" and is_noise(one.scan.volume().values):
+    if one.scan.modality == "MR" and is_noise(volume.values):
         return True, "It holds only noise."
     return False, f"A face cannot be ruled out. {found.reason} {_LOOK}"

@@ -1,4 +1,4 @@
-"""What a person who has looked at a file has decided about it."""
+"""What becomes of each file in a release, and what a person who has looked decides about it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,10 +7,67 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from faceaudit.errors import Problem, Problems
-from faceaudit.studies.mri.scans.files import ScanFile, only_scan
-from faceaudit.studies.mri.scans.files.kinds import format_of
-from faceaudit.studies.mri.scans.files.sidecars import is_sidecar
-from faceaudit.text import column_name
+from faceaudit.studies.mri.formats import format_of
+from faceaudit.studies.mri.metadata.sidecars import is_sidecar
+from faceaudit.studies.mri.scans.scan import ScanFile, only_scan
+from faceaudit.text import column_name, count, printable
+
+Status = Literal["defaced", "uncut", "copied", "scrubbed", "left_out", "refused"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one file.
+
+    ``name`` is relative to the input. ``confidence`` is that of the head's placement, and ``fix``
+    says what to do about a refusal.
+    """
+
+    name: str
+    status: Status
+    reason: str = ""
+    confidence: float | None = None
+    fix: str = ""
+    to_template: list[list[float]] | None = None
+    """The placement that was used, from the scan's world to MNI millimetres."""
+    dropped: str = ""
+    """What the copy lost that is no identifier."""
+    caution: str = ""
+    """Why its placement calls for a close look, if it does."""
+
+    @property
+    def is_written(self) -> bool:
+        return self.status not in ("left_out", "refused")
+
+
+@dataclass(frozen=True)
+class Defaced:
+    """The result of ``deface``. Every file of the input is in ``scans`` or ``others``."""
+
+    output: Path
+    scans: list[Outcome]
+    others: list[Outcome]
+    resumed: int
+    notes: list[str]
+
+    def having(self, status: Status) -> list[Outcome]:
+        return [outcome for outcome in (*self.scans, *self.others) if outcome.status == status]
+
+
+class NotDefaced(Exception):
+    """Some scan, or a file that may hold one, was not written. The rest is in ``result``."""
+
+    def __init__(self, result: Defaced) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        refused = self.result.having("refused")
+        lines = [printable(f"{outcome.name}: {outcome.reason}") for outcome in refused]
+        return "\n".join([f"{count(len(refused), 'file')} could not be defaced.", *lines])
+
+
+# What a person who has looked at a file decides, in the table of ``--decisions``.
 
 Word = Literal["pass", "uncut", "leave_out", "cut_like", "mask"]
 
@@ -29,7 +86,11 @@ _ALIASES = {"file": "path", "filename": "path", "note": "reason", "with": "using
 
 @dataclass(frozen=True)
 class Decision:
-    """``using`` is the scan to cut like, or the mask. A ``fallback`` yields to a scan's own cut."""
+    """A person's decision about one file.
+
+    ``using`` is the scan to cut like, or the mask. A ``fallback`` is used only if the scan cannot
+    be placed.
+    """
 
     word: Word
     reason: str
@@ -48,13 +109,14 @@ class Decisions:
     unused: list[tuple[str, Decision]]
 
     def notes(self, *, expect_absent: bool = False) -> Iterator[str]:
+        """Warn of unused rows. With ``expect_absent``, a file that was left out may be missing."""
         for place, decision in self.unused:
             if not (expect_absent and decision.word == "leave_out"):
                 yield f"A decision names no file here, and was not used: {place}."
 
 
 def may_pass(path: Path, decision: Decision) -> bool:
-    """Whether a file that is no scan goes as it is. No decision spares a header its clearing."""
+    """Whether a decision lets a file go unchanged. A sidecar or scan must always be cleared."""
     has_header = is_sidecar(path) or format_of(path) is not None
     is_readable = path.is_file() and access(path, R_OK)
     return decision.word in ("pass", "uncut") and is_readable and not has_header
@@ -63,7 +125,10 @@ def may_pass(path: Path, decision: Decision) -> bool:
 def read_decisions(
     path: Path | None, root: Path, scans: Sequence[ScanFile], others: Sequence[Path]
 ) -> Decisions:
-    """A row names a file, or a series as the messages do. Only ``leave_out`` takes a folder."""
+    """Read the table of decisions, if there is one, and match its rows to files.
+
+    A row names a file, or a series as the messages do. Only ``leave_out`` takes a folder.
+    """
     found = Decisions({}, [])
     if path is None:
         return found
@@ -101,7 +166,10 @@ def read_decisions(
 
 
 def _spellings(given: str, root: Path) -> list[str]:
-    """As written; then from the working folder; then without the data set's own folder."""
+    """The paths within the data set that a row may mean.
+
+    In order: as written, taken from the working folder, and without the data set's own folder.
+    """
     path = PurePosixPath(given.replace("\\", "/"))
     whole, base = Path(path).parent.resolve() / path.name, root.resolve()
     names = [str(path)]
@@ -115,6 +183,7 @@ def _spellings(given: str, root: Path) -> list[str]:
 def _decision(
     row: dict[str, str], table: Path, line: int, root: Path, problems: Problems
 ) -> Decision | None:
+    """One row's decision; None, with a problem added, if the row is faulty."""
     word = _WORDS.get(column_name(row["decision"] or ""))
     if empty := [name for name in ("path", "decision", "reason") if not row[name]]:
         fault = f"The {empty[0]} is empty.", "Fill it in, or remove the row."

@@ -12,34 +12,32 @@ from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath
 from faceaudit.progress import Progress, quietly
-from faceaudit.studies.mri.release.bids import mend_references, record_defacing
+from faceaudit.studies.mri.formats import BESIDE_A_SCAN, drafts_of, is_bids, place_of, subject_of
+from faceaudit.studies.mri.head.template import load_template
+from faceaudit.studies.mri.metadata.fields import Clearing
+from faceaudit.studies.mri.metadata.other_files import Obstacle, inspect_file
+from faceaudit.studies.mri.metadata.sidecars import (
+    OfSubject,
+)
+from faceaudit.studies.mri.release.bids import dated_names, record_defacing, remove_references
+from faceaudit.studies.mri.release.cut import cut_subject
 from faceaudit.studies.mri.release.decisions import (
     Decision,
     Decisions,
+    Defaced,
+    NotDefaced,
+    Outcome,
     Word,
     may_pass,
     read_decisions,
 )
 from faceaudit.studies.mri.release.destination import CopyPlan, Ledger, open_ledger, plan_copy
 from faceaudit.studies.mri.release.options import ReleaseOptions
-from faceaudit.studies.mri.release.outcomes import (
-    Defaced,
-    NotDefaced,
-    Outcome,
-    copy_other,
-    dated_names,
-)
-from faceaudit.studies.mri.release.review import prepare_place, write_sheet
-from faceaudit.studies.mri.release.subject import Job, cut_subject
-from faceaudit.studies.mri.release.survey import BESIDE_A_SCAN, Survey, place_of, subject_of, survey
-from faceaudit.studies.mri.scans.files import ScanFile, ScanListing, only_scan
-from faceaudit.studies.mri.scans.files.bids import is_bids
-from faceaudit.studies.mri.scans.files.streams import drafts_of
-from faceaudit.studies.mri.scans.head import load_template
+from faceaudit.studies.mri.release.review import check_sheet_path, write_sheet
+from faceaudit.studies.mri.release.subjects import Job, Survey, survey
+from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, only_scan
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import count, listing
-
-__all__ = ["Defaced", "NotDefaced", "deface"]
 
 
 @names_arguments
@@ -140,31 +138,31 @@ def deface(
     decided = _decisions(plan, everything, options)
     load_template(options.template)  # A bad one is refused before anything is written.
     if options.review:
-        prepare_place(options.review, plan.input, Path(output))
+        check_sheet_path(options.review, plan.input, Path(output))
     with using(options.workers, options.scheduler):
-        seen = survey(plan.root, everything.scans, everything.others, options)
+        surveyed = survey(plan.root, everything.scans, everything.others, options)
         with open_ledger(plan) as ledger:
             if options.shift_dates:
-                seen = replace(seen, date_key=ledger.date_key(options.date_key))
-            near = seen.neighbours()
+                surveyed = replace(surveyed, date_key=ledger.date_key(options.date_key))
+            near = surveyed.neighbours()
 
             def job(s: ScanFile) -> Job:
-                rules = seen.clearing_of(s), near[s], decided.of.get(s)
+                rules = surveyed.clearing_of(s), near[s], decided.of.get(s)
                 return Job(s, *rules, plan.targets(s), plan.masks.get(s))
 
-            tasks = [list(map(job, group)) for group in seen.groups(plan.found.scans)]
+            tasks = [list(map(job, group)) for group in surveyed.groups(plan.found.scans)]
             scans, resumed = _cut_scans(plan, tasks, options.template, ledger, progress)
-            others = list(_copy_others(plan, scans, seen, decided, progress))
-            mended = _finish_tree(plan, everything, scans) if plan.input.is_dir() else []
+            others = list(_copy_others(plan, scans, surveyed, decided, progress))
+            edited = _finish_tree(plan, everything, scans) if plan.input.is_dir() else []
         first, *more = scans.values()
-        is_bad_input = first.fix and first.confidence is None  # It was never looked at.
+        is_bad_input = first.fix and first.confidence is None  # It was never examined.
         if is_bad_input and not more and not is_bids(plan.input):
             raise refuse(first.reason, first.fix, plan.input)
         if options.review:
             write_sheet(options.review, plan, scans, progress)
     notes = [*_notes(plan, scans, others), *decided.notes()]
-    if mended:
-        notes.append(f"Scans that were not copied were taken out of {listing(mended)}.")
+    if edited:
+        notes.append(f"Scans that were not copied were taken out of {listing(edited)}.")
     if unchosen := len(everything.scans) - len(scans):
         notes.append(f"Not chosen, and so not copied: {count(unchosen, 'scan')}.")
     if options.shift_dates:
@@ -181,20 +179,11 @@ def deface(
     return result
 
 
-def _rows_for_check(options: ReleaseOptions, scans: dict[ScanFile, Outcome]) -> list[str]:
-    """A check cannot place these scans either, so it has to be told how they were cut."""
-    using, word = (options.cut_like, "cut_like") if options.cut_like else (options.mask, "mask")
-    cut = [one.name for one in scans.values() if one.status == "defaced" and not one.confidence]
-    if not (using and cut):
-        return []
-    return [
-        f"If check cannot place {cut[0]} either, give it --decisions, with a table whose columns "
-        f"are path, decision, reason and using: here {word} as the decision, using {using}."
-    ]
-
-
 def _decisions(plan: CopyPlan, everything: ScanListing, options: ReleaseOptions) -> Decisions:
-    """Among several scans, ``--cut-like`` and ``--mask`` serve those that cannot be placed."""
+    """The table's decisions, with ``--cut-like`` or ``--mask`` added as one for each scan.
+
+    Among several scans, those options serve only the ones that cannot be placed.
+    """
     decided = read_decisions(options.decisions, plan.root, everything.scans, everything.others)
     if path := options.cut_like or options.mask:
         scans = plan.found.scans
@@ -216,6 +205,7 @@ def _cut_scans(
     ledger: Ledger,
     progress: Progress,
 ) -> tuple[dict[ScanFile, Outcome], int]:
+    """Cut on all cores. Gives each outcome, and how many scans an earlier run had finished."""
     scans = plan.found.scans
     outcomes: dict[ScanFile, Outcome] = {}
     resumed = 0
@@ -231,10 +221,11 @@ def _cut_scans(
 def _copy_others(
     plan: CopyPlan,
     scans: dict[ScanFile, Outcome],
-    seen: Survey,
+    surveyed: Survey,
     decided: Decisions,
     progress: Progress,
 ) -> Iterator[Outcome]:
+    """Copy the files that are not scans. A sidecar is left out if its scan was not written."""
     written = {place_of(scan.path) for scan in scans if scans[scan].is_written}
     absent = {place_of(scan.path) for scan in scans} - written
     for done, path in enumerate(plan.found.others, 1):
@@ -242,7 +233,7 @@ def _copy_others(
         if path.suffix in BESIDE_A_SCAN and place_of(path) in absent:
             outcome = Outcome(name, "left_out", "Its scan was not written.")
         else:
-            outcome = _copy_as_decided(path, name, target, seen, decided.of.get(path))
+            outcome = _copy_as_decided(path, name, target, surveyed, decided.of.get(path))
         if not outcome.is_written and not target.is_dir():
             target.unlink(missing_ok=True)
         progress("Copying", done, len(plan.found.others))
@@ -252,11 +243,12 @@ def _copy_others(
 
 
 def _copy_as_decided(
-    path: Path, name: str, target: Path, seen: Survey, decision: Decision | None
+    path: Path, name: str, target: Path, surveyed: Survey, decision: Decision | None
 ) -> Outcome:
+    """``copy_other``, unless a person's decision leaves the file out or lets it pass."""
     if decision and decision.word == "leave_out":
         return Outcome(name, "left_out", str(decision))
-    outcome = copy_other(path, name, target, seen.clearing_of(path), seen.of_subject)
+    outcome = copy_other(path, name, target, surveyed.clearing_of(path), surveyed.of_subject)
     if outcome.is_written:
         return outcome
     if decision and may_pass(path, decision):
@@ -269,6 +261,32 @@ def _copy_as_decided(
     return outcome
 
 
+def copy_other(
+    path: Path, name: str, target: Path, clearing: Clearing, of_subject: OfSubject
+) -> Outcome:
+    """Copy a file that is not a scan, scrubbing it if it is a sidecar.
+
+    One that cannot be read may be a scan, so it is refused, which fails the run. Any other that
+    cannot be shared is left out.
+    """
+    found = inspect_file(path, name, clearing, of_subject)
+    if isinstance(found, Obstacle):
+        if found.kind == "unreadable":
+            return Outcome(name, "refused", found.what, fix=found.fix)
+        return Outcome(name, "left_out", f"{found.what} {found.fix}")
+    changes, content = found or ({}, b"")
+    with drafts_of([target]) as (draft,):
+        if changes:
+            draft.write_bytes(content)
+        else:
+            shutil.copyfile(path, draft)
+    said = [
+        f"{done}: {listing(sorted(key for key in changes if done in changes[key]))}."
+        for done in sorted(set().union(*changes.values()))
+    ]
+    return Outcome(name, "scrubbed" if changes else "copied", " ".join(said))
+
+
 def _finish_tree(
     plan: CopyPlan, everything: ScanListing, scans: dict[ScanFile, Outcome]
 ) -> list[str]:
@@ -276,13 +294,14 @@ def _finish_tree(
     for sidecar in plan.new_sidecars:
         sidecar.unlink(missing_ok=True)
     names = [plan.name(file) for scan in everything.scans for file in scan.files]
-    mended = mend_references(plan.folder, names)
+    edited = remove_references(plan.folder, names)
     cut = [plan.name(scan.path) for scan in scans if scans[scan].status == "defaced"]
     record_defacing(plan.folder, cut)
-    return mended
+    return edited
 
 
 def _notes(plan: CopyPlan, scans: dict[ScanFile, Outcome], others: list[Outcome]) -> Iterator[str]:
+    """Warn of dates in file names, and of files in the output that this run did not write."""
     written = [t for scan, one in scans.items() if one.is_written for t in plan.targets(scan)]
     if plan.file and not written and plan.file.exists():
         yield f"{plan.file} is an older file, and was left as it was."
@@ -290,8 +309,20 @@ def _notes(plan: CopyPlan, scans: dict[ScanFile, Outcome], others: list[Outcome]
     yield from dated_names([*names, *(one.name for one in others if one.is_written)])
     if plan.file is None:
         present = {path for path in plan.folder.rglob("*") if not path.is_dir()}
-        if strays := sorted(present - set(plan.all_targets)):
+        if foreign := sorted(present - set(plan.all_targets)):
             yield (
-                f"The output also holds {count(len(strays), 'file')} that the input does not, "
-                f"such as {strays[0]}. Nothing was done to them."
+                f"The output also holds {count(len(foreign), 'file')} that the input does not, "
+                f"such as {foreign[0]}. Nothing was done to them."
             )
+
+
+def _rows_for_check(options: ReleaseOptions, scans: dict[ScanFile, Outcome]) -> list[str]:
+    """Say how to tell ``check`` about a cut given as an option, which it may not recognise."""
+    using, word = (options.cut_like, "cut_like") if options.cut_like else (options.mask, "mask")
+    cut = [one.name for one in scans.values() if one.status == "defaced" and not one.confidence]
+    if not (using and cut):
+        return []
+    return [
+        f"If check cannot place {cut[0]} either, give it --decisions, with a table whose columns "
+        f"are path, decision, reason and using: here {word} as the decision, using {using}."
+    ]

@@ -17,7 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from faceaudit.errors import InputError, refuse
+from faceaudit.errors import InputError, choose_from, refuse
 from faceaudit.files import (
     LOCK_NAME,
     private_folder,
@@ -27,12 +27,19 @@ from faceaudit.files import (
     sole_writer,
     write_private,
 )
+from faceaudit.studies.mri.formats import (
+    BESIDE_A_SCAN,
+    entities,
+    format_by_name,
+    identities,
+    is_half_of_pair,
+    place_of,
+    stem_of,
+    subject_of,
+)
+from faceaudit.studies.mri.release.decisions import Outcome
 from faceaudit.studies.mri.release.options import ReleaseOptions
-from faceaudit.studies.mri.release.outcomes import Outcome
-from faceaudit.studies.mri.release.survey import chosen, place_of
-from faceaudit.studies.mri.scans.files import ScanFile, ScanListing, find_scans
-from faceaudit.studies.mri.scans.files.kinds import format_by_name, is_half_of_pair, stem_of
-from faceaudit.studies.mri.scans.files.streams import identities
+from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, find_scans
 
 _FORMATS = "Give a NIfTI or MGZ file, a DICOM folder or a BIDS data set."
 
@@ -45,7 +52,11 @@ _DRAFT = re.compile(r"\.(.+)\.\w{8}")
 
 @dataclass(frozen=True)
 class CopyPlan:
-    """Files under ``root`` keep their places under ``folder``, or ``file`` names the one copy."""
+    """Where each file of the input is written.
+
+    Files under ``root`` keep their places under ``folder``. If the input is one scan, ``file`` may
+    name its copy.
+    """
 
     input: Path
     root: Path
@@ -65,6 +76,7 @@ class CopyPlan:
         return self.folder / path.relative_to(self.root)
 
     def targets(self, scan: ScanFile) -> tuple[Path, ...]:
+        """The copy of each of a scan's files."""
         if self.file is None:
             return tuple(map(self.target, scan.files))
         if len(scan.files) == 1:
@@ -75,6 +87,7 @@ class CopyPlan:
 
     @cached_property
     def masks(self) -> dict[ScanFile, Path]:
+        """Where each scan's removed region is saved, if ``--masks`` was given."""
         if self.mask_folder is None:
             return {}
         alike = Counter(place_of(scan.path) for scan in self.found.scans)
@@ -87,7 +100,7 @@ class CopyPlan:
 
     @cached_property
     def new_sidecars(self) -> dict[Path, Path]:
-        """Those that the input lacks, and that the record of the defacing may add."""
+        """Sidecars that the record of the defacing may add, each with its path in the input."""
         of_bids = (s.path for s in self.found.scans if s.path.name.startswith("sub-"))
         lacking = {path.with_name(f"{stem_of(path)}.json") for path in of_bids}
         lacking -= {*self.found.others}
@@ -127,11 +140,46 @@ def plan_copy(input: Path, output: Path, options: ReleaseOptions) -> tuple[CopyP
     if (key := options.date_key) and (is_within(key, output) or is_within(key, input)):
         fix = "Name a place outside the input and the output."
         raise refuse("Whoever has the key of --date-key can undo the shift.", fix, key)
-    return replace(plan, found=chosen(found, plan.root, options)), found
+    return replace(plan, found=_chosen(found, plan.root, options)), found
+
+
+def _chosen(found: ScanListing, root: Path, options: ReleaseOptions) -> ScanListing:
+    """The subjects and kinds of scan that were asked for, with the files that go with them."""
+    subjects = {label.removeprefix("sub-") for label in options.participants}
+    kinds = {kind.lower() for kind in options.kinds}
+
+    def kinds_of(scan: ScanFile) -> set[str]:
+        inner = scan.path.relative_to(root)
+        return {name.lower() for name in (entities(inner).get("suffix"), inner.parent.name) if name}
+
+    def is_wanted(path: Path) -> bool:
+        return not subjects or subject_of(path, root) in subjects
+
+    for flag, asked, held in (
+        ("--participants", subjects, {subject_of(scan.path, root) or "" for scan in found.scans}),
+        ("--kinds", kinds, {kind for scan in found.scans for kind in kinds_of(scan)}),
+    ):
+        for name in sorted(asked - held):
+            names = sorted(filter(None, held))
+            fix = choose_from(name, names) if names else "It goes by BIDS names: leave it out."
+            raise refuse(f"No scan matches {name!r} in {flag}.", fix, root)
+    scans = [s for s in found.scans if is_wanted(s.path) and (not kinds or kinds & kinds_of(s))]
+    if not scans:
+        raise refuse("These subjects have no scan of these kinds.", "Choose others.", root)
+    gone = {place_of(s.path) for s in found.scans} - {place_of(s.path) for s in scans}
+    emptied = {s.path.parent for s in found.scans} - {root, *(s.path.parent for s in scans)}
+    others = [
+        path
+        for path in found.others
+        if (is_wanted(path) or not subject_of(path, root))
+        and path.parent not in emptied
+        and not (path.suffix in BESIDE_A_SCAN and place_of(path) in gone)
+    ]
+    return ScanListing(scans, others, found.hidden)
 
 
 def is_within(path: Path, folder: Path) -> bool:
-    """Through links, mounts and a file system that ignores case."""
+    """Whether a path lies in a folder, allowing for links, mounts and case-blind file systems."""
     real = Path(realpath(path))
     if not folder.exists():
         return real.is_relative_to(realpath(folder))
@@ -139,6 +187,7 @@ def is_within(path: Path, folder: Path) -> bool:
 
 
 def _check_kind(plan: CopyPlan, scan: ScanFile) -> None:
+    """Refuse an output that is a file where a folder is needed, or that is of another format."""
     output = plan.output
     if plan.folder.exists() and not plan.folder.is_dir():
         fix = "Name a folder, or for one scan a file whose name ends as the scan's does."
@@ -154,6 +203,7 @@ def _check_kind(plan: CopyPlan, scan: ScanFile) -> None:
 
 
 def _check_apart(plan: CopyPlan) -> None:
+    """Refuse an output that overlaps the input, even through a link."""
     fix = "Name an output outside the input."
     sources = [*(file for scan in plan.found.scans for file in scan.files), *plan.found.others]
     if plan.input.is_dir():
@@ -169,6 +219,9 @@ def _check_apart(plan: CopyPlan) -> None:
     for target in plan.all_targets:
         if inputs & identities([target]):
             raise refuse("This is the input itself.", fix, target)
+
+
+# The ledger: what earlier runs wrote, so that a run can resume and replaces only its own files.
 
 
 def digest_of(*parts: object) -> str:
@@ -195,7 +248,7 @@ def _load(path: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Receipt:
-    """One subject's finished work. It counts while the inputs and the copies are as they were."""
+    """A record of one subject's finished work, valid while the inputs and copies are unchanged."""
 
     path: Path
 
@@ -213,7 +266,10 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Ledger:
-    """With no ``folder`` nothing is kept: one file appears whole or not at all."""
+    """The state that runs share. ``salt`` makes new DICOM UIDs the same in each of them.
+
+    A copy of one file has no ``folder`` and keeps no state, since it appears whole or not at all.
+    """
 
     folder: Path | None
     salt: bytes
@@ -222,7 +278,11 @@ class Ledger:
         return Receipt(self.folder / f"{digest_of(subject)}.json") if self.folder else None
 
     def write(self, targets: Sequence[Path], fill: Callable[[Sequence[Path]], None]) -> None:
-        """With no record of who wrote a file, it is ours only if we would write the same bytes."""
+        """Have ``fill`` write the targets.
+
+        With no ``folder`` there is no record of who wrote an existing file, so it is accepted only
+        if this run would write the same bytes.
+        """
         held = [] if self.folder else [at for at, path in enumerate(targets) if lexists(path)]
         if held:
             with TemporaryDirectory(prefix=".", dir=targets[held[0]].parent) as scratch:
@@ -260,7 +320,7 @@ def open_ledger(plan: CopyPlan) -> Iterator[Ledger]:
         private_folder(folder.parent)
     with ExitStack() as stack:
         stack.callback(remove_if_empty, folder)  # Windows cannot delete the lock while it is held.
-        _hold(folder, plan.output, stack)
+        _lock(folder, plan.output, stack)
         stack.callback(_remove_if_unused, folder)
         if plan.file:
             _sweep_drafts(plan.all_targets)
@@ -274,12 +334,13 @@ def open_ledger(plan: CopyPlan) -> Iterator[Ledger]:
         write_private(marker, _WARNING)
         yield Ledger(folder, bytes.fromhex(record["salt"]))
         _sweep_drafts(plan.all_targets)  # A worker may have been killed and its task run again.
-        _settle(plan, record["files"])
+        _record_written(plan, record["files"])
         write_private(folder / "run.json", json.dumps(record).encode())
         marker.unlink()
 
 
-def _hold(folder: Path, output: Path, stack: ExitStack) -> None:
+def _lock(folder: Path, output: Path, stack: ExitStack) -> None:
+    """Lock the ledger's folder for as long as ``stack`` is open."""
     try:
         private_folder(folder)
     except InputError as error:
@@ -302,7 +363,7 @@ def _remove_if_unused(folder: Path) -> None:
 
 
 def _salt_of(plan: CopyPlan) -> str:
-    """Drawn from all the original DICOM files: repeatable, but only by someone who has them."""
+    """A hash of all the original DICOM files, which only someone who has them can repeat."""
     files = [file for scan in plan.found.scans if scan.format == "dicom" for file in scan.files]
     return digest_of(contents_of(files)) if files else ""
 
@@ -327,18 +388,22 @@ def _claim(plan: CopyPlan, saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entry(plan: CopyPlan, target: Path) -> str:
+    """A target's key in the ledger: relative to the output, or absolute if it is outside."""
     is_inside = target.is_relative_to(plan.folder)
     return target.relative_to(plan.folder).as_posix() if is_inside else realpath(target)
 
 
 def _holds_nothing_new(target: Path, written: str | None, source: Path) -> bool:
-    """No hash was ``written`` by a run that was cut short."""
+    """Whether replacing a file loses nothing: it is empty, as we wrote it, or as its source.
+
+    ``written`` is None after a run that was cut short.
+    """
     if written is None or (target.is_file() and not target.stat().st_size):
         return True
     return (now := contents_of([target])) == [written] or now == contents_of([source])
 
 
-def _settle(plan: CopyPlan, files: dict[str, list[str | None]]) -> None:
+def _record_written(plan: CopyPlan, files: dict[str, list[str | None]]) -> None:
     """Record what was written, and give up the claim to what was not."""
     for target, written in zip(plan.all_targets, contents_of(plan.all_targets), strict=True):
         if written:

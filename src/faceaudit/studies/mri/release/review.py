@@ -16,13 +16,13 @@ from scipy import ndimage
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.progress import Progress
+from faceaudit.studies.mri.head.template import BRAIN_CENTRE, TO_GRID, fsaverage
+from faceaudit.studies.mri.release.decisions import Outcome
 from faceaudit.studies.mri.release.destination import CopyPlan, digest_of, is_within
-from faceaudit.studies.mri.release.outcomes import Outcome
-from faceaudit.studies.mri.scans.files import ScanFile, open_scan
-from faceaudit.studies.mri.scans.head.anatomy import BRAIN_CENTRE, TO_GRID, fsaverage
-from faceaudit.studies.mri.scans.render import SIDE, Light, Pose, cast
-from faceaudit.studies.mri.scans.surface import prepare
+from faceaudit.studies.mri.render import SIDE, Light, Pose, cast
+from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Affine, Volume
+from faceaudit.studies.mri.surface import prepare
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import printable
 
@@ -43,8 +43,8 @@ _SLICES = {
 _SPAN_MM = 240
 
 
-def prepare_place(path: Path, input: Path, output: Path) -> None:
-    """The sheet shows faces, so it stays out of both trees."""
+def check_sheet_path(path: Path, input: Path, output: Path) -> None:
+    """Refuse a sheet inside the input or output, since it shows faces, or over another file."""
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise refuse("The review sheet is an HTML file.", "Name a file ending in .html.", path)
     for tree, role in ((output, "output"), (input, "input")):
@@ -55,13 +55,14 @@ def prepare_place(path: Path, input: Path, output: Path) -> None:
         with path.open("rb") as file:
             start = file.read(1000).decode(errors="replace")
         of_input = re.findall(r'name="input" content="(\w+)"', start)
-        if "IDENTIFIABLE: review of" not in start or of_input not in ([], [_mark(input)]):
+        if "IDENTIFIABLE: review of" not in start or of_input not in ([], [_input_id(input)]):
             what = "This file would be replaced, and is not the review sheet of this input."
             raise refuse(what, "Name another file, or move this one away.", path)
     private_folder(path.parent)
 
 
-def _mark(input: Path) -> str:
+def _input_id(input: Path) -> str:
+    """A hash of the input's path, by which a sheet is known as this input's."""
     return digest_of(realpath(input))
 
 
@@ -71,6 +72,7 @@ def write_sheet(
     outcomes: dict[ScanFile, Outcome],
     progress: Progress,
 ) -> None:
+    """Draw every scan and write the page, with the least certain first."""
     from faceaudit.report.markup import environment  # The workers need no report.
 
     scans = sorted(outcomes, key=lambda scan: _certainty(outcomes[scan]))
@@ -82,7 +84,7 @@ def write_sheet(
             progress("Drawing", len(heads), len(scans))
     templates = environment()
     templates.filters["printable"] = printable
-    page = templates.get_template("review.html").render(heads=heads, input=_mark(plan.input))
+    page = templates.get_template("review.html").render(heads=heads, input=_input_id(plan.input))
     write_private(path, page.encode())
 
 
@@ -98,11 +100,12 @@ def _advice(outcome: Outcome) -> str:
 
 
 def _certainty(outcome: Outcome) -> tuple[bool, bool, float]:
+    """A sort key that puts first the scans that most need a look."""
     return outcome.is_written, not outcome.caution, outcome.confidence or 0.0
 
 
 def _pictures(task: tuple[ScanFile, tuple[Path, ...], Outcome]) -> dict[str, str]:
-    """By caption. The pictures of the copy are drawn from the file that was written."""
+    """One scan's pictures by caption. Those of the copy are drawn from the file as written."""
     scan, copies, outcome = task
     copies = copies if outcome.status == "defaced" else ()
     try:
@@ -128,7 +131,7 @@ def _renders(volume: Volume, when: str) -> dict[str, NDArray[np.uint8]]:
 def _slices(
     before: Volume, after: Volume, to_template: list[list[float]] | None
 ) -> dict[str, NDArray[np.uint8]]:
-    """What was removed is red. A head that was placed has the outline of the reference's brain."""
+    """Slices by caption, with what was removed in red, and a placed head's brain outlined."""
     placed = np.array(to_template) if to_template else _centred(before)
     to_voxels = np.linalg.inv(placed @ before.affine)
     down, across = (np.indices((SIDE, SIDE))[..., None] / SIDE - 0.5) * _SPAN_MM
@@ -151,7 +154,7 @@ def _slices(
 
 
 def _centred(volume: Volume) -> Affine:
-    """For a head that was not placed: the middle of its tissue is taken to be under the brain's."""
+    """A rough placement, which puts the middle of the tissue just below the brain's centre."""
     tissue = volume.values > volume.values.mean()
     middle = ndimage.center_of_mass(tissue) if tissue.any() else np.divide(tissue.shape, 2)
     shift = np.eye(4)

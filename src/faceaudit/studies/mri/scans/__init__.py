@@ -1,1 +1,4 @@
-"""Head scans: reading and writing them, placing the head, and rendering its face."""
+"""Reading head scans, and writing copies of them in the same format.
+
+``scan`` finds and opens them, through ``nifti_mgz`` or ``dicom``. What is read is a ``volume``.
+"""

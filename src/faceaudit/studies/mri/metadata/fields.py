@@ -1,0 +1,217 @@
+"""What may be shared of a value under a key, such as a sidecar's key or a table's column."""
+
+import re
+from binascii import crc_hqx
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from faceaudit.studies.mri.metadata import free_text
+
+
+@dataclass(frozen=True)
+class Clearing:
+    """What to keep, clear and shift for one subject. The default clears all ids and dates."""
+
+    keep: frozenset[str] = frozenset()
+    clear: frozenset[str] = frozenset()
+    """DICOM keywords, sidecar keys and columns to keep or to clear, against the usual rule."""
+    known: frozenset[str] = frozenset()
+    """The names and ids that the input's own headers hold. They are sought in all text."""
+    shift_days: int | None = None
+    """Dates are moved by so many days, and not cleared. To a check, any number means that they
+    have been."""
+
+
+USUAL = Clearing()
+
+
+OLDEST = 89
+_LONG_AGO = -200 * 365  # Days enough to make any date pass as shifted.
+
+_STAFF = "physician|operator|technician|radiographer"
+_PERSON = f"patient|subject|participant|person|mother|{_STAFF}"
+_NAME = (
+    rf".*(?:{_PERSON})s?(?:birth|first|last|full)?names?|nameof(?:{_PERSON}).*|physicians?ofrecord"
+    r"|(?:first|last|middle|full|given|family|maiden|birth|real|sur|fore)names?|initials"
+    rf"|(?:{_STAFF})s?|(?:referring|requesting|performing)physicians?|responsibleperson"
+    r"|(?:reviewer|contentcreator|verifyingobserver|evaluator)s?name|orderenteredby"
+)
+_BIRTH = r".*(?:birthda(?:te|y)|dateofbirth).*|(?:patient|subject)?dob|birth|born"
+_DATE = (
+    r".*(?:acq|acquisition|scan|study|series|content|session|visit|exam|mri|creation|start|end)"
+    r"date(?:time)?|date(?:time)?|dateof.*"
+)
+_RECORD = (
+    r"(?:other)?patient(?:ids?|number)|admissionid|mrn|ssn|medicalrecordlocator"
+    r"|(?:placer|filler)?ordernumber.*|(?:requestedprocedure|.*procedurestep|serviceepisode)id"
+    r"|insuranceplanidentification|specimenaccessionnumber"
+    r"|(?:accession|hospital|medicalrecord|nhs|socialsecurity|insurance)(?:number|no|id)"
+)
+_ADDRESS = rf"(?:(?:referring)?(?:{_PERSON})s?|home|street|postal)?address"
+# What the Basic Profile of DICOM PS3.15 removes about a person's life and whereabouts.
+_CIRCUMSTANCES = (
+    r"occupation|currentpatientlocation|patientinstitutionresidence|(?:region|country)ofresidence"
+    r"|militaryrank|branchofservice|patientreligiouspreference|additionalpatienthistory"
+    r"|orderentererlocation|patientcomments|issuerofpatientid|.*telecominformation"
+    r"|(?:admitting|discharge|interpretation)diagnos[ie]sdescription|allergies|medicalalerts"
+    r"|specialneeds|premedication|patient(?:state|transportarrangements)|reasonfor(?:study|visit)"
+    r"|reasonforthe.*|interpretation(?:author|recorder|text|transcriber)|impressions"
+    r"|(?:visit|results|identifying|requestedprocedure|imagingservicerequest)comments"
+    r"|(?:performed|requestedprocedure|scheduledprocedurestep|scheduledstudy)location"
+    r"|scheduledpatientinstitutionresidence|namesofintendedrecipientsofresults"
+)
+_CONTACT = (
+    rf"(?:(?:referring)?(?:{_PERSON})s?|home|street|postal|contact|ordercallback)?"
+    r"(?:email(?:address)?|post(?:al)?code|zip(?:code)?|(?:tele|mobile)?phone(?:numbers?)?)"
+)
+_ANONYMOUS_CODE = re.compile(r"(?i:anon[a-z]*[\W_]?\d*)|sub-[a-zA-Z0-9]+")
+_DATED_UID = re.compile(r"\.(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d")
+# Clearing these would break the data set's own links. File names are warned of instead.
+_KEPT = re.compile(r"(?:participant|session|sample)id|filename|intendedfor|.*sources|.*versions?")
+_LINK = re.compile(r"(?:participant|session|sample)id|filename|intendedfor|.*sources")
+# An author may well have been scanned, or have run the scanner.
+_CREDIT = re.compile("authors|.*acknowledge.*|funding|referencesandlinks|ethicsapprovals")
+_FIELD_MAP_LINK = re.compile("bfield(?:source|identifier)")
+_AGE = re.compile(r"(?i)(?!.*(?:month|week|day))(?:patient'?s?|subject)?[ _]?age(?:at.*|[ _(].*)?")
+_YEARS = re.compile(r"(?i)(\d+(?:\.\d+)?)( ?y[a-z]*)?")
+_TAG = re.compile(r"(?i)[(x]?(?:0x)?(\d[\da-f]{3})[,|_ ]{0,2}(?:0x)?([\da-f]{4})\)?")
+_NUMBER_OR_PATH = re.compile(
+    r"[-+]?\d*+\.?\d*+(?:[eE][-+]?\d+)?|(?=\S*+\Z)(?:.*[/:])?sub-[^\W_]++[/_].+"
+)
+
+
+def _is_name(text: str) -> bool:
+    return not free_text.is_placeholder(text)
+
+
+def _is_birth_date(text: str) -> bool:
+    return len(text) > 4 and free_text.is_real_date(text, birth=True)
+
+
+def _is_record_number(text: str) -> bool:
+    return not _ANONYMOUS_CODE.fullmatch(text) and (
+        free_text.has_long_number(text) or _is_name(text)
+    )
+
+
+def _is_contact(text: str) -> bool:
+    return bool(re.search(r"[\d@]", text)) and _is_record_number(text)
+
+
+_TESTS: dict[str, Callable[[str], bool]] = {
+    _NAME: _is_name,
+    _BIRTH: _is_birth_date,
+    _DATE: free_text.is_real_date,
+    r"(?:acq|acquisition|scan)time|.*date": free_text.has_date,
+    _RECORD: _is_record_number,
+    _ADDRESS: _is_record_number,
+    "studyid": free_text.has_long_number,
+    _CIRCUMSTANCES: _is_name,
+    _CONTACT: _is_contact,
+    r".*uid": lambda text: not text.startswith("2.25.") and bool(_DATED_UID.search(text)),
+    r"(?:image|patient|study)comments": free_text.identifies,
+}
+
+
+def shareable(key: str, text: str, clearing: Clearing, *, in_prose: bool = True) -> str | None:
+    """A value as it may be shared: unchanged, shifted in time or capped. None if it must go.
+
+    With ``in_prose``, the text is also searched for names and dates, whatever its key.
+    """
+    if text in ("", "n/a") or is_among(key, clearing.keep):
+        return text
+    if is_among(key, clearing.clear):
+        return None
+    if _is_too_old(key, text):
+        return f"0{OLDEST}Y" if re.fullmatch(r"\d{3}Y", text) else str(OLDEST)
+    is_exempt = _LINK.fullmatch(_plain(key)) or (not in_prose and _CREDIT.fullmatch(_plain(key)))
+    is_sought = clearing.known and not is_exempt
+    if is_sought and free_text.holds_known(text, clearing.known):
+        # Both ends of a field map's link must get the same new label.
+        is_link = _FIELD_MAP_LINK.fullmatch(_plain(key))
+        if is_link:
+            return f"fieldmap{crc_hqx(ascii(text).encode(), 0):04x}"
+        return "n/a" if key == "Name" and not in_prose else None  # BIDS requires a name.
+
+    def identifies(value: str) -> bool:
+        return is_personal(key, value) or (in_prose and _mentions_someone(key, value))
+
+    if not identifies(text):
+        return text
+    is_movable = _test_for(key) in (None, free_text.is_real_date, free_text.has_date)
+    if (
+        clearing.shift_days is None
+        or not is_movable
+        or identifies(free_text.shifted(text, _LONG_AGO))
+    ):
+        return None
+    return free_text.shifted(text, clearing.shift_days)
+
+
+def is_personal(key: str, text: str) -> bool:
+    """Whether the key says that it is personal, and its value is no placeholder."""
+    test = _test_for(key)
+    return test(text) if test else _is_too_old(key, text)
+
+
+def _mentions_someone(key: str, text: str) -> bool:
+    """Whether text under any key has a name, a date or an email address in it."""
+    if _NUMBER_OR_PATH.fullmatch(text) or _KEPT.fullmatch(_plain(key)):
+        return False
+    if _FIELD_MAP_LINK.fullmatch(_plain(key)):
+        return False
+    if re.search("description|protocol|sequence|coil|bodypart", _plain(key)):
+        text = text.replace("^", " ")  # Scanners join the parts of these with ^, as in a name.
+    return free_text.identifies(text)
+
+
+@lru_cache(maxsize=4096)
+def keyword(key: str) -> str:
+    """The key itself, or DICOM's keyword for a tag such as ``00100010`` or ``(0010,0010)``."""
+    if tag := _TAG.fullmatch(key):
+        from pydicom.datadict import keyword_for_tag  # pydicom is slow to import.
+
+        return keyword_for_tag(int(tag[1] + tag[2], 16)) or key
+    return key
+
+
+@lru_cache(maxsize=4096)
+def _plain(key: str) -> str:
+    """A key in lower case with only its letters, as the patterns above expect it."""
+    return re.sub("[^a-z]", "", keyword(key).lower().replace("'s", ""))
+
+
+@lru_cache(maxsize=4096)
+def is_among(key: str, keys: frozenset[str]) -> bool:
+    """Whether ``key`` is one of ``keys``, ignoring case and punctuation."""
+    own, *others = (re.sub(r"[\W_]", "", keyword(one).casefold()) for one in (key, *keys))
+    return own in others
+
+
+def is_name_key(key: str) -> bool:
+    return bool(re.fullmatch(_NAME, _plain(key)))
+
+
+def is_subjects_own(key: str) -> bool:
+    """Whether the key is for the name or record number of the person scanned, not of staff."""
+    plain = _plain(key)
+    return bool(re.fullmatch(f"{_NAME}|{_RECORD}", plain)) and not re.search(
+        f"{_STAFF}|review|creator|observer|evaluator|entered|initials|procedure", plain
+    )
+
+
+def may_be_personal(key: str) -> bool:
+    """Whether the key says that its value may be personal."""
+    return _test_for(key) is not None or bool(_AGE.fullmatch(keyword(key)))
+
+
+def _is_too_old(key: str, text: str) -> bool:
+    years = _YEARS.fullmatch(text) if text != "090Y" else None  # DICOM's "90 and over".
+    return bool(years and float(years[1]) > OLDEST and _AGE.fullmatch(keyword(key)))
+
+
+@lru_cache(maxsize=4096)
+def _test_for(key: str) -> Callable[[str], bool] | None:
+    """The test that says whether a value under this key is personal; None for other keys."""
+    return next((test for keys, test in _TESTS.items() if re.fullmatch(keys, _plain(key))), None)
