@@ -26,7 +26,8 @@ class Note:
     ``wording`` and ``advice`` are templates as for ``str.format``, and never hold users' text:
     that goes in ``facts``. Beyond the usual formats, ``{n:search/searches}`` gives a count with its
     noun, and a list is joined by "and", or as ``{names:or}``, ``{names:quoted}`` or
-    ``{names:quoted or}`` say. A note about a factor's groups has the factor among its facts.
+    ``{names:quoted or}`` say; ``{names:few}`` quotes four and counts the rest. A note about a
+    factor's groups has the factor among its facts.
     """
 
     audience: Audience
@@ -81,6 +82,9 @@ class _Wording(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, list):
             words = format_spec.split()
+            if "few" in words:
+                more = [f"{len(value) - 4:,} more"] if len(value) > 4 else []
+                return listing([*map(repr, value[:4]), *more])
             items = [f"“{one}”" if "quoted" in words else one for one in value]
             return listing(items, "or" if "or" in words else "and")
         if "/" in format_spec:

@@ -27,7 +27,7 @@ def test_attributes_are_joined_in_order_and_cleaned(write):
         (None, "x", None),
         ("c", "East Asian", "none"),
     ]
-    assert "In 'group', 2 spellings" in cohort.notes[0]
+    assert "In 'group', 2 spellings" in str(cohort.notes[0])
 
 
 def test_numbers_and_spaces_in_attributes_are_written_one_way(write):
@@ -65,7 +65,7 @@ def test_notes_count_what_flatters(write):
         "subject,role,path,session\nann,reference,1.jpg,mon\nann,probe,./1.jpg,tue\n"
         "ann,probe,2.jpg,Mon\nann,probe,2.jpg,mon\nbob,probe,3.jpg,mon\n"
     )
-    notes = " ".join(read(manifest, write("subject\nann\nbob\ncy\n", "s.csv")).notes)
+    notes = " ".join(map(str, read(manifest, write("subject\nann\nbob\ncy\n", "s.csv")).notes))
     for part in (
         "1 row repeating an image",
         "1 probe whose subject has no reference",

@@ -112,7 +112,7 @@ def test_open_ends_join_the_band_that_holds_them():
 def test_no_band_or_note_gives_the_oldest_or_the_youngest():
     found = grouped([11, 12, 13, 14, 31, 32, 33, 34, 61, 62, 63, 97])
     assert found.groups["age"] == ["under 31", "31 to 60", "61 and over"]
-    assert found.notes == ["The values of age were banded in thirds of the people tested."]
+    assert [(note.kind, note.facts["factor"]) for note in found.notes] == [("banded", "age")]
 
 
 def test_labels_that_name_no_group_are_set_aside():

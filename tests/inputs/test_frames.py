@@ -148,7 +148,7 @@ def test_without_roles_the_first_image_is_the_reference(
     manifest = read_manifest(source, need_images=True, need_roles=True)
     assert manifest.frame["role"].to_list() == ["reference", "reference", "probe", "probe"]
     assert manifest.frame["_file"][0] == str(tmp_path / "9.png")
-    assert "first image is the reference" in manifest.notes[0]
+    assert "first image is the reference" in str(manifest.notes[0])
 
 
 def test_a_matrix_of_scores_and_a_list_of_names():

@@ -25,7 +25,7 @@ def test_table(write, pictures, tmp_path):
     }
     assert manifest.sha256 == hashlib.sha256(text.encode()).hexdigest()
     [note] = manifest.notes
-    assert "2 subject ids that differ" in note
+    assert "2 subject ids that differ" in str(note)
 
 
 def test_subjects_alone_serve_where_nothing_else_is_needed(write):
@@ -87,8 +87,8 @@ def test_folder(write, pictures, tmp_path):
         ("s10", "s10/2.PNG", "reference"),
         ("s10", "s10/10.png", "probe"),
     ]
-    assert "1 file left out" in manifest.notes[0]
-    assert "1 subject with no image named as a reference" in manifest.notes[1]
+    assert "1 file left out" in str(manifest.notes[0])
+    assert "1 subject with no image named as a reference" in str(manifest.notes[1])
 
 
 def test_folder_hash_follows_content_not_place(pictures, tmp_path):

@@ -60,7 +60,7 @@ def test_a_faulty_list_is_refused(write, problems_of, content, words):
 def test_a_list_has_no_roles_so_the_first_image_is_the_reference(write):
     cohort = cohort_of(write('{"path": ["a/2", "a/1"]}', "l.json"), need_roles=True)
     assert cohort.frame["role"].to_list() == ["reference", "probe"]
-    assert any("no roles" in note for note in cohort.notes)
+    assert any("no roles" in str(note) for note in cohort.notes)
 
 
 def test_features_are_read_exactly_whatever_the_stride_type_or_orientation(write, tmp_path):
@@ -76,7 +76,7 @@ def test_features_are_read_exactly_whatever_the_stride_type_or_orientation(write
     assert found.rows[[1, 3]].tolist() == [-1, -1]
     assert found.vectors[found.rows[[0, 2, 4]]].tolist() == [[5, 6], [1, 2], [0.1, 4]]
     assert found.reasons == {1: "no feature file", 3: "no face found"}
-    assert notes == ["There is no feature file for 1 of 5 images."]
+    assert list(map(str, notes)) == ["There is no feature file for 1 of 5 images."]
     everything, notes, _ = read_features(tmp_path, None, None)
     assert everything.vectors[:3].tolist() == [[1, 2], [0.1, 4], [5, 6]]
     assert notes == []

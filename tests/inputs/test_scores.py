@@ -145,7 +145,7 @@ def test_bob_ids_are_text_and_attributes_travel(read):
     text = "probe_template_id,probe_subject_id,probe_race,bio_ref_subject_id,score\n"
     found = read(text + "x,7,A,007,0.9\ny,007,B,007,0.8\n", "bob")
     assert found.frame.select("mated", "race").rows() == [(False, "A"), (True, "B")]
-    assert any("only in letter case, zeros" in note for note in found.notes)
+    assert any("only in letter case, zeros" in str(note) for note in found.notes)
 
 
 def test_a_pyeer_query_with_two_mates_is_one_search(read):
@@ -162,7 +162,7 @@ def test_frvt_workers_failures_padding_and_absent_searches(read):
         ("ben", False, None, None, "search failed"),
         ("cat", False, None, None, "not in the score file"),
     ]
-    assert "Counted as failed, 1 search: not in the score file." in found.notes
+    assert "Counted as failed, 1 search: not in the score file." in map(str, found.notes)
 
 
 def test_a_mate_past_the_cut_has_no_rank(read):
@@ -173,8 +173,8 @@ def test_a_mate_past_the_cut_has_no_rank(read):
 
 def test_the_files_own_ranks_show_a_wrong_direction(read):
     notes = read(FILES["frvt"], "frvt", TRUTH, lower_is_closer=True).notes
-    assert any("own ranks put the worse scores first" in note for note in notes)
-    assert not any("direction" in note for note in read(FILES["frvt"], "frvt", TRUTH).notes)
+    assert any("own ranks put the worse scores first" in str(note) for note in notes)
+    assert not any("direction" in str(note) for note in read(FILES["frvt"], "frvt", TRUTH).notes)
 
 
 @pytest.mark.parametrize(
@@ -226,4 +226,4 @@ def test_a_file_in_another_format_is_told_which(read, problems_of):
 def test_people_on_no_list_are_noted(read, ben, noted):
     scores = f"{HEADER}p1,ann,0.9\np1,{ben},0.2\np2,x,0.8\np2,y,0.1\n"
     notes = read(scores, "candidates", "probe,subject,mate\np1,ann,ann\np2,ben,ben\n").notes
-    assert any("names 1 of the 2 enrolled people" in note for note in notes) == noted
+    assert any("names 1 of the 2 enrolled people" in str(note) for note in notes) == noted

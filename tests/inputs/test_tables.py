@@ -101,7 +101,7 @@ def test_workbook_errors_are_noted(tmp_path):
         sheet.write_formula(1, 1, "=1/0", None, "#DIV/0!")
     table = read_table(tmp_path / "t.xlsx", ["subject"])
     assert table.frame.rows() == [("a", None, 2)]
-    assert "1 error" in table.notes[0]
+    assert "1 error" in str(table.notes[0])
 
 
 @pytest.mark.parametrize("cell", ["1", '"1" '])
@@ -179,8 +179,8 @@ def test_limit(write, problems_of, monkeypatch):
 
 def test_notes_on_short_rows_and_near_names(write):
     table = read_table(write("subject,aquired\na\n\nb,\n"), ["subject"], ["acquired"])
-    assert "1 row with fewer cells" in table.notes[0]
-    assert "'aquired', which was not read as 'acquired'" in table.notes[1]
+    assert "1 row with fewer cells" in str(table.notes[0])
+    assert "'aquired', which was not read as 'acquired'" in str(table.notes[1])
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ def test_a_vendor_that_lowers_the_rest_when_it_finds_the_mate_is_noted(tmp_path)
         notes = read_scores(
             [tmp_path / "s.csv"], "candidates", lower_is_closer=False, **files
         ).notes
-        assert any("matched worse" in note for note in notes) == bool(penalty)
+        assert any("matched worse" in str(note) for note in notes) == bool(penalty)
 
 
 def test_a_key_is_never_replaced_and_no_seed_repeats_it(trial):

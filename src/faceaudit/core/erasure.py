@@ -300,7 +300,9 @@ def _without_lone_groups(record: Record, result: Result, ids: Set[str]) -> Recor
     for factor, names in record.analysis.set_aside.items():
         if left := [name for name in names if name in groups[factor]]:
             set_aside[factor] = left
-        reworded[set_aside_note(factor, names)] = set_aside_note(factor, left) if left else ""
+        reworded[str(set_aside_note(factor, names))] = (
+            str(set_aside_note(factor, left)) if left else ""
+        )
     analysis = record.analysis.model_copy(update={"groups": groups, "set_aside": set_aside})
     notes = [kept for note in record.notes if (kept := reworded.get(note, note))]
     return record.model_copy(update={"analysis": analysis, "notes": notes})

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.core.groups import ALL, NOT_GIVEN, factors_of, group_of, set_aside_note
+from faceaudit.core.groups import ALL, factors_of, group_of, set_aside_note
 from faceaudit.core.option_groups import AdjustOptions, Bands, GroupOptions
 from faceaudit.core.transactions import CROWD, MATCHED, MATE_ENROLLED, SCHEMA
 from faceaudit.errors import Problem, Problems, choose_from, refuse
+from faceaudit.notes import Note, for_board, for_operator, for_referee
 from faceaudit.systems.quality import MEASURES, SHARES
-from faceaudit.text import count, listing, natural
+from faceaudit.text import listing, natural
 
 FEW_VALUES = 10
 """A numeric attribute with more values than this is banded. A skin-tone scale has no more."""
@@ -55,7 +56,7 @@ _FEET = re.compile(
 
 def labels_of(
     factor: str, tested: pl.DataFrame, fillers: Sequence[pl.DataFrame], options: GroupOptions
-) -> tuple[dict[str, str], list[str]]:
+) -> tuple[dict[str, str], list[Note]]:
     """Each value's group, with the groups in reading order, and notes on how they were made."""
     fillers = [frame for frame in fillers if factor in frame.columns and frame[factor].count()]
     own = set(tested[factor].drop_nulls())
@@ -66,7 +67,14 @@ def labels_of(
     rest = [value for value in values if value not in mapped]
     notes = []
     if factor in options.groups and (left := len(own.intersection(rest))):
-        notes.append(f"{left} value(s) of {factor} are in no listed group, and stand alone.")
+        notes.append(
+            for_referee(
+                "ungrouped_values",
+                "{n} value(s) of {factor} are in no listed group, and stand alone.",
+                n=left,
+                factor=factor,
+            )
+        )
 
     # The NPL study takes its age bands from the fillers, whose ages are those met in use (4.3.3).
     bands = options.bands.get(factor)
@@ -82,7 +90,14 @@ def labels_of(
     banded = _banded(rest, fillers if by_fillers else [tested], factor, bands)
     if banded and bands is None:
         basis = "the fillers" if by_fillers else "the people tested"
-        notes.append(f"The values of {factor} were banded in thirds of {basis}.")
+        notes.append(
+            for_referee(
+                "banded",
+                "The values of {factor} were banded in thirds of {basis}.",
+                factor=factor,
+                basis=basis,
+            )
+        )
 
     # Spellings of one label, in different files, take that of the people tested.
     alone = [value for value in rest if value not in banded]
@@ -94,7 +109,7 @@ def labels_of(
 
 def _measure_labels(
     factor: str, tested: pl.DataFrame, options: GroupOptions
-) -> tuple[dict[str, str], list[str]]:
+) -> tuple[dict[str, str], list[Note]]:
     """The same for a measure of the photographs. No band or note gives one image's value."""
     bands = options.bands.get(factor, 3)
     if isinstance(bands, str) or factor in options.groups:
@@ -110,7 +125,11 @@ def _measure_labels(
     names = _band_names(cuts, whole)
     places = np.searchsorted(cuts, values.to_numpy(), side="right")
     labels = {text: names[at] for text, at in zip(values.cast(pl.String), places, strict=True)}
-    same = f"{factor} is the same in every probe that has it, so it can explain no gap."
+    same = for_referee(
+        "constant_measure",
+        "{factor} is the same in every probe that has it, so it can explain no gap.",
+        factor=factor,
+    )
     return labels, [same] if len(values) == 1 else []
 
 
@@ -133,19 +152,31 @@ def _round_cuts(sample: NDArray[np.float64], parts: int) -> list[float]:
     return [roundest(float(values[values < start][-1]), start) for start in starts]
 
 
-def _measure_notes(tested: pl.DataFrame, measured: list[str], options: GroupOptions) -> list[str]:
+def _measure_notes(tested: pl.DataFrame, measured: list[str], options: GroupOptions) -> list[Note]:
     notes = []
     if thirds := [name for name in measured if name not in options.bands]:
-        notes.append(f"The bands of {listing(thirds)} are thirds of the probes, as ties allow.")
+        notes.append(
+            for_referee(
+                "measures_banded",
+                "The bands of {factors} are thirds of the probes, as ties allow.",
+                factors=thirds,
+            )
+        )
     lost = tested.filter(pl.any_horizontal(False, *(pl.col(name).is_null() for name in measured)))
     if lost.is_empty():
         return notes
     return [
         *notes,
-        f"{count(lost.height, 'probe')} of {tested.height:,} could not be measured, as happens "
-        "when no face is found. Such failures to acquire count overall and under "
-        f"“{NOT_GIVEN}”, but in no band of {listing(measured, 'or')}. The bands' rates are "
-        "therefore of the other probes only, and cannot show what made these fail.",
+        for_board(
+            "not_measured",
+            "{n:probe/probes} of {probes:,} could not be measured, as happens when no face is "
+            "found. Such failures to acquire count overall and under “(not given)”, but in no band "
+            "of {factors:or}. The bands' rates are therefore of the other probes only, and cannot "
+            "show what made these fail.",
+            n=lost.height,
+            probes=tested.height,
+            factors=measured,
+        ),
     ]
 
 
@@ -275,7 +306,7 @@ class Grouping:
     exploratory: list[str]
     labels: dict[str, dict[str, str]]
     """For each factor: the group of each value, with the groups in reading order."""
-    notes: list[str]
+    notes: list[Note]
     measured: list[str] = field(default_factory=list)
     """The factors measured from photographs. They belong to the image, never to the person."""
     adjust_for: list[str] = field(default_factory=list)
@@ -301,7 +332,7 @@ class Grouping:
         )
 
 
-Labelled = tuple[dict[str, str], list[str]]
+Labelled = tuple[dict[str, str], list[Note]]
 """Each value's group, and notes on how the groups were made."""
 
 
@@ -337,12 +368,23 @@ def fit_grouping(
         lacking = tested.filter(pl.col(factor).is_null())["subject"].n_unique()
         if lacking and factor not in measured:
             notes.append(
-                f"{factor} is missing for attempts of {lacking:,} of the people. They count "
-                f"overall and under “{NOT_GIVEN}”, and enter no comparison by {factor}."
+                for_board(
+                    "missing_label",
+                    "{factor} is missing for attempts of {n:,} of the people. They count overall "
+                    "and under “(not given)”, and enter no comparison by {factor}.",
+                    factor=factor,
+                    n=lacking,
+                )
             )
     notes += _measure_notes(tested, measured, options)
     if not options.by and attributes:
-        notes.append(f"No factors were named with --by. The data has: {', '.join(attributes)}.")
+        notes.append(
+            for_operator(
+                "no_factors",
+                "No factors were named with --by. The data has: {columns}.",
+                columns=", ".join(attributes),
+            )
+        )
     set_aside, said = _set_aside(labels, attributes, options)
     grouping = Grouping(
         options.by, exploratory, labels, notes + said, measured, adjust_for, set_aside
@@ -353,7 +395,7 @@ def fit_grouping(
 
 def _set_aside(
     labels: dict[str, dict[str, str]], attributes: list[str], options: GroupOptions
-) -> tuple[dict[str, list[str]], list[str]]:
+) -> tuple[dict[str, list[str]], list[Note]]:
     """Each factor's groups that enter no comparison, and notes on them."""
     known = dict.fromkeys([*attributes, *labels])
     for factor in options.set_aside:
@@ -367,7 +409,14 @@ def _set_aside(
             listed = set(map(folded, options.set_aside[factor]))
             own = [group for group in groups if folded(group) in listed]
             if absent := len(listed - set(map(folded, own))):
-                notes.append(f"{factor} lacks {count(absent, 'label')} listed under [set_aside].")
+                notes.append(
+                    for_operator(
+                        "set_aside_absent",
+                        "{factor} lacks {n:label/labels} listed under [set_aside].",
+                        factor=factor,
+                        n=absent,
+                    )
+                )
         else:
             own = list(filter(_is_no_answer, groups))
         if own:
@@ -410,8 +459,13 @@ def _finer_bands(
         rows = Grouping([], [], labels, []).apply(tested).drop_nulls([*named, *adjust_for])
         terms = [term.split(":") for term in options.by]
         if all(_fills_strata(rows, t, adjust_for) for t in terms if set(t).isdisjoint(adjust_for)):
-            note = "To adjust for {}, its values were cut into {} bands of about equal size."
-            return {f: (own, [note.format(f, len(set(own.values())))]) for f, own in finer.items()}
+            wording = (
+                "To adjust for {factor}, its values were cut into {n} bands of about equal size."
+            )
+            return {
+                f: (own, [for_referee("finer_bands", wording, factor=f, n=len(set(own.values())))])
+                for f, own in finer.items()
+            }
     return {}
 
 

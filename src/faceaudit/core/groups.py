@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import polars as pl
 
-from faceaudit.text import listing
+from faceaudit.notes import Note, for_board
 
 ALL = "all"
 
@@ -37,11 +37,14 @@ def parts_of(term: str, group: str) -> list[str]:
     return [part.replace(r"\:", ":") for part in re.split(r"(?<!\\):", group)]
 
 
-def set_aside_note(factor: str, groups: Iterable[str]) -> str:
-    return (
-        f"Shown, and left out of every comparison by {factor}: "
-        f"{listing(f'“{group}”' for group in groups)}. Their attempts count overall. "
-        f"To compare them too, write {factor} = [] under [set_aside] in a study file."
+def set_aside_note(factor: str, groups: Iterable[str]) -> Note:
+    return for_board(
+        "set_aside",
+        "Shown, and left out of every comparison by {factor}: {groups:quoted}. Their attempts "
+        "count overall.",
+        "To compare them too, write {factor} = [] under [set_aside] in a study file.",
+        factor=factor,
+        groups=groups,
     )
 
 

@@ -22,6 +22,7 @@ from faceaudit.extras import builds_of
 from faceaudit.files import sha256_of
 from faceaudit.inputs.folders import walk
 from faceaudit.memory import InMemory
+from faceaudit.notes import Note
 from faceaudit.systems.catalogue import is_description
 from faceaudit.systems.protocol import name_of
 from faceaudit.text import listing
@@ -48,7 +49,7 @@ class Origin:
     """Those taken in reading, by option. Beside them it may hold ``images`` or ``scans``, for what
     a manifest lists, and ``rows``, for the part of the manifest that was read."""
     intake: Sequence[Intake] = ()
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
 
 
 def provenance(command: str, options: ResultOptions, origin: Origin) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from faceaudit.core.result import Result, analyse
 from faceaudit.core.slips import Slip, slips_in, warnings_of
 from faceaudit.core.transactions import Transactions
 from faceaudit.errors import Problem, Problems, choose_from, refuse
+from faceaudit.notes import Note, for_operator
 from faceaudit.progress import Progress, quietly
 from faceaudit.text import count, listing
 
@@ -43,7 +44,7 @@ class Findings:
     origin: Origin
     conditions: Mapping[str, Condition] = field(default_factory=dict)
     """Each condition but ``main``, in words. What its rows mean comes from its transactions."""
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     analysis: Mapping[str, Any] = field(default_factory=dict)
     """The fields of the ``Analysis`` that the recipe decides, in place of the options."""
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -128,14 +129,19 @@ def run(
         page=audit.page,
         **provenance(audit.command, options, findings.origin),
         analysis=analysis,
-        warnings=warnings,
-        notes=[
-            *warnings,
-            *notes,
-            *findings.origin.notes,
-            *findings.notes,
-            *findings.grouping.notes,
-        ],
+        warnings=list(map(str, warnings)),
+        notes=list(
+            map(
+                str,
+                [
+                    *warnings,
+                    *notes,
+                    *findings.origin.notes,
+                    *findings.notes,
+                    *findings.grouping.notes,
+                ],
+            )
+        ),
         **findings.details,
     )
     tables = {
@@ -152,7 +158,7 @@ def run(
     return result
 
 
-def warnings_for(options: ResultOptions, findings: Findings) -> list[str]:
+def warnings_for(options: ResultOptions, findings: Findings) -> list[Note]:
     """The slips in the evidence: refused where they are certain, and otherwise put in words."""
     slips = list(findings.slips)
     if main := findings.transactions.get(MAIN):
@@ -183,14 +189,20 @@ def _unjudgeable(audit: Audit[OptionsT], options: OptionsT) -> Iterator[Problem]
             yield Problem(what, "Add --threshold.")
 
 
-def _without_unused(options: OptionsT) -> tuple[OptionsT, list[str]]:
+def _without_unused(options: OptionsT) -> tuple[OptionsT, list[Note]]:
     """The options that bear on this run, so that no other is recorded; and a note of the rest."""
     if not (unused := options.unused()):
         return options, []
     defaults = {name: type(options).model_fields[name].default for name in unused}
     kept = options.model_copy(update=defaults)
     kept.model_fields_set.difference_update(unused)
-    return kept, [f"Not used, for having nothing to act on in this run: {listing(unused)}."]
+    return kept, [
+        for_operator(
+            "unused_options",
+            "Not used, for having nothing to act on in this run: {options}.",
+            options=unused,
+        )
+    ]
 
 
 def _analysis(audit: Audit[OptionsT], options: OptionsT, findings: Findings) -> Analysis:

@@ -5,7 +5,7 @@ rows that are totals, and a table that was pasted twice.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -18,21 +18,20 @@ from faceaudit.inputs.scores.chosen import share_above
 from faceaudit.inputs.subjects import label_key, read_subjects
 from faceaudit.inputs.totals import TOTAL
 from faceaudit.memory import Input
-from faceaudit.text import count
+from faceaudit.notes import Note, for_board
 
 
 @dataclass(frozen=True)
 class Slip:
     """What looks wrong, and the option or change that settles it."""
 
-    what: str
-    fix: str
+    note: Note
     certain: bool = False
     """Whether the evidence is overwhelming, so that the audit is refused."""
     file: Input | None = None
 
 
-def warnings_of(slips: Iterable[Slip], *, allowed: bool | None = None) -> list[str]:
+def warnings_of(slips: Iterable[Slip], *, allowed: bool | None = None) -> list[Note]:
     """Refuse all the certain slips at once. The others become warnings, above the figures.
 
     ``allowed`` is ``--allow-slips``, for an audit that has it: if so, none is refused.
@@ -40,8 +39,10 @@ def warnings_of(slips: Iterable[Slip], *, allowed: bool | None = None) -> list[s
     found = list(dict.fromkeys(slips))
     way_on = "" if allowed is None else " If all is as you meant, add --allow-slips."
     refused = [] if allowed else [slip for slip in found if slip.certain]
-    Problems(Problem(s.what, s.fix + way_on, s.file) for s in refused).raise_any()
-    return [f"{slip.what} {slip.fix}" for slip in found]
+    Problems(
+        Problem(s.note.statement, s.note.worded(s.note.advice) + way_on, s.file) for s in refused
+    ).raise_any()
+    return [replace(slip.note, source="slip") for slip in found]
 
 
 def slips_in(
@@ -74,11 +75,19 @@ def totals(attempts: Transactions, factors: Sequence[str]) -> Iterator[Slip]:
     ids = _values(attempts, "subject", "subject_b")
     fix = "Remove the rows of totals, which would count as attempts."
     if ids.str.contains(TOTAL).any():
-        yield Slip("A subject is named as a total.", fix, certain=True)
+        yield Slip(
+            for_board("subject_is_total", "A subject is named as a total.", fix), certain=True
+        )
     elif ids.str.contains(_SUMMARY).any():
-        yield Slip("A subject is named as a summary, such as All or Mean, would be.", fix)
+        yield Slip(
+            for_board(
+                "subject_is_summary",
+                "A subject is named as a summary, such as All or Mean, would be.",
+                fix,
+            )
+        )
     elif _values(attempts, "subject", "probe", *factors).str.contains(TOTAL).any():
-        yield Slip("A probe or a group is named as a total.", fix)
+        yield Slip(for_board("label_is_total", "A probe or a group is named as a total.", fix))
 
 
 def pasted_twice(attempts: Transactions) -> Iterator[Slip]:
@@ -97,8 +106,12 @@ def pasted_twice(attempts: Transactions) -> Iterator[Slip]:
     divisor = np.gcd.reduce(copies) if len(copies) else 1
     if (fine and (divisor > 1 or even)) or (coarse and divisor == 2) or _halves_agree(rows):
         yield Slip(
-            "Every row, or nearly, comes more than once, as if the table was pasted twice.",
-            "Remove the copies: they swell the counts, and can make a gap look surer than it is.",
+            for_board(
+                "pasted_twice",
+                "Every row, or nearly, comes more than once, as if the table was pasted twice.",
+                "Remove the copies: they swell the counts, and can make a gap look surer than it "
+                "is.",
+            )
         )
 
 
@@ -117,19 +130,26 @@ def unmatched(subjects: Input | None, attempts: Transactions, factors: Sequence[
     tested = subject.is_in(_values(attempts, "subject", "subject_b").implode())
     people = table.frame.unique("subject", keep="first").with_columns(_tested=tested)
     if people.filter(~tested)["subject"].str.contains(TOTAL).any():
-        slips.append(Slip("The subjects table has a row of totals.", "Remove it."))
+        slips.append(
+            Slip(
+                for_board("subjects_total", "The subjects table has a row of totals.", "Remove it.")
+            )
+        )
     fix = "Check that no attempts were lost, or remove those who did not take part."
     absent = people.height - int(people["_tested"].sum())
     if absent >= max(3, people.height / 10):
-        what = f"Of the {people.height:,} people in the subjects table, {absent:,} have no attempt."
-        return [*slips, Slip(what, fix)]
+        what = "Of the {people:,} people in the subjects table, {n:,} have no attempt."
+        return [
+            *slips,
+            Slip(for_board("subjects_untested", what, fix, people=people.height, n=absent)),
+        ]
     for factor in (name for name in factors if name in people.columns):
         labels = people.group_by(label_key(pl.col(factor))).agg(
             pl.col("_tested").any(), _n=pl.len()
         )
         if lost := labels.drop_nulls().filter(~pl.col("_tested"), pl.col("_n") >= 3).height:
-            what = f"For {count(lost, 'label')} of {factor} in the subjects table, nobody has an"
-            slips.append(Slip(f"{what} attempt.", fix))
+            what = "For {n:label/labels} of {factor} in the subjects table, nobody has an attempt."
+            slips.append(Slip(for_board("labels_untested", what, fix, n=lost, factor=factor)))
     return slips
 
 
@@ -169,14 +189,15 @@ def slips_in_scores(
     searches = attempts.kind == SEARCHES
     if searches and others.is_empty() and attempts.table.select((~MATED & ACQUIRED).any()).item():
         yield Slip(
-            "No non-mated search has a score, so none could be a false match.",
-            "Check that their best candidates' scores were exported.",
+            for_board(
+                "no_non_mated_scores",
+                "No non-mated search has a score, so none could be a false match.",
+                "Check that their best candidates' scores were exported.",
+            )
         )
     if scored.is_empty():
         return
-    fix = "Give the threshold in the system's own unit, or use --target-"
-    fix += "fpir." if searches else "fmr."
-    doubts = {at: _off_scale(attempts, at, mates, others, fix) for at in stated}
+    doubts = {at: _off_scale(attempts, at, mates, others) for at in stated}
     yield from filter(None, doubts.values())
     if not known:
         sound = next((at for at, doubt in doubts.items() if not doubt), None)
@@ -194,7 +215,7 @@ def _passing(attempts: Transactions, threshold: float, scores: pl.Series) -> flo
 
 
 def _off_scale(
-    attempts: Transactions, threshold: float, mates: pl.Series, others: pl.Series, fix: str
+    attempts: Transactions, threshold: float, mates: pl.Series, others: pl.Series
 ) -> Slip | None:
     # Quantiles without the zeros, since a placeholder for a failure can be nought or enormous.
     kinds = [s.filter(s != 0).to_numpy() for s in (mates, others) if (s != 0).any()]
@@ -205,18 +226,32 @@ def _off_scale(
         beyond = max(low - threshold, threshold - high)
         fraction = 0 < size <= 1 and np.abs(ends[:, 1]).max() > _OFF_SCALE
         large = size / _OFF_SCALE > np.abs(ends).max() and (size > 1 or len(mates) > 0)
-        scale = f"most scores run from {low:g} to {high:g}"
-        if beyond > 0 and (fraction or large):
-            return Slip(f"A threshold of {threshold:g} is on the wrong scale: {scale}.", fix, True)
+        certain = bool(beyond > 0 and (fraction or large))
+        scale = for_board(
+            "threshold_scale",
+            "A threshold of {threshold:g} "
+            + ("is on the wrong scale" if certain else "may be on another scale")
+            + ": most scores run from {low:g} to {high:g}.",
+            "Give the threshold in the system's own unit, or use --target-{rate}.",
+            threshold=threshold,
+            low=low,
+            high=high,
+            rate="fpir" if attempts.kind == SEARCHES else "fmr",
+        )
         useless = hits < 0.1 or false > 0.9
         far = size / 2 > np.abs(ends).max() or 0 < 2 * size < low
-        if (far and useless) or (fraction and false > 0.25):
-            return Slip(f"A threshold of {threshold:g} may be on another scale: {scale}.", fix)
+        if certain or (far and useless) or (fraction and false > 0.25):
+            return Slip(scale, certain)
     none, every = hits == 0 and not false > 0, false == 1 and not hits < 1
     if none or every:
         return Slip(
-            f"{'Every' if every else 'No'} score passes the threshold {threshold:g}.",
-            "Check that it is in the system's own unit, and which way the scores run.",
+            for_board(
+                "threshold_past_scores",
+                "{which} score passes the threshold {threshold:g}.",
+                "Check that it is in the system's own unit, and which way the scores run.",
+                which="Every" if every else "No",
+                threshold=threshold,
+            )
         )
     return None
 
@@ -294,7 +329,11 @@ def _wrong_way(attempts: Transactions, sign: str, certain: bool) -> Slip:
         else "If they are distances, add --lower-is-closer."
     )
     return Slip(
-        f"The scores seem to be the wrong way round: {sign}.",
-        f"{fix} Otherwise, check that mated and non-mated are not swapped.",
+        for_board(
+            "scores_reversed",
+            "The scores seem to be the wrong way round: {sign}.",
+            fix + " Otherwise, check that mated and non-mated are not swapped.",
+            sign=sign,
+        ),
         certain,
     )

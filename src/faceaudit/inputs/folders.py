@@ -9,8 +9,9 @@ import polars as pl
 
 from faceaudit.errors import Problems, refuse, unreadable
 from faceaudit.inputs.images import IMAGE_SUFFIXES
-from faceaudit.inputs.tables import ROW, Table
-from faceaudit.text import count, natural
+from faceaudit.inputs.tables import A_TABLE, ROW, Table
+from faceaudit.notes import for_board
+from faceaudit.text import natural
 
 SYSTEM_NAMES = {
     "thumbs.db",
@@ -49,7 +50,12 @@ def list_folder(folder: Path) -> Table:
         schema={"subject": pl.String, "path": pl.String, ROW: pl.Int64},
     )
     others = len(files) - len(images)
-    note = f"has {count(others, 'file')} left out for not being named as an image."
+    note = for_board(
+        "not_images",
+        "{table} has {n:file/files} left out for not being named as an image.",
+        table=A_TABLE,
+        n=others,
+    )
     return Table(folder, frame, [note] if others else [])
 
 
@@ -74,9 +80,12 @@ def with_roles(listing: Table) -> Table:
     by_default = ~named.any().over("subject") & pl.col("subject").is_first_distinct()
     role = pl.when(named | by_default).then(pl.lit("reference")).otherwise(pl.lit("probe"))
     defaults = listing.frame.select(by_default.sum()).item()
-    note = (
-        f"has {count(defaults, 'subject')} with no image named as a reference; "
-        "the first image by name is the reference and the rest are probes."
+    note = for_board(
+        "first_as_reference",
+        "{table} has {n:subject/subjects} with no image named as a reference; the first image by "
+        "name is the reference and the rest are probes.",
+        table=A_TABLE,
+        n=defaults,
     )
     notes = [*listing.notes, note] if defaults else listing.notes
     return Table(listing.path, listing.frame.with_columns(role=role), notes)

@@ -23,9 +23,9 @@ from faceaudit.inputs.subjects import (
     read_subjects,
     subject_ids,
 )
-from faceaudit.inputs.tables import ROW, Row, Table, read_table, row_problems
+from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, about, read_table, row_problems
 from faceaudit.memory import InMemory, Input, is_folder
-from faceaudit.text import count
+from faceaudit.notes import Note, for_board, for_referee
 
 ROLES = ("reference", "probe", "filler")
 COLUMNS = ("subject", "role", "path")
@@ -48,7 +48,7 @@ class Manifest:
 
     path: Input
     frame: pl.DataFrame
-    notes: list[str]
+    notes: list[Note]
     sha256: str
     columns: list[str]
     attributes: list[str] = field(default_factory=list)
@@ -94,7 +94,14 @@ def read_filler_images(path: Input) -> Manifest:
         table = read_table(path, ("path",), COLUMNS, problems=problems)
     notes = list(table.notes)
     if recast := table.frame.filter(table.text("role").str.to_lowercase() != "filler").height:
-        notes.append(f"has {count(recast, 'row')} of another role, used as fillers all the same.")
+        notes.append(
+            for_referee(
+                "used_as_fillers",
+                "{table} has {n:row/rows} of another role, used as fillers all the same.",
+                table=A_TABLE,
+                n=recast,
+            )
+        )
     fillers = Table(path, table.frame.with_columns(role=pl.lit("filler")), notes)
     manifest = _build(fillers, True, problems, name="The list of fillers")
     problems.raise_any()
@@ -118,7 +125,12 @@ def _first_as_reference(table: Table, problems: Problems) -> Table:
             problems.append(Problem(what, f"Rename {name!r} to 'role'.", table.path))
     first = subject_ids(table).is_first_distinct()
     role = pl.when(first).then(pl.lit("reference")).otherwise(pl.lit("probe"))
-    note = "has no roles, so each subject's first image is the reference and the rest are probes."
+    note = for_board(
+        "no_roles",
+        "{table} has no roles, so each subject's first image is the reference and the rest are "
+        "probes.",
+        table=A_TABLE,
+    )
     return Table(table.path, table.frame.with_columns(role=role), [*table.notes, note])
 
 
@@ -167,7 +179,7 @@ def _build(
         _check_images_exist(Table(path, frame), problems)
     _check_one_subject_per_image(path, frame, problems)
     _check_fillers_are_strangers(path, frame, problems)
-    notes = [f"{name} {note}" for note in (*table.notes, *id_notes(frame["subject"]))]
+    notes = about(name, [*table.notes, *id_notes(frame["subject"])])
     return Manifest(path, frame, notes, sha256, table.other_columns(COLUMNS))
 
 
@@ -291,22 +303,29 @@ def read_cohort(
     if people is not None:
         unseen = people.frame.join(joined.frame, on="subject", how="anti")["subject"].n_unique()
         if unseen:
-            notes.append(f"The subjects table has {count(unseen, 'subject')} with no image.")
+            notes.append(
+                for_board(
+                    "subjects_without_images",
+                    "The subjects table has {n:subject/subjects} with no image.",
+                    n=unseen,
+                )
+            )
     return replace(images, frame=joined.frame, attributes=joined.attributes, notes=notes)
 
 
-def _design_notes(manifest: Input, frame: pl.DataFrame, need_roles: bool) -> list[str]:
+def _design_notes(manifest: Input, frame: pl.DataFrame, need_roles: bool) -> list[Note]:
     """What in the choice of images bears on how the rates should be read."""
     frame = frame.with_columns(_image=image_keys(frame, manifest.parent))
     repeats = frame.drop_nulls("_image").filter(
         ~pl.struct("subject", "role", "_image").is_first_distinct()
     )
-    counts = [
-        (
-            repeats.height,
-            "row",
-            "repeating an image; a repeat is no new evidence, and can flatter the system.",
-        ),
+    notes = [
+        for_board(
+            "repeated_images",
+            "The manifest has {n:row/rows} repeating an image; a repeat is no new evidence, and "
+            "can flatter the system.",
+            n=repeats.height,
+        )
     ]
     if need_roles:
         probes, references = (frame.filter(role=role) for role in ("probe", "reference"))
@@ -314,16 +333,18 @@ def _design_notes(manifest: Input, frame: pl.DataFrame, need_roles: bool) -> lis
         def sharing(*columns: str) -> int:
             return probes.join(references, on=["subject", *columns], how="semi").height
 
-        counts += [
-            (
-                probes.height - sharing(),
-                "probe",
-                "whose subject has no reference; such a probe is only searched as non-mated.",
+        notes += [
+            for_board(
+                "no_reference",
+                "The manifest has {n:probe/probes} whose subject has no reference; such a probe is "
+                "only searched as non-mated.",
+                n=probes.height - sharing(),
             ),
-            (
-                sharing("_image"),
-                "probe",
-                "with the same image as the subject's reference, which flatters the system.",
+            for_board(
+                "probe_is_reference",
+                "The manifest has {n:probe/probes} with the same image as the subject's reference, "
+                "which flatters the system.",
+                n=sharing("_image"),
             ),
         ]
-    return [f"The manifest has {count(n, noun)} {rest}" for n, noun, rest in counts if n]
+    return [note for note in notes if note.facts["n"]]

@@ -30,6 +30,7 @@ from faceaudit.inputs.feature_files import (
 from faceaudit.inputs.images import NO_FACE
 from faceaudit.inputs.megaface_lists import is_list, list_paths
 from faceaudit.inputs.tables import SHOWN
+from faceaudit.notes import Note, for_board
 from faceaudit.text import count
 
 __all__ = ["is_list", "list_paths", "marked_noise", "read_features"]
@@ -45,7 +46,7 @@ NOISE_DIMENSIONS, NOISE_MARK = 513, 100
 
 def read_features(
     folder: Path, paths: Sequence[str] | None, ending: str | None
-) -> tuple[Embeddings, list[str], str]:
+) -> tuple[Embeddings, list[Note], str]:
     """The embeddings in ``folder / (path + ending)``, notes, and a SHA-256 of the contents.
 
     With no ``paths``, every feature file below the folder is read, in sorted order. With no
@@ -73,7 +74,14 @@ def read_features(
     rows = np.full(len(names), -1, dtype=np.int64)
     rows[present] = np.arange(len(present))
     reasons = dict.fromkeys(np.flatnonzero(rows < 0).tolist(), NO_FILE)
-    notes = [f"There is no feature file for {len(reasons):,} of {count(len(names), 'image')}."]
+    notes = [
+        for_board(
+            "no_feature_file",
+            "There is no feature file for {n:,} of {images:image/images}.",
+            n=len(reasons),
+            images=len(names),
+        )
+    ]
     rows[present[~has_face]] = -1
     reasons |= dict.fromkeys(present[~has_face].tolist(), NO_FACE)
     return Embeddings(vectors, rows, reasons), notes if len(present) < len(names) else [], sha256

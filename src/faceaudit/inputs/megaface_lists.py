@@ -9,9 +9,10 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from faceaudit.errors import Problems, refuse, unreadable
-from faceaudit.inputs.tables import BLANKS, ROW, Table
+from faceaudit.inputs.tables import A_TABLE, BLANKS, ROW, Table
 from faceaudit.inputs.tables.grid import check_size
 from faceaudit.memory import InMemory, Input
+from faceaudit.notes import for_referee
 
 LAYOUT = 'Write it in UTF-8 as {"path": ["a/1.jpg", ...], "id": ["a", ...]}; "id" may be left out.'
 FOLDER_NAME = r"([^/\\]*[^/\\.][^/\\]*)[/\\]+[^/\\]+$"
@@ -65,7 +66,17 @@ def with_subjects(listing: Table) -> Table:
     if "subject" in listing.frame.columns:
         return listing
     frame = listing.frame.with_columns(subject=pl.col("path").str.extract(FOLDER_NAME))
-    return Table(listing.path, frame, ["has no ids; each image's folder names its subject."])
+    return Table(
+        listing.path,
+        frame,
+        [
+            for_referee(
+                "folders_as_subjects",
+                "{table} has no ids; each image's folder names its subject.",
+                table=A_TABLE,
+            )
+        ],
+    )
 
 
 def list_paths(path: Path) -> list[str]:

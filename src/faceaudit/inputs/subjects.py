@@ -8,16 +8,18 @@ import polars as pl
 from faceaudit.errors import Problems
 from faceaudit.inputs.ids import loose, with_near, write_alike
 from faceaudit.inputs.tables import (
+    A_TABLE,
     ROW,
     Row,
     Table,
+    about,
     read_table,
     row_problems,
     without_missing,
 )
 from faceaudit.inputs.tables.numerals import plain_numbers
 from faceaudit.memory import Input
-from faceaudit.text import count
+from faceaudit.notes import Note, for_board, for_referee
 
 SUBJECT = pl.col("subject")
 
@@ -28,7 +30,7 @@ class Attributed:
 
     frame: pl.DataFrame
     attributes: list[str]
-    notes: list[str]
+    notes: list[Note]
 
 
 def subject_ids(table: Table) -> pl.Expr:
@@ -36,12 +38,15 @@ def subject_ids(table: Table) -> pl.Expr:
     return table.text("subject").str.normalize("NFC")
 
 
-def id_notes(subjects: pl.Series) -> list[str]:
-    """The end of a sentence on ids that may be one person typed in two ways, if there are any."""
+def id_notes(subjects: pl.Series) -> list[Note]:
+    """A note on ids that may be one person typed in two ways, if there are any."""
     alike = loose(subjects.drop_nulls().unique()).is_duplicated().sum()
-    note = (
-        f"has {alike:,} subject ids that differ from another only in letter case or zeros; "
-        "they count as different people."
+    note = for_board(
+        "similar_subjects",
+        "{table} has {n:,} subject ids that differ from another only in letter case or zeros; they "
+        "count as different people.",
+        table=A_TABLE,
+        n=alike,
     )
     return [note] if alike else []
 
@@ -95,8 +100,12 @@ def join_attributes(
     people = subjects or Table(rows.path, rows.frame.select("subject", ROW).clear())
     own, theirs = rows.other_columns(reserved), people.other_columns(reserved)
     attributes = list(dict.fromkeys([*own, *theirs]))
-    notes = [f"The subjects table {note}" for note in people.notes] + [
-        f"The subjects table's column {name!r} was left out: it cannot be an attribute."
+    notes = about("The subjects table", people.notes) + [
+        for_referee(
+            "reserved_column",
+            "The subjects table's column {column!r} was left out: it cannot be an attribute.",
+            column=name,
+        )
         for name in people.other_columns(["subject", *theirs])
     ]
     frame, listed = rows.frame, people.frame.select("subject", *theirs)
@@ -108,8 +117,13 @@ def join_attributes(
         listed = listed.with_columns(clean) if name in theirs else listed
         if merged := spellings["tidy"].n_unique() - spellings["usual"].n_unique():
             notes.append(
-                f"In {name!r}, {count(merged, 'spelling')} that differed from a label only "
-                "in letter case or spaces joined that label."
+                for_referee(
+                    "spellings_joined",
+                    "In {factor!r}, {n:spelling/spellings} that differed from a label only in "
+                    "letter case or spaces joined that label.",
+                    factor=name,
+                    n=merged,
+                )
             )
     one_each = listed.group_by("subject").agg(pl.all().first(ignore_nulls=True))
     joined = frame.select("subject").join(one_each, on="subject", how="left", maintain_order="left")

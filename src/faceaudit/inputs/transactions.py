@@ -12,10 +12,10 @@ from faceaudit.inputs.subjects import (
     read_subjects,
     subject_ids,
 )
-from faceaudit.inputs.tables import ROW, Table, read_table, without_missing
+from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_table, without_missing
 from faceaudit.inputs.totals import TOTAL
 from faceaudit.memory import Input
-from faceaudit.text import count
+from faceaudit.notes import Note, for_board
 
 REQUIRED = ("subject", "mated", "score")
 OPTIONAL = ("probe", "acquired", "rank", "list_length", "gallery_size")
@@ -32,7 +32,7 @@ class SearchRows:
 
     frame: pl.DataFrame
     attributes: list[str]
-    notes: list[str]
+    notes: list[Note]
     ranked: bool
 
 
@@ -60,14 +60,28 @@ def read_transactions(path: Input, subjects: Input | None) -> SearchRows:
     notes = [*table.notes, *id_notes(joined.frame["subject"])]
     named = joined.frame.drop_nulls("probe").drop(ROW)
     if repeats := named.height - named.n_unique():
-        notes.append(f"has {count(repeats, 'row')} repeating another, each counted as an attempt.")
+        notes.append(
+            for_board(
+                "repeated_attempts",
+                "{table} has {n:row/rows} repeating another, each counted as an attempt.",
+                table=A_TABLE,
+                n=repeats,
+            )
+        )
     ranked = "rank" in table.frame.columns
     mates = joined.frame.filter("mated")
     # A mate that has a score was on the list, so it cannot be that none of them was.
     if ranked and mates["score"].count() and not mates["rank"].count():
-        notes.append("has no rank in its rank column, so mates are judged by their scores alone.")
+        notes.append(
+            for_board(
+                "no_ranks",
+                "{table} has no rank in its rank column, so mates are judged by their scores "
+                "alone.",
+                table=A_TABLE,
+            )
+        )
         ranked = False
-    notes = [f"The transactions table {note}" for note in notes] + joined.notes
+    notes = about("The transactions table", notes) + joined.notes
     return SearchRows(joined.frame, joined.attributes, notes, ranked)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.inputs.images import Pixels
+from faceaudit.notes import Note, for_board
 from faceaudit.systems.protocol import Candidates, ListGallery, ListSystem, check_system
 
 BATCH = 10
@@ -88,8 +89,10 @@ class CheckedGallery:
 
 
 @contextmanager
-def open_gallery(system: ListSystem, notes: list[str]) -> Iterator[CheckedGallery]:
+def open_gallery(system: ListSystem, notes: list[Note]) -> Iterator[CheckedGallery]:
     """A new gallery. Once it is closed, whatever it has to report is added to ``notes``."""
     with system.gallery() as gallery:
         yield CheckedGallery(system, gallery)
-    notes += [note for note in getattr(gallery, "notes", []) if note not in notes]
+    # A plug-in gives plain sentences, and may be telling of faces that it lost or still holds.
+    said = [for_board("from_system", "{text}", text=text) for text in getattr(gallery, "notes", [])]
+    notes += [note for note in said if note not in notes]

@@ -69,13 +69,13 @@ def check_cohort(
             "image as the reference."
         )
     else:
-        notes += rounds_for(cohort.frame, swap=True)[1]
+        notes += map(str, rounds_for(cohort.frame, swap=True)[1])
     by_role = Counter(cohort.frame["role"].fill_null("image"))
     held = listing(count(number, role) for role, number in by_role.items())
     summary = f"{count(cohort.frame['subject'].drop_nulls().n_unique(), 'subject')}: {held}."
     if cohort.attributes:
         summary += f" Attributes: {', '.join(cohort.attributes)}."
-    return CheckedInputs(summary, [*cohort.notes, *notes])
+    return CheckedInputs(summary, [*map(str, cohort.notes), *notes])
 
 
 def _unreadable(manifest: Manifest, problems: Problems, progress: Progress) -> list[str]:
@@ -181,7 +181,7 @@ def check_inputs(
         held += f" and {seen:,} crowd passes" if seen else ""
     summary = f"For `faceaudit {audit.command}`: {held}."
     notes = [*findings.origin.notes, *findings.notes, *findings.grouping.notes]
-    return CheckedInputs(summary, notes, warnings)
+    return CheckedInputs(summary, list(map(str, notes)), list(map(str, warnings)))
 
 
 def _audit_for(given: Mapping[str, Any]) -> Audit[Any]:

@@ -120,7 +120,7 @@ def test_a_protocol_names_the_pairs(compare, text):
         ("P2", "P0", False, score(7, 0), "2"),
     ]
     assert found.frame["acquired"].to_list() == [True, True, False, True]
-    assert any("1 row repeating a pair" in note for note in found.origin.notes)
+    assert any("1 row repeating a pair" in str(note) for note in found.origin.notes)
 
 
 def test_rfw_has_ten_folds_in_row_order(compare):

@@ -67,7 +67,7 @@ def test_bfw_is_recognised_and_gives_ethnicity_and_gender(file):
     pairs = read(scores=bfw, score_column="SENet50", by="ethnicity:gender")
     row = pairs.frame["score", "fold", "ethnicity", "matched_ethnicity", "matched_gender"].row(1)
     assert row == (0.3, "2", "asian", "white", "male")
-    assert "1 pair repeats" in pairs.origin.notes[0]
+    assert "1 pair repeats" in str(pairs.origin.notes[0])
     with pytest.raises(InputError, match=r"--score-column.*senet50"):
         read(scores=bfw)
 
@@ -101,7 +101,7 @@ def test_rows_pasted_twice_are_noted_and_chance_ties_are_not():
     scores = np.random.default_rng(0).normal(size=500).round(3)
     assert not read(genuine=scores + 3, impostor=scores).origin.notes
     (note,) = read(genuine=scores + 3, impostor=np.r_[scores, scores[:40]]).origin.notes
-    assert "40 pairs repeat" in note
+    assert "40 pairs repeat" in str(note)
 
 
 def test_a_large_file_reads_the_same_tidy_or_not(file):

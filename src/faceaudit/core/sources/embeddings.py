@@ -29,6 +29,7 @@ from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
 from faceaudit.inputs.megaface import marked_noise, read_features
 from faceaudit.memory import is_folder
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
 from faceaudit.systems import Photo, System, embed_photos, load_system, open_store
 from faceaudit.systems.catalogue import is_pipeline, load_any
@@ -54,7 +55,7 @@ class Embedded:
 
     cohort: Faces
     fillers: list[Faces]
-    notes: list[str]
+    notes: list[Note]
     hashes: dict[str, str]
     marked: int
     """How many embeddings carry the mark by which InsightFace sets noisy distractors aside."""
@@ -78,7 +79,7 @@ class Inputs:
     """None for an array, which is tied to its manifest."""
     finds_faces: bool | None
     """Whether the system says where a face is. None unless a system is to be run."""
-    notes: Sequence[str]
+    notes: Sequence[Note]
     cohort: Manifest
     fillers: Fillers | None
     embedded: tuple[pl.Series, Embeddings] | None = None
@@ -137,7 +138,7 @@ class Inputs:
                 path,
             )
 
-    def _read_features(self, folder: Path, paths: pl.Series) -> tuple[Embeddings, list[str], str]:
+    def _read_features(self, folder: Path, paths: pl.Series) -> tuple[Embeddings, list[Note], str]:
         if paths.has_nulls():
             what = "Feature files are found by each image's path."
             raise refuse(what, "Give every row one.", self.options.manifest)
@@ -179,12 +180,18 @@ def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool)
     return Inputs(options, *source, cohort, fillers)
 
 
-def _second_detector(found: Embeddings, which: str) -> list[str]:
+def _second_detector(found: Embeddings, which: str) -> list[Note]:
     if not found.by_second_detector:
         return []
     return [
-        f"The second detector found the face in {found.by_second_detector:,} of the "
-        f"{len(found.rows):,} images {which}, where the first found none."
+        for_referee(
+            "second_detector",
+            "The second detector found the face in {n:,} of the {images:,} images {which}, where "
+            "the first found none.",
+            n=found.by_second_detector,
+            images=len(found.rows),
+            which=which,
+        )
     ]
 
 
@@ -218,7 +225,7 @@ def photos_of(frame: pl.DataFrame) -> list[Photo]:
 
 def _source(
     options: SourceOptions, progress: Progress
-) -> tuple[SystemUsed, EmbedPhotos | None, bool | None, list[str]]:
+) -> tuple[SystemUsed, EmbedPhotos | None, bool | None, list[Note]]:
     """Whose embeddings are audited, what gives them, whether that finds faces, and notes."""
     if options.embeddings:
         return SystemUsed(metric=options.metric), None, None, []
@@ -237,7 +244,19 @@ def _source(
         store = open_store(options.store)
         name, metric, provenance, embed = store.name, store.metric, store.provenance, store.lookup
     used = options.metric or metric
-    notes = [] if used == metric else [f"{name} is built for {metric}, and was tested with {used}."]
+    notes = (
+        []
+        if used == metric
+        else [
+            for_board(
+                "other_metric",
+                "{system} is built for {metric}, and was tested with {used}.",
+                system=name,
+                metric=metric,
+                used=used,
+            )
+        ]
+    )
     system = SystemUsed(name=name, metric=used, provenance=dict(provenance))
     return system, embed, finds_faces, notes
 
@@ -319,15 +338,18 @@ def _extended(
     cohort: Manifest, texts: Mapping[str, str | None], names: list[str], *, whole: bool
 ) -> Manifest:
     where = "the whole of each probe, as the system does not say where the face is"
-    note = f"Measured from {where if whole else 'the face in each probe'}: " + "; ".join(
-        f"{name} is {MEASURES[name]}" for name in names
-    )
     caution = " Darker skin reaches black sooner, so dark can go with skin tone."
+    note = for_referee(
+        "measures",
+        "Measured from {where}: {meanings}." + (caution if "dark" in names else ""),
+        where=where if whole else "the face in each probe",
+        meanings="; ".join(f"{name} is {MEASURES[name]}" for name in names),
+    )
     return replace(
         cohort,
         frame=cohort.frame.with_columns(*_columns(cohort.frame, texts, names)),
         attributes=[*cohort.attributes, *names],
-        notes=[*cohort.notes, f"{note}.{caution if 'dark' in names else ''}"],
+        notes=[*cohort.notes, note],
     )
 
 

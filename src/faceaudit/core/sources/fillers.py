@@ -15,6 +15,7 @@ from faceaudit.inputs.manifest import NO_CONTENT, Manifest, read_filler_images
 from faceaudit.inputs.megaface import is_list, list_paths, read_features
 from faceaudit.inputs.tables import row_problems
 from faceaudit.memory import InMemory, Input, is_folder
+from faceaudit.notes import Note
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Fillers:
     frame: pl.DataFrame
     embeddings: Embeddings | None = None
     sha256: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def read_fillers(path: Input, options: SourceOptions, system: SystemUsed | None) -> Fillers:
@@ -101,7 +102,7 @@ def digest_rows(*sets: Embeddings) -> str:
 
 
 def _nameless(
-    embeddings: Embeddings, notes: list[str] | None = None, sha256: str | None = None
+    embeddings: Embeddings, notes: list[Note] | None = None, sha256: str | None = None
 ) -> Fillers:
     nobody = pl.repeat(None, len(embeddings.rows), dtype=pl.String, eager=True)
     return Fillers(nobody.to_frame("subject"), embeddings, sha256, notes or [])

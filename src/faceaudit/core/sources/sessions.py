@@ -11,11 +11,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from faceaudit.inputs.stamps import DAY, day_readings, split_stamps
-from faceaudit.text import count, natural
+from faceaudit.notes import Note, for_board
+from faceaudit.text import natural
 
-_DAY_FIRST = (
+_DAY_FIRST = for_board(
+    "day_first",
     "The sessions' dates could have the day or the month first, which changes their order. They "
-    "were read with the day first; to be sure, write them as 2022-07-31."
+    "were read with the day first.",
+    "To be sure, write them as 2022-07-31.",
 )
 
 
@@ -27,7 +30,7 @@ class Round:
     references: pl.Expr
 
 
-def in_order(sessions: pl.Series) -> tuple[pl.Series, list[str]]:
+def in_order(sessions: pl.Series) -> tuple[pl.Series, list[Note]]:
     """Sessions numbered from 1: by time if all are dates, else by name. And a note of any doubt."""
     names = sessions.drop_nulls().unique()
     stamps = split_stamps(names.str.to_lowercase())
@@ -40,7 +43,7 @@ def in_order(sessions: pl.Series) -> tuple[pl.Series, list[str]]:
     return numbers, [] if orders[0].equals(orders[-1]) else [_DAY_FIRST]
 
 
-def rounds_for(manifest: pl.DataFrame, *, swap: bool) -> tuple[list[Round], list[str]]:
+def rounds_for(manifest: pl.DataFrame, *, swap: bool) -> tuple[list[Round], list[Note]]:
     """The rounds, and notes on them. There is one unless a swap keeps some pair apart."""
     is_probe, is_reference = pl.col("role") == "probe", pl.col("role") == "reference"
     together = [Round(is_probe, is_reference)]
@@ -63,8 +66,10 @@ def rounds_for(manifest: pl.DataFrame, *, swap: bool) -> tuple[list[Round], list
     )
     apart = probes.filter(pl.col("_turns") > 1).height
     kept = probes["_turns"].count() - (apart if swap else 0)
-    warning = (
-        f"{count(kept, 'probe')} met a reference from the same session, which flatters the system."
+    warning = for_board(
+        "same_session",
+        "{n:probe/probes} met a reference from the same session, which flatters the system.",
+        n=kept,
     )
     notes += [warning] if kept else []
     if not (swap and apart):

@@ -42,9 +42,10 @@ from faceaudit.inputs.scores.truth import (
     truth_within,
 )
 from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
-from faceaudit.inputs.tables import ROW, Table
+from faceaudit.inputs.tables import A_TABLE, ROW, Table, about
 from faceaudit.inputs.transactions import SearchRows
 from faceaudit.memory import Input, is_folder
+from faceaudit.notes import Note, for_board, for_referee
 
 READERS: dict[str, Reader] = {
     "bob": read_bob,
@@ -123,16 +124,22 @@ def read_scores(
         again = _left_out(attempts, without_mates(found, answers.frame), answers, lower_is_closer)
         frame = pl.concat([frame, again.with_columns(attributes)], how="vertical_relaxed")
         remarks.append(
-            "The non-mated searches are the mated ones again, each with its own person left out "
-            "of the gallery."
+            for_board(
+                "leave_one_out",
+                "The non-mated searches are the mated ones again, each with its own person left "
+                "out of the gallery.",
+            )
         )
     elif whole and candidates > 1 and frame["mated"].all():
         remarks.append(
-            "Every probe is mated, so no search can show a false match. --leave-one-out repeats "
-            "each search without its own person, as a non-mated one."
+            for_board(
+                "all_mated",
+                "Every probe is mated, so no search can show a false match.",
+                "--leave-one-out repeats each search without its own person, as a non-mated one.",
+            )
         )
-    source = "truth" if given else "score file"
-    notes += [f"The {source} {note}" for note in (*probes.notes, *id_notes(frame["subject"]))]
+    source = "The truth" if given else "The score file"
+    notes += about(source, [*probes.notes, *id_notes(frame["subject"])])
     return SearchRows(frame, joined.attributes, [*notes, *remarks, *joined.notes], ranked=True)
 
 
@@ -234,7 +241,7 @@ def _starts_as(path: Input, format: str) -> bool:
     return False
 
 
-def _answers(found: Comparisons, given: Table | None) -> tuple[Table, list[str]]:
+def _answers(found: Comparisons, given: Table | None) -> tuple[Table, list[Note]]:
     """The truth, with the attributes that the score files add to it, and the notes so far."""
     if given is None:
         return truth_within(found), list(found.notes)
@@ -255,7 +262,12 @@ def _one_row_each(truth: Table) -> Table:
         pl.col(name).first(ignore_nulls=True) for name in ("subject", "mate", ROW, *attributes)
     )
     notes = [
-        f"has a column {name!r}, which was left out: it cannot be an attribute."
+        for_referee(
+            "reserved_column",
+            "{table} has a column {column!r}, which was left out: it cannot be an attribute.",
+            table=A_TABLE,
+            column=name,
+        )
         for name in truth.other_columns((*TRUTH, *attributes))
     ]
     mated = frame.with_columns(mated=pl.col("mate").is_not_null()).drop("mate")
@@ -273,7 +285,7 @@ class CandidateList(NamedTuple):
 
 def read_candidate_lists(
     searches: Sequence[CandidateList], lower_is_closer: bool
-) -> tuple[pl.DataFrame, list[str]]:
+) -> tuple[pl.DataFrame, list[Note]]:
     """The outcome of each search, in order, with notes. A mate has its ``subject`` as its id."""
     rows: list[tuple[object, ...]] = []
     for number, search in enumerate(searches):

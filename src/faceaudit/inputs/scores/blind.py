@@ -15,6 +15,7 @@ from faceaudit.inputs.scores.comparisons import CANDIDATE, FILE, SCORE, Comparis
 from faceaudit.inputs.scores.formats import FAILED, POSITION
 from faceaudit.inputs.tables import ROW, Table, read_table
 from faceaudit.memory import Input
+from faceaudit.notes import Note, for_board
 from faceaudit.text import count
 
 KEY_FILE = "blind-key.csv"
@@ -116,8 +117,12 @@ def unblinded(
     )
     probes = ran.select("probe", pl.lit(None, pl.UInt32).alias(ROW), pl.lit(0).alias(FILE))
     notes.append(
-        "The trial was blind: each probe was searched in both halves of the gallery, and its two "
-        "lists were merged. That assumes that a score does not depend on who else is enrolled."
+        for_board(
+            "blind_trial",
+            "The trial was blind: each probe was searched in both halves of the gallery, and its "
+            "two lists were merged. That assumes that a score does not depend on who else is "
+            "enrolled.",
+        )
     )
     notes += _note_on_sway(rows, searches, enrolled)
     candidates = part["candidate"].unique().drop_nulls()
@@ -178,7 +183,7 @@ def _check_direction(
         )
 
 
-def _note_on_sway(rows: pl.DataFrame, searches: pl.DataFrame, enrolled: pl.DataFrame) -> list[str]:
+def _note_on_sway(rows: pl.DataFrame, searches: pl.DataFrame, enrolled: pl.DataFrame) -> list[Note]:
     """A sign test over people, at 0.1%: the best filler is as likely to be in either half."""
     fillers = rows.join(enrolled.drop_nulls("its_recipes"), "its_id", "semi")
     homes = enrolled.drop_nulls("its_round").select(subject="its_subject", home="its_gallery")
@@ -196,13 +201,19 @@ def _note_on_sway(rows: pl.DataFrame, searches: pl.DataFrame, enrolled: pl.DataF
     if abs(lead.sum()) <= 3.3 * float(lead.abs().sum()) ** 0.5:
         return []
     return [
-        f"Fillers matched {'better' if lead.sum() > 0 else 'worse'} in the gallery that held the "
-        "probe's mate. So this system's scores do depend on who is enrolled, and its false match "
-        "rates here may be wrong. Run an open trial."
+        for_board(
+            "scores_depend_on_gallery",
+            "Fillers matched {how} in the gallery that held the probe's mate. So this system's "
+            "scores do depend on who is enrolled, and its false match rates here may be wrong.",
+            "Run an open trial.",
+            how="better" if lead.sum() > 0 else "worse",
+        )
     ]
 
 
-def _check_depth(merged: pl.DataFrame, searches: int, recipe: str | None, file: Input) -> list[str]:
+def _check_depth(
+    merged: pl.DataFrame, searches: int, recipe: str | None, file: Input
+) -> list[Note]:
     unsure = pl.col("end").is_not_null() & ~pl.col(FAILED)
     unsure &= (pl.col("end") > SCORE).fill_null(CANDIDATE.is_null())
     unknown = merged.filter(unsure)["probe"].n_unique()
@@ -213,4 +224,16 @@ def _check_depth(merged: pl.DataFrame, searches: int, recipe: str | None, file: 
     if unknown > FEW_UNKNOWN * searches:
         fix = f"{_LONGER} Or take this recipe's scores out of the study." if recipe else _LONGER
         raise refuse(f"{what}.", fix, file)
-    return [f"{what}, so an error may have gone unseen."] if unknown else []
+    return (
+        [
+            for_board(
+                "best_candidate_unknown",
+                "In {n:search/searches}, a list ended before the best candidate of the {gallery} "
+                "was known, so an error may have gone unseen.",
+                n=unknown,
+                gallery=f"gallery {recipe}" if recipe else "gallery",
+            )
+        ]
+        if unknown
+        else []
+    )

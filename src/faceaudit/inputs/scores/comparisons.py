@@ -8,9 +8,9 @@ import polars as pl
 
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.scores.formats import FAILED, POSITION, scores_of
-from faceaudit.inputs.tables import ROW, Table
+from faceaudit.inputs.tables import ROW, Table, about
 from faceaudit.memory import Input
-from faceaudit.text import count
+from faceaudit.notes import Note, for_board
 
 PARTS = 16
 FEW_ROWS = 100_000
@@ -34,7 +34,7 @@ class Comparisons:
     parts: list[pl.DataFrame]
     probes: pl.DataFrame
     candidates: pl.Series
-    notes: list[str]
+    notes: list[Note]
 
     def by_file(self, probes: pl.DataFrame) -> list[Table]:
         """Some of ``probes`` as a table for each file, so that a problem can name its place."""
@@ -46,11 +46,11 @@ def read_comparisons(files: Sequence[Input], read: Reader) -> Comparisons:
     probe_type, candidate_type = (pl.Categorical(pl.Categories.random()) for _ in range(2))
     pieces: dict[object, list[pl.DataFrame]] = defaultdict(list)
     probes: list[pl.DataFrame] = []
-    notes: dict[str, None] = {}
+    notes: dict[Note, None] = {}
     for number, path in enumerate(files):
         said = pl.DataFrame()
         for table in read(path):
-            notes |= dict.fromkeys(f"A score file {note}" for note in table.notes)
+            notes |= dict.fromkeys(about("A score file", table.notes))
             rows = _typed(table)
             facts = rows.drop("candidate", "score", POSITION, FAILED, strict=False)
             said = _first_said(pl.concat([said, facts], how="diagonal"))
@@ -67,7 +67,11 @@ def read_comparisons(files: Sequence[Input], read: Reader) -> Comparisons:
     if not probes:
         raise refuse("There are no searches here.", "Name a file that holds scores.", files[0])
     if empty := len(files) - len(probes):
-        notes[f"No search was found in {count(empty, 'score file')}."] = None
+        notes[
+            for_board(
+                "empty_score_files", "No search was found in {n:score file/score files}.", n=empty
+            )
+        ] = None
     parts = [pl.concat(part, rechunk=False) for part in pieces.values()]
     if sum(map(len, parts)) <= FEW_ROWS:
         parts = [pl.concat(parts)]

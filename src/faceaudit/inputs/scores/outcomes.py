@@ -6,7 +6,7 @@ import polars as pl
 
 from faceaudit.errors import Problems
 from faceaudit.inputs.scores.comparisons import Comparisons
-from faceaudit.text import count
+from faceaudit.notes import Note, for_board, for_operator, for_referee
 
 MATED, ACQUIRED, LISTED = pl.col("mated"), pl.col("acquired"), pl.col("listed")
 ROWS, ENTRIES, PEOPLE = pl.col("rows"), pl.col("entries"), pl.col("people")
@@ -48,7 +48,7 @@ def check_lists(searches: pl.DataFrame, found: Comparisons, lists: Lists) -> Non
     problems.raise_any()
 
 
-def with_outcomes(searches: pl.DataFrame, lists: Lists) -> tuple[pl.DataFrame, list[str]]:
+def with_outcomes(searches: pl.DataFrame, lists: Lists) -> tuple[pl.DataFrame, list[Note]]:
     """``searches``, those absent from the files included, with the columns of an attempt."""
     searches = searches.with_columns(LISTED.fill_null(False), reason=_failure(lists))
     whole = _are_whole(searches, lists)
@@ -110,82 +110,113 @@ def _known_depth(lists: Lists) -> pl.Expr:
     return pl.when(cut_before_mate).then(PEOPLE).otherwise(_allowed_length(lists))
 
 
-def _counted(attempts: pl.DataFrame, sentences: list[tuple[pl.Expr, str]]) -> list[str]:
-    """Each sentence that is true of some searches, with their number in place of its braces."""
-    numbers = [(attempts.filter(where).height, sentence) for where, sentence in sentences]
-    return [sentence.format(count(n, "search", "searches")) for n, sentence in numbers if n]
-
-
-def _notes(attempts: pl.DataFrame) -> list[str]:
-    reasons = attempts["reason"].drop_nulls().unique().sort()
-    failures = [(pl.col("reason") == why, f"Counted as failed, {{}}: {why}.") for why in reasons]
-    others = [
-        (
-            pl.col("reason") == "not in the score file",
-            "If those {} ran and returned nobody, give each a row with no candidate.",
+def _notes(attempts: pl.DataFrame) -> list[Note]:
+    """Why searches failed, and what was odd in the lists of the others."""
+    reasons = dict(attempts["reason"].drop_nulls().value_counts().sort("reason").rows())
+    ran = attempts.filter(ACQUIRED)
+    notes = [
+        for_board(
+            "failed_searches",
+            "Counted as failed, {n:search/searches}: {reason}.",
+            n=n,
+            reason=reason,
+        )
+        for reason, n in reasons.items()
+    ]
+    notes += [
+        for_operator(
+            "searches_not_in_file",
+            "If those {n:search/searches} ran and returned nobody, give each a row with no "
+            "candidate.",
+            n=reasons.get("not in the score file", 0),
         ),
-        (
-            ACQUIRED & (pl.col("unscored") > 0),
-            "In {}, some scores are missing or NaN; those comparisons were left out of the "
-            "ranking.",
+        for_board(
+            "missing_scores",
+            "In {n:search/searches}, some scores are missing or NaN; those comparisons were left "
+            "out of the ranking.",
+            n=ran.filter(pl.col("unscored") > 0).height,
         ),
-        (
-            ACQUIRED & (ENTRIES > PEOPLE),
-            "In {}, a candidate has several scores and counts once, by the best.",
+        for_referee(
+            "best_of_several",
+            "In {n:search/searches}, a candidate has several scores and counts once, by the best.",
+            n=ran.filter(ENTRIES > PEOPLE).height,
         ),
-        (
-            ACQUIRED & pl.col("met_itself"),
-            "In {} that the truth calls non-mated, the subject's own reference is a candidate, "
-            "and counts as a false match if it passes. Check the truth.",
+        for_board(
+            "met_own_reference",
+            "In {n:search/searches} that the truth calls non-mated, the subject's own reference is "
+            "a candidate, and counts as a false match if it passes.",
+            "Check the truth.",
+            n=ran.filter("met_itself").height,
         ),
-        (
-            ACQUIRED & pl.col("reversed"),
-            "In {}, the file's own ranks put the worse scores first, so the direction of the "
-            "scores is probably wrong. Check --lower-is-closer.",
+        for_board(
+            "ranks_against_scores",
+            "In {n:search/searches}, the file's own ranks put the worse scores first, so the "
+            "direction of the scores is probably wrong.",
+            "Check --lower-is-closer.",
+            n=ran.filter("reversed").height,
         ),
     ]
-    return _counted(attempts, failures + others) + _note_on_direction(attempts)
+    return [note for note in notes if note.facts["n"]] + _note_on_direction(attempts)
 
 
-def _note_on_direction(attempts: pl.DataFrame) -> list[str]:
+def _note_on_direction(attempts: pl.DataFrame) -> list[Note]:
     """Only for scores with no non-mated search, against which the audit would check the mates."""
     if attempts.filter(~MATED)["score"].count() or attempts.filter(ACQUIRED)["lead"].sum() >= 0:
         return []
     return [
-        "Mates score worse than most non-mates on their lists, so the direction of the scores is "
-        "probably wrong. Check --lower-is-closer."
+        for_board(
+            "mates_score_worse",
+            "Mates score worse than most non-mates on their lists, so the direction of the scores "
+            "is probably wrong.",
+            "Check --lower-is-closer.",
+        )
     ]
 
 
-def _notes_on_cuts(attempts: pl.DataFrame, lists: Lists) -> list[str]:
+def _notes_on_cuts(attempts: pl.DataFrame, lists: Lists) -> list[Note]:
     ran, full = attempts.filter(ACQUIRED), _allowed_length(lists) <= ENTRIES
-    sentences = [
-        (
-            ~full,
-            "In {}, the system returned fewer candidates than were asked for. A mate that it left "
-            "out is a miss at every rank, so rates with no threshold still reflect its own.",
-        ),
-        (
-            MATED & ~LISTED & full & (ENTRIES.max() > ENTRIES),
-            "In {}, the mate is not on a list that is shorter than others, so no rate is given "
-            "past the shortest of these, and an empty list is a miss at rank 1. If the system "
-            "leaves out poor candidates, give the length asked of it as --list-length.",
-        ),
-        (
-            full & pl.col("tied_last"),
-            "In {}, the mate ties with the last candidate of a cut list. It has the last rank, "
-            "though candidates past the cut may tie with it too.",
-        ),
-    ]
-    incomplete = (
-        "Not every probe was scored against the whole gallery, so each probe's scores were read as "
-        "a list of its best candidates. If they are chosen pairs instead, the ranks are too good: "
-        "use `faceaudit pairs`."
-    )
-    notes = [incomplete] if lists.may_be_whole else []
+    notes = []
+    if lists.may_be_whole:
+        notes.append(
+            for_board(
+                "read_as_lists",
+                "Not every probe was scored against the whole gallery, so each probe's scores were "
+                "read as a list of its best candidates.",
+                "If they are chosen pairs instead, the ranks are too good: use `faceaudit pairs`.",
+            )
+        )
     if lists.gallery_size and lists.people > lists.gallery_size:
         notes.append(
-            f"The lists name {lists.people:,} different candidates, more than the stated gallery "
-            f"size of {lists.gallery_size:,}. Check --gallery-size."
+            for_board(
+                "more_than_gallery",
+                "The lists name {n:,} different candidates, more than the stated gallery size of "
+                "{size:,}.",
+                "Check --gallery-size.",
+                n=lists.people,
+                size=lists.gallery_size,
+            )
         )
-    return notes + _counted(ran, sentences)
+    counted = [
+        for_board(
+            "short_lists",
+            "In {n:search/searches}, the system returned fewer candidates than were asked for. A "
+            "mate that it left out is a miss at every rank, so rates with no threshold still "
+            "reflect its own.",
+            n=ran.filter(~full).height,
+        ),
+        for_board(
+            "uneven_lists",
+            "In {n:search/searches}, the mate is not on a list that is shorter than others, so no "
+            "rate is given past the shortest of these, and an empty list is a miss at rank 1.",
+            "If the system leaves out poor candidates, give the length asked of it as "
+            "--list-length.",
+            n=ran.filter(MATED & ~LISTED & full & (ENTRIES.max() > ENTRIES)).height,
+        ),
+        for_referee(
+            "tied_at_cut",
+            "In {n:search/searches}, the mate ties with the last candidate of a cut list. It has "
+            "the last rank, though candidates past the cut may tie with it too.",
+            n=ran.filter(full & pl.col("tied_last")).height,
+        ),
+    ]
+    return notes + [note for note in counted if note.facts["n"]]

@@ -27,10 +27,11 @@ from faceaudit.inputs.scores.formats import (
     scores_of,
     tidied,
 )
-from faceaudit.inputs.tables import BLANKS, ROW, Table, read_batches
+from faceaudit.inputs.tables import A_TABLE, BLANKS, ROW, Table, read_batches
 from faceaudit.inputs.tables.delimited import SPACE, Dialect, find_dialect, split_lines
 from faceaudit.inputs.tables.grid import Cells, Grid, names_in
 from faceaudit.memory import InMemory, Input
+from faceaudit.notes import for_board, for_referee
 from faceaudit.text import column_name
 
 LARGE = 2**20
@@ -203,11 +204,22 @@ def read_matrix_pairs(path: Input, probes_in_rows: bool = False) -> Iterator[Tab
     if (half := _upper_half(cells)) is not None:
         cells = half
         notes.append(
-            "is symmetric, so it was read as one set of images against itself: each pair counts "
-            "once, and the diagonal not at all."
+            for_referee(
+                "symmetric_matrix",
+                "{table} is symmetric, so it was read as one set of images against itself: each "
+                "pair counts once, and the diagonal not at all.",
+                table=A_TABLE,
+            )
         )
     elif flat := cells.filter(~pl.col("acquired"))["probe"].n_unique():
-        notes.append(f"has one score throughout for {flat:,} of its probes, which count as failed.")
+        notes.append(
+            for_board(
+                "flat_probes",
+                "{table} has one score throughout for {n:,} of its probes, which count as failed.",
+                table=A_TABLE,
+                n=flat,
+            )
+        )
     frame = cells.select(
         pl.when("acquired").then(score),
         ROW,

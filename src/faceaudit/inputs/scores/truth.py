@@ -13,10 +13,18 @@ from faceaudit.inputs.ids import HOW, with_near, write_alike
 from faceaudit.inputs.scores.blind import BLIND_ID, KEY_FILE
 from faceaudit.inputs.scores.comparisons import FILE, Comparisons
 from faceaudit.inputs.scores.formats import read_grids, tidied
-from faceaudit.inputs.tables import ROW, Row, Table, read_table, row_problems, without_missing
+from faceaudit.inputs.tables import (
+    A_TABLE,
+    ROW,
+    Row,
+    Table,
+    read_table,
+    row_problems,
+    without_missing,
+)
 from faceaudit.inputs.tables.grid import names_in
 from faceaudit.memory import Input
-from faceaudit.text import count
+from faceaudit.notes import Note, for_board, for_referee
 
 TRUTH = ("probe", "subject", "mate")
 PYEER_TRUTH = ("query", "true_template")
@@ -38,7 +46,14 @@ def read_truth(path: Input) -> Table:
     frame = table.frame.with_columns(mate=mate)
     notes = list(table.notes)
     if spelled := frame["mate"].null_count() - table.frame["mate"].null_count():
-        notes.append(f"has {count(spelled, 'mate')} written as NA or the like, read as no mate.")
+        notes.append(
+            for_referee(
+                "mates_as_missing",
+                "{table} has {n:mate/mates} written as NA or the like, read as no mate.",
+                table=A_TABLE,
+                n=spelled,
+            )
+        )
     return _checked(Table(path, frame, notes))
 
 
@@ -75,9 +90,13 @@ def truth_within(found: Comparisons) -> Table:
     # Among several files a row number means nothing, and a problem shows none for a folder.
     source = found.files[0] if len(found.files) == 1 else found.files[0].parent
     alike = with_near(frame.filter(MATE.is_null()).unique("subject"), "subject", enrolled)
-    note = (
-        f"has {count(alike['near'].count(), 'subject')} whose id differs from one in the gallery "
-        f"only in {HOW}; their searches count as non-mated."
+    note = for_board(
+        "subjects_like_candidates",
+        "{table} has {n:subject/subjects} whose id differs from one in the gallery only in {how}; "
+        "their searches count as non-mated.",
+        table=A_TABLE,
+        n=alike["near"].count(),
+        how=HOW,
     )
     return Table(source, frame.drop(FILE), [note] if alike["near"].count() else [])
 
@@ -105,7 +124,7 @@ def check_searches(truth: Table, found: Comparisons) -> None:
     ).raise_any()
 
 
-def check_mates(truth: Table, found: Comparisons) -> list[str]:
+def check_mates(truth: Table, found: Comparisons) -> list[Note]:
     """Refuse mates that the score file seems to call by other ids; give notes on weaker signs."""
     listed = found.candidates.cast(pl.String)
     scored_probes = truth.frame.join(found.probes, on="probe", how="semi")
@@ -135,15 +154,24 @@ def check_mates(truth: Table, found: Comparisons) -> list[str]:
             truth.path,
         )
     if none_listed:
-        return ["No mate is on any list. Check that the truth gives mates by their gallery ids."]
-    note = (
-        f"For {count(alike.height, 'mate')} on no list, the score file has an id that differs "
-        f"only in {HOW}; it counts as another person's."
+        return [
+            for_board(
+                "no_mate_listed",
+                "No mate is on any list.",
+                "Check that the truth gives mates by their gallery ids.",
+            )
+        ]
+    note = for_board(
+        "mates_like_candidates",
+        "For {n:mate/mates} on no list, the score file has an id that differs only in {how}; it "
+        "counts as another person's.",
+        n=alike.height,
+        how=HOW,
     )
     return ([note] if alike.height else []) + _never_listed(scored_probes, listed)
 
 
-def _never_listed(scored_probes: pl.DataFrame, listed: pl.Series) -> list[str]:
+def _never_listed(scored_probes: pl.DataFrame, listed: pl.Series) -> list[Note]:
     """Someone left out of the gallery, or enrolled under any other id, looks like a miss."""
     people = (
         scored_probes.drop_nulls("mate").group_by("subject").agg(MATE.is_in(listed.implode()).any())
@@ -152,8 +180,14 @@ def _never_listed(scored_probes: pl.DataFrame, listed: pl.Series) -> list[str]:
     if not unseen:
         return []
     return [
-        f"No list in any search names {unseen:,} of the {people.height:,} enrolled people, so all "
-        "their searches are misses. Check that they were enrolled, under the truth's ids."
+        for_board(
+            "never_listed",
+            "No list in any search names {n:,} of the {people:,} enrolled people, so all their "
+            "searches are misses.",
+            "Check that they were enrolled, under the truth's ids.",
+            n=unseen,
+            people=people.height,
+        )
     ]
 
 

@@ -21,9 +21,12 @@ from faceaudit.inputs.tables.grid import Grid, check_size, joined, width_of
 from faceaudit.inputs.tables.numerals import plain_numbers
 from faceaudit.inputs.tables.typed import parquet_grids, workbook_grid
 from faceaudit.memory import InMemory, Input
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import column_name, count
 
 SHOWN = 20
+A_TABLE = "The table"
+"""What a reader's note calls its table, until ``about`` names it."""
 MISSING = ["na", "n/a", "#n/a", "null", "nan"]
 YES_NO = {
     **dict.fromkeys(["yes", "y", "true", "t", "1", "1.0"], True),
@@ -60,6 +63,11 @@ def and_more(path: Input, total: int) -> list[Problem]:
     return [rest] if total > SHOWN else []
 
 
+def about(table: str, notes: Sequence[Note]) -> list[Note]:
+    """A reader's notes, with the caller's words for the table or the name of its file."""
+    return [replace(note, facts={**note.facts, "table": table}) for note in notes]
+
+
 def without_missing(text: pl.Expr) -> pl.Expr:
     """Null in place of the usual spellings of "no value". Not for ids: NA may be someone."""
     return pl.when(~text.str.to_lowercase().is_in(MISSING)).then(text)
@@ -69,14 +77,14 @@ def without_missing(text: pl.Expr) -> pl.Expr:
 class Table:
     """A table's rows, in file order: trimmed text or null, with the integer column ``ROW``.
 
-    A column with values but no name is ``_column_N``. Each of ``notes`` ends a sentence that the
-    caller starts with its word for the table. The parsers add a problem for each cell that they
-    cannot read, and give null for it, as they do for an empty cell or an absent column.
+    A column with values but no name is ``_column_N``. The ``notes`` are for the caller to pass
+    through ``about``. The parsers add a problem for each cell that they cannot read, and give null
+    for it, as they do for an empty cell or an absent column.
     """
 
     path: Input
     frame: pl.DataFrame
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     def text(self, column: str) -> pl.Expr:
         """A column's text, or nulls where the table has no such column."""
@@ -282,24 +290,42 @@ def _header_problems(
     return shown + and_more(path, len(faults))
 
 
-def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) -> list[str]:
+def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) -> list[Note]:
     notes = []
     if grid.error_cells:
         notes.append(
-            f"is in a workbook with {count(grid.error_cells, 'error')} such as #REF!; "
-            "a cell with an error is read as empty."
+            for_board(
+                "error_cells",
+                "{table} is in a workbook with {n:error/errors} such as #REF!; a cell with an "
+                "error is read as empty.",
+                table=A_TABLE,
+                n=grid.error_cells,
+            )
         )
     if grid.is_text:
         ended_early = grid.cells.filter(pl.nth(len(names) - 1).is_null())
         if short := ended_early.join(frame, on=ROW, how="semi").height:
             notes.append(
-                f"has {count(short, 'row')} with fewer cells than the header; "
-                "the last cells were read as empty."
+                for_board(
+                    "short_rows",
+                    "{table} has {n:row/rows} with fewer cells than the header; the last cells "
+                    "were read as empty.",
+                    table=A_TABLE,
+                    n=short,
+                )
             )
     spare = [name for name in names if name not in known]
     for name in known:
         if name not in names and (near := get_close_matches(name, spare, n=1, cutoff=0.85)):
-            notes.append(f"has a column {near[0]!r}, which was not read as {name!r}.")
+            notes.append(
+                for_referee(
+                    "similar_column",
+                    "{table} has a column {column!r}, which was not read as {name!r}.",
+                    table=A_TABLE,
+                    column=near[0],
+                    name=name,
+                )
+            )
     return notes
 
 

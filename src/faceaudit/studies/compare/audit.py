@@ -26,6 +26,7 @@ from faceaudit.core.runner import Audit, Findings, run
 from faceaudit.core.transactions import MATCHED, MATED, OUTCOME, Transactions, in_layout
 from faceaudit.errors import choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
+from faceaudit.notes import for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.compare.options import CompareOptions, are_usable
 from faceaudit.studies.pairs.metrics import TradeOff
@@ -143,7 +144,7 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
             )
             for name, record in records.items()
         },
-        notes,
+        [for_board("compared", "{text}", text=note) for note in notes],
         analysis={name: getattr(analyses[0], name) for name in unstated}
         | {
             "rank": rank,

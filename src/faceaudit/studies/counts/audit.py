@@ -19,6 +19,7 @@ from faceaudit.core.transactions import Transactions, in_layout
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.memory import TableLike
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
 from faceaudit.studies.counts.metrics import BREAKDOWN, COHORT, breakdown
 from faceaudit.studies.counts.options import CountsOptions
@@ -145,7 +146,7 @@ def _grouping(labels: pl.DataFrame, options: CountsOptions) -> Grouping:
     rows = labels.drop("subject", strict=False).with_row_index("_row").join(several, how="cross")
     found = fit_grouping(rows, labels.columns, options.part(_Groups))
     # The reader has said which empty cells are totals, and which are not known.
-    return replace(found, notes=[note for note in found.notes if " is missing for " not in note])
+    return replace(found, notes=[note for note in found.notes if note.kind != "missing_label"])
 
 
 def _table(
@@ -201,46 +202,76 @@ def _check(table: pl.DataFrame, metrics: list[str], options: CountsOptions) -> N
 
 def _not_judged(
     table: pl.DataFrame, thresholds: list[float], options: CountsOptions
-) -> Iterator[str]:
+) -> Iterator[Note]:
     """Notes on what the primary verdicts do not cover."""
     if len(thresholds) > 1 and not options.threshold:
         yield (
-            f"The table's first threshold, {thresholds[0]:g}, was taken as the operating one. To "
-            "choose, give --threshold. Rows at different thresholds are never added up."
+            for_board(
+                "first_threshold",
+                "The table's first threshold, {threshold:g}, was taken as the operating one. Rows "
+                "at different thresholds are never added up.",
+                "To choose, give --threshold.",
+                threshold=thresholds[0],
+            )
         )
     for (metric,), rows in table.partition_by("metric", as_dict=True).items():
         if rows["threshold"].count():
             if rows["threshold"].has_nulls():
-                yield f"Rows of {metric} with an empty threshold were kept apart from the others."
+                yield for_referee(
+                    "empty_threshold",
+                    "Rows of {metric} with an empty threshold were kept apart from the others.",
+                    metric=metric,
+                )
             if (rows := rows.filter(threshold=thresholds[0])).is_empty():
-                yield f"There is no {metric} at the operating threshold, so no verdict covers it."
+                yield for_board(
+                    "not_at_threshold",
+                    "There is no {metric} at the operating threshold, so no verdict covers it.",
+                    metric=metric,
+                )
                 continue
         for term in options.by:
             if breakdown(rows, term.split(":")) is None:
-                yield f"The table does not split {metric} by {term}, so no verdict covers that."
+                yield for_board(
+                    "not_split",
+                    "The table does not split {metric} by {factor}, so no verdict covers that.",
+                    metric=metric,
+                    factor=term,
+                )
 
 
 def _assumed(
     table: pl.DataFrame, labels: pl.DataFrame, apart: list[str], options: CountsOptions
-) -> Iterator[str]:
+) -> Iterator[Note]:
     """Notes on how rows were added up. ``apart`` are the columns across which nobody recurs."""
     varied = [column.name for column in labels if column.drop_nulls().n_unique() > 1]
     if summed := [name for name in varied if name not in apart]:
         yield (
-            f"Rows that differ in {listing(summed, 'or')} were taken as different attempts. If "
-            "they are the same attempts again, as under another algorithm, audit each alone."
+            for_board(
+                "rows_added",
+                "Rows that differ in {factors:or} were taken as different attempts.",
+                "If they are the same attempts again, as under another algorithm, audit each "
+                "alone.",
+                factors=summed,
+            )
         )
     if options.adjust_for:
         factors = factors_of(options.adjust_for)
         split = pl.col(BREAKDOWN).cast(pl.String).str.split(":")
         lacking = (split.list.contains(name) & pl.col(name).is_null() for name in factors)
         if table.filter(pl.any_horizontal(lacking)).height:
-            yield f"The adjusted rates leave out the rows with no {listing(factors, 'or')}."
+            yield for_board(
+                "not_adjusted",
+                "The adjusted rates leave out the rows with no {factors:or}.",
+                factors=factors,
+            )
     if table["people"].count() and varied:
         added, shared = ([name for name in varied if (name in apart) == is_] for is_ in (1, 0))
-        said = [f"Each person was taken to be in only one group by {listing(added)}."] * bool(added)
-        if shared:
-            said.append(
-                f"People may recur across {listing(shared)}, so the largest count was used."
-            )
-        yield " ".join([*said, "To override this, give the people in a row of totals."])
+        once = "Each person was taken to be in only one group by {added}."
+        recur = "People may recur across {shared}, so the largest count was used."
+        yield for_board(
+            "people_added",
+            once + " " + recur if added and shared else once if added else recur,
+            "To override this, give the people in a row of totals.",
+            added=added,
+            shared=shared,
+        )

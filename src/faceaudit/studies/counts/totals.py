@@ -10,10 +10,11 @@ from typing import TypeVar
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, choose_from, refuse
-from faceaudit.inputs.tables import ROW, Table, read_table, without_missing
+from faceaudit.inputs.tables import ROW, Table, about, read_table, without_missing
 from faceaudit.inputs.totals import is_total
 from faceaudit.memory import Input
-from faceaudit.text import column_name, count
+from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.text import column_name
 
 REQUIRED = ("metric", "events", "trials")
 OPTIONAL = ("people", "threshold")
@@ -53,7 +54,7 @@ class Counts:
     rows: list[Count]
     """Those of one metric, threshold and ``split`` hold each of its attempts once."""
     attributes: list[str]
-    notes: list[str]
+    notes: list[Note]
 
 
 def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
@@ -69,7 +70,7 @@ def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
         raise refuse(what, "Keep the rows of one rank.", path)
     rows = _typed(table, attributes)
     problems, kept = Problems(), []
-    notes = [f"The table of counts {note}" for note in table.notes]
+    notes = about("The table of counts", table.notes)
     unknown: list[Count] = []
     for own in _by(rows, lambda one: (one.metric, one.threshold)).values():
         own = _with_blanks_settled(own)
@@ -84,17 +85,35 @@ def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
                     if is_sure:
                         problems.append(doubt)
                     else:
-                        notes.append(f"Row {doubt.row} was counted. {doubt.what} {doubt.fix}")
+                        notes.append(
+                            for_board(
+                                "possible_double",
+                                "Row {row} was counted. {what}",
+                                "{fix}",
+                                row=doubt.row,
+                                what=doubt.what,
+                                fix=doubt.fix,
+                            )
+                        )
         if len(parts) > 1:
             notes.append(
-                "The table gives some attempts more than once, in totals or split in several "
-                "ways. The sums agree, and each attempt was counted once."
+                for_referee(
+                    "several_breakdowns",
+                    "The table gives some attempts more than once, in totals or split in several "
+                    "ways. The sums agree, and each attempt was counted once.",
+                )
             )
     problems.raise_any()
     if unknown:
         notes.append(
-            f"An empty attribute in {count(len(unknown), 'row')}, such as row {unknown[0].row}, "
-            "was read as not known, and those attempts count overall. For a total, write “all”."
+            for_board(
+                "blank_as_unknown",
+                "An empty attribute in {n:row/rows}, such as row {row}, was read as not known, and "
+                "those attempts count overall.",
+                "For a total, write “all”.",
+                n=len(unknown),
+                row=unknown[0].row,
+            )
         )
     return Counts(sorted(kept, key=lambda one: one.row), attributes, list(dict.fromkeys(notes)))
 

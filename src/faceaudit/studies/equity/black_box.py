@@ -86,7 +86,7 @@ def open_lists(
     )
     tables[TRUTH] = _truth(listed, design.rounds, own, non_mated=not pool.is_empty())
 
-    notes = [*cohort.notes, *design.notes]
+    notes = list(map(str, [*cohort.notes, *design.notes]))
     if not tables[TRUTH]["mate"].null_count():
         notes.append(
             "Every search is mated, so this trial cannot measure false matches. Add fillers, or "

@@ -25,16 +25,23 @@ from faceaudit.inputs.scores.pair_formats import holds_pairs
 from faceaudit.inputs.subjects import read_subjects
 from faceaudit.inputs.transactions import SearchRows, read_transactions
 from faceaudit.memory import Input
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.studies.equity.design import read_listing
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.text import count, listing
+from faceaudit.text import listing
 
 _NOT_THE_USERS = ("reason", "candidate", "scores", MATE_ENROLLED, *CROWD)
 """Columns that mean something here, which a column of a user's table must not pass for."""
 
 
+def of_gallery(name: str, note: Note) -> Note:
+    """A note about a gallery other than the main one."""
+    facts = {**note.facts, "of_gallery": name}
+    return replace(note, wording="Gallery {of_gallery}: " + note.wording, facts=facts)
+
+
 def counted(
-    lists: Transactions, grouping: Grouping, candidates: pl.DataFrame, notes: list[str]
+    lists: Transactions, grouping: Grouping, candidates: pl.DataFrame, notes: list[Note]
 ) -> Transactions:
     """Candidate lists in the table's layout: grouped, and counted at each threshold.
 
@@ -64,8 +71,12 @@ def counted(
     table = in_layout(searches, grouping.factors)
     if full := (table["passing"].list.max() >= table["list_length"]).sum():
         notes.append(
-            f"In {count(int(full), 'non-mated search', 'non-mated searches')} the whole candidate "
-            "list passes a threshold, so selectivity counts only as far as the lists go."
+            for_referee(
+                "whole_list_passes",
+                "In {n:non-mated search/non-mated searches} the whole candidate list passes a "
+                "threshold, so selectivity counts only as far as the lists go.",
+                n=int(full),
+            )
         )
     return lists.with_table(table)
 
@@ -133,10 +144,14 @@ class RecordedSearches:
         self._notes = [*main.notes]
         for name in recipes:
             own = [note for note in self._read[name].notes if note not in main.notes]
-            self._notes += [f"Gallery {name}: {note}" for note in own]
+            self._notes += [of_gallery(name, note) for note in own]
         if waiting := [name for name in options.galleries if name not in recipes]:
             self._notes.append(
-                f"No scores were given for {listing(waiting)}, among the study's galleries."
+                for_board(
+                    "galleries_unscored",
+                    "No scores were given for {galleries}, among the study's galleries.",
+                    galleries=waiting,
+                )
             )
 
     def non_mated_scores(self) -> Transactions:

@@ -22,6 +22,7 @@ from faceaudit.core.transactions import Transactions, personal_factors
 from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.manifest import Manifest, read_cohort
 from faceaudit.memory import Input
+from faceaudit.notes import Note
 from faceaudit.studies.equity.options import EquityOptions
 
 
@@ -61,7 +62,7 @@ class SearchDesign:
     """The fillers of each gallery beside the main one."""
     conditions: dict[str, Condition]
     rounds: list[Round]
-    notes: list[str]
+    notes: list[Note]
 
 
 def design_searches(

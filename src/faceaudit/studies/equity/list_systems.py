@@ -22,8 +22,9 @@ from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, count_pixels, read_image
 from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
 from faceaudit.inputs.scores import CandidateList, read_candidate_lists
+from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
-from faceaudit.studies.equity.candidate_lists import counted
+from faceaudit.studies.equity.candidate_lists import counted, of_gallery
 from faceaudit.studies.equity.design import design_searches, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.systems.batches import UNREADABLE
@@ -47,11 +48,11 @@ class _Client:
     system: ListSystem
     progress: Progress
     reasons: dict[int, str | None] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     def attempts(
         self, cohort: pl.DataFrame, rounds: list[Round], fillers: pl.DataFrame
-    ) -> tuple[pl.DataFrame, list[str]]:
+    ) -> tuple[pl.DataFrame, list[Note]]:
         """Every round's searches among ``fillers``, each with its probe's ``ITEM``, and notes."""
         searches = [one for turn in rounds for one in self._round(cohort, turn, fillers)]
         if not searches:
@@ -140,9 +141,10 @@ class _Client:
             return None
 
 
-_DERIVED = (
+_DERIVED = for_board(
+    "derived_non_mated",
     "With no fillers, a non-mated search is the probe's list without its own subject. That is "
-    "exact only if a score does not depend on who else is enrolled."
+    "exact only if a score does not depend on who else is enrolled.",
 )
 
 
@@ -184,9 +186,7 @@ class ListSearches:
         if gallery != MAIN:
             fillers = self._pool.filter(among(design.drawn[gallery]))
             lists, notes = self._client.attempts(self._listed, design.rounds, fillers)
-            self._notes += [
-                f"Gallery {gallery}: {note}" for note in notes if note not in self._notes
-            ]
+            self._notes += [of_gallery(gallery, note) for note in notes if note not in self._notes]
 
         enrolled = pl.concat([self._listed, self._pool], how="diagonal_relaxed")
         candidates = self.grouping.apply(enrolled.unique(NAME, keep="first")).select(

@@ -12,11 +12,11 @@ from faceaudit.core.transactions import MATED, Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problem, refuse
 from faceaudit.memory import Input
+from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.trials import InclusionProtocol
 from faceaudit.systems import is_store, load_system
-from faceaudit.text import count
 
 
 def read_control(main: Inputs, options: InclusionOptions, progress: Progress) -> Inputs | None:
@@ -77,7 +77,7 @@ def as_strict(control: Transactions, model: Transactions, rank: int) -> Transact
     return replace(control, thresholds=[best_first[min(max(found, 1), len(best_first)) - 1]])
 
 
-def check_alike(main: InclusionProtocol, control: InclusionProtocol) -> list[str]:
+def check_alike(main: InclusionProtocol, control: InclusionProtocol) -> list[Note]:
     """Refuse a control with other fillers, and note where it lost other faces than the model."""
     ours, theirs = (sum(map(len, protocol.fillers)) for protocol in (main, control))
     if ours != theirs:
@@ -90,7 +90,12 @@ def check_alike(main: InclusionProtocol, control: InclusionProtocol) -> list[str
     if not (images or fillers):
         return []
     return [
-        f"Only one of the model and the control found a face in {count(images, 'image')}, and "
-        f"their usable fillers differ by {fillers:,}. The gap net of the control includes these "
-        "losses."
+        for_board(
+            "control_lost_others",
+            "Only one of the model and the control found a face in {n:image/images}, and their "
+            "usable fillers differ by {fillers:,}. The gap net of the control includes these "
+            "losses.",
+            n=images,
+            fillers=fillers,
+        )
     ]

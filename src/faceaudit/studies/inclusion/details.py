@@ -8,6 +8,7 @@ from faceaudit.core.groups import ALL, group_of, groups_of
 from faceaudit.core.record import DOSE, IN_TRAINING, Distance, Trend
 from faceaudit.core.sources.faces import EMBEDDED
 from faceaudit.errors import refuse
+from faceaudit.notes import Note, for_board
 from faceaudit.stats import mean_of_people
 from faceaudit.studies.inclusion.trend import trend_among
 from faceaudit.studies.inclusion.trials import InclusionProtocol, Ranked
@@ -64,7 +65,7 @@ def distances(
     return found
 
 
-def with_dose(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+def with_dose(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
     """Those who were not trained on form one group, beside the bands of those who were."""
     if DOSE not in rows.columns:
         return rows, []
@@ -76,7 +77,12 @@ def with_dose(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
             "Write a count of images, or leave it empty.",
         )
     at_odds = rows.filter(trained != (number > 0))["subject"].n_unique()
-    note = f"For {at_odds:,} of the people, {DOSE} contradicts in_training, which was followed."
+    note = for_board(
+        "dose_contradicts",
+        "For {n:,} of the people, {factor} contradicts in_training, which was followed.",
+        n=at_odds,
+        factor=DOSE,
+    )
     dosed = rows.with_columns(pl.when(trained).then(DOSE).otherwise(pl.lit("none")).alias(DOSE))
     return dosed, [note] if at_odds else []
 

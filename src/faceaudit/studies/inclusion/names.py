@@ -9,10 +9,18 @@ import polars as pl
 
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.subjects import check_one_value
-from faceaudit.inputs.tables import BLANKS, ROW, Table, read_grid, table_of, without_missing
+from faceaudit.inputs.tables import (
+    A_TABLE,
+    BLANKS,
+    ROW,
+    Table,
+    read_grid,
+    table_of,
+    without_missing,
+)
 from faceaudit.inputs.tables.grid import Grid, names_in
 from faceaudit.memory import InMemory, Input
-from faceaudit.text import count
+from faceaudit.notes import Note, for_board, for_referee
 
 # Each in order of preference. An id that a data set gave is worth more than the user's own.
 PUBLISHED_IDS = ("mid", "freebase_mid", "freebase_id", "class_id")
@@ -43,7 +51,7 @@ class NameList:
     path: Input
     frame: pl.DataFrame
     kept: pl.DataFrame
-    notes: list[str]
+    notes: list[Note]
 
 
 def read_names(path: Input, keep: Sequence[str] = ()) -> NameList:
@@ -55,12 +63,25 @@ def read_names(path: Input, keep: Sequence[str] = ()) -> NameList:
     notes = list(table.notes)
     if names is None and subject is not None and not _mostly(subject, f"^{ID}$"):
         names = _untagged(subject)
-        notes.append(f"has no column 'name', so its {subject.name!r} was read as names too.")
+        notes.append(
+            for_referee(
+                "ids_as_names",
+                "{table} has no column 'name', so its {column!r} was read as names too.",
+                table=A_TABLE,
+                column=subject.name,
+            )
+        )
     nothing = pl.lit(None, pl.String)
     ids = _first(table, (*PUBLISHED_IDS, *IDS))
     if names is not None and _mostly(names, FREEBASE_ID):
         subject, ids, names = names if subject is None else subject, names, None
-        notes.append("has Freebase ids where names were expected; they were read as ids.")
+        notes.append(
+            for_referee(
+                "names_as_ids",
+                "{table} has Freebase ids where names were expected; they were read as ids.",
+                table=A_TABLE,
+            )
+        )
     frame = table.frame.select(
         ROW,
         subject=names if subject is None else subject,
@@ -69,7 +90,12 @@ def read_names(path: Input, keep: Sequence[str] = ()) -> NameList:
     ).with_columns(pl.col("subject", "id").str.normalize("NFC"))
     if subject is None and (repeats := frame.height - frame["subject"].n_unique()):
         notes.append(
-            f"has no ids, and repeats a name on {count(repeats, 'row')}; each name is one person."
+            for_board(
+                "repeated_names",
+                "{table} has no ids, and repeats a name on {n:row/rows}; each name is one person.",
+                table=A_TABLE,
+                n=repeats,
+            )
         )
     rows = Table(path, frame)
     problems = Problems()
@@ -129,7 +155,12 @@ def _without_header(path: Input, grid: Grid) -> Table:
     unread = [c for c in cells.drop(ROW).get_columns()[2:] if 2 * c.count() > cells.height]
     named = [*header, *(f"column_{at}" for at in range(3, 3 + len(unread)))]
     table = table_of(path, replace(grid, header=named, cells=cells, is_text=False))
-    note = f"has no known header, and was read as: {', '.join(header)}."
+    note = for_referee(
+        "no_header",
+        "{table} has no known header, and was read as: {columns}.",
+        table=A_TABLE,
+        columns=", ".join(header),
+    )
     return replace(table, notes=[note, *table.notes])
 
 

@@ -10,9 +10,10 @@ import polars as pl
 from faceaudit.core.slips import Slip, warnings_of
 from faceaudit.errors import Problems, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath, private_folder, write_private
-from faceaudit.inputs.tables import ROW
+from faceaudit.inputs.tables import ROW, about
 from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.memory import Input, TableLike, as_input
+from faceaudit.notes import for_board
 from faceaudit.studies.inclusion.names import NameList, are_ids, read_names
 from faceaudit.studies.inclusion.spelling import NearNames, alike, fold, letters_of, same_name
 from faceaudit.text import column_name, count, listing
@@ -152,14 +153,20 @@ def _find_overlap(
 
     rows = [(subject, *answers[subject]) for subject in ours.kept["subject"]]
     table = pl.DataFrame(rows, dict.fromkeys(COLUMNS, pl.String), orient="row")
-    notes = [f"{source.path.name} {note}" for source in (ours, theirs) for note in source.notes]
+    notes = [*about(ours.path.name, ours.notes), *about(theirs.path.name, theirs.notes)]
     if way == "name" and (nameless := _nameless(listed)):
         notes.append(
-            f"{training.name} has {count(nameless, 'person', 'people')} with no name, "
-            "who could be anyone marked no."
+            for_board(
+                "nameless",
+                "{table} has {n:person/people} with no name, who could be anyone marked no.",
+                table=training.name,
+                n=nameless,
+            )
         )
     how = f"Matched by {way}, as asked." if match else f"Matched by {way}: {scheme.why}."
-    return Overlap(table.hstack(ours.kept.drop("subject")), how, [*warnings, *notes])
+    return Overlap(
+        table.hstack(ours.kept.drop("subject")), how, list(map(str, [*warnings, *notes]))
+    )
 
 
 def _slips(ours: NameList, theirs: NameList, way: str, scheme: Scheme) -> Iterator[Slip]:
@@ -169,14 +176,17 @@ def _slips(ours: NameList, theirs: NameList, way: str, scheme: Scheme) -> Iterat
         if len(coded) == 1:
             what = "The names in this list look like ids, and those in the other do not."
             fix = "Call the column of ids 'subject', and that of names 'name'."
-            yield Slip(what, fix, True, coded[0].path)
+            yield Slip(for_board("names_like_ids", what, fix), True, coded[0].path)
         return
     ids = [one.frame.select(plain_ids(ID)).to_series().drop_nulls() for one in (ours, theirs)]
     if not ids[0].is_in(ids[1].implode()).any():
         forms = [set(one.str.replace_all(r"\d+", "0").unique()) for one in ids]
         yield Slip(
-            "The lists were matched by id, and share no id.",
-            "Check that both write their ids in one way, or give names and --match name.",
+            for_board(
+                "no_shared_id",
+                "The lists were matched by id, and share no id.",
+                "Check that both write their ids in one way, or give names and --match name.",
+            ),
             certain=not scheme.is_freebase and forms[0].isdisjoint(forms[1]),
         )
 

@@ -14,7 +14,8 @@ from faceaudit.core.record import PASSES, Deployment
 from faceaudit.core.slips import Slip, warnings_of
 from faceaudit.core.transactions import OUTCOME, Transactions
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.tables import ROW, Table, without_missing
+from faceaudit.inputs.tables import ROW, Table, about, without_missing
+from faceaudit.notes import Note, for_board
 from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.counting import false_alerts, spread
 from faceaudit.studies.live.deployment_records import COLUMNS, Records, as_one_place
@@ -30,7 +31,6 @@ from faceaudit.studies.live.trial import (
     with_conditions,
 )
 from faceaudit.studies.live.vendor import reportable
-from faceaudit.text import count
 
 _MOST_SITES = 30
 """More are compared only when asked for: the pairs grow with the square of their number."""
@@ -41,14 +41,14 @@ class Evidence:
     transactions: Transactions
     grouping: Grouping
     deployment: Deployment
-    notes: list[str]
+    notes: list[Note]
     slips: list[Slip]
 
 
 def read_deployment(options: LiveOptions) -> Evidence:
     log, crowd, conditions, sites = _tables(options)
     tables = list(filter(None, (log, crowd, conditions)))
-    notes = [f"{table.path.name} {note}" for table in tables for note in table.notes]
+    notes = [note for table in tables for note in about(table.path.name, table.notes)]
     slips = record_slips(options, site_of(options), log, crowd)
     warnings_of(slips)  # Refuse now what the checks below would misname.
     thresholds, floor = _thresholds(options, log, notes)
@@ -93,7 +93,7 @@ def read_deployment(options: LiveOptions) -> Evidence:
     # With candidates as its subjects, this refuses a column that holds their names.
     attributes = list(dict.fromkeys([*attributes, *places]))
     grouping = fit_grouping(rows, attributes, options, (), exploratory)
-    grouping = replace(grouping, notes=[n for n in grouping.notes if "for attempts of" not in n])
+    grouping = replace(grouping, notes=[n for n in grouping.notes if n.kind != "missing_label"])
     occasion += [*places, *options.environment]
     main = Transactions(
         grouped(rows.drop("subject"), grouping),
@@ -150,7 +150,7 @@ def _of_periods(crowd: Table) -> Table:
     return Table(crowd.path, crowd.frame.select(*WINDOW, ROW, *kept))
 
 
-def _thresholds(options: LiveOptions, log: Table, notes: list[str]) -> tuple[list[float], float]:
+def _thresholds(options: LiveOptions, log: Table, notes: list[Note]) -> tuple[list[float], float]:
     """Those to report, and the most lenient score logged. With none given, every alert counts."""
     scores, name = log.frame["score"], log.path.name
     if scores.count() and options.threshold:
@@ -164,16 +164,34 @@ def _thresholds(options: LiveOptions, log: Table, notes: list[str]) -> tuple[lis
             raise refuse(what, fix, options.study)
         if weaker:
             notes.append(
-                f"{name} has {count(weaker, 'row')} with a score that does not pass the threshold. "
-                "They are not counted. If officers acted on them, give no threshold."
+                for_board(
+                    "weak_alerts",
+                    "{table} has {n:row/rows} with a score that does not pass the threshold. They "
+                    "are not counted.",
+                    "If officers acted on them, give no threshold.",
+                    table=name,
+                    n=weaker,
+                )
             )
         return reportable(options, [log], notes)
     if scores.has_nulls() or scores.is_empty():
         if scores.count() or options.threshold:
-            notes.append(f"{name} lacks scores, so no threshold applies and every alert counts.")
+            notes.append(
+                for_board(
+                    "no_scores",
+                    "{table} lacks scores, so no threshold applies and every alert counts.",
+                    table=name,
+                )
+            )
         return [], 0.0
     weakest = float(scores.sort(descending=options.lower_is_closer)[0])
-    notes.append(f"No threshold was given, so every alert counts. The weakest scored {weakest:g}.")
+    notes.append(
+        for_board(
+            "no_threshold",
+            "No threshold was given, so every alert counts. The weakest scored {score:g}.",
+            score=weakest,
+        )
+    )
     return [weakest], weakest
 
 
@@ -196,15 +214,24 @@ def _merged(
     )
 
 
-def _lacking(main: Transactions, grouping: Grouping) -> Iterator[str]:
+def _lacking(main: Transactions, grouping: Grouping) -> Iterator[Note]:
     raised = main.accepts(main.thresholds[0] if main.thresholds else None)
     alerts = main.table.filter(raised, pl.col(OUTCOME).is_in(["false", "unknown"]))
     crowd = main.table.filter(pl.col("crowd_passes") > 0)
     for factor in grouping.factors:
         if lacking := alerts[factor].null_count():
             yield (
-                f"There is no {factor} for {count(lacking, 'alert')} that may have been false. "
-                "Each group's range allows for all of them being its own."
+                for_board(
+                    "unlabelled_alerts",
+                    "There is no {factor} for {n:alert/alerts} that may have been false. Each "
+                    "group's range allows for all of them being its own.",
+                    factor=factor,
+                    n=lacking,
+                )
             )
         if 0 < crowd[factor].count() < crowd.height:
-            yield f"Part of the crowd has no {factor}, which can overstate a group's rate."
+            yield for_board(
+                "unlabelled_crowd",
+                "Part of the crowd has no {factor}, which can overstate a group's rate.",
+                factor=factor,
+            )

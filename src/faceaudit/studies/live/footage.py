@@ -23,6 +23,7 @@ from faceaudit.core.transactions import passes
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.manifest import IS_FILLER
+from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.search import Gallery, shortlist
 from faceaudit.studies.live.clock import SECOND
@@ -31,7 +32,6 @@ from faceaudit.studies.live.options import Camera, LiveOptions
 from faceaudit.studies.live.trial import AlertLogs, Run, Trial
 from faceaudit.studies.live.video import DamagedVideo, Track, Video, open_video, watch
 from faceaudit.systems import System
-from faceaudit.text import count
 
 Part = tuple[Gallery, pl.Series]
 """Some entries of a watchlist, and the candidate of each."""
@@ -132,7 +132,7 @@ class Recording:
 
 def lost_passes(
     passes: pl.DataFrame, footage: list[Recording], study: Path | None
-) -> tuple[pl.Series, list[str]]:
+) -> tuple[pl.Series, list[Note]]:
     """For each pass, why it is lost, if it is; and notes. A hit is lost as a miss would be."""
     reasons: list[str | None] = []
     partly = 0
@@ -146,25 +146,43 @@ def lost_passes(
             reasons.append(None if shown else "no footage")
             partly += bool(shown) and sum(b - a for a, b in shown) < (end - start) / SECOND / 2
     notes = [
-        f"{one.name} is damaged or cut short, first at {one.damaged[0][0]:,.1f} s."
+        for_board(
+            "damaged_video",
+            "{file} is damaged or cut short, first at {seconds:,.1f} s.",
+            file=one.name,
+            seconds=one.damaged[0][0],
+        )
         for one in footage
         if one.damaged
     ]
     if all(reasons):
         raise refuse(
-            " ".join([*notes, "The footage and the passes never overlap, so every pass is lost."]),
+            " ".join(
+                [
+                    *map(str, notes),
+                    "The footage and the passes never overlap, so every pass is lost.",
+                ]
+            ),
             "Check each camera's video, start and clock_offset.",
             study,
         )
     if lost := sum(map(bool, reasons)):
         notes.append(
-            f"The footage is missing or damaged for {count(lost, 'pass', 'passes')}, left out of "
-            "the rates and listed in lost.csv. The condition with_lost puts them back."
+            for_board(
+                "lost_passes",
+                "The footage is missing or damaged for {n:pass/passes}, left out of the rates and "
+                "listed in lost.csv. The condition with_lost puts them back.",
+                n=lost,
+            )
         )
     if partly:
         notes.append(
-            f"The video covers under half the window of {count(partly, 'pass', 'passes')}, counted "
-            "all the same. Check that it was not cut short."
+            for_board(
+                "partly_filmed",
+                "The video covers under half the window of {n:pass/passes}, counted all the same.",
+                "Check that it was not cut short.",
+                n=partly,
+            )
         )
     return pl.Series("reason", reasons, pl.String), notes
 
@@ -209,8 +227,12 @@ def watch_videos(options: LiveOptions, trial: Trial, progress: Progress) -> Aler
     unenrolled = sorted(set(trial.passes["subject"]) - set(lists.cohort[1]))
     if unenrolled:
         notes.append(
-            f"{count(len(unenrolled), 'volunteer')} had no usable reference on the watchlist. "
-            "Their passes count as misses."
+            for_board(
+                "unenrolled",
+                "{n:volunteer/volunteers} had no usable reference on the watchlist. Their passes "
+                "count as misses.",
+                n=len(unenrolled),
+            )
         )
     logs = {run: trial.site.placed(pl.concat(parts)) for run, parts in log.alerts.items()}
     walkers = Counter(camera for camera, _, _ in log.tracks)

@@ -9,11 +9,11 @@ import polars as pl
 from faceaudit.errors import Problems, choose_from, refuse
 from faceaudit.inputs.ids import with_near, write_alike
 from faceaudit.inputs.subjects import subject_ids
-from faceaudit.inputs.tables import Row, Table, read_table, row_problems
+from faceaudit.inputs.tables import A_TABLE, Row, Table, read_table, row_problems
 from faceaudit.inputs.totals import TOTAL, are_totals
 from faceaudit.memory import Input
+from faceaudit.notes import for_board
 from faceaudit.studies.live.clock import SECOND, Clock
-from faceaudit.text import count
 
 WINDOW = ("zone", "start", "end")
 ALERT = ("time", "camera", "candidate", "score")
@@ -78,9 +78,13 @@ def read_passes(path: Input, site: Site, seconds: float | None = None) -> Table:
             raise refuse("There is no column 'end', for the time at which a pass ends.", fix, path)
         Problems(table.problems(endless, "This row has no end.", fix)).raise_any()
     elif endless.any():
-        note = (
-            f"has {count(int(endless.sum()), 'pass', 'passes')} with no end, taken to last "
-            f"{seconds:g} s. If that is too short, a hit counts as a miss and a false alert."
+        note = for_board(
+            "passes_without_end",
+            "{table} has {n:pass/passes} with no end, taken to last {seconds:g} s. If that is too "
+            "short, a hit counts as a miss and a false alert.",
+            table=A_TABLE,
+            n=int(endless.sum()),
+            seconds=seconds,
         )
         ends = pl.when(endless).then("start").otherwise(table.text("end"))
         table = Table(path, table.frame.with_columns(end=ends), [*table.notes, note])

@@ -7,13 +7,13 @@ import polars as pl
 from faceaudit.core.groups import factors_of
 from faceaudit.core.record import MAIN
 from faceaudit.core.transactions import MATED, Transactions
+from faceaudit.notes import Note, for_operator
 from faceaudit.studies.live import review
 from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.logs import ALERT
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.live.transactions import AlertCounter
 from faceaudit.studies.live.trial import log_name
-from faceaudit.text import count
 
 
 def flagged(counter: AlertCounter, main: Transactions, options: LiveOptions) -> pl.DataFrame:
@@ -48,7 +48,7 @@ def logs_of(
     return logs
 
 
-def settle_review(options: LiveOptions, counter: AlertCounter, false: pl.DataFrame) -> list[str]:
+def settle_review(options: LiveOptions, counter: AlertCounter, false: pl.DataFrame) -> list[Note]:
     """Write the folder for review or, once its corrections are in, erase it. Gives notes."""
     if options.corrections:
         if isinstance(kept := options.corrections, Path):
@@ -56,13 +56,21 @@ def settle_review(options: LiveOptions, counter: AlertCounter, false: pl.DataFra
         else:  # The sheet may be the only file that holds them.
             folders, kept = [options.review], (options.review or Path()) / review.SHEET
         erased = [review.erase_folder(folder, kept) for folder in folders if folder]
-        return ["The faces kept for review were erased."] if any(erased) else []
+        return (
+            [for_operator("review_erased", "The faces kept for review were erased.")]
+            if any(erased)
+            else []
+        )
     if not options.review:
         return []
     pictures = [counter.runs.pictures[key] for key in false.select(review.ALERT_KEY).rows()]
     review.write_folder(options.review, _sheet(counter, false, options), pictures)
     return [
-        f"The review folder holds {count(len(pictures), 'face')}, until its corrections come in."
+        for_operator(
+            "review_folder",
+            "The review folder holds {n:face/faces}, until its corrections come in.",
+            n=len(pictures),
+        )
     ]
 
 

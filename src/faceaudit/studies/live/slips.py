@@ -23,6 +23,7 @@ from faceaudit.inputs.stamps import DAY
 from faceaudit.inputs.subjects import read_subjects
 from faceaudit.inputs.tables import ROW, Table
 from faceaudit.inputs.totals import TOTAL, are_totals
+from faceaudit.notes import Note, for_board
 from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.counting import CLOSENESS, KEY, OWN, assign
 from faceaudit.studies.live.deployment_records import COLUMNS
@@ -30,7 +31,7 @@ from faceaudit.studies.live.logs import ALERT, WINDOW, Site
 from faceaudit.studies.live.options import Doubt, LiveOptions
 from faceaudit.studies.live.transactions import AlertCounter
 from faceaudit.studies.live.trial import Run, Trial
-from faceaudit.text import count, listing
+from faceaudit.text import listing
 
 _BY_CHANCE, _NEVER = 1e-4, 1e-6
 """What sound logs would show less often than this is warned of, and refused."""
@@ -83,21 +84,30 @@ def live_slips(
     return found
 
 
-def label_notes(transactions: Transactions, factors: list[str]) -> Iterator[str]:
+def label_notes(transactions: Transactions, factors: list[str]) -> Iterator[Note]:
     """Labels that review left empty. They are no slip, and the ranges allow for them."""
     strangers = transactions.table.filter(~MATED)
     for factor in factors:
         counted = strangers.filter(pl.col("crowd_passes") > 0)[factor]
         if 0 < counted.count() < len(counted):
             yield (
-                f"Part of the crowd has no {factor}, which can overstate a group's false "
-                "alert rate."
+                for_board(
+                    "unlabelled_crowd",
+                    "Part of the crowd has no {factor}, which can overstate a group's false alert "
+                    "rate.",
+                    factor=factor,
+                )
             )
         groups = strangers.filter(transactions.accepts(transactions.thresholds[0]))[factor]
         if counted.count() and 0 < groups.count() < len(groups):
             yield (
-                f"{count(groups.null_count(), 'false alert')} had no {factor}. Each group's range "
-                "allows for all of them being its own."
+                for_board(
+                    "unlabelled_alerts",
+                    "{n:false alert/false alerts} had no {factor}. Each group's range allows for "
+                    "all of them being its own.",
+                    n=groups.null_count(),
+                    factor=factor,
+                )
             )
 
 
@@ -105,16 +115,14 @@ def doubt(options: LiveOptions, kind: Doubt, slips: Iterable[Slip]) -> Iterator[
     """Every refusal has a way on, for someone who means it."""
     for slip in slips:
         if slip.certain and kind not in options.confirmed:
-            way = f'If it is right as it is, add confirmed = ["{kind}"] to the study file.'
-            yield replace(slip, fix=f"{slip.fix} {way}")
+            advice = (
+                slip.note.advice
+                + ' If it is right as it is, add confirmed = ["{check}"] to the study file.'
+            )
+            facts = {**slip.note.facts, "check": kind}
+            yield replace(slip, note=replace(slip.note, advice=advice, facts=facts))
         else:
             yield replace(slip, certain=False)
-
-
-def _named(names: Iterable[str]) -> str:
-    every = sorted(names)
-    more = [f"{len(every) - 4:,} more"] if len(every) > 4 else []
-    return listing([*map(repr, every[:4]), *more])
 
 
 def _is_volunteer(trial: Trial) -> pl.Expr:
@@ -137,11 +145,19 @@ def _scale(options: LiveOptions, log: Table) -> Iterator[Slip]:
     for camera, _, low, high in [(None, *log.frame.select(usual).row(0)), *cameras.rows()]:
         for threshold in filter(None, options.threshold):
             if high and (apart := max(low / abs(threshold), abs(threshold) / high)) > 6:
-                where = log.path.name + (f" on the camera {camera!r}" if camera else "")
                 yield Slip(
-                    f"A threshold of {threshold:g} is on the wrong scale: most scores in {where} "
-                    f"lie from {low:g} to {high:g}.",
-                    "Give the thresholds and every score in one unit.",
+                    for_board(
+                        "threshold_scale",
+                        "A threshold of {threshold:g} is on the wrong scale: most scores in {table}"
+                        + (" on the camera {camera!r}" if camera else "")
+                        + " lie from {low:g} to {high:g}.",
+                        "Give the thresholds and every score in one unit.",
+                        threshold=threshold,
+                        table=log.path.name,
+                        camera=camera or "",
+                        low=low,
+                        high=high,
+                    ),
                     certain=apart > 20,
                 )
                 return
@@ -157,9 +173,12 @@ def _direction(options: LiveOptions, log: Table, trial: Trial, kind: str) -> Ite
     seen = log.frame.group_by(_SIGHTING).agg(
         pl.col("score").median() * sign, best=(sign * pl.col("score")).max(), mated=mated.max()
     )
-    taken = f"{'Lower' if sign < 0 else 'Higher'} scores were taken as closer"
-    fix = f"If they are {'similarities' if sign < 0 else 'distances'}, set lower_is_closer = "
-    fix += "false." if sign < 0 else "true."
+    closer = "Lower" if sign < 0 else "Higher"
+    fix = (
+        "If they are similarities, set lower_is_closer = false."
+        if sign < 0
+        else "If they are distances, set lower_is_closer = true."
+    )
     known = seen.drop_nulls("mated")
     true, false = known.filter(MATED).height, known.filter(~MATED).height
     judged = seen.filter(MATED) if true >= 5 else seen
@@ -169,8 +188,17 @@ def _direction(options: LiveOptions, log: Table, trial: Trial, kind: str) -> Ite
         better = (ranks - true * (true + 1) / 2) / (true * false)
         chance = ndtr((better - 0.5) * np.sqrt(12 * true * false / (true + false + 1)))
         if better < 0.3 and chance < 30 * _BY_CHANCE:
-            what = f"{taken}, but in {log.path.name} true alerts score worse than false ones."
-            yield Slip(what, fix, certain=better < 0.15 and chance < _BY_CHANCE)
+            yield Slip(
+                for_board(
+                    "scores_reversed",
+                    "{closer} scores were taken as closer, but in {table} true alerts score worse "
+                    "than false ones.",
+                    fix,
+                    closer=closer,
+                    table=log.path.name,
+                ),
+                certain=better < 0.15 and chance < _BY_CHANCE,
+            )
             return
     if not options.threshold:
         return
@@ -178,9 +206,16 @@ def _direction(options: LiveOptions, log: Table, trial: Trial, kind: str) -> Ite
     few = 0.1 * judged.height if true >= 5 else 0
     if kind == "alerts" and judged.height >= 5 and passed <= few and better < 0.7:
         yield Slip(
-            f"{taken}, and {'few' if passed else 'none'} of those in {log.path.name} pass the "
-            f"threshold {options.threshold[0]:g}.",
-            fix,
+            for_board(
+                "few_alerts_pass",
+                "{closer} scores were taken as closer, and {few} of those in {table} pass the "
+                "threshold {threshold:g}.",
+                fix,
+                closer=closer,
+                few="few" if passed else "none",
+                table=log.path.name,
+                threshold=options.threshold[0],
+            )
         )
 
 
@@ -209,15 +244,30 @@ def _clocks(alerts: pl.DataFrame, trial: Trial, name: str) -> Iterator[Slip]:
         whole = shift.ahead % (15 * _MINUTE) == 0
         if whole and before > 0.2 * after and not _keeps_hits(part, trial, shift.ahead):
             yield Slip(
-                f"Part of {name} is {_by(shift.ahead)} on the camera {_named(cameras)}.",
-                "If the clocks changed, give that camera the timezone that it logs in.",
+                for_board(
+                    "clock_changed",
+                    "Part of {table} is {by} on the camera {cameras:few}.",
+                    "If the clocks changed, give that camera the timezone that it logs in.",
+                    table=name,
+                    by=_by(shift.ahead),
+                    cameras=sorted(cameras),
+                )
             )
             left -= cameras
         elif mended and (whole or after > 1.5 * before):
             yield Slip(
-                f"In {name}, the camera {_named(mended)} is {_by(shift.ahead)}: moved by that, "
-                "its alerts fall in the volunteers' passes.",
-                _offsets(trial, trial.site.cameras if mended == everyone else mended, shift.ahead),
+                for_board(
+                    "clock_offset",
+                    "In {table}, the camera {cameras:few} is {by}: moved by that, its alerts fall "
+                    "in the volunteers' passes.",
+                    "{offsets}",
+                    table=name,
+                    cameras=sorted(mended),
+                    by=_by(shift.ahead),
+                    offsets=_offsets(
+                        trial, trial.site.cameras if mended == everyone else mended, shift.ahead
+                    ),
+                ),
                 certain=shift.chance < _NEVER and after > 2 * before,
             )
             left -= mended
@@ -279,9 +329,16 @@ def clock_by_crowd(alerts: pl.DataFrame, trial: Trial, crowd: Table, name: str) 
     ahead = min((n * _HOUR // 2 for n in halves), key=lambda by: out.get(by, 0))
     if out.get(ahead, 0) <= now / 10:
         yield Slip(
-            f"In {name}, the camera {_named(cameras)} seems {_by(ahead)}: moved by that, its "
-            "alerts come while the crowd was counted.",
-            f"Check the crowd's hours. If they are right: {_offsets(trial, cameras, ahead)}",
+            for_board(
+                "clock_by_crowd",
+                "In {table}, the camera {cameras:few} seems {by}: moved by that, its alerts come "
+                "while the crowd was counted.",
+                "Check the crowd's hours. If they are right: {offsets}",
+                table=name,
+                cameras=sorted(cameras),
+                by=_by(ahead),
+                offsets=_offsets(trial, cameras, ahead),
+            )
         )
 
 
@@ -340,10 +397,16 @@ def _uncounted(counter: AlertCounter, transactions: Transactions, crowd: Table) 
     outside = false.filter(outside_of(false, crowd.frame))
     if (counted := outside.filter(raised).height) or outside.height >= 5:
         yield Slip(
-            f"{count(counted or outside.height, 'false alert' if counted else 'weak alert')} came "
-            f"where or when the crowd was not counted, in the zone "
-            f"{_named(outside['zone'].unique())}. That can overstate the false alert rate.",
-            f"Make {crowd.path.name} and the log cover the same zones and hours, on one clock.",
+            for_board(
+                "alerts_outside_crowd",
+                ("{n:false alert/false alerts}" if counted else "{n:weak alert/weak alerts}")
+                + " came where or when the crowd was not counted, in the zone {zones:few}. That "
+                "can overstate the false alert rate.",
+                "Make {crowd} and the log cover the same zones and hours, on one clock.",
+                n=counted or outside.height,
+                zones=sorted(outside["zone"].unique()),
+                crowd=crowd.path.name,
+            ),
             certain=counted >= max(5, false.filter(raised).height / 5),
         )
 
@@ -380,9 +443,15 @@ def _never_named(name: str, log: pl.DataFrame, passes: pl.DataFrame) -> Iterator
     rare = gammainc(unnamed.height, expected) < 20 * _BY_CHANCE
     if prefixed or rare or (named.is_empty() and people.height >= 3):
         yield Slip(
-            f"{name} never names {unnamed.height:,} of {count(people.height, 'volunteer')}, so all "
-            "their passes are misses.",
-            "Check that they were on the watchlist, under the passes' ids.",
+            for_board(
+                "never_named",
+                "{table} never names {n:,} of {people:volunteer/volunteers}, so all their passes "
+                "are misses.",
+                "Check that they were on the watchlist, under the passes' ids.",
+                table=name,
+                n=unnamed.height,
+                people=people.height,
+            ),
             certain=named.is_empty() and people.height >= 10,
         )
 
@@ -435,10 +504,17 @@ def _silent_passes(name: str, log: pl.DataFrame, passes: pl.DataFrame) -> Iterat
     elsewhere = (quiet.height - longest["len"] + 1) / (placed.height - longest["len"] + 2)
     if (chance := placed.height * elsewhere ** longest["people"]) < _BY_CHANCE:
         yield Slip(
-            f"{name} has no alert at all in the zone {longest['zone']!r} during "
-            f"{longest['len']:,} passes in a row, from row {longest['first']} of the passes. "
-            "They count as misses.",
-            "If the log lacks that time, export it again or leave those passes and that crowd out.",
+            for_board(
+                "silent_passes",
+                "{table} has no alert at all in the zone {zone!r} during {n:,} passes in a row, "
+                "from row {row} of the passes. They count as misses.",
+                "If the log lacks that time, export it again or leave those passes and that crowd "
+                "out.",
+                table=name,
+                zone=longest["zone"],
+                n=longest["len"],
+                row=longest["first"],
+            ),
             certain=chance < _NEVER**2 and longest["lasts"] > _HOUR,
         )
 
@@ -478,10 +554,18 @@ def silent_crowd(name: str, log: pl.DataFrame, trial: Trial, crowd: Table) -> It
             return
         worst = large.row(0, named=True)
     yield Slip(
-        f"{name} has no alert at all in the zone {worst['zone']!r} while {worst['people']:,} of "
-        f"the crowd were counted, from row {worst[ROW]} of {crowd.path.name}. If the log does not "
-        "cover that time, the false alert rate is understated.",
-        "Export the log for that time, or remove those rows of the crowd.",
+        for_board(
+            "silent_crowd",
+            "{table} has no alert at all in the zone {zone!r} while {n:,} of the crowd were "
+            "counted, from row {row} of {crowd}. If the log does not cover that time, the false "
+            "alert rate is understated.",
+            "Export the log for that time, or remove those rows of the crowd.",
+            table=name,
+            zone=worst["zone"],
+            n=worst["people"],
+            row=worst[ROW],
+            crowd=crowd.path.name,
+        ),
         certain=chance < _BY_CHANCE and worst[ROW] in alone,
     )
 
@@ -511,14 +595,28 @@ def _silent_cameras(name: str, log: pl.DataFrame, trial: Trial, *, absent: bool)
         for camera in posts[part["zone"][0]]:
             present = pl.col("camera").list.contains(camera)
             if absent and not part.select(present.any()).item():
-                what = f"{name} has no alert from the camera {camera!r}, and many from others in"
-                yield Slip(f"{what} the same zone.", fix)
+                yield Slip(
+                    for_board(
+                        "silent_camera",
+                        "{table} has no alert from the camera {camera!r}, and many from others in "
+                        "the same zone.",
+                        fix,
+                        table=name,
+                        camera=camera,
+                    )
+                )
             elif run := _longest_absence(part, present):
                 yield Slip(
-                    f"{name} has a gap on the camera {camera!r}: nothing while others in its zone "
-                    f"raised {run:,} alerts in a row. That overstates misses and understates "
-                    "false alerts.",
-                    fix,
+                    for_board(
+                        "camera_gap",
+                        "{table} has a gap on the camera {camera!r}: nothing while others in its "
+                        "zone raised {n:,} alerts in a row. That overstates misses and understates "
+                        "false alerts.",
+                        fix,
+                        table=name,
+                        camera=camera,
+                        n=run,
+                    )
                 )
 
 
@@ -531,11 +629,18 @@ def _silent_fillers(name: str, log: pl.DataFrame, both: pl.DataFrame) -> Iterato
     for part in chain([seen], seen.filter(pl.len().over("camera") >= 10).partition_by("camera")):
         whole = part.height if part.height >= 10 and not part["own"].any() else 0
         if run := whole or _longest_absence(part, pl.col("own")):
-            where = "" if part is seen else f" on the camera {part['camera'][0]!r}"
             yield Slip(
-                f"{name} has a gap{where}: nothing while the run with the volunteers named "
-                f"{run:,} fillers in a row. That understates false alerts.",
-                "Check that the run with fillers only was exported whole.",
+                for_board(
+                    "filler_gap",
+                    "{table} has a gap"
+                    + ("" if part is seen else " on the camera {camera!r}")
+                    + ": nothing while the run with the volunteers named {n:,} fillers in a row. "
+                    "That understates false alerts.",
+                    "Check that the run with fillers only was exported whole.",
+                    table=name,
+                    camera="" if part is seen else part["camera"][0],
+                    n=run,
+                )
             )
             return
 
@@ -565,9 +670,14 @@ def _unlisted_passes(options: LiveOptions, counter: AlertCounter) -> Iterator[Sl
         usual = (int(rest["strong"].sum()) + 0.1) / (rest.height + 1)
         if strong >= max(fewest, found.height / 2) and usual < (0.55 if sure < np.inf else 0.3):
             yield Slip(
-                f"{count(found.height, 'false alert')} name {words}, and most score as hits do.",
-                "Check that the passes cover every volunteer, day and zone. Add those that are "
-                "missing, or mark these alerts as mated in the corrections.",
+                for_board(
+                    "unlisted_passes",
+                    "{n:false alert/false alerts} name {whom}, and most score as hits do.",
+                    "Check that the passes cover every volunteer, day and zone. Add those that are "
+                    "missing, or mark these alerts as mated in the corrections.",
+                    n=found.height,
+                    whom=words,
+                ),
                 certain=strong >= sure and usual < 0.4,
             )
 
@@ -583,31 +693,49 @@ def other_codes(transactions: Transactions, factors: list[str]) -> Iterator[Slip
         volunteers = set(table.filter(MATED)[factor].drop_nulls())
         if crowd and (strange := set(alerts) - crowd):
             yield Slip(
-                f"{noun} have the {factor} {_named(strange)}, and the crowd has only "
-                f"{_named(crowd)}. They count towards no group's rate.",
-                f"Label the alerts and the crowd alike, {_joining(factor, crowd, strange)}",
+                for_board(
+                    "labels_not_in_crowd",
+                    "{alerts} have the {factor} {labels:few}, and the crowd has only {groups:few}. "
+                    "They count towards no group's rate.",
+                    "Label the alerts and the crowd alike, " + _JOINING,
+                    alerts=noun,
+                    factor=factor,
+                    labels=sorted(strange),
+                    groups=sorted(crowd),
+                    key=_toml_key(factor),
+                    group=_toml_key(min(crowd)),
+                    code=_toml_text(min(strange)),
+                ),
                 certain=len(alerts) >= 3 and crowd.isdisjoint(alerts),
             )
         elif crowd and volunteers and crowd.isdisjoint(volunteers):
             yield Slip(
-                f"The crowd and the volunteers have no {factor} in common, so no group has both "
-                "its rates.",
-                f"Label them alike, {_joining(factor, crowd, volunteers)}",
+                for_board(
+                    "no_common_labels",
+                    "The crowd and the volunteers have no {factor} in common, so no group has both "
+                    "its rates.",
+                    "Label them alike, " + _JOINING,
+                    factor=factor,
+                    key=_toml_key(factor),
+                    group=_toml_key(min(crowd)),
+                    code=_toml_text(min(volunteers)),
+                )
             )
 
 
-def _joining(factor: str, groups: set[str], codes: set[str]) -> str:
-    def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=False)
+_JOINING = (
+    "or join their codes in the study file: under [groups.{key}], give each group a line "
+    'such as {group} = ["{code}"].'
+)
 
-    table, group = (
-        key if re.fullmatch(r"[\w-]+", key, re.ASCII) else quoted(key)
-        for key in (factor, min(groups))
-    )
-    return (
-        f"or join their codes in the study file: under [groups.{table}], give each group a line "
-        f"such as {group} = [{quoted(min(codes))}]."
-    )
+
+def _toml_text(text: str) -> str:
+    """Text as it is written between quotation marks in a study file."""
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else f'"{_toml_text(key)}"'
 
 
 # Rows to spare
@@ -616,19 +744,32 @@ def _joining(factor: str, groups: set[str], codes: set[str]) -> str:
 def _spare_alerts(log: Table) -> Iterator[Slip]:
     totals = log.frame.filter(pl.col("candidate").str.contains(TOTAL))[ROW]
     if len(totals):
-        what = f"Row {totals[0]} of {log.path.name} looks like a total, not an alert."
-        yield Slip(what, "Remove it.", certain=True)
+        what = "Row {row} of {table} looks like a total, not an alert."
+        yield Slip(
+            for_board("alert_is_total", what, "Remove it.", row=totals[0], table=log.path.name),
+            certain=True,
+        )
     copies = log.frame.group_by(ALERT).len()["len"]
     if len(copies) >= 3 and (copies > 1).all():
-        what = f"Every row of {log.path.name} is there twice. Copies merge, so the rates hold."
-        yield Slip(what, "Check that no other log was meant.")
+        yield Slip(
+            for_board(
+                "log_twice",
+                "Every row of {table} is there twice. Copies merge, so the rates hold.",
+                "Check that no other log was meant.",
+                table=log.path.name,
+            )
+        )
 
 
 def _spare_passes(options: LiveOptions, trial: Trial) -> Iterator[Slip]:
     totals = trial.passes.filter(pl.col("subject").str.contains(TOTAL))[ROW]
     if len(totals):
-        what = f"Row {totals[0]} of the passes looks like a total, not a pass."
-        yield Slip(what, "Remove it.", certain=True, file=options.passes)
+        what = "Row {row} of the passes looks like a total, not a pass."
+        yield Slip(
+            for_board("pass_is_total", what, "Remove it.", row=totals[0]),
+            certain=True,
+            file=options.passes,
+        )
 
 
 def counted_twice(crowd: Table) -> Iterator[Slip]:
@@ -657,9 +798,15 @@ def counted_twice(crowd: Table) -> Iterator[Slip]:
     found = found.filter(pl.col("_sure") | again | always | all_sites | (pl.col("_parts") > 0))
     if found.height:
         yield Slip(
-            f"{crowd.path.name} has {count(found.height, 'row')} that may repeat or total others, "
-            f"from row {found[ROW][0]}. People counted twice understate the false alert rate.",
-            "Remove totals and copies: all rows are added up.",
+            for_board(
+                "crowd_counted_twice",
+                "{table} has {n:row/rows} that may repeat or total others, from row {row}. People "
+                "counted twice understate the false alert rate.",
+                "Remove totals and copies: all rows are added up.",
+                table=crowd.path.name,
+                n=found.height,
+                row=found[ROW][0],
+            ),
             certain=found["_sure"].any(),
         )
 
@@ -712,10 +859,24 @@ def _pasted_or_empty(log: Table) -> Iterator[Slip]:
     """Unlike a trial's, these copies may not merge."""
     name = log.path.name
     if log.frame.is_empty():
-        yield Slip(f"{name} holds no alerts.", "Check that the whole log was exported.")
+        yield Slip(
+            for_board(
+                "empty_log",
+                "{table} holds no alerts.",
+                "Check that the whole log was exported.",
+                table=name,
+            )
+        )
     copies = log.frame.drop(ROW).group_by(pl.all()).len("_copies")["_copies"]
     if len(copies) >= 10 and (copies % 2 == 0).all():
-        yield Slip(f"Every row of {name} comes twice.", "If it was pasted twice, keep one copy.")
+        yield Slip(
+            for_board(
+                "pasted_twice",
+                "Every row of {table} comes twice.",
+                "If it was pasted twice, keep one copy.",
+                table=name,
+            )
+        )
 
 
 def _overlaps(crowd: Table) -> Iterator[Slip]:
@@ -725,9 +886,14 @@ def _overlaps(crowd: Table) -> Iterator[Slip]:
     rows = crowd.frame.sort("start").filter(early, pl.col("people") > 1)[ROW].sort()
     if len(rows):
         yield Slip(
-            f"{crowd.path.name} has {count(len(rows), 'row')} for a time that others cover, from "
-            f"row {rows[0]}.",
-            "All rows are added up, and people counted twice understate the false alert rate.",
+            for_board(
+                "crowd_overlaps",
+                "{table} has {n:row/rows} for a time that others cover, from row {row}.",
+                "All rows are added up, and people counted twice understate the false alert rate.",
+                table=crowd.path.name,
+                n=len(rows),
+                row=rows[0],
+            )
         )
 
 
@@ -736,19 +902,33 @@ def _coverage(name: str, alerts: pl.DataFrame, trial: Trial, crowd: Table) -> It
     if outside.height:
         clock = next(clock_by_crowd(alerts.filter("_timed"), trial, crowd, name), None)
         most = 2 * outside.height > alerts.height
-        yield Slip(
-            f"{name} has {count(outside.height, 'alert')} where or when {crowd.path.name} counts "
-            f"nobody, from row {outside[ROW][0]} ({outside['zone'][0]!r}). That can overstate the "
-            "false alert rate.",
-            f"{clock.what} {clock.fix}"
-            if clock
-            else "Check the sites' names, the dates and the timezone; a camera is put at a site "
-            "by [[camera]].",
-            certain=most,
+        note = for_board(
+            "alerts_outside_crowd",
+            "{table} has {n:alert/alerts} where or when {crowd} counts nobody, from row {row} "
+            "({zone!r}). That can overstate the false alert rate.",
+            "Check the sites' names, the dates and the timezone; a camera is put at a site by "
+            "[[camera]].",
+            table=name,
+            n=outside.height,
+            crowd=crowd.path.name,
+            row=outside[ROW][0],
+            zone=outside["zone"][0],
         )
+        if clock:
+            advice = clock.note.wording + " " + clock.note.advice
+            note = replace(note, advice=advice, facts={**clock.note.facts, **note.facts})
+        yield Slip(note, certain=most)
         if clock or most:  # The silences would have the same cause.
             return
     if alerts.height > (seen := crowd.frame["people"].sum()):
-        what = f"There are more alerts ({alerts.height:,}) than crowd passes ({seen:,})."
-        yield Slip(what, f"Check the counts in {crowd.path.name}.")
+        yield Slip(
+            for_board(
+                "more_alerts_than_crowd",
+                "There are more alerts ({n:,}) than crowd passes ({seen:,}).",
+                "Check the counts in {crowd}.",
+                n=alerts.height,
+                seen=seen,
+                crowd=crowd.path.name,
+            )
+        )
     yield from silent_crowd(name, alerts, trial, crowd)

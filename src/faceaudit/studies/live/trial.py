@@ -13,8 +13,9 @@ from faceaudit.core.record import MAIN
 from faceaudit.core.slips import Slip
 from faceaudit.errors import Problem, Problems
 from faceaudit.inputs.subjects import check_listed, join_attributes, label_key, read_subjects
-from faceaudit.inputs.tables import ROW, Table, without_missing
+from faceaudit.inputs.tables import ROW, Table, about, without_missing
 from faceaudit.memory import Input
+from faceaudit.notes import Note
 from faceaudit.studies.live import logs
 from faceaudit.studies.live.clock import SECOND, Clock
 from faceaudit.studies.live.logs import ALERT, WINDOW, Post, Site
@@ -98,7 +99,7 @@ class Trial:
     crowd: Table | None
     conditions: Table | None
     corrections: Table | None
-    notes: list[str]
+    notes: list[Note]
 
     @property
     def occasion(self) -> list[str]:
@@ -169,9 +170,9 @@ def read_trial(options: LiveOptions, site: Site) -> Trial:
     joined = join_attributes(walked, subjects, ("subject", "start", "end"), problems)
     problems.raise_any()
     notes = [
-        f"{table.path.name} {note}"
+        note
         for table in filter(None, (passes, crowd, conditions, corrections))
-        for note in table.notes
+        for note in about(table.path.name, table.notes)
     ]
     return Trial(
         site,

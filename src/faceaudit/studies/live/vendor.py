@@ -11,12 +11,12 @@ from faceaudit.core.record import MAIN
 from faceaudit.core.slips import warnings_of
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.ids import HOW, is_date_of, with_near, write_alike
-from faceaudit.inputs.tables import Table
+from faceaudit.inputs.tables import Table, about
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.studies.live.logs import read_alerts
 from faceaudit.studies.live.options import RUNS, LiveOptions
 from faceaudit.studies.live.slips import log_slips
 from faceaudit.studies.live.trial import AlertLogs, Run, Trial, check_overlap, span_of
-from faceaudit.text import count
 
 _PILED_UP = 8
 """With so many scores just inside the weakest and none as far outside, a log was cut there."""
@@ -42,13 +42,17 @@ def read_runs(options: LiveOptions, trial: Trial) -> AlertLogs:
     warnings_of(slips)  # Refuse now what the checks below would misname.
     notes = []
     for (_, kind), table in tables.items():
-        notes += [f"{table.path.name} {note}" for note in table.notes]
+        notes += about(table.path.name, table.notes)
         if table.frame.height:
             notes += _check_log(table, kind, trial, problems)
         elif kind != "filler_alerts":
             notes.append(
-                f"{table.path.name} holds no alerts, not even for a volunteer. Check that the "
-                "whole log was exported."
+                for_board(
+                    "empty_log",
+                    "{table} holds no alerts, not even for a volunteer.",
+                    "Check that the whole log was exported.",
+                    table=table.path.name,
+                )
             )
     problems.raise_any()
 
@@ -63,7 +67,7 @@ def read_runs(options: LiveOptions, trial: Trial) -> AlertLogs:
     )
 
 
-def _check_log(table: Table, kind: str, trial: Trial, problems: Problems) -> list[str]:
+def _check_log(table: Table, kind: str, trial: Trial, problems: Problems) -> list[Note]:
     volunteers = trial.passes["subject"].unique()
     firsts = Table(table.path, table.frame.filter(pl.col("candidate").is_first_distinct()))
     watched = trial.passes.select("start", "end")
@@ -81,7 +85,7 @@ def _check_log(table: Table, kind: str, trial: Trial, problems: Problems) -> lis
     return _check_ids(firsts, volunteers, problems)
 
 
-def _check_ids(firsts: Table, volunteers: pl.Series, problems: Problems) -> list[str]:
+def _check_ids(firsts: Table, volunteers: pl.Series, problems: Problems) -> list[Note]:
     """Refuse candidates who seem to be volunteers under a changed id; note weaker signs.
 
     ``firsts`` has each candidate's first alert.
@@ -108,13 +112,19 @@ def _check_ids(firsts: Table, volunteers: pl.Series, problems: Problems) -> list
         ),
     )
     return [
-        f"In {firsts.path.name}, {count(alike.height, 'candidate')} with an id like a volunteer's "
-        f"but for {HOW} counted as someone else."
+        for_board(
+            "candidates_like_volunteers",
+            "In {table}, {n:candidate/candidates} with an id like a volunteer's but for {how} "
+            "counted as someone else.",
+            table=firsts.path.name,
+            n=alike.height,
+            how=HOW,
+        )
     ]
 
 
 def reportable(
-    options: LiveOptions, tables: list[Table], notes: list[str]
+    options: LiveOptions, tables: list[Table], notes: list[Note]
 ) -> tuple[list[float], float]:
     """The thresholds that the logs reach, and the most lenient one that they speak for."""
     sign = -1 if options.lower_is_closer else 1
@@ -131,8 +141,14 @@ def reportable(
         floor = min([weakest, *near])
         if operating < weakest and len(seen) < _LONG and floor <= operating:
             notes.append(
-                f"The weakest score logged is {sign * weakest:g}. The figures hold only if the "
-                f"system logged every alert from {sign * operating:g}; say so with logged_from."
+                for_board(
+                    "log_floor_assumed",
+                    "The weakest score logged is {score:g}. The figures hold only if the system "
+                    "logged every alert from {threshold:g}.",
+                    "Say so with logged_from.",
+                    score=sign * weakest,
+                    threshold=sign * operating,
+                )
             )
     if operating < floor:
         raise refuse(
@@ -143,8 +159,13 @@ def reportable(
             options.study,
         )
     notes += [
-        f"The threshold {sign * threshold:g} cannot be reported: the lowest that the system logged "
-        f"is {sign * floor:g}."
+        for_referee(
+            "threshold_not_logged",
+            "The threshold {threshold:g} cannot be reported: the lowest that the system logged is "
+            "{floor:g}.",
+            threshold=sign * threshold,
+            floor=sign * floor,
+        )
         for threshold in others
         if threshold < floor
     ]

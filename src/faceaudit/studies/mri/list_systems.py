@@ -9,6 +9,7 @@ import numpy as np
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.images import Pixels
+from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.mri.matching import Scores
 from faceaudit.studies.mri.people import Person, map_people
@@ -32,7 +33,7 @@ def match_by_lists(
     system: ListSystem,
     people: Sequence[Person],
     sit: Callable[[Person], Sitting],
-    notes: list[str],
+    notes: list[Note],
     progress: Progress,
 ) -> tuple[list[Portraits], dict[str, Scores]]:
     """Each gallery's scores, and portraits whose vectors say only which pictures were usable."""
@@ -58,9 +59,14 @@ def match_by_lists(
         unlisted = {name: 0.0 if name in gallery.names else -np.inf for name in names}
         scores[condition] = Scores([np.array([_row(f, unlisted) for f in own]) for own in lists])
     notes.append(
-        f"{system.name} gives up to {system.list_length} candidates a probe; a scan that is not "
-        "among them scores 0, and narrower searches are cut from the same lists. Renders in "
-        "which it found no face were not enrolled, which does not show that they are safe."
+        for_board(
+            "cut_lists",
+            "{system} gives up to {n} candidates a probe; a scan that is not among them scores 0, "
+            "and narrower searches are cut from the same lists. Renders in which it found no face "
+            "were not enrolled, which does not show that they are safe.",
+            system=system.name,
+            n=system.list_length,
+        )
     )
     portraits = [
         Portraits(

@@ -15,12 +15,12 @@ from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
 from faceaudit.files import sha256_of
 from faceaudit.inputs.manifest import COLUMNS, resolve_paths
 from faceaudit.inputs.subjects import subject_ids
-from faceaudit.inputs.tables import ROW, Table, read_table
+from faceaudit.inputs.tables import ROW, Table, about, read_table
 from faceaudit.memory import Input, is_folder
+from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.mri.formats import entities, is_bids, stem_of
 from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, only_scan
-from faceaudit.text import count
 
 ROLES = ("scan", "rescan", "photo")
 _BEST_FIRST = ("t1w", "flair", "t2w", "pdw")
@@ -51,7 +51,7 @@ class People:
 
     people: list[Person]
     table: Table
-    notes: list[str]
+    notes: list[Note]
     sha256: list[str]
 
     def hashes(self) -> dict[str, str]:
@@ -80,7 +80,7 @@ def read_people(path: Input, defaced: Path | None) -> People:
     return People(people, table, notes, _hashes(people))
 
 
-def _from_folder(root: Path) -> tuple[list[Person], Table, list[str]]:
+def _from_folder(root: Path) -> tuple[list[Person], Table, list[Note]]:
     scans, bids = find_scans(root).scans, is_bids(root)
     by_person = defaultdict(list)
     for scan in _anatomical(scans, root) if bids else scans:
@@ -92,14 +92,24 @@ def _from_folder(root: Path) -> tuple[list[Person], Table, list[str]]:
     ]
     notes = []
     if unused := len(scans) - sum(1 + bool(person.rescan) for person in people):
-        kind = "anatomical " if bids else ""
         notes.append(
-            f"Only each person's first two {kind}scans were tested, which leaves out "
-            f"{count(unused, 'volume')}."
+            for_board(
+                "scans_untested",
+                "Only each person's first two {scans} were tested, which leaves out "
+                "{n:volume/volumes}.",
+                scans="anatomical scans" if bids else "scans",
+                n=unused,
+            )
         )
     listed = {path.name for path in root.glob("sub-*") if path.is_dir()} if bids else set()
     if lacking := len(listed - by_person.keys()):
-        notes.append(f"{count(lacking, 'person', 'people')} with no anatomical scan went untested.")
+        notes.append(
+            for_board(
+                "people_untested",
+                "{n:person/people} with no anatomical scan went untested.",
+                n=lacking,
+            )
+        )
     subjects = pl.DataFrame({"subject": sorted(by_person)}, {"subject": pl.String})
     return people, Table(root, subjects.with_row_index(ROW, 1)), notes
 
@@ -115,7 +125,7 @@ def _anatomical(scans: list[ScanFile], root: Path) -> list[ScanFile]:
     return sorted(usable, key=lambda scan: _BEST_FIRST.index(suffix(scan)))
 
 
-def _from_manifest(path: Input) -> tuple[list[Person], Table, list[str]]:
+def _from_manifest(path: Input) -> tuple[list[Person], Table, list[Note]]:
     problems = Problems()
     table = read_table(path, ("subject", "path"), ("role", "consent"), problems=problems)
     problems.raise_any()
@@ -148,7 +158,7 @@ def _from_manifest(path: Input) -> tuple[list[Person], Table, list[str]]:
     attributes = Table(
         path, own.select("subject", ROW, *table.other_columns((*COLUMNS, "consent")))
     )
-    return people, attributes, [f"The manifest {note}" for note in table.notes]
+    return people, attributes, about("The manifest", table.notes)
 
 
 def _check_rows(table: Table, problems: Problems) -> None:

@@ -12,6 +12,7 @@ from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.memory import ArrayLike, TableLike
+from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.pairs.listing import PairList, grouped, notes_on
 from faceaudit.studies.pairs.metrics import TradeOff
@@ -159,7 +160,7 @@ def _source(options: PairsOptions, progress: Progress) -> PairList:
     return compared_pairs(options, progress)
 
 
-def _thresholds(pairs: Transactions, options: PairsOptions) -> tuple[list[float], list[str]]:
+def _thresholds(pairs: Transactions, options: PairsOptions) -> tuple[list[float], list[Note]]:
     """The operating threshold and the others, with a note if nobody chose one."""
     if options.target_fmr:
         errors = TradeOff.of(pairs)
@@ -181,8 +182,9 @@ def _thresholds(pairs: Transactions, options: PairsOptions) -> tuple[list[float]
             "No threshold was given, and the errors do not cross among the pairs that are kept.",
             "Add --threshold or --target-fmr.",
         )
-    note = (
-        "No threshold was given, so the one at which the two errors are equal was used. A system "
-        "in use is usually stricter: give --threshold or --target-fmr."
+    note = for_board(
+        "equal_error_threshold",
+        "No threshold was given, so the one at which the two errors are equal was used.",
+        "A system in use is usually stricter: give --threshold or --target-fmr.",
     )
     return [pairs.sign * found + 0.0], [note]

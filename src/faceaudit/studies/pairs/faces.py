@@ -18,6 +18,7 @@ from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_o
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.manifest import IS_FILLER, Manifest
 from faceaudit.inputs.tables import ROW, Table
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
 from faceaudit.search import pair_scores
 from faceaudit.search.within import Found, Side, pairs_within, sample_scores
@@ -25,7 +26,7 @@ from faceaudit.studies.pairs.listing import PairList
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.protocols import read_protocol
 from faceaudit.systems.quality import MEASURES
-from faceaudit.text import column_name, count
+from faceaudit.text import column_name
 
 
 def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
@@ -67,14 +68,20 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
 
 def _design(
     manifest: Manifest, options: PairsOptions
-) -> tuple[pl.DataFrame, bool, pl.DataFrame, list[str]]:
+) -> tuple[pl.DataFrame, bool, pl.DataFrame, list[Note]]:
     """The images in use, whether probes meet references, the pairs known so far, and notes.
 
     A pair's ``a`` and ``b`` are places among those images, or among their templates.
     """
     images, notes = manifest.frame.filter(~IS_FILLER), []
     if fillers := manifest.frame.height - images.height:
-        notes.append(f"The manifest has {count(fillers, 'filler')}, left out of every pair.")
+        notes.append(
+            for_referee(
+                "fillers_unpaired",
+                "The manifest has {n:filler/fillers}, left out of every pair.",
+                n=fillers,
+            )
+        )
     roles = options.pairs is None and images["role"].count() > 0
     if options.pairs is None:
         notes += _check_sides(Table(manifest.path, images), roles)
@@ -97,12 +104,16 @@ def _design(
     renumbered = pl.col("a", "b").replace_strict(used, pl.int_range(len(used), eager=True))
     kept = images.filter(pl.col("_template").is_in(used.implode()))
     if idle := images.height - kept.height:
-        notes.append(f"The manifest has {count(idle, 'image')} in no listed pair.")
+        notes.append(
+            for_board(
+                "images_unpaired", "The manifest has {n:image/images} in no listed pair.", n=idle
+            )
+        )
     kept = kept.with_columns(pl.col("_template").rank("dense").cast(pl.Int64) - 1)
     return kept, False, protocol.frame.with_columns(renumbered), [*notes, *protocol.notes]
 
 
-def _check_sides(images: Table, roles: bool) -> list[str]:
+def _check_sides(images: Table, roles: bool) -> list[Note]:
     """Refuse roles that leave images out, and an image that would meet itself. Gives notes."""
     problems, role = Problems(), pl.col("role")
     if roles:
@@ -122,8 +133,13 @@ def _check_sides(images: Table, roles: bool) -> list[str]:
     )
     problems.raise_any()
     copies = images.frame.filter(meets_itself("_sha256")).height if roles else 0
-    note = f"The manifest has {count(copies, 'image')} as both a probe and a reference"
-    return [f"{note}, which flatters the system."] if copies else []
+    note = for_board(
+        "probe_is_reference",
+        "The manifest has {n:image/images} as both a probe and a reference, which flatters the "
+        "system.",
+        n=copies,
+    )
+    return [note] if copies else []
 
 
 def _scored(faces: Faces, pairs: pl.DataFrame, metric: EmbeddingMetric) -> pl.DataFrame:
@@ -291,7 +307,7 @@ def with_templates(images: Table, column: str, by_role: bool) -> pl.DataFrame:
     return table.frame.drop("_first").with_columns(_template=start.rank("dense").cast(pl.Int64) - 1)
 
 
-def pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple[Faces, list[str]]:
+def pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple[Faces, list[Note]]:
     """One row a template, in order of number, and notes. Each of its media counts equally."""
     usable = images.frame.filter(EMBEDDED)
     media = next((name for name in MEDIA if name in usable.columns), None)
@@ -325,15 +341,32 @@ def pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple[
         has_score &= pl.Series(np.count_nonzero(means, axis=1)) > 0
     frame = frame.sort("_template").with_columns(_vector=pl.when(has_score).then("_template"))
     notes = [
-        f"{count(len(images), 'image')} made {count(frame.height, 'template')}, each the mean of "
-        f"its {'unit ' * (metric == 'cosine')}embeddings{', by media first' * bool(media)}."
+        for_referee(
+            "templates",
+            "{images:image/images} made {n:template/templates}, each the mean of its {embeddings}"
+            + (", by media first." if media else "."),
+            images=len(images),
+            n=frame.height,
+            embeddings="unit embeddings" if metric == "cosine" else "embeddings",
+        )
     ]
     if partly := frame.filter(EMBEDDED, pl.col("_usable") < pl.col("_images")).height:
-        notes.append(f"In {count(partly, 'template')}, images with no usable face were left out.")
+        notes.append(
+            for_board(
+                "partial_templates",
+                "In {n:template/templates}, images with no usable face were left out.",
+                n=partly,
+            )
+        )
     for name in labels:
         if mixed := frame[f"_mixed_{name}"].sum():
             notes.append(
-                f"In {count(int(mixed), 'template')} the images differ in {name}, which is then "
-                "taken as not given."
+                for_board(
+                    "mixed_templates",
+                    "In {n:template/templates} the images differ in {factor}, which is then taken "
+                    "as not given.",
+                    n=int(mixed),
+                    factor=name,
+                )
             )
     return Faces(frame, means), notes

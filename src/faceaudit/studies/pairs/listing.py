@@ -13,10 +13,10 @@ from faceaudit.core.provenance import Origin
 from faceaudit.core.record import PAIRS, UNNAMED_PAIRS
 from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout, personal_factors
 from faceaudit.errors import refuse
+from faceaudit.notes import Note, for_board
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.scores import read_pair_lists, read_pair_scores
 from faceaudit.studies.pairs.sides import EITHER
-from faceaudit.text import count
 
 _SAMPLE = 100_000
 
@@ -84,20 +84,28 @@ def grouped(pairs: PairList, options: PairsOptions) -> tuple[Transactions, Group
     ), grouping
 
 
-def notes_on(pairs: Transactions, grouping: Grouping) -> Iterator[str]:
+def notes_on(pairs: Transactions, grouping: Grouping) -> Iterator[Note]:
     """What a reader could not tell from the rates."""
     if pairs.kind == UNNAMED_PAIRS:
         yield (
-            "These pairs have no ids, so they were taken as independent. If people are in several "
-            "pairs, as they usually are, every range is too narrow and a gap may be less sure than "
-            "it looks."
+            for_board(
+                "no_ids",
+                "These pairs have no ids, so they were taken as independent. If people are in "
+                "several pairs, as they usually are, every range is too narrow and a gap may be "
+                "less sure than it looks.",
+            )
         )
     for factor in grouping.factors:
         differ = MATED & (pl.col(factor) != pl.col(MATCHED + factor))
         if across := pairs.table.select(differ.sum()).item():
             yield (
-                f"In {count(across, 'mated pair')}, the two images differ in {factor}. These count "
-                "overall, and in no group."
+                for_board(
+                    "mates_across_groups",
+                    "In {n:mated pair/mated pairs}, the two images differ in {factor}. These count "
+                    "overall, and in no group.",
+                    n=across,
+                    factor=factor,
+                )
             )
 
 

@@ -8,9 +8,10 @@ from posixpath import normpath, splitext
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.tables import BLANKS, ROW, Table, read_grid, table_of
+from faceaudit.inputs.tables import A_TABLE, BLANKS, ROW, Table, about, read_grid, table_of
 from faceaudit.inputs.tables.grid import Grid, names_in
 from faceaudit.memory import Input
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import count
 
 SIDES = ("path_a", "path_b")
@@ -34,7 +35,7 @@ class Protocol:
     """``frame`` has ``a`` and ``b``, which are places among the images, and perhaps ``fold``."""
 
     frame: pl.DataFrame
-    notes: list[str]
+    notes: list[Note]
 
 
 def read_protocol(path: Input, names: pl.Series, subjects: pl.Series, templates: bool) -> Protocol:
@@ -91,11 +92,15 @@ def read_protocol(path: Input, names: pl.Series, subjects: pl.Series, templates:
         "Correct the row or the manifest.",
     )
     problems.raise_any()
-    notes = [f"The list of pairs {note}" for note in table.notes]
+    notes = about("The list of pairs", table.notes)
     unordered = pl.struct(a=pl.min_horizontal("a", "b"), b=pl.max_horizontal("a", "b"))
     if repeats := frame.height - frame.select(unordered.n_unique()).item():
         notes.append(
-            f"The list of pairs has {count(repeats, 'row')} repeating a pair; each row is counted."
+            for_board(
+                "repeated_pairs",
+                "The list of pairs has {n:row/rows} repeating a pair; each row is counted.",
+                n=repeats,
+            )
         )
     return Protocol(frame, notes)
 
@@ -160,7 +165,14 @@ def _lfw(path: Input, lines: pl.DataFrame) -> Table:
                 top[ROW],
             )
     elif folds > 1:
-        notes.append(f"names no folds, so its rows were cut, in order, into {folds}.")
+        notes.append(
+            for_referee(
+                "folds_in_order",
+                "{table} names no folds, so its rows were cut, in order, into {n}.",
+                table=A_TABLE,
+                n=folds,
+            )
+        )
     if folds > 1:
         fold = pl.int_range(pl.len()) * folds // pl.len() + 1
         frame = frame.with_columns(fold=fold.cast(pl.String))

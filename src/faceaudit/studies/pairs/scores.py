@@ -23,9 +23,10 @@ from faceaudit.inputs.scores.pair_formats import (
     read_pair_table,
 )
 from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
-from faceaudit.inputs.tables import ROUNDED_ID, ROW, Table
+from faceaudit.inputs.tables import ROUNDED_ID, ROW, Table, about
 from faceaudit.memory import Input
-from faceaudit.text import column_name, count
+from faceaudit.notes import Note, for_board
+from faceaudit.text import column_name
 
 FORMATS = ("table", "bob", "matrix", "bfw")
 SIDES = ("_a", "_b")
@@ -46,7 +47,7 @@ class PairRows:
 
     frame: pl.DataFrame
     attributes: list[str]
-    notes: list[str]
+    notes: list[Note]
 
 
 def read_pair_scores(
@@ -124,7 +125,7 @@ def _one_file(
             for side, column in zip(SIDES, own[name], strict=True)
         }
         frames.append(_typed(table).hstack(table.frame.select(**sides)))
-        notes += [f"The score file {note}" for note in table.notes]
+        notes += about("The score file", table.notes)
     if not sum(map(len, frames)):
         raise refuse("There are no pairs here.", "Name a file that holds scores.", path)
     pairs = Table(path, pl.concat(frames, how="diagonal"))
@@ -133,7 +134,11 @@ def _one_file(
     attributes = list(dict.fromkeys([*own, *theirs]))
     frame, remarks = _with_attributes(pairs, people, [f for f in factors if f in attributes])
     notes += [
-        f"The score file gives {name} for one side of each pair, which was taken for both."
+        for_board(
+            "one_side_described",
+            "The score file gives {factor} for one side of each pair, which was taken for both.",
+            factor=name,
+        )
         for name in factors
         if name in own and own[name][0] == own[name][1] != name
     ]
@@ -254,7 +259,7 @@ def _check_whole_file(pairs: Table, people: Table | None) -> None:
 
 def _with_attributes(
     pairs: Table, people: Table | None, factors: list[str]
-) -> tuple[pl.DataFrame, list[str]]:
+) -> tuple[pl.DataFrame, list[Note]]:
     """Each different side of a pair is checked and described once, however many pairs have it."""
     frame, problems = pairs.frame, Problems()
     keys = ["subject", *(name for name in factors if f"{name}_a" in frame.columns)]
@@ -284,7 +289,7 @@ def _with_attributes(
         places = sides.select(pl.col(keys).name.suffix(side)).with_row_index("_at")
         at = frame.select(on).join(places, on, "left", nulls_equal=True, maintain_order="left")
         frame = frame.with_columns(c.gather(at["_at"]).alias(c.name + side) for c in clean)
-    notes = [f"The score file {note}" for note in id_notes(once.frame["subject"])]
+    notes = about("The score file", id_notes(once.frame["subject"]))
     return frame, [*notes, *joined.notes]
 
 
@@ -293,8 +298,12 @@ def _together(files: list[PairRows]) -> PairRows:
     notes = [note for one in files for note in one.notes]
     if repeats := _repeats(frame):
         notes.append(
-            f"Among the scores, {count(repeats, 'pair repeats', 'pairs repeat')} an earlier one. "
-            "Each was counted as an attempt."
+            for_board(
+                "repeated_pairs",
+                "Among the scores, {n:pair repeats/pairs repeat} an earlier one. Each was counted "
+                "as an attempt.",
+                n=repeats,
+            )
         )
     idle = ["fold"] if "fold" in frame.columns and not frame["fold"].count() else []
     return PairRows(

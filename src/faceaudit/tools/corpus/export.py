@@ -18,7 +18,7 @@ from faceaudit.files import StrPath, private_folder, remove_if_empty, sole_write
 from faceaudit.inputs.folders import with_roles
 from faceaudit.inputs.images import IMAGE_SUFFIXES
 from faceaudit.inputs.manifest import Manifest, read_cohort
-from faceaudit.inputs.tables import ROW, Table, row_problems
+from faceaudit.inputs.tables import ROW, Table, about, row_problems
 from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.progress import Progress, quietly
 from faceaudit.systems.workers import map_on_all_cores
@@ -119,11 +119,11 @@ def export_corpus(
     keep, drop = ([names] if isinstance(names, str) else names for names in (keep, drop))
     check_places(output, key, manifest)
     cohort = read_cohort(manifest, subjects, need_images=True, need_roles=False)
-    frame, notes = cohort.frame, list(cohort.notes)
+    frame, notes = cohort.frame, list(map(str, cohort.notes))
     if manifest.is_dir():  # Its roles are in the file names, which are about to go.
         listed = with_roles(Table(manifest, frame))
         frame = listed.frame
-        notes += [f"The manifest {note}" for note in listed.notes]
+        notes += map(str, about("The manifest", listed.notes))
     left_out = columns_to_leave_out(frame, cohort.attributes, keep, drop)
     if "session" in left_out and "session" not in drop:  # The audit needs to tell sessions apart.
         frame = frame.with_columns(session=in_order(frame["session"])[0].cast(pl.String))
