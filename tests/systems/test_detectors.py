@@ -13,7 +13,7 @@ from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
 from faceaudit.studies.live.video import open_video, watch
 from faceaudit.systems import Photo, embed_photos, load_system, open_store
-from faceaudit.systems.detectors import load_detector, mtcnn_networks, yunet
+from faceaudit.systems.detectors import load_detector, mtcnn, yunet
 from faceaudit.systems.pipeline import largest
 
 FRONT, PROFILE = "neutral_front", "neutral_left_profile"
@@ -81,13 +81,13 @@ def test_yunet_finds_a_face_that_fills_a_large_photograph(weights, view):
 def test_mtcnn_imports_neither_its_package_nor_tensorflow(monkeypatch):
     for name in "mtcnn", "tensorflow":
         monkeypatch.delitem(sys.modules, name, raising=False)
-    mtcnn_networks._session.cache_clear()
+    mtcnn._session.cache_clear()
     load_detector("mtcnn")(np.zeros((40, 40, 3), "u1"))
     assert not {"mtcnn", "tensorflow"} & set(sys.modules)
 
 
 def test_mtcnn_refuses_other_weights_than_the_known_ones(monkeypatch):
-    monkeypatch.setitem(mtcnn_networks.WEIGHTS, "rnet", "0" * 64)
+    monkeypatch.setitem(mtcnn.WEIGHTS, "rnet", "0" * 64)
     with pytest.raises(InputError, match="not the published ones"):
         load_detector("mtcnn")
 

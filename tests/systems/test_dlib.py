@@ -10,10 +10,9 @@ from PIL import Image
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
-from faceaudit.systems import Photo, load_system, open_store
+from faceaudit.systems import Photo, dlib_graph, load_system, open_store
 from faceaudit.systems.detectors import hog
-from faceaudit.systems.dlib import LANDMARKS, NETWORK, serialised
-from faceaudit.systems.dlib.alignment import landmarks_in
+from faceaudit.systems.dlib import LANDMARKS, NETWORK, landmarks_in
 from faceaudit.systems.pipeline import Box, Face
 
 
@@ -164,7 +163,7 @@ def test_damaged_weights_are_refused(models, tmp_path):
 @pytest.mark.parametrize("weights", [LANDMARKS, NETWORK], ids=["landmarks", "network"])
 def test_weights_changed_after_loading_reach_no_parser(models, tmp_path, monkeypatch, weights):
     """Weights are read on first use, and perhaps on another machine."""
-    monkeypatch.setattr(serialised, "read_network", pytest.fail)
+    monkeypatch.setattr(dlib_graph, "read_network", pytest.fail)
     monkeypatch.setattr(dlib, "shape_predictor", pytest.fail)
     for file in LANDMARKS, NETWORK:
         shutil.copy(models / file.name, tmp_path)

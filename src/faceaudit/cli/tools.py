@@ -266,7 +266,7 @@ def systems(
 def _list_systems(models: Path | None) -> None:
     """Print each system and detector, with what it lacks. A shared fix is given only once."""
     from faceaudit.systems.catalogue import installed_plugins
-    from faceaudit.systems.readiness import what_detectors_lack, what_systems_lack
+    from faceaudit.systems.conformance import what_detectors_lack, what_systems_lack
     from faceaudit.systems.weights import WHERE_TO_PUT
 
     explained: dict[Problem, str] = {}

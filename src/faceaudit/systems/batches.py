@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from faceaudit.compute import Result, Task
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import NO_FACE, InaccessibleImage, Pixels, UnreadableImage, read_image
 from faceaudit.systems.pipeline import Face, Pipeline
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import as_text, measure_face, measure_image
-from faceaudit.systems.workers import Result, Task, map_on_all_cores
+from faceaudit.systems.workers import map_on_all_cores
 
 UNREADABLE = "unreadable image"
 
@@ -23,7 +24,7 @@ Outcome = int | str
 _CONTRACT = "Make it return one row of numbers for each image, all NaN where it finds no face."
 
 
-class Seen(NamedTuple):
+class ImageResult(NamedTuple):
     """What came of one image."""
 
     outcome: Outcome
@@ -34,21 +35,21 @@ class Seen(NamedTuple):
 
 def embed_batch(
     system: System, files: Sequence[Path], measure: bool = False
-) -> tuple[NDArray[np.float32], dict[int, Seen]]:
+) -> tuple[NDArray[np.float32], dict[int, ImageResult]]:
     """The embeddings of the faces in some files, of width 0 if none could be read.
 
     Then what came of each file, by its position. A file that could not be opened is left out,
     since another run may be able to read it.
     """
     images: dict[int, Pixels] = {}
-    outcomes: dict[int, Seen] = {}
+    outcomes: dict[int, ImageResult] = {}
     for at, file in enumerate(files):
         try:
             images[at] = read_image(file)
         except InaccessibleImage:
             continue
         except UnreadableImage:
-            outcomes[at] = Seen(UNREADABLE)
+            outcomes[at] = ImageResult(UNREADABLE)
     if not images:
         return np.empty((0, 0), dtype=np.float32), outcomes
 
@@ -66,7 +67,7 @@ def embed_batch(
     has_face, rows = ~np.isnan(vectors[:, 0]), count()
     for at, found, face, text in zip(images, has_face, faces, measures, strict=True):
         second = bool(found and face and face.second)
-        outcomes[at] = Seen(next(rows) if found else NO_FACE, second, text)
+        outcomes[at] = ImageResult(next(rows) if found else NO_FACE, second, text)
     return vectors[has_face], dict(sorted(outcomes.items()))
 
 
@@ -85,7 +86,10 @@ def measure_batch(system: System, files: Sequence[Path]) -> list[str | None]:
 
 
 def _measured(system: System, image: Pixels, face: Face | None) -> str | None:
-    """A user's system does not say where the face is, so its images are measured whole."""
+    """An image's quality measures, as text for the store.
+
+    A user's system does not say where the face is, so its images are measured whole.
+    """
     if not isinstance(system, Pipeline):
         return as_text(measure_image(image))
     return as_text(measure_face(image, face)) if face else None
@@ -94,11 +98,12 @@ def _measured(system: System, image: Pixels, face: Face | None) -> str | None:
 def embed_checked(
     system: System, images: Sequence[Pixels], files: Sequence[Path]
 ) -> NDArray[np.float32]:
-    """``system.embed``, refused unless each row is usable or all NaN. ``files`` are to blame."""
+    """``system.embed``, refused unless each row is usable or all NaN. Errors name ``files``."""
     return _checked(system, system.embed(images), files)
 
 
 def _checked(system: System, output: object, files: Sequence[Path]) -> NDArray[np.float32]:
+    """A system's output as a matrix. A row that is all zeros, infinite or partly NaN is refused."""
     vectors = _as_matrix(output, len(files), system.name)
     for file, vector in zip(files, vectors, strict=True):
         if not np.isnan(vector).all() and not (vector.any() and np.isfinite(vector).all()):
@@ -121,6 +126,7 @@ def map_with(
 
 
 def _as_matrix(output: object, images: int, name: str) -> NDArray[np.float32]:
+    """A system's output as float32, refused unless it has one row for each image."""
     try:
         with np.errstate(over="ignore"):  # A value beyond float32 is refused as infinite.
             vectors = np.asarray(output, dtype=np.float32)

@@ -1,9 +1,9 @@
-"""Checks that a system keeps to its protocol, for its author to run.
+"""Checking systems: whether the built-in ones are ready, and whether one keeps to its protocol.
 
-Each check gives the fault that it found, or None.
+Both serve ``faceaudit systems``. Each check of the protocol gives what is wrong, or None.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -12,20 +12,49 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
+from faceaudit.compute.devices import warn_of_mixed_builds
 from faceaudit.embedding_metrics import EmbeddingMetric
-from faceaudit.errors import InputError, names_arguments, refuse
+from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
 from faceaudit.systems.batches import embed_checked
-from faceaudit.systems.catalogue import GivenSystem, load_any
+from faceaudit.systems.catalogue import BUILT_IN, GivenSystem, load_any, models_folder
+from faceaudit.systems.detectors import NAMES, load_detector
 from faceaudit.systems.lists import check_permitted, open_gallery
-from faceaudit.systems.protocol import Candidates, ListSystem, System
+from faceaudit.systems.protocol import Candidates, ListSystem, System, is_list_system
+from faceaudit.systems.weights import without_downloads
 
 _BATCH = 16
 # Of an embedding's length: room for a GPU's rounding, and far below what tells people apart.
 _TOLERANCE = 1e-3
 MAX_PHOTOS = 8
 NO_FACE = "It found no face in image {}. Try it on clear photographs, named with --photo."
+
+
+def what_systems_lack(models: Path | None) -> dict[str, Problems]:
+    """What each built-in system lacks on this machine. Nothing is downloaded."""
+    warn_of_mixed_builds()
+    return _lacks(BUILT_IN, _load_and_check, models)
+
+
+def what_detectors_lack(models: Path | None) -> dict[str, Problems]:
+    """What each detector lacks on this machine. Nothing is downloaded."""
+    return _lacks(NAMES, load_detector, models)
+
+
+def _load_and_check(name: str, models: Path | None) -> None:
+    if is_list_system(system := load_any(name, models)):
+        check_permitted(system, allow_upload=True)
+
+
+def _lacks(
+    names: Iterable[str], load: Callable[[str, Path | None], object], models: Path | None
+) -> dict[str, Problems]:
+    lacks = {name: Problems() for name in names}
+    with without_downloads():
+        for name, problems in lacks.items():
+            problems.attempt(partial(load, name, models_folder(models)))
+    return lacks
 
 
 @dataclass(frozen=True)
@@ -117,6 +146,7 @@ def _provenance(system: System | ListSystem, before: dict[str, str]) -> str | No
 
 
 def _outcome(check: Callable[[], str | None]) -> str | None:
+    """Run a check, taking any exception as its failure."""
     try:
         return check()
     except InputError as error:  # What an audit would refuse.
@@ -126,6 +156,8 @@ def _outcome(check: Callable[[], str | None]) -> str | None:
 
 
 def embedding_checks(system: System, faces: list[Pixels]) -> dict[str, Callable[[], str | None]]:
+    """The checks of a system that gives embeddings, by the rule that each tests."""
+
     def embed(images: Sequence[Pixels]) -> NDArray[np.float32]:
         names = [Path(f"image {at + 1}") for at in range(len(images))]
         return embed_checked(system, [image.copy() for image in images], names).copy()
@@ -147,9 +179,9 @@ def embedding_checks(system: System, faces: list[Pixels]) -> dict[str, Callable[
         return _moved(embed([faces[at] for at in order]), alone()[order])
 
     def untouched() -> str | None:
-        lent = [face.copy() for face in faces]
-        system.embed(lent)
-        return None if all(map(np.array_equal, lent, faces)) else "It wrote over an image."
+        given = [face.copy() for face in faces]
+        system.embed(given)
+        return None if all(map(np.array_equal, given, faces)) else "It wrote over an image."
 
     return {
         "gives one usable row for each face": usable,
@@ -164,6 +196,7 @@ def embedding_checks(system: System, faces: list[Pixels]) -> dict[str, Callable[
 
 
 def _moved(got: NDArray[np.float32], wanted: NDArray[np.float32]) -> str | None:
+    """The fault, if embeddings of the same images differ by more than rounding."""
     share = (np.linalg.norm(got - wanted, axis=1) / np.linalg.norm(wanted, axis=1)).max()
     if np.isnan(share):
         return "It lost a face that it had found before."
@@ -171,15 +204,17 @@ def _moved(got: NDArray[np.float32], wanted: NDArray[np.float32]) -> str | None:
 
 
 def list_checks(system: ListSystem, faces: list[Pixels]) -> dict[str, Callable[[], str | None]]:
+    """The checks of a system that gives candidate lists, by the rule that each tests."""
     return {
         "lists enrolled people once each, best first": lambda: _searches(system, faces),
         "keeps an answer for an image with no face": lambda: _no_face(system, faces[0]),
-        "starts each gallery empty": lambda: _fresh(system, faces),
-        "lets a failure out of a gallery's block": lambda: _lets_out(system),
+        "starts each gallery empty": lambda: _starts_empty(system, faces),
+        "lets a failure out of a gallery's block": lambda: _propagates_errors(system),
     }
 
 
 def _searches(system: ListSystem, faces: list[Pixels]) -> str | None:
+    """Each enrolled image must find its own person first."""
     names = [f"person-{at + 1}" for at in range(len(faces))]
     with open_gallery(system, []) as gallery:
         for at, (name, face) in enumerate(zip(names, faces, strict=True)):
@@ -199,6 +234,7 @@ def _not_first(mate: str, answer: Candidates | None) -> str | None:
 
 
 def _no_face(system: ListSystem, face: Pixels) -> str | None:
+    """Images with no face must not shift the answers for the others."""
     with open_gallery(system, []) as gallery:
         gallery.enrol("person-1", face.copy())
         answers = gallery.search([*blanks(), face.copy()])
@@ -206,7 +242,8 @@ def _no_face(system: ListSystem, face: Pixels) -> str | None:
     return _not_first("person-1", answers[-1])
 
 
-def _fresh(system: ListSystem, faces: list[Pixels]) -> str | None:
+def _starts_empty(system: ListSystem, faces: list[Pixels]) -> str | None:
+    """A new gallery must hold nobody from an earlier one."""
     with system.gallery() as gallery:
         gallery.enrol("newcomer", faces[1].copy())
         (answer,) = gallery.search([faces[0].copy()])
@@ -218,7 +255,8 @@ class _Stopped(Exception):
     pass
 
 
-def _lets_out(system: ListSystem) -> str | None:
+def _propagates_errors(system: ListSystem) -> str | None:
+    """An exception inside a gallery's ``with`` block must come out of it."""
     try:
         with system.gallery():
             raise _Stopped
@@ -228,6 +266,7 @@ def _lets_out(system: ListSystem) -> str | None:
 
 
 def pictures(photos: Sequence[Path]) -> list[Pixels]:
+    """The images to check on: the user's photographs, or else three drawn faces."""
     if not photos:
         return [_drawn(*face) for face in ((38, 60, 225), (44, 52, 150), (34, 68, 190))]
     if not 2 <= len(photos) <= MAX_PHOTOS:

@@ -65,25 +65,26 @@ def embed_photos(
     """
     check_system(system)
     if store is None:
-        return _fill(_Memory(), system, photos, progress, measure != "none")
+        return _embed_missing(_Memory(), system, photos, progress, measure != "none")
     with writing_store(store, system) as kept:
         if measure == "all":
             _add_measures(kept, system, photos, progress)
-        embedded = _fill(kept, system, photos, progress, measure != "none")
+        embedded = _embed_missing(kept, system, photos, progress, measure != "none")
         kept.refile(photos)
         return embedded
 
 
-def _fill(
+def _embed_missing(
     kept: WritableStore | _Memory,
     system: System,
     photos: Sequence[Photo],
     progress: Progress,
     measure: bool,
 ) -> Embeddings:
+    """Add to ``kept`` the images that it lacks, and give one item for each photo."""
     new = [photo for photo in photos if photo.sha256 not in kept.outcomes]
     distinct = {photo.sha256: photo for photo in new}
-    groups = _group(distinct.values())
+    groups = _in_batches(distinct.values())
     files = [[photo.file for photo in group] for group in groups]
     batches = map_with(system, partial(embed_batch, system, measure=measure), files)
 
@@ -120,7 +121,7 @@ def _add_measures(
         return sha256 not in kept.measures and (whole or isinstance(outcome, int))
 
     lacking = {photo.sha256: photo for photo in photos if is_lacking(photo.sha256)}
-    groups = _group(lacking.values())
+    groups = _in_batches(lacking.values())
     files = [[photo.file for photo in group] for group in groups]
     done = 0
     with closing(map_with(system, partial(measure_batch, system), files)) as batches:
@@ -135,7 +136,7 @@ def _add_measures(
             progress("Measuring", done, len(lacking))
 
 
-def _group(photos: Iterable[Photo]) -> list[list[Photo]]:
+def _in_batches(photos: Iterable[Photo]) -> list[list[Photo]]:
     """Split photos into batches. Reading their sizes finds every refusal before work starts."""
     problems = Problems()
     groups: list[list[Photo]] = []

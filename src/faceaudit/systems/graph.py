@@ -1,10 +1,16 @@
-"""Building an ONNX graph from arrays of weights, and mending what a published one declares."""
+"""ONNX graphs: building one from arrays of weights, and opening and inspecting a user's model.
+
+This imports onnx, which is slow to load.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx import (
     GraphProto,
@@ -18,9 +24,14 @@ from onnx import (
 from onnx.external_data_helper import uses_external_data
 
 from faceaudit.compute.devices import start_session
-from faceaudit.errors import InputError, refuse
+from faceaudit.errors import InputError, refuse, unreadable
 
 _OPSET = 17
+
+# A shift or a divisor this large makes sense only for pixels from 0 to 255.
+PIXEL_SIZED = 16
+_KEEP_VALUES = {"Cast", "Identity", "Reshape", "Transpose"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
 
 
 class Graph:
@@ -51,13 +62,14 @@ class Graph:
         return name
 
 
-def open_mended(path: Path, device: str, fix: str) -> Any:
-    """A session for a user's file, without the declarations that onnxruntime would warn of.
+def open_model(path: Path, device: str, fix: str) -> Any:
+    """An onnxruntime session for a user's model. ``fix`` is the advice if it cannot be run.
 
-    Its log is left on, so that it still reports anything else. The file is not changed.
+    Declarations that onnxruntime would warn of are corrected in memory; the file is not changed.
+    Its log is left on, so that it still reports anything else.
     """
     try:
-        return start_session(_mended(path) or path, device)
+        return start_session(_corrected_model(path) or path, device)
     except InputError:
         raise
     except Exception as error:  # Those of protobuf and onnxruntime have no closer base class.
@@ -65,8 +77,11 @@ def open_mended(path: Path, device: str, fix: str) -> Any:
         raise refuse(what, fix, path) from error
 
 
-def _mended(path: Path) -> bytes | None:
-    """None for a model that needs nothing, or whose weights are found only by its path."""
+def _corrected_model(path: Path) -> bytes | None:
+    """The model with its declarations corrected, or None if the file should be opened as it is.
+
+    That is so when it needs no correction, or keeps its weights in other files.
+    """
     model = onnx.load(path, format="protobuf", load_external_data=False)
     if any(map(uses_external_data, model.graph.initializer)):
         return None
@@ -91,6 +106,7 @@ def _make_weights_constant(model: ModelProto) -> bool:
 
 
 def _names_used(graph: GraphProto) -> Iterator[str]:
+    """The name of every value that a node or an output reads, in subgraphs too."""
     yield from (output.name for output in graph.output)
     for node in graph.node:
         yield from node.input
@@ -115,3 +131,73 @@ def _free_output_lengths(graph: GraphProto) -> bool:
     if fixed:
         del graph.value_info[:]
     return bool(fixed)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Whether its first steps centre or shrink raw pixels, and the other files that it needs."""
+
+    centres: bool
+    shrinks: bool
+    external_files: tuple[str, ...]
+
+
+def read_traits(path: Path) -> Traits:
+    """Read, without running the model, how it treats raw pixels and what files it needs."""
+    try:
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except DecodeError as error:
+        fix = "Export the model to ONNX, or download it again."
+        raise refuse("This is not an ONNX model, or it is cut short.", fix, path) from error
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            values = (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            tensors.update(zip(node.output, values, strict=False))
+    files = {e.value for t in tensors.values() for e in t.external_data if e.key == "location"}
+    scale, shift = _first_steps(graph, {n: t for n, t in tensors.items() if not t.external_data})
+    return Traits(
+        centres=abs(shift) >= PIXEL_SIZED * abs(scale),
+        shrinks=abs(scale) * PIXEL_SIZED <= 1,
+        external_files=tuple(sorted(files)),
+    )
+
+
+def _first_steps(graph: onnx.GraphProto, known: dict[str, onnx.TensorProto]) -> tuple[float, float]:
+    """The arithmetic before the first layer, as ``scale * pixel + shift``, for a mean colour."""
+    current = next((put.name for put in graph.input if put.name not in known), None)
+    scale, shift = 1.0, 0.0
+    for node in graph.node:
+        if current not in node.input or node.op_type == "Shape":
+            continue
+        if node.op_type not in _KEEP_VALUES:
+            others = [name for name in node.input if name != current]
+            if not others or not known.keys() >= set(others):
+                break
+            step = _step(node.op_type, [numpy_helper.to_array(known[name]) for name in others])
+            if step is None:
+                break
+            scale, shift = scale * step[0], shift * step[0] + step[1]
+        current = node.output[0]
+    return scale, shift
+
+
+def _step(operator: str, constants: list[NDArray[Any]]) -> tuple[float, float] | None:
+    """A node's own scale and shift, or None if it does something else."""
+    if operator not in _ARITHMETIC:
+        return None
+    match operator, [float(np.mean(values)) for values in constants]:
+        case "Add", [value]:
+            return 1, value
+        case "Sub", [value]:
+            return 1, -value
+        case "Mul", [value] if value:
+            return value, 0
+        case "Div", [value] if value:
+            return 1 / value, 0
+        case "BatchNormalization", [gain, bias, mean, variance]:
+            scale = gain / (variance + 1e-5) ** 0.5
+            return scale, bias - mean * scale
+    return None

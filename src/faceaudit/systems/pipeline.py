@@ -76,6 +76,7 @@ class Pipeline:
         return self.embed_faces(images, self.find(images))
 
     def find(self, images: Sequence[Pixels]) -> list[Face | None]:
+        """The largest face in each image, or None where there is none."""
         return [self._find(image) for image in images]
 
     def _find(self, image: Pixels) -> Face | None:

@@ -61,6 +61,8 @@ class Extent(BaseModel):
 
 
 class Header(BaseModel):
+    """The content of ``store.json``: the system, and how much of each file counts."""
+
     format: Literal[1]
     system: Identity
     dimension: NonNegativeInt  # 0 until the system has been run
@@ -80,6 +82,7 @@ def is_unused(folder: Path) -> bool:
 
 
 def damaged(file: Path) -> InputError:
+    """The error for a file of the store that is not as it was written."""
     return refuse(
         "This file of the store is damaged or missing.",
         "Restore the store from a copy, or delete its folder and run faceaudit embed again.",
@@ -88,6 +91,7 @@ def damaged(file: Path) -> InputError:
 
 
 def read_header(folder: Path) -> Header:
+    """Read ``store.json``. A damaged one, or one of a later format, is refused."""
     try:
         fields = read_json(folder / HEADER)
         if fields["format"] <= 1:
@@ -137,12 +141,16 @@ def append(file: Path, extent: Extent, content: bytes) -> Extent:
 
 
 class Photo(NamedTuple):
+    """An image to embed or look up, and whom it is filed under."""
+
     file: Path
     sha256: str
     subject: str | None
 
 
 class Entry(NamedTuple):
+    """One line of ``entries.jsonl``: an image, its subject, and its row or why it has none."""
+
     sha256: str
     subject: str | None
     outcome: Outcome
@@ -155,15 +163,16 @@ Measuring = Literal["none", "new", "all"]
 
 
 def measured(entry: Entry, measures: str | None) -> list[Entry]:
-    """An image's entry, after one that holds its measures in the place of an outcome.
+    """The lines to write for an image: one for its measures, if it has any, and then its entry.
 
-    An image's last outcome is the one that counts, so a reader that knows nothing of measures
-    passes over them, and erases them with the image.
+    The measures stand in the place of an outcome. An image's last outcome is the one that counts,
+    so a reader that knows nothing of measures passes over them, and erases them with the image.
     """
     return [Entry(entry.sha256, entry.subject, measures), entry] if measures else [entry]
 
 
 def lines_of(entries: Iterable[Entry]) -> bytes:
+    """The entries as JSON lines."""
     return "".join(json.dumps(e if e.second else e[:3]) + "\n" for e in entries).encode()
 
 
@@ -173,6 +182,7 @@ def as_embeddings(
     second: Sequence[bool],
     measures: Mapping[str, str],
 ) -> Embeddings:
+    """One item for each outcome: a row of ``vectors``, or the reason why there is none."""
     rows = np.array([row if isinstance(row, int) else -1 for row in outcomes], dtype=np.int64)
     reasons = {item: reason for item, reason in enumerate(outcomes) if isinstance(reason, str)}
     return Embeddings(vectors, rows, reasons, sum(second), measures=measures)
@@ -365,6 +375,7 @@ def _empty_header(system: Identity) -> Header:
 
 
 def _refuse_other_system(store: Store, system: Identity) -> None:
+    """Refuse to add to a store that another system, or another version of it, made."""
     if store.header.system == system:
         return
     fix = "Name another folder: a store holds one system."
@@ -400,7 +411,10 @@ def images_of(store: Store, ids: Set[str]) -> set[str]:
 
 
 def twins_of(store: Store, images: Set[str]) -> list[str | None]:
-    """Whose other images have the very embedding of one of ``images``, as a re-saved copy does."""
+    """The subject of each other image whose embedding equals that of one of ``images``.
+
+    Such an image is probably a copy that was saved again.
+    """
     rows = {row: sha256 for sha256, row in store.outcomes.items() if isinstance(row, int)}
     theirs = [row for row, sha256 in rows.items() if sha256 in images]
     if not theirs:

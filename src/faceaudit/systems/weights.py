@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from faceaudit.errors import Problems, refuse
 from faceaudit.files import sha256_of
@@ -44,40 +46,6 @@ def find_weights(wanted: Iterable[Weights], folder: Path | None) -> list[Path]:
     return [path for path in paths if path]
 
 
-def check_published(path: Path, sha256: str | None, fix: str) -> None:
-    """Refuse a file that cannot be read, or that lacks this hash if one is known."""
-    with _reading(path, fix):
-        _compare(sha256_of(path), sha256, path, fix)
-
-
-def read_published(path: Path, sha256: str | None, fix: str) -> bytes:
-    """As ``check_published``, and the very bytes that were checked.
-
-    A parser is given these: the file may have changed since it was found, and a worker may see
-    another under its path.
-    """
-    with _reading(path, fix):
-        content = path.read_bytes()
-    _compare(hashlib.sha256(content).hexdigest(), sha256, path, fix)
-    return content
-
-
-@contextmanager
-def without_downloads() -> Iterator[None]:
-    """Within the block, weights that are not on this machine are refused, not fetched."""
-    token = _may_download.set(False)
-    try:
-        yield
-    finally:
-        _may_download.reset(token)
-
-
-def provenance_of(weights: Weights, path: Path) -> dict[str, str]:
-    """The hash and licence of a file that ``find_weights`` gave."""
-    sha256 = weights.sha256 or sha256_of(path)
-    return {weights.name: sha256, f"{weights.name} licence": weights.licence}
-
-
 def _find(weights: Weights, folder: Path | None) -> Path:
     path = None if folder is None else folder / weights.name
     if weights.hub and not (path and os.path.lexists(path)):
@@ -97,6 +65,7 @@ def _reading(path: Path, fix: str) -> Iterator[None]:
 
 
 def _compare(found: str, published: str | None, path: Path, fix: str) -> None:
+    """Refuse a hash that is not the published one, if one is known."""
     if published not in (None, found):
         what = f"These weights are damaged or not the published ones (SHA-256 {published})."
         raise refuse(what, fix, path)
@@ -124,3 +93,91 @@ def _from_hub(weights: Weights, repository: str) -> Path:
         why = str(error).strip().partition("\n")[0] or type(error).__name__
         what = f"{name} is in no named folder, and the hub's {repository} did not give it ({why})."
         raise refuse(what, weights.fix) from error
+
+
+def check_published(path: Path, sha256: str | None, fix: str) -> None:
+    """Refuse a file that cannot be read, or that lacks this hash if one is known."""
+    with _reading(path, fix):
+        _compare(sha256_of(path), sha256, path, fix)
+
+
+def read_published(path: Path, sha256: str | None, fix: str) -> bytes:
+    """Check a file as ``check_published`` does, and give the very bytes that were checked.
+
+    A parser is given these: the file may have changed since it was found, and a worker may see
+    another under its path.
+    """
+    with _reading(path, fix):
+        content = path.read_bytes()
+    _compare(hashlib.sha256(content).hexdigest(), sha256, path, fix)
+    return content
+
+
+@contextmanager
+def without_downloads() -> Iterator[None]:
+    """Within the block, weights that are not on this machine are refused, not fetched."""
+    token = _may_download.set(False)
+    try:
+        yield
+    finally:
+        _may_download.reset(token)
+
+
+def provenance_of(weights: Weights, path: Path) -> dict[str, str]:
+    """The hash and licence of a file that ``find_weights`` gave."""
+    sha256 = weights.sha256 or sha256_of(path)
+    return {weights.name: sha256, f"{weights.name} licence": weights.licence}
+
+
+# InsightFace's model packs: the files in each, and where they lie once it is unzipped.
+
+
+class Pack(NamedTuple):
+    """The names of the two files that faceaudit uses from a pack."""
+
+    recogniser: str
+    detector: str
+
+
+# In order of preference.
+PACKS = {
+    "buffalo_l": Pack("w600k_r50.onnx", "det_10g.onnx"),
+    "buffalo_m": Pack("w600k_r50.onnx", "det_2.5g.onnx"),
+    "antelopev2": Pack("glintr100.onnx", "scrfd_10g_bnkps.onnx"),
+    "buffalo_s": Pack("w600k_mbf.onnx", "det_500m.onnx"),
+    "buffalo_sc": Pack("w600k_mbf.onnx", "det_500m.onnx"),
+}
+# A store is tied to its detector's file, so a new name goes last, as does a new place to look.
+DETECTORS = ("det_10g.onnx", "det_500m.onnx", "scrfd_10g_bnkps.onnx", "det_2.5g.onnx")
+
+
+def find_recogniser(models: Path) -> Path | None:
+    """The first pack's recogniser that ``models`` holds: loose, or in the pack's folder.
+
+    That folder may be nested twice, since InsightFace unpacks some zips into a second of the same
+    name.
+    """
+    paths = (
+        models.joinpath(*[name] * depth, pack.recogniser)
+        for depth in range(3)
+        for name, pack in PACKS.items()
+    )
+    return next((path for path in paths if path.exists()), None)
+
+
+def find_detector(models: Path | None, recogniser: Path | None = None) -> Path | None:
+    """The detector that came in ``recogniser``'s pack, or else the first in ``models``.
+
+    If there is none, it gives the place where the pack's own belongs.
+    """
+    own = [
+        recogniser.with_name(pack.detector)
+        for pack in PACKS.values()
+        if recogniser and recogniser.name == pack.recogniser
+    ]
+    paths = own.copy()
+    if models:
+        for name in DETECTORS:
+            paths += [models / name, *sorted(models.glob(f"*/{name}"))]
+        paths += [models / name / name / pack.detector for name, pack in PACKS.items()]
+    return next(chain(filter(Path.exists, paths), own), None)

@@ -9,16 +9,12 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import TypeVar
 
 # Unlike multiprocessing's, loky's workers do not run the user's script again.
 import loky
 from loky.process_executor import TerminatedWorkerError
 
-from faceaudit.compute import current
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+from faceaudit.compute import Result, Task, current
 
 # A worker takes about as long to start as to do two tasks.
 _TASKS_TO_PAY_FOR_A_WORKER = 2

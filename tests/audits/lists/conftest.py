@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from faceaudit.systems.azure import group, retries
+from faceaudit.systems.azure import group
 
 
 def best_of(people, face, length):
@@ -240,7 +240,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def service(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0)
+    monkeypatch.setattr(group, "FIRST_WAIT", 0)
     monkeypatch.setattr(group, "POLL_SECONDS", 0)
     with Service() as server:
         threading.Thread(target=server.serve_forever, args=(0.002,), daemon=True).start()

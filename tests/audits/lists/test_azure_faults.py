@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import faceaudit
 from faceaudit.systems import azure
-from faceaudit.systems.azure import group, retries
+from faceaudit.systems.azure import group
 from faceaudit.systems.azure import service as connection
 
 FACES = [("a", 10), ("b", 0), ("a", 20), ("c", 74)]
@@ -73,7 +73,7 @@ def test_retries_end(service, call, how, said):
     service.faults = {call: [("never", how)] * 50}
     with pytest.raises(ConnectionError, match=said):
         audit()
-    assert (service.calls(call), service.groups) == (retries.RETRIES + 1, {})
+    assert (service.calls(call), service.groups) == (group.RETRIES + 1, {})
 
 
 def test_probes_that_expired_in_an_outage_are_sent_again(service):

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 
 from faceaudit.compute.devices import start_session
 from faceaudit.inputs.images import read_image
-from faceaudit.systems.onnx import load, load_preset, presets
+from faceaudit.systems.onnx import description, load, load_preset
 from faceaudit.systems.onnx.alignment import FIVE_POINTS, Aligner
 from faceaudit.systems.pipeline import Face
 
@@ -58,9 +58,9 @@ def test_arcface_embeds_as_insightface_does(scene, network, tmp_path, norm_crop)
 
 def test_sface_embeds_as_opencv_does(scene, network, tmp_path, monkeypatch):
     image, points = scene
-    monkeypatch.setattr(presets, "SFACE", replace(presets.SFACE, sha256=None, hub=None))
+    monkeypatch.setattr(description, "SFACE", replace(description.SFACE, sha256=None, hub=None))
     steps = [("Sub", 127.5), ("Mul", 1 / 128)]
-    model = network(presets.SFACE.name, steps, (1, 3, 112, 112), 8, like="sface")
+    model = network(description.SFACE.name, steps, (1, 3, 112, 112), 8, like="sface")
     oracle = cv2.FaceRecognizerSF.create(str(model), "")
     crop = oracle.alignCrop(image[..., ::-1].copy(), np.float32([[0] * 4 + [*points.flat, 1]]))
     ours = load_preset("sface", tmp_path, "none").embed_faces([image], [Face.around(points)])

@@ -11,8 +11,8 @@ from faceaudit import InputError
 from faceaudit.compute.devices import start_session
 from faceaudit.files import sha256_of
 from faceaudit.systems.detectors import load_detector
-from faceaudit.systems.graph import open_mended
-from faceaudit.systems.onnx import load, load_preset, presets
+from faceaudit.systems.graph import open_model
+from faceaudit.systems.onnx import description, load, load_preset
 from faceaudit.systems.store import writing_store
 
 COLOURS = np.random.default_rng(1).integers(0, 256, (4, 8, 3), dtype=np.uint8)
@@ -86,8 +86,8 @@ def test_scrfd_prints_nothing_at_either_size(write_scrfd, tmp_path, capfd):
 
 
 def test_sface_prints_nothing(network, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr(presets, "SFACE", replace(presets.SFACE, sha256=None, hub=None))
-    model = network(presets.SFACE.name, STEPS, (1, 3, 112, 112), 8, like="sface")
+    monkeypatch.setattr(description, "SFACE", replace(description.SFACE, sha256=None, hub=None))
+    model = network(description.SFACE.name, STEPS, (1, 3, 112, 112), 8, like="sface")
     (as_published,) = start_session(model).run(None, {"x0": FACES[:1].round()})
     assert capfd.readouterr().err.count("appears in graph inputs") >= len(STEPS)
     face = FACES[0].round().astype("u1").transpose(1, 2, 0)
@@ -111,7 +111,7 @@ def test_a_mended_models_real_faults_are_still_reported(network, describe, capfd
     model = onnx.load(path)
     model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 512
     onnx.save(model, path)
-    open_mended(path, "cpu", "").run(None, {"x0": FACES})
+    open_model(path, "cpu", "").run(None, {"x0": FACES})
     assert "512" in capfd.readouterr().err
     model.graph.node[0].op_type = "Unheard"
     onnx.save(model, path)

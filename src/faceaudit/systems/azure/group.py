@@ -1,21 +1,25 @@
-"""Enrolling in, training and searching one large person group, within the service's limits."""
+"""Enrolling in, training and searching one large person group, within the service's limits.
+
+Any call may fail, or take effect although its answer is lost. So each is either safe to repeat, or
+is checked before it is made again.
+"""
 
 import io
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from azure.ai.vision.face import FaceAdministrationClient, FaceClient
 from azure.ai.vision.face.models import FaceDetectionResult, FaceTrainingResult
-from azure.core.exceptions import AzureError, HttpResponseError, IncompleteReadError
+from azure.core.exceptions import AzureError, DecodeError, HttpResponseError, IncompleteReadError
+from azure.core.pipeline.policies import RetryPolicy
 from PIL import Image
 
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.azure import CANDIDATES, DETECTION, RECOGNITION
-from faceaudit.systems.azure.retries import ONCE, RETRIES, code_of, is_unsure, wait
 from faceaudit.systems.protocol import Candidates
 
 FACES_A_SEARCH, FACES_A_PERSON = 10, 248
@@ -30,15 +34,26 @@ _PROBE_SECONDS = 900
 
 Item = TypeVar("Item")
 
+RETRIES = 10
+FIRST_WAIT, LONGEST_WAIT = 0.8, 120
+
+ONCE: dict[str, Any] = {"retry_on_methods": ()}
+"""For a call that is repeated only if the service says that it did not act on it."""
+
+_METHODS = ("GET", "PUT", "POST", "DELETE")
+_UNSURE = (408, 500, 502, 503, 504)
+
 
 class Person(NamedTuple):
-    """The service's ids."""
+    """The service's ids for a person and for each of their faces."""
 
     id: str
     faces: list[str]
 
 
 class PersonGroup:
+    """One gallery, held in the service. People's names stay here: it is told only numbers."""
+
     def __init__(self, id: str, administration: FaceAdministrationClient, faces: FaceClient):
         self.id, self.calls, self._faces = id, administration.large_person_group, faces
         self.notes: list[str] = []
@@ -50,11 +65,11 @@ class PersonGroup:
         return any(person.faces for person in self.people.values())
 
     def create(self) -> None:
-        with _unless("LargePersonGroupExists"):  # The id is new, so an earlier try made it.
+        with _ignoring("LargePersonGroupExists"):  # The id is new, so an earlier try made it.
             self.calls.create(self.id, name=self.id, recognition_model=RECOGNITION)
 
     def exists(self) -> bool:
-        with _unless("LargePersonGroupNotFound"):
+        with _ignoring("LargePersonGroupNotFound"):
             self.calls.get(self.id)
             return True
         return False
@@ -68,9 +83,9 @@ class PersonGroup:
 
     def reopen(self) -> None:
         """Make a stopped run's group hold just what is remembered of it."""
-        with _unless("LargePersonGroupNotTrained"):
+        with _ignoring("LargePersonGroupNotTrained"):
             self._await_training()
-        if lost := self._drop_strays():
+        if lost := self._delete_unrecorded():
             raise refuse(
                 f"The person group {self.id} has lost {lost} of its faces since the run stopped.",
                 "Delete the group and run again, which enrols them afresh.",
@@ -84,11 +99,11 @@ class PersonGroup:
         if content is None or (face := self._largest_face(content, keep=False)) is None:
             return False
         if name not in self.people:
-            # A try whose answer is lost leaves a person with no face, who is dropped as a stray.
+            # A try whose answer is lost leaves a person with no face, who is deleted later.
             made = self.calls.create_person(self.id, name=f"person-{len(self.people) + 1}")
             self.remember(name, made.person_id, None)
         person = self.people[name]
-        with _unless_unusable():
+        with _ignoring_bad_image():
             self.remember(name, person.id, self._add_face(person, content, face))
             return True
         return False
@@ -117,7 +132,7 @@ class PersonGroup:
                 if unknown and self.calls.get_face(self.id, person.id, id).user_data == tag:
                     return id
 
-    def _drop_strays(self) -> int:
+    def _delete_unrecorded(self) -> int:
         """Delete what a call left whose answer never came. Returns how many faces are missing."""
         known = {person.id: set(person.faces) for person in self.people.values()}
         missing = sum(map(len, known.values()))
@@ -127,12 +142,12 @@ class PersonGroup:
         ):
             id, held = person.person_id, set(person.persisted_face_ids or [])
             if id not in known:
-                with _unless("PersonNotFound"):
+                with _ignoring("PersonNotFound"):
                     self.calls.delete_person(self.id, id)
                 continue
             missing -= len(held & known[id])
             for face in held - known[id]:
-                with _unless("PersistedFaceNotFound"):
+                with _ignoring("PersistedFaceNotFound"):
                     self.calls.delete_face(self.id, id, face)
         return missing
 
@@ -143,7 +158,7 @@ class PersonGroup:
         return [one for at in starts for one in self._identify(images[at : at + FACES_A_SEARCH])]
 
     def _identify(self, images: Sequence[Pixels]) -> list[Candidates | None]:
-        with _unless("FaceNotFound"):  # A probe's template expired during a long outage.
+        with _ignoring("FaceNotFound"):  # A probe's template expired during a long outage.
             return self._identify_once(images)
         return self._identify_once(images)
 
@@ -169,7 +184,8 @@ class PersonGroup:
         return [lists[str(face.face_id)] if face else None for face in faces]
 
     def _largest_face(self, content: bytes, *, keep: bool) -> FaceDetectionResult | None:
-        with _unless_unusable():
+        """Detect a face. With ``keep``, the service holds its template for a search."""
+        with _ignoring_bad_image():
             faces = self._faces.detect(
                 content,
                 detection_model=DETECTION,
@@ -181,7 +197,8 @@ class PersonGroup:
         return None
 
     def _train(self) -> None:
-        self._drop_strays()
+        """Train the group, which the service needs after any enrolment and before a search."""
+        self._delete_unrecorded()
         try:
             self._begin_training()
         except IncompleteReadError:  # The SDK streams this answer, so its retries do not see a cut.
@@ -192,7 +209,7 @@ class PersonGroup:
         self._trained = True
 
     def _begin_training(self) -> None:
-        with _unless("LargePersonGroupTrainingNotFinished"):  # An earlier try started it.
+        with _ignoring("LargePersonGroupTrainingNotFinished"):  # An earlier try started it.
             # The SDK's poller runs in a thread that would outlive Ctrl-C, and has no time limit.
             self.calls.begin_train(self.id, polling=False)
 
@@ -236,7 +253,7 @@ def _area(face: FaceDetectionResult) -> int:
 
 
 @contextmanager
-def _unless_unusable() -> Iterator[None]:
+def _ignoring_bad_image() -> Iterator[None]:
     """The service's refusal of a picture is a failure to acquire. Any other error is not."""
     try:
         yield
@@ -249,10 +266,64 @@ def _unless_unusable() -> Iterator[None]:
 
 
 @contextmanager
-def _unless(code: str) -> Iterator[None]:
+def _ignoring(code: str) -> Iterator[None]:
     """Carry on past this error of the service."""
     try:
         yield
     except HttpResponseError as error:
         if code_of(error) != code:
             raise
+
+
+class Retries(RetryPolicy[Any, Any]):
+    """Which failed calls are made again. The SDK's own policy is wrong both ways for a POST.
+
+    It gives up on a dropped connection, 408, 409, 502 or a bare 429. And it repeats after a 500,
+    503 or 504, though the service may have acted, which would enrol a face twice.
+    """
+
+    def __init__(self) -> None:
+        counts = dict.fromkeys(
+            ("retry_total", "retry_connect", "retry_read", "retry_status"), RETRIES
+        )
+        super().__init__(retry_backoff_factor=FIRST_WAIT, retry_backoff_max=LONGEST_WAIT, **counts)
+
+    def configure_retries(self, options: dict[str, Any]) -> dict[str, Any]:
+        options.setdefault("retry_on_methods", _METHODS)
+        return super().configure_retries(options)
+
+    def send(self, request: Any) -> Any:
+        response = super().send(request)
+        answer = response.http_response
+        if answer.read() or answer.status_code >= 300:
+            try:
+                answer.json()
+            except ValueError:  # A gateway's page, on which the SDK would fail with a traceback.
+                kind = HttpResponseError if answer.status_code >= 300 else DecodeError
+                raise kind(f"{answer.reason}, with no JSON", response=answer) from None
+        return response
+
+    def is_retry(self, settings: dict[str, Any], response: Any) -> bool:
+        request, answer = response.http_request, response.http_response
+        if answer.status_code == 409:
+            # These two conflicts are with an earlier try of the same call, whose answer was lost.
+            said = answer.read()
+            trains = request.url.endswith("/train") and b"TrainingNotFinished" in said
+            return not (trains or b"LargePersonGroupExists" in said)
+        repeatable = request.method in settings["methods"]
+        return answer.status_code == 429 or (repeatable and answer.status_code in _UNSURE)
+
+
+def is_unsure(error: AzureError) -> bool:
+    """Whether the call may have taken effect, and may work if it is made again."""
+    return isinstance(error, DecodeError) or getattr(error, "status_code", None) in (None, *_UNSURE)
+
+
+def wait(tries: int) -> None:
+    """Sleep before another try, twice as long each time."""
+    time.sleep(min(FIRST_WAIT * 2**tries, LONGEST_WAIT))
+
+
+def code_of(error: AzureError) -> str | None:
+    """The service's own name for an error."""
+    return getattr(getattr(error, "error", None), "code", None)

@@ -18,8 +18,7 @@ from faceaudit.errors import refuse
 from faceaudit.files import private_folder, sole_writer
 from faceaudit.systems.azure import API, DETECTION, ENDPOINT, KEY, RECOGNITION
 from faceaudit.systems.azure.checkpoint import Checkpoint, Resumed
-from faceaudit.systems.azure.group import PAGE, PersonGroup, paged
-from faceaudit.systems.azure.retries import Patient
+from faceaudit.systems.azure.group import PAGE, PersonGroup, Retries, paged
 from faceaudit.systems.protocol import ListGallery
 
 PREFIX = "faceaudit-"
@@ -36,7 +35,7 @@ def person_group(endpoint: str, key: str, file: Path | None = None) -> Iterator[
     """A gallery. With a checkpoint's ``file``, a run that stops keeps its group to carry on."""
     settings: dict[str, Any] = {
         "api_version": API,
-        "retry_policy": Patient(),
+        "retry_policy": Retries(),
         "permit_redirects": False,  # Faces go to the named endpoint and nowhere else.
     }
     credential = AzureKeyCredential(key)

@@ -1,4 +1,7 @@
-"""Face detectors, which pair with any recogniser."""
+"""Face detectors, which pair with any recogniser: loading one by name, and what they share.
+
+Each detector is the module of its name, imported only when it is chosen.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,15 +9,22 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from faceaudit.errors import Problems, choose_from, refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.pipeline import Face
+from faceaudit.systems.pipeline import Box, Face
 
 NAMES = ("hog", "yunet", "mtcnn", "scrfd", "none")
 # InsightFace's packs hold SCRFD networks, which its own code has called RetinaFace.
-_SAME = {"retinaface": "scrfd"}
+_ALIASES = {"retinaface": "scrfd"}
 
 Detect = Callable[[Pixels], list[Face]]
+
+Rows = NDArray[np.float64]
+"""One detection a row: left, top, right, bottom and a score, then x and y of any five landmarks."""
+SCORE = 4  # The column of the score.
 
 
 @dataclass(frozen=True)
@@ -55,11 +65,12 @@ def load_detector(
 
 
 def _parse(names: str) -> tuple[str, ...]:
+    """The one or two detectors that ``--detector`` names."""
     typed = (name.strip().lower() for name in names.split(","))
-    chosen = tuple(_SAME.get(name, name) for name in typed)
+    chosen = tuple(_ALIASES.get(name, name) for name in typed)
     for name in chosen:
         if name not in NAMES:
-            fix = choose_from(name, [*NAMES, *_SAME])
+            fix = choose_from(name, [*NAMES, *_ALIASES])
             raise refuse(f"There is no detector named {name!r}.", fix)
     if len(chosen) > 2 or len(set(chosen)) < len(chosen):
         raise refuse(
@@ -72,3 +83,41 @@ def _parse(names: str) -> tuple[str, ...]:
             "Name it alone, or second.",
         )
     return chosen
+
+
+def suppress(rows: Rows, limit: float, *, of_smaller: bool = False, edge: int = 0) -> Rows:
+    """Non-maximum suppression: drop each box that overlaps a surer one by more than ``limit``.
+
+    The surest rows come first. Overlap is a share of the two boxes' union, or else of the smaller
+    box. An ``edge`` of 1 counts a box's last row and column as inside it.
+    """
+    rows = rows[np.isfinite(rows).all(axis=1) & (rows[:, 2:4] > rows[:, :2]).all(axis=1)]
+    areas = (rows[:, 2:4] - rows[:, :2] + edge).prod(axis=1)
+    waiting, kept = np.argsort(-rows[:, SCORE], kind="stable"), []
+    while len(waiting):
+        best, rest = waiting[0], waiting[1:]
+        kept.append(best)
+        starts = np.maximum(rows[best, :2], rows[rest, :2])
+        ends = np.minimum(rows[best, 2:4], rows[rest, 2:4])
+        shared = np.maximum(ends - starts + edge, 0).prod(axis=1)
+        union = areas[best] + areas[rest] - shared
+        whole = np.minimum(areas[best], areas[rest]) if of_smaller else union
+        waiting = rest[shared <= limit * whole]
+    return rows[kept]
+
+
+def cells(indices: NDArray[np.intp], columns: int) -> Rows:
+    """The x and y of a grid's cells, which are numbered row by row."""
+    return np.column_stack([indices % columns, indices // columns]).astype(np.float64)
+
+
+def as_rows(corners: Rows, scores: Rows, landmarks: Rows, scale: float | Rows) -> Rows:
+    """Rows from points of shape (n, 2, 2) and (n, 5, 2), multiplied by ``scale``."""
+    return np.column_stack(
+        [(corners * scale).reshape(-1, 4), scores, (landmarks * scale).reshape(-1, 10)]
+    )
+
+
+def as_faces(rows: Rows) -> list[Face]:
+    """A ``Face`` for each row, with its box rounded to whole pixels."""
+    return [Face(Box(*map(round, row[:4].tolist())), row[5:].reshape(5, 2)) for row in rows]

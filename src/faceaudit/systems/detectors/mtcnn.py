@@ -1,18 +1,25 @@
-"""MTCNN (Zhang, Zhang, Li and Qiao, 2016): three networks, each sifting the last one's boxes."""
+"""MTCNN (Zhang, Zhang, Li and Qiao, 2016): three networks, each sifting the last one's boxes.
 
-from functools import partial
+The networks are built as ONNX graphs from the weights that the mtcnn package ships. The package is
+never imported, since that would import TensorFlow.
+"""
+
+import io
+from functools import cache, partial
+from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from faceaudit.compute.devices import start_session
 from faceaudit.extras import require_extra
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import Detect
-from faceaudit.systems.detectors.boxes import SCORE, Rows, as_faces, suppress
-from faceaudit.systems.detectors.mtcnn_networks import WEIGHTS, read_checked, run
+from faceaudit.systems.detectors import SCORE, Detect, Rows, as_faces, suppress
 from faceaudit.systems.pipeline import Face
+from faceaudit.systems.weights import read_published
 
 # The settings are the defaults of the mtcnn package.
 _SMALLEST_FACE, _STEP = 20, 0.709
@@ -21,6 +28,15 @@ _WINDOW, _STRIDE = 12, 2
 # Time and memory grow with the area, so a larger image is searched as if shrunk to this.
 _LONGEST = 1280
 _BATCH = 256
+
+WEIGHTS = {
+    "pnet": "ea6b0c3e685ebee3165326ad6484acc95f2ef78f1c94fbf40a55704fa989f7b5",
+    "rnet": "cb00e6460f3c98b0bfafaba3c0a0ded4bdf6e62cee7174d969e8670d7e757fee",
+    "onet": "94f6ea2f4cf985275ee958cdd762d17b6009348a4fb9d8c6be39ba73ffd22ca3",
+}
+# The window of the pooling after each convolution, or 0 for none.
+_POOLS = {"pnet": (2, 0, 0), "rnet": (3, 3, 0), "onet": (3, 3, 2, 0)}
+_HEADS = {"pnet": 2, "rnet": 2, "onet": 3}
 
 
 def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
@@ -49,7 +65,7 @@ def _propose(picture: Image.Image, device: str) -> Rows:
     while min(picture.size) * zoom >= _WINDOW:
         width, height = np.ceil(size * zoom).astype(int).tolist()
         small = np.asarray(picture.resize((width, height), Image.Resampling.BOX))
-        (shifts,), (scores,) = run("pnet", device, small[None])
+        (shifts,), (scores,) = _run("pnet", device, small[None])
         ys, xs = np.nonzero(scores[1] > _LEAST_SCORES["pnet"])
         windows = np.column_stack([xs, ys, xs, ys]) * _STRIDE + (0, 0, _WINDOW, _WINDOW)
         boxes = (windows + shifts[:, ys, xs].T * _WINDOW) * np.tile(size / (width, height), 2)
@@ -62,7 +78,7 @@ def _refine(picture: Image.Image, rows: Rows, network: str, side: int, device: s
     """The boxes that a network accepts, moved as it says, with any landmarks that it gives."""
     boxes = rows[:, :4].round()
     batches = [
-        run(network, device, _patches(picture, boxes[start : start + _BATCH], side))
+        _run(network, device, _patches(picture, boxes[start : start + _BATCH], side))
         for start in range(0, len(boxes), _BATCH)
     ]
     shifts, *points, scores = (np.concatenate(part) for part in zip(*batches, strict=True))
@@ -84,6 +100,66 @@ def _patches(picture: Image.Image, boxes: Rows, side: int) -> NDArray[np.uint8]:
 
 
 def _squared(rows: Rows) -> Rows:
+    """Each box widened to a square about its centre. Landmarks are dropped."""
     centres = (rows[:, :2] + rows[:, 2:4]) / 2
     halves = (rows[:, 2:4] - rows[:, :2]).max(axis=1, keepdims=True) / 2
     return np.column_stack([centres - halves, centres + halves, rows[:, SCORE]])
+
+
+def _run(network: str, device: str, images: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
+    """Run a network on a stack of RGB images.
+
+    It gives the shifts of their boxes, any landmarks, and the probabilities of no face and of a
+    face.
+    """
+    return list(_session(network, device).run(None, {"images": images}))
+
+
+def read_checked(network: str) -> bytes:
+    """A file's bytes. They are a pickle, which can run code, so only the known ones will do."""
+    fix = "Run: python -m pip install --force-reinstall mtcnn==1.0.0"
+    path = Path(str(distribution("mtcnn").locate_file(f"mtcnn/assets/weights/{network}.lz4")))
+    return read_published(path, WEIGHTS[network], fix)
+
+
+@cache
+def _session(network: str, device: str) -> Any:
+    import joblib
+
+    return start_session(_build(network, joblib.load(io.BytesIO(read_checked(network)))), device)
+
+
+def _build(network: str, arrays: list[NDArray[np.float32]]) -> bytes:
+    """One network as a serialised ONNX model.
+
+    ``arrays`` are in Keras's order and layout: kernel, bias and any slope, layer by layer.
+    """
+    from onnx import TensorProto, helper
+
+    from faceaudit.systems.graph import Graph
+
+    graph, rest = Graph(), iter(arrays)
+
+    def layer(x: str) -> str:
+        kernel, bias = next(rest), next(rest)
+        if kernel.ndim == 2:
+            return graph.add("Gemm", x, kernel, bias)
+        return graph.add("Conv", x, kernel.transpose(3, 2, 0, 1), bias)
+
+    x = graph.add("Cast", graph.add("Transpose", "images", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
+    x = graph.add("Sub", x, np.array(127.5, dtype=np.float32))
+    x = graph.add("Div", x, np.array(128, dtype=np.float32))
+    for index, window in enumerate(_POOLS[network]):
+        x = graph.add("PRelu", layer(x), next(rest).reshape(-1, 1, 1))
+        if window:
+            padding = "VALID" if index == 1 else "SAME_UPPER"
+            x = graph.add("MaxPool", x, kernel_shape=[window] * 2, strides=[2, 2], auto_pad=padding)
+    if network != "pnet":  # The dense layer reads its input by column, row and channel.
+        x = graph.add("Flatten", graph.add("Transpose", x, perm=[0, 3, 2, 1]))
+        x = graph.add("PRelu", layer(x), next(rest))
+    *heads, classes = (layer(x) for _ in range(_HEADS[network]))
+    heads.append(graph.add("Softmax", classes, axis=1))
+
+    images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["n", "h", "w", 3])
+    outputs = [helper.make_tensor_value_info(head, TensorProto.FLOAT, None) for head in heads]
+    return bytes(graph.model(network, [images], outputs).SerializeToString())

@@ -10,12 +10,10 @@ from PIL import Image
 
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import Detect
-from faceaudit.systems.detectors.boxes import Rows, as_faces, as_rows, cells, suppress
-from faceaudit.systems.graph import open_mended
-from faceaudit.systems.packs import DETECTORS, find_detector
+from faceaudit.systems.detectors import Detect, Rows, as_faces, as_rows, cells, suppress
+from faceaudit.systems.graph import open_model
 from faceaudit.systems.pipeline import Face
-from faceaudit.systems.weights import Weights, find_weights, provenance_of
+from faceaudit.systems.weights import DETECTORS, Weights, find_detector, find_weights, provenance_of
 
 _SOURCE = "a pack such as buffalo_l from https://github.com/deepinsight/insightface/releases"
 _LICENCE = "non-commercial research only"
@@ -71,7 +69,7 @@ def _scan(session: Any, image: Pixels, width: int, height: int) -> Iterator[Rows
 @cache
 def _session(weights: Path, device: str) -> Any:
     fix = f"Download {_SOURCE} again."
-    session = open_mended(weights, device, fix)
+    session = open_model(weights, device, fix)
     ranks = [len(given.shape) for given in session.get_inputs()]
     widths = [output.shape[-1:] for output in session.get_outputs()]
     if ranks != [4] or widths != [[width] for width in (1, 4, 10) for _ in _STRIDES]:

@@ -10,8 +10,7 @@ from PIL import Image
 
 from faceaudit.compute.devices import start_session
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import Detect
-from faceaudit.systems.detectors.boxes import Rows, as_faces, as_rows, cells, suppress
+from faceaudit.systems.detectors import Detect, Rows, as_faces, as_rows, cells, suppress
 from faceaudit.systems.pipeline import Face
 from faceaudit.systems.weights import Weights, find_weights, provenance_of, read_published
 

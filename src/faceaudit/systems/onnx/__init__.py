@@ -1,108 +1,131 @@
-"""Any recogniser in ONNX form, from a description of how to feed it."""
+"""Any recogniser in ONNX form, from a description of how to feed it.
+
+``description`` reads the settings and ``alignment`` cuts out the face. This module checks the model
+against its description, and runs it.
+"""
 
 import logging
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
+from typing import Any, Self
 
-from faceaudit.errors import InputError, Problems, refuse, unreadable
+import numpy as np
+from numpy.typing import NDArray
+
+from faceaudit.errors import InputError, Problems, choose_from, refuse, unreadable
 from faceaudit.files import sha256_of
+from faceaudit.inputs.images import Pixels
 from faceaudit.systems.detectors import load_detector
-from faceaudit.systems.dlib import LANDMARKS
-from faceaudit.systems.dlib.alignment import landmarks_in
+from faceaudit.systems.dlib import LANDMARKS, landmarks_in
+from faceaudit.systems.graph import PIXEL_SIZED, Traits, open_model, read_traits
 from faceaudit.systems.onnx.alignment import Aligner
-from faceaudit.systems.onnx.description import Description, read_description
-from faceaudit.systems.onnx.network import Network
-from faceaudit.systems.onnx.presets import PRESETS
-from faceaudit.systems.onnx.traits import PIXEL_SIZED, Traits, read_traits
+from faceaudit.systems.onnx.description import PRESETS, Description, read_description
 from faceaudit.systems.pipeline import Pipeline
 from faceaudit.systems.weights import find_weights, provenance_of
-
-__all__ = ["load", "load_preset"]
 
 # Raise this with any change to alignment or feeding that moves an embedding.
 REVISION = "1"
 
 _log = logging.getLogger(__name__)
 
+_TYPES = {
+    "tensor(float)": "float32",
+    "tensor(float16)": "float16",
+    "tensor(double)": "float64",
+    "tensor(uint8)": "uint8",
+}
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+_GPU_BATCH = 16
+_EXPORT = "Export the recogniser alone: one batch of faces in, one embedding for each out."
+
 
 def load(
-    description: Path, models: Path | None = None, detector: str | None = None, device: str = "cpu"
+    file: Path, models: Path | None = None, detector: str | None = None, device: str = "cpu"
 ) -> Pipeline:
     """The recogniser that a TOML file describes. Its model is beside that file or in ``models``."""
-    told = read_description(description)
-    folders = [description.parent, *([models] if models else [])]
-    path = next((f / told.file for f in folders if (f / told.file).is_file()), None)
+    description = read_description(file)
+    folders = [file.parent, *([models] if models else [])]
+    path = next((f / description.file for f in folders if (f / description.file).is_file()), None)
     if path is None:
         fix = "Give its path relative to this file, or put it in the folder named by --models."
-        raise refuse(f"The model {told.file!r} is not there.", fix, description)
+        raise refuse(f"The model {description.file!r} is not there.", fix, file)
     traits = read_traits(path)
-    shrunk = max(told.std) >= PIXEL_SIZED
-    if (traits.centres and (any(told.mean) or max(told.std) != 1)) or (traits.shrinks and shrunk):
+    shrunk = max(description.std) >= PIXEL_SIZED
+    if (traits.centres and (any(description.mean) or max(description.std) != 1)) or (
+        traits.shrinks and shrunk
+    ):
         raise refuse(
             f"{path.name} normalises its own input, so each face would be normalised twice.",
             "Write mean = 0 and std = 1." if traits.centres else "Write std = 1.",
-            description,
+            file,
         )
-    return _assemble(told, path.absolute(), traits, models, detector, device)
+    return _assemble(description, path.absolute(), traits, models, detector, device)
 
 
 def load_preset(
     name: str, models: Path | None = None, detector: str | None = None, device: str = "cpu"
 ) -> Pipeline:
-    weights, told = PRESETS[name](models)
+    """A well-known recogniser, ``arcface`` or ``sface``, whose description is built in."""
+    weights, description = PRESETS[name](models)
     problems = Problems()
     paths = problems.attempt(lambda: find_weights([weights], models))
     if not paths:
-        problems.attempt(lambda: load_detector(detector or told.detector, models, device))
+        problems.attempt(lambda: load_detector(detector or description.detector, models, device))
         raise InputError(*problems)
     (path,) = paths
     traits = read_traits(path)
     if traits.centres:  # As do InsightFace's exports from MXNet.
-        told = told.model_copy(update={"mean": (0.0,) * 3, "std": (1.0,) * 3})
-    return _assemble(told, path, traits, models, detector, device)
+        description = description.model_copy(update={"mean": (0.0,) * 3, "std": (1.0,) * 3})
+    return _assemble(description, path, traits, models, detector, device)
 
 
 def _assemble(
-    told: Description,
+    description: Description,
     path: Path,
     traits: Traits,
     models: Path | None,
     detector: str | None,
     device: str,
 ) -> Pipeline:
+    """Join the detector, the alignment and the network, and record where each came from."""
     hashes = {
-        file.name: _hash(file) for file in [path, *map(path.parent.joinpath, traits.companions)]
+        file.name: _hash(file) for file in [path, *map(path.parent.joinpath, traits.external_files)]
     }
-    network = Network.fitting(path, " ".join(hashes.values()), told, device)
-    detect = load_detector(_detector(told, detector), models, device, path)
+    network = Network.fitting(path, " ".join(hashes.values()), description, device)
+    detect = load_detector(_detector(description, detector), models, device, path)
     predictor = None
     placing: dict[str, str] = {}
-    if told.alignment == "five-point" and "hog" in detect.names:
+    if description.alignment == "five-point" and "hog" in detect.names:
         predictor, placing = _landmarks_for_hog(models)
     return Pipeline(
-        name=told.name or path.stem,
-        metric=told.metric,
+        name=description.name or path.stem,
+        metric=description.metric,
         provenance={
             **detect.provenance,
             **placing,
             **hashes,
-            f"{path.name} licence": told.licence,
-            **told.settings(),
+            f"{path.name} licence": description.licence,
+            **description.settings(),
             "output": network.output,
             "revision": REVISION,
         },
         dimension=network.dimension(),
         detect=detect,
-        align=Aligner(told.alignment, told.size, predictor),
+        align=Aligner(description.alignment, description.size, predictor),
         describe=network,
         find_points=partial(landmarks_in, predictor) if predictor else None,
     )
 
 
-def _detector(told: Description, chosen: str | None) -> str:
-    if told.alignment != "none":
-        return chosen or told.detector
-    named = chosen or (told.detector if "detector" in told.model_fields_set else "none")
+def _detector(description: Description, chosen: str | None) -> str:
+    """The detector's name: the user's choice, or else the description's."""
+    if description.alignment != "none":
+        return chosen or description.detector
+    named = chosen or (
+        description.detector if "detector" in description.model_fields_set else "none"
+    )
     if named.strip().lower() != "none":
         what = f'With alignment = "none" images are taken whole, so {named} would go unused.'
         raise refuse(what, 'Name no detector, or write alignment = "box" or "five-point".')
@@ -110,6 +133,7 @@ def _detector(told: Description, chosen: str | None) -> str:
 
 
 def _landmarks_for_hog(models: Path | None) -> tuple[Path | None, dict[str, str]]:
+    """dlib's file of landmarks if ``models`` has it, and the provenance of the alignment."""
     if models and (models / LANDMARKS.name).exists():
         (path,) = find_weights([LANDMARKS], models)
         return path, {"hog landmarks": "dlib", **provenance_of(LANDMARKS, path)}
@@ -126,3 +150,115 @@ def _hash(path: Path) -> str:
         return sha256_of(path)
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+@dataclass(frozen=True)
+class Network:
+    """A model, and how to feed it. Every run is padded to ``batch`` faces."""
+
+    path: Path
+    sha256: str
+    description: Description
+    device: str
+    input: str
+    output: str
+    dtype: str
+    channels_first: bool
+    batch: int
+
+    @classmethod
+    def fitting(cls, path: Path, sha256: str, description: Description, device: str) -> Self:
+        """Refuses a model that does not take and give what ``description`` says."""
+        session = _session(path, sha256, "cpu")
+        inputs = session.get_inputs()
+        if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _TYPES:
+            takes = "; ".join(f"{put.name}, {put.type} of shape {put.shape}" for put in inputs)
+            raise refuse(f"This model takes {takes or 'nothing'}.", _EXPORT, path)
+        (put,) = inputs
+        dtype = _TYPES[put.type]
+        if dtype == "uint8" and (any(description.mean) or max(description.std) != 1):
+            raise refuse("This model takes raw bytes.", "Write mean = 0 and std = 1.", path)
+        fixed, *shape = (n if isinstance(n, int) and n > 0 else None for n in put.shape)
+        output = _output([out.name for out in session.get_outputs()], description.output, path)
+        first = _channels_first(shape, description, path)
+        batch = fixed or (1 if device == "cpu" else _GPU_BATCH)
+        return cls(path, sha256, description, device, put.name, output, dtype, first, batch)
+
+    def dimension(self) -> int:
+        """The length of an embedding, from a trial run: a declared shape may be vague or wrong."""
+        width, height = self.description.size
+        return self._run([np.full((height, width, 3), 100, np.uint8)], "cpu").size
+
+    def __call__(self, faces: Sequence[Pixels]) -> NDArray[np.float32]:
+        starts = range(0, len(faces), self.batch)
+        vectors = np.vstack([self._run(faces[at : at + self.batch], self.device) for at in starts])
+        # Passed on, NaN would count as no face found, and zeros would tie with everyone.
+        if not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
+            raise refuse(
+                "This model gave a face an embedding that is all zeros, infinite or NaN.",
+                "Check mean, std and output in its description, and the model's export.",
+                self.path,
+            )
+        if self.description.unit_length:
+            vectors /= np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
+        return vectors
+
+    def _run(self, faces: Sequence[Pixels], device: str) -> NDArray[np.float32]:
+        """The embeddings of at most one batch of faces."""
+        session = _session(self.path, self.sha256, device)
+        feed = self._feed([*faces, *[faces[-1]] * (self.batch - len(faces))])
+        try:
+            (given,) = session.run([self.output], {self.input: feed})
+        except Exception as error:  # onnxruntime's errors have no closer base class.
+            what = f"This model fails on input of shape {feed.shape}: {error}"
+            raise refuse(what, f"Check size in its description. {_EXPORT}", self.path) from error
+        vectors = np.asarray(given, np.float32)
+        lengths = [n for n in vectors.shape if n != 1]
+        rows = self.batch == 1 or (vectors.ndim > 1 and len(vectors) == self.batch)
+        if not vectors.size or not rows or len(lengths) != (1 if self.batch == 1 else 2):
+            what = f"For a batch of {self.batch}, this model gives shape {vectors.shape}."
+            raise refuse(what, _EXPORT, self.path)
+        return vectors.reshape(self.batch, -1)[: len(faces)]
+
+    def _feed(self, faces: Sequence[Pixels]) -> NDArray[Any]:
+        """The faces as the model takes them: its colours, normalisation, layout and type."""
+        description = self.description
+        pixels: NDArray[Any] = np.stack(faces).astype(np.float32)
+        if description.channels == "bgr":
+            pixels = pixels[..., ::-1]
+        elif description.channels == "grey":
+            pixels = np.rint(pixels @ _LUMA)
+        mean, std = np.array([description.mean, description.std], np.float32)[:, : pixels.shape[-1]]
+        pixels = (pixels - mean) / std
+        laid = pixels.transpose(0, 3, 1, 2) if self.channels_first else pixels
+        return np.ascontiguousarray(laid, self.dtype)
+
+
+def _output(names: list[str], chosen: str | None, path: Path) -> str:
+    """The name of the output that holds the embedding."""
+    if chosen is None and len(names) != 1:
+        fix = f"Name the embedding with output in the description: one of {', '.join(names)}."
+        raise refuse(f"This model has {len(names)} outputs.", fix, path)
+    if chosen and chosen not in names:
+        raise refuse(f"This model has no output {chosen!r}.", choose_from(chosen, names), path)
+    return chosen or names[0]
+
+
+def _channels_first(shape: list[int | None], description: Description, path: Path) -> bool:
+    """Whether the model takes channels first or last. Any other shape is refused."""
+    (width, height), depth = description.size, 1 if description.channels == "grey" else 3
+    for first, wanted in ((True, (depth, height, width)), (False, (height, width, depth))):
+        if all(has in (None, wants) for has, wants in zip(shape, wanted, strict=True)):
+            return first
+    raise refuse(
+        f"This model takes faces of shape {' x '.join(str(n or 'any') for n in shape)}, "
+        f"not {description.channels} ones {width} wide and {height} high.",
+        "Correct size or channels in its description.",
+        path,
+    )
+
+
+@cache
+def _session(path: Path, sha256: str, device: str) -> Any:
+    """``sha256`` keeps a model that was exported again from meeting its old session."""
+    return open_model(path, device, "Export the model again, with standard operators.")

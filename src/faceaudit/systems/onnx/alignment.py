@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.ndimage import map_coordinates
 
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.dlib.alignment import landmarks_in
+from faceaudit.systems.dlib import landmarks_in
 from faceaudit.systems.pipeline import Box, Face
 
 Points = NDArray[np.float64]

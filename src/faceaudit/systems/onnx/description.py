@@ -1,6 +1,8 @@
-"""The few settings that say how an ONNX recogniser is to be fed and read."""
+"""The settings that say how an ONNX recogniser is fed and read, and those of well-known ones."""
 
 import reprlib
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,8 +12,43 @@ from pydantic_core import ErrorDetails
 from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
 from faceaudit.errors import InputError, Problem, choose_from
 from faceaudit.inputs.study import read_study
+from faceaudit.systems.weights import Weights, find_recogniser
 
 MAX_SIDE = 1024
+
+_Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+_Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
+_Std = Annotated[float, Field(ge=1, le=256)]
+
+_SCALE = (
+    "The network gets (pixel - mean) / std, with pixels from 0 to 255: multiply values meant for "
+    "0 to 1 by 255. Give one number, or three in the order of the channels."
+)
+_FIXES = {
+    "file": 'Name the model, relative to this file, as in file = "model.onnx".',
+    "size": f"Write size = 112, or size = [width, height], from 8 to {MAX_SIDE} pixels.",
+    "channels": 'Write channels = "rgb", "bgr" or "grey", as the network was trained.',
+    "mean": f"Write mean = 127.5, say, or 0 for none. {_SCALE}",
+    "std": f"Write std = 127.5, say, or 1 for none. {_SCALE}",
+    "alignment": 'Write alignment = "five-point", "box" or "none".',
+    "metric": f"Use one of: {', '.join(METRICS)}.",
+    "unit_length": "Write true or false.",
+}
+
+ARCFACE = Weights(
+    name="w600k_r50.onnx",
+    sha256=None,
+    source="https://github.com/deepinsight/insightface/releases/download/v0.7/buffalo_l.zip",
+    licence="non-commercial research only",
+)
+SFACE = Weights(
+    name="face_recognition_sface_2021dec.onnx",
+    sha256="0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
+    source="https://huggingface.co/opencv/face_recognition_sface",
+    licence="Apache-2.0",
+    hub="opencv/face_recognition_sface",
+)
 
 
 def _repeated(times: int) -> BeforeValidator:
@@ -24,11 +61,7 @@ def _not_a_fraction(mean: float) -> float:
     return mean
 
 
-_Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-_Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
-_Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 _Mean = Annotated[float, Field(ge=0, le=255), AfterValidator(_not_a_fraction)]
-_Std = Annotated[float, Field(ge=1, le=256)]
 
 
 class Description(BaseModel):
@@ -62,22 +95,6 @@ class Description(BaseModel):
         }
 
 
-_SCALE = (
-    "The network gets (pixel - mean) / std, with pixels from 0 to 255: multiply values meant for "
-    "0 to 1 by 255. Give one number, or three in the order of the channels."
-)
-_FIXES = {
-    "file": 'Name the model, relative to this file, as in file = "model.onnx".',
-    "size": f"Write size = 112, or size = [width, height], from 8 to {MAX_SIDE} pixels.",
-    "channels": 'Write channels = "rgb", "bgr" or "grey", as the network was trained.',
-    "mean": f"Write mean = 127.5, say, or 0 for none. {_SCALE}",
-    "std": f"Write std = 127.5, say, or 1 for none. {_SCALE}",
-    "alignment": 'Write alignment = "five-point", "box" or "none".',
-    "metric": f"Use one of: {', '.join(METRICS)}.",
-    "unit_length": "Write true or false.",
-}
-
-
 def read_description(path: Path) -> Description:
     settings = read_study(path)
     if "license" in settings and "licence" not in settings:
@@ -95,3 +112,37 @@ def _problem(key: str, fault: ErrorDetails, settings: dict[str, Any], path: Path
         return Problem(what, choose_from(key, Description.model_fields), path)
     state = f"cannot be {reprlib.repr(settings[key])}" if key in settings else "is not given"
     return Problem(f"{key} {state}.", _FIXES.get(key, "Give it as text, in quotes."), path)
+
+
+Preset = tuple[Weights, Description]
+
+
+def _arcface(models: Path | None) -> Preset:
+    """InsightFace's recogniser, from whichever of its packs ``models`` holds."""
+    name = ARCFACE.name
+    if models and (found := find_recogniser(models)):
+        name = found.relative_to(models).as_posix()
+    return _preset("arcface", replace(ARCFACE, name=name), 127.5, 127.5, "scrfd")
+
+
+def _sface(models: Path | None) -> Preset:
+    return _preset("sface", SFACE, 0, 1, "yunet")
+
+
+def _preset(name: str, weights: Weights, mean: float, std: float, detector: str) -> Preset:
+    """A recogniser that takes 112 by 112 RGB faces, aligned by five points."""
+    return weights, Description(
+        name=name,
+        file=weights.name,
+        licence=weights.licence,
+        size=(112, 112),
+        channels="rgb",
+        mean=(mean,) * 3,
+        std=(std,) * 3,
+        alignment="five-point",
+        metric="cosine",
+        detector=detector,
+    )
+
+
+PRESETS: dict[str, Callable[[Path | None], Preset]] = {"arcface": _arcface, "sface": _sface}
