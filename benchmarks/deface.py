@@ -27,7 +27,7 @@ import faceaudit
 from faceaudit.stats.permutation import own_match_p
 from faceaudit.studies.mri.matching import score_scans
 from faceaudit.studies.mri.people import read_people
-from faceaudit.studies.mri.portraits import HALF_STEP, NINE_VIEWS, Head, Scan
+from faceaudit.studies.mri.views import HALF_STEP, NINE_VIEWS, Head, LoadedScan
 from faceaudit.systems.catalogue import load_system
 
 SPEED_TARGET = 10
@@ -100,7 +100,7 @@ def pose(given, _, folder):
     }
     probes, renders = ({name: [] for name in turns} for _ in range(2))
     for person in read_people(given.folder / "ixi", defaced(given, folder)).people:
-        whole, cut = Scan(person.scan, None), Scan(person.defaced, None)
+        whole, cut = LoadedScan(person.scan, None), LoadedScan(person.defaced, None)
         for name, turn in turns.items():
             pictures = Head(whole, HALF_STEP * turn(whole)).pictures(NINE_VIEWS)
             probes[name].append(system.embed(pictures))

@@ -17,11 +17,11 @@ from faceaudit.core.result import analyse
 from faceaudit.report.view import View
 from faceaudit.simulate.head import simulate_head
 from faceaudit.studies.mri.matching import score_scans
-from faceaudit.studies.mri.portraits import Head, Scan, draw_views
 from faceaudit.studies.mri.render import LIGHTS, POSES, cast
 from faceaudit.studies.mri.report import summary
 from faceaudit.studies.mri.scans.scan import find_scans
 from faceaudit.studies.mri.surface import prepare
+from faceaudit.studies.mri.views import Head, LoadedScan, draw_views
 
 
 def points(*values):
@@ -177,7 +177,7 @@ def test_an_upright_head_looks_the_same_however_it_lay(tmp_path):
     outlines = []
     for pitch in (0, 25):
         turned(volume, pitch, tmp_path / "a.nii")
-        scan = Scan(find_scans(tmp_path).scans[0], None)
+        scan = LoadedScan(find_scans(tmp_path).scans[0], None)
         heads = Head(scan), Head(scan, scan.upright)
         outlines.append([head.pictures([(4, 4)])[0] > 0 for head in heads])
     as_lay, upright = np.not_equal(*outlines).mean(axis=(1, 2, 3))

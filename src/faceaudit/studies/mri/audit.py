@@ -37,12 +37,11 @@ from faceaudit.memory import TableLike
 from faceaudit.progress import Progress
 from faceaudit.stats.permutation import own_match_p
 from faceaudit.studies.mri.head.template import load_template
-from faceaudit.studies.mri.list_systems import match_by_lists
-from faceaudit.studies.mri.matching import Scores, score_scans
+from faceaudit.studies.mri.matching import Scores, match_by_lists, score_scans
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import People, map_people, read_people
-from faceaudit.studies.mri.portraits import Enrolled, Sitting, draw_views, portray
 from faceaudit.studies.mri.verdict import FEWEST_PEOPLE
+from faceaudit.studies.mri.views import Enrolled, PersonViews, draw_views, embed_person
 from faceaudit.systems import ListSystem, System, is_list_system
 from faceaudit.systems.batches import map_with
 from faceaudit.systems.lists import check_permitted, with_checkpoint
@@ -138,7 +137,7 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     people, grouping = _grouped(found, options)
 
     sit = partial(
-        Sitting,
+        PersonViews,
         views=draw_views(options.seed),
         template=options.template,
         every_view=people.height >= FEWEST_PEOPLE,
@@ -147,7 +146,7 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     metric = None
     if isinstance(system, System):
         metric = system.metric
-        work, spread = partial(portray, system, sit), partial(map_with, system)
+        work, spread = partial(embed_person, system, sit), partial(map_with, system)
         portraits = map_people(work, found.people, spread, "Rendering and embedding", progress)
     else:
         portraits, scored = match_by_lists(system, found.people, sit, found.notes, progress)

@@ -1,20 +1,33 @@
-"""The study's matching: a probe meets each scan's best render, and a person's probes are summed."""
+"""Matching probes to scans, as Schwarz and others (2019) did.
 
-from collections.abc import Sequence
+A probe scores against each scan by its best render, and a person's probes are summed.
+"""
+
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
-from faceaudit.inputs.images import NO_FACE
+from faceaudit.errors import InputError, refuse
+from faceaudit.inputs.images import NO_FACE, Pixels
+from faceaudit.notes import Note, for_board
+from faceaudit.progress import Progress
 from faceaudit.search import pair_scores
+from faceaudit.studies.mri.people import Person, map_people
+from faceaudit.studies.mri.render import SIDE
+from faceaudit.studies.mri.scans.volume import Floats
+from faceaudit.studies.mri.views import Embedded, Enrolled, PersonViews, Vectors, as_rgb
+from faceaudit.systems.lists import open_gallery
+from faceaudit.systems.protocol import Candidates, ListSystem
+from faceaudit.systems.workers import map_on_all_cores
 
 NOT_ENROLLED = "no render enrolled"
-
-Vectors = NDArray[np.float32]
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,7 @@ class Scores:
 def score_scans(
     probes: Sequence[Vectors], scans: Sequence[Vectors], metric: EmbeddingMetric
 ) -> Scores:
+    """Score each person's probes against each scan, by the closest of its renders."""
     renders = np.concatenate(scans)
     owners = np.repeat(np.arange(len(scans)), [len(own) for own in scans])
     enrolled = np.flatnonzero(~np.isnan(renders[:, 0]))
@@ -71,6 +85,7 @@ def score_scans(
 
 
 def _attempt(person: int, scores: Floats, pool: NDArray[np.bool_]) -> dict[str, object]:
+    """The score and rank of a person's own scan within ``pool``. Ties count against it."""
     own = scores[person]
     row: dict[str, object] = {"_person": person, "gallery_size": int(pool.sum())}
     if not np.isfinite(own):
@@ -81,3 +96,104 @@ def _attempt(person: int, scores: Floats, pool: NDArray[np.bool_]) -> dict[str, 
 def _frame(rows: list[dict[str, object]]) -> pl.DataFrame:
     schema = {"_person": int, "gallery_size": int, "reason": str, "score": float, "rank": int}
     return pl.DataFrame(rows, schema).with_columns(mated=True, acquired=pl.col("reason").is_null())
+
+
+# Matching with a system that gives only candidate lists, as Azure Face did for the study.
+
+
+class _Pictures(NamedTuple):
+    """One person's pictures, by condition. Renders are compressed, since everyone's are held."""
+
+    probes: dict[str, list[Pixels]]
+    renders: dict[str, list[bytes]]
+    repaired: bool
+    unplaced: int
+
+
+def match_by_lists(
+    system: ListSystem,
+    people: Sequence[Person],
+    views_of: Callable[[Person], PersonViews],
+    notes: list[Note],
+    progress: Progress,
+) -> tuple[list[Embedded], dict[str, Scores]]:
+    """Enrol and search with a system that gives candidate lists, and return each gallery's scores.
+
+    Such a system has no embeddings, so those that are returned say only which pictures were usable.
+    """
+    if system.lower_is_closer:
+        raise _no_confidences(system)
+    # Everything is drawn first, so that a bad file stops the run before any upload.
+    pictures = map_people(partial(_draw, views_of), people, map_on_all_cores, "Rendering", progress)
+    names = [f"person-{at}" for at in range(len(people))]
+    scores, enrolled = {}, {}
+    for condition in pictures[0].renders:
+        with open_gallery(system, notes) as gallery:
+            usable, lists = [], []
+            for name, own in zip(names, pictures, strict=True):
+                renders = map(_unpacked, own.renders[condition])
+                usable.append([gallery.enrol(name, image) for image in renders])
+                progress("Enrolling", len(usable), len(people))
+            for own in pictures:
+                lists.append(gallery.search(own.probes[condition]))
+                progress("Searching", len(lists), len(people))
+        if any(score < 0 for own in lists for found in own for _, score in found or []):
+            raise _no_confidences(system)
+        enrolled[condition] = [Enrolled(_usable_as_vectors(own), 0) for own in usable]
+        unlisted = {name: 0.0 if name in gallery.names else -np.inf for name in names}
+        scores[condition] = Scores(
+            [np.array([_scores_of_list(f, unlisted) for f in own]) for own in lists]
+        )
+    notes.append(
+        for_board(
+            "cut_lists",
+            "{system} gives up to {n} candidates a probe; a scan that is not among them scores 0, "
+            "and narrower searches are cut from the same lists. Renders in which it found no face "
+            "were not enrolled, which does not show that they are safe.",
+            system=system.name,
+            n=system.list_length,
+        )
+    )
+    embedded = [
+        Embedded(
+            {
+                name: _usable_as_vectors(~np.isnan(found.of[at][:, 0]))
+                for name, found in scores.items()
+            },
+            {name: everyone[at] for name, everyone in enrolled.items()},
+            own.repaired,
+            own.unplaced,
+        )
+        for at, own in enumerate(pictures)
+    ]
+    return embedded, scores
+
+
+def _no_confidences(system: ListSystem) -> InputError:
+    return refuse(
+        f"The scores of {system.name} cannot be summed over lists that leave people out.",
+        "Use a system whose scores are confidences: 0 or more, and higher when closer.",
+    )
+
+
+def _scores_of_list(found: Candidates | None, unlisted: dict[str, float]) -> list[float]:
+    """A probe's score for every scan. One that is not on its list scores as in ``unlisted``."""
+    return [np.nan] * len(unlisted) if found is None else [*(unlisted | dict(found)).values()]
+
+
+def _usable_as_vectors(usable: Sequence[bool] | np.ndarray) -> Vectors:
+    return np.where(usable, 0, np.nan).astype(np.float32)[:, None]
+
+
+def _draw(views_of: Callable[[Person], PersonViews], person: Person) -> _Pictures:
+    drawn, renders = views_of(person), {}
+    probes: dict[str, list[Pixels]] = {}
+    for pictures, heads, views in drawn.rounds:
+        probes |= {name: [picture for _, picture in pictures] for name in heads}
+        for name, head in heads.items():
+            renders[name] = [zlib.compress(one[..., 0].tobytes()) for one in head.pictures(views)]
+    return _Pictures(probes, renders, drawn.repaired, drawn.unplaced)
+
+
+def _unpacked(render: bytes) -> Pixels:
+    return as_rgb(np.frombuffer(zlib.decompress(render), np.uint8).reshape(SIDE, SIDE))

@@ -28,6 +28,8 @@ _BEST_FIRST = ("t1w", "flair", "t2w", "pdw")
 
 @dataclass(frozen=True)
 class Person:
+    """One person's scan, what may be used to search for it, and its defaced copy."""
+
     subject: str
     scan: ScanFile
     rescan: ScanFile | None = None
@@ -36,12 +38,12 @@ class Person:
 
     @property
     def probe_kind(self) -> str:
-        """The best that there is to search with."""
+        """What this person is searched with: the best kind of probe that they have."""
         return "photo" if self.photos else "rescan" if self.rescan else "same scan"
 
     @property
     def files(self) -> list[Path]:
-        """What stands for this person in the originals."""
+        """Their original scans and photographs, without the defaced copy."""
         return [*self.scan.files, *(self.rescan.files if self.rescan else ()), *self.photos]
 
 
@@ -55,7 +57,7 @@ class People:
     sha256: list[str]
 
     def hashes(self) -> dict[str, str]:
-        """A manifest has a hash of its own. A folder's also says whose scans are whose."""
+        """Hashes of the input for the record. A folder's also covers whose scans are whose."""
         hashes = {"scans": digest(pl.Series(self.sha256))}
         if self.table.path.is_dir():
             whose = [f"{own.subject} {len(own.files)}" for own in self.people]
@@ -66,6 +68,7 @@ class People:
 
 
 def read_people(path: Input, defaced: Path | None) -> People:
+    """Read everyone's scans, and pair each with its copy in ``defaced`` if that is given."""
     if isinstance(path, Path) and not path.exists():
         raise refuse("There is no such file or folder.", "Check the path.", path)
     people, table, notes = _from_folder(path) if is_folder(path) else _from_manifest(path)
@@ -81,6 +84,7 @@ def read_people(path: Input, defaced: Path | None) -> People:
 
 
 def _from_folder(root: Path) -> tuple[list[Person], Table, list[Note]]:
+    """One person for each top folder or loose file, with their first two scans."""
     scans, bids = find_scans(root).scans, is_bids(root)
     by_person = defaultdict(list)
     for scan in _anatomical(scans, root) if bids else scans:
@@ -190,17 +194,20 @@ def _check_rows(table: Table, problems: Problems) -> None:
 
 
 def _with_defaced(people: list[Person], folder: Path) -> list[Person]:
-    """A scan's namesake in ``folder``; of several, that under the most folders named alike."""
-    namesakes = defaultdict(list)
+    """Pair each scan with the one of the same file name in ``folder``.
+
+    Of several, the one is taken whose parent folders are named most like the original's.
+    """
+    by_stem = defaultdict(list)
     for scan in find_scans(folder).scans:
         for file in scan.files:
-            namesakes[stem_of(file)].append((file, scan))
+            by_stem[stem_of(file)].append((file, scan))
     problems, paired, taken = Problems(), [], set()
     for person in people:
         wanted = person.scan.path
         likeness = {
             scan: (_shared_tail(file.parent, wanted.parent), -len(file.parts))
-            for file, scan in namesakes[stem_of(wanted)]
+            for file, scan in by_stem[stem_of(wanted)]
         }
         best = [scan for scan in likeness if likeness[scan] == max(likeness.values())]
         if len(best) == 1 and best[0] not in taken:
@@ -220,6 +227,7 @@ def _with_defaced(people: list[Person], folder: Path) -> list[Person]:
 
 
 def _shared_tail(one: Path, other: Path) -> int:
+    """How many final parts two paths have in common."""
     alike = [a == b for a, b in zip(one.parts[::-1], other.parts[::-1], strict=False)]
     return [*alike, False].index(False)
 
@@ -237,19 +245,20 @@ def _hashes(people: list[Person]) -> list[str]:
 
 
 T = TypeVar("T")
-Spread = Callable[[Callable[[Person], Any], Sequence[Person]], Generator[Any, None, None]]
+ParallelMap = Callable[[Callable[[Person], Any], Sequence[Person]], Generator[Any, None, None]]
 """A ``map`` that may use other processes."""
 
 
 def map_people(
     work: Callable[[Person], T],
     people: Sequence[Person],
-    spread: Spread,
+    parallel_map: ParallelMap,
     step: str,
     progress: Progress,
 ) -> list[T]:
+    """Run ``work`` for everyone, and refuse all faulty input together at the end."""
     results, problems = [], Problems()
-    with closing(spread(partial(_attempt, work), people)) as outcomes:
+    with closing(parallel_map(partial(_attempt, work), people)) as outcomes:
         for done, outcome in enumerate(outcomes, 1):
             if isinstance(outcome, Problems):
                 problems += outcome

@@ -1,4 +1,7 @@
-"""One person's scans and photographs as embeddings (Schwarz and others 2019, 1.3 and 1.4)."""
+"""Which views of each person are drawn as probes or enrolled, and their embeddings.
+
+After Schwarz and others (2019, appendix 1.3 and 1.4).
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -46,13 +49,14 @@ HALF_STEP = Rotation.from_euler("xz", (2.5, 5), degrees=True)
 
 
 class Views(NamedTuple):
-    """The same for every scan, so that no one's renders are nearer a probe's pose by luck."""
+    """The views to enrol and to probe with. Every scan gets the same, so none gains by luck."""
 
     enrolled: list[View]
     probes: list[View]
 
 
 def draw_views(seed: int) -> Views:
+    """Choose the views at random. No pose is used both for a probe and for enrolment."""
     rng = np.random.default_rng(seed)
     poses = rng.permutation(len(POSES)).tolist()
 
@@ -64,13 +68,19 @@ def draw_views(seed: int) -> Views:
 
 
 class Enrolled(NamedTuple):
+    """A scan's embedded renders. In ``by_geometry`` of them, the detector found no face."""
+
     vectors: Vectors
     by_geometry: int
 
 
 @dataclass(frozen=True)
-class Portraits:
-    """Each gallery's probes and renders, by condition. NaN marks a picture with no face."""
+class Embedded:
+    """One person's embeddings, by condition. NaN marks a picture with no face.
+
+    ``repaired`` says that a wrapped nose was put back. ``unplaced`` counts their scans on which the
+    reference head could not be placed.
+    """
 
     probes: dict[str, Vectors]
     enrolled: dict[str, Enrolled]
@@ -79,14 +89,14 @@ class Portraits:
 
 
 class Round(NamedTuple):
-    """Probes, each with its file, and the heads of which ``views`` are enrolled to meet them."""
+    """Probes, each with its file, and the ``heads`` whose ``views`` are enrolled to match them."""
 
     probes: list[tuple[Path, Pixels]]
     heads: dict[str, "Head"]
     views: list[View]
 
 
-class Sitting:
+class PersonViews:
     """All that is drawn of one person: the paper's draw, then every view if it is wanted.
 
     A scan and its probes share a pose in the scanner, which alone can match them. For every view,
@@ -96,11 +106,13 @@ class Sitting:
     def __init__(
         self, person: Person, views: Views, template: Path | None, *, every_view: bool
     ) -> None:
-        heads = {MAIN: Scan(person.scan, template)}
+        heads = {MAIN: LoadedScan(person.scan, template)}
         if person.defaced:
-            heads[DEFACED] = Scan(person.defaced, template)
+            heads[DEFACED] = LoadedScan(person.defaced, template)
         photos = [(file, _read_photo(file)) for file in person.photos]
-        source = Scan(person.rescan, template) if person.rescan and not photos else heads[MAIN]
+        source = (
+            LoadedScan(person.rescan, template) if person.rescan and not photos else heads[MAIN]
+        )
 
         as_lay = {name: Head(scan) for name, scan in heads.items()}
         own = as_lay[MAIN] if source is heads[MAIN] else Head(source)
@@ -114,15 +126,18 @@ class Sitting:
             self.unplaced = sum(scan.placement is None for scan in {source, *heads.values()})
 
 
-def portray(system: System, sit: Callable[[Person], Sitting], person: Person) -> Portraits:
-    sitting = sit(person)
+def embed_person(
+    system: System, views_of: Callable[[Person], PersonViews], person: Person
+) -> Embedded:
+    """Draw and embed one person's probes and renders."""
+    drawn = views_of(person)
     probes: dict[str, Vectors] = {}
     enrolled: dict[str, Enrolled] = {}
-    for pictures, heads, views in sitting.rounds:
+    for pictures, heads, views in drawn.rounds:
         files, images = zip(*pictures, strict=True)
         probes |= dict.fromkeys(heads, embed_checked(system, list(images), files))
         enrolled |= {name: head.enrol(system, views) for name, head in heads.items()}
-    return Portraits(probes, enrolled, sitting.repaired, sitting.unplaced)
+    return Embedded(probes, enrolled, drawn.repaired, drawn.unplaced)
 
 
 def _read_photo(file: Path) -> Pixels:
@@ -137,7 +152,7 @@ def as_rgb(grey: Pixels) -> Pixels:
     return np.repeat(grey[..., None], 3, axis=2)
 
 
-class Scan:
+class LoadedScan:
     """A scan's volume, on which the reference head is placed only if that is needed."""
 
     def __init__(self, file: ScanFile, template: Path | None) -> None:
@@ -159,7 +174,7 @@ class Scan:
 class Head:
     """A scan that is ready to draw, as it lay or after a ``turn``. Each pose is cast once."""
 
-    def __init__(self, scan: Scan, turn: Rotation | None = None) -> None:
+    def __init__(self, scan: LoadedScan, turn: Rotation | None = None) -> None:
         self.path, self._scan = scan.path, scan
         self._turn = np.eye(3) if turn is None else turn.as_matrix()
         affine = np.vstack([self._turn @ scan.volume.affine[:3], scan.volume.affine[3]])
@@ -170,7 +185,10 @@ class Head:
         return [(self.path, picture) for picture in self.pictures(views)]
 
     def enrol(self, system: System, views: Sequence[View]) -> Enrolled:
-        """A detector's failure must not read as safety, so geometry stands in for it."""
+        """Embed these views. Where the detector finds no face, the head's placement locates it.
+
+        Without that, a detector's failure would read as safety.
+        """
         vectors = embed_checked(system, self.pictures(views), [self.path] * len(views))
         missed = np.flatnonzero(np.isnan(vectors[:, 0]))
         if not missed.size or not isinstance(system, Pipeline):
