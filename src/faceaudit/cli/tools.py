@@ -187,7 +187,9 @@ def overlap(
 
 def forget(
     subject: Annotated[str, flags.argument("The person's id, as in the manifest.", "SUBJECT")],
-    folders: Annotated[list[Path], flags.argument("Stores, results and corpora.", "DIR...")],
+    folders: Annotated[
+        list[Path], flags.argument("Stores, results, corpora and checkpoints.", "DIR...")
+    ],
     key: Annotated[
         list[Path] | None,
         flags.option(

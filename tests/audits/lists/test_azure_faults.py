@@ -1,6 +1,7 @@
 """Lost answers and stopped runs, with Microsoft's SDK against the stand-in for Azure Face."""
 
 import signal
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -190,3 +191,49 @@ def test_an_audit_of_two_galleries_resumes_to_the_same_result(study, toy, servic
         faceaudit.audit_equity(manifest, system=toy, checkpoint=folder)
     with pytest.raises(faceaudit.InputError, match="Only a cloud system"):
         faceaudit.audit_equity(manifest, system="dlib", checkpoint=folder)
+
+
+@pytest.mark.parametrize("call", ["persistedfaces", "DELETE"])
+def test_forget_empties_a_checkpoint_but_keeps_the_name_of_a_group_in_the_cloud(
+    service, tmp_path, call
+):
+    service.faults = {call: [None] * 2 * (call != "DELETE") + [QUOTA]}
+    with suppress(faceaudit.InputError):
+        audit(tmp_path)
+    (kept,), file = service.groups, tmp_path / "gallery-1.jsonl"
+    header, *answers = file.read_text().splitlines(keepends=True)
+    (draft := tmp_path / ".gallery-1.jsonl.0123abcd").write_text("".join(answers))
+    assert answers
+    calls = len(service.seen)
+    for _ in range(2):
+        (line,) = faceaudit.forget("a", tmp_path).lines
+        assert f"may still hold their face templates, in {kept}" in line
+        assert (file.read_text(), draft.exists()) == (header, False)
+    assert len(service.seen) == calls
+    assert audit(tmp_path, [("c", 74)]) == [True, [[("c", 0.75)], None]]
+    assert (trained(service), service.groups) == ([[74]], {})
+
+
+def test_forget_names_a_checkpoint_that_it_was_not_given(study, service, tmp_path):
+    rows = [(f"p{n}", role, 40 * n) for n in (1, 2, 3, 4) for role in ("reference", "probe")]
+    folder, out = tmp_path / "progress", tmp_path / "out"
+    cloud = {"system": "azure", "allow_upload": True, "checkpoint": folder, "no_report": True}
+    faceaudit.audit_equity(study(rows), output=out, **cloud)
+    file = folder / "gallery-1.jsonl"
+    before = file.read_text()
+    assert "also used the checkpoint 'progress'" in faceaudit.forget("p1", out).lines[-1]
+    with pytest.raises(faceaudit.InputError, match="None of these folders"):
+        faceaudit.forget("mistyped", [out, folder])
+    (damaged := folder / "gallery-2.jsonl").write_text("")
+    with pytest.raises(faceaudit.InputError, match=r"gallery-2.*damaged"):
+        faceaudit.forget("p2", [out, folder])
+    assert file.read_text() == before
+
+    damaged.unlink()
+    said = " ".join(faceaudit.forget("p2", [out, folder]).lines)
+    assert "erased everyone's answers" in said
+    assert not any(words in said for words in ("also used", "Azure may", "look through"))
+    assert "asked" in before
+    assert "asked" not in file.read_text()
+    again = faceaudit.audit_equity(study(rows[4:]), **cloud)
+    assert (again.transactions["subject"].n_unique(), service.groups) == (2, {})

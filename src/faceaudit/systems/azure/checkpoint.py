@@ -2,23 +2,27 @@
 
 Its first line names the person group. Each later line is one enrolment or one batch of searches,
 and the last two say that the gallery is finished and its group deleted. It holds no images,
-templates or subject ids.
+templates or subject ids, but it does hold hashes of images and people's scores.
 """
 
 import hashlib
+import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from faceaudit.errors import InputError, refuse, unreadable
-from faceaudit.files import write_private
+from faceaudit.files import clear_drafts, write_private
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.azure.group import PersonGroup
 from faceaudit.systems.protocol import Candidates
+from faceaudit.text import listing
+
+if TYPE_CHECKING:  # It imports Azure's SDK, which `forget` must not need.
+    from faceaudit.systems.azure.group import PersonGroup
 
 _FINISHED, _DELETED = b'"finished"', b'"deleted"'
 
@@ -26,6 +30,7 @@ _FINISHED, _DELETED = b'"finished"', b'"deleted"'
 class _Header(BaseModel):
     format: Literal[1] = 1
     group: str
+    """Empty once ``forget`` has cleared a file whose group was deleted."""
     service: dict[str, str]
 
 
@@ -39,7 +44,7 @@ class _Step(BaseModel):
 
 
 class Checkpoint:
-    """``service`` is whatever must be the same for the answers in ``path`` to hold."""
+    """One gallery's file. ``service`` is whatever must be the same for its answers to hold."""
 
     def __init__(self, path: Path, service: Mapping[str, str]) -> None:
         self.path, self._service = path, dict(service)
@@ -50,6 +55,7 @@ class Checkpoint:
             self._read()
 
     def start(self, group: str) -> None:
+        """Begin the file anew, for a group that is about to be made."""
         self.group, self.finished = group, False
         self.steps.clear()
         header = _Header(group=group, service=self._service)
@@ -113,7 +119,7 @@ class Checkpoint:
 class Resumed:
     """A gallery that gives a checkpoint's answers while they last, and then adds the service's."""
 
-    def __init__(self, group: PersonGroup, checkpoint: Checkpoint) -> None:
+    def __init__(self, group: "PersonGroup", checkpoint: Checkpoint) -> None:
         self._group, self._checkpoint = group, checkpoint
         self.notes = group.notes
         for step in checkpoint.steps:
@@ -146,3 +152,60 @@ def _digest(name: str | None, images: Sequence[Pixels]) -> str:
     for image in images:
         digest.update(np.ascontiguousarray(image).data)
     return digest.hexdigest()
+
+
+def checkpoint_files(folder: Path) -> list[Path]:
+    """The files that ``--checkpoint`` wrote in ``folder``, one for each gallery."""
+    files = folder.glob("gallery-*.jsonl")
+    return sorted(file for file in files if re.fullmatch(r"gallery-\d+", file.stem))
+
+
+class CheckpointFolder:
+    """A checkpoint as ``forget`` sees it. Hold the folder's lock while using it.
+
+    Nothing in it says which answers are whose, so all are erased. Each file keeps its first line,
+    which may be the only record of a group that is still in the cloud. A run that resumes from that
+    line empties the group, enrols afresh, and deletes the group at its end.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.headers = {file: _header_to_keep(file) for file in checkpoint_files(folder)}
+
+    def erase(self) -> None:
+        for file, header in self.headers.items():
+            clear_drafts(file)
+            write_private(file, header.model_dump_json().encode() + b"\n")
+
+    @property
+    def erased(self) -> str:
+        """What to say after ``erase``."""
+        said = (
+            "erased everyone's answers from this checkpoint, since it does not say whose they are. "
+            "The next run will ask the service again."
+        )
+        if groups := [header.group for header in self.headers.values() if header.group]:
+            said += (
+                f" Azure may still hold their face templates, in {listing(groups)}. Delete each "
+                "such large person group yourself, or finish the audit without this person and "
+                "with this checkpoint, which keeps only the groups' names."
+            )
+        return said
+
+
+def _header_to_keep(file: Path) -> _Header:
+    """A file's first line, without the group's name if the file says that it was deleted."""
+    try:
+        lines = file.read_bytes().splitlines() or [b""]
+        header = _Header.model_validate_json(lines[0])
+    except OSError as error:
+        raise unreadable(file, error) from error
+    except ValidationError as error:
+        raise refuse(
+            "This checkpoint is damaged, or of a later release, so its person group is not known.",
+            "Delete the file, and any group in Azure whose name starts with faceaudit- and that no "
+            "run is to finish. Nothing was changed.",
+            file,
+        ) from error
+    if lines[-2:] == [_FINISHED, _DELETED]:
+        header.group = ""
+    return header

@@ -34,6 +34,7 @@ from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.report.page import report_files
 from faceaudit.studies.inclusion.suspects import FILLER_SUSPECT, read_review
 from faceaudit.systems import store as disk
+from faceaudit.systems.azure.checkpoint import CheckpointFolder, checkpoint_files
 from faceaudit.systems.store import Store, cut_tails, erase_images, images_of, twins_of
 from faceaudit.text import count, listing
 from faceaudit.tools import corpus as contents
@@ -183,6 +184,7 @@ class _Folder:
     store: Store | None = None
     result: Result | None = None
     corpus: Corpus | None = None
+    checkpoint: CheckpointFolder | None = None
     steps: list[Step] = field(default_factory=list)
 
     @property
@@ -242,7 +244,8 @@ def forget(
     subject : str
         The person's id, as in the manifest, or their pseudonym in a corpus.
     folders : str, path-like or a list of them
-        The stores, results and corpora.
+        The stores, results, corpora and Azure checkpoints. A checkpoint does not say whose answers
+        it holds, so all of them are erased.
     key : str, path-like or a list of them, optional
         Corpora's keys, so that the person is erased under each of their ids. A key that still lies
         beside a corpus in ``folders`` need not be named.
@@ -301,10 +304,13 @@ def _erase(
         for folder in folders:
             problems.attempt(partial(folder.plan, ids, set().union(*known.values())))
         problems.raise_any()
+        _plan_checkpoints(folders, any(key.rows_of(ids).any() for key in keys))
 
         if others := sorted(ids - spellings):
             say(f"By the key, {subject!r} is also {listing(map(repr, others))}.")
-        for folder in sorted(folders, key=lambda one: (bool(one.corpus), bool(known[one.path]))):
+        for folder in sorted(
+            folders, key=lambda one: (bool(one.corpus), bool(known[one.path]), not one.checkpoint)
+        ):
             folder.change(say)
         # Only with its corpus: without the key's rows they could never be found there again.
         linking = [key for key in keys if key.rows_of(ids).any()]
@@ -322,6 +328,15 @@ def _erase(
             say(f"{key.file}: their rows were kept, since its corpus was not named.")
 
 
+def _plan_checkpoints(folders: Sequence[_Folder], in_a_key: bool) -> None:
+    """A checkpoint names nobody. It is erased unless other folders show the id to be mistaken."""
+    is_known = in_a_key or any(folder.steps for folder in folders)
+    if is_known or not any(folder.people for folder in folders):
+        for folder in folders:
+            if checkpoint := folder.checkpoint:
+                folder.steps.insert(0, (checkpoint.erase, checkpoint.erased))
+
+
 def _distinct(paths: Sequence[Path]) -> list[Path]:
     return list({path.resolve(): path for path in paths}.values())
 
@@ -332,7 +347,8 @@ def _open(path: Path, locks: ExitStack) -> _Folder:
     is_store, is_result = disk.is_store(path), (path / saved.RECORD).is_file()
     is_corpus = contents.is_corpus(path)
     never_finished = (path / saved.SAVE.draft).is_dir() and (path / LOCK_NAME).exists()
-    if not (is_store or is_result or is_corpus or never_finished):
+    is_checkpoint = bool(checkpoint_files(path))
+    if not (is_store or is_result or is_corpus or is_checkpoint or never_finished):
         if (path / KEY_FILE).is_file():
             raise refuse(
                 "This is a blind trial, whose key is needed whole to read the vendor's lists.",
@@ -341,8 +357,9 @@ def _open(path: Path, locks: ExitStack) -> _Folder:
                 path,
             )
         raise refuse(
-            "This is neither a store nor a result nor a corpus.",
-            "Name each folder that faceaudit embed, corpus or an audit wrote with -o.",
+            "This is neither a store nor a result, corpus or Azure checkpoint.",
+            "Name each folder that faceaudit embed, corpus or an audit wrote with -o, or that was "
+            "given as --checkpoint.",
             path,
         )
     locks.enter_context(sole_writer(path))
@@ -352,6 +369,7 @@ def _open(path: Path, locks: ExitStack) -> _Folder:
         Store(path) if is_store else None,
         load_result(path) if is_result else None,
         Corpus(path) if is_corpus else None,
+        CheckpointFolder(path) if is_checkpoint else None,
     )
 
 
@@ -381,7 +399,8 @@ def _remarks(
         if not any(key.opens(corpus) for key in keys):
             yield "its key was not reached. Name it with --key."
     else:
-        ours = (LOCK_NAME, disk.HEADER, disk.ENTRIES, disk.VECTORS)
+        ours: tuple[str, ...] = (LOCK_NAME, disk.HEADER, disk.ENTRIES, disk.VECTORS)
+        ours += tuple(file.name for file in checkpoint_files(folder.path))
         others = [n for n in saved.names_in(folder.path) if not (n in ours or saved.is_ours(n))]
         others += saved.namesakes(folder.path)
     if others:
@@ -400,6 +419,9 @@ def _kept_apart(path: Path, result: Result, folders: Sequence[_Folder]) -> list[
     apart = [
         f"the store {store!r}" for store in dict.fromkeys(stores) if store and store not in named
     ]
+    reached = {one.path.resolve().name for one in folders if one.checkpoint}
+    if (checkpoint := settings.get("checkpoint")) and checkpoint not in reached:
+        apart.append(f"the checkpoint {checkpoint!r}")
     if (review := settings.get("review")) and not (path / review).exists():
         apart.append(f"{review!r}, given as --review")
     return apart
@@ -424,5 +446,6 @@ def _unknown(subject: str, folders: Sequence[_Folder], keys: Sequence[Key]) -> I
         if alike
         else "Give the id as in the manifest, and for a corpus or what was made from one, --key. "
         "They may have been erased already. A result names no filler, and nobody whom its audit "
-        "left out: name the store too. A result of totals names nobody at all.",
+        "left out: name the store too. A result of totals names nobody at all. Nor does a "
+        "checkpoint: to erase one, name it alone.",
     )
