@@ -103,6 +103,7 @@ def names_arguments(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
+    """The error for a file that the system would not let us read."""
     what = f"This cannot be opened ({error.strerror or error})."
     return refuse(what, "Check its name, and that you may read it.", path)
 

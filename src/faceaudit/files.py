@@ -116,6 +116,7 @@ def remove_if_empty(folder: Path) -> None:
 
 
 def linked(path: Path) -> InputError:
+    """The error for a link that stands where a folder is about to be replaced."""
     return refuse(
         "This is a link to a folder, whose files would be moved or deleted.",
         "Remove the link, or put a copy of the folder in its place. Nothing was changed.",

@@ -66,6 +66,7 @@ def start_session(model: bytes | Path, device: str = "cpu") -> Any:
 
 @cache
 def _onnxruntime(device: str) -> Any:
+    """Import onnxruntime with its telemetry off, and with CUDA's libraries if they are needed."""
     # Uninstalling one of two builds takes the other's files too, and may leave an empty folder.
     if not ((spec := find_spec("onnxruntime")) and spec.origin):
         raise refuse("onnxruntime is not installed, or its files are gone.", _GET_ONE_BUILD)
@@ -129,6 +130,7 @@ def product_on(device: str) -> Product:
 
 
 def _product_model() -> bytes:
+    """An ONNX model of ``a @ b.T``, by which the search multiplies on a GPU."""
     from onnx import TensorProto, helper
 
     a, b, product = (

@@ -100,6 +100,7 @@ def _search(
     sides: tuple[Side, Side | None],
     progress: Progress = quietly,
 ) -> Found:
+    """Find the pairs in this process. With no second side, the first is compared with itself."""
     (first, second), sign = sides, sign_of(metric)
     passing, gallery = _Passing(first, second, sign * floor), Gallery((second or first).vectors)
     rows = np.arange(len(first.owners))
@@ -140,6 +141,7 @@ def _shared(
 
 
 def _pairs(first: Side, second: Side | None) -> int:
+    """How many pairs there are to compare."""
     rows = len(first.owners)
     return rows * len(second.owners) if second else rows * (rows - 1) // 2
 

@@ -25,6 +25,7 @@ _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
 def is_description(name: object) -> bool:
+    """Whether ``name`` is that of a TOML file, which describes an ONNX recogniser."""
     return isinstance(name, str) and name.lower().endswith(".toml")
 
 
@@ -41,6 +42,7 @@ def names_system(text: str) -> bool:
 
 
 def models_folder(models: Path | None) -> Path | None:
+    """The folder of weights: the one given, or else that in ``FACEAUDIT_MODELS``."""
     folder = models or os.environ.get("FACEAUDIT_MODELS")
     return Path(folder).expanduser() if folder else None
 
@@ -88,6 +90,7 @@ def load_any(
 
 
 def _pipeline(name: str, models: Path | None, detector: str | None, device: str) -> System:
+    """Load a built-in or described recogniser. Its libraries are imported only now."""
     if name.lower() == "dlib":
         from faceaudit.systems import dlib
 
@@ -100,6 +103,7 @@ def _pipeline(name: str, models: Path | None, detector: str | None, device: str)
 
 
 def _named(given: str, metric: EmbeddingMetric | None, name: str | None) -> System | ListSystem:
+    """Load the cloud service or the plug-in of this name."""
     if given.lower() == "azure":
         from faceaudit.systems import azure
 
@@ -119,6 +123,7 @@ def _named(given: str, metric: EmbeddingMetric | None, name: str | None) -> Syst
 
 
 def installed_plugins() -> list[str]:
+    """The names under which installed packages offer systems."""
     return sorted(entry_points(group=GROUP).names)
 
 

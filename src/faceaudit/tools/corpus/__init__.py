@@ -80,6 +80,7 @@ def is_corpus(folder: Path) -> bool:
 
 
 def usual_key(corpus: Path) -> Path:
+    """Where a corpus's key is written unless ``--key`` is given: beside its folder."""
     whole = corpus.resolve()
     return whole.parent / f"{whole.name}.key.csv"
 
@@ -95,6 +96,7 @@ def names_in(corpus: Path) -> list[str]:
 
 
 def read_tables(corpus: Path) -> dict[str, pl.DataFrame]:
+    """The manifest and the table of subjects, by their file names."""
     return {
         MANIFEST: _read(corpus / MANIFEST, "subject", "path"),
         SUBJECTS: _read(corpus / SUBJECTS, "subject"),
@@ -102,11 +104,12 @@ def read_tables(corpus: Path) -> dict[str, pl.DataFrame]:
 
 
 def read_key(file: Path) -> pl.DataFrame:
+    """The table that links each old id to its pseudonym and its images in the corpus."""
     return _read(file, "subject", "corpus_subject", "corpus_path")
 
 
 def _read(file: Path, *columns: str) -> pl.DataFrame:
-    """Cell for cell as it was written, so that it can be written again."""
+    """Read a table cell for cell as it was written, so that it can be written again."""
     try:
         table = from_csv(file.read_bytes())
         table.select(columns)
@@ -120,6 +123,7 @@ def _read(file: Path, *columns: str) -> pl.DataFrame:
 
 
 def data_sheet(tables: dict[str, pl.DataFrame], left_out: int, unreadable: int) -> bytes:
+    """The corpus's README: its size, files and columns, and what was left out."""
     size, *columns = _counts(tables)
     return _SHEET.format(
         title=TITLE,
@@ -157,6 +161,7 @@ def _counts(tables: dict[str, pl.DataFrame]) -> list[str]:
 
 
 def _plain(heading: str) -> str:
+    """A heading without the characters that would break a Markdown table."""
     return re.sub(r"[`|\s]", "_", heading)
 
 

@@ -212,6 +212,7 @@ def _check_one_subject_per_picture(manifest: Path, frame: pl.DataFrame) -> None:
 
 
 def check_places(output: Path, key: Path, manifest: Path) -> None:
+    """Refuse a folder or a key that would overwrite something, or hand the key over."""
     problems = Problems()
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         problems.append(Problem("This is in use.", "Name a new or empty folder.", output))
@@ -270,7 +271,7 @@ def columns_to_leave_out(
         if name not in attributes
     ).raise_any()
     reasons = {
-        name: "--drop names it" if name in dropped else _reason(frame, name)
+        name: "--drop names it" if name in dropped else _why_left_out(frame, name)
         for name in attributes
         if name in dropped or name not in kept
     }
@@ -282,7 +283,8 @@ def _words(text: pl.Expr) -> pl.Expr:
     return " " + text.str.to_lowercase().str.replace_all(r"[\W_]+", " ").str.strip_chars() + " "
 
 
-def _reason(frame: pl.DataFrame, name: str) -> str | None:
+def _why_left_out(frame: pl.DataFrame, name: str) -> str | None:
+    """Why a column might identify someone, or None if it can be exported."""
     cells = frame.select(
         value=name, id=_words(pl.col("subject")), person=pl.coalesce("subject", "path")
     ).drop_nulls("value")

@@ -25,6 +25,8 @@ _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 
 
 class Copy(NamedTuple):
+    """What was written for one photograph. ``fault`` says why it could not be read, if so."""
+
     suffix: str
     sha256: str
     pixels: str | None
@@ -33,11 +35,15 @@ class Copy(NamedTuple):
 
 
 def copy_pictures(pairs: Sequence[tuple[Path, Path]], *, keep_jpeg: bool = True) -> list[Copy]:
-    """Each source, and its target without the suffix. Without ``keep_jpeg``, all become PNG."""
+    """Copy each (source, target) pair; a target is given without its suffix.
+
+    Without ``keep_jpeg``, all become PNG.
+    """
     return [_copy(source, target, keep_jpeg) for source, target in pairs]
 
 
 def is_stand_in(file: Path) -> bool:
+    """Whether this file was written in the place of a photograph that could not be read."""
     text = _stand_in(file)
     return file.is_file() and file.stat().st_size == len(text) and file.read_bytes() == text
 
@@ -47,29 +53,35 @@ def _stand_in(file: Path) -> bytes:
 
 
 def _copy(source: Path, target: Path, keep_jpeg: bool) -> Copy:
-    shown = fault = None
+    fingerprint = fault = None
     try:
         pixels = read_image(source)
         suffix, content = _encoded(source, pixels, keep_jpeg)
-        shown = f"{pixels.shape} {hashlib.sha256(pixels.data).hexdigest()}"
+        fingerprint = f"{pixels.shape} {hashlib.sha256(pixels.data).hexdigest()}"
     except UnreadableImage as error:
         # A damaged file's bytes may hold anything. Its stand-in fails to be acquired, as it did.
         suffix, content, fault = ".png", _stand_in(target.with_suffix(".png")), str(error)
     write_private(target.with_suffix(suffix), content)
-    return Copy(suffix, hashlib.sha256(content).hexdigest(), shown, fault)
+    return Copy(suffix, hashlib.sha256(content).hexdigest(), fingerprint, fault)
 
 
 def _encoded(source: Path, pixels: Pixels, keep_jpeg: bool) -> tuple[str, bytes]:
-    """A PNG is made from the bare array, so no kind of metadata has a way into it."""
-    if keep_jpeg and (jpeg := bare_jpeg(source.read_bytes())) and _shows(jpeg, pixels):
+    """The suffix and bytes of a copy: the bare JPEG if it gives the same pixels, or else a PNG.
+
+    A PNG is made from the array alone, so no kind of metadata has a way into it.
+    """
+    if keep_jpeg and (jpeg := bare_jpeg(source.read_bytes())) and _decodes_to(jpeg, pixels):
         return ".jpg", jpeg
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
     return ".png", buffer.getvalue()
 
 
-def _shows(jpeg: bytes, pixels: Pixels) -> bool:
-    """It does not if the metadata turned the picture, or said how to read its colours."""
+def _decodes_to(jpeg: bytes, pixels: Pixels) -> bool:
+    """Whether a JPEG still gives these pixels without its metadata.
+
+    It does not if the metadata turned the picture, or said how to read its colours.
+    """
     with suppress(OSError), warnings.catch_warnings(action="ignore"):
         image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
         return image.mode in ("RGB", "L") and np.array_equal(
@@ -79,10 +91,11 @@ def _shows(jpeg: bytes, pixels: Pixels) -> bool:
 
 
 def bare_jpeg(content: bytes) -> bytes | None:
-    """None unless ``content`` is laid out as a whole JPEG. The caller checks how it decodes.
+    """A JPEG without its metadata, or None unless ``content`` is laid out as a whole JPEG.
 
-    Only the segments named above are kept, so it does not matter what the others were. Whatever
-    follows the picture, such as a phone's second frame or video, goes too.
+    Only the segments in ``_NEEDED`` are kept, so it does not matter what the others were. Whatever
+    follows the picture, such as a phone's second frame or video, goes too. The caller checks how it
+    decodes.
     """
     if not content.startswith(_START):
         return None
