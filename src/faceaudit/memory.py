@@ -1,9 +1,10 @@
-"""A table or an array that a caller gives in place of a file's path."""
+"""An input: a file, or a table or array given in its place, and how a table in it is written."""
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, Protocol, TypeGuard
+from dataclasses import dataclass, field
+from pathlib import Path, PosixPath, WindowsPath
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 from faceaudit.text import column_name
 
@@ -22,6 +23,31 @@ ArrayLike = str | os.PathLike[str] | _Array | Sequence[Sequence[float] | _Array]
 """The path of a ``.npy`` file, or whatever ``numpy.asarray`` takes."""
 
 
+@dataclass(frozen=True)
+class Export:
+    """How a vendor exported a table: under which headers, and in which encoding."""
+
+    encoding: str | None = None
+    thresholds: Sequence[float] = ()
+    """Those that its scores will be held against, and so must be on their scale."""
+    table: str | None = None
+    """The option that named it, which is its name under ``[columns]`` in a study file."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The header that stands for each of our column names."""
+
+
+if TYPE_CHECKING:
+    _LocalPath = Path
+else:  # Path itself can be subclassed only from Python 3.12.
+    _LocalPath = WindowsPath if os.name == "nt" else PosixPath
+
+
+class ExportedPath(_LocalPath):
+    """A path that says how its table is written. One made from it, as its parent is, does not."""
+
+    export = Export()
+
+
 class InMemory:
     """``data``, which was given as the argument ``name``. Its rows are counted from 0.
 
@@ -30,6 +56,7 @@ class InMemory:
 
     def __init__(self, name: str, data: Any) -> None:
         self.name, self.data = name, data
+        self.export = Export()
         self.sha256: str | None = None
         """The hash of the content, which the reader of tables or of arrays fills in."""
 
@@ -58,6 +85,40 @@ Input = Path | InMemory
 def as_input(name: str, given: Any) -> Input:
     """What a caller gave as the argument ``name``: a path, or else the data themselves."""
     return Path(given) if isinstance(given, str | os.PathLike) else InMemory(name, given)
+
+
+def export_of(source: Input) -> Export:
+    return source.export if isinstance(source, InMemory | ExportedPath) else Export()
+
+
+def exported_as(source: Input, export: Export) -> Input:
+    """The input, to be read as ``export`` says.
+
+    Data in memory stay the same object, since the reader leaves their hash on it.
+    """
+    marked = source if isinstance(source, InMemory) else ExportedPath(source)
+    marked.export = export
+    return marked
+
+
+def export_for(
+    source: Input,
+    tables: Sequence[tuple[str, Input]],
+    columns: Mapping[str, Mapping[str, str]],
+    usual: Export,
+) -> Export:
+    """The ``usual`` export, with the ``columns`` given for ``source`` among the named ``tables``.
+
+    One file may serve as two tables, and then has the headers that are given for either.
+    """
+
+    def place(one: Input) -> Input:
+        return one.absolute() if isinstance(one, Path) else one
+
+    names = [name for name, table in tables if place(table) == place(source)]
+    mapped = [name for name in names if columns.get(name)]
+    headers = {ours: theirs for name in mapped for ours, theirs in columns[name].items()}
+    return Export(usual.encoding, usual.thresholds, (mapped or names)[0], headers)
 
 
 def is_folder(source: Input | None) -> TypeGuard[Path]:

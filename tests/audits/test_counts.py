@@ -69,8 +69,6 @@ def test_thresholds_are_kept_apart():
         (["fpir,a,b,50,6"], "50 events in only 6 trials"),
         ([*BY_ETHNICITY, "fnir,Total,all,121,2000"], "add up to 120 in 2,000"),
         ([*BY_ETHNICITY, BY_GENDER[0]], "add up to 70 in 1,100"),
-        ([*BY_ETHNICITY, "fnir,Cohort,all,120,2000"], "sum of 2 other rows"),
-        ([*BY_ETHNICITY, "fnir,F,all,70,1100", "fnir,M,all,50,900"], "split in another way"),
         (BY_ETHNICITY * 2, "repeats row"),
     ],
 )
@@ -106,3 +104,16 @@ def test_a_gap_due_to_the_mix_goes_and_the_result_verifies(tmp_path):
     assert adjusted.to_list() == pytest.approx([0.895, 0.895])
     assert faceaudit.verify(tmp_path / "out").passed
     assert "taken as independent" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [*BY_ETHNICITY, "fnir,Cohort,all,120,2000"],
+        [*BY_ETHNICITY, "fnir,F,all,70,1100", "fnir,M,all,50,900"],
+        ["fnir,A,all,10,1000", "fnir,B,all,20,2000", "fnir,C,all,30,3000"],
+    ],
+)
+def test_sums_that_agree_are_warned_of_and_not_refused(rows):
+    [warning] = audit_counts(table(HEAD, *rows)).record.warnings
+    assert "has the same sums as the other rows" in str(warning)

@@ -11,7 +11,7 @@ from faceaudit.core.option_groups import GroupOptions
 from faceaudit.errors import InputError, Problems
 from faceaudit.inputs.tables import read_table
 from faceaudit.inputs.tables.delimited import MAX_LINE
-from faceaudit.inputs.tables.exports import exported
+from faceaudit.memory import Export, exported_as
 
 HEADERS = {"subject": "Person No", "mated": "On list", "score": "Match Score"}
 EXPORT = (
@@ -61,11 +61,18 @@ def test_a_column_may_not_mix_per_cents_with_bare_numbers(tmp_path):
     assert [problem.row for problem in problems] == [4]
 
 
-def test_a_mapping_reaches_parquet_and_ends_with_its_run(tmp_path):
+def test_a_mapping_reaches_parquet_and_goes_with_its_input_alone(tmp_path):
     pl.DataFrame({"Sim": [0.5]}).write_parquet(path := tmp_path / "t.parquet")
-    with exported([("scores", path)], {"scores": {"score": "sim"}}, None):
-        assert read_table(path, ["score"]).frame["score"].to_list() == ["0.5"]
+    mapped = exported_as(path, Export(table="scores", headers={"score": "sim"}))
+    assert read_table(mapped, ["score"]).frame["score"].to_list() == ["0.5"]
     assert "sim" in read_table(path).frame.columns
+
+
+def test_a_mapping_reaches_the_files_of_a_folder(tmp_path):
+    (tmp_path / "1.csv").write_text("Côté,B,Sim\na,a,9\na,b,1\n", encoding="cp1252")
+    columns = {"scores": {"subject_a": "Côté", "subject_b": "B", "score": "Sim"}}
+    result = faceaudit.audit_pairs(scores=tmp_path, columns=columns, encoding="cp1252", threshold=5)
+    assert set(result.transactions["score"]) == {1, 9}
 
 
 def test_verify_reads_a_manifest_as_the_audit_did(tmp_path):

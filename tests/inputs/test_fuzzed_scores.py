@@ -11,6 +11,7 @@ import pytest
 from faceaudit.errors import InputError
 from faceaudit.inputs.scores import read_scores
 from faceaudit.inputs.tables import read_grid
+from faceaudit.inputs.tables.grid import Layout
 
 DEPTH = 1  # Raise it for a longer search.
 IDS = ["ann", "007", "7x", "Zoë", "a.b", "1-2", "b#2", "x_1", "李"]
@@ -145,7 +146,7 @@ def test_lines_split_by_polars_are_those_of_the_csv_module(write):
         pieces = rng.choices(["a", " ", ",", '"b"', '""', '"', "\n", "\r\n", "\r", "é"], k=8)
         text = "subject,x\n" + "".join(pieces)
         with suppress(InputError):
-            found = read_grid(write(text), {"subject"}).cells.drop("_row").rows()
+            found = read_grid(write(text), Layout({"subject"})).cells.drop("_row").rows()
             _, *rows = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
             assert list(map(trimmed, found)) == list(map(trimmed, rows)), text
 

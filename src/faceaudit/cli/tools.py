@@ -8,7 +8,7 @@ import typer
 import faceaudit
 from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
-from faceaudit.core.option_groups import SourceOptions, SystemOptions, reading
+from faceaudit.core.option_groups import SourceOptions, SystemOptions, with_exports
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.pairs.options import PairsOptions
@@ -70,8 +70,7 @@ def galleries(
     """List what to enrol in a black box, and what to search for."""
     from faceaudit.studies.equity.black_box import export_blind, export_galleries
 
-    with reading(options):
-        tables, notes = (export_blind if blind else export_galleries)(options, output)
+    tables, notes = (export_blind if blind else export_galleries)(with_exports(options), output)
     for note in notes:
         say(f"Note: {note}", "yellow")
     for name, table in tables.items():

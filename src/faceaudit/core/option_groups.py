@@ -3,10 +3,9 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
@@ -25,7 +24,7 @@ from faceaudit.core.options import (
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import Problem, Problems, choose_from
-from faceaudit.memory import Input
+from faceaudit.memory import Export, Input, export_for, exported_as
 
 
 def _thresholds(value: Any) -> Any:
@@ -155,10 +154,11 @@ class TableOptions(Options):
     ] = None
 
 
-def reading(options: Options) -> AbstractContextManager[None]:
-    """Within this, every table is read as the options say that it was exported."""
-    from faceaudit.inputs.tables.exports import exported  # It loads polars.
+OptionsT = TypeVar("OptionsT", bound=Options)
 
+
+def with_exports(options: OptionsT) -> OptionsT:
+    """The options, with each table that they name carrying its own columns and encoding."""
     told = options.part(TableOptions)
     known = dict.fromkeys(options.table_names())
     Problems(
@@ -166,8 +166,23 @@ def reading(options: Options) -> AbstractContextManager[None]:
         for name in told.columns
         if name not in known
     ).raise_any()
-    thresholds = getattr(options, "threshold", None) or ()
-    return exported(options.tables(), told.columns, told.encoding, thresholds)
+    usual = Export(told.encoding, getattr(options, "threshold", None) or ())
+    tables = options.tables()
+    inputs = {id(source) for _, source in tables}
+
+    def marked(value: Any) -> Any:
+        if id(value) in inputs:
+            return exported_as(value, export_for(value, tables, told.columns, usual))
+        if isinstance(value, list):
+            return list(map(marked, value))
+        if isinstance(value, dict):
+            return {key: marked(one) for key, one in value.items()}
+        if isinstance(value, Options | StudyTable):
+            given = value.model_fields_set
+            return value.model_copy(update={name: marked(getattr(value, name)) for name in given})
+        return value
+
+    return cast(OptionsT, marked(options))
 
 
 class GroupOptions(TableOptions):

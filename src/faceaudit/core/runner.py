@@ -18,7 +18,7 @@ from faceaudit.core.option_groups import (
     ResultOptions,
     SystemOptions,
     VerdictOptions,
-    reading,
+    with_exports,
 )
 from faceaudit.core.provenance import Origin, provenance
 from faceaudit.core.record import MAIN, METHODS, SYSTEM, Analysis, Condition, Record
@@ -115,8 +115,8 @@ def run(
     options, notes = _without_unused(options)
 
     place = options.part(SystemOptions)
-    with using(place.workers, place.scheduler, place.device), reading(options):
-        findings = audit.recipe(options, progress)
+    with using(place.workers, place.scheduler, place.device):
+        findings = audit.recipe(with_exports(options), progress)
 
     analysis = _analysis(audit, options, findings)
     # Systems are compared as equals. Any other condition is a variant of the main one.

@@ -1,28 +1,13 @@
 """Ids that may be one id, changed by a typist or a spreadsheet. They are named, never joined."""
 
-import re
-from collections import defaultdict
-from itertools import combinations
-
 import polars as pl
 
 HOW = "letter case, zeros or a spreadsheet's date format"
-"""The ways in which such ids differ, to end a sentence."""
+"""The ways in which two ids may differ and yet be one, to end a sentence."""
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = (
-    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    "|sep(?:t(?:ember)?)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
-)
-_PART = f"(?:(?:19|20)?[0-9]{{1,2}}|{_MONTH})"
-_MIDNIGHT = "(?:[ t]0?0:00(?::00)?)?$"
-# What a spreadsheet takes for a date: 1-2, 3/4/5, MAR1.
-_TAKEN = f"^(?:{_PART}(?:[-/. ]{{1,2}}{_PART}){{1,2}}|{_MONTH}[0-9]+|[0-9]+{_MONTH}){_MIDNIGHT}"
-# What it then writes: 02-Jan, Mar-01, 03/04/2005, 2024-01-02.
-_WRITTEN = (
-    f"^(?:[0-9]{{1,2}}[-/. ]+{_MONTH}(?:[-/. ][0-9]+)?|{_MONTH}[-/. ]+[0-9]+"
-    f"|[0-9]{{4}}(?:[-/.][0-9]+){{2}}|(?:[0-9]+[-/.]){{2}}[0-9]{{4}}){_MIDNIGHT}"
-)
+# What a spreadsheet writes for an id such as 1-2 or MAR1: 02-Jan, Mar-01, 2024-03-01.
+_DATE = r"^(?:\d\d?-[a-z]{3}|[a-z]{3}-\d\d|\d{4}-\d\d-\d\d(?: 00:00:00)?|\d\d?/\d\d?/\d{4})$"
 
 
 def loose(ids: pl.Series) -> pl.Series:
@@ -33,11 +18,16 @@ def loose(ids: pl.Series) -> pl.Series:
 def with_near(rows: pl.DataFrame, column: str, others: pl.Series) -> pl.DataFrame:
     """``rows`` with ``near``: one of ``others`` that their id may once have been, if any is."""
     ids, others = rows[column], others.drop_nulls().unique().sort()
-    firsts = loose(others).arg_unique()
-    near = loose(ids).replace_strict(
-        loose(others[firsts]), others[firsts], default=None, return_dtype=pl.String
-    )
-    dates = ids.replace_strict(_as_dates(ids, others), default=None, return_dtype=pl.String)
+
+    def first_with(keys: pl.Series, their_keys: pl.Series) -> pl.Series:
+        firsts = their_keys.arg_unique()
+        found = keys.replace_strict(
+            their_keys[firsts], others[firsts], default=None, return_dtype=pl.String
+        )
+        return found.set(keys.is_null(), None)
+
+    near = first_with(loose(ids), loose(others))
+    dates = first_with(_day_and_month(ids, as_date=True), _day_and_month(others, as_date=False))
     return rows.with_columns(near=near.fill_null(dates))
 
 
@@ -61,43 +51,16 @@ def is_date_of(one: str, near: str) -> bool:
     return loose(pl.Series([one, near])).n_unique() > 1
 
 
-def _as_dates(ids: pl.Series, others: pl.Series) -> dict[str, str]:
-    """For each of ``ids``, the first of ``others`` that it was made from, or that was made from it.
+def _day_and_month(ids: pl.Series, *, as_date: bool) -> pl.Series:
+    """For an id of a day and a month: the two in rising order, and whether it is written as a date.
 
-    The numbers must agree in any order, since the spreadsheet's country is not known. It may have
-    added this year, or the first of the month.
+    That last is turned round unless ``as_date``, so that 1-2 meets 02-Jan, and 01-Feb does not.
     """
-    ours, theirs = (
-        side.filter(side.str.to_lowercase().str.contains(_TAKEN)) for side in (ids.unique(), others)
-    )
-    if ours.is_empty():
-        return {}
-    # In a set of ids that are all written as dates in one way, none was made from another.
-    found: dict[tuple[int, ...], dict[str, str]] = defaultdict(dict)
-    for other in theirs:
-        for key in _keys(other):
-            found[key].setdefault(_shape(other), other)
-    pairs = (
-        (one, other)
-        for one in ours
-        for key in _keys(one)
-        for shape, other in found[key].items()
-        if shape != _shape(one) and key in (_numbers(one), _numbers(other))
-    )
-    dated = [pair for pair in pairs if any(re.match(_WRITTEN, side.lower()) for side in pair)]
-    return dict(sorted(dated, reverse=True))
-
-
-def _numbers(text: str) -> tuple[int, ...]:
-    """Its numbers in rising order, with months as numbers and years without their century."""
-    parts = re.findall(f"[0-9]+|{_MONTH}", text.lower())[:3]
-    numbers = (int(part[-2:]) if part.isdigit() else _MONTHS.index(part[:3]) + 1 for part in parts)
-    return tuple(sorted(numbers))
-
-
-def _keys(text: str) -> set[tuple[int, ...]]:
-    return {_numbers(text), *combinations(_numbers(text), 2)}
-
-
-def _shape(text: str) -> str:
-    return re.sub("[a-z]+", "a", re.sub("[0-9]+", "0", text.lower()))
+    text = pl.col(ids.name).str.to_lowercase()
+    months = [f"-{number}-" for number in range(1, 13)]
+    numbers = text.str.replace("sept", "sep").str.replace_many(_MONTHS, months)
+    no_year = numbers.str.replace(r"^\d{4}-|/\d{4}$", "")
+    both = r"^-*(\d\d?)[-/]+(\d\d?)-*(?: 00:00:00)?$"
+    pair = [no_year.str.extract(both, at).cast(pl.Int64, strict=False) for at in (1, 2)]
+    key = pl.min_horizontal(pair), pl.max_horizontal(pair), text.str.contains(_DATE) == as_date
+    return ids.to_frame().select(pl.concat_str(key, separator=" ")).to_series()

@@ -9,8 +9,8 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from faceaudit.errors import Problems, refuse, unreadable
-from faceaudit.inputs.tables import A_TABLE, BLANKS, ROW, Table
-from faceaudit.inputs.tables.grid import check_size
+from faceaudit.inputs.tables import A_TABLE, ROW, Table
+from faceaudit.inputs.tables.grid import BLANKS, check_size
 from faceaudit.memory import InMemory, Input
 from faceaudit.notes import for_referee
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from faceaudit.core.option_groups import reading
+from faceaudit.core.option_groups import with_exports
 from faceaudit.core.runner import Audit, warnings_for
 from faceaudit.core.sources.sessions import rounds_for
 from faceaudit.core.transactions import OUTCOME
@@ -168,8 +168,7 @@ def check_inputs(
         embedded = getattr(options, "embeddings", None)
         return check_cohort(options.manifest, options.subjects, embedded, progress)
     Problems(options.conflicts()).raise_any()
-    with reading(options):
-        findings = audit.recipe(options, progress)
+    findings = audit.recipe(with_exports(options), progress)
     warnings = warnings_for(options, findings)
     table = next(iter(findings.transactions.values())).table
     people = table.filter("mated")["subject"].drop_nulls().n_unique()

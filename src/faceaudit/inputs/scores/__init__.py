@@ -26,7 +26,7 @@ from faceaudit.inputs.scores.comparisons import (
 from faceaudit.inputs.scores.formats import (
     FAILED,
     POSITION,
-    read_bob,
+    read_bob_searches,
     read_candidates,
     read_frvt,
     read_matrix,
@@ -44,11 +44,11 @@ from faceaudit.inputs.scores.truth import (
 from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, about
 from faceaudit.inputs.transactions import SearchRows
-from faceaudit.memory import Input, is_folder
+from faceaudit.memory import Input, export_of, exported_as, is_folder
 from faceaudit.notes import Note, for_board, for_referee
 
 READERS: dict[str, Reader] = {
-    "bob": read_bob,
+    "bob": read_bob_searches,
     "frvt": read_frvt,
     "pyeer": read_pyeer,
     "matrix": read_matrix,
@@ -144,6 +144,7 @@ def read_scores(
 
 
 def _check_leave_one_out(whole: bool, all_mated: bool, file: Input) -> None:
+    """Refuse --leave-one-out unless every search is mated, and met the whole gallery."""
     if not whole:
         raise refuse(
             "--leave-one-out needs every probe's score against a whole gallery of several people.",
@@ -178,13 +179,13 @@ def _left_out(
 
 
 def score_files(paths: Sequence[Input]) -> list[Input]:
-    """The files named, with the files below a folder in its place."""
+    """The files named, with the files below a folder in its place, written as that folder is."""
     files: list[Input] = []
     for path in paths:
         if not is_folder(path):
             files.append(path)
         elif below := sorted(walk(path)):
-            files += [path.joinpath(*parts) for parts in below]
+            files += [exported_as(path.joinpath(*parts), export_of(path)) for parts in below]
         else:
             raise refuse("This folder holds no files.", "Name the folder of score files.", path)
     if not files:
@@ -215,6 +216,7 @@ def _check_options(
 
 
 def _read(files: list[Input], format: str, probes_in_rows: bool) -> Comparisons:
+    """The files' comparisons. If they cannot be read, any format that does fit is named."""
     reader = partial(read_matrix, probes_in_rows=True) if probes_in_rows else READERS[format]
     try:
         return read_comparisons(files, reader)

@@ -8,27 +8,18 @@ Headers and cells follow the rules of ``read_table``, with two additions: spaces
 cells, and columns may be known by their position alone.
 """
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.tables import (
-    BLANKS,
-    MISSING,
-    ROW,
-    Table,
-    read_batches,
-    row_problems,
-    table_of,
-)
-from faceaudit.inputs.tables.delimited import SPACE, Dialect, find_dialect, split_lines
-from faceaudit.inputs.tables.grid import Grid, find_header, joined, names_in, width_of
+from faceaudit.inputs.tables import ROW, Table, read_batches, row_problems, table_of
+from faceaudit.inputs.tables.delimited import FRACTION
+from faceaudit.inputs.tables.grid import BLANKS, Columns, Grid, Layout, joined, names_in
 from faceaudit.memory import Input
-from faceaudit.text import column_name, count, listing
+from faceaudit.text import column_name, count
 
 POSITION = "_position"
 FAILED = "_failed"
@@ -40,14 +31,17 @@ BOB_4 = ("claimed_id", "real_id", "test_label", "score")
 BOB_5 = ("claimed_id", "model_label", "real_id", "test_label", "score")
 BOB_CSV = ("bio_ref_subject_id", "probe_subject_id", "score")
 BOB_PROBE_IDS = ("probe_template_id", "probe_key")
+BOB_AS_CSV = {
+    "claimed_id": "bio_ref_subject_id",
+    "model_label": "bio_ref_key",
+    "real_id": "probe_subject_id",
+    "test_label": "probe_key",
+}
 BOB_NO_ATTRIBUTES = (*BOB_CSV, *BOB_PROBE_IDS, "probe_reference_id", "probe_subject")
 CELL = ("row_id", "column_id", "score")
 LAYOUT = "Put ids in the first row and the first column, with one spare cell in the corner."
 SUMMARY = r"(?i)^\s*(totals?|sum|mean|average):?\s*$"
 FEWEST_ROWS = 100
-SCORE = re.compile(rf"(?i)[+\-\u2212]?([\d.,]+(e[+-]?\d+)?|inf|{'|'.join(MISSING)})")
-FRACTION = r"^[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?$"
-Columns = Sequence[str]
 
 
 def read_candidates(path: Input) -> Iterator[Table]:
@@ -60,38 +54,49 @@ def read_pyeer(path: Input) -> Iterator[Table]:
         yield _selected(table, "score", probe="query", candidate="template")
 
 
-def read_bob(path: Input) -> Iterator[Table]:
+def read_bob(path: Input, *, with_probes: bool = False) -> Iterator[Table]:
+    """Any of bob's three layouts, under the column names of its CSV.
+
+    ``with_probes``, the file must have one of ``BOB_PROBE_IDS``, to tell one search from another.
+    """
     for grid in read_grids(path, (*BOB_5, *BOB_CSV, *BOB_PROBE_IDS), [BOB_4, BOB_5]):
         names = names_in(grid.header)
         if "claimed_id" in names:
-            for table in tidied(path, grid, BOB_4):
-                yield _selected(
-                    table, "score", probe="test_label", candidate="claimed_id", subject="real_id"
-                )
-            continue
-        probe = next((name for name in BOB_PROBE_IDS if name in names), BOB_PROBE_IDS[0])
-        for table in tidied(path, grid, (*BOB_CSV, probe)):
-            columns = {
-                name.removeprefix("probe_"): name
-                for name in table.other_columns(BOB_NO_ATTRIBUTES)
-                if name.startswith("probe_")
-            }
-            columns |= {
-                "probe": probe,
-                "candidate": "bio_ref_subject_id",
-                "subject": "probe_subject_id",
-                "score": "score",
-            }
-            yield _selected(table, **columns)
+            yield from (renamed(table, BOB_AS_CSV) for table in tidied(path, grid, BOB_4))
+        else:
+            probe = [name for name in BOB_PROBE_IDS if name in names] or BOB_PROBE_IDS
+            yield from tidied(path, grid, (*BOB_CSV, probe[0]) if with_probes else BOB_CSV)
+
+
+def read_bob_searches(path: Input) -> Iterator[Table]:
+    """A column such as ``probe_race`` is the attribute race."""
+    for table in read_bob(path, with_probes=True):
+        others = table.other_columns(BOB_NO_ATTRIBUTES)
+        columns = {
+            name.removeprefix("probe_"): name for name in others if name.startswith("probe_")
+        }
+        columns |= {
+            "probe": next(name for name in BOB_PROBE_IDS if name in table.frame.columns),
+            "candidate": "bio_ref_subject_id",
+            "subject": "probe_subject_id",
+            "score": "score",
+        }
+        yield _selected(table, **columns)
+
+
+def renamed(table: Table, names: dict[str, str]) -> Table:
+    """A table with whichever of ``names`` it has renamed, in place of columns already so named."""
+    names = {old: new for old, new in names.items() if old != new and old in table.frame.columns}
+    return replace(table, frame=table.frame.drop(names.values(), strict=False).rename(names))
 
 
 def read_frvt(path: Input) -> Iterator[Table]:
     """NIST's candidate lists. The vendor's own ``decision``, in version 1, is not used."""
     for table in read_tables(path, FRVT):
         problems = Problems()
-        position = _parsed(table, "candidaterank", Table.whole_numbers, problems)
-        code = _parsed(table, "searchretcode", Table.whole_numbers, problems)
-        assigned = _parsed(table, "isassigned", Table.yes_no, problems)
+        position = table.by_value("candidaterank", Table.whole_numbers, problems)
+        code = table.by_value("searchretcode", Table.whole_numbers, problems)
+        assigned = table.by_value("isassigned", Table.yes_no, problems)
         problems.raise_any()
         listed = assigned & (code == 0)
         lacking = table.frame["score"].is_null() & listed
@@ -113,6 +118,7 @@ def read_frvt(path: Input) -> Iterator[Table]:
 
 
 def scores_of(table: Table, problems: Problems) -> pl.Series:
+    """The column ``score`` as finite numbers, null where there is none."""
     score = table.frame["score"].cast(pl.Float64, strict=False).fill_nan(None)
     if score.count() < table.frame["score"].count():
         # Slower: decimal commas, spellings of "no value", and faults.
@@ -125,19 +131,8 @@ def scores_of(table: Table, problems: Problems) -> pl.Series:
     return score
 
 
-def _parsed(
-    table: Table,
-    column: str,
-    parse: Callable[[Table, str, Problems], pl.Series],
-    problems: Problems,
-) -> pl.Series:
-    """A column of few different values, each parsed once."""
-    firsts = table.frame.group_by(column).agg(pl.col(ROW).min()).sort(ROW)
-    values = parse(Table(table.path, firsts), column, problems)
-    return table.frame[column].replace_strict(firsts[column], values, return_dtype=values.dtype)
-
-
 def _selected(table: Table, *columns: str | pl.Series, **named: str | pl.Expr) -> Table:
+    """A table with only these columns, and its row numbers."""
     chosen = [
         (pl.col(column) if isinstance(column, str) else column).alias(name)
         for name, column in named.items()
@@ -207,6 +202,7 @@ def _check_remarks(path: Input, cells: pl.DataFrame, ids: pl.Series) -> None:
 
 
 def _check_ids(path: Input, grid: Grid, ids: pl.Series, rows: pl.DataFrame) -> None:
+    """Refuse a matrix whose first row or column holds scores or a summary, and not ids."""
     if ids.is_empty() or "score" in names_in(grid.header):
         raise refuse("This is not a matrix of scores.", LAYOUT, path, grid.header_row)
     if ids.str.contains(FRACTION).sum() > len(ids) / 2:
@@ -226,10 +222,7 @@ def _check_ids(path: Input, grid: Grid, ids: pl.Series, rows: pl.DataFrame) -> N
 
 def read_grids(path: Input, names: Iterable[str], bare: Sequence[Columns] = ()) -> Iterator[Grid]:
     """A file's cells in batches. Text with no header may have one of the ``bare`` layouts."""
-    known = set(names)
-    for grid in _none_short(
-        read_batches(path, known, lambda top: _dialect(path, top, known, bare))
-    ):
+    for grid in _none_short(read_batches(path, Layout(set(names), spaces=True, bare=bare))):
         if grid.is_text and grid.header_row is None:
             grid = replace(grid, cells=_whole_rows(path, grid))
         elif grid.is_text:
@@ -263,57 +256,6 @@ def _none_short(grids: Iterator[Grid]) -> Iterator[Grid]:
             yield held
             held = grid
     yield held
-
-
-def _dialect(path: Input, top: list[str], names: set[str], bare: Sequence[Columns]) -> Dialect:
-    """That of the likeliest header, if it has two of ``names``. Spaces are the last resort."""
-    if not "".join(top).strip():
-        raise refuse("This file is empty.", "Name the file that holds the rows.", path)
-    dialect = find_dialect(top, names)
-    (header,) = split_lines([top[dialect.skipped]], dialect.separator)
-    matches = len(names & names_in(header))
-    (spaced_matches, _), above = find_header(split_lines(top, SPACE), names)
-    if spaced_matches > matches or width_of(header) < 2:
-        dialect, matches = Dialect(SPACE, above), spaced_matches
-    return _bare_dialect(path, top, bare) if bare and matches < 2 else dialect
-
-
-def _bare_dialect(path: Input, top: list[str], bare: Sequence[Columns]) -> Dialect:
-    """The separator and columns that most lines fit. The table starts below any title."""
-    split = {separator: split_lines(top, separator) for separator in ("\t", ";", "|", ",", SPACE)}
-    fitting = Counter(
-        (separator, tuple(columns))
-        for separator, rows in split.items()
-        for columns in bare
-        for row in rows
-        if _fits(row, columns)
-    )
-    if not fitting:
-        expected = listing((repr(" ".join(columns)) for columns in bare), "or")
-        raise refuse(
-            f"The lines of this file are not {expected}.", "Check the file and --format.", path
-        )
-    ((separator, columns), _), *_ = fitting.most_common()
-    rows = split[separator]
-    ids = {row[0] for row in rows if _fits(row, columns)}
-    for at, row in enumerate(rows):
-        # A faulty first row must not pass for a title: it has a known id, or ends in a score.
-        if (row and row[0] in ids) or (len(row) > 2 and re.fullmatch(FRACTION, row[-1])):
-            break
-        if width_of(row) == len(columns) and "score" in names_in(row) and row[0][:1] != "#":
-            raise refuse(
-                "The columns of this header are not known.",
-                f"Check --format, or name the columns {' '.join(columns)!r}.",
-                path,
-                at + 1,
-            )
-    return Dialect(separator, at, columns)
-
-
-def _fits(row: list[str], columns: Columns) -> bool:
-    if width_of(row) != len(columns):
-        return False
-    return columns[-1] != "score" or bool(SCORE.fullmatch(row[len(columns) - 1].strip()))
 
 
 def _check_scores_are_reached(path: Input, grid: Grid) -> None:

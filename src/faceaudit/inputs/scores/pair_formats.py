@@ -6,11 +6,10 @@ where the format does, and ``LABEL`` is whatever else tells one pair from anothe
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -20,22 +19,19 @@ from faceaudit.inputs.scores.formats import (
     BOB_4,
     BOB_5,
     BOB_CSV,
-    BOB_PROBE_IDS,
-    SCORE,
+    read_bob,
     read_grids,
     read_matrix,
+    renamed,
     scores_of,
     tidied,
 )
-from faceaudit.inputs.tables import A_TABLE, BLANKS, ROW, Table, read_batches
-from faceaudit.inputs.tables.delimited import SPACE, Dialect, find_dialect, split_lines
-from faceaudit.inputs.tables.grid import Cells, Grid, names_in
+from faceaudit.inputs.tables import A_TABLE, ROW, Table, read_batches
+from faceaudit.inputs.tables.delimited import LAST_VALUE, SCORE
+from faceaudit.inputs.tables.grid import Grid, Layout, names_in
 from faceaudit.memory import InMemory, Input
 from faceaudit.notes import for_board, for_referee
-from faceaudit.text import column_name
 
-LARGE = 2**20
-_UNTIDY = rf"""^[{BLANKS}'=]|[{BLANKS}]$|["\r\x00]"""
 LABEL = "_label"
 IDS = ("subject_a", "subject_b")
 IMAGES = ("image_a", "image_b")
@@ -47,6 +43,7 @@ _FILE_NAME = r"[/\\]|\.[A-Za-z]{3,4}$"
 
 
 def _header(path: Input) -> set[str]:
+    """The column names of a score file; none if it cannot be read."""
     with suppress(InputError):
         return names_in(next(read_grids(path, (*TABLE, *BFW, *BOB_5, *BOB_CSV))).header)
     return set()
@@ -68,46 +65,8 @@ def holds_pairs(path: Input) -> bool:
     return set(IDS) <= names or set(BFW) <= names or nameless
 
 
-def _at_once(path: Input, header: Cells | None, score: str) -> pl.DataFrame | None:
-    """A large file as a program writes it, typed by polars in one go. None if it needs any care.
-
-    With no ``header``, it is one column of scores.
-    """
-    if not isinstance(path, Path) or not path.is_file() or path.stat().st_size < LARGE:
-        return None
-    names = [column_name(cell or "") for cell in header or [score]]
-    if len(set(names)) < len(names) or not all(names):
-        return None
-    schema = {name: pl.Float64 if name == score else pl.Categorical for name in names}
-    try:
-        with path.open("rb") as file:
-            if header and file.readline().count(b",") != len(names) - 1:
-                return None
-        frame = pl.read_csv(
-            path.resolve(), has_header=bool(header), schema=schema, quote_char=None, glob=False
-        )
-    except (OSError, pl.exceptions.PolarsError):
-        return None
-    untidy = (c.unique().cast(pl.String).str.contains(_UNTIDY).any() for c in frame.drop(score))
-    if any(untidy) or frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
-        return None
-    return frame.with_columns(pl.col(score).fill_nan(None)).with_row_index(ROW, 2 if header else 1)
-
-
-def _tables(path: Input, grids: Iterator[Grid], required: Sequence[str]) -> Iterator[Table]:
-    """The batches of a table whose first ``required`` column holds the scores."""
-    first = next(grids)
-    checked = list(tidied(path, first, required))
-    whole = _at_once(path, first.header, required[0]) if first.header_row == 1 else None
-    if whole is not None:
-        yield Table(path, whole)
-        return
-    yield from checked
-    for grid in grids:
-        yield from tidied(path, grid, required)
-
-
 def read_pair_table(path: Input, score: str = "score") -> Iterator[Table]:
+    """A table of pairs, with its scores in the column ``score`` or in the one that is named."""
     grids = read_grids(path, (*TABLE, score))
     first = next(grids)
     names = names_in(first.header)
@@ -120,14 +79,14 @@ def read_pair_table(path: Input, score: str = "score") -> Iterator[Table]:
         )
     if score not in names:
         raise _no_scores(path, first, score, sorted(names - set(TABLE)))
-    renamed = {score: "score"}
+    ours = {score: "score"}
     for word in ("path", "file"):
         if {f"{word}_a", f"{word}_b"} <= names and not names & set(IMAGES):
-            renamed |= {f"{word}_a": "image_a", f"{word}_b": "image_b"}
+            ours |= {f"{word}_a": "image_a", f"{word}_b": "image_b"}
             break
     required = (score, *(IDS if names & set(IDS) else ()))
-    for table in _tables(path, chain([first], grids), required):
-        yield _renamed(table, renamed)
+    for grid in chain([first], grids):
+        yield from (renamed(table, ours) for table in tidied(path, grid, required))
 
 
 def read_bfw(path: Input, score: str = "score") -> Iterator[Table]:
@@ -138,10 +97,12 @@ def read_bfw(path: Input, score: str = "score") -> Iterator[Table]:
     names = names_in(first.header)
     if set(BFW) <= names and score not in names:
         raise _no_scores(path, first, score, sorted(names - {*BFW, *sides, "fold"}))
-    for table in _tables(path, chain([first], grids), (score, *BFW)):
-        frame = _renamed(table, BFW | sides | {score: "score"}).frame
+    for table in (
+        one for grid in chain([first], grids) for one in tidied(path, grid, (score, *BFW))
+    ):
+        frame = renamed(table, BFW | sides | {score: "score"}).frame
         parts = [
-            frame[f"att_{side}"].cast(pl.String).str.extract(_BFW_GROUP, at).alias(f"{name}_{side}")
+            frame[f"att_{side}"].str.extract(_BFW_GROUP, at).alias(f"{name}_{side}")
             for side in "ab"
             for at, name in enumerate(("ethnicity", "gender"), 1)
             if f"att_{side}" in frame.columns and f"{name}_{side}" not in frame.columns
@@ -155,36 +116,25 @@ def _no_scores(path: Input, grid: Grid, score: str, others: list[str]) -> InputE
     return refuse(f"There is no column {score!r}.", fix, path, grid.header_row)
 
 
-def _renamed(table: Table, names: dict[str, str]) -> Table:
-    names = {old: new for old, new in names.items() if old != new and old in table.frame.columns}
-    return replace(table, frame=table.frame.drop(names.values(), strict=False).rename(names))
-
-
 def read_bob_pairs(path: Input) -> Iterator[Table]:
     """The probe is the first side. ``probe_race`` and ``bio_ref_race`` are the attribute race."""
-    for grid in read_grids(path, (*BOB_5, *BOB_CSV, *BOB_PROBE_IDS), [BOB_4, BOB_5]):
-        spaced = "claimed_id" in names_in(grid.header)
-        for table in tidied(path, grid, BOB_4 if spaced else BOB_CSV):
-            if spaced:
-                names = {"real_id": "subject_a", "claimed_id": "subject_b"}
-                names |= {"test_label": "key_a", "model_label": "key_b"}
-            else:
-                names = {
-                    name: f"{name.removeprefix(prefix)}_{side}"
-                    for prefix, side in (("probe_", "a"), ("bio_ref_", "b"))
-                    for name in table.other_columns(["probe_subject", "bio_ref_subject"])
-                    if name.startswith(prefix)
-                } | {"probe_subject_id": "subject_a", "bio_ref_subject_id": "subject_b"}
-            frame = _renamed(table, names).frame
-            labels = "^(key|template_id|reference_id)_[ab]$"
-            # Models and probes may be numbered apart, so only a file's name is surely an image's.
-            images = {
-                f"image_{side}": pl.when(pl.col(key).str.contains(_FILE_NAME)).then(key)
-                for side in "ab"
-                if (key := f"key_{side}") in frame.columns
-            }
-            frame = frame.with_columns(pl.struct("subject_a", labels).hash().alias(LABEL), **images)
-            yield replace(table, frame=frame.drop(labels))
+    for table in read_bob(path):
+        names = {
+            name: f"{name.removeprefix(prefix)}_{side}"
+            for prefix, side in (("probe_", "a"), ("bio_ref_", "b"))
+            for name in table.other_columns(["probe_subject", "bio_ref_subject"])
+            if name.startswith(prefix)
+        } | {"probe_subject_id": "subject_a", "bio_ref_subject_id": "subject_b"}
+        frame = renamed(table, names).frame
+        labels = "^(key|template_id|reference_id)_[ab]$"
+        # Models and probes may be numbered apart, so only a file's name is surely an image's.
+        images = {
+            f"image_{side}": pl.when(pl.col(key).str.contains(_FILE_NAME)).then(key)
+            for side in "ab"
+            if (key := f"key_{side}") in frame.columns
+        }
+        frame = frame.with_columns(pl.struct("subject_a", labels).hash().alias(LABEL), **images)
+        yield replace(table, frame=frame.drop(labels))
 
 
 def read_matrix_pairs(path: Input, probes_in_rows: bool = False) -> Iterator[Table]:
@@ -257,10 +207,7 @@ def read_list(path: Input) -> Iterator[Table]:
         path.sha256 = hashlib.sha256(scores.to_numpy().tobytes()).hexdigest()
         yield Table(path, scores.fill_nan(None).to_frame().with_row_index(ROW))
         return
-    if (whole := _at_once(path, None, "score")) is not None:
-        yield Table(path, whole)
-        return
-    for grid in read_batches(path, {"score"}, _list_dialect):
+    for grid in read_batches(path, Layout({"score"}, bare=[LAST_VALUE])):
         if grid.header_row is not None or not grid.is_text:
             names = names_in(grid.header)
             name = next(iter(names)) if len(names) == 1 else "score"
@@ -269,7 +216,8 @@ def read_list(path: Input) -> Iterator[Table]:
             for table in tidied(path, grid, (name,)):
                 yield replace(table, frame=table.frame.select(ROW, score=name))
         elif grid.cells.height:
-            last = pl.coalesce(reversed(grid.cells.drop(ROW).columns)).str.strip_chars()
+            last = pl.coalesce(reversed(grid.cells.drop(ROW).columns))
+            last = last if grid.is_trimmed else last.str.strip_chars()
             remark = pl.nth(0).str.starts_with("#") & ~pl.nth(0).str.starts_with("#N/A")
             blank = pl.all_horizontal(pl.exclude(ROW).fill_null("") == "")
             lines = grid.cells.filter(~(remark | blank).fill_null(False))
@@ -277,26 +225,8 @@ def read_list(path: Input) -> Iterator[Table]:
 
 
 def _flat(given: InMemory) -> pl.Series:
+    """An array of any shape as one column of scores."""
     try:
         return pl.Series("score", np.asarray(given.data, dtype=np.float64).ravel())
     except (TypeError, ValueError) as error:
         raise refuse("These are not scores.", "Give a list of numbers.", given) from error
-
-
-def _list_dialect(top: list[str]) -> Dialect:
-    """The first separator that leaves a number last on most lines. ``0,75`` alone is a number."""
-    headed = find_dialect(top, {"score"})
-    if top and "score" in names_in(split_lines([top[headed.skipped]], headed.separator)[0]):
-        spare = "\t" if len(split_lines([top[headed.skipped]], headed.separator)[0]) == 1 else None
-        return replace(headed, separator=spare or headed.separator)
-
-    def fits(separator: str) -> list[bool]:
-        ends = [row[-1].strip() if row else "" for row in split_lines(top, separator)]
-        return [bool(SCORE.fullmatch(end)) and end.count(",") + end.count(".") < 2 for end in ends]
-
-    separator = max((SPACE, ";", "|", ","), key=lambda mark: sum(fits(mark)))
-    fitting = fits(separator)
-    first = fitting.index(True) if any(fitting) else 0
-    # A title is passed over, but not a faulty first score.
-    faulty = (at for at in range(first) if top[at].lstrip(" +-.")[:1].isdigit())
-    return Dialect(separator, next(faulty, first), ["score"])

@@ -13,21 +13,30 @@ from typing import Any
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, refuse, unreadable
-from faceaudit.inputs.tables.delimited import Dialect, find_dialect, text_grids
-from faceaudit.inputs.tables.exports import export_of
+from faceaudit.inputs.tables.delimited import MISSING as MISSING
+from faceaudit.inputs.tables.delimited import text_grids
 from faceaudit.inputs.tables.frames import frame_grid
+from faceaudit.inputs.tables.grid import (
+    BLANKS,
+    Grid,
+    Layout,
+    check_size,
+    joined,
+    repeats_header,
+    under_our_names,
+    width_of,
+)
 from faceaudit.inputs.tables.grid import ROW as ROW
-from faceaudit.inputs.tables.grid import Grid, check_size, joined, width_of
 from faceaudit.inputs.tables.numerals import plain_numbers
 from faceaudit.inputs.tables.typed import parquet_grids, workbook_grid
-from faceaudit.memory import InMemory, Input
+from faceaudit.memory import InMemory, Input, export_of
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import column_name, count
 
 SHOWN = 20
 A_TABLE = "The table"
 """What a reader's note calls its table, until ``about`` names it."""
-MISSING = ["na", "n/a", "#n/a", "null", "nan"]
+
 YES_NO = {
     **dict.fromkeys(["yes", "y", "true", "t", "1", "1.0"], True),
     **dict.fromkeys(["no", "n", "false", "f", "0", "0.0"], False),
@@ -35,7 +44,7 @@ YES_NO = {
 
 Row = dict[str, Any]
 Wording = str | Callable[[Row], str]
-BLANKS = " \t\r\n\u00a0\u2009\u200b\u202f\u3000\ufeff"
+
 # A spreadsheet saves a long id as 1.23457E+15, which gives different people one id.
 ROUNDED_ID = r"^\d[.,]\d{1,5}E\+\d\d$"
 ID_COLUMNS = ("subject", "probe", "candidate")
@@ -97,6 +106,7 @@ class Table:
         return [name for name in self.frame.columns if name not in known and name[0] != "_"]
 
     def problems(self, where: pl.Expr | pl.Series, what: Wording, fix: Wording) -> list[Problem]:
+        """A problem for each row ``where`` something is wrong, as ``row_problems`` words them."""
         return row_problems(self.path, self.frame.filter(where), what, fix)
 
     def given(self, column: str) -> pl.Series:
@@ -117,13 +127,8 @@ class Table:
         else:
             plain = plain_numbers(text)
             value = plain.cast(pl.Float64, strict=False)
-        if value.count() < text.count():
-            problems += self._unclear(column, text.is_not_null() & plain.is_null())
-            problems += self.problems(
-                plain.is_not_null() & value.is_null(),
-                lambda row: f"The {column} {row[column]!r} is not a number.",
-                "Write a plain number such as 0.75, with no unit.",
-            )
+        fix = "Write a plain number such as 0.75, with no unit."
+        problems += self._unread(column, text, plain, value, "a number", fix)
         return value.fill_nan(None)
 
     def whole_numbers(self, column: str, problems: Problems) -> pl.Series:
@@ -132,14 +137,17 @@ class Table:
         plain = plain_numbers(text, whole_in=self.frame)
         number = plain.cast(pl.Float64, strict=False)
         value = number.cast(pl.Int64, strict=False).set(number != number.floor(), None)
-        if value.count() < text.count():
-            problems += self._unclear(column, text.is_not_null() & plain.is_null())
-            problems += self.problems(
-                plain.is_not_null() & value.is_null(),
-                lambda row: f"The {column} {row[column]!r} is not a plain whole number.",
-                "Write digits only, such as 180000.",
-            )
+        fix = "Write digits only, such as 180000."
+        problems += self._unread(column, text, plain, value, "a plain whole number", fix)
         return value
+
+    def by_value(
+        self, column: str, parse: "Callable[[Table, str, Problems], pl.Series]", problems: Problems
+    ) -> pl.Series:
+        """A long column of few different values, each parsed, and refused, only once."""
+        firsts = self.frame.group_by(column).agg(pl.col(ROW).min()).sort(ROW)
+        values = parse(Table(self.path, firsts), column, problems)
+        return self.frame[column].replace_strict(firsts[column], values, return_dtype=values.dtype)
 
     def yes_no(self, column: str, problems: Problems) -> pl.Series:
         """A column as booleans, from yes/no, y/n, true/false, t/f or 1/0 in any case."""
@@ -173,11 +181,20 @@ class Table:
             if one > 1 and not (value >= one).any()
         ]
 
-    def _unclear(self, column: str, where: pl.Series) -> list[Problem]:
+    def _unread(
+        self, column: str, text: pl.Series, plain: pl.Series, value: pl.Series, what: str, fix: str
+    ) -> list[Problem]:
+        """The cells that have two readings, and then those that are not ``what`` they should be."""
+        if value.count() == text.count():
+            return []
         return self.problems(
-            where,
+            text.is_not_null() & plain.is_null(),
             lambda row: f"The {column} {row[column]!r} could have a decimal or a thousands mark.",
             "Write the column with decimal points and no thousands marks.",
+        ) + self.problems(
+            plain.is_not_null() & value.is_null(),
+            lambda row: f"The {column} {row[column]!r} is not {what}.",
+            fix,
         )
 
 
@@ -197,7 +214,7 @@ def read_table(
     among them, are then added there and not raised. A column named as a key of ``aliases`` stands
     in for the one named as its value, where that is absent.
     """
-    grid = read_grid(path, {*required, *optional, *(aliases or ())})
+    grid = read_grid(path, Layout({*required, *optional, *(aliases or ())}))
     return table_of(path, grid, required, optional, problems, aliases, may_be_empty)
 
 
@@ -220,7 +237,7 @@ def table_of(
     for alias, name in (aliases or {}).items():
         if alias in names and name not in names:
             names[names.index(alias)] = name
-    cells = _tidy(grid, width)
+    cells = _tidy(grid)
     found = Problems(_header_problems(path, grid, names, required, optional))
     if cells.is_empty() and not may_be_empty:
         found.append(Problem("No rows follow the header.", "Add the rows.", path, grid.header_row))
@@ -239,7 +256,7 @@ def table_of(
     frame = pl.DataFrame({**kept, ROW: cells[ROW]})
     for name in ID_COLUMNS:
         if name in kept and name in (*required, *optional):
-            found += _rounded_ids(Table(path, frame), name)
+            found += rounded_ids(Table(path, frame), name)
     if problems is None:
         found.raise_any()
     else:
@@ -247,7 +264,8 @@ def table_of(
     return Table(path, frame, _notes(grid, frame, names, [*required, *optional]))
 
 
-def _rounded_ids(table: Table, column: str) -> list[Problem]:
+def rounded_ids(table: Table, column: str) -> list[Problem]:
+    """A problem for each id that a spreadsheet has written as 1.23457E+15."""
     return table.problems(
         pl.col(column).str.contains(ROUNDED_ID),
         lambda row: f"The {column} {row[column]!r} is an id that a spreadsheet has rounded.",
@@ -255,25 +273,23 @@ def _rounded_ids(table: Table, column: str) -> list[Problem]:
     )
 
 
-def _tidy(grid: Grid, width: int) -> pl.DataFrame:
+def _tidy(grid: Grid) -> pl.DataFrame:
     """Trimmed cells, without empty rows or the repeated headers of files that were joined."""
-    text = pl.exclude(ROW)
-    cells = grid.cells.with_columns(text.str.strip_chars(BLANKS))
-    if cells.select(pl.any_horizontal(text.str.contains("""^(="|')""").any())).item():
-        # Exports write ="007" to keep the zeros, and '=A1 to keep a formula from running.
-        bare = text.str.replace(r'^="(.*)"$', "$1").str.replace(r"^'([=+\-@'])", "$1")
-        cells = cells.with_columns(bare)
+    text, cells = pl.exclude(ROW), grid.cells
+    if not grid.is_trimmed:
+        cells = cells.with_columns(text.str.strip_chars(BLANKS))
+        if cells.select(pl.any_horizontal(text.str.contains("""^(="|')""").any())).item():
+            # Exports write ="007" to keep the zeros, and '=A1 to keep a formula from running.
+            bare = text.str.replace(r'^="(.*)"$', "$1").str.replace(r"^'([=+\-@'])", "$1")
+            cells = cells.with_columns(bare)
     cells = cells.with_columns(pl.when(text != "").then(text))
-    header_again = pl.all_horizontal(
-        pl.nth(at).eq_missing(pl.lit((cell or "").strip(BLANKS) or None, pl.String))
-        for at, cell in enumerate(grid.header[:width])
-    )
-    return cells.filter(pl.any_horizontal(text.is_not_null()) & ~header_again)
+    return cells.filter(pl.any_horizontal(text.is_not_null()) & ~repeats_header(grid.header))
 
 
 def _header_problems(
     path: Input, grid: Grid, names: list[str], required: Sequence[str], optional: Sequence[str]
 ) -> list[Problem]:
+    """Columns that share a name, and required ones that are absent."""
     faults = [
         (f"{times} columns are named {name!r}.", "Rename or remove all but one.")
         for name, times in Counter(names).items()
@@ -285,12 +301,15 @@ def _header_problems(
             near = get_close_matches(name, spare, n=1) or [n for n in spare if name in n.split("_")]
             header = ", ".join(repr(found[:40]) for found in names[:SHOWN])
             fix = f"Rename {near[0]!r} to {name!r}." if near else f"Add it to the header: {header}."
-            faults.append((f"There is no column {name!r}.", fix + export_of(path).how_to_map(name)))
+            if table := export_of(path).table:
+                fix += f' Or, in a study file, write {name} = "ITS HEADER" under [columns.{table}].'
+            faults.append((f"There is no column {name!r}.", fix))
     shown = [Problem(what, fix, path, grid.header_row) for what, fix in faults[:SHOWN]]
     return shown + and_more(path, len(faults))
 
 
 def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) -> list[Note]:
+    """Cells that were read as empty, and columns that may be a ``known`` one misspelt."""
     notes = []
     if grid.error_cells:
         notes.append(
@@ -329,56 +348,20 @@ def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) 
     return notes
 
 
-def read_grid(
-    path: Input, names: set[str], *, needs_header: bool = True, plain_tabs: bool = False
-) -> Grid:
-    """A whole file. ``names`` tell its header from a title.
-
-    Unless it ``needs_header``, a file with none of ``names`` at its top has none. With
-    ``plain_tabs``, text is split at tabs, and a quotation mark is a character like any other.
-    """
-
-    def dialect_of(top: list[str]) -> Dialect:
-        dialect = find_dialect(top, names, needs_header)
-        return replace(dialect, separator="\t", quotes=False) if plain_tabs else dialect
-
-    return joined(
-        list(read_batches(path, names, dialect_of, needs_header=needs_header, whole=True))
-    )
+def read_grid(path: Input, layout: Layout) -> Grid:
+    """A whole file's cells, for a caller that must see them before it can name the columns."""
+    return joined(list(read_batches(path, layout, whole=True)))
 
 
-def read_batches(
-    path: Input,
-    names: set[str],
-    dialect_of: Callable[[list[str]], Dialect],
-    *,
-    needs_header: bool = True,
-    whole: bool = False,
-) -> Iterator[Grid]:
-    """A file in one or more batches. ``dialect_of`` is given the top lines of a text file.
+def read_batches(path: Input, layout: Layout, *, whole: bool = False) -> Iterator[Grid]:
+    """A file in one or more batches, under our column names. Its first bytes tell its kind.
 
     A caller that will hold the ``whole`` file is refused one that is too large for that.
     """
-    export = export_of(path)
-    for grid in _batches(
-        path,
-        names | set(map(column_name, export.headers.values())),
-        lambda top: dialect_of(export.top_renamed(top)),
-        needs_header,
-        whole,
-    ):
-        yield export.renamed(path, grid)
-
-
-def _batches(
-    path: Input,
-    names: set[str],
-    dialect_of: Callable[[list[str]], Dialect],
-    needs_header: bool,
-    whole: bool,
-) -> Iterator[Grid]:
+    theirs = map(column_name, export_of(path).headers.values())
+    layout = replace(layout, names={*layout.names, *filter(None, theirs)})
     if isinstance(path, InMemory):
-        yield frame_grid(path, names, needs_header)
+        yield under_our_names(path, frame_grid(path, layout))
         return
     try:
         with path.open("rb") as file:
@@ -386,10 +369,11 @@ def _batches(
         if whole:
             check_size(path, size=path.stat().st_size)
         if start == b"PAR1":
-            yield from parquet_grids(path, whole)
+            grids = parquet_grids(path, whole)
         elif start == b"PK\x03\x04":
-            yield workbook_grid(path, names, needs_header)
+            grids = iter([workbook_grid(path, layout)])
         else:
-            yield from text_grids(path, dialect_of, export_of(path).encoding)
+            grids = text_grids(path, layout)
+        yield from (under_our_names(path, grid) for grid in grids)
     except OSError as error:
         raise unreadable(path, error) from error

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.inputs.tables.grid import Grid, check_size
+from faceaudit.inputs.tables.grid import Grid, Layout, check_size
 from faceaudit.inputs.tables.typed import as_text, numbered
 from faceaudit.memory import InMemory
 from faceaudit.text import column_name
@@ -27,14 +27,14 @@ _TYPED = (Real, Decimal, date, time, timedelta, np.generic)
 _READ: WeakKeyDictionary[InMemory, tuple[Grid, set[str]]] = WeakKeyDictionary()
 
 
-def frame_grid(source: InMemory, names: set[str], needs_header: bool) -> Grid:
-    """Its columns of plain values. The others are left out, unless one is among ``names``."""
-    if needs_header and isinstance(source.data, list | tuple):
+def frame_grid(source: InMemory, layout: Layout) -> Grid:
+    """Its columns of plain values. The others are left out, unless one is expected."""
+    if layout.needs_header and isinstance(source.data, list | tuple):
         raise _no_table(source)
     if source not in _READ:
         _READ[source] = _read(source)
     grid, left_out = _READ[source]
-    if needed := sorted(left_out & names):
+    if needed := sorted(left_out & layout.names):
         raise refuse(
             f"The column {needed[0]!r} holds lists, arrays or other objects.",
             "Give it text, a number or a path in each row.",
@@ -44,6 +44,7 @@ def frame_grid(source: InMemory, names: set[str], needs_header: bool) -> Grid:
 
 
 def _read(source: InMemory) -> tuple[Grid, set[str]]:
+    """The grid, and the names of the columns left out. The content's hash goes on ``source``."""
     try:
         columns = [(name, _text(source, name, values)) for name, values in _columns(source)]
     except InputError:
@@ -64,6 +65,7 @@ def _read(source: InMemory) -> tuple[Grid, set[str]]:
 
 
 def _columns(source: InMemory) -> Iterator[tuple[str, Any]]:
+    """Each column's name and values, with a pandas index first where it holds ids."""
     data = source.data.to_frame() if hasattr(source.data, "to_frame") else source.data
     if isinstance(data, list | tuple):
         yield "", data
@@ -129,6 +131,7 @@ def _has_text_form(kind: Any) -> bool:
 def _typed(
     source: InMemory, name: str, column: pl.Series, rows: Sequence[int] | None = None
 ) -> pl.Series | None:
+    """A column of one type as text. Ids that a float has rounded are refused."""
     if column.dtype.is_nested() or column.dtype == pl.Object:
         return None
     if column.dtype.is_float() and column_name(name) in IDS:

@@ -10,14 +10,15 @@ import fastexcel
 import polars as pl
 
 from faceaudit.errors import refuse
-from faceaudit.inputs.tables.grid import HEADER_WITHIN, ROW, Grid, check_size, find_header
+from faceaudit.inputs.tables.grid import HEADER_WITHIN, ROW, Grid, Layout, check_size, find_header
 
 PARQUET_ROWS = 2**17
 _STATED_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]{1,7})(\d{1,10})"')
 _CELL_PLACE = re.compile(rb""" r=["']([A-Z]{1,7})(\d{1,10})""")
 
 
-def workbook_grid(path: Path, names: set[str], needs_header: bool) -> Grid:
+def workbook_grid(path: Path, layout: Layout) -> Grid:
+    """The visible sheet whose header fits best. Two that fit equally are refused."""
     try:
         error_cells = _survey_workbook(path)
         book = fastexcel.read_excel(path.read_bytes())
@@ -27,7 +28,7 @@ def workbook_grid(path: Path, names: set[str], needs_header: bool) -> Grid:
             "This file is not a whole xlsx workbook.", "Save it again as xlsx or CSV.", path
         ) from error
     found = {
-        name: find_header(sheet.head(HEADER_WITHIN).rows(), names)
+        name: find_header(sheet.head(HEADER_WITHIN).rows(), layout.names)
         for name, sheet in sheets.items()
         if sheet.height
     }
@@ -36,14 +37,14 @@ def workbook_grid(path: Path, names: set[str], needs_header: bool) -> Grid:
     best = max(found, key=lambda name: found[name][0])
     (matches, _), index = found[best]
     rivals = [name for name, (fit, _) in found.items() if fit[0] == matches]
-    if (matches or not needs_header) and len(rivals) > 1:
+    if (matches or not layout.needs_header) and len(rivals) > 1:
         raise refuse(
             f"The sheets {' and '.join(map(repr, rivals))} could each be this table.",
             "Hide or remove the other sheets, or save the right one as a file of its own.",
             path,
         )
     sheet = sheets[best]
-    if not (matches or needs_header):
+    if not (matches or layout.needs_header):
         return Grid([], None, numbered(sheet), error_cells=error_cells)
     return Grid(
         sheet.row(index), index + 1, numbered(sheet).slice(index + 1), error_cells=error_cells
@@ -125,5 +126,6 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def numbered(frame: pl.DataFrame, first: int = 1) -> pl.DataFrame:
+    """A frame as a grid's cells: columns named by position, and rows counted from ``first``."""
     by_position = pl.DataFrame(column.alias(str(at)) for at, column in enumerate(frame))
     return by_position.with_columns(pl.int_range(first, first + frame.height).alias(ROW))

@@ -15,6 +15,7 @@ from faceaudit.core.record import COUNTS, MAIN
 from faceaudit.core.requirements import Requirement
 from faceaudit.core.result import Result
 from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.slips import Slip
 from faceaudit.core.transactions import Transactions, in_layout
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
@@ -130,6 +131,7 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
             *_assumed(table, labels, apart, options),
         ],
         analysis={"metrics": metrics, "no_threshold": plain},
+        slips=[Slip(note) for note in counts.warnings],
     )
 
 

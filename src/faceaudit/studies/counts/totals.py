@@ -29,6 +29,8 @@ KeyT = TypeVar("KeyT", bound=Hashable)
 
 @dataclass(frozen=True)
 class Count:
+    """One row of the table: so many events in so many trials, for the group of its ``labels``."""
+
     row: int
     metric: str
     threshold: float | None
@@ -42,9 +44,11 @@ class Count:
 
     @property
     def split(self) -> frozenset[str]:
+        """The columns that this row is broken down by."""
         return frozenset(self.labels)
 
     def under(self, columns: Iterable[str]) -> tuple[str | None, ...]:
+        """Its labels in these columns, in a form that ignores case and spacing."""
         labels = (self.labels[column] for column in sorted(columns))
         return tuple(label and " ".join(label.casefold().split()) for label in labels)
 
@@ -55,6 +59,8 @@ class Counts:
     """Those of one metric, threshold and ``split`` hold each of its attempts once."""
     attributes: list[str]
     notes: list[Note]
+    warnings: list[Note]
+    """Signs that some attempts are counted twice, which chance could also explain."""
 
 
 def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
@@ -69,7 +75,7 @@ def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
         what = "The table has several ranks, and so the same attempts more than once."
         raise refuse(what, "Keep the rows of one rank.", path)
     rows = _typed(table, attributes)
-    problems, kept = Problems(), []
+    problems, kept, warnings = Problems(), [], []
     notes = about("The table of counts", table.notes)
     unknown: list[Count] = []
     for own in _by(rows, lambda one: (one.metric, one.threshold)).values():
@@ -81,20 +87,7 @@ def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
         for part in parts.values():
             if _sums(part) == whole:
                 kept += part
-                for doubt, is_sure in _doubles(part, path):
-                    if is_sure:
-                        problems.append(doubt)
-                    else:
-                        notes.append(
-                            for_board(
-                                "possible_double",
-                                "Row {row} was counted. {what}",
-                                "{fix}",
-                                row=doubt.row,
-                                what=doubt.what,
-                                fix=doubt.fix,
-                            )
-                        )
+                warnings += _counted_twice(part, path, problems)
         if len(parts) > 1:
             notes.append(
                 for_referee(
@@ -115,10 +108,12 @@ def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
                 row=unknown[0].row,
             )
         )
-    return Counts(sorted(kept, key=lambda one: one.row), attributes, list(dict.fromkeys(notes)))
+    kept.sort(key=lambda one: one.row)
+    return Counts(kept, attributes, list(dict.fromkeys(notes)), warnings)
 
 
 def _is_remark(column: pl.Series) -> bool:
+    """Whether a column holds a rate or a comment, and so is no attribute."""
     is_rate = column.drop_nulls().str.contains(r"%$|^1 in \d|^0$|^0?[.,]\d+$|\d[eE]-\d+$").all()
     return bool(is_rate or column.name in NAMES or _REMARK.fullmatch(column.name))
 
@@ -140,6 +135,7 @@ def _widened(table: Table) -> Table:
 
 
 def _typed(table: Table, attributes: list[str]) -> list[Count]:
+    """The rows as counts. Any that cannot be one is refused."""
     problems, metric = Problems(), pl.col("metric").str.to_lowercase()
     problems += table.problems(
         ~metric.is_in(NAMES).fill_null(False),
@@ -195,6 +191,7 @@ def _is_group(label: str | None) -> bool:
 
 
 def _whole(table: Table, name: str, problems: Problems) -> pl.Series:
+    """A column of counts. A rate in place of one is refused as such."""
     text = table.given(name)
     is_rate = text.str.contains(r"(?i)%|\d\s*(in|of|per|/|:)\s*(\d|a |million)").fill_null(False)
     problems += table.problems(
@@ -220,6 +217,7 @@ ItemT = TypeVar("ItemT")
 
 
 def _by(items: Iterable[ItemT], key: Callable[[ItemT], KeyT]) -> dict[KeyT, list[ItemT]]:
+    """The items grouped by their keys, in order."""
     found = defaultdict(list)
     for item in items:
         found[key(item)].append(item)
@@ -227,14 +225,16 @@ def _by(items: Iterable[ItemT], key: Callable[[ItemT], KeyT]) -> dict[KeyT, list
 
 
 def _sums(rows: Sequence[Count]) -> tuple[int, int]:
+    """The events and the trials of some rows."""
     return sum(one.events for one in rows), sum(one.trials for one in rows)
 
 
-def _said(rows: Sequence[Count]) -> str:
+def _in_words(rows: Sequence[Count]) -> str:
     return "{:,} in {:,}".format(*_sums(rows))
 
 
 def _sharing(rows: Sequence[Count], columns: frozenset[str]) -> dict[Hashable, list[Count]]:
+    """The rows grouped by their labels in some columns."""
     return _by(rows, lambda one: one.under(columns))
 
 
@@ -274,9 +274,9 @@ def _disagreements(parts: dict[frozenset[str], list[Count]], path: Input) -> Ite
             if _sums(rows) == _sums(against):
                 continue
             first = (rows or against)[0]
-            what = f"The rows of {first.metric} by {also_by} add up to {_said(rows)}"
+            what = f"The rows of {first.metric} by {also_by} add up to {_in_words(rows)}"
             if sums_it:
-                what = f"This total of {first.metric} is {_said(rows)}"
+                what = f"This total of {first.metric} is {_in_words(rows)}"
             fix = (
                 "Correct the figure that is wrong. If some attempts are in no group, add a row "
                 "for them with the group “Unknown”. Two ways of splitting the same attempts need "
@@ -286,40 +286,39 @@ def _disagreements(parts: dict[frozenset[str], list[Count]], path: Input) -> Ite
                 if _sums(parts[split]) == _sums(parts[other]):
                     continue
                 fix = f"If it is no total of other rows, write “Unknown” as its {by}."
-            what += f", but the rows by {by} add up to {_said(against)}."
+            what += f", but the rows by {by} add up to {_in_words(against)}."
             yield Problem(what, fix, path, first.row)
 
 
-def _doubles(rows: list[Count], path: Input) -> Iterator[tuple[Problem, bool]]:
-    """Signs that one breakdown holds some attempts twice, and whether chance is ruled out."""
+def _counted_twice(rows: list[Count], path: Input, problems: Problems) -> list[Note]:
+    """Signs that one breakdown holds some attempts twice. Only a copy of it all is refused.
+
+    An unmarked total, or a second way of splitting, holds exactly half of the events and half of
+    the trials. Sound rows may too, so that is only warned of.
+    """
     copies = _by(rows, lambda one: (one.under(one.labels), one.events, one.trials)).values()
     if repeated := [own for own in copies if len(own) > 1 and own[0].trials]:
         first, second, *_ = repeated[0]
         fix = "Remove it if it is a copy. If not, add a column that tells them apart, such as date."
-        what = f"This row repeats row {first.row}."
-        yield Problem(what, fix, path, second.row), len(repeated) == len(copies)
-        return
-    # A total or a second split may lie within each value of the other columns, such as each site.
-    split = rows[0].split
-    within = [own for name in sorted(split) for own in _sharing(rows, split - {name}).values()]
-    for own in [rows, *(own for own in within if len(own) < len(rows))]:
-        events, trials = _sums(own)
-        if len(own) < 3 or not trials or len({one.trials for one in own}) == 1:
-            continue
-        is_sure = events >= 20 or trials % 20 != 0
-        so_far = 0, 0
-        for place, one in enumerate(own):
-            if (2 * one.events, 2 * one.trials) == (events, trials):
-                what = f"This row's {_said([one])} is the sum of {len(own) - 1:,} other rows."
-                fix = "If it is their total, write “all” as its group. If not, split it in two."
-                yield Problem(what, fix, path, one.row), is_sure or (own is rows and events > 0)
-                return
-            if (2 * so_far[0], 2 * so_far[1]) == (events, trials) and 1 < place < len(own) - 1:
-                what = (
-                    f"The rows from here add up to {_said(own[place:])}, as those before do, so "
-                    "they look like the same attempts split in another way."
+        if len(repeated) == len(copies):
+            problems.append(Problem(f"This row repeats row {first.row}.", fix, path, second.row))
+        what = "Row {row} was counted. This row repeats row {first}."
+        return [for_board("repeated_row", what, fix, row=second.row, first=first.row)]
+    if len(rows) < 3 or len({one.trials for one in rows}) == 1:
+        return []
+    whole, events, trials = _sums(rows), 0, 0
+    for one in rows:
+        if whole in ((2 * one.events, 2 * one.trials), (2 * events, 2 * trials)):
+            return [
+                for_board(
+                    "half_of_the_rows",
+                    "Row {row}, alone or with the rows after it, has the same sums as the other "
+                    "rows. All were counted, as different attempts.",
+                    "If it is their total, write “all” as its group. If the same attempts are "
+                    "split in another way, give each way its own column, such as ethnicity and "
+                    "gender.",
+                    row=one.row,
                 )
-                fix = "Give each way its own column, such as ethnicity and gender."
-                yield Problem(what, fix, path, one.row), is_sure
-                return
-            so_far = so_far[0] + one.events, so_far[1] + one.trials
+            ]
+        events, trials = events + one.events, trials + one.trials
+    return []

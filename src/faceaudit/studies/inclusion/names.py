@@ -11,14 +11,13 @@ from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.subjects import check_one_value
 from faceaudit.inputs.tables import (
     A_TABLE,
-    BLANKS,
     ROW,
     Table,
     read_grid,
     table_of,
     without_missing,
 )
-from faceaudit.inputs.tables.grid import Grid, names_in
+from faceaudit.inputs.tables.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.memory import InMemory, Input
 from faceaudit.notes import Note, for_board, for_referee
 
@@ -115,7 +114,7 @@ def read_names(path: Input, keep: Sequence[str] = ()) -> NameList:
 
 
 def _read(path: Input) -> Table:
-    grid = read_grid(path, HEADERS, needs_header=False, plain_tabs=_is_ms_celeb(path))
+    grid = read_grid(path, Layout(HEADERS, needs_header=False, plain_tabs=_is_ms_celeb(path)))
     if HEADERS & names_in(grid.header):
         return table_of(path, grid)
     return _without_header(path, grid)
@@ -154,7 +153,9 @@ def _without_header(path: Input, grid: Grid) -> Table:
     # Columns that most rows have are left unread. One that few have is a name cut at its comma.
     unread = [c for c in cells.drop(ROW).get_columns()[2:] if 2 * c.count() > cells.height]
     named = [*header, *(f"column_{at}" for at in range(3, 3 + len(unread)))]
-    table = table_of(path, replace(grid, header=named, cells=cells, is_text=False))
+    table = table_of(
+        path, replace(grid, header=named, cells=cells, is_text=False, is_trimmed=False)
+    )
     note = for_referee(
         "no_header",
         "{table} has no known header, and was read as: {columns}.",
@@ -176,6 +177,7 @@ def _from_first_id(path: Input, cells: pl.DataFrame) -> pl.DataFrame:
 
 
 def are_ids(names: pl.Series) -> bool:
+    """Whether most of a column looks like ids, and not like people's names."""
     return _mostly(names, f"^{ID}$")
 
 
@@ -184,10 +186,12 @@ def _mostly(column: pl.Series, pattern: str) -> bool:
 
 
 def _first(table: Table, names: Sequence[str]) -> pl.Series | None:
+    """The first of these columns that the table has."""
     return next((table.frame[name] for name in names if name in table.frame.columns), None)
 
 
 def _names(table: Table) -> pl.Series | None:
+    """Whole names: from one column, or joined from the given and the family name."""
     whole, given, family = (_first(table, names) for names in (NAMES, GIVEN_NAMES, FAMILY_NAMES))
     if whole is not None and whole.name == "name" and given is None and family is not None:
         raise refuse(
@@ -211,6 +215,7 @@ def _untagged(names: pl.Series) -> pl.Series:
 def _kept(
     table: Table, subjects: pl.Series, keep: Sequence[str], problems: Problems
 ) -> pl.DataFrame:
+    """One row for each person, with the columns to ``keep``, in which their rows must agree."""
     columns = table.other_columns(["subject"])
     problems += [
         Problem(f"There is no column {name!r} to keep.", choose_from(name, columns), table.path)

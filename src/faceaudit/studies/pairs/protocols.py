@@ -8,8 +8,8 @@ from posixpath import normpath, splitext
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.tables import A_TABLE, BLANKS, ROW, Table, about, read_grid, table_of
-from faceaudit.inputs.tables.grid import Grid, names_in
+from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_grid, table_of
+from faceaudit.inputs.tables.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import count
@@ -41,7 +41,7 @@ class Protocol:
 def read_protocol(path: Input, names: pl.Series, subjects: pl.Series, templates: bool) -> Protocol:
     """The pairs of a file, among images with these paths or templates with these ids."""
     problems = Problems()
-    grid = read_grid(path, _HEADER, needs_header=False)
+    grid = read_grid(path, Layout(_HEADER, needs_header=False))
     if names_in(grid.header):
         table = table_of(path, grid, SIDES, ("mated", "fold"), aliases=_ALIASES)
     else:
@@ -132,6 +132,7 @@ def _without_header(path: Input, grid: Grid, templates: bool) -> Table:
 
 
 def _lfw(path: Input, lines: pl.DataFrame) -> Table:
+    """LFW's lines as pairs of paths, in folds. A first line of counts must agree with the rest."""
     top = lines.row(0, named=True)
     stated = [top["f0"], top["f1"]][: top["size"]]
     has_top = top["size"] <= 2 and all(word.isdecimal() for word in stated)

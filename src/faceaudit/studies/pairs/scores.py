@@ -23,7 +23,7 @@ from faceaudit.inputs.scores.pair_formats import (
     read_pair_table,
 )
 from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
-from faceaudit.inputs.tables import ROUNDED_ID, ROW, Table, about
+from faceaudit.inputs.tables import ROW, Table, about, rounded_ids
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board
 from faceaudit.text import column_name
@@ -92,6 +92,7 @@ def read_pair_scores(
 
 
 def read_pair_lists(genuine: Input, impostor: Input, subjects: Input | None) -> PairRows:
+    """The pairs of two lists of scores: those of the mated pairs, and those of the others."""
     if subjects is not None:
         raise refuse(
             "Lists of genuine and impostor scores name nobody, so --subjects would go unused.",
@@ -114,6 +115,7 @@ def read_pair_lists(genuine: Input, impostor: Input, subjects: Input | None) -> 
 def _one_file(
     path: Input, batches: Iterable[Table], people: Table | None, factors: Sequence[str]
 ) -> PairRows:
+    """One file's pairs, checked, with both sides' values of the ``factors``."""
     frames, notes = [], []
     own: dict[str, tuple[str, str]] = {}
     for table in batches:
@@ -162,15 +164,12 @@ def _attributes(table: Table) -> dict[str, tuple[str, str]]:
 
 
 def _yes_no(table: Table, column: str, problems: Problems) -> pl.Series:
+    """A column as booleans, which those of a list of genuine or impostor scores are already."""
     if column not in table.frame.columns:
         return pl.repeat(None, table.frame.height, dtype=pl.Boolean, eager=True)
-    text = table.frame[column]
-    if text.dtype == pl.Boolean:
-        return text
-    firsts = table.frame.select(column, ROW)[text.arg_unique()].cast({column: pl.String})
-    meaning = Table(table.path, firsts).yes_no(column, problems)
-    yes, known = (firsts[column].filter(m).to_list() for m in (meaning, meaning.is_not_null()))
-    return pl.select(pl.when(text.is_in(known)).then(text.is_in(yes))).to_series()
+    if table.frame[column].dtype == pl.Boolean:
+        return table.frame[column]
+    return table.by_value(column, Table.yes_no, problems)
 
 
 def _typed(table: Table) -> pl.DataFrame:
@@ -240,6 +239,7 @@ def _typed(table: Table) -> pl.DataFrame:
 
 
 def _check_whole_file(pairs: Table, people: Table | None) -> None:
+    """Ids and folds are in every row or in none, and a subjects table needs ids."""
     problems, frame = Problems(), pairs.frame
     for name, what in (("subject_a", "subject ids"), ("fold", "fold")):
         if name in frame.columns and frame[name].count():
@@ -272,11 +272,7 @@ def _with_attributes(
         .unique(keys, keep="first", maintain_order=True)
     )
     once = Table(pairs.path, sides.with_columns(pl.col(keys).cast(pl.String)))
-    problems += once.problems(
-        pl.col("subject").str.contains(ROUNDED_ID),
-        lambda row: f"The subject {row['subject']!r} is an id that a spreadsheet has rounded.",
-        "Use the original file, or import the column as text and save it again.",
-    )
+    problems += rounded_ids(once, "subject")
     if people is not None:
         check_listed(once, people, problems)
         needed = [name for name in factors if name in people.frame.columns]
@@ -294,6 +290,7 @@ def _with_attributes(
 
 
 def _together(files: list[PairRows]) -> PairRows:
+    """The pairs of several files as one table, with a note if some come again."""
     frame = pl.concat([one.frame.drop(ROW) for one in files], how="diagonal")
     notes = [note for one in files for note in one.notes]
     if repeats := _repeats(frame):
@@ -314,6 +311,7 @@ def _together(files: list[PairRows]) -> PairRows:
 
 
 def _distinct(values: pl.Series) -> int:
+    """The number of different values."""
     ordered = np.sort(values.to_numpy())  # Several times as fast as hashing them.
     return int((ordered[1:] != ordered[:-1]).sum()) + 1 if len(ordered) else 0
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -30,7 +30,7 @@ from faceaudit.inputs.manifest import read_manifest
 from faceaudit.inputs.megaface import read_features
 from faceaudit.inputs.megaface_lists import is_list
 from faceaudit.inputs.study import read_study
-from faceaudit.inputs.tables.exports import exported
+from faceaudit.memory import Export, export_for, exported_as
 from faceaudit.systems import Photo, is_store, open_store
 from faceaudit.systems.catalogue import models_folder
 from faceaudit.systems.store import Store
@@ -148,18 +148,22 @@ class _Checker:
         why = "this needs the manifest, found unchanged"
         return _best(checks or [FileCheck("unchecked", f"the {kind}", why)])
 
+    def _as_exported(self, option: str, path: Path) -> Path:
+        """The path, to be read with the columns and encoding that the audit was given."""
+        tables = [(name, one) for name, paths in self.unchanged.items() for one in paths]
+        columns, encoding = map(self.record.settings.get, ("columns", "encoding"))
+        export = export_for(path, [*tables, (option, path)], columns or {}, Export(encoding))
+        return cast(Path, exported_as(path, export))
+
     def _compare(self, file: InputFile, path: Path) -> FileCheck | None:
         """None if ``path`` is another of the inputs: two may share a name."""
         others = {one.sha256 for one in self.record.inputs if one.name == file.name}
         name, is_another = str(path), False
-        tables = [(option, one) for option, paths in self.unchanged.items() for one in paths]
-        columns, encoding = map(self.record.settings.get, ("columns", "encoding"))
         try:
-            with exported([*tables, (file.option, path)], columns or {}, encoding):
-                for sha256 in self._hashes(file.option, path):
-                    if sha256 == file.sha256:
-                        return FileCheck("same", name)
-                    is_another |= sha256 in others
+            for sha256 in self._hashes(file.option, self._as_exported(file.option, path)):
+                if sha256 == file.sha256:
+                    return FileCheck("same", name)
+                is_another |= sha256 in others
         except _NoHash as error:
             return FileCheck(error.state, name, error.why)
         except OSError as error:
@@ -212,7 +216,7 @@ class _Checker:
     def _require(self, what: str, *options: str) -> Path:
         for option in options:
             if option in self.unchanged:
-                return self.unchanged[option][0]
+                return self._as_exported(option, self.unchanged[option][0])
         raise _NoHash(f"this needs {what}, found unchanged")
 
     def _require_rows(self) -> None:
