@@ -9,9 +9,6 @@ import numpy as np
 import polars as pl
 
 import faceaudit
-from faceaudit.core.sweep import standings
-from faceaudit.report import thresholds
-from faceaudit.report.view import View
 
 # People in each group, attempts of each kind a person, and the share of variance between people.
 SETTINGS = [((134, 134), 6, 0.3), ((30, 60, 120, 240), 3, 0.6), ((300, 300, 300), 1, 0.0)]
@@ -32,17 +29,13 @@ def study(sizes: tuple[int, ...], attempts: int, between: float, seed: int) -> p
 
 def main(runs: int) -> None:
     for setting in SETTINGS:
-        alone = anywhere = 0
+        anywhere = 0
         for seed in range(runs):
             result = faceaudit.audit_equity(
                 transactions=study(*setting, seed), by="group", threshold=[0.56, 0.5]
             )
-            grid = result.thresholds["threshold"].unique().to_list()
-            found = standings(result.conditions["main"], result.record.analysis, grid)
-            alone += any(one.worse for run in found.values() for one in run.values())
-            _, table = thresholds.blocks(View(result))
-            anywhere += any(cell.startswith("a gap") for row in table.rows for cell in row)
-        print(f"{setting}: of {runs}, the sweep alone {alone}; with the first page's {anywhere}")
+            anywhere += "differs" in result.tables["threshold_gaps"]["verdict"]
+        print(f"{setting}: of {runs}, a gap at some threshold in {anywhere}")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from faceaudit.extras import on_first_use
 
 if TYPE_CHECKING:
+    from faceaudit.core.gates import DifferenceFound, RequirementNotMet
     from faceaudit.core.result import Result, load_result
-    from faceaudit.core.runner import DifferenceFound, RequirementNotMet
     from faceaudit.errors import InputError
     from faceaudit.search import top_k
     from faceaudit.stats import compare, pair_rate, rate
@@ -71,11 +71,11 @@ __all__ = [
 
 # Each name is imported on first use, so that `faceaudit --help` loads no numerical library.
 _HOMES = {
-    "DifferenceFound": "core.runner",
+    "DifferenceFound": "core.gates",
     "InputError": "errors",
     "ListSystem": "systems.protocol",
     "NotDefaced": "studies.mri.release.decisions",
-    "RequirementNotMet": "core.runner",
+    "RequirementNotMet": "core.gates",
     "Result": "core.result",
     "System": "systems.protocol",
     "audit_counts": "studies.counts.audit",

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from faceaudit.errors import refuse
+from faceaudit.errors import InputError, Problem, refuse
 
 _PACKAGES = {
     "azure": ("azure.ai.vision.face",),
@@ -31,14 +31,15 @@ def install_command(extra: str) -> str:
     return f'python -m pip install ".[{extra}]"'  # Windows' cmd knows no single quotes.
 
 
+class MissingExtra(InputError):
+    """The work needs an extra that is not installed."""
+
+
 def require_extra(extra: str, needed_by: str, file: Path | None = None) -> None:
     """Refuse to go on without ``extra``. ``needed_by`` starts the sentence that says so."""
     if not has_extra(extra):
-        raise refuse(
-            f"{needed_by} needs the extra {extra!r}.",
-            f"In faceaudit's source folder, run: {install_command(extra)}",
-            file,
-        )
+        fix = f"In faceaudit's source folder, run: {install_command(extra)}"
+        raise MissingExtra(Problem(f"{needed_by} needs the extra {extra!r}.", fix, file))
 
 
 def require_dlib(needed_by: str) -> None:

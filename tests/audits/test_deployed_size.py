@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -110,9 +111,8 @@ def test_it_is_worked_out_again_after_a_person_is_erased(cli, tmp_path):
 def test_a_figure_by_the_first_edition_s_method_is_not_repeated():
     result = audit(searches(), 60_000)
     saved = json.loads(result.record.model_dump_json())
-    del saved["analysis"]["methods"]
     saved["projections"] = [{"factor": "all", "group": "all", "value": 0.99, "low": 0.9, "high": 1}]
-    view = View(type(result)(**vars(result) | {"record": result.record.model_validate(saved)}))
+    view = View(replace(result, record=result.record.model_validate(saved)))
     assert deployment(view).answer == "No figure is given."
     assert blocks(view)[-1] is None
 

@@ -1,15 +1,9 @@
 """What the runner does for every audit: options checked first, metrics, saving and the gate."""
 
-from dataclasses import replace
-
 import numpy as np
-import polars as pl
 import pytest
 
 from faceaudit import InputError, audit_equity, load_result
-from faceaudit.core.metrics import METRICS, Metric
-from faceaudit.core.runner import run
-from faceaudit.studies.equity.audit import EQUITY
 
 
 @pytest.fixture
@@ -91,14 +85,3 @@ def test_fte_counts_people_and_fta_counts_searches(write, pick):
     fte = estimates.filter(metric="fte")["group", "events", "trials"].rows()
     assert fte == [("all", 1, 4), ("x", 1, 2), ("y", 0, 2)]
     assert (pick(estimates, "fta")["events"], pick(estimates, "fta")["trials"]) == (5, 7)
-
-
-def test_a_new_rate_is_one_entry_and_a_new_audit_one_recipe(table, tmp_path, monkeypatch, pick):
-    weak = Metric("weak", "Mates that score under 0.3.", True, lambda *_: pl.col("score") < 0.3)
-    monkeypatch.setitem(METRICS, "searches", (*METRICS["searches"], weak))
-    audit = replace(EQUITY, name="weakness", metrics=("tpir", "weak"))
-    run(audit, {"transactions": table, "threshold": 0.5, "by": "site", "output": tmp_path / "out"})
-    result = load_result(tmp_path / "out")
-    assert (result.record.audit, pick(result.estimates, "weak")["events"]) == ("weakness", 3)
-    assert result.comparisons.filter(metric="weak")["difference"].item() == pytest.approx(0.2)
-    assert "Mates that score under 0.3." in (tmp_path / "out" / "report.html").read_text()

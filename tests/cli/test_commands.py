@@ -144,10 +144,10 @@ def test_bad_input_exits_with_2(cli, tmp_path, monkeypatch, arguments, said):
 @pytest.mark.parametrize(
     ("model", "function", "command"),
     [
-        (EquityOptions, faceaudit.audit_equity, audits.equity),
-        (LiveOptions, faceaudit.audit_live, audits.live),
-        (InclusionOptions, faceaudit.audit_inclusion, audits.inclusion),
-        (RiskOptions, faceaudit.audit_mri, audits.risk),
+        (EquityOptions, faceaudit.audit_equity, audits.command_for("equity")),
+        (LiveOptions, faceaudit.audit_live, audits.command_for("live")),
+        (InclusionOptions, faceaudit.audit_inclusion, audits.command_for("inclusion")),
+        (RiskOptions, faceaudit.audit_mri, audits.command_for("mri")),
         (PlanOptions, faceaudit.plan, audits.plan),
     ],
 )

@@ -7,9 +7,9 @@ import sys
 import numpy as np
 
 from faceaudit import load_result
+from faceaudit.core.result import page_of
 from faceaudit.report import drawing
 from faceaudit.report.charts import background, painting
-from faceaudit.report.page import report_files
 
 SCRIPT = """
 import os, sys
@@ -30,7 +30,7 @@ def test_an_audit_of_scores_loads_no_search_and_leaves_the_same_figures_to_a_pai
     run = subprocess.run(command, cwd=table.parent, capture_output=True, text=True, check=True)
     assert run.stdout.endswith("set()\n")
     out = table.parent / "out"
-    drawn_here = report_files(load_result(out))
+    drawn_here = page_of(saved := load_result(out)).files(saved)
     assert len(drawn_here) > 1
     assert {name: (out / name).read_bytes() for name in drawn_here} == drawn_here
 

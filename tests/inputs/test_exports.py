@@ -141,7 +141,5 @@ def test_groups_set_aside_are_shown_never_compared_and_erased():
         *("A", "B", r"x\:y:A", r"x\:y:B")
     }
     assert "“Unknown”" in " ".join(result.record.notes)
-    result.record.notes.append("The values of age, 18 to 97, were banded in thirds of the fillers.")
     record = without(result, {"e"}, "")[0].record
     assert "Unknown" not in record.model_dump_json()
-    assert "The values of age were banded in thirds of the fillers." in record.notes

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import ndtri
 
 from faceaudit import audit_pairs
-from faceaudit.report.page import report_files
+from faceaudit.core.result import page_of
 from faceaudit.simulate.pairs import simulate_pairs
 
 
@@ -32,7 +32,7 @@ def test_the_first_page_names_who_fares_worse(result):
 
 @pytest.mark.thorough
 def test_the_report_speaks_only_of_pairs(result):
-    page = report_files(result)["report.html"].decode()
+    page = page_of(result).files(result)["report.html"].decode()
     words = re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.S)
     assert not re.findall(r"(?i)\b(?:search|galler|rank|tpir)\w*", words)
 
@@ -60,7 +60,8 @@ def test_without_ids_the_page_first_says_that_ranges_are_too_narrow():
 @pytest.mark.parametrize("mated", [True, False])
 def test_one_kind_of_pair_is_enough(study, mated):
     scores = study[0].filter((pl.col("subject_a") == pl.col("subject_b")) == mated)
-    page = report_files(audit(scores, study[1], threshold=0.5))["report.html"].decode()
+    result = audit(scores, study[1], threshold=0.5)
+    page = page_of(result).files(result)["report.html"].decode()
     assert f"no pair was of {'two people' if mated else 'one person'}" in page
 
 
@@ -69,6 +70,6 @@ def test_forty_groups_are_in_the_tables_only():
     scores, subjects = simulate_pairs(np.random.default_rng(0), people=800)
     subjects = subjects.with_columns(ethnicity=pl.format("g{}", pl.int_range(pl.len()) // 20))
     result = audit(scores, subjects, threshold=0.5)
-    assert "is in the table only" in report_files(result)["report.html"].decode()
+    assert "is in the table only" in page_of(result).files(result)["report.html"].decode()
     assert len(result.plot("det").axes) == 1
     assert "g39" in result.table("markdown")

@@ -292,7 +292,7 @@ def test_an_inclusion_report_gives_the_share_found_throughout(tmp_path):
     design = InclusionDesign(people=80, images=3, fillers=100, dimensions=16)
     files = save_inclusion_study(design, tmp_path, np.random.default_rng(0))
     result = audit_inclusion(**files, metric="l2", threshold=0.9)
-    view = View(result)
+    view = inclusion.PAGE.view(result)
     page = inclusion.summary(view)
     sections = [*explorer.sections(view), *inclusion.sections(view)[:4]]
     said = str([page.lines, page.findings, sections])

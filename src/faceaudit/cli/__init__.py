@@ -17,6 +17,7 @@ from faceaudit import __version__
 from faceaudit.cli import audits, mri, tools
 from faceaudit.cli.console import Warnings, allow_any_text, print_failure, print_problems
 from faceaudit.errors import InputError
+from faceaudit.studies import COMMANDS
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -29,25 +30,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (
-    audits.demo,
-    audits.plan,
-    tools.check,
-    tools.embed,
-    tools.galleries,
-    tools.corpus,
-    audits.equity,
-    audits.pairs,
-    audits.counts,
-    audits.compare,
-    audits.live,
-    audits.inclusion,
-    tools.overlap,
-    audits.report,
-    tools.verify,
-    tools.forget,
-    tools.systems,
-):
+_command: Callable[..., None]
+for _command in (audits.demo, audits.plan, tools.check, tools.embed, tools.galleries, tools.corpus):
+    app.command()(_command)
+for _study, _words in COMMANDS.items():
+    *_group, _name = _words.split()
+    (mri.app if _group else app).command(_name)(audits.command_for(_study))
+for _command in (tools.overlap, audits.report, tools.verify, tools.forget, tools.systems):
     app.command()(_command)
 app.add_typer(mri.app, name="mri")
 

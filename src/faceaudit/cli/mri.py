@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import faceaudit
-from faceaudit.cli import audits, flags
+from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
 from faceaudit.studies.mri.release.options import OF_CHECK, ReleaseOptions
 from faceaudit.text import count
@@ -32,9 +32,6 @@ def render(
     with progress_bar() as progress:
         pictures = faceaudit.render_scan(scan, output, progress=progress)
     say(f"{len(pictures)} pictures in {output}. They may identify the person: do not share them.")
-
-
-app.command()(audits.risk)
 
 
 @app.command()

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from faceaudit.core.counting import Cell, people_of, person_code, why_withheld
+from faceaudit.core.counting import Cell, NoEstimate, Tally, people_of, person_code
 from faceaudit.core.groups import ALL, group_of, in_a_group
 from faceaudit.core.record import ADJUSTED, MAIN, Analysis
 from faceaudit.core.transactions import ACQUIRED, Transactions
-from faceaudit.stats import Strata, standardised
+from faceaudit.stats import Strata
 
-NO_ATTEMPTS = "not estimated: no attempts with "
+NO_STRATUM = "not estimated: no attempts with {}"
 
 
 def adjusted_cells(
@@ -28,13 +28,14 @@ def adjusted_cells(
     for cell in cells:
         wanted = cell.metric.error and cell.measure.rank in (None, analysis.rank)
         named = cell.factor in (ALL, *analysis.primary) and adjusted_for(cell.factor, analysis)
-        if cell.condition == MAIN and wanted and named and cell.metric.unit != "crowd":
+        is_main = cell.condition == MAIN and not cell.within
+        if is_main and wanted and named and not cell.metric.unit.of_alerts:
             families.setdefault((cell.measure, cell.factor), []).append(cell)
     people = people_of(conditions)
     return [
         cell
         for family in families.values()
-        for cell in _standardised(family, conditions[MAIN].counted, people, analysis)
+        for cell in _standardised(family, conditions[MAIN].by_person, people, analysis)
     ]
 
 
@@ -54,7 +55,7 @@ def adjusted_for(term: str, analysis: Analysis) -> list[str]:
 def _standardised(
     family: list[Cell], transactions: Transactions, people: pl.Enum, analysis: Analysis
 ) -> Iterator[Cell]:
-    metric, term = family[0].metric, family[0].factor
+    metric, measure, term = family[0].metric, family[0].measure, family[0].factor
     factors = adjusted_for(term, analysis)
     stratum = pl.concat_str([pl.format("{} “{}”", pl.lit(f), f) for f in factors], separator=", ")
     sums = (
@@ -62,7 +63,8 @@ def _standardised(
         .filter(metric.rows, has_adjusted_rate(factors), in_a_group(term))
         .group_by("subject", _group=group_of(term), _stratum=stratum)
         .agg(
-            events=metric.events(transactions, family[0].measure).sum(), trials=metric.trials.sum()
+            events=metric.counted(transactions, measure).sum(),
+            trials=metric.unit.trials(transactions, measure).sum(),
         )
         .with_columns(pl.col("events", "trials").cast(pl.Int64), person=person_code(people))
         .filter(pl.col("trials") > 0)
@@ -73,20 +75,17 @@ def _standardised(
     by_group = sums.partition_by("_group", as_dict=True)
     for raw in family:
         own = by_group.get((raw.group,), sums.clear())
-        codes, person = np.unique(own["person"].to_numpy(), return_inverse=True)
-        events, trials = own["events"].to_numpy(), own["trials"].to_numpy()
-        why = raw.withheld or why_withheld(
-            int(trials.sum()) if raw.of_crowd else len(codes), term, analysis.min_group
-        )
+        person, events, trials = (own[name].to_numpy() for name in ("person", "events", "trials"))
+        tally = Tally.of(person, events, trials)
+        status = raw.status or Cell.of(analysis, metric, measure, term, raw.group, tally).status
         lacking = mix.join(own, on="_stratum", how="anti", maintain_order="left")["_stratum"]
-        if not why and (len(lacking) or mix.is_empty()):
-            why = NO_ATTEMPTS + (lacking[0] if len(lacking) else " and ".join(factors))
+        if not status and (len(lacking) or mix.is_empty()):
+            status = NoEstimate(NO_STRATUM, lacking[0] if len(lacking) else " and ".join(factors))
         estimate = None
-        if not why:
+        if not status:
             places = own["_stratum"].cast(pl.Enum(mix["_stratum"])).to_physical().cast(pl.Int64)
             place = places.fill_null(mix.height).to_numpy()
             shares = mix["trials"].to_numpy().astype(np.float64)
-            estimate = standardised(Strata(person, place, events, trials, shares), metric.unit)
-        events, trials = (np.bincount(person, each).astype(np.int64) for each in (events, trials))
-        counts = replace(raw, people=codes, events=events, trials=trials)
-        yield replace(counts, condition=ADJUSTED, withheld=why, given=estimate)
+            strata = Strata(np.searchsorted(tally.people, person), place, events, trials, shares)
+            estimate = metric.unit.standardised(strata)
+        yield replace(raw, **tally._asdict(), condition=ADJUSTED, status=status, given=estimate)

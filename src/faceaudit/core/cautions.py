@@ -1,60 +1,76 @@
 """Notes for results whose data look like a case in which the figures mislead."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from faceaudit.core.adjusted import NO_ATTEMPTS, has_adjusted_rate
+from faceaudit.core.adjusted import NO_STRATUM, has_adjusted_rate
 from faceaudit.core.comparisons import Pair, aligned, is_primary
 from faceaudit.core.counting import Cell
-from faceaudit.core.groups import factors_of
-from faceaudit.core.record import ADJUSTED, DOSE, MAIN, Analysis
-from faceaudit.core.transactions import Transactions
+from faceaudit.core.groups import factors_of, parts_of
+from faceaudit.core.record import MAIN, Analysis
+from faceaudit.core.tables import Workings
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.stats.intervals import GammaInterval
 from faceaudit.stats.mover import SignedSum
-from faceaudit.text import count, listing
 
 ENTANGLED = 0.2
 """Cramer's V from which two factors go together, if it is also significant at 1%."""
 
 
-def cautions_of(
-    conditions: Mapping[str, Transactions],
-    cells: Sequence[Cell],
-    pairs: Sequence[Pair],
-    analysis: Analysis,
-) -> list[str]:
-    if analysis.methods == 1:
-        return []
-    main = conditions.get(MAIN)
-    return [
+def cautions_of(work: Workings) -> list[Note]:
+    """The notes that follow from the attempts, and so are made again whenever the tables are."""
+    analysis, main = work.analysis, work.conditions.get(MAIN)
+    notes = [
         *(_entangled(main.table.drop_nulls("subject"), analysis) if main else ()),
-        *(_not_adjusted(main.table, cells, analysis) if main and analysis.adjust_for else ()),
-        *_fragile(pairs, analysis),
-        *_heavy_tails(cells, analysis),
+        *(_not_adjusted(main.table, work.cells, analysis) if main and analysis.adjust_for else ()),
+        *_fragile(work.pairs, analysis),
+        *_heavy_tails(work.cells, analysis),
     ]
+    return [replace(note, source="tables") for note in notes]
 
 
-def _entangled(attempts: pl.DataFrame, analysis: Analysis) -> Iterator[str]:
+def _entangled(attempts: pl.DataFrame, analysis: Analysis) -> Iterator[Note]:
     """Each factor under test, against every other factor that was named."""
     tested = factors_of(analysis.primary)
-    # Training images go with being in training by definition.
-    others = [name for name in analysis.groups if name not in (*tested, DOSE)]
+    others = [name for name in analysis.groups if name not in (*tested, *analysis.implied)]
     for first, second in combinations([*tested, *others], 2):
         allowed_for = second in analysis.adjust_for or first in analysis.adjust_for
         if first in tested and (example := _association(attempts, first, second, analysis)):
-            advice = "" if allowed_for else f" To tell them apart, add --adjust-for {second}."
-            yield (
-                f"In these data {first} and {second} are entangled: they tend to go together, so a "
-                f"gap by one may be due to the other. {example}{advice}"
+            yield for_board(
+                "entangled",
+                "In these data {factor} and {other} are entangled: they tend to go together, so a "
+                "gap by one may be due to the other. The {other} was “{level}” in {most:.0%} of "
+                "attempts for “{group}”, and in {least:.0%} for “{versus}”.",
+                "" if allowed_for else "To tell them apart, add --adjust-for {other}.",
+                factor=first,
+                other=second,
+                level=example.level,
+                group=example.group,
+                versus=example.versus,
+                most=example.most,
+                least=example.least,
             )
 
 
-def _association(attempts: pl.DataFrame, first: str, second: str, analysis: Analysis) -> str | None:
+class _Example(NamedTuple):
+    """A level of one factor, and the groups of another that had it ``most`` and ``least``."""
+
+    level: str
+    group: str
+    versus: str
+    most: float
+    least: float
+
+
+def _association(
+    attempts: pl.DataFrame, first: str, second: str, analysis: Analysis
+) -> _Example | None:
     """The plainest sign that two factors go together, if they do. Each person weighs one."""
     cases = attempts.lazy().drop_nulls([first, second]).group_by("subject", first, second).len()
     weights = (
@@ -81,64 +97,78 @@ def _association(attempts: pl.DataFrame, first: str, second: str, analysis: Anal
     shares = tried / tried.sum(axis=1, keepdims=True)
     level = np.ptp(shares, axis=0).round(9).argmax()
     most, least = shares[:, level].argmax(), shares[:, level].argmin()
-    return (
-        f"The {second} was “{levels[level]}” in {shares[most, level]:.0%} of attempts for "
-        f"“{groups[most]}”, and in {shares[least, level]:.0%} for “{groups[least]}”."
-    )
+    return _Example(levels[level], groups[most], groups[least], *shares[[most, least], level])
 
 
-def _not_adjusted(table: pl.DataFrame, cells: Sequence[Cell], analysis: Analysis) -> Iterator[str]:
+def _not_adjusted(table: pl.DataFrame, cells: Sequence[Cell], analysis: Analysis) -> Iterator[Note]:
+    """What the adjusted rates leave out."""
     factors, attempts = analysis.adjust_for, table.drop_nulls("subject")
     entered = attempts.select(has_adjusted_rate(factors).sum()).item()
     if lacking := attempts.height - entered:
-        yield (
-            f"The adjusted rates leave out {count(lacking, 'attempt')} with no "
-            f"{listing(factors, 'or')}. The raw rates include every attempt."
+        yield for_board(
+            "not_adjusted",
+            "The adjusted rates leave out {attempts:attempt/attempts} with no {factors:or}. The "
+            "raw rates include every attempt.",
+            attempts=lacking,
+            factors=factors,
         )
     if failed := entered - attempts.drop_nulls(factors).height:
-        yield (
-            f"There is no {listing(factors, 'or')} for {count(failed, 'attempt')} with no usable "
-            "face. In the adjusted rates, each group keeps its own share of these."
+        yield for_board(
+            "adjusted_without_values",
+            "There is no {factors:or} for {attempts:attempt/attempts} with no usable face. In the "
+            "adjusted rates, each group keeps its own share of these.",
+            attempts=failed,
+            factors=factors,
         )
     empty = {
-        (cell.factor, cell.group): cell.withheld.removeprefix(NO_ATTEMPTS)
+        (cell.factor, cell.group): cell.status.detail
         for cell in reversed(cells)
-        if cell.condition == ADJUSTED and cell.withheld and cell.withheld.startswith(NO_ATTEMPTS)
+        if cell.status and cell.status.reason == NO_STRATUM
     }
     if empty:
-        (_, group), stratum = min(empty.items())
-        more = f" The same goes for {count(len(empty) - 1, 'other')}." if len(empty) > 1 else ""
-        yield (
-            f"The group “{group}” has no attempts with {stratum}, so it has no adjusted rate."
-            f"{more} Adjust for fewer columns, or merge their values in a study file."
+        (factor, group), stratum = min(empty.items())
+        yield for_board(
+            "empty_stratum",
+            "The group “{group}” has no attempts with {stratum}, so it has no adjusted rate."
+            + (" The same goes for {others:other/others}." if len(empty) > 1 else ""),
+            "Adjust for fewer columns, or merge their values in a study file.",
+            factor=factor,
+            group=group,
+            stratum=stratum,
+            others=len(empty) - 1,
         )
 
 
-def _fragile(pairs: Sequence[Pair], analysis: Analysis) -> Iterator[str]:
+def _fragile(pairs: Sequence[Pair], analysis: Analysis) -> Iterator[Note]:
     """Paired gaps so small that a few people who were not tested could reverse them."""
     for a, b in pairs:
         if is_primary(a, b, analysis):
             estimates, paired = aligned([a, b])
             if paired and SignedSum(estimates, (+1, -1), paired).is_fragile():
-                people = max(len(a.people), len(b.people))
-                one, other = (re.sub(r":(?=\S)", ", ", cell.group) for cell in (a, b))
-                yield (
-                    f"The gap between “{one}” and “{other}” is small for a test of "
-                    f"{count(people, 'person', 'people')}, and its range may be too narrow. A few "
-                    "more people, unlike those tested, could reverse it."
+                yield for_board(
+                    "fragile_gap",
+                    "The gap between “{group}” and “{versus}” is small for a test of "
+                    "{people:person/people}, and its range may be too narrow. A few more people, "
+                    "unlike those tested, could reverse it.",
+                    group=", ".join(parts_of(a.factor, a.group)),
+                    versus=", ".join(parts_of(b.factor, b.group)),
+                    people=max(len(a.people), len(b.people)),
                 )
                 return
 
 
-def _heavy_tails(cells: Sequence[Cell], analysis: Analysis) -> Iterator[str]:
+def _heavy_tails(cells: Sequence[Cell], analysis: Analysis) -> Iterator[Note]:
+    """A mean count that a few people account for."""
     for cell in cells:
         shown = cell.condition == MAIN and cell.measure.threshold == analysis.threshold
         if shown and cell.comparable and not cell.metric.is_share:
             limits = cell.estimate.limits
             if isinstance(limits, GammaInterval) and limits.has_heavy_tail:
-                yield (
-                    f"A few people account for much of {cell.metric.name}, the mean number of "
-                    "wrong candidates. Its upper limits may be too low, so rely on fpir, the share "
-                    "of searches that returned a wrong person."
+                yield for_referee(
+                    "heavy_tail",
+                    "A few people account for much of {metric}, the mean number of wrong "
+                    "candidates. Its upper limits may be too low, so rely on fpir, the share of "
+                    "searches that returned a wrong person.",
+                    metric=cell.metric.name,
                 )
                 return

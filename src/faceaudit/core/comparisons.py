@@ -1,20 +1,26 @@
-"""The table of comparisons: every pair of groups, corrected for their number and judged."""
+"""Groups set against each other: the tables of comparisons, interactions and summaries.
+
+A comparison is of two cells. An interaction asks whether their gap changes with something else,
+which two verdicts side by side cannot show. A summary says how unequal all of a factor's groups
+are. Each is corrected for the number of tests in its family.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from faceaudit.core.counting import Cell, key_of
-from faceaudit.core.groups import ALL
-from faceaudit.core.metrics import Metric, headline
+from faceaudit.core.counting import Cell
+from faceaudit.core.groups import ALL, NOT_GIVEN
+from faceaudit.core.metrics import Measure, Metric, headline
 from faceaudit.core.record import (
+    ACQUIRED_ONLY,
+    ADJUSTED,
     CONTROL,
-    IN_TRAINING,
     MAIN,
     NET_OF_CONTROL,
     SYSTEM,
@@ -27,8 +33,11 @@ from faceaudit.stats import (
     Interaction,
     contrast,
     holm,
+    interaction,
     net_gap,
     people_to_settle,
+    spread_change,
+    summaries,
     verdict,
 )
 from faceaudit.stats.control import says_something
@@ -49,18 +58,35 @@ COMPARISONS = pl.Schema(
 Pair = tuple[Cell, Cell]
 
 
+class Change(NamedTuple):
+    """A test of whether the gap between two groups is the same at two levels of ``across``."""
+
+    cells: list[Cell]
+    """The two groups at one level, and then at the other."""
+    across: str
+    test: Interaction
+    bounds: tuple[float, ...]
+
+    @property
+    def reversed(self) -> Interaction:
+        """The second level's gap less the first's."""
+        return Interaction(-self.test.difference, -self.test.high, -self.test.low, self.test.p)
+
+
 def pairs_of(cells: Sequence[Cell], analysis: Analysis) -> list[Pair]:
     """The groups within each factor, and the conditions; for systems, only those."""
     across = list(_pairs_of_conditions(cells, analysis))
     return across if analysis.axis == SYSTEM else [*_pairs_of_groups(cells), *across]
 
 
-def comparisons_of(pairs: Sequence[Pair], analysis: Analysis) -> pl.DataFrame:
+def comparisons_of(
+    pairs: Sequence[Pair], analysis: Analysis, net: Change | None = None
+) -> pl.DataFrame:
     """Primary comparisons form one family; the rest, one for each factor and measure."""
     families: dict[object, list[dict[str, Any]]] = defaultdict(list)
-    if net := _net_of_control(pairs, analysis):
-        no, yes, gap = net
-        about = key_of(no) | {"condition": NET_OF_CONTROL, "versus": yes.group, "primary": True}
+    if net:
+        (no, yes), gap = net.cells[2:], net.reversed
+        about = no.key | {"condition": NET_OF_CONTROL, "versus": yes.group, "primary": True}
         bounds = gap.low, gap.high, -analysis.margin, analysis.margin
         families["primary"].append(about | vars(gap) | {"bounds": bounds})
     known: dict[object, Comparison] = {}  # Many measures have the same counts, such as none.
@@ -70,7 +96,7 @@ def comparisons_of(pairs: Sequence[Pair], analysis: Analysis) -> pl.DataFrame:
         if (found := known.get(key)) is None:
             found = known[key] = contrast(first, second, paired=paired)
         primary = is_primary(a, b, analysis)
-        row = key_of(a) | vars(found) | {"versus": b.group, "primary": primary}
+        row = a.key | vars(found) | {"versus": b.group, "primary": primary}
         if a.own_threshold:
             row["threshold"] = None
         row["bounds"] = _bounds(row, a.metric, analysis)
@@ -78,21 +104,6 @@ def comparisons_of(pairs: Sequence[Pair], analysis: Analysis) -> pl.DataFrame:
     rows = [row for family in families.values() for row in judged(family)]
     table = pl.DataFrame(rows, schema=COMPARISONS).fill_nan(None)
     return table.sort("primary", descending=True, maintain_order=True)
-
-
-def _net_of_control(
-    pairs: Sequence[Pair], analysis: Analysis
-) -> tuple[Cell, Cell, Interaction] | None:
-    """The two groups' cells and their net gap. The control has a threshold of its own."""
-    if not analysis.has_control:
-        return None
-    wanted = IN_TRAINING, headline(analysis)[0]
-    under = {a.condition: (a, b) for a, b in pairs if (a.factor, a.common) == wanted}
-    if not {MAIN, CONTROL} <= under.keys():
-        return None
-    no, yes, control_no, control_yes = aligned([*under[MAIN], *under[CONTROL]], always=True)[0]
-    gain = net_gap(yes, no, control_yes, control_no)
-    return *under[MAIN], Interaction(-gain.difference, -gain.high, -gain.low, gain.p)
 
 
 def judged(family: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -129,7 +140,7 @@ def aligned(cells: Sequence[Cell], *, always: bool = False) -> tuple[list[Estima
     """
     everyone = shared = 0
     for cell in cells:
-        if cell.of_crowd:
+        if not cell.has_people:
             return [cell.estimate for cell in cells], False
         shared |= everyone & cell.members
         everyone |= cell.members
@@ -140,14 +151,14 @@ def aligned(cells: Sequence[Cell], *, always: bool = False) -> tuple[list[Estima
 
 
 def unsettled(
-    pairs: Sequence[Pair], comparisons: pl.DataFrame, analysis: Analysis
+    pairs: Sequence[Pair], comparisons: pl.DataFrame, analysis: Analysis, net: Change | None
 ) -> list[Unsettled]:
     """How many people would settle each primary comparison that is inconclusive."""
     columns, primary = ("metric", "factor", "group", "versus"), comparisons.filter("primary")
     still_open = set(primary.filter(verdict="inconclusive").select(columns).rows())
     needed: dict[tuple[str, ...], PeopleNeeded] = {}
-    if net := _net_of_control(pairs, analysis):
-        no, yes, gap = net
+    if net:
+        (no, yes), gap = net.cells[2:], net.reversed
         key = no.measure.metric, no.factor, no.group, yes.group
         if key in still_open and says_something(gap.low, gap.high):
             people = min(len(no.people), len(yes.people))
@@ -214,8 +225,166 @@ def is_primary(cell: Cell, versus: Cell, analysis: Analysis) -> bool:
     terms = analysis.primary
     if analysis.axis == SYSTEM:
         terms = [SYSTEM, *(f"{term}:{SYSTEM}" for term in terms)]
-    elif analysis.has_control:
-        terms = [term for term in terms if IN_TRAINING not in term.split(":")]
+    else:
+        terms = [term for term in terms if analysis.controlled not in term.split(":")]
     named = cell.factor in terms or (cell.factor, cell.group) == (analysis.axis, analysis.treated)
     alike = cell.metric.unit == versus.metric.unit
     return named and alike and cell.common in headline(analysis)
+
+
+_LABELS = ["metric", "condition", "factor", "group", "versus", "across", "level", "versus_level"]
+_CHANGES = ["threshold", "gap", "versus_gap", "difference", "low", "high", "p", "p_adjusted"]
+
+INTERACTIONS = pl.Schema(
+    {
+        **dict.fromkeys(_LABELS, pl.String()),
+        "rank": pl.Int64(),
+        **dict.fromkeys(_CHANGES, pl.Float64()),
+        "verdict": pl.String(),
+    }
+)
+
+Levels = dict[str, dict[str, Cell]]
+"""One measure's cells, by the level of what the gap may change with, then by group."""
+
+
+def changes_of(cells: Sequence[Cell], analysis: Analysis) -> list[list[Change]]:
+    """The families of tests: one for each factor, ``across`` and measure.
+
+    A gap net of a control is a family of its own.
+    """
+    usable = [cell for cell in cells if cell.comparable and cell.metric.error]
+    families = []
+    for term, across in analysis.crossed:
+        for levels in _families([cell for cell in usable if cell.factor == term], across):
+            fours = list(_fours(levels, across, analysis))
+            for net in (False, True):
+                family = [four for four in fours if _is_net(four, analysis) == net]
+                families.append([_change(four, across, analysis) for four in family])
+    return families
+
+
+def _is_net(four: list[Cell], analysis: Analysis) -> bool:
+    return four[0].condition == CONTROL and four[0].factor == analysis.controlled
+
+
+def _change(four: list[Cell], across: str, analysis: Analysis) -> Change:
+    (a, b, c, d), paired = aligned(four)
+    net = _is_net(four, analysis)
+    test = net_gap(d, c, b, a) if net else interaction(a, b, c, d, paired=paired)
+    return Change(
+        four, across, test, bounds_of_change(test, four[0].metric, (a, b, c, d), analysis)
+    )
+
+
+def net_of_control(changes: Sequence[list[Change]], analysis: Analysis) -> Change | None:
+    """The test that nets the headline gap in misses against the control's."""
+    found = (one for family in changes for one in family if _is_net(one.cells, analysis))
+    return next((one for one in found if one.cells[2].common == headline(analysis)[0]), None)
+
+
+def interactions_of(changes: Sequence[list[Change]]) -> pl.DataFrame:
+    def row(change: Change) -> dict[str, Any]:
+        a, b, c, d = change.cells
+        return a.key | vars(change.test) | {
+            "versus": b.group,
+            "across": change.across,
+            "level": _level(a, change.across),
+            "versus_level": _level(c, change.across),
+            "gap": a.estimate.value - b.estimate.value,
+            "versus_gap": c.estimate.value - d.estimate.value,
+            "bounds": change.bounds,
+        }  # fmt: skip
+
+    rows = [one for family in changes for one in judged(list(map(row, family)))]
+    return pl.DataFrame(rows, schema=INTERACTIONS)
+
+
+def _level(cell: Cell, across: str) -> str | None:
+    """Where a cell lies along ``across``; None if it has no place there."""
+    if cell.within:
+        factor, level = cell.within
+        return level if factor == across and level != NOT_GIVEN else None
+    if across in ("condition", SYSTEM) and cell.condition != ACQUIRED_ONLY:
+        return cell.condition
+    if across == "threshold" and cell.condition == MAIN and cell.measure.threshold is not None:
+        return repr(cell.measure.threshold)
+    return None
+
+
+def _families(cells: list[Cell], across: str) -> list[Levels]:
+    families: dict[object, Levels] = defaultdict(lambda: defaultdict(dict))
+    for cell in cells:
+        if (level := _level(cell, across)) is not None:
+            key = cell.measure.metric if across == "threshold" else cell.common
+            families[key][level][cell.group] = cell
+    return list(families.values())
+
+
+def _fours(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Cell]]:
+    """Each pair of groups at each pair of levels. A threshold meets only the operating one."""
+    if across == analysis.axis:
+        pairs = analysis.condition_pairs
+    elif across == "threshold":
+        pairs = [(repr(other), repr(analysis.threshold)) for other in analysis.thresholds[1:]]
+    else:
+        pairs = list(combinations(sorted(levels), 2))
+    for here, there in pairs:
+        for groups in combinations(sorted(levels[here].keys() & levels[there].keys()), 2):
+            yield [levels[level][group] for level in (here, there) for group in groups]
+
+
+SUMMARIES = pl.Schema(
+    {
+        **dict.fromkeys(["metric", "condition", "versus", "factor", "summary"], pl.String()),
+        "rank": pl.Int64(),
+        "threshold": pl.Float64(),
+        "groups": pl.Int64(),
+        **dict.fromkeys(["value", "low", "high", "p", "p_adjusted"], pl.Float64()),
+        **dict.fromkeys(["verdict", "method"], pl.String()),
+    }
+)
+
+SPREAD_CHANGE = "spread_change"
+
+Conditions = dict[str, dict[str, Cell]]
+"""One factor's cells for one measure, as counts of errors, by condition and then by group."""
+
+
+def summaries_of(cells: Sequence[Cell], analysis: Analysis) -> pl.DataFrame:
+    """All are of error rates at the operating point, so for ``tpir`` they are of its misses."""
+    found: dict[tuple[str, Measure], Conditions] = defaultdict(lambda: defaultdict(dict))
+    for cell in cells:
+        if cell.comparable and cell.common in headline(analysis) and cell.condition != ADJUSTED:
+            errors = cell.trials - cell.events if cell.metric.is_success else cell.events
+            found[cell.factor, cell.common][cell.condition][cell.group] = replace(
+                cell, events=errors
+            )
+    rows = []
+    for conditions in found.values():
+        for groups in conditions.values():
+            if len(groups) > 1:
+                rates, paired = aligned(list(groups.values()))
+                about = next(iter(groups.values())).key | {"groups": len(groups)}
+                rows += [
+                    about | vars(one) | {"summary": name}
+                    for name, one in summaries(rates, paired=paired).items()
+                ]
+        rows += judged(list(_spread_changes(conditions, analysis)))
+    return pl.DataFrame(rows, schema=SUMMARIES).fill_nan(None)
+
+
+def _spread_changes(conditions: Conditions, analysis: Analysis) -> Iterator[dict[str, Any]]:
+    for here, there in analysis.condition_pairs:
+        groups = sorted(conditions.get(here, {}).keys() & conditions.get(there, {}).keys())
+        cells = [conditions[name][group] for name in (here, there) for group in groups]
+        if len(groups) > 1 and all(cell.has_people for cell in cells):
+            rates, _ = aligned(cells, always=True)
+            change = spread_change(rates[: len(groups)], rates[len(groups) :])
+            yield cells[0].key | vars(change) | {
+                "summary": SPREAD_CHANGE,
+                "versus": there,
+                "groups": len(groups),
+                "value": change.difference,
+                "bounds": bounds_of_change(change, cells[0].metric, rates, analysis),
+            }  # fmt: skip

@@ -1,81 +1,143 @@
-"""Counts for each person in each group: the one step from attempts to statistics.
+"""From attempts to cells: the counts of each person in each group, from which all rates are made.
 
-The table of estimates: one row for each cell of the tally.
+``Cell.of`` makes every cell of every study. It alone decides which groups are withheld, and which
+are set aside.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of
-from faceaudit.core.metrics import Measure, Metric, metrics_of
-from faceaudit.core.record import ACQUIRED_ONLY, MAIN, METHODS, SYSTEM, Analysis
+from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of, in_a_group
+from faceaudit.core.metrics import Measure, Metric, Unit, metrics_of
+from faceaudit.core.record import ACQUIRED_ONLY, MAIN, SYSTEM, Analysis
 from faceaudit.core.transactions import ACQUIRED, Transactions
-from faceaudit.stats import Estimate, crowd_rate
-from faceaudit.stats.estimates import by_first_methods, share_of_known
+from faceaudit.stats import Estimate
 
 Counts = NDArray[np.int64]
 
 
+class NoEstimate(NamedTuple):
+    """Why a cell has no estimate. As text, it stands in the column ``method``."""
+
+    reason: str
+    detail: str | int = ""
+
+    def __str__(self) -> str:
+        return self.reason.format(self.detail)
+
+
+NO_ATTEMPTS = NoEstimate("not estimated: no attempts")
+_TOO_FEW = "withheld: fewer than {} people"
+
+
+def withheld(analysis: Analysis) -> NoEstimate:
+    """The status of a group that is too small to be shown."""
+    return NoEstimate(_TOO_FEW, analysis.min_group)
+
+
+def status_of(size: int, term: str, analysis: Analysis) -> NoEstimate | None:
+    """Why a group of so many people may have no rate. Everyone together is never withheld."""
+    if not size:
+        return NO_ATTEMPTS
+    return withheld(analysis) if term != ALL and size < analysis.min_group else None
+
+
+class Tally(NamedTuple):
+    """Events and trials, one of each for every person."""
+
+    people: Counts
+    """Their ascending codes. A person has the same code everywhere, and nobody known is -1."""
+    events: Counts
+    trials: Counts
+
+    @classmethod
+    def of(cls, person: Any, events: Any, trials: Any) -> Self:
+        """From rows, of which a person may have many."""
+        people, place = np.unique(person, return_inverse=True)
+        return cls(people, *(np.bincount(place, one).astype(np.int64) for one in (events, trials)))
+
+
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One measure, in one group, under one condition."""
+    """One measure, in one group, under one condition. Make it with ``of``."""
 
     metric: Metric
     measure: Measure
-    common: Measure
-    """The baseline's matching measure. Thresholds are matched by position, as values may differ."""
-    condition: str
     factor: str
     group: str
-    gallery_size: int | None
     people: Counts
-    """Ascending codes of the people with a trial; the same person has the same code everywhere."""
     events: Counts
     trials: Counts
-    withheld: str | None
-    """Why there is no estimate, if there is none."""
+    status: NoEstimate | None
+    set_aside: bool
+    """Whether its group is one that the analysis shows and does not compare."""
+    common: Measure
+    """The baseline's matching measure. Thresholds are matched by position, as values may differ."""
+    condition: str = MAIN
+    gallery_size: int | None = None
     within: tuple[str, str] | None = None
     """A second factor and its group, for a cell that only an interaction needs."""
-    unsure: int = 0
-    """For a crowd, which has totals and no ``people``: the false alerts that have no group."""
-    methods: int = METHODS
+    subjects: int | None = None
+    """How many people there were, where that was stated and cannot be counted."""
+    unlabelled: int = 0
+    """The events that have no group, and may be this group's."""
+    unresolved: int = 0
+    """The trials that have no outcome, and may be events of this group's."""
     given: Estimate | None = None
     """An estimate that the counts alone do not give, such as an adjusted rate's."""
-    unresolved: int = 0
-    """The alerts that have no outcome, and may be this group's."""
     own_threshold: bool = False
     """Whether each group has a threshold of its own, so that groups meet under ``common``."""
-    set_aside: bool = False
-    """Whether its group is one that the analysis shows and does not compare."""
+
+    @classmethod
+    def of(
+        cls,
+        analysis: Analysis,
+        metric: Metric,
+        measure: Measure,
+        term: str,
+        group: str,
+        tally: Tally,
+        **more: Any,
+    ) -> Self:
+        """The cell of these counts. ``more`` are any of the other fields."""
+        size = int(tally.trials.sum())
+        if metric.unit.has_people:
+            tally = Tally(*(column[tally.trials > 0] for column in tally))
+            size = len(tally.people)
+        status = status_of(min(size, more.get("subjects") or size), term, analysis)
+        groups = [(term, group), *filter(None, [more.get("within")])]
+        set_aside = not all(analysis.compares(*one) for one in groups)
+        more = {"common": measure} | more
+        return cls(metric, measure, term, group, *tally, status, set_aside, **more)
 
     @property
-    def of_crowd(self) -> bool:
-        return self.metric.has_no_people
+    def has_people(self) -> bool:
+        return self.metric.unit.has_people
+
+    @property
+    def is_withheld(self) -> bool:
+        return self.status is not None and self.status.reason == _TOO_FEW
 
     @property
     def comparable(self) -> bool:
-        return self.withheld is None and self.group != NOT_GIVEN and not self.set_aside
+        return self.status is None and self.group != NOT_GIVEN and not self.set_aside
 
     @cached_property
     def estimate(self) -> Estimate:
-        if self.given:
-            return self.given
-        if self.metric.of_alerts:
-            totals = int(self.events.sum()), int(self.trials.sum())
-            if self.metric.unit == "alert":
-                return share_of_known(*totals, self.unsure + self.unresolved)
-            found = crowd_rate(*totals, self.unsure, self.unresolved)
-        else:
-            found = self.metric.estimator(self.events, self.trials)
-        return found if self.methods > 1 else by_first_methods(found)
+        return self.given or self.metric.unit.estimate(self)
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """The columns that say what a row of any table is about."""
+        about = {"condition": self.condition, "factor": self.factor, "group": self.group}
+        return vars(self.measure) | about
 
     @cached_property
     def members(self) -> int:
@@ -85,6 +147,7 @@ class Cell:
         return int.from_bytes(np.packbits(present, bitorder="little"), "little")
 
     def over(self, people: Counts) -> Estimate:
+        """Its estimate with a place for each of ``people``, so that it pairs with another."""
         if len(people) == len(self.people):
             return self.estimate
         own, (events, trials) = self.estimate.counts, np.zeros((2, len(people)))
@@ -93,46 +156,106 @@ class Cell:
         return replace(self.estimate, counts=replace(own, events=events, trials=trials))
 
 
-Wanted = list[tuple[Metric, Measure, Measure]]
-"""Measures to count, each after its metric and before the baseline's matching measure."""
-
-
-def tally(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
-    """Every measure under every condition, for everyone and for each group."""
-    people = people_of(conditions)
-    conditions = {name: one.counted for name, one in conditions.items()}
-    cells: list[Cell] = []
-    for condition, transactions in conditions.items():
-        metrics = [m for m in metrics_of(analysis.under(condition)).values() if m.is_tallied]
-        repeats = []
-        # Metrics of one unit are counted together, over the rows that are trials of any of them.
-        for unit in dict.fromkeys(metric.unit for metric in metrics):
-            alike = [metric for metric in metrics if metric.unit == unit]
-            if not (wanted := _wanted(alike, transactions, analysis, condition)):
-                continue
-            rows = transactions
-            if len({metric.mated for metric in alike}) == 1:
-                rows = transactions.with_table(transactions.table.filter(alike[0].rows))
-            found = _cells(rows, people, analysis, wanted, condition)
-            cells += with_crowds(found, analysis) if alike[0].of_alerts else found
-            if condition == MAIN:
-                known = {m for m in alike if m.has_acquired_only and m.is_known(rows, "acquired")}
-                again = [(metric, at, at) for metric, at, _ in wanted if metric in known]
-                repeats += list(_cells(rows, people, analysis, again, ACQUIRED_ONLY))
-        cells += repeats
-    return cells
-
-
 def people_of(conditions: Mapping[str, Transactions]) -> pl.Enum:
     """Everyone's id, in the order of their codes."""
-    subjects = pl.concat([one.counted.table["subject"].unique() for one in conditions.values()])
+    subjects = pl.concat([one.by_person.table["subject"].unique() for one in conditions.values()])
     return pl.Enum(subjects.unique().drop_nulls().cast(pl.String).sort())
 
 
 def person_code(people: pl.Enum, column: str = "subject") -> pl.Expr:
-    """Each row's person, or -1 for a crowd."""
+    """Each row's person, or -1 for nobody known."""
     code = pl.col(column).cast(pl.String).cast(people).to_physical()
     return code.cast(pl.Int64).fill_null(-1)
+
+
+class Summed(NamedTuple):
+    """One measure's counts, with a place for each row of the ``Sums`` that holds it."""
+
+    metric: Metric
+    measure: Measure
+    common: Measure
+    events: Counts
+    trials: Counts
+    unresolved: Counts | None
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Attempts summed as finely as any term needs: for each person in each mix of groups."""
+
+    keys: pl.DataFrame
+    """The column ``_person``, and one for each factor."""
+    measures: Sequence[Summed]
+    gallery_size: Mapping[bool, int | None]
+    """That of the mated rows, and that of the others."""
+
+    def cells(
+        self,
+        analysis: Analysis,
+        term: str,
+        condition: str = MAIN,
+        within: tuple[str, str] | None = None,
+    ) -> Iterator[list[Cell]]:
+        """For each measure, the cells of a term's groups."""
+        keys = self.keys.with_row_index("_row").filter(in_a_group(term))
+        keys = keys.filter(group_of(within[0]) == within[1]) if within else keys
+        if not (groups := groups_of(keys, term, analysis.groups)) or keys.is_empty():
+            return
+        rows = keys["_row"].to_numpy()
+        group = keys.select(group_of(term).cast(pl.Enum(groups)).to_physical()).to_series()
+        # One place for each person in each group, with the groups end to end.
+        person = keys["_person"].to_numpy() + 1
+        width = int(person.max()) + 1
+        codes, place = np.unique(
+            group.to_numpy().astype(np.int64) * width + person, return_inverse=True
+        )
+        starts = np.searchsorted(codes, width * np.arange(1, len(groups)))
+
+        def split(values: Counts) -> list[Counts]:
+            return np.split(np.bincount(place, values[rows]).astype(np.int64), starts)
+
+        people = np.split(codes % width - 1, starts)
+        for metric, measure, common, events, trials, unresolved in self.measures:
+            about = {"common": common, "condition": condition, "within": within}
+            about |= {"gallery_size": self.gallery_size[metric.mated]}
+            tallies = list(map(Tally, people, split(events), split(trials)))
+            if metric.unit.once_a_person:
+                tallies = [Tally(p, (e == t).astype(np.int64), np.sign(t)) for p, e, t in tallies]
+            unknown = [0] * len(groups)
+            if unresolved is not None:
+                unknown = [int(own.sum()) for own in split(unresolved)]
+            cells = [
+                Cell.of(analysis, metric, measure, term, name, tally, **about, unresolved=n)
+                for name, tally, n in zip(groups, tallies, unknown, strict=True)
+            ]
+            yield list(metric.unit.together(cells))
+
+
+def count(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
+    """Every measure under every condition, for everyone and for each group."""
+    people, cells = people_of(conditions), list[Cell]()
+    for condition, transactions in conditions.items():
+        by_unit: dict[Unit, list[Metric]] = defaultdict(list)
+        for metric in metrics_of(analysis.under(condition)).values():
+            by_unit[metric.unit] += [metric] if metric.events else []
+        repeats: list[Cell] = []
+        # Metrics of one unit are counted together, over the rows that are trials of any of them.
+        for metrics in by_unit.values():
+            rows = transactions.by_person
+            wanted = _wanted(metrics, rows, analysis, condition)
+            if len({metric.mated for metric in metrics}) == 1:
+                rows = rows.with_table(rows.table.filter(metrics[0].rows))
+            cells += _cells(rows, people, analysis, wanted, condition)
+            if condition == MAIN:
+                known = {m for m in metrics if m.has_acquired_only and m.is_known(rows, "acquired")}
+                again = [(metric, at, at) for metric, at, _ in wanted if metric in known]
+                repeats += _cells(rows, people, analysis, again, ACQUIRED_ONLY)
+        cells += repeats
+    return cells
+
+
+Wanted = list[tuple[Metric, Measure, Measure]]
+"""Measures to count, each after its metric and before the baseline's matching measure."""
 
 
 def _wanted(
@@ -142,9 +265,8 @@ def _wanted(
     matching: dict[float | None, float] = dict(
         zip(own.thresholds, analysis.thresholds, strict=False)
     )
-
     # Systems meet at their own operating points. A variant with no threshold has no such point.
-    meets = own.thresholds or analysis.axis == SYSTEM or analysis.methods == 1
+    meets = own.thresholds or analysis.axis == SYSTEM
 
     def common(metric: Metric, measure: Measure) -> Measure:
         if meets and metric.error and measure == metric.at_operating_point(own):
@@ -162,118 +284,64 @@ def _wanted(
 def _cells(
     transactions: Transactions, people: pl.Enum, analysis: Analysis, wanted: Wanted, condition: str
 ) -> Iterator[Cell]:
+    """The cells of each term, and then those within each factor that a gap may change with."""
     if not wanted:
         return
-    # The attempts are summed once, as finely as any term needs; each term then sums those sums.
-    finest = _sums(transactions, analysis, wanted, acquired_only=condition == ACQUIRED_ONLY)
-    finest = finest.with_columns(_person=person_code(people))
-
-    of_people = wanted[0][0].unit == "person"
-    slices: list[tuple[str, tuple[str, str] | None, pl.DataFrame]] = [
-        (term, None, finest)
+    sums = _sums(transactions, people, analysis, wanted, acquired_only=condition == ACQUIRED_ONLY)
+    of_people = wanted[0][0].unit.once_a_person
+    slices: list[tuple[str, tuple[str, str] | None]] = [
+        (term, None)
         for term in [ALL, *analysis.terms]
         if not of_people or term == ALL or analysis.is_personal(term)
     ]
     if condition == MAIN and not of_people:
         slices += [
-            (term, (across, level), finest.filter(group_of(across) == level))
+            (term, (across, level))
             for term, across in analysis.crossed
             if across in analysis.groups
-            for level in groups_of(finest, across, analysis.groups)
+            for level in groups_of(sums.keys, across, analysis.groups)
         ]
-
-    sizes = transactions.table.group_by("mated").agg(pl.col("gallery_size").max())
-    gallery = dict(sizes.iter_rows())
-    for term, within, sums in slices:
-        by_group = (
-            sums.group_by(group_of(term).alias("_group"), "_person")
-            .agg(pl.col(r"^_(events|trials|open)\d+$").sum().cast(pl.Int64))
-            .sort("_person")
-            .partition_by("_group", as_dict=True)
-        )
-        for (i, (metric, measure, common)), group in product(
-            enumerate(wanted), groups_of(sums, term, analysis.groups)
-        ):
-            person, events, trials = (
-                by_group[group,][name].to_numpy()
-                for name in ("_person", f"_events{i}", f"_trials{i}")
-            )
-            tried = (trials > 0) | (person < 0)
-            size = trials.sum() if metric.unit == "independent" else tried.sum()
-            if of_people:
-                events, trials = (events == trials).astype(np.int64), np.sign(trials)
-            yield Cell(
-                metric,
-                measure,
-                common,
-                condition,
-                term,
-                group,
-                gallery[metric.mated],
-                person[tried],
-                events[tried],
-                trials[tried],
-                why_withheld(int(size), term, analysis.min_group),
-                within,
-                methods=analysis.methods,
-                unresolved=int(by_group[group,][f"_open{i}"].sum()) if metric.of_alerts else 0,
-                set_aside=not analysis.compares(term, group)
-                or (within is not None and not analysis.compares(*within)),
-            )
+    for term, within in slices:
+        for cells in sums.cells(analysis, term, condition, within):
+            yield from cells
 
 
 def _sums(
-    transactions: Transactions, analysis: Analysis, wanted: Wanted, *, acquired_only: bool
-) -> pl.DataFrame:
-    """Each measure's events and trials, for each person in each combination of groups."""
-    columns = {}
+    transactions: Transactions,
+    people: pl.Enum,
+    analysis: Analysis,
+    wanted: Wanted,
+    *,
+    acquired_only: bool,
+) -> Sums:
+    columns: dict[str, pl.Expr] = {}
     for i, (metric, measure, _) in enumerate(wanted):
-        counted = metric.rows & ACQUIRED if acquired_only else metric.rows
-        columns[f"_trials{i}"] = (
-            pl.when(counted).then(metric.trials_at(transactions, measure)).sum()
+        rows, unit = metric.rows & ACQUIRED if acquired_only else metric.rows, metric.unit
+        counts = (
+            metric.counted(transactions, measure),
+            unit.trials(transactions, measure),
+            unit.unresolved(transactions, measure),
         )
-        if metric.of_alerts:
-            columns[f"_open{i}"] = (counted & metric.unresolved(transactions, measure)).sum()
-        columns[f"_events{i}"] = pl.when(counted).then(metric.events(transactions, measure)).sum()
-    return transactions.table.lazy().group_by("subject", *analysis.groups).agg(**columns).collect()
+        columns |= {
+            f"_{i}.{j}": pl.when(rows).then(each).sum().cast(pl.Int64)
+            for j, each in enumerate(counts)
+            if each is not None
+        }
+    sums = transactions.table.lazy().group_by("subject", *analysis.groups).agg(**columns).collect()
+    summed: dict[str, Any] = {name: sums[name].to_numpy() for name in columns}
+    return Sums(
+        sums.select(*analysis.groups, _person=person_code(people)),
+        [
+            Summed(*about, summed[f"_{i}.0"], summed[f"_{i}.1"], summed.get(f"_{i}.2"))
+            for i, about in enumerate(wanted)
+        ],
+        gallery_sizes(transactions),
+    )
 
 
-def with_crowds(totals: Iterable[Cell], analysis: Analysis) -> Iterator[Cell]:
-    """Cells of false alerts over crowd passes. Either may lack a group where the other has one."""
-    families: dict[object, list[Cell]] = defaultdict(list)
-    for cell in totals:
-        families[cell.measure, cell.factor, cell.within].append(cell)
-    for family in families.values():
-        alerts = {cell.group: int(cell.events.sum()) for cell in family}
-        unsure = alerts.get(NOT_GIVEN, 0)
-        ungrouped = [cell for cell in family if cell.group == NOT_GIVEN]
-        if of_share := family[0].metric.unit == "alert":
-            unsure = sum(int(cell.trials.sum()) for cell in ungrouped)
-        for cell in family:
-            crowd = int(cell.trials.sum())
-            why: str | None
-            if of_share and (not crowd or cell.group == NOT_GIVEN):
-                why = f"not estimated: no {'group' if crowd else 'alert with an outcome'}"
-            elif of_share:
-                why = why_withheld(crowd, cell.factor, analysis.min_group)
-            elif not crowd:
-                why = "not estimated: no count of this crowd"
-            elif alerts[cell.group] > crowd:
-                why = "not estimated: more false alerts than crowd"
-            elif cell.group == NOT_GIVEN or 0 < unsure == sum(alerts.values()):
-                why = "not estimated: review gave no groups"
-            else:
-                why = why_withheld(crowd, cell.factor, analysis.min_group)
-            unresolved = sum(one.unresolved for one in {cell, *ungrouped})
-            yield replace(cell, withheld=why, unsure=unsure, unresolved=unresolved)
-
-
-def why_withheld(people: int, term: str, min_group: int) -> str | None:
-    if not people:
-        return "not estimated: no attempts"
-    if term != ALL and people < min_group:
-        return f"withheld: fewer than {min_group} people"
-    return None
+def gallery_sizes(transactions: Transactions) -> dict[bool, int | None]:
+    """The largest gallery that mated rows met, and the largest that the others did."""
+    return dict(transactions.table.group_by("mated").agg(pl.max("gallery_size")).iter_rows())
 
 
 ESTIMATES = pl.Schema(
@@ -289,38 +357,16 @@ ESTIMATES = pl.Schema(
 
 
 def estimates_of(cells: Iterable[Cell]) -> pl.DataFrame:
+    """The table with one row for each cell."""
     return pl.DataFrame([_row(cell) for cell in cells], schema=ESTIMATES)
 
 
-def key_of(cell: Cell) -> dict[str, Any]:
-    """The columns that say what a row of any table is about."""
-    return {
-        **vars(cell.measure),
-        "condition": cell.condition,
-        "factor": cell.factor,
-        "group": cell.group,
-    }
-
-
 def _row(cell: Cell) -> dict[str, Any]:
-    row = key_of(cell) | {
-        "gallery_size": cell.gallery_size,
-        "trials": int(cell.trials.sum()) // cell.metric.sides,
-        "subjects": len(cell.people),
-    }
-    if cell.metric.unit in ("independent", "alert"):
-        row["subjects"] = None
-    if cell.metric.unit == "crowd":
-        row["trials"] = row["subjects"] = row["trials"] or None
-        if cell.withheld and not cell.withheld.startswith("withheld"):
-            row["events"] = int(cell.events.sum())
-    if cell.withheld:
-        return row | {"method": cell.withheld}
+    metric = cell.metric
+    row = cell.key | {"gallery_size": cell.gallery_size} | metric.unit.counts(cell)
+    if cell.status:
+        return row | {"method": str(cell.status)}
     shown = ("events", "value", "low", "high", "method")
     row |= {name: getattr(cell.estimate, name) for name in shown}
-    # Such a value is no share of one count, though its people and threshold are known.
-    return (
-        row
-        if cell.metric.is_tallied or cell.metric.is_success
-        else row | {"events": None, "trials": None}
-    )
+    # An equal error rate, say, is no share of one count, though its people and threshold are known.
+    return row if metric.events or metric.is_success else row | {"events": None, "trials": None}

@@ -1,18 +1,23 @@
-"""Rates over every rank and threshold, and the breakdowns that the report draws.
+"""Rates over every rank and threshold: what reports draw, and what a threshold is chosen by.
 
-Groups that are too small for a rate of their own are left out here too.
+Groups that are too small for a rate of their own are left out here too. A threshold that the data
+choose is always an observed score, and a score at it is accepted.
 """
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from faceaudit.core.groups import ALL, NOT_GIVEN, factors_of, group_of, groups_of
-from faceaudit.core.metrics import METRICS, Metric
+from faceaudit.core.metrics import Measure, Metric, errors_of
 from faceaudit.core.record import Analysis
 from faceaudit.core.transactions import ACQUIRED, MATCHED, MATED, Transactions, passes
+from faceaudit.errors import refuse
 
 Floats = NDArray[np.float64]
 
@@ -56,15 +61,16 @@ def error_curves(attempts: pl.DataFrame, thresholds: Floats, analysis: Analysis)
         eligible = (
             rows
             if metric.counts_rejections
-            else rows.filter(metric.events(transactions, any_score))
+            else rows.filter(metric.counted(transactions, any_score))
         )
         events = passing(eligible["score"])
-        if "merged_at" in eligible.columns:
-            events -= passing(eligible["merged_at"])
-        share = events / (float(rows.select(metric.trials.sum()).item()) or np.nan)
+        if lapses_at := transactions.kind.lapses_at:
+            events -= passing(eligible[lapses_at])
+        trials = rows.select(metric.unit.trials(transactions, any_score).sum()).item()
+        share = events / (float(trials) or np.nan)
         return 1 - share if metric.mated else share
 
-    return [curve(metric) for metric in METRICS[analysis.kind] if metric.error]
+    return [curve(metric) for metric in errors_of(analysis)]
 
 
 def losses(mated: pl.DataFrame, term: str, analysis: Analysis) -> dict[str, dict[str, int]]:
@@ -93,3 +99,122 @@ def false_matches(
         for group, part in split(attempts.filter(~MATED), term, analysis, "score", *matched).items()
         if group != NOT_GIVEN
     }
+
+
+class Scores:
+    """One group's mated attempts, or its others, with higher scores closer, in rising order."""
+
+    def __init__(self, rows: pl.DataFrame, sign: float) -> None:
+        person, trials = rows["_person"].to_numpy(), rows["trials"].to_numpy()
+        totals = np.bincount(person + 1, trials).astype(np.int64)
+        self.people = np.flatnonzero(totals) - 1
+        self.trials, self.total = totals[self.people + 1], int(totals.sum())
+        scored = rows.select("_person", pl.col("score") * sign).drop_nulls()
+        scores, self._person = scored["score"].to_numpy(), scored["_person"].to_numpy()
+        if len(self.people) > 1:
+            order = np.argsort(scores)
+            self.scores, self._person = scores[order], self._person[order]
+        else:
+            self.scores = np.sort(scores)
+
+    def passing(self, thresholds: Any) -> Any:
+        return len(self.scores) - np.searchsorted(self.scores, thresholds)
+
+    def passing_each(self, threshold: float) -> NDArray[np.int64]:
+        person = self._person[len(self.scores) - self.passing(threshold) :]
+        counts = np.bincount(person + 1, minlength=self.people.max(initial=-1) + 2)
+        return counts[self.people + 1].astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class TradeOff:
+    """One group's two errors, at any threshold. Thresholds here have higher scores closer."""
+
+    mates: Scores
+    others: Scores
+    floor: float
+    """Non-mated attempts that score less than this were counted, and not listed."""
+
+    @classmethod
+    def of(cls, transactions: Transactions, rows: pl.DataFrame | None = None) -> "TradeOff":
+        """Of some of the ``rows`` by person, or of all."""
+        rows = transactions.by_person.table if rows is None else rows
+        metric = transactions.kind.false_match
+        rows = rows.with_columns(trials=metric.unit.trials(transactions, Measure(metric.name)))
+        if "_person" not in rows.columns:
+            rows = rows.with_columns(_person=pl.lit(-1))
+        sign, rows = transactions.sign, rows.select("_person", "mated", "score", "trials")
+        floor = -math.inf if transactions.scored_from is None else sign * transactions.scored_from
+        return cls(Scores(rows.filter(MATED), sign), Scores(rows.filter(~MATED), sign), floor)
+
+    def misses(self, thresholds: Any) -> Any:
+        return 1 - self.mates.passing(thresholds) / self.mates.total
+
+    def false_matches(self, thresholds: Any) -> Any:
+        return self.others.passing(thresholds) / self.others.total
+
+    def threshold_for(self, target: float) -> float | None:
+        """The most lenient non-mated score that keeps false matches to ``target``, if any does."""
+        scores = self.others.scores
+        allowed = math.floor(target * self.others.total * (1 + 1e-12))
+        if allowed >= len(scores):
+            return float(scores[0]) if len(scores) and self.floor == -math.inf else None
+        place = np.searchsorted(scores, scores[-allowed - 1], side="right")
+        return float(scores[place]) if place < len(scores) else None
+
+    def best_at(self, target: float) -> float | None:
+        """The most lenient score of either kind that keeps to ``target``: a point of the ROC."""
+        others, mates = self.others.scores, self.mates.scores
+        allowed = math.floor(target * self.others.total * (1 + 1e-12))
+        if allowed >= len(others):
+            return self.threshold_for(target)
+        rejected = others[-allowed - 1]
+        above = [each[np.searchsorted(each, rejected, "right") :][:1] for each in (others, mates)]
+        found = np.concatenate(above)
+        return (
+            float(found.min())
+            if len(found) and self.others.passing(others[-1]) <= allowed
+            else None
+        )
+
+    @cached_property
+    def crossing(self) -> float | None:
+        """The score at which the two rates are closest; of two such, the more lenient."""
+        if not (self.mates.total and self.others.total):
+            return None
+        near = []
+        for scores in (self.mates.scores, self.others.scores):
+            known = scores[np.searchsorted(scores, self.floor) :]
+            first, last = 0, len(known)
+            while first < last:
+                middle = (first + last) // 2
+                below = self.false_matches(known[middle]) > self.misses(known[middle])
+                first, last = (middle + 1, last) if below else (first, middle)
+            near += known[max(first - 1, 0) : first + 1].tolist()
+        thresholds = np.unique(near)
+        gaps = self.false_matches(thresholds) - self.misses(thresholds)
+        if not len(gaps) or (gaps.max() < 0 and self.floor > -math.inf):
+            return None
+        return float(thresholds[np.abs(gaps).round(12).argmin()])
+
+
+def threshold_for(transactions: Transactions, target: float) -> float:
+    """The most lenient non-mated score at which false matches keep to the rate that a user set."""
+    errors, metric = TradeOff.of(transactions), transactions.kind.false_match
+    assert metric.error is not None
+    others, trials, flag = errors.others, metric.error.trials, f"--target-{metric.name}"
+    if not len(others.scores):
+        raise refuse(
+            f"{flag} needs non-mated {trials} with a score, and there are none.",
+            f"Add non-mated {trials}, or give --threshold.",
+        )
+    if (found := errors.threshold_for(target)) is None:
+        least, total = (
+            n // metric.unit.sides for n in (others.passing(others.scores[-1]), others.total)
+        )
+        raise refuse(
+            f"No observed score gives an {metric.name} of {target:g} or less: the lowest that "
+            f"{total:,} non-mated {trials} can show here is {least:,} in {total:,}.",
+            f"Raise {flag}, add {trials}, or give --threshold.",
+        )
+    return transactions.sign * found + 0.0

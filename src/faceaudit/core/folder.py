@@ -7,13 +7,21 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from faceaudit.core import earlier
 from faceaudit.errors import refuse
-from faceaudit.files import Commit, linked, private_folder, sha256_of, sole_writer, write_private
+from faceaudit.files import (
+    Commit,
+    linked,
+    private_folder,
+    read_json,
+    sha256_of,
+    sole_writer,
+    write_private,
+)
 
 RECORD = "result.json"
 FIGURES = "figures"
 REPORT = "report.html"
-MEGAFACE = "megaface.json"
 SUMS = "result.sha256"
 LOGS = "alert-logs"
 
@@ -23,10 +31,9 @@ OUR_FILES = {
 }
 """What faceaudit writes in each subfolder. Any other file there is the user's, and stays."""
 
-_ATTEMPTS = ("transactions.parquet", "variants.parquet")
-_TABLES = ("estimates.csv", "comparisons.csv", "interactions.csv", "summaries.csv")
-_LATER_TABLES = ("thresholds.csv", "requirements.csv", "fmr_matrix.csv")
-OURS = (RECORD, REPORT, SUMS, *OUR_FILES, MEGAFACE, *_ATTEMPTS, *_TABLES, *_LATER_TABLES)
+ATTEMPTS = ("transactions.parquet", "variants.parquet")
+_ALWAYS = (RECORD, REPORT, SUMS, *OUR_FILES, *ATTEMPTS)
+"""What any result may have. Its record lists its tables, and any other files."""
 
 
 Sums = dict[str, str]
@@ -61,24 +68,33 @@ def stale(folder: Path, sums: Sums, names: list[str]) -> Sums:
     }
 
 
-def is_ours(name: str) -> bool:
-    """Whether a result may have a file at this path."""
-    top, _, below = name.partition("/")
-    return bool(OUR_FILES[top].fullmatch(below)) if top in OUR_FILES else name in OURS
+def listed_in(folder: Path) -> list[str] | None:
+    """The files that the record in ``folder`` lists as its own. None if no result is there."""
+    record = folder / RECORD
+    if not record.is_file() or b'"format_version"' not in record.read_bytes():
+        return None
+    try:
+        names = earlier.files_of(read_json(record))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        names = list(read_sums(folder / SUMS))  # The record is damaged.
+    return [name for name in map(str, names) if re.fullmatch(r"\w+\.(csv|json)", name)]
+
+
+def own_files(folder: Path) -> list[str]:
+    """The result's files that are in its folder. Any other there is the user's."""
+    ours = {*_ALWAYS, *(listed_in(folder) or ())}
+    return [
+        name
+        for name in names_in(folder)
+        for top, _, below in [name.partition("/")]
+        if (OUR_FILES[top].fullmatch(below) if top in OUR_FILES else name in ours)
+    ]
 
 
 def is_source(name: str) -> bool:
     """Whether a result's file is one of those that the others are made from."""
-    return is_ours(name) and (name in (RECORD, *_ATTEMPTS) or name.startswith(LOGS))
-
-
-def namesakes(folder: Path) -> list[str]:
-    """The user's own files, beside a result of release 0.2.0, that are named as later tables."""
-    found = [name for name in _LATER_TABLES if (folder / name).exists()]
-    if not found or not _holds_result(folder):
-        return []
-    later = re.search(rb'"methods":\s*(?!1\b)\d', (folder / RECORD).read_bytes())
-    return [] if later else found
+    top, _, below = name.partition("/")
+    return name in (RECORD, *ATTEMPTS) or (top == LOGS and bool(OUR_FILES[top].fullmatch(below)))
 
 
 def names_in(folder: Path) -> list[str]:
@@ -90,33 +106,34 @@ def names_in(folder: Path) -> list[str]:
 
 def check_links(folder: Path) -> None:
     """Refuse a result with a part that leads to another folder, whose files are not ours."""
-    for name in (*OURS, SAVE.draft, SAVE.ready):
+    for name in (*_ALWAYS, *(listed_in(folder) or ()), SAVE.draft, SAVE.ready):
         if (path := folder / name).is_symlink() and (name in OUR_FILES or path.is_dir()):
             raise linked(path)
 
 
-def check_destination(folder: Path, inputs: Iterable[Path] = (), option: str = "-o") -> None:
-    """Refuse, before any work is done, a folder where saving would fail or destroy something."""
+def check_destination(
+    folder: Path, names: Iterable[str] = (), inputs: Iterable[Path] = (), option: str = "-o"
+) -> None:
+    """Refuse a folder where saving a result with these files would fail or destroy something."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise refuse("This is not a folder that can be written to.", f"Change {option}.", nearest)
     check_links(folder)
     SAVE.recover(folder)
-    taken = [folder / name for name in OURS if (folder / name).exists()]
+    listed = listed_in(folder)
+    ours = [] if listed is None else [*_ALWAYS, *listed]
+    taken = [path for name in (*_ALWAYS, *names, *ours) if (path := folder / name).exists()]
     for given in inputs:
         if any(given.resolve().is_relative_to(path.resolve()) for path in taken):
             raise refuse("The result would replace this input.", f"Change {option}.", given)
-    if taken and not _holds_result(folder):
-        raise refuse(
-            "The result would replace this, and the folder holds no earlier result.",
-            f"Move it away, or change {option}.",
-            taken[0],
+    for path in (path for path in taken if path.name not in ours):
+        whose = (
+            "which is no part of the earlier result"
+            if ours
+            else "and the folder holds no earlier result"
         )
-    for name in namesakes(folder):
         raise refuse(
-            "The result would replace this, which is no part of the earlier result.",
-            f"Move it away, or change {option}.",
-            folder / name,
+            f"The result would replace this, {whose}.", f"Move it away, or change {option}.", path
         )
 
 
@@ -146,9 +163,7 @@ def _make_room(folder: Path, ready: Path) -> None:
     """Remove the files of the earlier result that no new file would overwrite."""
     check_links(folder)
     if (ready / RECORD).exists() and (folder / RECORD).exists():
-        for name in {MEGAFACE, REPORT, *_LATER_TABLES} - {
-            *namesakes(folder)
-        }:  # Not all have these.
+        for name in {REPORT, *(listed_in(folder) or ())} - {RECORD}:
             (folder / name).unlink(missing_ok=True)
         # While the record is absent the folder does not look finished, so it goes in last.
         (folder / RECORD).unlink()
@@ -163,8 +178,3 @@ def _make_room(folder: Path, ready: Path) -> None:
 
 
 SAVE = Commit(".draft", ".ready", _make_room, last=RECORD)
-
-
-def _holds_result(folder: Path) -> bool:
-    record = folder / RECORD
-    return record.is_file() and b'"format_version"' in record.read_bytes()

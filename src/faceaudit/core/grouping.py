@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from faceaudit.core.groups import ALL, factors_of, group_of, set_aside_note
 from faceaudit.core.option_groups import AdjustOptions, Bands, GroupOptions
-from faceaudit.core.transactions import CROWD, MATCHED, MATE_ENROLLED, SCHEMA
+from faceaudit.core.transactions import MATCHED, MATE_ENROLLED, SCHEMA
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.notes import Note, for_board, for_operator, for_referee
 from faceaudit.systems.quality import MEASURES, SHARES
@@ -496,7 +496,8 @@ def check_names(attributes: list[str], options: GroupOptions, exploratory: Seque
     for factor in factors_of([*options.by, *exploratory, *options.groups, *banded]):
         if factor in (
             *SCHEMA,
-            *CROWD,
+            "crowd_passes",
+            "merged_at",
             "subject_b",
             "trials",
             MATE_ENROLLED,

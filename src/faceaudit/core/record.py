@@ -1,50 +1,44 @@
 """What ``result.json`` holds: everything about a run that its tables do not.
 
-It names files but never their folders, and holds no subject ids.
+It names files but never their folders, and holds no subject ids. Nothing here imports a numerical
+library, since options name its constants.
 """
 
+from collections.abc import Callable, Iterator, Set
 from itertools import combinations
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from faceaudit.embedding_metrics import EmbeddingMetric
+from faceaudit.notes import Note
+
+if TYPE_CHECKING:
+    from faceaudit.core.erasure import Erasure, Recount
+    from faceaudit.core.result import Result
+    from faceaudit.core.tables import Workings
 
 FORMAT_VERSION = 1
 METHODS = 2
-"""The edition of the statistical methods. A saved result is always worked out again by its own."""
-
-SEARCHES = "searches"
-PASSES = "passes"
-PAIRS = "pairs"
-UNNAMED_PAIRS = "unnamed_pairs"
-COUNTS = "counts"
-"""The kinds of transactions. Among passes, the rows that are not mated are a crowd's."""
+"""The edition of the statistical methods. It rises whenever the same attempts give other tables."""
 
 MAIN = "main"
 ACQUIRED_ONLY = "acquired_only"
 ADJUSTED = "adjusted"
 CONTROL = "control"
 NET_OF_CONTROL = "net_of_control"
-DEFACED = "defaced"
-EVERY_VIEW = "every_view"
-DEFACED_EVERY_VIEW = "defaced_every_view"
-UNCORRECTED = "uncorrected"
-FILLERS_ONLY = "fillers_only"
-WITH_COHORT = "with_cohort"
-WITH_LOST = "with_lost"
-WITHOUT_SUSPECTS = "without_suspects"
 IN_TRAINING = "in_training"
 SYSTEM = "system"
-FALSE_SHARE = "false_alert_share"
-DOSE = "training_images"
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
+    """A part of a record."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Condition(_Part):
+class Condition(Part):
     """A variant of the main analysis. The fields that are None are as in that analysis."""
 
     description: str
@@ -56,30 +50,16 @@ class Condition(_Part):
     lower_is_closer: bool | None = None
     ranked: bool | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _as_first_released(cls, saved: Any) -> Any:
-        return {"rows": PASSES, "ranked": False} | saved if _says_live(saved) else saved
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def live(self) -> bool:
-        """For readers of ``result.json`` that were written before it had ``rows``."""
-        return self.rows == PASSES
-
-
-def _says_live(saved: Any) -> bool:
-    return isinstance(saved, dict) and bool(saved.get("live"))
-
-
-class Analysis(_Part):
+class Analysis(Part):
     """All that is needed, beside the transactions, to work out the tables again."""
 
-    methods: int = 1
-    """Their edition. A result that names none is of release 0.2.0."""
-    kind: str = SEARCHES
-    metrics: list[str] = ["tpir", "fpir", "selectivity", "fta"]
-    """Those reported, where the transactions allow. A result that lists none had these."""
+    methods: int = METHODS
+    """The edition by which the saved tables were made."""
+    kind: str
+    """That of the transactions."""
+    metrics: list[str]
+    """Those reported, where the transactions allow."""
     primary: list[str]
     """Factors and intersections (``a:b``) named up front, whose comparisons are primary."""
     exploratory: list[str] = []
@@ -87,14 +67,18 @@ class Analysis(_Part):
     """Each factor's groups, in reading order."""
     set_aside: dict[str, list[str]] = {}
     """Those of them, such as "Prefer not to say", that are shown and enter no comparison."""
-    personal: list[str] | None = None
-    """The factors that belong to a person. Loading fills this in for a result that lacks it."""
+    personal: list[str]
+    """The factors that belong to a person."""
+    implied: list[str] = []
+    """The factors that go with a primary one by definition, so that it is no surprise."""
     rank: int | None
     """The headline rank; None where the attempts have no ranks."""
     thresholds: list[float]
     """The first is the operating one."""
     no_threshold: list[str] = []
     """Among counts, the metrics that were given with none, whatever the others have."""
+    scored_from: float | None = None
+    """The most lenient threshold that the scores can speak for, where a log was cut at one."""
     lower_is_closer: bool
     margin: float
     fpir_margin: float
@@ -104,6 +88,8 @@ class Analysis(_Part):
     """The condition that the others are compared with."""
     treated: str | None = None
     """The condition whose comparison with the baseline is primary."""
+    controlled: str | None = None
+    """The factor whose gap is netted against that of the condition ``control``."""
     crossed: list[tuple[str, str]] = []
     """Each a term, and what its gaps may change with: a factor, the ``axis`` or ``threshold``."""
     adjust_for: list[str] = []
@@ -113,17 +99,6 @@ class Analysis(_Part):
     deployed_size: int | None = None
     matched_fpir: float | None = None
     """The rate at which two systems' thresholds were matched."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_first_released(cls, saved: Any) -> Any:
-        return {"kind": PASSES} | saved if _says_live(saved) else saved
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def live(self) -> bool:
-        """For readers of ``result.json`` that were written before it had ``kind``."""
-        return self.kind == PASSES
 
     def under(self, condition: str) -> Self:
         """The analysis as it applies to one condition's transactions."""
@@ -136,7 +111,7 @@ class Analysis(_Part):
 
     def is_personal(self, term: str) -> bool:
         """Whether all of a term's factors belong to a person."""
-        return set(term.split(":")) <= set(self.personal or ())
+        return set(term.split(":")) <= set(self.personal)
 
     def compares(self, term: str, group: str) -> bool:
         """Whether a group may enter comparisons: it is given, and no part of it is set aside."""
@@ -169,11 +144,6 @@ class Analysis(_Part):
         return [*((name, self.baseline) for name in others), *among]
 
     @property
-    def has_control(self) -> bool:
-        """Whether gaps are netted against a control model's, on the probit scale."""
-        return self.methods > 1 and CONTROL in self.of_kind("variant")
-
-    @property
     def terms(self) -> list[str]:
         return [*self.primary, *self.exploratory]
 
@@ -182,14 +152,14 @@ class Analysis(_Part):
         return self.thresholds[0] if self.thresholds else None
 
 
-class SystemUsed(_Part):
+class SystemUsed(Part):
     name: str | None = None
     """None where only its embeddings or scores were supplied."""
     metric: EmbeddingMetric | None = None
     provenance: dict[str, str] = {}
 
 
-class InputFile(_Part):
+class InputFile(Part):
     option: str
     name: str
     sha256: str
@@ -197,7 +167,7 @@ class InputFile(_Part):
     """Whether it was a table or an array in memory, which no file can be checked against."""
 
 
-class Intake(_Part):
+class Intake(Part):
     """How many images of one role were listed, and how many were lost for each reason."""
 
     role: str
@@ -205,7 +175,7 @@ class Intake(_Part):
     lost: dict[str, int]
 
 
-class Planted(_Part):
+class Planted(Part):
     """The truth of a simulated study: the true rate of one metric in each group of a factor."""
 
     factor: str
@@ -213,7 +183,7 @@ class Planted(_Part):
     values: dict[str, float]
 
 
-class Unsettled(_Part):
+class Unsettled(Part):
     """An inconclusive primary comparison, and about how many people a group would settle it."""
 
     metric: str
@@ -221,133 +191,17 @@ class Unsettled(_Part):
     group: str
     versus: str
     people: int | None
-    """The smaller of the next two. In the first edition of the methods it was all there was."""
+    """The smaller of the next two."""
     to_confirm: int | None = None
     to_rule_out: int | None = None
 
 
-class Projection(_Part):
-    """A group's ``fpir``, extrapolated to the deployed gallery's size."""
+class Record(Part):
+    """The record of any study. One with more to keep overrides these methods in a subclass."""
 
-    factor: str
-    group: str
-    value: float | None = None
-    """The best guess. None where the data give only a range."""
-    low: float | None = None
-    high: float | None = None
-    """The 95% range. None where the data cannot bear the deployed size."""
-    largest_size: int | None = None
-    """The largest deployed size that they can bear."""
-
-
-class Sample(_Part):
-    """How many people were listed for the inclusion audit, and how many were left out and why."""
-
-    listed: int
-    unsure: int
-    too_few_images: int
-    not_drawn: int
-    balanced_by: str | None
-
-
-class Flagged(_Part):
-    """Suspect labels: ``fillers`` that may show one of ``people``; misfiled ``images``."""
-
-    fillers: int
-    people: int
-    images: int
-    share_of_trials: float
-    checked: bool
-
-
-class Distance(_Part):
-    """A group's mean score ``within`` people or ``between`` them, with its 95% interval."""
-
-    factor: str
-    group: str
-    kind: str
-    people: int
-    mean: float
-    low: float
-    high: float
-
-
-class Trend(_Part):
-    """Spearman's correlation, over people, of their training images with their hit rate."""
-
-    people: int
-    value: float
-    low: float
-    high: float
-    p: float
-
-
-class Inclusion(_Part):
-    sample: Sample
-    suspects: Flagged
-    control: SystemUsed | None
-    distances: list[Distance]
-    trend: Trend | None
-    roc: list[tuple[float, float]]
-
-
-class Enrolment(_Part):
-    """What came of the renders of one set of scans, the originals or the defaced."""
-
-    renders: int
-    by_geometry: int
-    """Those in which no face was detected, aligned from the head's geometry."""
-    lost: int
-    """Those that the system could not embed even so."""
-    people_lost: int
-
-
-class EveryView(_Part):
-    """The test behind a verdict. With too few people for one, no such views were drawn."""
-
-    unplaced: int = 0
-    """Scans that could not be turned upright, and were drawn as they lay."""
-    p: float | None = None
-    """The defaced scans' permutation test. It needs everyone's scores, which are never saved."""
-
-
-class Scans(_Part):
-    probes: dict[str, int]
-    """How many people were searched for with each kind of probe."""
-    enrolled: dict[str, Enrolment]
-    repaired: int
-    """Scans whose nose had wrapped round to the back."""
-    verdict: Literal["uninformative", "recognisable", "not_shown"] | None = None
-    """On the defaced scans if there are any, else on the originals."""
-    every_view: EveryView | None = None
-    """None in a result of release 0.2.0, whose verdict rests on the seed's draw."""
-
-
-class Deployment(_Part):
-    """What a live audit read, and what review made of it."""
-
-    cameras: int
-    zones: int
-    alerts: int
-    """Rows in the main log, before any threshold or merging."""
-    logged_from: float
-    """The most lenient threshold that the logs can speak for."""
-    crowd: Literal["counted", "tracks"] | None
-    tracks: dict[str, int] = {}
-    """Each camera's, where faceaudit watched the video."""
-    lost: int = 0
-    """Passes that the footage does not show."""
-    flagged: dict[str, int] = {}
-    corrections: dict[str, int] = {}
-    conditions: list[str] = []
-    """The factors that are of the occasion, such as light or zone, and not of a person."""
-
-
-class Record(_Part):
     format_version: int = FORMAT_VERSION
     audit: str
-    page: str | None = None
-    """The report's page, where it is not named as the audit is."""
+    """The study's name."""
     created: str
     command: str
     settings: dict[str, Any]
@@ -357,23 +211,65 @@ class Record(_Part):
     versions: dict[str, str]
     analysis: Analysis
     intake: list[Intake] = []
-    notes: list[str] = []
-    warnings: list[str] = []
-    """Those of the notes that tell of a possible slip in the evidence. They precede the figures."""
-    cautions: list[str] = []
-    """Those of the notes that follow from the attempts, and are renewed whenever the tables are."""
+    remarks: list[Note] = []
+    """The notes as records. ``notes`` words them."""
     unsettled: list[Unsettled] = []
-    projections: list[Projection] = []
     rounds: int = 1
     """More than one where references and probes swapped sessions."""
     simulated: bool = False
     planted: list[Planted] = []
-    inclusion: Inclusion | None = None
-    scans: Scans | None = None
-    deployment: Deployment | None = None
     superseded: list[str] = []
     """The SHA-256 that ``transactions.parquet`` had before each person was erased."""
     rows_read: Annotated[str, Field(pattern=r"^(\d{1,12}(-\d{1,12})?,?)*$")] | None = None
     """The manifest's rows that the hashes of images, stores and feature folders cover."""
     checksums: bool = False
     """Whether a checksum was saved for each of the result's files, as it once was not."""
+    files: list[str] = []
+    """The tables and other files that it was saved with, beside those that every result has."""
+
+    LISTED: ClassVar[str] = "images"
+    """What the study's manifest lists."""
+    OF_ANY_ATTEMPTS: ClassVar[bool] = False
+    """Whether the study can report on non-mated attempts alone."""
+    READS_EVERY_ROW: ClassVar[bool] = False
+    """Whether it reads all of its manifest, so that it need not say which rows it read."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def notes(self) -> list[str]:
+        """Each note in words, with its advice."""
+        return list(map(str, self.remarks))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        """Those of the notes that tell of a possible slip in the evidence."""
+        return [str(note) for note in self.remarks if note.source == "slip"]
+
+    @property
+    def systems(self) -> dict[str, SystemUsed]:
+        """Each system that ran, under the option that named it."""
+        return {"system": self.system}
+
+    def concluded(self, work: "Workings") -> dict[str, Any]:
+        """The study's own fields that follow from the attempts, as its tables do."""
+        return {}
+
+    def other_files(self, result: "Result") -> dict[str, bytes]:
+        """What the study saves that is no table, by name."""
+        return {}
+
+    def recounted(self, recount: "Recount") -> dict[str, Any]:
+        """The study's own fields as they are once someone has been erased."""
+        return {}
+
+    def erase_beside(self, folder: Path, ids: Set[str]) -> Iterator["Erasure"]:
+        """How to take someone out of the files that the study left beside its result."""
+        return iter(())
+
+    def hash_of(self, option: str, path: Path, unchanged: Callable[..., Path]) -> str | None:
+        """An input's hash, if it is of a kind that only this study reads.
+
+        ``unchanged`` takes words for another input and then its options, and gives its path.
+        """
+        return None

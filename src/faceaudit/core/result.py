@@ -1,71 +1,45 @@
-"""An audit's result: its record, its attempts, and the tables worked out from them.
-
-Reading a saved result.
-"""
+"""An audit's result: made from its attempts, saved, and opened again."""
 
 import io
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from faceaudit.core.adjusted import adjusted_cells
+from faceaudit.core import earlier
 from faceaudit.core.cautions import cautions_of
-from faceaudit.core.comparisons import COMPARISONS, as_factor, comparisons_of, pairs_of, unsettled
-from faceaudit.core.counting import ESTIMATES, estimates_of, tally
-from faceaudit.core.folder import LOGS, RECORD, check_destination, save_files
-from faceaudit.core.interactions import INTERACTIONS, interactions_of
-from faceaudit.core.record import COUNTS, MAIN, SYSTEM, Analysis, Record
-from faceaudit.core.requirements import REQUIREMENTS, requirements_of
-from faceaudit.core.summaries import SUMMARIES, summaries_of
-from faceaudit.core.sweep import swept_cells
+from faceaudit.core.comparisons import unsettled
+from faceaudit.core.folder import (
+    ATTEMPTS,
+    LOGS,
+    OUR_FILES,
+    RECORD,
+    SAVE,
+    check_destination,
+    check_links,
+    replace_files,
+    save_files,
+)
+from faceaudit.core.record import FORMAT_VERSION, METHODS, Analysis, Record
+from faceaudit.core.study import Reporter, study_named
+from faceaudit.core.tables import Workings, tables_of
 from faceaudit.core.transactions import Transactions
-from faceaudit.files import StrPath, as_path
-from faceaudit.inputs.tables.spreadsheet import to_csv
-from faceaudit.studies.counts import metrics as counts
-from faceaudit.studies.equity.projection import projections_of
-from faceaudit.studies.inclusion.megaface import megaface_files
-from faceaudit.studies.mri.verdict import judged
-from faceaudit.studies.pairs import metrics as verification
-from faceaudit.studies.pairs.metrics import FMR_MATRIX, has_pairs
+from faceaudit.errors import InputError, refuse
+from faceaudit.files import StrPath, as_path, read_json, sha256_of, sole_writer
+from faceaudit.inputs.tables.spreadsheet import from_csv, to_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-import os
 
-from faceaudit.core.folder import OUR_FILES, SAVE
-from faceaudit.core.record import FORMAT_VERSION
-from faceaudit.core.transactions import personal_factors
-from faceaudit.errors import InputError, refuse
-from faceaudit.files import read_json, sha256_of
-from faceaudit.inputs.tables.spreadsheet import from_csv
-
-ATTEMPTS = ("transactions", "variants")
-TABLES = {
-    "estimates": ESTIMATES,
-    "comparisons": COMPARISONS,
-    "interactions": INTERACTIONS,
-    "summaries": SUMMARIES,
-}
-_LATER_TABLES = {"thresholds": ESTIMATES, "requirements": REQUIREMENTS}
-
-
-def tables_of(record: Record) -> dict[str, pl.Schema]:
-    """The tables that a result is saved with. One of release 0.2.0 has only the first four."""
-    if record.analysis.methods == 1:
-        return TABLES
-    if record.analysis.kind == COUNTS:
-        judged = {"comparisons": COMPARISONS, "requirements": REQUIREMENTS}
-        wider = {name: pl.Schema(schema | counts.AT_WORST) for name, schema in judged.items()}
-        return TABLES | _LATER_TABLES | wider
-    return (
-        TABLES | _LATER_TABLES | ({"fmr_matrix": FMR_MATRIX} if has_pairs(record.analysis) else {})
-    )
+def _table(name: str) -> "cached_property[pl.DataFrame]":
+    """One of a result's ``tables`` as an attribute. It is empty if the study has no such table."""
+    return cached_property(lambda result: result.tables.get(name, pl.DataFrame()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +62,8 @@ class Result:
         Each limit given as ``require``, for everyone and each group, with its verdict.
     fmr_matrix : DataFrame
         For pairs, the false matches between every two groups.
+    tables : mapping of str to DataFrame
+        Every table by its file's name without ``.csv``: those above, and any of the study's own.
     transactions, variants : DataFrame
         Each attempt, under its subject's id; and the attempts under each other condition.
     logs : mapping of str to DataFrame
@@ -101,14 +77,16 @@ class Result:
     record: Record
     transactions: pl.DataFrame
     variants: pl.DataFrame
-    estimates: pl.DataFrame
-    comparisons: pl.DataFrame
-    interactions: pl.DataFrame
-    summaries: pl.DataFrame
+    tables: Mapping[str, pl.DataFrame]
     logs: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    thresholds: pl.DataFrame = field(default_factory=ESTIMATES.to_frame)
-    requirements: pl.DataFrame = field(default_factory=REQUIREMENTS.to_frame)
-    fmr_matrix: pl.DataFrame = field(default_factory=FMR_MATRIX.to_frame)
+
+    estimates = _table("estimates")
+    comparisons = _table("comparisons")
+    interactions = _table("interactions")
+    summaries = _table("summaries")
+    thresholds = _table("thresholds")
+    requirements = _table("requirements")
+    fmr_matrix = _table("fmr_matrix")
 
     @cached_property
     def conditions(self) -> dict[str, Transactions]:
@@ -151,14 +129,10 @@ class Result:
         >>> faceaudit.load_result("out").estimates.equals(result.estimates)
         True
         """
-        check_destination(as_path(folder, "folder"), option="`folder`")
+        check_destination(as_path(folder, "folder"), self.record.files, option="`folder`")
         result = replace(self, record=self.record.model_copy(update={"checksums": True}))
-        files = files_of(result)
-        if not no_report:
-            from faceaudit.report.page import report_files
-
-            files |= report_files(result)
-        save_files(Path(folder), files)
+        report = {} if no_report else page_of(result).files(result)
+        save_files(Path(folder), files_of(result) | report)
 
     def plot(self, name: str | None = None) -> "Figure":
         """Draw one of the report's figures.
@@ -192,9 +166,7 @@ class Result:
         'Share of searches missed'
         >>> figure.savefig("errors.pdf")
         """
-        from faceaudit.report.page import plot
-
-        return plot(self, name)
+        return page_of(self).plot(self, name)
 
     def table(self, format: Literal["latex", "markdown"] = "markdown") -> str:
         """Give the rates of the first page's chart as a table, with counts and 95% intervals.
@@ -230,14 +202,10 @@ class Result:
         <BLANKLINE>
         Errors by group, at threshold 5.
         """
-        from faceaudit.report.page import table
-
-        return table(self, format)
+        return page_of(self).table(self, format)
 
     def _repr_html_(self) -> str:
-        from faceaudit.report.page import notebook_summary
-
-        return notebook_summary(self)
+        return page_of(self).notebook(self)
 
     def __repr__(self) -> str:
         return (
@@ -246,15 +214,21 @@ class Result:
         )
 
 
+def page_of(result: Result) -> Reporter:
+    """What words this result."""
+    return study_named(result.record.audit).page
+
+
 def files_of(result: Result) -> dict[str, bytes]:
-    """The result as file contents, by name."""
+    """The result as file contents, by name, without its report."""
     record = result.record
+    listed = {f"{name}.csv": to_csv(table) for name, table in result.tables.items()}
+    listed |= record.other_files(result)
     return {
         RECORD: record.model_dump_json(indent=2).encode(),
-        **{f"{name}.parquet": to_parquet(getattr(result, name)) for name in ATTEMPTS},
-        **{f"{name}.csv": to_csv(getattr(result, name)) for name in tables_of(record)},
+        **dict(zip(ATTEMPTS, map(to_parquet, (result.transactions, result.variants)), strict=True)),
+        **{name: listed[name] for name in record.files},
         **{f"{LOGS}/{name}.csv": to_csv(log) for name, log in result.logs.items()},
-        **megaface_files(record, result.conditions),
     }
 
 
@@ -271,73 +245,22 @@ def analyse(
     variants: pl.DataFrame,
     logs: Mapping[str, pl.DataFrame] | None = None,
 ) -> Result:
-    """Work out the tables from the attempts."""
-    analysis = record.analysis
-    conditions = _by_condition(transactions, variants, analysis)
-    if analysis.kind == COUNTS:
-        return _of_counts(record, conditions[MAIN], variants)
-    every_cell = tally(conditions, analysis)
-    cells = [cell for cell in every_cell if cell.within is None]
-    reported = [*cells, *adjusted_cells(conditions, cells, analysis)]
-    summaries, matrix = summaries_of(cells, analysis), FMR_MATRIX.to_frame()
-    if has_pairs(analysis):
-        reported += verification.cells(conditions, analysis)
-        summaries = verification.summaries(summaries)
-        matrix = verification.fmr_matrix(conditions, analysis)
-
-    pairs = pairs_of(reported, analysis)
-    comparisons = comparisons_of(pairs, analysis)
-    systems = analysis.axis == SYSTEM
-    estimates = estimates_of(as_factor(cell, SYSTEM) if systems else cell for cell in reported)
-    cautions = cautions_of(conditions, reported, pairs, analysis)
-    derived: dict[str, object] = {
-        "cautions": cautions,
-        "notes": [*cautions, *(note for note in record.notes if note not in record.cautions)],
-        "unsettled": unsettled(pairs, comparisons, analysis),
-        "projections": projections_of(conditions, cells, analysis),
-    }
-    if record.scans:
-        derived["scans"] = judged(record.scans, estimates, pl.concat([transactions, variants]))
-    return Result(
-        record.model_copy(update=derived),
-        transactions,
-        variants,
-        estimates,
-        comparisons,
-        interactions_of(every_cell, analysis),
-        summaries,
-        logs or {},
-        estimates_of(swept_cells(conditions, record) if analysis.methods > 1 else []),
-        requirements_of(estimates, analysis),
-        matrix,
-    )
+    """Work out the tables from the attempts, by today's methods."""
+    analysis = record.analysis.model_copy(update={"methods": METHODS})
+    record = record.model_copy(update={"analysis": analysis})
+    work = Workings(record, _by_condition(transactions, variants, analysis))
+    tables = {name: work.table(name) for name in tables_of(record)}
+    notes = [*cautions_of(work), *(note for note in record.remarks if note.source != "tables")]
+    record = record.model_copy(update=conclusions(work) | {"remarks": notes})
+    result = Result(record, transactions, variants, tables, logs or {})
+    files = [*(f"{name}.csv" for name in tables), *record.other_files(result)]
+    return replace(result, record=record.model_copy(update={"files": files}))
 
 
-def _of_counts(record: Record, totals: Transactions, variants: pl.DataFrame) -> Result:
-    """Totals come tallied, and have no scores to sweep."""
-    analysis = record.analysis
-    cells = list(counts.cells(totals, analysis))
-    people = pl.Series("subjects", [cell.subjects for cell in cells], pl.Int64)
-    estimates, pairs = estimates_of(cells).with_columns(people), pairs_of(cells, analysis)
-    comparisons, required = comparisons_of(pairs, analysis), requirements_of(estimates, analysis)
-    comparisons, required = counts.with_worst_clustering(cells, comparisons, required, analysis)
-    cautions = cautions_of({MAIN: totals}, cells, pairs, analysis)
-    derived = {
-        "cautions": cautions,
-        "notes": [*cautions, *(note for note in record.notes if note not in record.cautions)],
-        "unsettled": unsettled(pairs, comparisons, analysis),
-    }
-    return Result(
-        record.model_copy(update=derived),
-        totals.table,
-        variants,
-        estimates,
-        comparisons,
-        INTERACTIONS.to_frame(),
-        summaries_of([cell for cell in cells if cell.condition == MAIN], analysis),
-        thresholds=estimates.filter(condition=MAIN).drop_nulls("threshold"),
-        requirements=required,
-    )
+def conclusions(work: Workings) -> dict[str, Any]:
+    """The fields of the record that follow from the attempts."""
+    sizes = unsettled(work.pairs, work.table("comparisons"), work.analysis, work.net_gap)
+    return {"unsettled": sizes} | work.record.concluded(work)
 
 
 def recomputed(result: Result) -> Result:
@@ -386,35 +309,37 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
     >>> faceaudit.load_result("out").estimates.filter(metric="tpir", condition="main")["value"][0]
     0.5
     """
-    path = as_path(folder, "folder")
-    if path.name == RECORD:
-        path = path.parent
-    SAVE.recover(path)
-    if not (path / RECORD).is_file():
-        raise refuse(
-            f"There is no {RECORD} here.", "Name the folder that an audit wrote with -o.", path
-        )
+    path = folder_of(as_path(folder, "folder"))
     file = path / RECORD
     try:
-        record = _read_record(file)
+        content, attempts = _read_record(file), []
+        for file in (path / name for name in ATTEMPTS):
+            rows = pl.scan_parquet(file.read_bytes())
+            attempts.append(rows.cast({pl.String: pl.Categorical}).collect())
+        file = path / RECORD
+        content = earlier.upgraded(content, attempts[0])
+        record = study_named(content["audit"]).record.model_validate(content)
+        _ = record.notes  # A note that cannot be worded was changed.
         tables = {}
-        for name, schema in tables_of(record).items():
-            file = path / f"{name}.csv"
-            tables[name] = from_csv(file.read_bytes(), schema)
-        for name in ATTEMPTS:
-            file = path / f"{name}.parquet"
-            tables[name] = (
-                pl.scan_parquet(file.read_bytes()).cast({pl.String: pl.Categorical}).collect()
-            )
+        for name, table in tables_of(record).items():
+            file, schema = path / f"{name}.csv", pl.Schema(table.schema)
+            is_saved = file.name in record.files
+            tables[name] = from_csv(file.read_bytes(), schema) if is_saved else schema.to_frame()
         logs = {}
         for file in sorted((path / LOGS).glob("*.csv")):
             if OUR_FILES[LOGS].fullmatch(file.name):
                 logs[file.stem] = from_csv(file.read_bytes())
-        record = _with_personal_factors(record, tables["transactions"])
-        return Result(record, **tables, logs=logs)
+        return Result(record, attempts[0], attempts[1], tables, logs)
     except InputError:
         raise
-    except (OSError, ValueError, TypeError, KeyError, pl.exceptions.PolarsError) as error:
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        pl.exceptions.PolarsError,
+    ) as error:
         raise refuse(
             "This part of the result is missing or was changed after it was saved.",
             "Restore the file, or run the audit again.",
@@ -422,8 +347,18 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         ) from error
 
 
-def _read_record(file: Path) -> Record:
-    content = read_json(file)
+def folder_of(path: Path) -> Path:
+    """The folder of a saved result, which may be named by its record. A cut save is finished."""
+    path = path.parent if path.name == RECORD else path
+    SAVE.recover(path)
+    if not (path / RECORD).is_file():
+        fix = "Name the folder that an audit wrote with -o."
+        raise refuse(f"There is no {RECORD} here.", fix, path)
+    return path
+
+
+def _read_record(file: Path) -> earlier.Saved:
+    content: earlier.Saved = read_json(file)
     if content["format_version"] > FORMAT_VERSION:
         raise refuse(
             f"This result has format version {content['format_version']}, and this faceaudit "
@@ -431,23 +366,29 @@ def _read_record(file: Path) -> Record:
             "Install a newer faceaudit.",
             file,
         )
-    return Record.model_validate(content)
+    return content
 
 
-def _with_personal_factors(record: Record, transactions: pl.DataFrame) -> Record:
-    """The first release did not record which factors are a person's, so they are worked out."""
-    analysis = record.analysis
-    if analysis.personal is not None:
-        return record
-    occasion = [
-        *(record.settings.get("environment") or []),
-        *(record.deployment.conditions if record.deployment else []),
-    ]
-    rows = transactions.select("subject", *analysis.groups).drop_nulls("subject")
-    personal = personal_factors(rows, list(analysis.groups), occasion)
-    return record.model_copy(
-        update={"analysis": analysis.model_copy(update={"personal": personal})}
-    )
+def completed(result: Result) -> Result:
+    """A result of an earlier release, with the tables that its pages once worked out themselves."""
+    record = result.record
+    if "thresholds.csv" not in record.files:
+        return result  # It was saved before there were any.
+    work = Workings(record, result.conditions)
+    later = {name: work.table(name) for name in result.tables if f"{name}.csv" not in record.files}
+    return replace(result, tables={**result.tables, **later}) if later else result
+
+
+def redraw(folder: Path) -> Result:
+    """Draw a saved result's report again.
+
+    It is read under the lock, or someone erased in between would come back on the page.
+    """
+    check_links(folder)
+    with sole_writer(folder):
+        result = load_result(folder)
+        replace_files(folder, page_of(result).files(result))
+    return result
 
 
 def sha256_of_transactions(path: Path) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from faceaudit.core.provenance import Origin
-from faceaudit.core.record import PAIRS, SEARCHES, UNNAMED_PAIRS
 from faceaudit.core.transactions import ACQUIRED, MATED, Transactions, passes
 from faceaudit.errors import Problem, Problems
 from faceaudit.inputs.scores.chosen import share_above
@@ -49,7 +48,7 @@ def slips_in(
     attempts: Transactions, origin: Origin, thresholds: Sequence[float], factors: Sequence[str]
 ) -> Iterator[Slip]:
     """``thresholds`` are those that the user stated, and none that was found from the scores."""
-    if attempts.kind not in (SEARCHES, PAIRS, UNNAMED_PAIRS):
+    if not attempts.kind.has_every_score:
         # An alert log holds only the scores that passed, so its source looks at the log itself.
         yield from totals(attempts, ())
         return
@@ -186,7 +185,7 @@ def slips_in_scores(
     """``stated`` are the thresholds that the user gave. A ``known`` direction is never doubted."""
     scored = attempts.table.select("mated", "score").drop_nulls()
     mates, others = scored.filter(MATED)["score"], scored.filter(~MATED)["score"]
-    searches = attempts.kind == SEARCHES
+    searches = attempts.kind.has_gallery
     if searches and others.is_empty() and attempts.table.select((~MATED & ACQUIRED).any()).item():
         yield Slip(
             for_board(
@@ -236,7 +235,7 @@ def _off_scale(
             threshold=threshold,
             low=low,
             high=high,
-            rate="fpir" if attempts.kind == SEARCHES else "fmr",
+            rate=attempts.kind.false_match.name,
         )
         useless = hits < 0.1 or false > 0.9
         far = size / 2 > np.abs(ends).max() or 0 < 2 * size < low
@@ -265,14 +264,14 @@ def _reversed(
         hits, false = (_passing(attempts, threshold, scores) for scores in (mates, others))
     contest, signs = _Contest.of(mates, others, attempts.sign), []
     worse = "mates score worse than non-mates"
-    if attempts.kind != SEARCHES:
+    if not attempts.kind.has_gallery:
         # A system at chance may lose a little, by luck.
         if contest.wins < 0.5 - min(max(3 * contest.error, 0.05), 0.25):
             signs.append((worse, True))
     elif attempts.ranked:
         signs += _signs_in_ranks(attempts, others)
     # A weak system's mates do lose to the best of a gallery, but its threshold stops most of those.
-    if attempts.kind == SEARCHES and contest.lost:
+    if attempts.kind.has_gallery and contest.lost:
         if false > 0.5:
             signs.append((worse, contest.routed))
         elif not attempts.ranked and contest.wins < (0.35 if threshold is None else 0.05):

@@ -1,11 +1,10 @@
 """The threshold sweep: both errors by group at round thresholds, and where the groups differ."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faceaudit.core.comparisons import aligned
-from faceaudit.core.counting import Cell, person_code, why_withheld, with_crowds
-from faceaudit.core.groups import ALL, group_of, groups_of, in_a_group
-from faceaudit.core.metrics import Metric, metrics_of
-from faceaudit.core.record import MAIN, Analysis, Record
+from faceaudit.core.counting import (
+    Cell,
+    Counts,
+    Summed,
+    Sums,
+    gallery_sizes,
+    people_of,
+    person_code,
+)
+from faceaudit.core.groups import ALL
+from faceaudit.core.metrics import Metric, errors_of, metrics_of
+from faceaudit.core.record import MAIN, Analysis
 from faceaudit.core.transactions import MATED, Transactions
 from faceaudit.stats import Verdict
 from faceaudit.stats.intervals import ALPHA, BetaInterval
@@ -51,7 +58,7 @@ def round_thresholds(low: float, high: float, *, whole: bool = False) -> list[fl
     return [float(step * multiple) for multiple in multiples]
 
 
-def swept_thresholds(transactions: Transactions, record: Record) -> list[float]:
+def swept_thresholds(transactions: Transactions, analysis: Analysis) -> list[float]:
     """Round thresholds over the range where the errors trade, and the requested ones.
 
     The round ones lie within the scores seen, so none is more lenient than a threshold that a
@@ -69,10 +76,8 @@ def swept_thresholds(transactions: Transactions, record: Record) -> list[float]:
     ends += [np.median(_sample(others)), others.max()] if others.size else []
     room = (max(ends) - min(ends)) / 10 or np.inf
     low, high = max(min(ends) - room, least), min(max(ends) + room, most)
-    if transactions.scored_from is not None:
-        low = max(low, sign * transactions.scored_from)
-    if record.deployment:
-        low = max(low, sign * record.deployment.logged_from)
+    for limit in (transactions.scored_from, analysis.scored_from):
+        low = low if limit is None else max(low, sign * limit)
     whole = all((_sample(scores) % 1 == 0).all() for scores in seen)
     grid = [sign * at + 0.0 for at in round_thresholds(low, high, whole=whole)]
     return list({*grid, *transactions.thresholds})
@@ -93,166 +98,149 @@ def _usual(scores: Floats) -> Floats:
     return scores.compress((first - reach <= scores) & (scores <= third + reach))
 
 
-def sweep(
-    transactions: Transactions, analysis: Analysis, thresholds: Sequence[float], terms: list[str]
-) -> Iterator[list[Cell]]:
-    """For each kind of error and each term, its groups at each threshold, lenient ones first."""
-    ordered = sorted(thresholds, reverse=transactions.lower_is_closer)
-    for metric in metrics_of(analysis).values():
-        if ordered and metric.error and metric.by_threshold and metric.is_known(transactions):
-            sums = _sums(transactions.counted, analysis, metric, ordered)
-            for term in terms:
-                yield from _cells(sums, analysis, metric, ordered, term)
+def swept(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[list[Cell]]:
+    """For each kind of error and each term, its groups at each threshold, lenient ones first.
+
+    Only the main condition is swept.
+    """
+    if not (main := conditions.get(MAIN)) or not main.kind.has_scores:
+        return []
+    thresholds = sorted(swept_thresholds(main, analysis), reverse=main.lower_is_closer)
+    errors = [one for one in metrics_of(analysis).values() if one.error and one.by_threshold]
+    people = people_of({MAIN: main})
+    return [
+        cells
+        for metric in errors
+        if thresholds and metric.is_known(main)
+        for sums in [_sums(main.by_person, people, analysis, metric, thresholds)]
+        for term in [ALL, *analysis.terms]
+        for cells in sums.cells(analysis, term)
+    ]
 
 
 def _sums(
-    transactions: Transactions, analysis: Analysis, metric: Metric, thresholds: list[float]
-) -> pl.DataFrame:
-    """Each person's trials and possible events, by the run of thresholds at which they count."""
-    sign, table = transactions.sign, transactions.table
+    transactions: Transactions,
+    people: pl.Enum,
+    analysis: Analysis,
+    metric: Metric,
+    thresholds: list[float],
+) -> Sums:
+    """The counts at every threshold from one pass: a row is an event over a run of thresholds."""
+    sign, keys = transactions.sign, ["subject", *analysis.groups]
     levels = pl.lit(sign * pl.Series(thresholds, dtype=pl.Float64))
 
     def passed(column: str) -> pl.Expr:
-        if column not in table.columns:
-            return pl.lit(0)
         return levels.search_sorted((sign * pl.col(column)).fill_null(-np.inf), side="right")
 
-    start, stop = pl.min_horizontal(passed("merged_at"), passed("score")), passed("score")
     at_any = replace(metric.at_operating_point(analysis), threshold=None)
-    events = metric.events(transactions, at_any)
+    events, start, stop = metric.counted(transactions, at_any), pl.lit(0), passed("score")
+    if lapses_at := transactions.kind.lapses_at:
+        start = pl.min_horizontal(passed(lapses_at), stop)
     if metric.counts_rejections:
         events, start, stop = pl.lit(True), stop, pl.lit(len(thresholds))
-    sums = (
-        table.lazy()
+    unresolved = metric.unit.unresolved(transactions, at_any)
+    runs = (
+        transactions.table.lazy()
         .filter(metric.rows)
         .with_columns(
             _events=events,
-            _open=metric.unresolved(transactions, at_any),
-            _trials=metric.trials,
+            _unresolved=pl.lit(False) if unresolved is None else unresolved,
+            _trials=metric.unit.trials(transactions, at_any),
             _start=start,
             _stop=stop,
         )
-        .group_by("subject", *analysis.groups, "_start", "_stop")
-        .agg(
-            pl.col("_events", "_trials", "_open").sum().cast(pl.Int64), pl.col("gallery_size").max()
-        )
+        .group_by(*keys, "_start", "_stop")
+        .agg(pl.col("_events", "_trials", "_unresolved").sum().cast(pl.Int64))
         .collect()
     )
-    people = pl.Enum(sums["subject"].unique().drop_nulls().cast(pl.String).sort())
-    return sums.with_columns(_person=person_code(people))
+    own = runs.group_by(keys).agg(pl.sum("_trials")).with_row_index("_place")
+    runs = runs.join(own.drop("_trials"), on=keys, nulls_equal=True)
+    place, first, last = (runs[name].to_numpy() for name in ("_place", "_start", "_stop"))
 
+    def at_each(column: str) -> Counts:
+        steps = np.zeros((len(thresholds) + 1, own.height), np.int64)
+        np.add.at(steps, (first, place), runs[column].to_numpy())
+        np.subtract.at(steps, (last, place), runs[column].to_numpy())
+        return np.cumsum(steps, axis=0, out=steps)
 
-def _cells(
-    sums: pl.DataFrame, analysis: Analysis, metric: Metric, thresholds: list[float], term: str
-) -> Iterator[list[Cell]]:
-    sums = sums.filter(in_a_group(term))
-    if not (groups := groups_of(sums, term, analysis.groups)) or sums.is_empty():
-        return
-    labels = sums.select(group_of(term).cast(pl.Enum(groups)).to_physical()).to_series().to_numpy()
-    person, events, trials, start, stop = (
-        sums[name].to_numpy().astype(np.int64, copy=False)
-        for name in ("_person", "_events", "_trials", "_start", "_stop")
+    counted, trials = at_each("_events"), own["_trials"].to_numpy()
+    unknown = [None] * len(thresholds) if unresolved is None else at_each("_unresolved")
+    measures = (replace(at_any, threshold=threshold) for threshold in thresholds)
+    return Sums(
+        own.select(*analysis.groups, _person=person_code(people)),
+        [Summed(metric, at, at, counted[i], trials, unknown[i]) for i, at in enumerate(measures)],
+        gallery_sizes(transactions),
     )
-    # One place for each person in each group; a crowd is the person -1.
-    width = int(person.max()) + 2
-    keys, place = np.unique(labels.astype(np.int64) * width + person + 1, return_inverse=True)
-    people, tried = keys % width - 1, np.bincount(place, trials).astype(np.int64)
-    counted = np.zeros((len(thresholds) + 1, len(keys)), np.int64)
-    np.add.at(counted, (start, place), events)
-    np.subtract.at(counted, (stop, place), events)
-    np.cumsum(counted, axis=0, out=counted)
-
-    unresolved = np.zeros((len(thresholds) + 1, len(groups)), np.int64)
-    if metric.of_alerts:
-        np.add.at(unresolved, (start, labels), sums["_open"].to_numpy())
-        np.subtract.at(unresolved, (stop, labels), sums["_open"].to_numpy())
-
-    bounds = np.searchsorted(keys, width * np.arange(len(groups) + 1)).tolist()
-    gallery = sums.select(pl.col("gallery_size").max()).item()
-    for threshold, found, open_ in zip(thresholds, counted, unresolved.cumsum(0), strict=False):
-        measure = replace(metric.at_operating_point(analysis), threshold=threshold)
-        cells = [
-            Cell(
-                metric,
-                measure,
-                measure,
-                MAIN,
-                term,
-                group,
-                gallery,
-                people[first:last],
-                found[first:last],
-                tried[first:last],
-                why_withheld(
-                    int(
-                        tried[first:last].sum()
-                        if metric.has_no_people
-                        else np.count_nonzero(tried[first:last])
-                    ),
-                    term,
-                    analysis.min_group,
-                ),
-                set_aside=not analysis.compares(term, group),
-                unresolved=int(own),
-            )
-            for group, own, first, last in zip(groups, open_, bounds, bounds[1:], strict=False)
-        ]
-        yield list(with_crowds(cells, analysis)) if metric.unit == "crowd" else cells
 
 
-def swept_cells(conditions: Mapping[str, Transactions], record: Record) -> Iterator[Cell]:
-    """The cells of ``thresholds.csv``. Only the main condition is swept."""
-    if main := conditions.get(MAIN):
-        thresholds, terms = swept_thresholds(main, record), [ALL, *record.analysis.terms]
-        for cells in sweep(main, record.analysis, thresholds, terms):
-            yield from cells
+THRESHOLD_GAPS = pl.Schema(
+    {
+        **dict.fromkeys(["metric", "factor"], pl.String()),
+        "threshold": pl.Float64(),
+        **dict.fromkeys(["verdict", "worse"], pl.String()),
+    }
+)
+"""Where groups differ, ``worse`` is the one with more errors in the clearest such pair."""
+
+Finding = tuple[Verdict, str | None]
+"""A row's ``verdict`` and ``worse``."""
 
 
-@dataclass(frozen=True)
-class Standing:
-    """What can be said of one error among one term's groups, at one threshold."""
-
-    verdict: Verdict
-    worse: str | None = None
-    """Where they differ, the group with more errors in the clearest such pair."""
-
-
-Standings = dict[tuple[str, str], dict[Any, Standing]]
-"""By metric and term, then by threshold, lenient ones first."""
-
-
-def standings(
-    transactions: Transactions, analysis: Analysis, thresholds: Sequence[float]
-) -> Standings:
+def gaps_of(
+    sweep: Sequence[list[Cell]], comparisons: pl.DataFrame, analysis: Analysis
+) -> pl.DataFrame:
     """Whether the groups of each primary term differ, at each threshold.
 
     The 5% chance of a false alarm is divided among all pairs, errors, terms and thresholds
     (Bonferroni). A threshold that repeats the last one's counts, or at which every trial has the
-    same outcome, is no further look.
+    same outcome, is no further look. A gap that ``comparisons`` shows stands here too.
     """
-    runs: dict[tuple[str, str], dict[Any, list[Cell]]] = defaultdict(dict)
-    tests, last = 0, list[Cell]()
-    for every in sweep(transactions, analysis, thresholds, analysis.primary):
-        if len(cells := [cell for cell in every if cell.comparable]) < 2:
+    looks: list[tuple[list[Cell], list[float | None]]] = []  # Counts, and where they are so.
+    for every in sweep:
+        cells = [cell for cell in every if cell.comparable and cell.factor in analysis.primary]
+        if len(cells) < 2:
             continue
-        run = runs[cells[0].metric.name, cells[0].factor]
-        if not run or not _same_counts(cells, last):
-            last = cells
-            events, trials = _totals(cells).sum(axis=1)
-            tests += math.comb(len(cells), 2) if 0 < events < trials else 0
-        run[cells[0].measure.threshold] = last
+        if not (looks and _same_counts(cells, looks[-1][0])):
+            looks.append((cells, []))
+        looks[-1][1].append(cells[0].measure.threshold)
 
-    found: Standings = {}
-    for key, run in runs.items():
-        looks = {id(cells): cells for cells in run.values()}
-        judged = {i: _standing(c, analysis, ALPHA / max(tests, 1)) for i, c in looks.items()}
-        found[key] = {threshold: judged[id(cells)] for threshold, cells in run.items()}
-    return found
+    tests = 0
+    for cells, _ in looks:
+        events, trials = _totals(cells).sum(axis=1)
+        tests += math.comb(len(cells), 2) if 0 < events < trials else 0
+    shown, rows = _shown_gaps(comparisons, analysis), []
+    for cells, thresholds in looks:
+        about = [(cells[0].metric.name, cells[0].factor, at) for at in thresholds]
+        found = next((shown[key] for key in about if key in shown), None)
+        found = found or _finding(cells, analysis, ALPHA / max(tests, 1))
+        rows += [(*key, *found) for key in about]
+    return pl.DataFrame(rows, schema=THRESHOLD_GAPS, orient="row")
+
+
+def _shown_gaps(comparisons: pl.DataFrame, analysis: Analysis) -> dict[Any, Finding]:
+    """The gaps shown at the operating threshold, or at a requested one allowing for the others."""
+    clearest = []
+    for metric, threshold, term in product(
+        errors_of(analysis), analysis.thresholds, analysis.primary
+    ):
+        at = vars(replace(metric.at_operating_point(analysis), threshold=threshold))
+        same = (pl.col(name).eq_missing(value) for name, value in at.items())
+        rows = comparisons.filter(*same, condition=MAIN, factor=term).to_dicts()
+        clearest += [(metric, min(rows, key=lambda row: row["p"]))] if rows else []
+    return {
+        (metric.name, row["factor"], row["threshold"]): (
+            "differs",
+            row["group" if (row["difference"] < 0) == metric.is_success else "versus"],
+        )
+        for metric, row in clearest
+        if row["p_adjusted"] * (1 if row["primary"] else len(clearest)) < ALPHA
+    }
 
 
 def _same_counts(cells: list[Cell], others: list[Cell]) -> bool:
     return len(cells) == len(others) and all(
-        a.group == b.group and np.array_equal(a.events, b.events)
+        (a.metric, a.factor, a.group) == (b.metric, b.factor, b.group)
+        and np.array_equal(a.events, b.events)
         for a, b in zip(cells, others, strict=True)
     )
 
@@ -261,7 +249,8 @@ def _totals(cells: list[Cell]) -> Floats:
     return np.array([(cell.events.sum(), cell.trials.sum()) for cell in cells], np.float64).T
 
 
-def _standing(cells: list[Cell], analysis: Analysis, alpha: float) -> Standing:
+def _finding(cells: list[Cell], analysis: Analysis, alpha: float) -> Finding:
+    """Whether some two groups differ at this level, or all are within the margin."""
     metric = cells[0].metric
     events, trials = _totals(cells)
     rates = events / trials
@@ -274,7 +263,7 @@ def _standing(cells: list[Cell], analysis: Analysis, alpha: float) -> Standing:
     swap = rates[higher] < rates[lower]
     higher, lower = np.where(swap, lower, higher), np.where(swap, higher, lower)
     gaps, reach = rates[higher] - rates[lower], np.maximum(down[higher], up[lower])
-    shared = not cells[0].of_crowd and not analysis.is_personal(cells[0].factor)
+    shared = cells[0].has_people and not analysis.is_personal(cells[0].factor)
     possible = np.flatnonzero(gaps > (0 if shared else reach))
 
     def difference(pair: int) -> SignedSum:
@@ -283,7 +272,7 @@ def _standing(cells: list[Cell], analysis: Analysis, alpha: float) -> Standing:
 
     for pair in possible[np.argsort(-gaps[possible] / reach[possible], kind="stable")]:
         if difference(pair).overshoot(alpha) < 0:
-            return Standing("differs", cells[(lower if metric.is_success else higher)[pair]].group)
+            return "differs", cells[(lower if metric.is_success else higher)[pair]].group
 
     def within_margin(pair: int) -> bool:
         if metric.margin == "ratio":
@@ -297,4 +286,4 @@ def _standing(cells: list[Cell], analysis: Analysis, alpha: float) -> Standing:
         return max(map(abs, difference(pair).interval())) <= analysis.margin
 
     alike = all(map(within_margin, np.argsort(-gaps - reach)))
-    return Standing("within_margin" if alike else "inconclusive")
+    return "within_margin" if alike else "inconclusive", None

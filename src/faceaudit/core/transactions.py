@@ -1,17 +1,20 @@
 """The table of attempts that every audit builds, together with what its rows mean."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
 import polars as pl
 
-from faceaudit.core.record import MAIN, SEARCHES, Analysis
-from faceaudit.errors import refuse
-from faceaudit.studies.pairs.sides import MATCHED as MATCHED
-from faceaudit.studies.pairs.sides import PAIR, sides
+from faceaudit.core.record import MAIN, Analysis
+from faceaudit.core.study import KINDS, kind_named
+from faceaudit.text import count
+
+if TYPE_CHECKING:
+    from faceaudit.core.counting import Cell
+    from faceaudit.core.metrics import Metric
+    from faceaudit.core.tables import Table
 
 # Text is held as categories, since millions of trials repeat a few thousand ids.
 SCHEMA: dict[str, pl.DataType] = {
@@ -29,24 +32,65 @@ SCHEMA: dict[str, pl.DataType] = {
 }
 """The fixed columns. One column for each factor follows them, then the ``MATCHED`` ones."""
 
-CROWD: dict[str, pl.DataType] = {"crowd_passes": pl.Int64(), "merged_at": pl.Float64()}
-"""Only among passes, where a row that is not mated is a count of crowd or a false alert.
-
-A false alert is one of its own while its score passes the threshold and ``merged_at`` does not:
-from there on, weaker alerts join it to a stronger one.
-"""
-
-OUTCOME = "alert_outcome"
-"""Only in a deployment without volunteers: ``mated``, ``false`` or ``unknown`` for each alert.
-
-No row is ``mated`` there, since nobody was known to be passing.
-"""
 
 MATE_ENROLLED = "mate_enrolled"
 """Only where faceaudit did the enrolling: whether the person had a usable reference."""
 
+MATCHED = "matched_"
+"""Before a factor's name: the group of a search's best candidate, or of a pair's second side."""
+
 MATED = pl.col("mated")
 ACQUIRED = pl.col("acquired")
+
+
+class Kind:
+    """What a row is, and so which metrics there are. A study with rows of its own subclasses it."""
+
+    columns: Mapping[str, pl.DataType] = {}
+    """Those that it has beside the fixed ones."""
+    people: Mapping[str, str] = {"subject": ""}
+    """The columns that name people, each with what comes before the factors of that person."""
+    has_gallery = False
+    """Whether a row is a search, so that its mate may have a rank."""
+    has_scores = True
+    has_every_score = True
+    """False where a score was logged only if it passed the system's own threshold."""
+    is_pairable = True
+    """Whether results of this kind can be set side by side."""
+    lapses_at: str | None = None
+    """A column with the score from which a row stops counting, however well it passes."""
+    tables: Sequence["Table"] = ()
+    """Those that it saves beside the standard ones, or in their place."""
+
+    def __init__(self, name: str, metrics: Sequence["Metric"]) -> None:
+        self.name, self.metrics = name, list(metrics)
+        KINDS[name] = self
+
+    @property
+    def false_match(self) -> "Metric":
+        """The headline metric of the attempts that are not mated."""
+        return next(one for one in self.metrics if one.error and not one.mated)
+
+    def by_person(self, table: pl.DataFrame) -> pl.DataFrame:
+        """The same attempts in rows that each belong to one person."""
+        return table
+
+    def scored_from(self, transactions: "Transactions") -> float | None:
+        """Where only the best non-mated scores were kept, the most lenient of them."""
+        return None
+
+    def cells(self, conditions: Mapping[str, "Transactions"], analysis: Analysis) -> list["Cell"]:
+        """Every cell of the result."""
+        from faceaudit.core import adjusted, counting  # They are built on this module.
+
+        counted = counting.count(conditions, analysis)
+        return [*counted, *adjusted.adjusted_cells(conditions, counted, analysis)]
+
+    def summary(self, table: pl.DataFrame) -> str:
+        """What the attempts amount to, as ``faceaudit check`` says it."""
+        people = table.filter(MATED)["subject"].drop_nulls().n_unique()
+        by = f" by {count(people, 'subject')}" if people else ""
+        return count(int(table["mated"].sum()), "mated attempt") + by
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +98,7 @@ class Transactions:
     """One condition's attempts, and what they mean, so that no later step has to guess it."""
 
     table: pl.DataFrame
-    kind: str = SEARCHES
-    """What a row is. It decides which metrics there are."""
+    kind: Kind
     lower_is_closer: bool = False
     thresholds: Sequence[float] = ()
     """In the scores' own unit, the operating one first."""
@@ -69,11 +112,11 @@ class Transactions:
         """A result's table for one condition, with the analysis as it applies ``under`` that."""
         return cls(
             table,
-            analysis.kind,
+            kind_named(analysis.kind),
             analysis.lower_is_closer,
             analysis.thresholds,
             analysis.rank is not None,
-            analysis.personal or (),
+            analysis.personal,
         )
 
     def with_table(self, table: pl.DataFrame) -> Self:
@@ -81,9 +124,9 @@ class Transactions:
         return replace(self, table=table)
 
     @cached_property
-    def counted(self) -> "Transactions":
+    def by_person(self) -> "Transactions":
         """The same attempts in rows that each belong to one person, as pairs do not."""
-        return self.with_table(sides(self.table)) if "subject_b" in self.table.columns else self
+        return self.with_table(self.kind.by_person(self.table))
 
     @property
     def sign(self) -> float:
@@ -92,11 +135,8 @@ class Transactions:
 
     @cached_property
     def scored_from(self) -> float | None:
-        """Where only the best non-mated pairs are listed, the most lenient score among them."""
-        if "role" not in self.table.columns or not self.table["role"].count():
-            return None
-        least = self.table.select((self.sign * pl.col("score")).filter(~MATED).min()).item()
-        return self.sign * (np.inf if least is None else float(least))
+        """Where only the best non-mated scores were kept, the most lenient of them."""
+        return self.kind.scored_from(self)
 
     @cached_property
     def max_known_rank(self) -> int | None:
@@ -122,45 +162,25 @@ class Transactions:
         return (pl.col("rank") <= rank).fill_null(False)
 
     def accepts(self, threshold: float | None) -> pl.Expr:
-        """Whether a row counts at ``threshold``: it passes, and has not merged into another."""
+        """Whether a row counts at ``threshold``: it passes, and has not lapsed."""
         if threshold is None:
             return pl.lit(True)
         passing = passes(threshold, self.lower_is_closer)
-        if "merged_at" in self.table.columns:
-            return passing & ~passes(threshold, self.lower_is_closer, "merged_at")
+        if self.kind.lapses_at:
+            return passing & ~passes(threshold, self.lower_is_closer, self.kind.lapses_at)
         return passing
 
-    def threshold_for(self, target_fpir: float) -> float:
-        """The most lenient observed non-mated score whose ``fpir`` does not exceed the target."""
-        best = self.table.filter(~MATED)["score"]
-        scores, counts = np.unique(best.drop_nulls().to_numpy(), return_counts=True)
-        if not scores.size:
-            raise refuse(
-                "--target-fpir needs non-mated searches with a score, and there are none.",
-                "Add non-mated searches, or give --threshold.",
-            )
-        if not self.lower_is_closer:
-            scores, counts = scores[::-1], counts[::-1]
-        allowed = scores[np.cumsum(counts) / len(best) <= target_fpir]
-        if not allowed.size:
-            raise refuse(
-                f"No observed score gives an fpir of {target_fpir:g} or less: the lowest that "
-                f"{len(best):,} non-mated searches can show here is {counts[0]} in {len(best):,}.",
-                "Raise --target-fpir, add searches, or give --threshold.",
-            )
-        return float(allowed[-1])
 
-
-def in_layout(frame: pl.DataFrame, factors: list[str]) -> pl.DataFrame:
+def in_layout(frame: pl.DataFrame, factors: list[str], kind: Kind | None = None) -> pl.DataFrame:
     """``frame`` in the table's layout. Attributes that the audit does not use are not kept."""
     absent = {name: pl.lit(None) for name in SCHEMA} | {"condition": pl.lit(MAIN)}
     fixed = [
-        (pl.col(name) if name in frame.columns else absent[name]).cast(kind).alias(name)
-        for name, kind in SCHEMA.items()
+        (pl.col(name) if name in frame.columns else absent[name]).cast(dtype).alias(name)
+        for name, dtype in SCHEMA.items()
     ]
     matched = [MATCHED + factor for factor in factors if MATCHED + factor in frame.columns]
-    optional = CROWD | PAIR | {MATE_ENROLLED: pl.Boolean(), OUTCOME: pl.Categorical()}
-    others = [pl.col(name).cast(kind) for name, kind in optional.items() if name in frame.columns]
+    optional = {**(kind.columns if kind else {}), MATE_ENROLLED: pl.Boolean()}
+    others = [pl.col(name).cast(dtype) for name, dtype in optional.items() if name in frame.columns]
     return frame.select(
         *fixed, *others, *(pl.col(name).cast(pl.Categorical) for name in [*factors, *matched])
     )

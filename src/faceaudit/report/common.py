@@ -1,41 +1,76 @@
 """What every audit's report says in the same way."""
 
-import re
-
 import polars as pl
 
+from faceaudit.core import counting
 from faceaudit.core.groups import NOT_GIVEN
-from faceaudit.core.metrics import METRICS, metrics_of
-from faceaudit.core.record import MAIN
+from faceaudit.core.metrics import metrics_of
+from faceaudit.core.record import MAIN, METHODS
 from faceaudit.report import tables
 from faceaudit.report.findings import some_of
 from faceaudit.report.parts import Code, Glossary, Point, Section
 from faceaudit.report.phrases import exactly, named, points
 from faceaudit.report.view import View
+from faceaudit.stats.methods import Method
 from faceaudit.text import count, listing
 
 CUT_OFF = "The cut-off for how alike two faces must be"
 
 _METRICS = {"cosine": "cosine similarity", "l2": "Euclidean distance", "dot": "dot product"}
 _INTERVALS = {
-    "^clopper-pearson": "exact Clopper-Pearson intervals where each trial was taken as independent",
-    "^korn-graubard": "Korn-Graubard intervals where a person had several attempts",
-    "two-way": "two-way Korn-Graubard intervals for pairs, which allow for both people in each",
-    "fay-feuer": "gamma intervals for mean counts (Fay and Feuer 1997)",
-    "standardised.*clopper": "standardised Clopper-Pearson intervals for adjusted rates",
-    "standardised.*korn": "standardised Korn-Graubard intervals for adjusted rates",
-    "widened for .* with no": "limits widened for alerts whose group or outcome is not known",
-    "widened for the threshold": "limits widened for a threshold chosen from the same data",
-    "folds": "intervals centred on the mean over folds for accuracy",
-    "^mover-bonferroni": "MOVER intervals with Bonferroni's correction for the worst group "
-    "against the best",
-    "log-mover": "MOVER intervals on log rates, with Bonferroni's correction, for the worst group "
-    "against the geometric mean",
-    "mover-scheffe": "Fieller's method on MOVER intervals, with Scheffé's correction, for the Gini "
-    "coefficient",
-    "from the limits of": "limits taken from those of each error for summaries of both errors",
+    method: words
+    for words, *methods in (
+        (
+            "exact Clopper-Pearson intervals where each trial was taken as independent",
+            Method.CLOPPER_PEARSON,
+        ),
+        ("Korn-Graubard intervals where a person had several attempts", Method.KORN_GRAUBARD),
+        (
+            "two-way Korn-Graubard intervals for pairs, which allow for both people in each",
+            Method.TWO_WAY,
+            Method.STANDARDISED_TWO_WAY,
+        ),
+        ("gamma intervals for mean counts (Fay and Feuer 1997)", Method.FAY_FEUER),
+        (
+            "standardised Clopper-Pearson intervals for adjusted rates",
+            Method.STANDARDISED_CLOPPER_PEARSON,
+        ),
+        (
+            "standardised Korn-Graubard intervals for adjusted rates",
+            Method.STANDARDISED_KORN_GRAUBARD,
+        ),
+        ("the wider of the two errors' limits for the equal error rate", Method.WIDER_ERROR),
+        (
+            "limits widened for alerts whose group or outcome is not known",
+            Method.NO_GROUP,
+            Method.NO_OUTCOME,
+            Method.NO_OUTCOME_OR_GROUP,
+        ),
+        ("limits widened for a threshold chosen from the same data", Method.CHOSEN_THRESHOLD),
+        ("intervals centred on the mean over folds for accuracy", Method.FOLDS),
+        (
+            "MOVER intervals with Bonferroni's correction for the worst group against the best",
+            Method.MOVER_BONFERRONI,
+        ),
+        (
+            "MOVER intervals on log rates, with Bonferroni's correction, for the worst group "
+            "against the geometric mean",
+            Method.LOG_MOVER_BONFERRONI,
+        ),
+        (
+            "Fieller's method on MOVER intervals, with Scheffé's correction, for the Gini "
+            "coefficient",
+            Method.MOVER_SCHEFFE,
+        ),
+        (
+            "limits taken from those of each error for summaries of both errors",
+            Method.FROM_RATIOS,
+            Method.FROM_GINIS,
+            Method.FROM_SPREADS,
+        ),
+    )
+    for method in methods
 }
-"""Words for the values of the tables' ``method`` columns, by a pattern that finds them."""
 
 
 def system(view: View) -> str:
@@ -68,7 +103,7 @@ def limits(view: View) -> list[str]:
 
 def withheld(view: View) -> list[str]:
     small = view.result.estimates.filter(
-        pl.col("method").str.starts_with("withheld"),
+        pl.col("method") == str(counting.withheld(view.analysis)),
         pl.col("metric").is_in(
             [one.metric.name for one in (view.miss, view.false_match, *view.errors)]
         ),
@@ -145,15 +180,15 @@ def intervals_used(view: View) -> str:
         if "method" in table.columns
         for method in table.filter(pl.col("low").is_not_null())["method"].drop_nulls().unique()
     }
-    used = [words for key, words in _INTERVALS.items() if any(re.search(key, m) for m in methods)]
-    used += sorted(m for m in methods if not any(re.search(key, m) for key in _INTERVALS))
+    steps = {step for method in methods for step in Method.read(method)}
+    used = list(dict.fromkeys(words for step, words in _INTERVALS.items() if step in steps))
     return f" The intervals used were: {'; '.join(used)}." if used else ""
 
 
 def statistics(view: View) -> str:
     """The part of the methods paragraph that every audit shares."""
     pooling = adjusting = ""
-    if view.analysis.methods > 1:
+    if view.analysis.methods == METHODS:
         pooling = " In a comparison, a group with fewer errors borrowed the other's design effect."
     if factors := view.analysis.adjust_for:
         adjusting = (
@@ -165,7 +200,7 @@ def statistics(view: View) -> str:
         "Clopper-Pearson intervals at an effective sample size that allows for repeated attempts "
         "(Korn and Graubard 1998)."
     )
-    if view.miss.metric.has_no_people:
+    if not view.miss.metric.unit.has_people:
         pooling = ""
         sampling = (
             f"With no ids, {view.miss.trials} were taken as independent. Intervals for rates are "
@@ -188,7 +223,7 @@ def statistics(view: View) -> str:
 def definitions(view: View, terms: list[Point]) -> list[Point]:
     """A page's own ``terms``, and then each metric that the result has."""
     reported = set(view.result.estimates["metric"])
-    metrics = [metric for kind in METRICS if kind in view.kinds for metric in METRICS[kind]]
+    metrics = [metric for kind in view.kinds for metric in kind.metrics]
     defined = [Point(one.name, one.definition) for one in metrics if one.name in reported]
     return [*terms, *dict.fromkeys(defined)]
 
@@ -229,9 +264,6 @@ def method(view: View, paragraph: str, definitions: list[Point]) -> list[Section
 
 def _provenance(view: View) -> Glossary:
     record = view.record
-    control = (
-        record.inclusion.control.provenance if record.inclusion and record.inclusion.control else {}
-    )
     software = ", ".join(f"{name} {version}" for name, version in record.versions.items())
     return Glossary(
         [
@@ -240,10 +272,10 @@ def _provenance(view: View) -> Glossary:
                 for file in record.inputs
             ),
             *(
-                Point("System", f"{name}: {value}")
-                for name, value in record.system.provenance.items()
+                Point(option.capitalize(), f"{name}: {value}")
+                for option, used in record.systems.items()
+                for name, value in used.provenance.items()
             ),
-            *(Point("Control", f"{name}: {value}") for name, value in control.items()),
             Point("Software", software),
             Point("Seed", str(record.seed)),
             Point("Result format", str(record.format_version)),

@@ -13,7 +13,7 @@ def sections(view: View) -> list[Section]:
     """One section, or none if the result has no sweep."""
     swept = view.result.thresholds["threshold"].drop_nulls().unique()
     thresholds = swept.sort(descending=view.analysis.lower_is_closer).to_list()
-    if len(thresholds) < 2 or view.record.scans:  # Scans are matched by rank alone.
+    if len(thresholds) < 2:
         return []
     errors = [
         error

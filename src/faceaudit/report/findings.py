@@ -313,7 +313,7 @@ def people_needed(view: View, error: Error, term: str, each: str = " in each gro
             f"If there is no real gap, it would take {about} {upward(max(ruling_out)):,.0f} "
             f"{error.units}{each} to show that {gap}."
         )
-    if pairs and not sentences and analysis.methods > 1:
+    if pairs and not any(pair.people for pair in pairs):
         sentences.append("There were too few errors to say how large a test would settle it.")
     return sentences
 

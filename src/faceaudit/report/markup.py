@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from faceaudit.core.folder import FIGURES, LOGS, RECORD, REPORT
 from faceaudit.core.option_groups import COVER
-from faceaudit.core.result import Result, tables_of
+from faceaudit.core.result import Result
+from faceaudit.core.tables import tables_of
 from faceaudit.report.charts.background import start_svgs
 from faceaudit.report.parts import Figure, FirstPage, Section, TextTable, figures_in
 from faceaudit.report.phrases import NONE
@@ -40,16 +41,6 @@ _LATEX = str.maketrans(
         "\N{GREATER-THAN OR EQUAL TO}": r"$\geq$",
     }
 )
-
-_TABLE_FILES = {
-    "estimates": "Every rate, with its counts and range.",
-    "comparisons": "Every comparison of two groups, with its verdict.",
-    "interactions": "Whether a gap changes with something else.",
-    "summaries": "How unequal each factor's groups are.",
-    "thresholds": "Each group's errors at each threshold.",
-    "requirements": "Each required limit, with its verdict.",
-    "fmr_matrix": "False matches between every two groups.",
-}
 
 
 @cache
@@ -105,9 +96,9 @@ def html_files(
 
 def _files_beside(result: Result) -> dict[str, str]:
     """The files that are saved with the report and have something in them, and what each holds."""
-    tables = [name for name in tables_of(result.record) if getattr(result, name).height]
+    tables = [one for one in tables_of(result.record).values() if result.tables[one.name].height]
     return {
-        **{f"{name}.csv": _TABLE_FILES[name] for name in tables},
+        **{f"{table.name}.csv": table.holds for table in tables},
         RECORD: "The settings, the versions and the inputs' checksums.",
         "transactions.parquet": "What the rates were counted from. It may hold people's ids.",
         **{

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from faceaudit.core.gates import Requirement
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import metrics_of
-from faceaudit.core.requirements import Requirement
 from faceaudit.report.findings import some_of
 from faceaudit.report.parts import Answer, Point, Section, TextTable
 from faceaudit.report.phrases import named, number, percent, term_name, term_title

@@ -6,8 +6,6 @@ from itertools import groupby
 from typing import NamedTuple
 
 from faceaudit.core.groups import ALL
-from faceaudit.core.record import MAIN
-from faceaudit.core.sweep import Standing, standings
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Block, Point, TextTable
 from faceaudit.report.phrases import exactly, named, percent, term_name
@@ -16,7 +14,8 @@ from faceaudit.report.view import Error, Row, View
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.text import count, listing
 
-Run = dict[float, Standing]
+Run = dict[float, Row]
+"""One error's rows of ``threshold_gaps`` for one term, by threshold, lenient ones first."""
 
 _TOO_FEW = "too few errors left to tell"
 _MARKED = 1.5
@@ -157,7 +156,9 @@ def blocks(view: View) -> list[Block | None]:
     if len(thresholds) < 2:
         return []
     thresholds.sort(reverse=view.analysis.lower_is_closer)
-    found = standings(view.result.conditions[MAIN], view.analysis, thresholds)
+    found: dict[tuple[str, str], Run] = {}
+    for row in view.result.tables["threshold_gaps"].iter_rows(named=True):
+        found.setdefault((row["metric"], row["factor"]), {})[row["threshold"]] = row
     errors = [e for e in (view.miss, view.false_match) if _overall(view, e, thresholds[0])]
     runs = {
         (error, term): run
@@ -165,7 +166,6 @@ def blocks(view: View) -> list[Block | None]:
         for term in view.analysis.primary
         if (run := found.get((error.metric.name, term)))
     }
-    _with_first_page(view, runs)
     rows = [
         [
             exactly(at),
@@ -192,26 +192,15 @@ def _shown(view: View, error: Error, threshold: float) -> Row:
     return error.shown(view.swept(replace(error.measure, threshold=threshold), ALL)[0])
 
 
-def _with_first_page(view: View, runs: dict[tuple[Error, str], Run]) -> None:
-    """A gap that the first page shows stands, there and wherever the counts are the same."""
-    for error, term, threshold, pair, sure in _requested_gaps(view):
-        if not sure or (error, term) not in runs:
-            continue
-        worse = pair["group" if (pair["difference"] < 0) == error.metric.is_success else "versus"]
-        run = runs[error, term]
-        counts = {at: [row["events"] for row in _swept(view, error, term, at)] for at in run}
-        run |= {at: Standing("differs", worse) for at in run if counts[at] == counts[threshold]}
-
-
-def _state(view: View, error: Error, term: str, threshold: float, standing: Standing | None) -> str:
-    if standing is None:
+def _state(view: View, error: Error, term: str, threshold: float, gap: Row | None) -> str:
+    if gap is None:
         return "not compared"
-    if standing.worse is not None:
-        return f"{named(term, standing.worse)} fares worse"
+    if gap["worse"] is not None:
+        return f"{named(term, gap['worse'])} fares worse"
     overall = _overall(view, error, threshold)
     if overall and overall["value"] == 1:
         return "every attempt is an error"
-    if standing.verdict == "within_margin":
+    if gap["verdict"] == "within_margin":
         return "shown to be alike"
     rare = error.metric.margin == "ratio" and overall and (overall["value"] or 0) < 0.05
     return _TOO_FEW if rare else "cannot tell"
@@ -221,7 +210,7 @@ def _no_gap_from(view: View, runs: dict[tuple[Error, str], Run]) -> Answer:
     points = []
     for (error, term), run in runs.items():
         spans = []
-        states = {at: _state(view, error, term, at, standing) for at, standing in run.items()}
+        states = {at: _state(view, error, term, at, gap) for at, gap in run.items()}
         for state, span in groupby(states, states.__getitem__):
             first, *rest = map(exactly, span)
             spans.append(f"{f'from {first} to {rest[-1]}' if rest else f'at {first}'}, {state}")
@@ -241,10 +230,10 @@ def _answers(view: View, runs: dict[tuple[Error, str], Run]) -> list[str]:
     gaps = {
         key: found
         for key, run in runs.items()
-        if (found := [at for at, standing in run.items() if standing.verdict == "differs"])
+        if (found := [at for at, gap in run.items() if gap["verdict"] == "differs"])
     }
     if not gaps:
-        if all(one.verdict == "within_margin" for run in runs.values() for one in run.values()):
+        if all(one["verdict"] == "within_margin" for run in runs.values() for one in run.values()):
             return ["The groups are shown to be alike at every threshold looked at."]
         return ["No gap is shown at any threshold tried, though the test may have overlooked one."]
     said = [_ending(view, error, term, runs, found) for (error, term), found in gaps.items()]
@@ -266,7 +255,7 @@ def _ending(
     at, in_use = beyond[0], view.analysis.threshold in beyond
     text = f"No gap in {about} is shown at {exactly(at)} or {way}"
     text += " (which takes in the threshold in use)" * in_use
-    if run[at].verdict == "within_margin":
+    if run[at]["verdict"] == "within_margin":
         text += ", and at that threshold the groups are shown to be alike."
     else:
         few = _state(view, error, term, at, run[at]) == _TOO_FEW
@@ -274,7 +263,7 @@ def _ending(
         left = None if error.as_success else burden(view, error, term, at)
         text += f", but {why} whether the groups are alike"
         text += f": {left.words}{left.exposure}." if left else "."
-        if alike := [one for one in beyond if run[one].verdict == "within_margin"]:
+        if alike := [one for one in beyond if run[one]["verdict"] == "within_margin"]:
             text += f" They are shown to be alike at {exactly(alike[0])}."
     other = view.false_match if error.is_miss else view.miss
     if not in_use and (cost := _overall(view, other, at)) and cost["value"] is not None:
@@ -282,6 +271,6 @@ def _ending(
         operating = view.analysis.threshold
         if operating not in (None, at) and (now := view.overall(other.measure)):
             text += f", against {percent(other.shown(now)['value'])} at the threshold in use"
-        worse = runs.get((other, term), {}).get(at, Standing("inconclusive")).worse
+        worse = runs.get((other, term), {}).get(at, {}).get("worse")
         text += "." if worse is None else f", and {named(term, worse)} fares worse."
     return text

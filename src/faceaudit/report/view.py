@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
 from faceaudit.core.groups import ALL
-from faceaudit.core.metrics import METRICS, Measure, Metric, ranks_reported
-from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, COUNTS, MAIN, SYSTEM, Unsettled
+from faceaudit.core.metrics import Measure, Metric, ranks_reported
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM, Record, Unsettled
 from faceaudit.core.result import Result
+from faceaudit.core.study import kind_named
 from faceaudit.core.transactions import MATED
 
 Row = dict[str, Any]
+RecordT = TypeVar("RecordT", bound=Record)
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,12 @@ class Error:
 
     @property
     def of_crowd(self) -> bool:
-        return self.metric.unit == "crowd"
+        return self.metric.unit.of_alerts
 
     @property
     def units(self) -> str:
         """What the size of a test is counted in."""
-        return self.trials if self.metric.has_no_people else "people"
+        return self.trials if not self.metric.unit.has_people else "people"
 
     def of(self, estimate: Row) -> Row:
         """An estimate of the measure as one of this error: a miss is a hit that did not happen."""
@@ -59,15 +61,17 @@ class Error:
 
 
 class View:
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result, *, as_success: bool = False) -> None:
+        self._as_success = as_success
         self.result, self.record, self.analysis = result, result.record, result.record.analysis
         self.attempts = result.transactions
-        self.kinds = {
-            self.analysis.under(name).kind for name in self.analysis.of_kind(SYSTEM) or [MAIN]
-        }
+        names = (self.analysis.under(name).kind for name in self.analysis.of_kind(SYSTEM) or [MAIN])
+        self.kinds = sorted(
+            map(kind_named, set(names)), key=lambda kind: (-len(kind.metrics), kind.name)
+        )
         """The kinds of transactions in the result. Only a comparison can have more than one."""
-        kind = next(kind for kind in METRICS if kind in self.kinds)
-        self._errors = [self._error(metric) for metric in METRICS[kind] if metric.error]
+        self.kind = self.kinds[0]
+        self._errors = [self._error(metric) for metric in self.kind.metrics if metric.error]
         # Counts may be of several metrics of one kind of error, or of none.
         errors = sorted(self._errors, key=lambda one: one.metric.name not in self.analysis.metrics)
         self.miss = next(error for error in errors if error.is_miss)
@@ -75,12 +79,17 @@ class View:
         self._indexes: dict[tuple[str, ...], dict[tuple[object, ...], list[int]]] = {}
         self.miss_by_rank = replace(self.miss, measure=replace(self.miss.measure, threshold=None))
 
+    def own(self, record: type[RecordT]) -> RecordT:
+        """The record, as that of the study whose page this is."""
+        assert isinstance(self.record, record)
+        return self.record
+
     def _error(self, metric: Metric) -> Error:
         assert metric.error is not None
         words = metric.error
         trials = words.trials if len(self.kinds) == 1 else "attempts"
         measure = metric.at_operating_point(self.analysis)
-        if self.record.inclusion and metric.is_success:  # As its study does.
+        if self._as_success and metric.is_success:
             return Error(metric, measure, "Correct matches", "found", "trials", as_success=True)
         return Error(metric, measure, words.title, words.verb, trials)
 
@@ -96,7 +105,7 @@ class View:
     @property
     def errors(self) -> list[Error]:
         """The kinds of error that were measured."""
-        if COUNTS in self.kinds:
+        if not self.kind.has_scores:
             return [error for error in self._errors if self.overall(error.measure)]
         usable = ACQUIRED_ONLY if self.false_match.metric.has_acquired_only else MAIN
         measured = [
@@ -113,7 +122,7 @@ class View:
 
     def is_condition(self, term: str) -> bool:
         """Whether a term sorts occasions, as light does, and not people."""
-        if self.miss.metric.has_no_people:
+        if not self.miss.metric.unit.has_people:
             return False  # With no ids, nothing tells the two apart.
         return not any(map(self.analysis.is_personal, term.split(":")))
 
@@ -122,7 +131,7 @@ class View:
         return all(
             metric.is_share
             for kind in self.kinds
-            for metric in METRICS[kind]
+            for metric in kind.metrics
             if metric.name == row["metric"]
         )
 

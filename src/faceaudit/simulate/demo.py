@@ -8,7 +8,8 @@ import numpy as np
 
 from faceaudit.core.record import Planted
 from faceaudit.core.result import Result
-from faceaudit.core.runner import Audit, Findings, OptionsT, run
+from faceaudit.core.runner import run
+from faceaudit.core.study import Findings, OptionsT, Study
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.progress import Progress
@@ -102,7 +103,7 @@ def run_head_demo(folder: Path, seed: int, progress: Progress) -> list[Path]:
     return [folder / "renders", folder / "review.html"]
 
 
-def _with_truth(audit: Audit[OptionsT], planted: list[Planted]) -> Audit[OptionsT]:
+def _with_truth(audit: Study[OptionsT], planted: list[Planted]) -> Study[OptionsT]:
     """The same audit, with a result that says what the simulation put in."""
 
     def recipe(options: OptionsT, progress: Progress) -> Findings:

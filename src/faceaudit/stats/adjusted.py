@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from faceaudit.stats.counts import Counts, Floats
 from faceaudit.stats.estimates import Estimate
 from faceaudit.stats.intervals import ALPHA, BetaInterval, Clustering
+from faceaudit.stats.methods import Method
 from faceaudit.stats.pairs import pair_estimate
 
 
@@ -69,8 +70,12 @@ def standardised(strata: Strata, unit: str = "attempt") -> Estimate:
     counts = Counts((value - residuals.sum() / total) * weighted + residuals, weighted)
     if unit == "pair":
         found = pair_estimate(replace(counts, whole_people=False), rarer, weighting, weights.max())
-        return replace(found, events=int(events.sum()) // 2, method=f"standardised {found.method}")
+        return replace(
+            found, events=int(events.sum()) // 2, method=Method.STANDARDISED_TWO_WAY.value
+        )
+    method = Method.STANDARDISED_KORN_GRAUBARD
     if unit == "independent":
+        method = Method.STANDARDISED_CLOPPER_PEARSON
         seen = seen._replace(attempts=1.0, most=1.0, fewest=1.0)
     evidence = counts.effective_people(rarer)
     effect = min(max(observed, 1.0), seen.attempts) if evidence else seen.attempts
@@ -90,7 +95,7 @@ def standardised(strata: Strata, unit: str = "attempt") -> Estimate:
         events=int(events.sum()),
         trials=int(total),
         subjects=int(total) if unit == "independent" else len(weighted),
-        method=f"standardised {'clopper-pearson' if unit == 'independent' else 'korn-graubard'}",
+        method=method.value,
         counts=counts,
         limits=limits,
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from faceaudit.stats.estimates import Estimate
 from faceaudit.stats.intervals import ALPHA, Limits, z_of
+from faceaudit.stats.methods import Method
 
 
 class _Widened(NamedTuple):
@@ -54,4 +55,4 @@ def equal_error_rate(fnmr: Estimate, fmr: Estimate) -> Estimate:
 
     down = excess(fnmr.value - fnmr.low, fmr.value - fmr.low)
     up = excess(fnmr.high - fnmr.value, fmr.high - fmr.value)
-    return widened(fnmr, down, up, "wider of fnmr and fmr", (fnmr.value + fmr.value) / 2)
+    return widened(fnmr, down, up, Method.WIDER_ERROR.value, (fnmr.value + fmr.value) / 2)

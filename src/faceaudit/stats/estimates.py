@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from faceaudit.errors import refuse
 from faceaudit.stats.counts import Counts, read_counts
 from faceaudit.stats.intervals import BetaInterval, GammaInterval, Limits
+from faceaudit.stats.methods import Method
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def rate(events: ArrayLike, trials: ArrayLike, *, level: float = 0.95) -> Estima
             f"more than that subject's {counts.trials[first]:.0f} trials.",
             "Give events first and trials second, with at most one event per trial.",
         )
-    method = "clopper-pearson" if counts.trials.max() == 1 else "korn-graubard"
+    method = Method.CLOPPER_PEARSON if counts.trials.max() == 1 else Method.KORN_GRAUBARD
     return _estimate(counts, BetaInterval.fit(counts), method, level)
 
 
@@ -104,18 +105,16 @@ def crowd_rate(events: float, trials: float, unsure: int = 0, unresolved: int = 
     limits = BetaInterval.fit(counts)._replace(
         unsure=min(unsure + unresolved, int(trials - events))
     )
-    widened = f", widened for {unsure} with no group" if unsure else ""
-    widened += f", widened for {unresolved} with no outcome" if unresolved else ""
-    return _estimate(counts, limits, f"clopper-pearson{widened}", 0.95)
+    method = Method.NO_GROUP.after(Method.CLOPPER_PEARSON, unsure)
+    return _estimate(counts, limits, Method.NO_OUTCOME.after(method, unresolved), 0.95)
 
 
 def share_of_known(events: int, known: int, unknown: int) -> Estimate:
     """The share among ``known`` trials. The limits take ``unknown`` more as all going each way."""
     counts = crowd_rate(events, known).counts
     limits = BetaInterval.independent(events, known + unknown)._replace(unsure=unknown)
-    widened = f", widened for {unknown} with no outcome or group" if unknown else ""
-    found = _estimate(counts, limits, f"clopper-pearson{widened}", 0.95)
-    return found.with_limits(limits)
+    method = Method.NO_OUTCOME_OR_GROUP.after(Method.CLOPPER_PEARSON, unknown)
+    return _estimate(counts, limits, method, 0.95).with_limits(limits)
 
 
 def independent_rate(events: ArrayLike, trials: ArrayLike) -> Estimate:
@@ -135,15 +134,7 @@ def mean_count(totals: ArrayLike, trials: ArrayLike) -> Estimate:
             f"totals[{stray.argmax()}] is above 0, but that subject has no trials.",
             "Give totals first and trials second, in the same order of subjects.",
         )
-    return _estimate(counts, GammaInterval.fit(counts), "fay-feuer", 0.95)
-
-
-def by_first_methods(estimate: Estimate) -> Estimate:
-    """The estimate as release 0.2.0 made and compared it: with no floor, and never pooled."""
-    limits = estimate.limits
-    if isinstance(limits, BetaInterval):
-        limits = BetaInterval.fit(estimate.counts, floor=False)._replace(unsure=limits.unsure)
-    return _estimate(estimate.counts, limits, estimate.method, 0.95).with_limits(limits)
+    return _estimate(counts, GammaInterval.fit(counts), Method.FAY_FEUER, 0.95)
 
 
 def _estimate(counts: Counts, limits: Limits, method: str, level: float) -> Estimate:
@@ -155,7 +146,7 @@ def _estimate(counts: Counts, limits: Limits, method: str, level: float) -> Esti
         events=round(counts.all_events),
         trials=round(counts.all_trials),
         subjects=round(counts.people),
-        method=method,
+        method=str(method),
         counts=counts,
         limits=limits,
     )

@@ -18,6 +18,7 @@ from faceaudit.errors import refuse
 from faceaudit.stats.counts import Floats
 from faceaudit.stats.estimates import Estimate
 from faceaudit.stats.intervals import ALPHA
+from faceaudit.stats.methods import Method
 from faceaudit.stats.mover import SignedSum
 from faceaudit.stats.pairing import correlations
 from faceaudit.stats.pooling import pooled
@@ -84,8 +85,8 @@ def _worst_against_best(rates: Sequence[Estimate], paired: bool) -> tuple[Summar
     (low, ratio_low), (high, ratio_high) = np.max(lows, 0).tolist(), np.max(highs, 0).tolist()
     worst, best = max(each.value for each in rates), min(each.value for each in rates)
     return (
-        Summary(worst - best, low, min(high, 1.0), "mover-bonferroni"),
-        Summary(_ratio(worst, best), ratio_low, ratio_high, "mover-bonferroni"),
+        Summary(worst - best, low, min(high, 1.0), Method.MOVER_BONFERRONI.value),
+        Summary(_ratio(worst, best), ratio_low, ratio_high, Method.MOVER_BONFERRONI.value),
     )
 
 
@@ -100,7 +101,7 @@ def _worst_over_geometric_mean(rates: Sequence[Estimate], matrix: Floats) -> Sum
         high = math.exp(-_lowest_in_logs(-weights, rates, _without_credit(matrix), ALPHA).min())
     worst = max(each.value for each in rates)
     value = math.prod(_ratio(worst, each.value) ** (1 / groups) for each in rates)
-    return Summary(value, low, high, "log-mover-bonferroni")
+    return Summary(value, low, high, Method.LOG_MOVER_BONFERRONI.value)
 
 
 def _lowest_in_logs(
@@ -146,7 +147,9 @@ def _gini(rates: Sequence[Estimate], matrix: Floats) -> Summary:
     high = _zero_crossing(lambda g: cautious.highest(possible - g).max())
 
     value = np.abs(values[:, None] - values).sum() / (2 * others)
-    return Summary(min(_ratio(float(value), float(values.sum())), 1.0), low, high, "mover-scheffe")
+    return Summary(
+        min(_ratio(float(value), float(values.sum())), 1.0), low, high, Method.MOVER_SCHEFFE.value
+    )
 
 
 def _without_credit(matrix: Floats) -> Floats:

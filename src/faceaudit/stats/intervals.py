@@ -89,14 +89,14 @@ class BetaInterval(NamedTuple):
     heaviest: float = 1.0
 
     @classmethod
-    def fit(cls, counts: Counts, *, floor: bool = True) -> Self:
-        """With a ``floor``, very unequal attempts get at least the effect of an ANOVA."""
+    def fit(cls, counts: Counts) -> Self:
+        """Very unequal attempts get at least the effect of an ANOVA."""
         events, trials, share = counts.all_events, counts.all_trials, counts.mean
         rarer = counts.events if share <= 0.5 else counts.trials - counts.events
         observed, evidence = 1.0, counts.effective_people(rarer)
         if evidence:
             observed = counts.variance / (trials * share * (1 - share))
-            if floor and counts.attempts > VERY_UNEQUAL * trials / counts.people:
+            if counts.attempts > VERY_UNEQUAL * trials / counts.people:
                 observed = max(observed, 1 + (counts.attempts - 1) * _intraclass(counts))
         clustering = Clustering.of(counts, observed, counts.attempts, evidence)
         return cls(events, trials - events, clustering, clustering.shrunk(counts.attempts))

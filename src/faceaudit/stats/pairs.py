@@ -8,6 +8,7 @@ from faceaudit.errors import refuse
 from faceaudit.stats.counts import Counts, read_counts
 from faceaudit.stats.estimates import Estimate, rate
 from faceaudit.stats.intervals import ALPHA, BetaInterval, Clustering, z_of
+from faceaudit.stats.methods import Method
 
 
 def pair_rate(
@@ -94,7 +95,7 @@ def pair_estimate(
         events=round(events),
         trials=round(trials),
         subjects=round(people),
-        method="two-way korn-graubard",
+        method=Method.TWO_WAY.value,
         counts=counts,
         limits=limits,
     )

@@ -1,1 +1,27 @@
-"""One short recipe for each audit."""
+"""The studies, each in one home. None imports another.
+
+Every home has ``options``; ``audit``, with the public function and the recipe that turns inputs
+into transactions; and ``report``. A study whose rows are not searches also has ``metrics``, which
+says how they become rates. ``record`` is what only its ``result.json`` holds.
+"""
+
+COMMANDS = {
+    "equity": "equity",
+    "pairs": "pairs",
+    "counts": "counts",
+    "compare": "compare",
+    "live": "live",
+    "inclusion": "inclusion",
+    "mri": "mri risk",
+}
+"""Each study, with the command that runs it."""
+
+KINDS = {
+    "searches": "core.searches",
+    "passes": "studies.live.metrics",
+    "alerts": "studies.live.metrics",
+    "pairs": "studies.pairs.metrics",
+    "unnamed_pairs": "studies.pairs.metrics",
+    "counts": "studies.counts.metrics",
+}
+"""Each kind of transactions, with the module that defines it."""

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from faceaudit.core.option_groups import with_exports
-from faceaudit.core.runner import Audit, warnings_for
+from faceaudit.core.runner import warnings_for
 from faceaudit.core.sources.sessions import rounds_for
-from faceaudit.core.transactions import OUTCOME
+from faceaudit.core.study import Study, study_named
 from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.embeddings import read_embeddings
@@ -170,32 +170,22 @@ def check_inputs(
     Problems(options.conflicts()).raise_any()
     findings = audit.recipe(with_exports(options), progress)
     warnings = warnings_for(options, findings)
-    table = next(iter(findings.transactions.values())).table
-    people = table.filter("mated")["subject"].drop_nulls().n_unique()
-    held = count(int(table["mated"].sum()), "mated attempt")
-    held += f" by {count(people, 'subject')}" if people else ""
-    if OUTCOME in table.columns and not table["mated"].any():
-        held = count(table[OUTCOME].count(), "alert")
-        seen = table["crowd_passes"].sum()
-        held += f" and {seen:,} crowd passes" if seen else ""
-    summary = f"For `faceaudit {audit.command}`: {held}."
+    attempts = next(iter(findings.transactions.values()))
+    summary = f"For `faceaudit {audit.name}`: {attempts.kind.summary(attempts.table)}."
     notes = [*findings.origin.notes, *findings.notes, *findings.grouping.notes]
     return CheckedInputs(summary, list(map(str, notes)), list(map(str, warnings)))
 
 
-def _audit_for(given: Mapping[str, Any]) -> Audit[Any]:
+def _audit_for(given: Mapping[str, Any]) -> Study[Any]:
     """The audit that knows most of these options. A table of pairs shows itself."""
-    from faceaudit.studies.equity.audit import EQUITY  # These load the search.
-    from faceaudit.studies.live.audit import LIVE
-    from faceaudit.studies.pairs.audit import PAIRS
 
     keys = {*given, *(read_study(Path(given["study"])) if "study" in given else ())}
-    audits: list[Audit[Any]] = [EQUITY, PAIRS, LIVE]
+    equity, pairs, _ = audits = [study_named(name) for name in ("equity", "pairs", "live")]
     audit = max(audits, key=lambda one: len(keys & one.options.model_fields.keys()))
-    if audit is EQUITY and keys <= {*PAIRS.options.model_fields, "thresholds"}:
-        options = EQUITY.options.gather(given)
+    if audit is equity and keys <= {*pairs.options.model_fields, "thresholds"}:
+        options = equity.options.gather(given)
         if options.scores and (
             options.format in (None, "table", "bfw") or holds_pairs(options.scores[0])
         ):
-            return PAIRS
+            return pairs
     return audit

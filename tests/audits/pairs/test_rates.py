@@ -88,7 +88,7 @@ def test_the_sweep(study):
 
 
 def test_a_target_that_the_pairs_cannot_reach_is_refused():
-    with pytest.raises(InputError, match="can show is 1 in 2"):
+    with pytest.raises(InputError, match="can show here is 1 in 2"):
         audit_pairs(genuine=[5, 6], impostor=[1, 2], target_fmr=0.1)
 
 

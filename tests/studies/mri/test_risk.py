@@ -12,7 +12,6 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import faceaudit
-from faceaudit.core.record import EveryView
 from faceaudit.core.result import analyse
 from faceaudit.report.view import View
 from faceaudit.simulate.head import simulate_head
@@ -21,6 +20,7 @@ from faceaudit.studies.mri.render import LIGHTS, POSES, cast
 from faceaudit.studies.mri.report import summary
 from faceaudit.studies.mri.scans.scan import find_scans
 from faceaudit.studies.mri.surface import prepare
+from faceaudit.studies.mri.verdict import EveryView
 from faceaudit.studies.mri.views import Head, LoadedScan, draw_views
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import faceaudit
 from faceaudit.core.folder import save_files
-from faceaudit.core.record import Condition, Enrolment, Scans
+from faceaudit.core.record import Condition
 from faceaudit.core.result import analyse, files_of
 from faceaudit.simulate.embeddings import (
     InclusionDesign,
@@ -19,6 +19,7 @@ from faceaudit.simulate.embeddings import (
 )
 from faceaudit.simulate.live import TrialDesign, save_trial
 from faceaudit.studies.compare.audit import compare_results
+from faceaudit.studies.mri.verdict import Enrolment, MriRecord, Scans
 
 
 def inputs_of(folder):
@@ -66,7 +67,7 @@ def as_of_scans(equity):
         ),
     }
     defaced = attempts.with_columns(condition=pl.lit("defaced", pl.Categorical))
-    return analyse(equity.record.model_copy(update=record), attempts, defaced)
+    return analyse(MriRecord(**dict(equity.record) | record), attempts, defaced)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 import faceaudit
 from faceaudit.core.provenance import Origin, provenance
 from faceaudit.core.sources.fillers import digest
+from faceaudit.core.study import study_named
 from faceaudit.files import sha256_of
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.mri.options import RiskOptions
@@ -35,12 +36,11 @@ def states(tmp_path):
 @pytest.fixture
 def recorded(saved):
     """The record that an audit with these options would have, without running it."""
-    record = faceaudit.load_result(saved / "equity").record
 
     def of(audit, options, hashes):
-        return record.model_copy(
-            update={"audit": audit} | provenance(audit, options, Origin(hashes=hashes))
-        )
+        record = faceaudit.load_result(saved / audit).record
+        fields = dict(record) | provenance(audit, options, Origin(hashes=hashes))
+        return study_named(audit).record.model_construct(**fields)
 
     return of
 

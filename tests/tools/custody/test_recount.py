@@ -38,7 +38,7 @@ def audit(write):
 @pytest.mark.parametrize("metric", ["l2", "cosine"])
 def test_an_inclusion_audits_summaries(audit, metric):
     before, again = audit(0, metric=metric), audit(3, metric=metric)
-    left, remark = without(before, {"p0"}, "0")
+    left, (note,) = without(before, {"p0"}, "0")
     ours, theirs = left.record.inclusion, again.record.inclusion
     assert left.record.intake == again.record.intake != before.record.intake
     assert ours.sample == theirs.sample
@@ -46,9 +46,9 @@ def test_an_inclusion_audits_summaries(audit, metric):
     within = [[own for own in study.distances if own.kind == "within"] for study in (ours, theirs)]
     for one, other in zip(*within, strict=True):
         assert vars(one) == pytest.approx(vars(other))
-    assert "within people" not in remark
-    assert "the mean scores between people" in remark
-    assert remark in left.record.notes[-1]
+    assert "within people" not in str(note)
+    assert "the mean scores between people" in str(note)
+    assert note == left.record.remarks[-1]
 
     best_first = before.transactions.sort("score", descending=metric == "cosine", nulls_last=True)
     for (false, true), point in zip(before.record.inclusion.roc, ours.roc, strict=True):
@@ -59,9 +59,9 @@ def test_an_inclusion_audits_summaries(audit, metric):
 
 def test_what_the_attempts_cannot_give_stays_unless_its_group_became_too_small(audit):
     before = audit(0, metric="l2", bands={"training_images": [2.5]})
-    left, remark = without(before, {"p0"}, "0")
+    left, (note,) = without(before, {"p0"}, "0")
     assert left.record.inclusion.trend == before.record.inclusion.trend is not None
-    assert "the trend" in remark
+    assert "the trend" in str(note)
 
     left, _ = without(before, {"p6", "p7", "p8"}, "0")
     groups = {own.group for own in left.record.inclusion.distances if own.factor == "in_training"}
@@ -70,9 +70,9 @@ def test_what_the_attempts_cannot_give_stays_unless_its_group_became_too_small(a
 
 def test_the_counts_of_the_other_audits(saved):
     equity, mri, live = (faceaudit.load_result(saved / name) for name in ("equity", "mri", "live"))
-    left, remark = without(equity, {"S000001"}, "0")
+    left, (note,) = without(equity, {"S000001"}, "0")
     assert [role.listed for role in left.record.intake] == [12, 33, 30]
-    assert ("references read" in remark, "probes read" in remark) == (True, False)
+    assert ("references read" in str(note), "probes read" in str(note)) == (True, False)
     assert without(mri, {"S000001"}, "0")[0].record.scans.probes == {"photo": 11}
 
     site = live.record.deployment.model_copy(update={"flagged": {"drift": 2}, "lost": 1})
@@ -81,6 +81,6 @@ def test_the_counts_of_the_other_audits(saved):
         "lost": pl.DataFrame({"subject": ["a"]}),
     }
     record = live.record.model_copy(update={"deployment": site})
-    left, remark = without(replace(live, record=record, logs=logs), {"a"}, "0")
+    left, (note,) = without(replace(live, record=record, logs=logs), {"a"}, "0")
     assert (left.record.deployment.flagged, left.record.deployment.lost) == ({"drift": 1}, 0)
-    assert "the count of logged alerts" in remark
+    assert "the count of logged alerts" in str(note)

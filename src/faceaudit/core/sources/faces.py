@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from faceaudit.core.curves import threshold_for
 from faceaudit.core.record import Intake
 from faceaudit.core.transactions import Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric
@@ -75,7 +76,7 @@ def thresholds_for(
     searches: Transactions, stated: list[float], target_fpir: float | None
 ) -> list[float]:
     """The run's thresholds, the operating one first."""
-    found = [] if target_fpir is None else [searches.threshold_for(target_fpir)]
+    found = [] if target_fpir is None else [threshold_for(searches, target_fpir)]
     return list(dict.fromkeys([*found, *stated]))
 
 

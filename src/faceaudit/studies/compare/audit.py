@@ -1,42 +1,33 @@
 """Saved results side by side, on the people whom they share: systems, versions or uses."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from faceaudit.core.curves import TradeOff
 from faceaudit.core.grouping import BAND, Grouping, folded
 from faceaudit.core.groups import factors_of
 from faceaudit.core.provenance import Origin
-from faceaudit.core.record import (
-    COUNTS,
-    MAIN,
-    PAIRS,
-    SEARCHES,
-    SYSTEM,
-    UNNAMED_PAIRS,
-    Analysis,
-    Condition,
-)
+from faceaudit.core.record import MAIN, SYSTEM, Analysis, Condition
 from faceaudit.core.result import Result, load_result
-from faceaudit.core.runner import Audit, Findings, run
-from faceaudit.core.transactions import MATCHED, MATED, OUTCOME, Transactions, in_layout
+from faceaudit.core.runner import run
+from faceaudit.core.study import Findings, Study, kind_named
+from faceaudit.core.transactions import MATCHED, Transactions, in_layout
 from faceaudit.errors import choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
-from faceaudit.notes import for_board
+from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.compare.options import CompareOptions, are_usable
-from faceaudit.studies.pairs.metrics import TradeOff
-from faceaudit.text import count, listing
+from faceaudit.studies.compare.report import PAGE
 
 Sides = dict[str, Transactions]
 """Each result's attempts, under the name that the comparison gives it."""
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
-_PAIR_METRICS = ("fnmr", "fmr", "fta", "eer")
 
 
 @names_arguments
@@ -113,23 +104,23 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
     grouping = _shared_groups(options.by, analyses)
 
     sides = {name: one.conditions[MAIN] for name, one in zip(names, results, strict=True)}
-    of_pairs = _are_pairs(sides, options)
+    _check_alike(sides, options)
     sides, notes = _same_people(sides, grouping.factors)
+    grouping, absent = _with_groups_held(grouping, sides, analyses)
     sides, rank = _same_rank(sides, options, analyses, notes)
-    sides, matched_fpir = (_equal_fmr if of_pairs else _operating_points)(sides, options)
-    notes += _unlike_pairs(sides) if of_pairs else []
-    if rank is None and not all(
-        side.thresholds or OUTCOME in side.table.columns for side in sides.values()
-    ):
+    sides, matched_fpir = _operating_points(sides, options)
+    if rank is None and not all(side.thresholds or _has_alerts(side) for side in sides.values()):
         what = "These results have neither ranks nor thresholds in common to compare."
         raise refuse(what, "Run each audit with --threshold.")
 
-    sizes = [side.table["gallery_size"].max() for side in sides.values()]
-    if all(sizes) and len(set(sizes)) > 1:
-        held = listing(f"{size!r}" for size in sizes)
-        notes.append(f"The galleries differ, with {held} candidates, and a larger one is harder.")
     records = {name: result.record for name, result in zip(names, results, strict=True)}
-    notes += [f"{name}: {note}" for name, record in records.items() for note in record.notes]
+    notes += _unlike(sides)
+    notes += [
+        replace(kept, result=name, source="inputs")
+        for name, record in records.items()
+        for note in record.remarks
+        if (kept := note.without(set(), absent))
+    ]
 
     personal = sides[names[0]].personal
     terms = [*grouping.primary, *grouping.exploratory]
@@ -144,11 +135,10 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
             )
             for name, record in records.items()
         },
-        [for_board("compared", "{text}", text=note) for note in notes],
+        notes,
         analysis={name: getattr(analyses[0], name) for name in unstated}
         | {
             "rank": rank,
-            "metrics": _PAIR_METRICS if of_pairs else COMPARE.metrics,
             "crossed": [(term, SYSTEM) for term in terms if term in personal],
             "matched_fpir": matched_fpir,
         },
@@ -156,15 +146,14 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
     )
 
 
-COMPARE = Audit(
-    "compare", "compare", CompareOptions, compare, ("tpir", "fpir", "fta", "fte"), "compare"
-)
+# The share of alerts that are false depends on how many wanted people came by, not on the system.
+COMPARE = Study("compare", CompareOptions, compare, [], PAGE, omits=["false_alert_share"])
 
 
 def _opened(given: Path | Result) -> Result:
     result = given if isinstance(given, Result) else load_result(given)
     folder = None if isinstance(given, Result) else given
-    if result.record.analysis.kind == COUNTS:
+    if not kind_named(result.record.analysis.kind).is_pairable:
         fix = "Put both in one table, with a column such as deployment, and give it to --by."
         raise refuse("Totals name nobody, so they cannot be paired.", fix, folder)
     if result.record.analysis.axis == SYSTEM:
@@ -209,56 +198,86 @@ def _shared_groups(by: list[str], analyses: Sequence[Analysis]) -> Grouping:
     return Grouping(primary, exploratory, labels, [], set_aside=set_aside)
 
 
-def _are_pairs(sides: Sides, options: CompareOptions) -> bool:
-    """Whether the results are of pairs. Either all are, or none."""
-    pairs = [name for name, side in sides.items() if side.kind in (PAIRS, UNNAMED_PAIRS)]
-    if pairs and (others := [name for name in sides if name not in pairs]):
-        raise refuse(
-            f"{pairs[0]!r} is a result of pairs and {others[0]!r} is not. A pair has one chance "
-            "of a false match, and a search or a pass has one for everyone in the gallery.",
-            "Compare results of pairs only with each other.",
-        )
-    if pairs and options.target_fpir:
+def _check_alike(sides: Sides, options: CompareOptions) -> None:
+    """Refuse results whose false matches are not one rate, and a target for another rate."""
+    (first, rate), *rest = ((name, side.kind.false_match.name) for name, side in sides.items())
+    for name, other in rest:
+        if other != rate:
+            pairs, searches = (first, name) if rate == "fmr" else (name, first)
+            raise refuse(
+                f"{pairs!r} is a result of pairs and {searches!r} is not. A pair has one chance "
+                "of a false match, and a search or a pass has one for everyone in the gallery.",
+                "Compare results of pairs only with each other.",
+            )
+    if rate == "fmr" and options.target_fpir:
         raise refuse("These are results of pairs, which have no fpir.", "Give --target-fmr.")
-    if options.target_fmr and not pairs:
+    if rate != "fmr" and options.target_fmr:
         raise refuse("Only results of pairs have an fmr, and these are not.", "Drop --target-fmr.")
-    return bool(pairs)
 
 
-def _ends(table: pl.DataFrame) -> dict[str, str]:
-    """The columns that name people, each with what comes before the factors of that person."""
-    return {"subject": ""} | ({"subject_b": MATCHED} if "subject_b" in table.columns else {})
+def _has_alerts(side: Transactions) -> bool:
+    """Whether its false matches are known even with no threshold, as a live system's are."""
+    return side.kind.false_match.unit.of_alerts
 
 
-def _same_people(sides: Sides, factors: list[str]) -> tuple[Sides, list[str]]:
+def _with_groups_held(
+    grouping: Grouping, sides: Sides, analyses: Sequence[Analysis]
+) -> tuple[Grouping, dict[str, set[str]]]:
+    """The grouping without the groups that no attempt here has, and each factor's such groups.
+
+    Nothing in the comparison would link one of those to its people, so erasing them would miss it.
+    """
+    absent: dict[str, set[str]] = {}
+    for factor in {factor for one in analyses for factor in one.groups}:
+        held = {
+            group
+            for side in sides.values()
+            for name in (factor, MATCHED + factor)
+            if name in side.table.columns
+            for group in side.table[name].unique()
+        }
+        absent[factor] = {group for one in analyses for group in one.groups.get(factor, ())} - held
+    labels = {
+        factor: {group: group for group in groups if group not in absent[factor]}
+        for factor, groups in grouping.labels.items()
+    }
+    set_aside = {
+        factor: left
+        for factor, groups in grouping.set_aside.items()
+        if (left := [group for group in groups if group in labels[factor]])
+    }
+    return replace(grouping, labels=labels, set_aside=set_aside), absent
+
+
+def _same_people(sides: Sides, factors: list[str]) -> tuple[Sides, list[Note]]:
     """The attempts of the people who are in every result, and those of any crowd."""
     people = [
-        {person for end in _ends(side.table) for person in side.table[end].unique().drop_nulls()}
+        {person for end in side.kind.people for person in side.table[end].unique().drop_nulls()}
         for side in sides.values()
-        if side.kind != UNNAMED_PAIRS and OUTCOME not in side.table.columns
+        if side.table["subject"].count()
     ]
     everyone = set[str]().union(*people)
     if not (shared := everyone.intersection(*people)) and people:
         fix = "Use the same subject ids in every audit."
         raise refuse("The results have no subject in common.", fix)
     others = len(everyone - shared)
-    notes = [f"Left out, for not being in every result: {count(others, 'person', 'people')}."]
-    notes = notes if others else []
+    wording = "Left out, for not being in every result: {people:person/people}."
+    notes = [for_board("not_in_every_result", wording, people=others)] if others else []
 
     tables = []
     for name, side in sides.items():
-        ends = pl.col(*_ends(side.table))
+        ends = pl.col(*side.kind.people)
         kept = pl.all_horizontal(ends.is_in(list(shared)) | ends.is_null())
         table = side.table.filter(kept) if others else side.table
         if table.is_empty():
             what = f"No pair in {name!r} has both its people in every result."
             raise refuse(what, "Run every audit on the same people.")
-        tables.append(in_layout(table.drop("passing"), factors))
-    personal = []
+        tables.append(in_layout(table.drop("passing"), factors, side.kind))
+    personal, naming = [], next(iter(sides.values())).kind.people
     for factor in factors:
-        tables = _same_spellings(tables, factor)
+        tables = _same_spellings(tables, factor, naming)
         if all(factor in side.personal for side in sides.values()):
-            tables, is_personal, note = _same_groups(tables, factor)
+            tables, is_personal, note = _same_groups(tables, factor, naming)
             personal += [factor] if is_personal else []
             notes += note
     return {
@@ -267,9 +286,11 @@ def _same_people(sides: Sides, factors: list[str]) -> tuple[Sides, list[str]]:
     }, notes
 
 
-def _same_spellings(tables: list[pl.DataFrame], factor: str) -> list[pl.DataFrame]:
+def _same_spellings(
+    tables: list[pl.DataFrame], factor: str, naming: Mapping[str, str]
+) -> list[pl.DataFrame]:
     """Labels that differ only in letter case or spaces, spelled as they first appear."""
-    columns = [prefix + factor for prefix in _ends(tables[0]).values()]
+    columns = [prefix + factor for prefix in naming.values()]
     labels = [
         label for table in tables for name in columns for label in table[name].unique().drop_nulls()
     ]
@@ -279,14 +300,14 @@ def _same_spellings(tables: list[pl.DataFrame], factor: str) -> list[pl.DataFram
 
 
 def _same_groups(
-    tables: list[pl.DataFrame], factor: str
-) -> tuple[list[pl.DataFrame], bool, list[str]]:
+    tables: list[pl.DataFrame], factor: str, naming: Mapping[str, str]
+) -> tuple[list[pl.DataFrame], bool, list[Note]]:
     """The tables; whether each person is then in one group throughout; and a note if any was not.
 
     Only bands are redrawn, since two audits may cut one scale at different places. Any other label
     says what was so in that audit, such as the light, and stays.
     """
-    ends = {end: prefix + factor for end, prefix in _ends(tables[0]).items()}
+    ends = {end: prefix + factor for end, prefix in naming.items()}
     labels = [
         pl.concat(
             table.select(pl.col(end).alias("subject"), pl.col(own).alias(factor)).unique()
@@ -305,23 +326,27 @@ def _same_groups(
             own: pl.col(end).replace_strict(*labels[0], default=pl.col(own))
             for end, own in ends.items()
         }
-        note = f"The results have different bands of {factor}; those of the first were followed."
+        wording = "The results have different bands of {factor}; those of the first were followed."
+        note = for_board("bands_of_first", wording, factor=factor)
         return [table.with_columns(**first) for table in tables], True, [note]
-    note = (
-        f"The {factor} of {count(moved, 'person', 'people')} is not the same in every result. "
-        "Each result keeps its own."
+    note = for_board(
+        "groups_differ",
+        "The {factor} of {people:person/people} is not the same in every result. Each result "
+        "keeps its own.",
+        factor=factor,
+        people=moved,
     )
     return tables, False, [note]
 
 
 def _same_rank(
-    sides: Sides, options: CompareOptions, analyses: Sequence[Analysis], notes: list[str]
+    sides: Sides, options: CompareOptions, analyses: Sequence[Analysis], notes: list[Note]
 ) -> tuple[Sides, int | None]:
     """The headline rank. If one result's searches have no ranks, no result is judged by rank."""
     searches = [
         (name, analysis.rank)
         for (name, side), analysis in zip(sides.items(), analyses, strict=True)
-        if side.kind == SEARCHES
+        if side.kind.has_gallery
     ]
     stated = "rank" in options.model_fields_set
     unranked = [name for name, rank in searches if rank is None]
@@ -331,125 +356,94 @@ def _same_rank(
         what = f"The result {(unranked or [*sides])[0]!r} has no ranks, so --rank cannot apply."
         raise refuse(what, "Drop --rank: the results are then compared by threshold alone.")
     if len(unranked) < len(searches):
-        notes.append(
-            f"{listing(unranked)} had no ranks, so every result was judged by its threshold alone."
-        )
+        wording = "{results} had no ranks, so every result was judged by its threshold alone."
+        notes.append(for_board("unranked", wording, results=unranked))
     return {name: replace(side, ranked=False) for name, side in sides.items()}, None
 
 
 def _operating_points(sides: Sides, options: CompareOptions) -> tuple[Sides, float | None]:
-    """Each side at its one threshold, if any, and the ``fpir`` at which they were matched."""
+    """Each side at its one threshold, if any, and the rate of false matches that they share."""
     own = {name: list(side.thresholds[:1]) for name, side in sides.items()}
-    non_mated = {name: side.with_table(side.table.filter(~MATED)) for name, side in sides.items()}
-    target = options.target_fpir
-    if any(side.kind != SEARCHES for side in sides.values()):
+    target = stated = options.target_fpir or options.target_fmr
+    if not all(side.kind.has_every_score for side in sides.values()):
         if target:
             raise refuse("A live result is compared at its own threshold.", "Drop --target-fpir.")
     elif options.own_thresholds:
         if not all(own.values()):
             raise refuse("--own-thresholds needs a threshold in each result.", "Drop it.")
-    elif target:
-        for name, side in non_mated.items():
-            own[name] = [side.threshold_for(target)]
-            _check_attainable(side, target, name)
-    elif any(own.values()) and all(side.table["score"].count() for side in non_mated.values()):
-        target = _match_to_first(own, non_mated)
-    elif not all(own.values()):
-        own = {name: [] for name in sides}
+    else:
+        errors = {name: TradeOff.of(side) for name, side in sides.items()}
+        if stated or (any(own.values()) and all(len(e.others.scores) for e in errors.values())):
+            rates = {
+                name: float(errors[name].false_matches(side.sign * own[name][0]))
+                for name, side in sides.items()
+                if own[name] and not stated
+            }
+            target = stated or next(iter(rates.values()))
+            for name, side in sides.items():
+                if rates.get(name) != target:
+                    found = _matched(side, errors[name], target, name, stated=bool(stated))
+                    own[name] = [side.sign * found + 0.0]
+        elif not all(own.values()):
+            own = {name: [] for name in sides}
     return {name: replace(side, thresholds=own[name]) for name, side in sides.items()}, target
 
 
-def _match_to_first(thresholds: dict[str, list[float]], non_mated: Sides) -> float:
-    """Move ``thresholds`` to the ``fpir`` of the first side that has one, and give that rate."""
-    rates = {
-        name: float(side.table.select(side.accepts(thresholds[name][0]).mean()).item())
-        for name, side in non_mated.items()
-        if thresholds[name]
-    }
-    target = next(iter(rates.values()))
-    for name, side in non_mated.items():
-        if rates.get(name) != target:
-            _check_attainable(side, target, name)
-            thresholds[name] = [_matching(side, target)]
-    return target
+def _matched(
+    side: Transactions, errors: TradeOff, target: float, name: str, *, stated: bool
+) -> float:
+    """The threshold at which one result makes false matches at the ``target`` rate.
 
-
-def _check_attainable(non_mated: Transactions, target: float, name: str) -> None:
-    """Lists that a system cut at its own threshold say nothing of a more lenient one."""
-    scored, searches = non_mated.table["score"].count(), non_mated.table.height
-    if scored + 1 <= target * searches:
-        raise refuse(
-            f"No threshold gives {name!r} an fpir of {target:.3g}: only {scored:,} of "
-            f"{searches:,} non-mated searches have a score.",
-            f"Give --target-fpir {int(1000 * scored / searches) / 1000:g} or less, or "
-            "--own-thresholds.",
-        )
-
-
-def _matching(non_mated: Transactions, target: float) -> float:
-    """The threshold for ``target``; where no observed score meets it, one just past them all."""
-    scores, lower = non_mated.table["score"].drop_nulls().to_numpy(), non_mated.lower_is_closer
-    closest = scores.min() if lower else scores.max()
-    if (scores == closest).sum() / non_mated.table.height > target:
-        return float(np.nextafter(closest, -np.inf if lower else np.inf))
-    return non_mated.threshold_for(target)
-
-
-def _equal_fmr(sides: Sides, options: CompareOptions) -> tuple[Sides, float | None]:
-    """Each side's pairs at one threshold, and the ``fmr`` at which they were matched."""
-    own = {name: side.thresholds[0] for name, side in sides.items()}
-    target = options.target_fmr
-    errors = {name: TradeOff.of(side) for name, side in sides.items() if not options.own_thresholds}
-    if target or (errors and all(one.others.total for one in errors.values())):
-        rates = {
-            name: float(one.fmr(sides[name].sign * own[name]))
-            for name, one in errors.items()
-            if not target
-        }
-        target = target or next(iter(rates.values()))
-        for name, side in sides.items():
-            if rates.get(name) != target:
-                found = _at_fmr(errors[name], target, name, stated=not rates)
-                own[name] = side.sign * found + 0.0
-    return {name: replace(side, thresholds=[own[name]]) for name, side in sides.items()}, target
-
-
-def _at_fmr(errors: TradeOff, target: float, name: str, *, stated: bool) -> float:
-    """Where no observed score meets a rate that was not ``stated``, one just past them all."""
-    scores, total = errors.others.scores, errors.others.total
+    Where no observed score meets a rate that was not ``stated``, it is one just past them all.
+    """
+    scores, total, metric = errors.others.scores, errors.others.total, side.kind.false_match
+    assert metric.error is not None
+    flag, trials = f"--target-{metric.name}", metric.error.trials
     if not len(scores):
-        what = f"{name!r} has no non-mated pair with a score, to set a threshold by."
-        raise refuse(what, "Give --own-thresholds, and no --target-fmr.")
+        what = f"{name!r} has no non-mated {trials} with a score, to set a threshold by."
+        raise refuse(what, f"Give --own-thresholds, and no {flag}.")
+    # Lists that were cut, or that kept only their best scores, say nothing of what lies below.
+    if len(scores) + 1 <= target * total:
+        raise refuse(
+            f"No threshold is known to give {name!r} an {metric.name} of {target:.3g}: only "
+            f"{len(scores) // metric.unit.sides:,} of {total // metric.unit.sides:,} non-mated "
+            f"{trials} have a score.",
+            f"Give {flag} {int(1e6 * len(scores) / total) / 1e6:g} or less, or --own-thresholds.",
+        )
+    if len(scores) <= target * total * (1 + 1e-12):
+        return float(scores[0])
     if (found := errors.threshold_for(target)) is not None:
         return found
-    if len(scores) / total <= target * (1 + 1e-12):
-        if len(scores) + 1 > target * total:
-            return float(scores[0])
-        raise refuse(
-            f"No threshold is known to give {name!r} an fmr of {target:.3g}: it kept the scores "
-            f"of only its closest non-mated pairs, which reach {len(scores) / total:.3g}.",
-            "Give a lower --target-fmr, or --own-thresholds, or run that audit again with "
-            f"--target-fmr {target:.3g}.",
-        )
     if stated:
         raise refuse(
-            f"No observed score gives {name!r} an fmr of {target:g} or less: the lowest that its "
-            f"pairs can show is {errors.fmr(scores[-1]):.3g}.",
-            "Raise --target-fmr, or add pairs.",
+            f"No observed score gives {name!r} an {metric.name} of {target:g} or less: the lowest "
+            f"that its {trials} can show is {errors.false_matches(scores[-1]):.3g}.",
+            f"Raise {flag}, or add {trials}.",
         )
     return float(np.nextafter(scores[-1], np.inf))
 
 
-def _unlike_pairs(sides: Sides) -> list[str]:
-    """Notes on what keeps results of pairs from being like for like."""
-    if unnamed := [name for name, side in sides.items() if side.kind == UNNAMED_PAIRS]:
-        return [
-            f"The pairs of {listing(unnamed)} have no ids, so they were compared as independent "
-            "of the other results' pairs. Nothing shows that they are of the same people."
-        ]
-    sizes = {
-        tuple(side.counted.table.group_by("mated").agg(pl.sum("trials")).sort("mated").rows())
-        for side in sides.values()
-    }
-    note = "The results have the same people but not the same pairs, and some pairs are harder."
-    return [note] if len(sizes) > 1 else []
+def _unlike(sides: Sides) -> Iterator[Note]:
+    """Notes on what keeps the results from being like for like."""
+    pairs = [side for side in sides.values() if len(side.kind.people) > 1]
+    if unnamed := [
+        name for name, side in sides.items() if pairs and not side.table["subject"].count()
+    ]:
+        yield for_board(
+            "unnamed_pairs",
+            "The pairs of {results} have no ids, so they were compared as independent of the other "
+            "results' pairs. Nothing shows that they are of the same people.",
+            results=unnamed,
+        )
+    else:
+        counts = (one.by_person.table.group_by("mated").agg(pl.sum("trials")) for one in pairs)
+        if len({tuple(one.sort("mated").rows()) for one in counts}) > 1:
+            yield for_board(
+                "other_pairs",
+                "The results have the same people but not the same pairs, and some pairs are "
+                "harder.",
+            )
+    sizes = [side.table["gallery_size"].max() for side in sides.values()]
+    if all(sizes) and len(set(sizes)) > 1:
+        wording = "The galleries differ, with {sizes} candidates, and a larger one is harder."
+        yield for_board("other_galleries", wording, sizes=sizes)

@@ -80,3 +80,6 @@ class CompareOptions(RankOptions, VerdictOptions, ResultOptions):
             target = "--target-fpir" if self.target_fpir else "--target-fmr"
             what = f"--own-thresholds keeps the thresholds that {target} would set."
             yield Problem(what, "Drop one of them.")
+
+
+OPTIONS = CompareOptions

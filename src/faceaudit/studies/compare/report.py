@@ -6,10 +6,11 @@ import polars as pl
 
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import headline, metrics_of
-from faceaudit.core.record import PAIRS, PASSES, SEARCHES, SYSTEM, UNNAMED_PAIRS
+from faceaudit.core.record import SYSTEM, Analysis
 from faceaudit.report import common, drawing
 from faceaudit.report.drawing import Dot, Scale
 from faceaudit.report.findings import changes, people_needed, some_of
+from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import (
     exactly,
@@ -25,11 +26,16 @@ from faceaudit.report.tables import RATE_COLUMNS, rate_cells
 from faceaudit.report.view import Error, Row, View
 from faceaudit.studies.equity import report as equity
 from faceaudit.studies.live import report as live
-from faceaudit.studies.pairs.metrics import has_pairs
 from faceaudit.studies.pairs.report import TERMS as PAIR_TERMS
 from faceaudit.text import count, listing
 
-_TERMS = {SEARCHES: equity.TERMS, PASSES: live.TERMS, PAIRS: PAIR_TERMS, UNNAMED_PAIRS: PAIR_TERMS}
+_TERMS = {
+    "searches": equity.TERMS,
+    "passes": live.TERMS,
+    "alerts": live.TERMS,
+    "pairs": PAIR_TERMS,
+    "unnamed_pairs": PAIR_TERMS,
+}
 
 
 def summary(view: View) -> FirstPage:
@@ -38,7 +44,7 @@ def summary(view: View) -> FirstPage:
     ids = pl.concat(view.attempts.select(pl.col("^subject(_b)?$")).get_columns())
     data = f"The same {count(ids.drop_nulls().n_unique(), 'person', 'people')}"
     whom, trials = " on the same people", "pairs" if has_pairs(analysis) else "searches"
-    if UNNAMED_PAIRS in view.kinds:
+    if _unnamed(view):
         data, whom = "Pairs without ids, taken as independent", ""
     if analysis.matched_fpir is not None:
         setting = f"Each was set to give {percent(analysis.matched_fpir)} false matches."
@@ -88,7 +94,7 @@ def summary(view: View) -> FirstPage:
         facts,
         [f for f in findings if f],
         limits,
-        view.record.notes,
+        [],
         lines=_lines(view),
     )
 
@@ -152,7 +158,7 @@ def chart(view: View) -> Figure | None:
         colour = drawing.COLOURS[not error.is_miss]
         panels += drawing.dots(error.name, axis, blocks, colour, guide=False)
     caption = "Further left is better, and a bar is a 95% range."
-    if UNNAMED_PAIRS not in view.kinds:
+    if not _unnamed(view):
         caption += (
             " The same people are behind each result's dot, so a difference can be sure even "
             "where the bars overlap."
@@ -165,13 +171,18 @@ def sections(view: View) -> list[Section]:
     rate = "false match" if has_pairs(view.analysis) else "false positive identification"
     matched = f" Thresholds were set to give the same {rate} rate."
     matched = "" if view.analysis.matched_fpir is None else matched
-    how = "as independent" if UNNAMED_PAIRS in view.kinds else "on the people that they share"
+    how = "as independent" if _unnamed(view) else "on the people that they share"
     method = (
         f"The results {listing(map(quoted, view.analysis.conditions))} were compared {how}, "
         f"overall and within each group.{matched} Gaps between groups "
         "were compared as differences of differences."
     )
-    terms = [term for kind, own in _TERMS.items() if kind in view.kinds for term in own]
+    terms = [
+        term
+        for kind, own in _TERMS.items()
+        if kind in {one.name for one in view.kinds}
+        for term in own
+    ]
     definitions = common.definitions(view, terms)
     return [common.every_number(view), *common.method(view, method, definitions)]
 
@@ -388,3 +399,14 @@ def _by_group(view: View, errors: list[Error]) -> Answer | None:
     either = "either" if len(view.analysis.conditions) == 2 else "any"
     answer = "Yes." if moved else _undecided(compared)
     return Answer(f"Does {either} do better for some {some}?", answer, points=details)
+
+
+def _unnamed(view: View) -> bool:
+    return any(kind.name == "unnamed_pairs" for kind in view.kinds)
+
+
+def has_pairs(analysis: Analysis) -> bool:
+    return "fmr" in metrics_of(analysis)
+
+
+PAGE = Page(summary, chart, sections)

@@ -6,24 +6,25 @@ from dataclasses import replace
 
 import polars as pl
 
+from faceaudit.core.gates import Requirement
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.groups import factors_of
-from faceaudit.core.metrics import METRICS
 from faceaudit.core.option_groups import AdjustOptions, GroupOptions
 from faceaudit.core.provenance import Origin
-from faceaudit.core.record import COUNTS, MAIN
-from faceaudit.core.requirements import Requirement
+from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
-from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.runner import run
 from faceaudit.core.slips import Slip
+from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, in_layout
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.memory import TableLike
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
-from faceaudit.studies.counts.metrics import BREAKDOWN, COHORT, breakdown
+from faceaudit.studies.counts.metrics import BREAKDOWN, COHORT, COUNTS, breakdown
 from faceaudit.studies.counts.options import CountsOptions
+from faceaudit.studies.counts.report import PAGE
 from faceaudit.studies.counts.totals import NAMES, Counts, read_counts
 from faceaudit.text import listing
 
@@ -135,7 +136,7 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
     )
 
 
-TOTALS = Audit("counts", "counts", CountsOptions, totals, NAMES, "counts")
+TOTALS = Study("counts", CountsOptions, totals, [COUNTS], PAGE)
 
 
 class _Groups(GroupOptions, AdjustOptions):
@@ -155,7 +156,7 @@ def _table(
     counts: Counts, groups: pl.DataFrame, factors: list[str], apart: list[str]
 ) -> pl.DataFrame:
     rows, cohorts = counts.rows, dict[object, int]()
-    mated = {metric.name: metric.mated for metric in METRICS[COUNTS]}
+    mated = {metric.name: metric.mated for metric in COUNTS.metrics}
     kinds = {"metric": pl.Categorical(), "threshold": pl.Float64()}
     numbers = pl.DataFrame(
         [vars(row) for row in rows],
@@ -190,7 +191,7 @@ def _check(table: pl.DataFrame, metrics: list[str], options: CountsOptions) -> N
     if not table["trials"].sum():
         raise refuse("No row has any trials.", "Fill in the counts.", options.table)
     for required in map(Requirement.read, options.require):
-        if not required.metric(one for one in METRICS[COUNTS] if one.name in metrics):
+        if not required.metric(one for one in COUNTS.metrics if one.name in metrics):
             what = f"--require names {required.rate}, and the table has no such rows."
             raise refuse(what, f"Limit {listing(metrics, 'or')}.", options.table)
     for term in options.by:

@@ -4,7 +4,7 @@ A row of the table is many attempts. Those of one metric, threshold and ``BREAKD
 attempt once, so a cell is summed from a single breakdown.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -12,13 +12,15 @@ import numpy as np
 import polars as pl
 
 from faceaudit.core.adjusted import adjusted_cells, adjusted_for
-from faceaudit.core.comparisons import comparisons_of, pairs_of
-from faceaudit.core.counting import Cell, estimates_of, why_withheld
+from faceaudit.core.comparisons import COMPARISONS, comparisons_of, pairs_of
+from faceaudit.core.counting import Cell, Tally, estimates_of
+from faceaudit.core.gates import REQUIREMENTS, Requirement, requirements_of
 from faceaudit.core.groups import ALL, group_of, groups_of
-from faceaudit.core.metrics import Measure, Metric, metrics_of
+from faceaudit.core.metrics import INDEPENDENT, Measure, Metric, metrics_of
 from faceaudit.core.record import MAIN, Analysis
-from faceaudit.core.requirements import Requirement, requirements_of
-from faceaudit.core.transactions import Transactions
+from faceaudit.core.searches import FMR, FNMR, FPIR, TPIR
+from faceaudit.core.tables import STANDARD, Workings
+from faceaudit.core.transactions import Kind, Transactions
 from faceaudit.stats import crowd_rate
 
 BREAKDOWN = "_breakdown"
@@ -39,8 +41,8 @@ AT_WORST = pl.Schema(
 
 @dataclass(frozen=True, eq=False)
 class Total(Cell):
-    subjects: int | None = None
-    """The fewest people that the rows allow, if they say."""
+    """A cell whose ``subjects`` are the fewest people that the rows allow, if they say."""
+
     worth: float | None = None
     """How many independent attempts they are worth if each person's are all alike."""
 
@@ -62,7 +64,7 @@ def people_in(rows: pl.DataFrame) -> int | None:
     return int(rows.group_by(COHORT).agg(pl.max("people"))["people"].sum())
 
 
-def cells(counts: Transactions, analysis: Analysis) -> Iterator[Total]:
+def _cells(counts: Transactions, analysis: Analysis) -> Iterator[Total]:
     """Each metric at each threshold, for everyone and each group, raw and adjusted."""
     for metric in metrics_of(analysis).values():
         of_metric = counts.table.filter(metric=metric.name)
@@ -85,22 +87,9 @@ def _raw(
     for group in groups_of(rows, term, analysis.groups):
         own = rows.filter(group_of(term) == group)
         events, trials, people = int(own["events"].sum()), int(own["trials"].sum()), people_in(own)
-        yield Total(
-            metric,
-            measure,
-            measure,
-            MAIN,
-            term,
-            group,
-            gallery_size=None,
-            people=np.array([-1]),
-            events=np.array([events]),
-            trials=np.array([trials]),
-            withheld=why_withheld(people or trials, term, analysis.min_group),
-            set_aside=not analysis.compares(term, group),
-            subjects=people,
-            worth=people and min(people, trials),
-        )
+        tally = Tally(np.array([-1]), np.array([events]), np.array([trials]))
+        worth = people and min(people, trials)
+        yield Total.of(analysis, metric, measure, term, group, tally, subjects=people, worth=worth)
 
 
 def _adjusted(raw: list[Total], counts: Transactions, analysis: Analysis) -> Iterator[Total]:
@@ -122,12 +111,30 @@ def _adjusted(raw: list[Total], counts: Transactions, analysis: Analysis) -> Ite
         yield replace(cell, worth=worth)
 
 
-def with_worst_clustering(
-    totals: Sequence[Total], comparisons: pl.DataFrame, required: pl.DataFrame, analysis: Analysis
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Both tables, with each verdict given again as if each person had made a single attempt."""
+def _comparisons(work: Workings) -> pl.DataFrame:
+    table, analysis = STANDARD["comparisons"].make(work), work.analysis
+    worst = comparisons_of(pairs_of(_at_worst(work), analysis), analysis)
+    measures = [Measure(*row) for row in table.select("metric", "rank", "threshold").rows()]
+    return _beside(table, worst, measures, work)
+
+
+def _requirements(work: Workings) -> pl.DataFrame:
+    def limited(text: str) -> Measure:
+        metric = Requirement.read(text).metric(metrics_of(work.analysis).values())
+        assert metric is not None
+        return metric.at_operating_point(work.analysis)
+
+    table = STANDARD["requirements"].make(work)
+    worst = requirements_of(estimates_of(_at_worst(work)), work.analysis)
+    return _beside(table, worst, list(map(limited, table["requirement"])), work)
+
+
+def _beside(
+    table: pl.DataFrame, worst: pl.DataFrame, measures: list[Measure], work: Workings
+) -> pl.DataFrame:
+    """A table with each verdict at its worst. The same cells gave the same rows in both."""
+    totals = cast(list[Total], work.cells)
     known = {(c.measure, c.condition, c.factor, c.group) for c in totals if c.worth}
-    worst = [_at_worst(cell) for cell in totals]
 
     def judged(row: dict[str, Any], other: dict[str, Any], measure: Measure) -> dict[str, Any]:
         about = measure, row.get("condition", MAIN), row["factor"]
@@ -136,29 +143,57 @@ def with_worst_clustering(
         again = {f"worst_{name}": other[name] for name in ("low", "high", "verdict")}
         return row | again | {"survives": row["verdict"] == other["verdict"]}
 
-    def limited(text: str) -> Measure:
-        metric = Requirement.read(text).metric(metrics_of(analysis).values())
-        assert metric is not None
-        return metric.at_operating_point(analysis)
+    rows = list(map(judged, table.to_dicts(), worst.to_dicts(), measures))
+    return pl.DataFrame(rows, schema=table.schema | AT_WORST)
 
-    # The same cells in the same order give the same rows in the same order.
-    gaps_again = comparisons_of(pairs_of(worst, analysis), analysis) if known else comparisons
-    gaps = [
-        judged(row, other, Measure(row["metric"], None, row["threshold"]))
-        for row, other in zip(comparisons.to_dicts(), gaps_again.to_dicts(), strict=True)
+
+def _at_worst(work: Workings) -> list[Total]:
+    """The cells as if each person had made a single attempt."""
+    return [
+        replace(cell, given=crowd_rate(cell.estimate.value * cell.worth, cell.worth))
+        if cell.worth and not cell.status
+        else cell
+        for cell in cast(list[Total], work.cells)
     ]
-    limits_again = requirements_of(estimates_of(worst), analysis)
-    limits = [
-        judged(row, other, limited(row["requirement"]))
-        for row, other in zip(required.to_dicts(), limits_again.to_dicts(), strict=True)
-    ]
-    return (
-        pl.DataFrame(gaps, schema=comparisons.schema | AT_WORST),
-        pl.DataFrame(limits, schema=required.schema | AT_WORST),
+
+
+class Totals(Kind):
+    """A row is many attempts, which come counted and have no scores to sweep."""
+
+    has_scores = has_every_score = False
+    is_pairable = False
+    tables = (
+        replace(STANDARD["comparisons"], schema=COMPARISONS | AT_WORST, make=_comparisons),
+        replace(STANDARD["requirements"], schema=REQUIREMENTS | AT_WORST, make=_requirements),
+        replace(
+            STANDARD["thresholds"],
+            make=lambda work: (
+                work.table("estimates").filter(condition=MAIN).drop_nulls("threshold")
+            ),
+        ),
     )
 
+    def cells(self, conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
+        return list(_cells(conditions[MAIN], analysis))
 
-def _at_worst(cell: Total) -> Total:
-    if cell.withheld or not cell.worth:
-        return cell
-    return replace(cell, given=crowd_rate(cell.estimate.value * cell.worth, cell.worth))
+
+_METRICS = (
+    replace(TPIR, definition="True positive identification rate: the share of mates found."),
+    replace(
+        TPIR,
+        name="fnir",
+        definition="False negative identification rate: the share of mates missed.",
+        is_success=False,
+        complement="tpir",
+    ),
+    FPIR,
+    replace(FNMR, definition="False non-match rate: the share of mated pairs that do not match."),
+    replace(FMR, definition="False match rate: the share of non-mated pairs that match."),
+)
+COUNTS = Totals(
+    "counts",
+    [
+        replace(one, events=lambda *_: pl.col("events"), unit=INDEPENDENT, by_rank=False)
+        for one in _METRICS
+    ],
+)

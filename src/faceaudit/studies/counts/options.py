@@ -42,3 +42,6 @@ class CountsOptions(VerdictOptions, AdjustOptions, RequirementOptions, TableOpti
             yield Problem("There is nothing to audit.", "Give a TABLE of counts.")
         if self.fail_on_difference and not self.by:
             yield NOTHING_TO_JUDGE
+
+
+OPTIONS = CountsOptions

@@ -9,6 +9,7 @@ from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ADJUSTED, MAIN
 from faceaudit.report import adjustment, common, figures, headlines, tables
 from faceaudit.report.findings import gaps, how_often, some_of
+from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, exactly, named, percent, rounded, term_name, term_title
 from faceaudit.report.view import Error, Row, View
@@ -50,7 +51,7 @@ def summary(view: View) -> FirstPage:
         doubt = "whether these findings hold if the same people were tested many times"
         lines[-1] = headlines.unknown_line(view, doubt)
     findings.append(_independence(view))
-    return FirstPage(title, facts, findings, limits, view.record.notes, lines=lines)
+    return FirstPage(title, facts, findings, limits, [], lines=lines)
 
 
 def sections(view: View) -> list[Section]:
@@ -204,3 +205,6 @@ def _clustering(view: View) -> list[Section]:
     caption = f"{len(rows):,} of {count(len(every), 'verdict')}, as in the saved tables"
     table = TextTable(caption, [*columns, "Survives"], rows, 8)
     return [Section("If the same people recur (the worst clustering)", [_WORST, table])]
+
+
+PAGE = Page(summary, chart, sections)

@@ -10,9 +10,11 @@ import polars as pl
 
 from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
-from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.runner import run
+from faceaudit.core.searches import SEARCHES
 from faceaudit.core.slips import unmatched
 from faceaudit.core.sources.faces import thresholds_for
+from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, crossed
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
@@ -22,7 +24,8 @@ from faceaudit.progress import Progress
 from faceaudit.studies.equity.candidate_lists import RecordedSearches
 from faceaudit.studies.equity.design import SearchSource, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.projection import check_stretch
+from faceaudit.studies.equity.projection import EquityRecord, check_stretch
+from faceaudit.studies.equity.report import PAGE
 from faceaudit.systems import System
 from faceaudit.systems.protocol import EmbedFunction, ListSystem, is_list_system
 
@@ -252,14 +255,7 @@ def equity(options: EquityOptions, progress: Progress) -> Findings:
     )
 
 
-EQUITY = Audit(
-    "equity",
-    "equity",
-    EquityOptions,
-    equity,
-    ("tpir", "fpir", "selectivity", "fta", "fte"),
-    "equity",
-)
+EQUITY = Study("equity", EquityOptions, equity, [SEARCHES], PAGE, EquityRecord)
 
 
 def _source(options: EquityOptions, progress: Progress) -> SearchSource:

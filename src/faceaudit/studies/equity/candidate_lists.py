@@ -8,9 +8,9 @@ import polars as pl
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
+from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.galleries import FILLER, among, condition_of, draw_galleries, pooled
 from faceaudit.core.transactions import (
-    CROWD,
     MATCHED,
     MATE_ENROLLED,
     MATED,
@@ -30,7 +30,7 @@ from faceaudit.studies.equity.design import read_listing
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.text import listing
 
-_NOT_THE_USERS = ("reason", "candidate", "scores", MATE_ENROLLED, *CROWD)
+_NOT_THE_USERS = ("reason", "candidate", "scores", MATE_ENROLLED, "crowd_passes", "merged_at")
 """Columns that mean something here, which a column of a user's table must not pass for."""
 
 
@@ -155,11 +155,12 @@ class RecordedSearches:
             )
 
     def non_mated_scores(self) -> Transactions:
-        return Transactions(self._read[MAIN].frame, lower_is_closer=self._lower_is_closer)
+        return Transactions(self._read[MAIN].frame, SEARCHES, lower_is_closer=self._lower_is_closer)
 
     def search(self, gallery: str, thresholds: Sequence[float]) -> Transactions:
         lists = Transactions(
             self._read[gallery].frame,
+            SEARCHES,
             lower_is_closer=self._lower_is_closer,
             thresholds=thresholds,
             ranked=self._read[gallery].ranked,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from faceaudit.core.metrics import RANKS
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
+from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
 from faceaudit.core.sources.galleries import among, filler_sets
@@ -250,6 +251,7 @@ class EmbeddingSearches:
     def _transactions(self, parts: list[pl.DataFrame], thresholds: Sequence[float]) -> Transactions:
         return Transactions(
             pl.concat(parts, how="diagonal"),
+            SEARCHES,
             lower_is_closer=lower_is_closer(self._metric),
             thresholds=thresholds,
             personal=self._design.personal,

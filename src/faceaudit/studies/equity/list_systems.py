@@ -12,6 +12,7 @@ import polars as pl
 
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, Intake, SystemUsed
+from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import PROBE, with_image_measures
 from faceaudit.core.sources.faces import wrong_scale
 from faceaudit.core.sources.fillers import Fillers, digest, overlaps, read_fillers
@@ -179,7 +180,7 @@ class ListSearches:
         self._notes += [*notes, *([_DERIVED] if self._pool.is_empty() else [])]
 
     def non_mated_scores(self) -> Transactions:
-        return Transactions(self._main, lower_is_closer=self._system.lower_is_closer)
+        return Transactions(self._main, SEARCHES, lower_is_closer=self._system.lower_is_closer)
 
     def search(self, gallery: str, thresholds: Sequence[float]) -> Transactions:
         design, lists = self._design, self._main
@@ -195,6 +196,7 @@ class ListSearches:
         probes = self._listed.select(ITEM, "subject", "probe", *self.grouping.factors)
         searches = Transactions(
             lists.join(probes, on=ITEM, maintain_order="left"),
+            SEARCHES,
             lower_is_closer=self._system.lower_is_closer,
             thresholds=thresholds,
             personal=design.personal,

@@ -134,3 +134,6 @@ class EquityOptions(
             if path
         ]
         return [*super().paths(), *of_galleries]
+
+
+OPTIONS = EquityOptions

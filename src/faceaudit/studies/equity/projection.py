@@ -1,6 +1,7 @@
 """False matches to expect in a gallery of another size. This is extrapolated, not measured."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,10 +9,34 @@ import polars as pl
 from faceaudit.core.counting import Cell
 from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import headline
-from faceaudit.core.record import MAIN, Analysis, Projection
+from faceaudit.core.record import MAIN, Analysis, Part, Record
+from faceaudit.core.tables import Workings
 from faceaudit.core.transactions import ACQUIRED, MATED, Transactions
 from faceaudit.errors import refuse
 from faceaudit.stats.extrapolation import MOST_TIMES, Extrapolation, Searches
+
+
+class Projection(Part):
+    """A group's ``fpir``, extrapolated to the deployed gallery's size."""
+
+    factor: str
+    group: str
+    value: float | None = None
+    """The best guess. None where the data give only a range."""
+    low: float | None = None
+    high: float | None = None
+    """The 95% range. None where the data cannot bear the deployed size."""
+    largest_size: int | None = None
+    """The largest deployed size that they can bear."""
+
+
+class EquityRecord(Record):
+    projections: list[Projection] = []
+
+    OF_ANY_ATTEMPTS = READS_EVERY_ROW = True
+
+    def concluded(self, work: Workings) -> dict[str, Any]:
+        return {"projections": projections_of(work.conditions, work.cells, work.analysis)}
 
 
 def check_stretch(deployed_size: int | None, tested: int | None) -> None:
@@ -56,12 +81,12 @@ def projections_of(
 ) -> list[Projection]:
     """Everyone's and each group's; or, where the data cannot bear it, everyone's with no figure."""
     size = analysis.deployed_size
-    if size is None or analysis.methods == 1:
+    if size is None:
         return []
     fpir = {
         (cell.factor, cell.group): cell
         for cell in cells
-        if cell.condition == MAIN and cell.measure == headline(analysis)[1] and not cell.withheld
+        if cell.condition == MAIN and cell.measure == headline(analysis)[1] and not cell.status
     }
     everyone = fpir.get((ALL, ALL))
     if everyone is None or not everyone.gallery_size:

@@ -5,6 +5,7 @@ from faceaudit.core.record import ACQUIRED_ONLY
 from faceaudit.core.transactions import MATED
 from faceaudit.report import adjustment, common, figures, tables, thresholds
 from faceaudit.report.findings import gaps, how_often
+from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, FirstPage, Point, Section
 from faceaudit.report.phrases import exactly, percent, term_name
 from faceaudit.report.view import Row, View
@@ -59,7 +60,7 @@ def summary(view: View) -> FirstPage:
         _facts(view),
         findings,
         limits,
-        view.record.notes,
+        [],
         tables.planted(view),
     )
 
@@ -201,3 +202,6 @@ def _method(view: View) -> str:
             f"{listing(f'by {term_name(term)}' for term in analysis.primary)}."
         )
     return text
+
+
+PAGE = Page(summary, chart, sections)

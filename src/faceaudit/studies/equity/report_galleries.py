@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from faceaudit.core.comparisons import SPREAD_CHANGE
 from faceaudit.core.groups import ALL
-from faceaudit.core.record import MAIN, Projection
-from faceaudit.core.summaries import SPREAD_CHANGE
+from faceaudit.core.record import MAIN
 from faceaudit.report import drawing
 from faceaudit.report.drawing import Dot, Scale
 from faceaudit.report.parts import Answer, Block, Figure, Point, TextTable
@@ -24,7 +24,7 @@ from faceaudit.report.phrases import (
 from faceaudit.report.tables import group_name, with_range
 from faceaudit.report.view import View
 from faceaudit.stats.extrapolation import MOST_TIMES, PEOPLE_A_TIME, Floats
-from faceaudit.studies.equity.projection import extrapolation_of
+from faceaudit.studies.equity.projection import EquityRecord, Projection, extrapolation_of
 from faceaudit.text import count
 
 
@@ -45,7 +45,7 @@ def deployment(view: View) -> Answer | None:
     if size is None:
         return None
     question = f"How many false matches would a gallery of {size:,} give?"
-    if view.analysis.methods == 1:
+    if view.own(EquityRecord).projections and not _everyone(view):
         return Answer(
             question,
             "No figure is given.",
@@ -92,9 +92,9 @@ def deployment(view: View) -> Answer | None:
 
 
 def _everyone(view: View) -> Projection | None:
-    """Everyone's extrapolation, unless it was made by the first edition's withdrawn method."""
-    current = view.record.projections if view.analysis.methods > 1 else []
-    return next((one for one in current if one.factor == ALL), None)
+    """Everyone's extrapolation, if it says how far the data can be stretched, as sound ones do."""
+    found = view.own(EquityRecord).projections
+    return next((one for one in found if one.factor == ALL and one.largest_size is not None), None)
 
 
 def _span(low: float, high: float, show: Callable[[float], str]) -> str:
@@ -273,7 +273,7 @@ def _extrapolated(view: View, sizes: list[int]) -> dict[str, tuple[Floats, Float
 
 def _projected(view: View) -> TextTable | None:
     rows = []
-    for one in view.record.projections if _everyone(view) else []:
+    for one in view.own(EquityRecord).projections if _everyone(view) else []:
         if one.low is None or one.high is None:
             continue
         tested = view.estimates(view.false_match.measure, one.factor)

@@ -13,19 +13,13 @@ from faceaudit.core.grouping import fit_grouping
 from faceaudit.core.groups import factors_of
 from faceaudit.core.metrics import RANKS
 from faceaudit.core.provenance import Origin
-from faceaudit.core.record import (
-    CONTROL,
-    DOSE,
-    IN_TRAINING,
-    MAIN,
-    WITHOUT_SUSPECTS,
-    Condition,
-    Inclusion,
-)
+from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, Condition
 from faceaudit.core.result import Result
-from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.runner import run
+from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import Embedded, Inputs, read_inputs, with_measures
 from faceaudit.core.sources.faces import check_against_metric, intake, thresholds_for
+from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import names_arguments, refuse
@@ -37,6 +31,8 @@ from faceaudit.studies.inclusion.checks import control_warnings, embedding_warni
 from faceaudit.studies.inclusion.control import as_strict, check_alike, read_control
 from faceaudit.studies.inclusion.details import distances, trend, with_dose
 from faceaudit.studies.inclusion.options import InclusionOptions
+from faceaudit.studies.inclusion.record import DOSE, WITHOUT_SUSPECTS, Inclusion, InclusionRecord
+from faceaudit.studies.inclusion.report import PAGE
 from faceaudit.studies.inclusion.sampling import draw_sample
 from faceaudit.studies.inclusion.suspects import check_review_file, find_suspects, report_suspects
 from faceaudit.studies.inclusion.trials import InclusionProtocol
@@ -190,7 +186,7 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
     if options.threshold or options.target_fpir:
         table = pl.concat([table, protocol.non_mated(ranked, factors)])
     personal = personal_factors(people, factors, grouping.measured)
-    main = Transactions(table, lower_is_closer=lower_is_closer(metric), personal=personal)
+    main = Transactions(table, SEARCHES, lower_is_closer=lower_is_closer(metric), personal=personal)
     main = replace(main, thresholds=thresholds_for(main, options.threshold, options.target_fpir))
 
     # The same trials without the suspect labels, under another metric, and for the control.
@@ -203,7 +199,7 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
         # A threshold is in one system's unit, and means nothing in another's.
         table = variant.mated(variant.rank(depth, progress), factors)
         transactions[name] = Transactions(
-            table, lower_is_closer=lower_is_closer(variant.metric), personal=personal
+            table, SEARCHES, lower_is_closer=lower_is_closer(variant.metric), personal=personal
         )
         if name == CONTROL and main.thresholds:
             transactions[name] = as_strict(transactions[name], main, options.rank)
@@ -224,13 +220,23 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
         grouping,
         Origin(inputs.system, hashes, listed, notes),
         conditions,
-        analysis={"crossed": [(IN_TRAINING, other) for other in [*across, "condition"]]},
+        analysis={
+            "crossed": [(IN_TRAINING, other) for other in [*across, "condition"]],
+            "controlled": IN_TRAINING if control else None,
+            "implied": [DOSE],
+        },
         details={"inclusion": details},
     )
 
 
-INCLUSION = Audit(
-    "inclusion", "inclusion", InclusionOptions, inclusion, ("tpir", "fpir", "fta"), "inclusion"
+INCLUSION = Study(
+    "inclusion",
+    InclusionOptions,
+    inclusion,
+    [SEARCHES],
+    PAGE,
+    InclusionRecord,
+    omits=["selectivity", "fte"],
 )
 
 

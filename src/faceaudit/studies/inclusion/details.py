@@ -5,12 +5,12 @@ import polars as pl
 
 from faceaudit.core.grouping import Grouping
 from faceaudit.core.groups import ALL, group_of, groups_of
-from faceaudit.core.record import DOSE, IN_TRAINING, Distance, Trend
+from faceaudit.core.record import IN_TRAINING
 from faceaudit.core.sources.faces import EMBEDDED
 from faceaudit.errors import refuse
 from faceaudit.notes import Note, for_board
 from faceaudit.stats import mean_of_people
-from faceaudit.studies.inclusion.trend import trend_among
+from faceaudit.studies.inclusion.record import DOSE, Distance, Trend, trend_among
 from faceaudit.studies.inclusion.trials import InclusionProtocol, Ranked
 
 _PAIRS = 100_000

@@ -96,3 +96,6 @@ class InclusionOptions(
     def unused(self) -> list[str]:
         runs_a_control = self.control is not None and not isinstance(self.control, Input)
         return [name for name in self.unused_by_source() if name != "models" or not runs_a_control]
+
+
+OPTIONS = InclusionOptions

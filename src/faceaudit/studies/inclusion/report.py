@@ -7,19 +7,10 @@ import polars as pl
 
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure
-from faceaudit.core.record import (
-    ACQUIRED_ONLY,
-    CONTROL,
-    DOSE,
-    IN_TRAINING,
-    MAIN,
-    NET_OF_CONTROL,
-    WITHOUT_SUSPECTS,
-    Flagged,
-    Inclusion,
-)
+from faceaudit.core.record import ACQUIRED_ONLY, CONTROL, IN_TRAINING, MAIN, NET_OF_CONTROL
 from faceaudit.report import adjustment, common, drawing, figures, tables, thresholds
 from faceaudit.report.findings import changes, gaps, people_needed
+from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import (
     NONE,
@@ -37,6 +28,13 @@ from faceaudit.report.phrases import (
 from faceaudit.report.tables import DIFFERENCE, with_range
 from faceaudit.report.view import Row, View
 from faceaudit.stats.control import comparable_range, has_room, says_something
+from faceaudit.studies.inclusion.record import (
+    DOSE,
+    WITHOUT_SUSPECTS,
+    Flagged,
+    Inclusion,
+    InclusionRecord,
+)
 from faceaudit.text import count, listing
 
 _GROUPS = {"yes": "Trained on", "no": "Not trained on"}
@@ -79,7 +77,7 @@ DEFINITIONS = [
 
 
 def summary(view: View) -> FirstPage:
-    study = view.record.inclusion
+    study = view.own(InclusionRecord).inclusion
     assert study is not None
     rank = view.analysis.rank
     people = count(view.mated["subject"].n_unique(), "person", "people")
@@ -122,7 +120,7 @@ def summary(view: View) -> FirstPage:
         "with too few images": sample.too_few_images,
         "not drawn for the sample": sample.not_drawn,
     }
-    notes = list(view.record.notes)
+    notes = list[str]()
     if reasons := [f"{number:,} {why}" for why, number in left_out.items() if number]:
         notes.append(
             f"Of {sample.listed:,} people listed, these were left out: {listing(reasons)}."
@@ -203,7 +201,7 @@ def _in_words(view: View) -> View:
     for name in ("estimates", "comparisons", "interactions"):
         table = getattr(view.result, name)
         shown[name] = pl.DataFrame([turned(row) for row in table.to_dicts()], table.schema)
-    return View(replace(view.result, **shown))  # type: ignore[arg-type]
+    return View(replace(view.result, tables={**view.result.tables, **shown}), as_success=True)
 
 
 def _truth(view: View) -> TextTable | None:
@@ -231,7 +229,7 @@ def _lines(view: View, study: Inclusion) -> list[Point]:
                 f"(95% range {span(row)})."
             )
         lines.append(Point(f"{name}:", text))
-    netted = bool(study.control) and view.analysis.methods > 1
+    netted = bool(study.control) and NET_OF_CONTROL in view.result.comparisons["condition"]
     gap = _advantage(view, view.miss.measure, NET_OF_CONTROL if netted else MAIN)
     if gap is None:
         text = "Not tested: too few people."
@@ -259,7 +257,7 @@ def _lines(view: View, study: Inclusion) -> list[Point]:
 
 
 def sections(view: View) -> list[Section]:
-    study = view.record.inclusion
+    study = view.own(InclusionRecord).inclusion
     assert study is not None
     others = [term for term in view.analysis.terms if IN_TRAINING not in term.split(":")]
     question = "Does it find some other groups less often?"
@@ -340,12 +338,6 @@ def _gap(view: View) -> Answer:
 
 def _net_gap(view: View) -> Answer:
     question = "Does it find those it was trained on more often, allowing for their photographs?"
-    if view.analysis.methods == 1:
-        return Answer(
-            question,
-            "Not known: this result was saved by release 0.2.0, whose net gap could mislead.",
-            "Run the audit again.",
-        )
     if (net := _advantage(view, view.miss.measure, NET_OF_CONTROL)) is None:
         return Answer(question, "Not tested: too few people.")
     theirs = view.miss.metric.at_operating_point(view.analysis.under(CONTROL))
@@ -639,3 +631,6 @@ def _method(view: View, study: Inclusion) -> str:
         if view.analysis.thresholds:
             text += " The control had the threshold that brought it nearest to that accuracy."
     return text + " Changes in the gap were tested as differences of differences."
+
+
+PAGE = Page(summary, chart, sections, as_success=True)

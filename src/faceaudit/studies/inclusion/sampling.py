@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 
-from faceaudit.core.record import IN_TRAINING, Sample
+from faceaudit.core.record import IN_TRAINING
 from faceaudit.errors import Problems, choose_from, refuse
 from faceaudit.inputs.manifest import IS_FILLER, Manifest
 from faceaudit.inputs.tables import YES_NO, row_problems
 from faceaudit.memory import Input
+from faceaudit.studies.inclusion.record import Sample
 
 MOST_TRIALS = 50_000_000
 

@@ -13,14 +13,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.core.record import Flagged
 from faceaudit.core.sources.faces import EMBEDDED
 from faceaudit.embedding_metrics import sign_of
 from faceaudit.errors import refuse
 from faceaudit.files import write_private
-from faceaudit.inputs.tables.spreadsheet import from_csv, to_csv
+from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.search import pair_scores, shortlist
 from faceaudit.studies.inclusion.details import strangers
+from faceaudit.studies.inclusion.record import FILLER_SUSPECT, REVIEW_COLUMNS, Flagged
 from faceaudit.studies.inclusion.report import suspicions
 from faceaudit.studies.inclusion.trials import InclusionProtocol
 
@@ -164,11 +164,6 @@ def _too_close(pairs: pl.DataFrame, sound: pl.DataFrame) -> pl.DataFrame:
     return suspect.sort("subject", "set", "entry")
 
 
-FILLER_SUSPECT = "filler is this subject"
-
-_COLUMNS = ("suspicion", "subject", "image", "score")
-
-
 def check_review_file(path: Path | None) -> None:
     if path is None:
         return
@@ -180,16 +175,7 @@ def check_review_file(path: Path | None) -> None:
 
 def _is_review_file(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.readline().strip() == ",".join(_COLUMNS).encode()
-
-
-def read_review(path: Path) -> pl.DataFrame | None:
-    """With any columns that its reader added. None if it is no longer the CSV that was written."""
-    try:
-        cases = from_csv(path.read_bytes())
-    except pl.exceptions.PolarsError:
-        return None
-    return cases if {*_COLUMNS} <= {*cases.columns} else None
+        return file.readline().strip() == ",".join(REVIEW_COLUMNS).encode()
 
 
 def report_suspects(
@@ -228,5 +214,5 @@ def _cases(suspects: Suspects, protocol: InclusionProtocol) -> pl.DataFrame:
             or f"filler index {row['_vector']}"
         )
         cases.append((FILLER_SUSPECT, subject, name, score))
-    schema = dict.fromkeys(_COLUMNS, pl.String) | {"score": pl.Float64}
+    schema = dict.fromkeys(REVIEW_COLUMNS, pl.String) | {"score": pl.Float64}
     return pl.DataFrame(cases, schema, orient="row")

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from faceaudit.core.grouping import fit_grouping
-from faceaudit.core.metrics import FALSE_SHARE
 from faceaudit.core.provenance import Origin
-from faceaudit.core.record import MAIN, PASSES, Deployment
+from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
-from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.runner import run
+from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, Transactions, crossed, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments
@@ -20,7 +20,10 @@ from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.progress import Progress
 from faceaudit.studies.live import review
 from faceaudit.studies.live.deployment import read_deployment
+from faceaudit.studies.live.metrics import ALERTS, PASSES
 from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.live.record import Deployment, LiveRecord
+from faceaudit.studies.live.report import PAGE
 from faceaudit.studies.live.sheets import flagged, logs_of, settle_review
 from faceaudit.studies.live.slips import label_notes, live_slips
 from faceaudit.studies.live.transactions import alert_counter, grouped, variants_of
@@ -182,7 +185,7 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
         ],
         analysis={
             "crossed": crossed(main, grouping.factors, galleries=bool(options.watchlists)),
-            "metrics": _OF_TRIAL,
+            "scored_from": runs.logged_from,
         },
         details={"deployment": deployment},
         logs=logs_of(counter, sheet, options),
@@ -197,11 +200,10 @@ def _without_volunteers(options: LiveOptions) -> Findings:
         found.grouping,
         Origin(),
         notes=found.notes,
-        analysis={"metrics": ("fpir", FALSE_SHARE)},
+        analysis={"scored_from": found.deployment.logged_from},
         details={"deployment": found.deployment},
         slips=found.slips,
     )
 
 
-_OF_TRIAL = ("tpir", "fpir", "fta", "fte")
-LIVE = Audit("live", "live", LiveOptions, live, (*_OF_TRIAL, FALSE_SHARE), "live")
+LIVE = Study("live", LiveOptions, live, [PASSES, ALERTS], PAGE, LiveRecord)

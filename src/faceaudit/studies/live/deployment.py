@@ -10,9 +10,8 @@ import polars as pl
 
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.groups import factors_of
-from faceaudit.core.record import PASSES, Deployment
 from faceaudit.core.slips import Slip, warnings_of
-from faceaudit.core.transactions import OUTCOME, Transactions
+from faceaudit.core.transactions import Transactions
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.tables import ROW, Table, about, without_missing
 from faceaudit.notes import Note, for_board
@@ -20,7 +19,9 @@ from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.counting import false_alerts, spread
 from faceaudit.studies.live.deployment_records import COLUMNS, Records, as_one_place
 from faceaudit.studies.live.logs import WINDOW
+from faceaudit.studies.live.metrics import ALERTS, OUTCOME
 from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.live.record import Deployment
 from faceaudit.studies.live.slips import label_slips, record_slips
 from faceaudit.studies.live.transactions import grouped
 from faceaudit.studies.live.trial import (
@@ -97,7 +98,7 @@ def read_deployment(options: LiveOptions) -> Evidence:
     occasion += [*places, *options.environment]
     main = Transactions(
         grouped(rows.drop("subject"), grouping),
-        PASSES,
+        ALERTS,
         options.lower_is_closer,
         thresholds,
         ranked=False,

@@ -25,7 +25,6 @@ from faceaudit.core.option_groups import (
     VerdictOptions,
 )
 from faceaudit.core.options import Flag, StudyTable, lowered
-from faceaudit.core.record import FALSE_SHARE, FILLERS_ONLY, UNCORRECTED, WITH_COHORT, WITH_LOST
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
 
@@ -202,3 +201,21 @@ class LiveOptions(
             for path in (listed.alerts, listed.filler_alerts)
         ]
         return [*super().paths(), *((name, path) for name, path in videos + logs if path)]
+
+
+UNCORRECTED = "uncorrected"
+
+
+FILLERS_ONLY = "fillers_only"
+
+
+WITH_COHORT = "with_cohort"
+
+
+WITH_LOST = "with_lost"
+
+
+FALSE_SHARE = "false_alert_share"
+
+
+OPTIONS = LiveOptions

@@ -5,12 +5,13 @@ import numpy as np
 from faceaudit.core import curves
 from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import Measure
-from faceaudit.core.record import MAIN, UNCORRECTED, Deployment
+from faceaudit.core.record import MAIN
 from faceaudit.core.sweep import round_thresholds
-from faceaudit.core.transactions import MATED, OUTCOME
+from faceaudit.core.transactions import MATED
 from faceaudit.report import adjustment, common, drawing, figures, headlines, tables, thresholds
 from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import changes, gaps, headline_tests, how_often, some_of
+from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Block, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import (
     NONE,
@@ -25,7 +26,9 @@ from faceaudit.report.phrases import (
 )
 from faceaudit.report.view import Row, View
 from faceaudit.studies.live import report_deployment as deployment
-from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.live.metrics import ALERTS
+from faceaudit.studies.live.options import UNCORRECTED, LiveOptions
+from faceaudit.studies.live.record import Deployment, LiveRecord
 from faceaudit.text import count, listing
 
 chart = figures.by_group
@@ -53,7 +56,7 @@ TERMS = [
 
 
 def summary(view: View) -> FirstPage:
-    if OUTCOME in view.attempts.columns:
+    if view.kind is ALERTS:
         return deployment.summary(view)
     findings = [_a_day(view), _misses(view), _corrections(view)]
     if view.analysis.terms:
@@ -74,7 +77,7 @@ def summary(view: View) -> FirstPage:
         _facts(view),
         [finding for finding in findings if finding],
         limits,
-        view.record.notes,
+        [],
         tables.planted(view),
         _lines(view),
     )
@@ -103,7 +106,7 @@ def _lines(view: View) -> list[Point]:
 
 
 def sections(view: View) -> list[Section]:
-    if OUTCOME in view.attempts.columns:
+    if view.kind is ALERTS:
         return deployment.sections(view)
     method = (
         "Live recognition was evaluated after the NPL equitability study (Mansfield 2022), with "
@@ -258,8 +261,7 @@ def _corrections(view: View) -> Answer | None:
 
 
 def _deployment(view: View) -> Deployment:
-    assert view.record.deployment is not None
-    return view.record.deployment
+    return view.own(LiveRecord).deployment
 
 
 def _flow(view: View) -> list[Block | None]:
@@ -364,3 +366,6 @@ def _changes_in_gaps(view: View) -> list[Block | None]:
         "use faceaudit compare.",
         *blocks,
     ]
+
+
+PAGE = Page(summary, chart, sections)

@@ -3,14 +3,16 @@
 import polars as pl
 
 from faceaudit.core.groups import ALL, NOT_GIVEN
-from faceaudit.core.metrics import FALSE_SHARE, Measure
+from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN
-from faceaudit.core.transactions import OUTCOME
 from faceaudit.report import common, headlines, thresholds
 from faceaudit.report.findings import Gap, gaps, some_of
 from faceaudit.report.parts import Answer, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import exactly, named, percent, span, term_title, whole
 from faceaudit.report.view import Row, View
+from faceaudit.studies.live.metrics import OUTCOME
+from faceaudit.studies.live.options import FALSE_SHARE
+from faceaudit.studies.live.record import LiveRecord
 from faceaudit.text import count
 
 _TERMS = [
@@ -45,7 +47,7 @@ def summary(view: View) -> FirstPage:
         _facts(view, rate),
         [finding for finding in findings if finding],
         limits,
-        view.record.notes,
+        [],
         lines=_lines(view, rate),
     )
 
@@ -72,7 +74,6 @@ def _lines(view: View, rate: Row) -> list[Point]:
 
 
 def sections(view: View) -> list[Section]:
-    assert view.record.deployment is not None
     method = (
         "The alerts of a deployment were counted by their recorded outcomes. Timed alerts for one "
         f"candidate at one site within {view.record.settings['merge_seconds']:g} s of the last "
@@ -86,7 +87,9 @@ def sections(view: View) -> list[Section]:
         for at in swept.sort(descending=view.analysis.lower_is_closer).to_list() or [None]
     ]
     columns = ["Threshold", "Right person", "Wrong person", "No outcome"]
-    logged = f"The log has {count(view.record.deployment.alerts, 'row')}, before any merging."
+    logged = (
+        f"The log has {count(view.own(LiveRecord).deployment.alerts, 'row')}, before any merging."
+    )
     return [
         Section("From alerts to counts", [logged, TextTable("Alerts by outcome", columns, rows)]),
         *(Section("Thresholds", blocks) for blocks in [thresholds.blocks(view)] if blocks),
@@ -102,7 +105,7 @@ def _outcomes(view: View, threshold: float | None) -> list[int]:
 
 
 def _facts(view: View, rate: Row) -> list[Point]:
-    site, threshold = view.record.deployment, view.analysis.threshold
+    site, threshold = view.own(LiveRecord).deployment, view.analysis.threshold
     assert site is not None
     data = count(sum(_outcomes(view, threshold)), "alert")
     data += f"; {rate['trials']:,} passers-by" if rate["trials"] else ""

@@ -17,7 +17,7 @@ from scipy.special import betaln, gammainc, ndtr
 
 from faceaudit.core.record import MAIN
 from faceaudit.core.slips import Slip
-from faceaudit.core.transactions import MATED, OUTCOME, Transactions
+from faceaudit.core.transactions import MATED, Transactions
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.stamps import DAY
 from faceaudit.inputs.subjects import read_subjects
@@ -28,6 +28,7 @@ from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.counting import CLOSENESS, KEY, OWN, assign
 from faceaudit.studies.live.deployment_records import COLUMNS
 from faceaudit.studies.live.logs import ALERT, WINDOW, Site
+from faceaudit.studies.live.metrics import ALERTS, OUTCOME
 from faceaudit.studies.live.options import Doubt, LiveOptions
 from faceaudit.studies.live.transactions import AlertCounter
 from faceaudit.studies.live.trial import Run, Trial
@@ -685,7 +686,7 @@ def _unlisted_passes(options: LiveOptions, counter: AlertCounter) -> Iterator[Sl
 def other_codes(transactions: Transactions, factors: list[str]) -> Iterator[Slip]:
     table = transactions.table
     noun, logged = "False alerts", pl.col("score").is_not_null()
-    if OUTCOME in table.columns and table[OUTCOME].count():
+    if transactions.kind is ALERTS and table[OUTCOME].count():
         noun, logged = "Alerts", pl.col(OUTCOME).is_not_null()
     for factor in factors:
         crowd = set(table.filter(pl.col("crowd_passes") > 0)[factor].drop_nulls())

@@ -7,15 +7,22 @@ import polars as pl
 
 from faceaudit.core.grouping import Grouping
 from faceaudit.core.groups import factors_of
-from faceaudit.core.record import FILLERS_ONLY, MAIN, UNCORRECTED, WITH_COHORT, WITH_LOST, Condition
+from faceaudit.core.record import MAIN, Condition
 from faceaudit.core.sources.galleries import condition_of
-from faceaudit.core.transactions import CROWD, MATE_ENROLLED, SCHEMA, in_layout
+from faceaudit.core.transactions import MATE_ENROLLED, SCHEMA, in_layout
 from faceaudit.errors import refuse
 from faceaudit.inputs.tables import ROW, without_missing
 from faceaudit.studies.live import review
 from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.counting import assign, best_in_passes, false_alerts
-from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.live.metrics import ALERTS, CROWD
+from faceaudit.studies.live.options import (
+    FILLERS_ONLY,
+    UNCORRECTED,
+    WITH_COHORT,
+    WITH_LOST,
+    LiveOptions,
+)
 from faceaudit.studies.live.review import corrected
 from faceaudit.studies.live.trial import MIDDLE, AlertLogs, Run, Trial, split_crowd, with_conditions
 
@@ -142,4 +149,4 @@ def grouped(attempts: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
     absent = pl.DataFrame(schema={"merged_at": float, "crowd_passes": int})
     table = pl.concat([grouping.apply(attempts), absent], how="diagonal_relaxed")
     lacking = {name: None for name in grouping.factors if name not in table.columns}
-    return in_layout(table.with_columns(**lacking), grouping.factors)
+    return in_layout(table.with_columns(**lacking), grouping.factors, ALERTS)

@@ -11,21 +11,12 @@ import polars as pl
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.groups import group_of
 from faceaudit.core.provenance import Origin
-from faceaudit.core.record import (
-    DEFACED,
-    DEFACED_EVERY_VIEW,
-    EVERY_VIEW,
-    MAIN,
-    Condition,
-    Enrolment,
-    EveryView,
-    Intake,
-    Scans,
-    SystemUsed,
-)
+from faceaudit.core.record import MAIN, Condition, Intake, SystemUsed
 from faceaudit.core.result import Result
-from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.runner import run
+from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import load_with_own_metric, with_plugin_loaded
+from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, in_layout, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import Problems, names_arguments, refuse
@@ -40,7 +31,17 @@ from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.matching import Scores, match_by_lists, score_scans
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import People, map_people, read_people
-from faceaudit.studies.mri.verdict import FEWEST_PEOPLE
+from faceaudit.studies.mri.report import PAGE
+from faceaudit.studies.mri.verdict import (
+    DEFACED,
+    DEFACED_EVERY_VIEW,
+    EVERY_VIEW,
+    FEWEST_PEOPLE,
+    Enrolment,
+    EveryView,
+    MriRecord,
+    Scans,
+)
 from faceaudit.studies.mri.views import Enrolled, PersonViews, draw_views, embed_person
 from faceaudit.systems import ListSystem, System, is_list_system
 from faceaudit.systems.batches import map_with
@@ -161,7 +162,7 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
         ways = _conditions(gallery, scored[gallery], people, grouping)
         for name, (description, attempts) in ways.items():
             table = in_layout(attempts.hstack(people[attempts["_person"]]), grouping.factors)
-            transactions[name] = Transactions(table, personal=personal)
+            transactions[name] = Transactions(table, SEARCHES, personal=personal)
             conditions[name] = Condition(description=description)
     del conditions[MAIN]
 
@@ -193,7 +194,9 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     )
 
 
-MRI = Audit("mri", "mri risk", RiskOptions, risk, ("tpir", "fta"), "mri")
+MRI = Study(
+    "mri", RiskOptions, risk, [SEARCHES], PAGE, MriRecord, omits=["fpir", "selectivity", "fte"]
+)
 
 
 def _load(options: RiskOptions) -> System | ListSystem:

@@ -43,3 +43,6 @@ class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
             yield Problem(
                 "An audit is of named scans and a named system.", "Give INPUT and --system."
             )
+
+
+OPTIONS = RiskOptions

@@ -2,17 +2,23 @@
 
 import polars as pl
 
-from faceaudit.core.record import DEFACED, DEFACED_EVERY_VIEW, EVERY_VIEW, MAIN, Scans
+from faceaudit.core.record import MAIN
 from faceaudit.report import common, drawing, tables
 from faceaudit.report.drawing import Dot, Scale
+from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Block, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import p_value, percent, span, whole
 from faceaudit.report.view import View
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.studies.mri.verdict import (
     CLEARLY,
+    DEFACED,
+    DEFACED_EVERY_VIEW,
+    EVERY_VIEW,
     FEWEST_PEOPLE,
     Matches,
+    MriRecord,
+    Scans,
     deciding,
     matches,
     mean_rank,
@@ -80,7 +86,7 @@ def summary(view: View) -> FirstPage:
         facts,
         [finding for finding in findings if finding],
         _limits(view),
-        view.record.notes,
+        [],
         lines=_lines(view, original),
     )
 
@@ -176,8 +182,7 @@ def sections(view: View) -> list[Section]:
 
 
 def _scans(view: View) -> Scans:
-    assert view.record.scans is not None
-    return view.record.scans
+    return view.own(MriRecord).scans
 
 
 def _shown(view: View) -> tuple[str, str]:
@@ -328,3 +333,6 @@ def _by_condition(view: View) -> TextTable:
     ]
     columns = ["Match", "Condition", "Count", "Share (95% range)", "Chance"]
     return TextTable("Matches under each condition", columns, rows, 2)
+
+
+PAGE = Page(summary, chart, sections, has_explorer=False)

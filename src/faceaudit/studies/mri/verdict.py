@@ -1,14 +1,31 @@
-"""Matches set against chance: whether scans can be recognised, and whether a test could tell."""
+"""What an MRI result holds, and its verdict: can the scans be recognised, and could a test tell?"""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
+from faceaudit.core.erasure import Recount
 from faceaudit.core.groups import ALL
-from faceaudit.core.record import DEFACED, DEFACED_EVERY_VIEW, EVERY_VIEW, MAIN, Scans
+from faceaudit.core.record import (
+    MAIN,
+    Part,
+    Record,
+)
+from faceaudit.core.result import Result
+from faceaudit.core.sources.fillers import digest
+from faceaudit.core.tables import Workings
+from faceaudit.extras import require_extra
 from faceaudit.stats.intervals import ALPHA
+from faceaudit.studies.mri.people import read_people
+
+DEFACED = "defaced"
+EVERY_VIEW = "every_view"
+DEFACED_EVERY_VIEW = "defaced_every_view"
 
 CLEARLY = 2
 """The positive control's interval must start above this many times chance."""
@@ -18,6 +35,69 @@ FEWEST_PEOPLE = 5
 
 MOST_LOST = 0.1
 """With a larger share of people untested, few matches are no evidence of safety."""
+
+
+class Enrolment(Part):
+    """What came of the renders of one set of scans, the originals or the defaced."""
+
+    renders: int
+    by_geometry: int
+    """Those in which no face was detected, aligned from the head's geometry."""
+    lost: int
+    """Those that the system could not embed even so."""
+    people_lost: int
+
+
+class EveryView(Part):
+    """The test behind a verdict. With too few people for one, no such views were drawn."""
+
+    unplaced: int = 0
+    """Scans that could not be turned upright, and were drawn as they lay."""
+    p: float | None = None
+    """The defaced scans' permutation test. It needs everyone's scores, which are never saved."""
+
+
+class Scans(Part):
+    probes: dict[str, int]
+    """How many people were searched for with each kind of probe."""
+    enrolled: dict[str, Enrolment]
+    repaired: int
+    """Scans whose nose had wrapped round to the back."""
+    verdict: Literal["uninformative", "recognisable", "not_shown"] | None = None
+    """On the defaced scans if there are any, else on the originals."""
+    every_view: EveryView | None = None
+    """None in a result of release 0.2.0, whose verdict rests on the seed's draw."""
+
+
+class MriRecord(Record):
+    scans: Scans
+
+    LISTED = "scans"
+
+    def concluded(self, work: Workings) -> dict[str, Any]:
+        attempts = pl.concat(one.table for one in work.conditions.values())
+        return {"scans": judged(self.scans, work.table("estimates"), attempts)}
+
+    def recounted(self, recount: Recount) -> dict[str, Any]:
+        def kinds(result: Result) -> dict[str, int]:
+            return dict(Counter(result.transactions["probe"]))
+
+        scans = self.scans
+        probes = recount.renewed("the count of people searched for", scans.probes, kinds)
+        recount.stale.append("the counts of renders")
+        if scans.every_view and scans.every_view.p is not None:
+            recount.stale.append("the permutation test's p")
+        return {"scans": scans.model_copy(update={"probes": probes})}
+
+    def hash_of(self, option: str, path: Path, unchanged: Callable[..., Path]) -> str | None:
+        if option not in ("scans", "defaced") and not (option == "input" and path.is_dir()):
+            return None
+        require_extra("mri", "Reading head scans")
+        if option == "defaced":
+            people = read_people(unchanged("the original scans", "scans", "input"), path)
+        else:
+            people = read_people(path, None)
+        return digest(pl.Series(people.sha256)) if option == "scans" else people.hashes()[option]
 
 
 @dataclass(frozen=True)

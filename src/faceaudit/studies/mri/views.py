@@ -16,7 +16,7 @@ from PIL import Image
 from scipy.linalg import polar
 from scipy.spatial.transform import Rotation
 
-from faceaudit.core.record import DEFACED, DEFACED_EVERY_VIEW, EVERY_VIEW, MAIN
+from faceaudit.core.record import MAIN
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
 from faceaudit.studies.mri.head.examination import examine
@@ -27,6 +27,7 @@ from faceaudit.studies.mri.render import LIGHTS, POSES, cast
 from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Volume
 from faceaudit.studies.mri.surface import prepare
+from faceaudit.studies.mri.verdict import DEFACED, DEFACED_EVERY_VIEW, EVERY_VIEW
 from faceaudit.systems import System
 from faceaudit.systems.batches import embed_checked
 from faceaudit.systems.pipeline import Box, Face, Pipeline

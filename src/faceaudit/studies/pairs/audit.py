@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from faceaudit.core.curves import TradeOff, threshold_for
 from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
-from faceaudit.core.runner import Audit, Findings, run
+from faceaudit.core.runner import run
 from faceaudit.core.slips import unmatched
+from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
@@ -14,9 +16,10 @@ from faceaudit.files import StrPath
 from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
+from faceaudit.studies.pairs import metrics
 from faceaudit.studies.pairs.listing import PairList, grouped, notes_on
-from faceaudit.studies.pairs.metrics import TradeOff
 from faceaudit.studies.pairs.options import PairsOptions
+from faceaudit.studies.pairs.report import PAGE
 from faceaudit.systems import System
 from faceaudit.systems.protocol import EmbedFunction
 
@@ -145,9 +148,7 @@ def verification(options: PairsOptions, progress: Progress) -> Findings:
     )
 
 
-PAIRS = Audit(
-    "pairs", "pairs", PairsOptions, verification, ("fnmr", "fmr", "fta", "eer", "accuracy"), "pairs"
-)
+PAIRS = Study("pairs", PairsOptions, verification, [metrics.PAIRS, metrics.UNNAMED_PAIRS], PAGE)
 
 
 def _source(options: PairsOptions, progress: Progress) -> PairList:
@@ -163,20 +164,11 @@ def _source(options: PairsOptions, progress: Progress) -> PairList:
 def _thresholds(pairs: Transactions, options: PairsOptions) -> tuple[list[float], list[Note]]:
     """The operating threshold and the others, with a note if nobody chose one."""
     if options.target_fmr:
-        errors = TradeOff.of(pairs)
-        if (found := errors.threshold_for(options.target_fmr)) is None:
-            total, scores = errors.others.total, errors.others.scores
-            sides = 2 if pairs.table["subject"].count() else 1
-            least = errors.others.passing(scores[-1]) // sides if len(scores) else 0
-            raise refuse(
-                f"No non-mated score gives an fmr of {options.target_fmr:g} or less: the lowest "
-                f"that these pairs can show is {least:,} in {total // sides:,}.",
-                "Raise --target-fmr, add pairs, or give --threshold.",
-            )
-        return list(dict.fromkeys([pairs.sign * found + 0.0, *options.threshold])), []
+        chosen = threshold_for(pairs, options.target_fmr)
+        return list(dict.fromkeys([chosen, *options.threshold])), []
     if options.threshold:
         return list(dict.fromkeys(options.threshold)), []
-    rows = pairs.counted.table
+    rows = pairs.by_person.table
     if (found := TradeOff.of(pairs, rows.filter("acquired")).crossing) is None:
         raise refuse(
             "No threshold was given, and the errors do not cross among the pairs that are kept.",

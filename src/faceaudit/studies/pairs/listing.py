@@ -10,13 +10,12 @@ import polars as pl
 
 from faceaudit.core.grouping import Grouping, check_names, fit_grouping
 from faceaudit.core.provenance import Origin
-from faceaudit.core.record import PAIRS, UNNAMED_PAIRS
 from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout, personal_factors
 from faceaudit.errors import refuse
 from faceaudit.notes import Note, for_board
+from faceaudit.studies.pairs.metrics import EITHER, PAIRS, UNNAMED_PAIRS
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.scores import read_pair_lists, read_pair_scores
-from faceaudit.studies.pairs.sides import EITHER
 
 _SAMPLE = 100_000
 
@@ -78,7 +77,7 @@ def grouped(pairs: PairList, options: PairsOptions) -> tuple[Transactions, Group
             own = pl.when(is_reference).then(either).otherwise(factor)
             frame = frame.with_columns(own.alias(factor), own.alias(MATCHED + factor))
     kind = PAIRS if has_ids else UNNAMED_PAIRS
-    table = in_layout(frame, factors)
+    table = in_layout(frame, factors, kind)
     return Transactions(
         table, kind, pairs.lower_is_closer, ranked=False, personal=personal
     ), grouping

@@ -1,12 +1,8 @@
-"""What is worked out for pairs beside their rates: crossings, folds, the matrix and inequity.
-
-A threshold that the data choose is always an observed score, and a score at it is accepted.
-"""
+"""How pairs become rates, and what only they have: crossings, folds, the matrix and inequity."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -14,14 +10,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.core.counting import Cell, people_of, person_code, why_withheld
-from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of
-from faceaudit.core.metrics import Measure, Metric, metrics_of
+from faceaudit.core.counting import Cell, NoEstimate, Tally, people_of, person_code
+from faceaudit.core.curves import TradeOff
+from faceaudit.core.groups import ACROSS, ALL, NOT_GIVEN, group_of, groups_of
+from faceaudit.core.metrics import INDEPENDENT, Measure, Metric, Unit, metrics_of
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, Analysis
-from faceaudit.core.transactions import ACQUIRED, MATED, Transactions
-from faceaudit.stats import Estimate
+from faceaudit.core.searches import FMR, FNMR, FTA
+from faceaudit.core.tables import STANDARD, Table, Workings
+from faceaudit.core.transactions import ACQUIRED, MATCHED, MATED, Kind, Transactions
+from faceaudit.stats import Estimate, Strata, standardised
 from faceaudit.stats.crossing import equal_error_rate, widened
-from faceaudit.studies.pairs.sides import EITHER, MATCHED, OWN
+from faceaudit.stats.methods import Method
+from faceaudit.stats.pairs import rate_of_sides
 
 Floats = NDArray[np.float64]
 
@@ -38,108 +38,82 @@ FMR_MATRIX = pl.Schema(
 )
 
 
-def has_pairs(analysis: Analysis) -> bool:
-    return "fmr" in metrics_of(analysis)
+OWN = "own_"
+"""The same for the row's own side, where the factor's column holds the pair's group."""
+EITHER = "(either)"
+"""In place of a reference's group, for a factor that only probes have, such as their light."""
+
+PAIR: dict[str, pl.DataType] = {
+    "subject_b": pl.Categorical(),
+    "fold": pl.Categorical(),
+    "role": pl.Categorical(),  # only in the row of an image, from which unlisted pairs are counted
+}
+"""The columns that only pairs have."""
+
+
+def _sides(table: pl.DataFrame) -> pl.DataFrame:
+    """Pairs as rows that each belong to one person, which is what every count is made from.
+
+    A mated pair is one row. A non-mated pair is two, one for each of its people. Pairs that were
+    too many to list are one row for each person and each kind of partner, with their ``trials``.
+    """
+    factors = [name.removeprefix(MATCHED) for name in table.columns if name.startswith(MATCHED)]
+    rows = table.lazy().rename({factor: OWN + factor for factor in factors})
+    has_images = "role" in table.columns and table["role"].count() > 0
+    listed = rows.filter(pl.col("role").is_null()) if has_images else rows
+    # With images to count from, a listed non-mated pair adds its score and no trial.
+    listed = listed.with_columns(trials=(pl.col("mated") | (not has_images)).cast(pl.Int64))
+    swapped = {"subject": "subject_b", "subject_b": "subject"}
+    swapped |= {OWN + f: MATCHED + f for f in factors} | {MATCHED + f: OWN + f for f in factors}
+    second = listed.filter(~pl.col("mated"), pl.col("subject_b").is_not_null()).rename(swapped)
+    parts = [listed, second]
+    if has_images:
+        parts.append(_all_against_all(rows.filter(pl.col("role").is_not_null()), factors))
+    kept = ["subject", "mated", "acquired", "score", "trials", "gallery_size"]
+    return (
+        pl.concat(parts, how="diagonal")
+        .select(*kept, *(pl.col(OWN + f, MATCHED + f) for f in factors), *map(_shared, factors))
+        .collect()
+    )
+
+
+def _shared(factor: str) -> pl.Expr:
+    own, other = pl.col(OWN + factor), pl.col(MATCHED + factor)
+    return (
+        pl.when(own == EITHER)
+        .then(other)
+        .when((own == other) | (other == EITHER))
+        .then(own)
+        .when(own != other)
+        .then(pl.lit(ACROSS, pl.Categorical))
+        .alias(factor)
+    )
+
+
+def _all_against_all(images: pl.LazyFrame, factors: list[str]) -> pl.LazyFrame:
+    """Each person's images, times those of everyone else whom they meet."""
+    kind = [*(OWN + factor for factor in factors), "acquired", "role"]
+    own = images.group_by("subject", *kind).agg(images=pl.len().cast(pl.Int64))
+    names = {OWN + f: MATCHED + f for f in factors} | {"acquired": "_acquired", "role": "_role"}
+    theirs = own.rename(names | {"images": "_own"})
+    everyone = theirs.group_by(*names.values()).agg(_all=pl.sum("_own"))
+    others = pl.col("_all") - pl.col("_own").fill_null(0)
+    return (
+        own.join(everyone, how="cross")
+        .filter((pl.col("role") != pl.col("_role")) | (pl.col("role") == "any"))
+        .join(theirs, on=["subject", *names.values()], how="left", nulls_equal=True)
+        .with_columns(
+            trials=pl.col("images") * others,
+            acquired=pl.col("acquired") & pl.col("_acquired"),
+            mated=False,
+        )
+        .filter(pl.col("trials") > 0)
+    )
 
 
 def at_fmr(fmr: float) -> str:
     """The condition under which each group has the threshold that gives it this ``fmr``."""
     return f"fmr_{fmr:.6f}".rstrip("0")
-
-
-class Scores:
-    """One kind of one group's pairs, with higher scores closer, in rising order."""
-
-    def __init__(self, rows: pl.DataFrame, sign: float) -> None:
-        person, trials = rows["_person"].to_numpy(), rows["trials"].to_numpy()
-        totals = np.bincount(person + 1, trials).astype(np.int64)
-        self.people = np.flatnonzero(totals) - 1
-        self.trials, self.total = totals[self.people + 1], int(totals.sum())
-        scored = rows.select("_person", pl.col("score") * sign).drop_nulls()
-        scores, self._person = scored["score"].to_numpy(), scored["_person"].to_numpy()
-        if len(self.people) > 1:
-            order = np.argsort(scores)
-            self.scores, self._person = scores[order], self._person[order]
-        else:
-            self.scores = np.sort(scores)
-
-    def passing(self, thresholds: Any) -> Any:
-        return len(self.scores) - np.searchsorted(self.scores, thresholds)
-
-    def passing_each(self, threshold: float) -> NDArray[np.int64]:
-        person = self._person[len(self.scores) - self.passing(threshold) :]
-        counts = np.bincount(person + 1, minlength=self.people.max(initial=-1) + 2)
-        return counts[self.people + 1].astype(np.int64)
-
-
-@dataclass(frozen=True, eq=False)
-class TradeOff:
-    """One group's two errors, at any threshold. Thresholds here have higher scores closer."""
-
-    mates: Scores
-    others: Scores
-    floor: float
-    """Non-mated pairs that score less than this were counted, and not listed."""
-
-    @classmethod
-    def of(cls, transactions: Transactions, rows: pl.DataFrame | None = None) -> "TradeOff":
-        """Of some of the counted ``rows``, or of all."""
-        rows = transactions.counted.table if rows is None else rows
-        if "_person" not in rows.columns:
-            rows = rows.with_columns(_person=pl.lit(-1))
-        sign, rows = transactions.sign, rows.select("_person", "mated", "score", "trials")
-        floor = -math.inf if transactions.scored_from is None else sign * transactions.scored_from
-        return cls(Scores(rows.filter(MATED), sign), Scores(rows.filter(~MATED), sign), floor)
-
-    def fnmr(self, thresholds: Any) -> Any:
-        return 1 - self.mates.passing(thresholds) / self.mates.total
-
-    def fmr(self, thresholds: Any) -> Any:
-        return self.others.passing(thresholds) / self.others.total
-
-    def threshold_for(self, fmr: float) -> float | None:
-        """The most lenient non-mated score whose ``fmr`` does not exceed this, if there is one."""
-        scores = self.others.scores
-        allowed = math.floor(fmr * self.others.total * (1 + 1e-12))
-        if allowed >= len(scores):
-            return float(scores[0]) if len(scores) and self.floor == -math.inf else None
-        place = np.searchsorted(scores, scores[-allowed - 1], side="right")
-        return float(scores[place]) if place < len(scores) else None
-
-    def best_at(self, fmr: float) -> float | None:
-        """The most lenient score of either kind that keeps to this ``fmr``: a point of the ROC."""
-        others, mates = self.others.scores, self.mates.scores
-        allowed = math.floor(fmr * self.others.total * (1 + 1e-12))
-        if allowed >= len(others):
-            return self.threshold_for(fmr)
-        rejected = others[-allowed - 1]
-        above = [each[np.searchsorted(each, rejected, "right") :][:1] for each in (others, mates)]
-        found = np.concatenate(above)
-        return (
-            float(found.min())
-            if len(found) and self.others.passing(others[-1]) <= allowed
-            else None
-        )
-
-    @cached_property
-    def crossing(self) -> float | None:
-        """The score at which the two rates are closest; of two such, the more lenient."""
-        if not (self.mates.total and self.others.total):
-            return None
-        near = []
-        for scores in (self.mates.scores, self.others.scores):
-            known = scores[np.searchsorted(scores, self.floor) :]
-            first, last = 0, len(known)
-            while first < last:
-                middle = (first + last) // 2
-                below = self.fmr(known[middle]) > self.fnmr(known[middle])
-                first, last = (middle + 1, last) if below else (first, middle)
-            near += known[max(first - 1, 0) : first + 1].tolist()
-        thresholds = np.unique(near)
-        gaps = self.fmr(thresholds) - self.fnmr(thresholds)
-        if not len(gaps) or (gaps.max() < 0 and self.floor > -math.inf):
-            return None
-        return float(thresholds[np.abs(gaps).round(12).argmin()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,34 +128,34 @@ class _Group:
 
     def cell(self, metric: str, condition: str, threshold: float | None) -> Cell:
         """Its false matches for ``fmr``, and otherwise its false non-matches."""
-        metrics = metrics_of(self.analysis)
         scores = self.errors.others if metric == "fmr" else self.errors.mates
-        events = scores.passing_each(math.inf if threshold is None else threshold)
-        size = scores.total if metrics["fnmr"].has_no_people else len(scores.people)
-        return Cell(
-            metrics[metric],
+        passing = scores.passing_each(math.inf if threshold is None else threshold)
+        return Cell.of(
+            self.analysis,
+            metrics_of(self.analysis)[metric],
             Measure(metric, None, None if threshold is None else self.sign * threshold + 0.0),
-            Measure(metric),
-            condition,
             self.term,
             self.name,
-            None,
-            scores.people,
-            events if metric == "fmr" else scores.trials - events,
-            scores.trials,
-            why_withheld(size, self.term, self.analysis.min_group),
+            Tally(
+                scores.people,
+                passing if metric == "fmr" else scores.trials - passing,
+                scores.trials,
+            ),
+            common=Measure(metric),
+            condition=condition,
             own_threshold=True,
-            set_aside=not self.analysis.compares(self.term, self.name),
         )
 
     def eer(self, condition: str) -> Cell:
         threshold = self.errors.crossing
         misses, matches = (self.cell(name, condition, threshold) for name in ("fnmr", "fmr"))
         cell = self.cell("eer", condition, threshold)
-        why = misses.withheld or matches.withheld
+        why = misses.status or matches.status
         if why or threshold is None:
-            beyond = "not estimated: the rates do not cross among the pairs that were listed"
-            return replace(cell, measure=cell.common, withheld=why or beyond)
+            beyond = NoEstimate(
+                "not estimated: the rates do not cross among the pairs that were listed"
+            )
+            return replace(cell, measure=cell.common, status=why or beyond)
         return replace(cell, given=equal_error_rate(misses.estimate, matches.estimate))
 
     def at(self, fmr: float, condition: str) -> list[Cell]:
@@ -190,23 +164,23 @@ class _Group:
         if (threshold := errors.best_at(fmr)) is None or not errors.mates.total:
             return []
         misses, matches = (self.cell(name, condition, threshold) for name in ("fnmr", "fmr"))
-        if misses.withheld or matches.withheld:
+        if misses.status or matches.status:
             return []
         # Had chance put the fmr at either of its limits, another threshold would have been needed.
         seen, own = matches.estimate, misses.estimate
         strict = errors.best_at(fmr * seen.value / seen.high)
         lenient = errors.best_at(min(fmr * seen.value / seen.low, 1.0)) if seen.low else None
-        up = (1.0 if strict is None else errors.fnmr(strict)) - own.value
-        down = own.value - (0.0 if lenient is None else errors.fnmr(lenient))
-        method = f"{own.method}, widened for the threshold"
+        up = (1.0 if strict is None else errors.misses(strict)) - own.value
+        down = own.value - (0.0 if lenient is None else errors.misses(lenient))
+        method = Method.CHOSEN_THRESHOLD.after(own.method)
         return [replace(misses, given=widened(own, down, up, method, own.value)), matches]
 
 
-def cells(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
+def _own_threshold_cells(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
     """``eer``; and for a single system ``fnmr`` at fixed and at equal ``fmr``, and ``accuracy``."""
     people, found = people_of(conditions), []
     for condition, transactions in conditions.items():
-        rows = transactions.counted.table.with_columns(_person=person_code(people))
+        rows = transactions.by_person.table.with_columns(_person=person_code(people))
         common = None
         for group in _groups(transactions, rows, analysis.under(condition)):
             found.append(group.eer(condition))
@@ -217,7 +191,7 @@ def cells(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Ce
             if group.term != ALL and common:
                 found += group.at(common, EQUAL_FMR)
             elif group.errors.others.total and analysis.threshold is not None:
-                common = group.errors.fmr(transactions.sign * analysis.threshold)
+                common = group.errors.false_matches(transactions.sign * analysis.threshold)
         if condition == MAIN:
             if not rows["acquired"].all():
                 groups = _groups(transactions, rows.filter(ACQUIRED), analysis)
@@ -259,10 +233,11 @@ def _accuracies(transactions: Transactions, people: pl.Enum, analysis: Analysis)
                 right = _right(part, fold, transactions.sign)
                 mean = float((np.bincount(fold, right) / np.bincount(fold)).mean())
                 person = np.concatenate(
-                    [part[side] for side in ("_person", "_other")[: metric.sides]]
+                    [part[side] for side in ("_person", "_other")[: metric.unit.sides]]
                 )
-                cell = _counted(metric, term, name, person, np.tile(right, metric.sides), analysis)
-                method = f"{cell.estimate.method}, {len(folds)} folds"
+                tally = Tally.of(person, np.tile(right, metric.unit.sides), np.ones(len(person)))
+                cell = Cell.of(analysis, metric, Measure(metric.name), term, name, tally)
+                method = Method.FOLDS.after(cell.estimate.method, len(folds))
                 yield replace(cell, given=widened(cell.estimate, 0, 0, method, mean))
 
 
@@ -281,28 +256,15 @@ def _right(rows: pl.DataFrame, fold: NDArray[np.intp], sign: float) -> NDArray[n
     return right
 
 
-def _counted(
-    metric: Metric, term: str, group: str, person: Any, events: Any, analysis: Analysis
-) -> Cell:
-    people, place = np.unique(person, return_inverse=True)
-    counts = np.bincount(place, events).astype(np.int64), np.bincount(place).astype(np.int64)
-    size = len(person) if metric.has_no_people else len(people)
-    measure, why = Measure(metric.name), why_withheld(size, term, analysis.min_group)
-    aside = not analysis.compares(term, group)
-    return Cell(
-        metric, measure, measure, MAIN, term, group, None, people, *counts, why, set_aside=aside
-    )
-
-
-def fmr_matrix(conditions: Mapping[str, Transactions], analysis: Analysis) -> pl.DataFrame:
+def _fmr_matrix(work: Workings) -> pl.DataFrame:
     """False matches for every pair of groups of each term, once, at each requested threshold."""
-    main = conditions.get(MAIN)
+    main, analysis = work.conditions.get(MAIN), work.analysis
     rows = [row for term in analysis.terms if main for row in _matrix(main, term, analysis)]
     return pl.DataFrame(rows, schema=FMR_MATRIX)
 
 
 def _matrix(main: Transactions, term: str, analysis: Analysis) -> Iterator[dict[str, Any]]:
-    metric, counted = metrics_of(analysis)["fmr"], main.counted
+    metric, counted = metrics_of(analysis)["fmr"], main.by_person
     keys = [side + factor for side in (OWN, MATCHED) for factor in term.split(":")]
     events = {f"_{i}": counted.accepts(at).sum() for i, at in enumerate(analysis.thresholds)}
     sums = (
@@ -327,7 +289,9 @@ def _matrix(main: Transactions, term: str, analysis: Analysis) -> Iterator[dict[
         part = parts.get(key)
         for i, threshold in enumerate(analysis.thresholds):
             row = {"factor": term, "group": key[0], "versus": key[1], "threshold": threshold}
-            yield row | ({"trials": 0} if part is None else _entry(part, f"_{i}", metric, analysis))
+            yield row | (
+                {"trials": 0} if part is None else _entry(part, f"_{i}", metric, term, analysis)
+            )
 
 
 def _side_group(term: str, side: str, other: str) -> pl.Expr:
@@ -340,23 +304,30 @@ def _side_group(term: str, side: str, other: str) -> pl.Expr:
     return group_of(term, column=column)
 
 
-def _entry(part: pl.DataFrame, events: str, metric: Metric, analysis: Analysis) -> dict[str, Any]:
+def _entry(
+    part: pl.DataFrame, events: str, metric: Metric, term: str, analysis: Analysis
+) -> dict[str, Any]:
+    """One place in the matrix. It is withheld if either of its two groups is too small."""
     people = part.group_by("subject", maintain_order=True).agg(pl.sum(events, "trials"))
-    trials = int(people["trials"].sum()) // metric.sides
-    fewest = part.group_by("_own").len()["len"].to_numpy().min()
-    if (trials if metric.has_no_people else fewest) < analysis.min_group or not trials:
-        return {"trials": trials}
-    found: Estimate = metric.estimator(people[events].to_numpy(), people["trials"].to_numpy())
-    return {name: getattr(found, name) for name in ("events", "trials", "value", "low", "high")}
+    tally = Tally(np.arange(people.height), people[events].to_numpy(), people["trials"].to_numpy())
+    fewest = int(part.group_by("_own").len()["len"].to_numpy().min())
+    stated = {"subjects": fewest} if metric.unit.has_people else {}
+    cell = Cell.of(analysis, metric, Measure(metric.name), term, "", tally, **stated)
+    if cell.status:
+        return {"trials": metric.unit.counts(cell)["trials"]}
+    return {
+        name: getattr(cell.estimate, name) for name in ("events", "trials", "value", "low", "high")
+    }
 
 
-def summaries(of_each_error: pl.DataFrame) -> pl.DataFrame:
-    """The summaries that join both errors. Their limits join the two errors' limits."""
+def _summaries(work: Workings) -> pl.DataFrame:
+    """With the summaries that join both errors. Their limits join the two errors' limits."""
     joined: dict[str, tuple[str, Callable[[pl.Expr, pl.Expr], pl.Expr]]] = {
         "inequity_rate": ("worst_over_best", lambda a, b: (a * b).sqrt()),
         "garbe": ("gini", lambda a, b: (a + b) / 2),
         "fdr": ("spread", lambda a, b: 1 - (a + b) / 2),
     }
+    of_each_error = STANDARD["summaries"].make(work)
     key, parts = ["condition", "factor", "summary"], []
     matches, misses = (of_each_error.filter(metric=name) for name in ("fmr", "fnmr"))
     both = matches.join(misses, on=key, maintain_order="left")
@@ -376,3 +347,71 @@ def summaries(of_each_error: pl.DataFrame) -> pl.DataFrame:
             )
         )
     return pl.concat([of_each_error, *(part.select(of_each_error.columns) for part in parts)])
+
+
+class Pair(Unit):
+    """A pair of two people, which counts for each of them. A row holds ``trials``."""
+
+    sides = 2
+
+    def trials(self, transactions: Transactions, at: Measure) -> pl.Expr:
+        return pl.col("trials")
+
+    def estimate(self, cell: Cell) -> Estimate:
+        return rate_of_sides(cell.events, cell.trials)
+
+    def standardised(self, strata: Strata) -> Estimate:
+        return standardised(strata, "pair")
+
+
+_PAIR = Pair()
+_METRICS = [
+    FNMR,
+    replace(FMR, unit=_PAIR),
+    replace(
+        FTA, definition="Failure to acquire: mated pairs in which an image gave no usable face."
+    ),
+    Metric(
+        "eer",
+        "Equal error rate: the mean of fnmr and fmr at the score where they meet.",
+        mated=True,
+        events=None,
+    ),
+    Metric(
+        "accuracy",
+        "The share of pairs judged rightly, as LFW defines it: the mean over folds, each at the "
+        "threshold that is best on the others.",
+        mated=True,
+        events=None,
+        unit=_PAIR,
+        is_success=True,
+    ),
+]
+
+
+class Pairs(Kind):
+    """A row is a pair of images; or one image, where its non-mated pairs were too many to list."""
+
+    columns = PAIR
+    people = {"subject": "", "subject_b": MATCHED}
+    tables = (
+        replace(STANDARD["summaries"], make=_summaries),
+        Table("fmr_matrix", "False matches between every two groups.", FMR_MATRIX, _fmr_matrix),
+    )
+
+    def by_person(self, table: pl.DataFrame) -> pl.DataFrame:
+        return _sides(table)
+
+    def scored_from(self, transactions: Transactions) -> float | None:
+        table, sign = transactions.table, transactions.sign
+        if "role" not in table.columns or not table["role"].count():
+            return None
+        least = table.select((sign * pl.col("score")).filter(~MATED).min()).item()
+        return sign * (np.inf if least is None else float(least))
+
+    def cells(self, conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
+        return [*super().cells(conditions, analysis), *_own_threshold_cells(conditions, analysis)]
+
+
+PAIRS = Pairs("pairs", _METRICS)
+UNNAMED_PAIRS = Pairs("unnamed_pairs", [replace(one, unit=INDEPENDENT) for one in _METRICS])

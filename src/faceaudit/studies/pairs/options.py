@@ -97,3 +97,6 @@ class PairsOptions(
     def unused(self) -> list[str]:
         idle = self.given("device", "workers", "scheduler") if self.has_scores else []
         return [*self.unused_by_source(), *idle]
+
+
+OPTIONS = PairsOptions

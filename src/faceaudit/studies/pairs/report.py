@@ -5,12 +5,14 @@ import math
 import numpy as np
 import polars as pl
 
+from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
 from faceaudit.report import adjustment, common, drawing, figures, tables, thresholds
 from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import gaps, how_often
+from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
 from faceaudit.report.phrases import (
     NONE,
@@ -24,7 +26,7 @@ from faceaudit.report.phrases import (
 )
 from faceaudit.report.tables import group_name, with_range
 from faceaudit.report.view import Error, Row, View
-from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats, TradeOff, at_fmr
+from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats, at_fmr
 from faceaudit.text import count, listing
 
 chart = figures.by_group
@@ -72,7 +74,7 @@ def summary(view: View) -> FirstPage:
             "Whether the threshold meets its target on new data. It was chosen on these same pairs."
         )
     title = "How often does this system judge a pair of images wrongly, and for whom?"
-    return FirstPage(title, _facts(view), findings, limits, view.record.notes, tables.planted(view))
+    return FirstPage(title, _facts(view), findings, limits, [], tables.planted(view))
 
 
 def sections(view: View) -> list[Section]:
@@ -112,9 +114,9 @@ def _pairs(view: View, error: Error, condition: str = MAIN) -> int:
 def _data(view: View) -> str:
     mated, others = _pairs(view, view.miss), _pairs(view, view.false_match)
     pairs = f"{count(mated, 'same-person pair')} and {count(others, 'different-person pair')}"
-    if view.miss.metric.has_no_people:
+    if not view.miss.metric.unit.has_people:
         return pairs
-    people = view.result.conditions[MAIN].counted.table["subject"].drop_nulls().n_unique()
+    people = view.result.conditions[MAIN].by_person.table["subject"].drop_nulls().n_unique()
     return f"{pairs}, among {count(people, 'person', 'people')}"
 
 
@@ -149,7 +151,7 @@ def _how_often(view: View, error: Error, question: str) -> Answer:
         else ("made a false match", "made no false match")
     )
     answer, detail = how_often(found, did, never, "pairs")
-    if error.metric.has_no_people:
+    if not error.metric.unit.has_people:
         detail += " That is probably too narrow, since the pairs have no ids."
     for term in [] if error.is_miss else view.analysis.primary[:1]:
         within = sum(row["trials"] or 0 for row in view.estimates(error.measure, term))
@@ -214,7 +216,7 @@ def _curves(view: View) -> Curves:
     for term in view.analysis.terms:
         names = dict.fromkeys(name for error in view.errors for name in _rated(view, error, term))
         if 0 < len(names) <= MOST_LINES:
-            rows = main.counted.table.select("mated", "score", "trials", _group=group_of(term))
+            rows = main.by_person.table.select("mated", "score", "trials", _group=group_of(term))
             curves[term] = {name: TradeOff.of(main, rows.filter(_group=name)) for name in names}
     return curves
 
@@ -243,7 +245,7 @@ def _det(view: View, curves: Curves) -> Figure | None:
             if all(name in _rated(view, error, term) for error in view.errors):
                 grid = np.unique([*_tails(one.mates.scores), *_tails(one.others.scores), operating])
                 grid = grid[grid >= one.floor]
-                rates = np.array([one.fmr(grid), one.fnmr(grid)])
+                rates = np.array([one.false_matches(grid), one.misses(grid)])
                 if (inside := ((rates > 0) & (rates < 1)).all(axis=0)).any():
                     series[name] = rates[0, inside], rates[1, inside]
                     marks[name] = np.flatnonzero(grid[inside] == operating).tolist()
@@ -398,7 +400,7 @@ def _method(view: View) -> str:
         )
     if view.false_match in view.errors:
         text += " A group's fmr was over the pairs with both people in it."
-        if not view.false_match.metric.has_no_people:
+        if view.false_match.metric.unit.has_people:
             text += (
                 " Its effective sample size came from a two-way variance, which counts each pair "
                 "for both its people, widened by Student's t."
@@ -413,3 +415,6 @@ def _method(view: View) -> str:
     if view.overall(Measure("accuracy")):
         text += " Accuracy's interval is that of the share of pairs judged rightly, about the mean."
     return text
+
+
+PAGE = Page(summary, chart, sections)

@@ -43,8 +43,7 @@ def check_result_files(folder: Path, *, promised: bool) -> list[FileCheck]:
     sums = read_sums(folder / saved.SUMS)
     if promised and not sums:
         return [FileCheck("missing", saved.SUMS, "so no file could be checked against it")]
-    others = [saved.SUMS, *saved.namesakes(folder)]
-    names = [name for name in saved.names_in(folder) if saved.is_ours(name) and name not in others]
+    names = [name for name in saved.own_files(folder) if name != saved.SUMS]
     return [
         check
         if promised or check.name in sums

@@ -15,9 +15,9 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.core import folder as saved
-from faceaudit.core.erasure import people_in, rows_of, without
+from faceaudit.core.erasure import Erasure, people_in, rows_of, without
 from faceaudit.core.folder import Sums, read_sums, stale
-from faceaudit.core.result import Result, files_of, load_result, sha256_of_transactions
+from faceaudit.core.result import Result, files_of, load_result, page_of, sha256_of_transactions
 from faceaudit.core.transactions import MATED
 from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.files import (
@@ -31,17 +31,12 @@ from faceaudit.files import (
 )
 from faceaudit.inputs.scores.blind import KEY_FILE
 from faceaudit.inputs.tables.spreadsheet import to_csv
-from faceaudit.report.page import report_files
-from faceaudit.studies.inclusion.suspects import FILLER_SUSPECT, read_review
 from faceaudit.systems import store as disk
 from faceaudit.systems.azure.checkpoint import CheckpointFolder, checkpoint_files
 from faceaudit.systems.store import Store, cut_tails, erase_images, images_of, twins_of
 from faceaudit.text import count, listing
 from faceaudit.tools import corpus as contents
 from faceaudit.tools.corpus import Corpus, read_key
-
-Step = tuple[Callable[[], None], str]
-"""A change, and what to say once it is made."""
 
 OUT_OF_REACH = (
     "The photographs, scans, videos, tables and embedding files that the audits read.",
@@ -85,7 +80,7 @@ def _linked_ids(given: Set[str], keys: Sequence[Key]) -> set[str]:
     return ids
 
 
-def _store_steps(store: Store, ids: Set[str], images: Set[str]) -> Iterator[Step]:
+def _store_steps(store: Store, ids: Set[str], images: Set[str]) -> Iterator[Erasure]:
     if not (held := images & store.outcomes.keys()):
         return
     done = f"erased {count(len(held), 'image')}; {len(store.outcomes) - len(held):,} left."
@@ -97,10 +92,10 @@ def _store_steps(store: Store, ids: Set[str], images: Set[str]) -> Iterator[Step
             f" It still holds the same embeddings for {count(len(twins), 'image')} filed under "
             f"{others}. If these are copies, such as a corpus's, forget those ids too."
         )
-    yield partial(erase_images, store, held), done
+    yield Erasure(partial(erase_images, store, held), done)
 
 
-def _corpus_steps(corpus: Corpus, ids: Set[str]) -> Iterator[Step]:
+def _corpus_steps(corpus: Corpus, ids: Set[str]) -> Iterator[Erasure]:
     if not corpus.people & ids:
         return
     if corpus.people <= ids:
@@ -111,19 +106,19 @@ def _corpus_steps(corpus: Corpus, ids: Set[str]) -> Iterator[Step]:
             corpus.folder,
         )
     images = count(len(corpus.images_of(ids)), "image")
-    yield (
+    yield Erasure(
         partial(corpus.erase, ids),
         f"erased {images} and their rows, and brought the data sheet and checksums up to date.",
     )
 
 
-def _result_steps(path: Path, result: Result, ids: Set[str]) -> Iterator[Step]:
-    yield from _review_file_steps(path, result, ids)
+def _result_steps(path: Path, result: Result, ids: Set[str]) -> Iterator[Erasure]:
+    yield from result.record.erase_beside(path, ids)
     if not people_in(result) & ids:
         return
-    theirs = rows_of(result.transactions, ids)
+    theirs = rows_of(result.transactions, ids, result)
     rest = result.transactions.filter(~theirs)
-    if result.record.audit != "equity":  # It alone can report on non-mated searches only.
+    if not result.record.OF_ANY_ATTEMPTS:
         rest = rest.filter(MATED)
     if theirs.any() and rest.is_empty():
         raise refuse(
@@ -131,7 +126,8 @@ def _result_steps(path: Path, result: Result, ids: Set[str]) -> Iterator[Step]:
             "Delete the folder, and run this again for any others. Nothing was changed.",
             path,
         )
-    left, remark = without(result, ids, sha256_of_transactions(path))
+    left, notes = without(result, ids, sha256_of_transactions(path))
+    saved.check_destination(path, left.record.files, option="its name")
     erased = [count(int(theirs.sum()), "transaction")]
     if variants := result.variants.height - left.variants.height:
         erased.append(f"{variants:,} more under other conditions")
@@ -139,43 +135,18 @@ def _result_steps(path: Path, result: Result, ids: Set[str]) -> Iterator[Step]:
         erased.append(f"{count(logged, 'row')} of the alert logs")
     files, remade = files_of(left), "the tables"
     if (path / saved.REPORT).exists():
-        files, remade = files | report_files(left), "the tables and the report"
-    done = f"erased {listing(erased)}, and made {remade} again. {remark}"
+        files, remade = files | page_of(left).files(left), "the tables and the report"
+    done = f"erased {listing(erased)}, and made {remade} again. {' '.join(map(str, notes))}"
     if altered := _altered(path, result):
         done += f" Before this, {listing(altered)} had been changed, and verify will still say so."
-    yield partial(saved.replace_files, path, files, altered), done
+    yield Erasure(partial(saved.replace_files, path, files, altered), done)
 
 
 def _altered(path: Path, result: Result) -> Sums:
     """A file that should have a checksum and has none is given one that it cannot match."""
     names = saved.names_in(path) if result.record.checksums else []
-    names = [name for name in names if name not in saved.namesakes(path)]
     sums = dict.fromkeys(names, "0" * 64) | read_sums(path / saved.SUMS)
     return stale(path, sums, list(filter(saved.is_source, sums)))
-
-
-def _review_file(path: Path, result: Result) -> Path | None:
-    """The inclusion audit's list of suspect labels, if it was put in the result's folder."""
-    name = result.record.settings.get("review")
-    return file if name and (file := path / Path(name).name).is_file() else None
-
-
-def _review_file_steps(path: Path, result: Result, ids: Set[str]) -> Iterator[Step]:
-    if not (file := _review_file(path, result)) or (cases := read_review(file)) is None:
-        return
-    if not (theirs := rows_of(cases, ids)).any():
-        return
-
-    def erase() -> None:
-        clear_drafts(file)
-        write_private(file, to_csv(cases.filter(~theirs)))
-
-    done = f"erased {count(int(theirs.sum()), 'row')} of {file.name}."
-    # These rows are all that tells where else their face may be.
-    if fillers := cases.filter(theirs).filter(suspicion=FILLER_SUSPECT)["image"].to_list():
-        names = listing(map(repr, fillers))
-        done += f" These fillers may show them, and are still among the fillers: {names}."
-    yield erase, done
 
 
 @dataclass
@@ -185,13 +156,17 @@ class _Folder:
     result: Result | None = None
     corpus: Corpus | None = None
     checkpoint: CheckpointFolder | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Erasure] = field(default_factory=list)
 
     @property
     def people(self) -> set[str]:
         known = people_in(self.result) if self.result else set()
         known |= set(filter(None, self.store.subjects.values())) if self.store else set()
         return known | (self.corpus.people if self.corpus else set())
+
+    @property
+    def changes(self) -> bool:
+        return any(step.change for step in self.steps)
 
     def images(self, ids: Set[str]) -> set[str]:
         """The SHA-256 of each image that it knows to be theirs."""
@@ -214,7 +189,8 @@ class _Folder:
             names = listing(path.name for path in cleared)
             say(f"{self.path}: cleared what an interrupted run left in {names}.")
         for step, done in self.steps:
-            step()
+            if step:
+                step()
             say(f"{self.path}: {done}")
 
 
@@ -319,7 +295,7 @@ def _erase(
         for key in sorted(spent, key=lambda key: key.rows_of(spellings).any()):
             key.erase(ids)
             say(f"{key.file}: erased {count(int(key.rows_of(ids).sum()), 'row')}.")
-        if not (spent or any(folder.steps for folder in folders)):
+        if not (spent or any(folder.changes for folder in folders)):
             raise _unknown(subject, folders, keys)
         for folder in folders:
             for remark in _remarks(folder, folders, keys, ids):
@@ -330,11 +306,11 @@ def _erase(
 
 def _plan_checkpoints(folders: Sequence[_Folder], in_a_key: bool) -> None:
     """A checkpoint names nobody. It is erased unless other folders show the id to be mistaken."""
-    is_known = in_a_key or any(folder.steps for folder in folders)
+    is_known = in_a_key or any(folder.changes for folder in folders)
     if is_known or not any(folder.people for folder in folders):
         for folder in folders:
             if checkpoint := folder.checkpoint:
-                folder.steps.insert(0, (checkpoint.erase, checkpoint.erased))
+                folder.steps.insert(0, Erasure(checkpoint.erase, checkpoint.erased))
 
 
 def _distinct(paths: Sequence[Path]) -> list[Path]:
@@ -387,22 +363,18 @@ def _read_keys(files: Sequence[Path], corpora: Sequence[Corpus], problems: Probl
 def _remarks(
     folder: _Folder, folders: Sequence[_Folder], keys: Sequence[Key], ids: Set[str]
 ) -> Iterator[str]:
-    if not folder.steps:
+    if not folder.changes:
         yield "held nothing under this id."
     if alike := _alike(ids, folder.people):
         yield f"it holds {listing(map(repr, alike))}. If that is the same person, forget it too."
-    review = folder.result and _review_file(folder.path, folder.result)
-    if review and read_review(review) is None:
-        yield f"{review.name} was saved again in another form, so no row of it was erased."
     if corpus := folder.corpus:
         others = [name for name in contents.names_in(folder.path) if name not in corpus.sums]
         if not any(key.opens(corpus) for key in keys):
             yield "its key was not reached. Name it with --key."
     else:
-        ours: tuple[str, ...] = (LOCK_NAME, disk.HEADER, disk.ENTRIES, disk.VECTORS)
-        ours += tuple(file.name for file in checkpoint_files(folder.path))
-        others = [n for n in saved.names_in(folder.path) if not (n in ours or saved.is_ours(n))]
-        others += saved.namesakes(folder.path)
+        ours = {LOCK_NAME, disk.HEADER, disk.ENTRIES, disk.VECTORS, *saved.own_files(folder.path)}
+        ours |= {file.name for file in checkpoint_files(folder.path)}
+        others = [name for name in saved.names_in(folder.path) if name not in ours]
     if others:
         yield f"look through these yourself: {listing(others)}."
     if folder.result and (apart := _kept_apart(folder.path, folder.result, folders)):
@@ -411,10 +383,9 @@ def _remarks(
 
 def _kept_apart(path: Path, result: Result, folders: Sequence[_Folder]) -> list[str]:
     """What the audit wrote outside its folder. The record has its name, and not its place."""
-    settings, study = result.record.settings, result.record.inclusion
-    stores = [settings.get("store")]
-    if study and study.control and study.control.name:  # An array names no system.
-        stores.append(settings.get("control"))
+    settings, (_, *others) = result.record.settings, result.record.systems.items()
+    # A further system may have been given as a store. An array names no system.
+    stores = [settings.get("store"), *(settings.get(option) for option, one in others if one.name)]
     named = {name for one in folders for name in (one.path.name, one.path.resolve().name)}
     apart = [
         f"the store {store!r}" for store in dict.fromkeys(stores) if store and store not in named

@@ -23,7 +23,7 @@ from faceaudit.core.result import load_result, sha256_of_transactions
 from faceaudit.core.sources.embeddings import in_ranges
 from faceaudit.core.sources.fillers import Fillers, digest, digest_rows, read_fillers
 from faceaudit.errors import InputError
-from faceaudit.extras import require_extra
+from faceaudit.extras import MissingExtra
 from faceaudit.files import sha256_of
 from faceaudit.inputs.embeddings import Embeddings
 from faceaudit.inputs.manifest import read_manifest
@@ -58,8 +58,7 @@ def check_recorded_inputs(record: Record, folder: Path, inputs: Sequence[Path]) 
 
 def _weights(record: Record) -> list[InputFile]:
     """A system's provenance gives each of its files' SHA-256 under the file's name."""
-    control = record.inclusion and record.inclusion.control
-    held = [*record.system.provenance.items(), *(control.provenance.items() if control else ())]
+    held = [item for used in record.systems.values() for item in used.provenance.items()]
     return [
         InputFile(option="models", name=name, sha256=sha256)
         for name, sha256 in dict.fromkeys(held)
@@ -131,7 +130,7 @@ class _Checker:
 
         Older MRI results hold their scans' hash as ``images``, and none for their folder.
         """
-        kind = "scans" if self.record.audit == "mri" else "images"
+        kind = self.record.LISTED
         manifests = [path for option in _MANIFESTS for path in self.unchanged.get(option, [])]
         if kind == "scans" and all(one.option != "input" for one in self.record.inputs):
             manifests = self._named_by("input")
@@ -166,6 +165,8 @@ class _Checker:
                 is_another |= sha256 in others
         except _NoHash as error:
             return FileCheck(error.state, name, error.why)
+        except MissingExtra as error:
+            return FileCheck("unchecked", name, str(error))
         except OSError as error:
             return FileCheck(self.absent, name, str(error))
         except InputError as error:
@@ -198,8 +199,8 @@ class _Checker:
         elif option == "images":
             yield digest(self.rows(path, True)["_sha256"])
             self._require_rows()
-        elif option in ("scans", "defaced") or (option == "input" and path.is_dir()):
-            yield self._hash_of_scans(option, path)
+        elif own := self.record.hash_of(option, path, self._require):
+            yield own
         elif option in ("store", "control", "embeddings") and path.is_dir():
             yield from self._hashes_of_embeddings(option, path)
             self._require_rows()
@@ -220,7 +221,7 @@ class _Checker:
         raise _NoHash(f"this needs {what}, found unchanged")
 
     def _require_rows(self) -> None:
-        if self.record.rows_read is None and self.record.audit != "equity":
+        if self.record.rows_read is None and not self.record.READS_EVERY_ROW:
             raise _NoHash("this older result does not say which of the manifest's rows it read")
 
     def _read_rows(self, manifest: Path, need_images: bool) -> pl.DataFrame:
@@ -231,19 +232,6 @@ class _Checker:
             raise _NoHash(error.problems[0].fault, self.absent) from error
         ranges = self.record.rows_read
         return frame if ranges is None else frame.filter(in_ranges(frame["_row"], ranges))
-
-    def _hash_of_scans(self, option: str, path: Path) -> str:
-        try:
-            require_extra("mri", "Reading head scans")
-        except InputError as error:
-            raise _NoHash(str(error)) from error
-        from faceaudit.studies.mri.people import read_people
-
-        if option == "defaced":
-            people = read_people(self._require("the original scans", "scans", "input"), path)
-        else:
-            people = read_people(path, None)
-        return digest(pl.Series(people.sha256)) if option == "scans" else people.hashes()[option]
 
     def _hashes_of_fillers(self, option: str, path: Path) -> Iterator[str]:
         """A list of fillers stands for feature files, if the audit was given a folder of them."""

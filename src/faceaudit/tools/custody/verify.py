@@ -7,14 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
+from faceaudit.core.erasure import alike
 from faceaudit.core.folder import FIGURES, RECORD, SUMS
 from faceaudit.core.provenance import installed_versions
-from faceaudit.core.record import Record
-from faceaudit.core.result import Result, load_result, recomputed, tables_of
+from faceaudit.core.record import METHODS, Record
+from faceaudit.core.result import Result, load_result, recomputed
 from faceaudit.errors import InputError, Problem, Problems, names_arguments, refuse
 from faceaudit.files import StrPath, as_path, as_paths
 from faceaudit.inputs.tables.spreadsheet import to_csv
-from faceaudit.studies.inclusion.megaface import megaface_files
 from faceaudit.text import count, listing
 from faceaudit.tools.corpus import is_corpus
 from faceaudit.tools.custody.checks import (
@@ -151,34 +151,46 @@ def _merged(
 
 
 def _tables(result: Result, folder: Path) -> Iterator[FileCheck]:
+    """Each table against what the transactions give today."""
+    record = result.record
     try:
         again = recomputed(result)
     except (pl.exceptions.PolarsError, LookupError, ValueError):
         yield FileCheck("changed", "transactions.parquet", f"it does not fit {RECORD}")
         return
-    for name in tables_of(result.record):
-        file, table = folder / f"{name}.csv", getattr(again, name)
+    for name, content in again.record.other_files(again).items():
+        same = (folder / name).is_file() and (folder / name).read_bytes() == content
+        yield FileCheck("same" if same else "changed", name)
+    if record.analysis.methods < METHODS:
+        yield from _counts(result, again)
+        return
+    for name, table in again.tables.items():
+        if (file := folder / f"{name}.csv").name not in record.files:
+            continue
         if file.read_bytes() == to_csv(table):
             yield FileCheck("same", file.name)
-        elif difference := _difference(getattr(result, name), table):
+        elif difference := _difference(result.tables[name], table):
             yield FileCheck("changed", file.name, difference)
         else:
             yield FileCheck("same", file.name, "in its values, though not byte for byte")
-    for name, content in megaface_files(again.record, again.conditions).items():
-        same = (folder / name).is_file() and (folder / name).read_bytes() == content
-        yield FileCheck("same" if same else "changed", name)
-    # The first edition's sizes of study and extrapolations were withdrawn, and are not repeated.
-    foreseen = ("unsettled", "projections") if result.record.analysis.methods > 1 else ()
-    for name in (*foreseen, "scans"):
-        saved, fresh = (_as_table(one.record, name) for one in (result, again))
-        if _difference(saved, fresh):
+    for name, fresh in again.record:
+        if name not in ("remarks", "files") and not alike(getattr(record, name), fresh):
             yield FileCheck("changed", RECORD, f"its {name} are not what the transactions give")
 
 
-def _as_table(record: Record, name: str) -> pl.DataFrame:
-    if name == "scans":
-        return pl.DataFrame({"verdict": [record.scans and record.scans.verdict]})
-    return pl.DataFrame([vars(row) for row in getattr(record, name)], infer_schema_length=None)
+def _counts(result: Result, again: Result) -> Iterator[FileCheck]:
+    """Of a result of earlier methods, only the counts can be worked out again."""
+    key = ["metric", "condition", "factor", "group", "rank", "threshold"]
+    saved = result.estimates.select(*key, "events", "trials")
+    fresh = saved.select(key).join(
+        again.estimates, key, "left", nulls_equal=True, maintain_order="left"
+    )
+    if difference := _difference(saved, fresh.select(saved.columns)):
+        yield FileCheck("changed", "estimates.csv", difference)
+    else:
+        yield FileCheck("same", "estimates.csv", "in its counts")
+    why = "its counts were worked out again, but its ranges and verdicts are of earlier methods"
+    yield FileCheck("note", "the result", why)
 
 
 def _difference(saved: pl.DataFrame, fresh: pl.DataFrame) -> str | None:

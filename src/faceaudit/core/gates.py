@@ -1,18 +1,29 @@
-"""Limits on rates, such as ``fnir<=0.05``: reading them, and judging them by the interval."""
+"""Gates: limits on rates such as ``fnir<=0.05``, judged by the interval, and when a run fails."""
 
 import operator
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 
 from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import Measure, Metric, metrics_of
+from faceaudit.core.option_groups import (
+    RankOptions,
+    RequirementOptions,
+    ResultOptions,
+    VerdictOptions,
+)
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, Analysis
+from faceaudit.errors import Problem, choose_from, refuse
+from faceaudit.text import count, listing
+
+if TYPE_CHECKING:
+    from faceaudit.core.result import Result
 
 REQUIREMENTS = pl.Schema(
     {
@@ -81,7 +92,7 @@ def _judged(
     metric = required.metric(metrics_of(analysis).values())
     if metric is None:
         raise ValueError(f"This analysis has no {required.rate}.")
-    if metric.unit == "person" and term != ALL and not analysis.is_personal(term):
+    if metric.unit.once_a_person and term != ALL and not analysis.is_personal(term):
         return  # A rate of people has no value for an occasion, such as light.
     measure = metric.at_operating_point(analysis) if metric.by_threshold else Measure(metric.name)
     of_term = estimates.filter(pl.col("group") != NOT_GIVEN, factor=term)
@@ -97,3 +108,77 @@ def _judged(
                 value = (row["trials"] - row["events"]) / row["trials"]
                 low, high = 1 - high, 1 - low
         yield str(required), term, group, value, low, high, required.verdict(low, high)
+
+
+class DifferenceFound(Exception):
+    """``fail_on_difference`` was set, and a primary comparison differs.
+
+    Attributes
+    ----------
+    result : Result
+        The audit's result. It was saved first, if ``output`` was given.
+    """
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__("A primary comparison found a difference between groups.")
+        self.result = result
+
+
+class RequirementNotMet(Exception):
+    """A limit given as ``require`` was not met, or not shown to be, for everyone or some group.
+
+    Attributes
+    ----------
+    result : Result
+        The audit's result, with the verdicts in ``requirements``. It was saved first, if ``output``
+        was given.
+    """
+
+    def __init__(self, result: "Result") -> None:
+        said = []
+        for verdict in ("not_met", "not_shown"):
+            rows = result.requirements.filter(verdict=verdict)
+            for (limit,), own in rows.group_by("requirement", maintain_order=True):
+                groups = ["everyone" if name == ALL else repr(name) for name in own["group"]]
+                groups[3:] = [count(len(groups) - 3, "other")] * (len(groups) > 3)
+                word = verdict.replace("_", " ").capitalize()
+                said.append(f"{word}: {limit} for {listing(groups)}.")
+        super().__init__(" ".join(said))
+        self.result = result
+
+
+def unjudgeable(metrics: Sequence[Metric], options: ResultOptions) -> Iterator[Problem]:
+    """The requirements that no data could answer."""
+    # Only an audit that can go by rank alone may be left with no threshold.
+    chosen = getattr(options, "threshold", None) or options.part(RankOptions).target_fpir
+    has_threshold = chosen or not isinstance(options, RankOptions)
+    for text in options.part(RequirementOptions).require:
+        required = Requirement.read(text)
+        if (metric := required.metric(metrics)) is None:
+            names = {name: None for one in metrics for name in (one.complement, one.name) if name}
+            what = f"--require names {required.rate!r}, which this audit does not measure."
+            yield Problem(what, choose_from(required.rate, names))
+        elif not metric.events:
+            yield Problem(f"--require cannot limit {required.rate}.", "Limit fnmr or fmr.")
+        elif metric.is_share and required.limit > 1:
+            fix = f"Give a fraction, or write {required.limit:f}% for per cent."
+            yield Problem(f"--require has {text}, and {required.rate} is at most 1.", fix)
+        elif metric.by_threshold and not metric.by_rank and not has_threshold:
+            what = f"--require has {text}, and there is no {required.rate} without a threshold."
+            yield Problem(what, "Add --threshold.")
+
+
+def apply_gates(result: "Result", options: ResultOptions) -> None:
+    """Raise unless the result passes every gate that the options set."""
+    on_difference = options.part(VerdictOptions).fail_on_difference
+    if on_difference and result.differs:
+        raise DifferenceFound(result)
+    if (result.requirements["verdict"] != "met").any():
+        raise RequirementNotMet(result)
+    if on_difference and not result.comparisons["primary"].any():
+        saved = " The result was saved all the same." if options.output else ""
+        raise refuse(
+            "--fail-on-difference has nothing to judge: no primary comparison could be made."
+            + saved,
+            f"Name a factor with --by that has two groups of {options.min_group} people or more.",
+        )

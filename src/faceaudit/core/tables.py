@@ -1,0 +1,129 @@
+"""The tables of a result, and the workings that they share.
+
+Every study has the tables in ``STANDARD``. A kind of transactions or a study adds a ``Table`` of
+its own, or puts one in the place of a standard one by giving it the same name.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from faceaudit.core import comparisons, sweep
+from faceaudit.core.comparisons import Change, Pair
+from faceaudit.core.counting import ESTIMATES, Cell, estimates_of
+from faceaudit.core.gates import REQUIREMENTS, requirements_of
+from faceaudit.core.record import SYSTEM, Record
+from faceaudit.core.study import kind_named, study_named
+from faceaudit.core.transactions import Transactions
+
+
+@dataclass(frozen=True)
+class Table:
+    """One saved table. ``verify`` works it out again, and so does ``forget``."""
+
+    name: str
+    """It is saved as this, with ``.csv``."""
+    holds: str
+    """What the report says of the file."""
+    schema: Mapping[str, pl.DataType]
+    make: Callable[["Workings"], pl.DataFrame]
+
+
+class Workings:
+    """The steps from a result's attempts to its tables, each taken once and only if needed."""
+
+    def __init__(self, record: Record, conditions: Mapping[str, Transactions]) -> None:
+        self.record, self.analysis, self.conditions = record, record.analysis, conditions
+        self._tables: dict[str, pl.DataFrame] = {}
+
+    def table(self, name: str) -> pl.DataFrame:
+        if name not in self._tables:
+            self._tables[name] = tables_of(self.record)[name].make(self)
+        return self._tables[name]
+
+    @cached_property
+    def _every_cell(self) -> list[Cell]:
+        return kind_named(self.analysis.kind).cells(self.conditions, self.analysis)
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """Those that have a row among the estimates."""
+        return [cell for cell in self._every_cell if cell.within is None]
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """The cells that are compared."""
+        return comparisons.pairs_of(self.cells, self.analysis)
+
+    @cached_property
+    def changes(self) -> list[list[Change]]:
+        """The families of tests of whether a gap changes with something else."""
+        return comparisons.changes_of(self._every_cell, self.analysis)
+
+    @cached_property
+    def net_gap(self) -> Change | None:
+        """Of those, the headline gap net of a control's."""
+        return comparisons.net_of_control(self.changes, self.analysis)
+
+    @cached_property
+    def swept(self) -> list[list[Cell]]:
+        """For each error, term and threshold of the sweep, the groups' cells."""
+        return sweep.swept(self.conditions, self.analysis)
+
+
+def _estimates(work: Workings) -> pl.DataFrame:
+    if work.analysis.axis == SYSTEM:
+        return estimates_of(comparisons.as_factor(cell, SYSTEM) for cell in work.cells)
+    return estimates_of(work.cells)
+
+
+STANDARD = {
+    table.name: table
+    for table in (
+        Table("estimates", "Every rate, with its counts and range.", ESTIMATES, _estimates),
+        Table(
+            "comparisons",
+            "Every comparison of two groups, with its verdict.",
+            comparisons.COMPARISONS,
+            lambda work: comparisons.comparisons_of(work.pairs, work.analysis, work.net_gap),
+        ),
+        Table(
+            "interactions",
+            "Whether a gap changes with something else.",
+            comparisons.INTERACTIONS,
+            lambda work: comparisons.interactions_of(work.changes),
+        ),
+        Table(
+            "summaries",
+            "How unequal each factor's groups are.",
+            comparisons.SUMMARIES,
+            lambda work: comparisons.summaries_of(work.cells, work.analysis),
+        ),
+        Table(
+            "thresholds",
+            "Each group's errors at each threshold.",
+            ESTIMATES,
+            lambda work: estimates_of(cell for cells in work.swept for cell in cells),
+        ),
+        Table(
+            "threshold_gaps",
+            "Whether the groups differ at each threshold.",
+            sweep.THRESHOLD_GAPS,
+            lambda work: sweep.gaps_of(work.swept, work.table("comparisons"), work.analysis),
+        ),
+        Table(
+            "requirements",
+            "Each required limit, with its verdict.",
+            REQUIREMENTS,
+            lambda work: requirements_of(work.table("estimates"), work.analysis),
+        ),
+    )
+}
+
+
+def tables_of(record: Record) -> dict[str, Table]:
+    """The tables that such a result has today, by name."""
+    own = *kind_named(record.analysis.kind).tables, *study_named(record.audit).tables
+    return STANDARD | {table.name: table for table in own}

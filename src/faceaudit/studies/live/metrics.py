@@ -1,0 +1,164 @@
+"""How a live study's passes and alerts become rates.
+
+A volunteer's pass is missed unless an alert names them. False alerts are set against the count of
+the crowd, whose members are strangers: nobody is followed from one pass to the next.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from faceaudit.core.counting import Cell, NoEstimate
+from faceaudit.core.groups import NOT_GIVEN
+from faceaudit.core.metrics import Measure, Metric, Unit, Words, accepted
+from faceaudit.core.searches import FPIR, FTA, FTE, TPIR
+from faceaudit.core.transactions import Kind, Transactions
+from faceaudit.stats import Estimate, crowd_rate
+from faceaudit.stats.estimates import share_of_known
+from faceaudit.studies.live.options import FALSE_SHARE
+from faceaudit.text import count
+
+CROWD: dict[str, pl.DataType] = {"crowd_passes": pl.Int64(), "merged_at": pl.Float64()}
+"""A row that is not mated is either a count of the crowd or a false alert.
+
+A false alert is one of its own while its score passes the threshold and ``merged_at`` does not:
+from there on, weaker alerts join it to a stronger one.
+"""
+
+
+OUTCOME = "alert_outcome"
+"""In a deployment without volunteers: ``mated``, ``false`` or ``unknown`` for each alert.
+
+No row is ``mated`` there, since nobody was known to be passing.
+"""
+
+
+def _with_outcome(outcome: str, transactions: Transactions, at: Measure) -> pl.Expr:
+    """Whether a row is an alert at this threshold, with this outcome."""
+    return accepted(transactions, at) & pl.col(OUTCOME).eq_missing(outcome)
+
+
+class Crowd(Unit):
+    """A stranger's pass. The alerts and the crowd may each lack a group where the other has one."""
+
+    has_people = False
+    of_alerts = True
+
+    def trials(self, transactions: Transactions, at: Measure) -> pl.Expr:
+        return pl.col("crowd_passes")
+
+    def unresolved(self, transactions: Transactions, at: Measure) -> pl.Expr | None:
+        return _with_outcome("unknown", transactions, at) if transactions.kind is ALERTS else None
+
+    def together(self, cells: list[Cell]) -> Iterator[Cell]:
+        """An alert with no group may be any group's."""
+        ungrouped = [cell for cell in cells if cell.group == NOT_GIVEN]
+        unlabelled = sum(map(self._at_stake, ungrouped))
+        only_unlabelled = 0 < unlabelled == sum(int(cell.events.sum()) for cell in cells)
+        for cell in cells:
+            lacking = self._lacking(cell, only_unlabelled)
+            yield replace(
+                cell,
+                status=NoEstimate("not estimated: {}", lacking) if lacking else cell.status,
+                unlabelled=unlabelled,
+                unresolved=sum(one.unresolved for one in {cell, *ungrouped}),
+            )
+
+    def _at_stake(self, ungrouped: Cell) -> int:
+        """How many alerts with no group could change a group's rate."""
+        return int(ungrouped.events.sum())
+
+    def _lacking(self, cell: Cell, only_unlabelled: bool) -> str | None:
+        if not (crowd := cell.trials.sum()):
+            return "no count of this crowd"
+        if cell.events.sum() > crowd:
+            return "more false alerts than crowd"
+        return "review gave no groups" if cell.group == NOT_GIVEN or only_unlabelled else None
+
+    def estimate(self, cell: Cell) -> Estimate:
+        alerts, crowd = int(cell.events.sum()), int(cell.trials.sum())
+        return crowd_rate(alerts, crowd, cell.unlabelled, cell.unresolved)
+
+    def counts(self, cell: Cell) -> dict[str, Any]:
+        """False alerts are given even where there is no rate, unless the group is too small."""
+        crowd = int(cell.trials.sum()) or None
+        alerts = None if cell.is_withheld else int(cell.events.sum())
+        return {"trials": crowd, "subjects": crowd, "events": alerts}
+
+
+class Alert(Crowd):
+    """An alert whose outcome is known."""
+
+    def trials(self, transactions: Transactions, at: Measure) -> pl.Expr:
+        return accepted(transactions, at) & (pl.col(OUTCOME) != "unknown")
+
+    def _at_stake(self, ungrouped: Cell) -> int:
+        return int(ungrouped.trials.sum())
+
+    def _lacking(self, cell: Cell, only_unlabelled: bool) -> str | None:
+        if not cell.trials.sum():
+            return "no alert with an outcome"
+        return "no group" if cell.group == NOT_GIVEN else None
+
+    def estimate(self, cell: Cell) -> Estimate:
+        false, known = int(cell.events.sum()), int(cell.trials.sum())
+        return share_of_known(false, known, cell.unlabelled + cell.unresolved)
+
+    def counts(self, cell: Cell) -> dict[str, Any]:
+        return {"trials": int(cell.trials.sum())}
+
+
+_TPIR = replace(
+    TPIR,
+    definition="True positive identification rate (the NPL study's true recognition rate): passes "
+    "with an alert in their zone and window that names the volunteer, over all passes.",
+    events=accepted,
+    error=Words("Misses", "missed", "passes"),
+)
+_FTA = replace(
+    FTA,
+    definition="Failure to acquire: passes with no alert for the volunteer at any score, in a run "
+    "with only the volunteers on the watchlist.",
+)
+_FPIR = replace(
+    FPIR,
+    definition="False positive identification rate: false alerts over crowd passes.",
+    events=accepted,
+    unit=Crowd(),
+    error=Words("False alerts", "wrongly flagged", "crowd passes"),
+)
+_FALSE = partial(_with_outcome, "false")
+_FALSE_SHARE = Metric(
+    FALSE_SHARE,
+    "The share of alerts that were false, among those with an outcome.",
+    mated=False,
+    events=_FALSE,
+    unit=Alert(),
+    needs=OUTCOME,
+    by_threshold=True,
+)
+
+
+class Passes(Kind):
+    """A trial with volunteers. A mated row is one volunteer's pass."""
+
+    columns = CROWD
+    has_every_score = False
+    lapses_at = "merged_at"
+
+
+class Alerts(Passes):
+    """A deployment without volunteers, where misses cannot be measured. A row is an alert."""
+
+    columns = CROWD | {OUTCOME: pl.Categorical()}
+
+    def summary(self, table: pl.DataFrame) -> str:
+        alerts, crowd = count(table[OUTCOME].count(), "alert"), table["crowd_passes"].sum()
+        return f"{alerts} and {crowd:,} crowd passes" if crowd else alerts
+
+
+PASSES = Passes("passes", [_TPIR, _FTA, _FPIR, FTE])
+ALERTS = Alerts("alerts", [_TPIR, replace(_FPIR, events=_FALSE), _FALSE_SHARE])
