@@ -24,7 +24,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import faceaudit
-from faceaudit.stats.permutation import own_match_p
+from faceaudit.stats.people import own_match_p
 from faceaudit.studies.mri.matching import score_scans
 from faceaudit.studies.mri.people import read_people
 from faceaudit.studies.mri.views import HALF_STEP, NINE_VIEWS, Head, LoadedScan

@@ -12,8 +12,8 @@ import numpy as np
 from intervals import holds, main, row, worst
 from scipy.special import ndtr, ndtri
 
+from faceaudit.stats.estimates import pair_rate, rate_of_sides
 from faceaudit.stats.mover import SignedSum
-from faceaudit.stats.pairs import pair_rate, rate_of_sides
 
 RATES = (0.0001, 0.001, 0.01, 0.05)
 # The shares of a score's variance that come from each person, and from the two together.

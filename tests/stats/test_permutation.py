@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from faceaudit.stats.permutation import own_match_p
+from faceaudit.stats.people import own_match_p
 
 
 def test_by_hand():

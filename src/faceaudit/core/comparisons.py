@@ -40,8 +40,8 @@ from faceaudit.stats import (
     summaries,
     verdict,
 )
-from faceaudit.stats.control import says_something
-from faceaudit.stats.study_size import PeopleNeeded, people_for_change
+from faceaudit.stats.comparisons import says_something
+from faceaudit.stats.power import PeopleNeeded, people_for_change
 
 _NUMBERS = ["difference", "low", "high", "ratio", "ratio_low", "ratio_high", "p"]
 

@@ -1,13 +1,29 @@
-"""A rate or a mean count, with its confidence interval."""
+"""A rate or a mean count, with its confidence interval.
 
-from dataclasses import dataclass, field
+The plain rates come first. After them are rates over pairs of people, rates at a given mix of
+strata, and rates at a threshold that the data chose.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import stdtrit
 
 from faceaudit.errors import refuse
-from faceaudit.stats.counts import Counts, read_counts
-from faceaudit.stats.intervals import BetaInterval, GammaInterval, Limits
+from faceaudit.stats.intervals import (
+    ALPHA,
+    BetaInterval,
+    Clustering,
+    Counts,
+    Floats,
+    GammaInterval,
+    Limits,
+    read_counts,
+    z_of,
+)
 from faceaudit.stats.methods import Method
 
 
@@ -156,3 +172,240 @@ def _alpha(level: float) -> float:
     if not 0 < level < 1:
         raise refuse(f"level is {level}.", "Give a fraction between 0 and 1, such as 0.95.")
     return 1 - level
+
+
+# A rate over pairs of people, each of whom is in many pairs.
+
+
+def pair_rate(
+    events: ArrayLike, trials: ArrayLike, subject_a: ArrayLike, subject_b: ArrayLike
+) -> Estimate:
+    """The share of non-mated pairs that matched, from one count for each pair of people.
+
+    The 95% interval allows for each person being in many pairs, and for some people matching more
+    easily than others.
+
+    Parameters
+    ----------
+    events, trials : array_like of int
+        One count for each pair of people. A pair may be listed more than once, in either order.
+    subject_a, subject_b : array_like
+        The ids of the two people.
+
+    Returns
+    -------
+    Estimate
+        ``value``, ``low`` and ``high``; the totals ``events``, ``trials`` and ``subjects``; and
+        the interval's ``method``.
+
+    Raises
+    ------
+    InputError
+        For counts that cannot be right, or a person paired with themselves.
+
+    Examples
+    --------
+    >>> import faceaudit
+    >>> found = faceaudit.pair_rate([2, 0, 1], [25, 25, 25], ["a", "a", "b"], ["b", "c", "c"])
+    >>> found.value, found.events, found.subjects
+    (0.04, 3, 3)
+    """
+    counts = rate(events, trials).counts
+    first, second = np.asarray(subject_a), np.asarray(subject_b)
+    if not first.shape == second.shape == counts.trials.shape:
+        raise refuse("The four lists are not of one length.", "Give one entry each for a pair.")
+    if first.dtype.kind != second.dtype.kind or first.dtype == object:
+        first, second = first.astype(str), second.astype(str)
+    if (same := first == second).any():
+        raise refuse(
+            f"Pair {same.argmax()} has one person on both sides.",
+            "Mated pairs go to `rate`, with one count for each person.",
+        )
+    person = np.unique(np.concatenate([first, second]), return_inverse=True)[1]
+    sums = (np.bincount(person, np.tile(each, 2)) for each in (counts.events, counts.trials))
+    return rate_of_sides(*sums)
+
+
+def rate_of_sides(events: ArrayLike, trials: ArrayLike) -> Estimate:
+    """The same from each person's totals, in which every pair counts for both its people."""
+    given = read_counts(events, trials)
+    return pair_estimate(Counts(given.events, given.trials, whole_people=False))
+
+
+def pair_estimate(
+    counts: Counts, rarer: ArrayLike | None = None, weighting: float = 1.0, heaviest: float = 1.0
+) -> Estimate:
+    """From people's totals, which may have weights as ``BetaInterval`` describes."""
+    events, trials = counts.all_events / 2, counts.all_trials / 2
+    share, people = counts.mean, counts.people
+    if rarer is None:
+        rarer = counts.events if share <= 0.5 else counts.trials - counts.events
+    evidence, observed = counts.effective_people(np.asarray(rarer, float)), 1.0
+    # With few errors to go by, a person is taken to bring the root of their pairs as one lump.
+    prior = counts.attempts**0.5
+    if evidence and people > 2:
+        both_sides = people / (people - 2) * counts.total(counts.residuals**2)
+        # Each pair's own variance is in the sums of both its people, and should count once.
+        observed = max(both_sides / (weighting * trials * share * (1 - share)) - 1, 1.0)
+        student = float(stdtrit(max(evidence / 4, 3), 1 - ALPHA / 2)) / z_of(ALPHA)
+        observed = 1 + (observed - 1) * student**2
+    seen = Clustering.of(counts, observed, counts.attempts, evidence / 2)
+    seen = seen._replace(attempts=max(prior, 1.0))
+    limits = BetaInterval(
+        events, trials - events, seen, seen.shrunk(prior), 0.0, weighting, heaviest
+    )
+    return Estimate(
+        value=share,
+        low=limits.low(ALPHA),
+        high=limits.high(ALPHA),
+        events=round(events),
+        trials=round(trials),
+        subjects=round(people),
+        method=Method.TWO_WAY.value,
+        counts=counts,
+        limits=limits,
+    )
+
+
+# A group's rate at a given mix of strata: direct standardisation, with an interval over people.
+
+
+class Strata(NamedTuple):
+    """One place for each person in each stratum where they have a trial. Both count from 0."""
+
+    person: NDArray[np.int64]
+    stratum: NDArray[np.int64]
+    events: NDArray[np.int64]
+    trials: NDArray[np.int64]
+    mix: Floats
+    """Each stratum's share of the standard. Each must have a trial. One more stratum may follow
+    them, of the trials whose stratum is not known: those keep the share that they have."""
+
+
+def standardised(strata: Strata, unit: str = "attempt") -> Estimate:
+    """The sum of the strata's rates, weighted by the mix. ``events`` and ``trials`` stay raw.
+
+    Each person's weighted residuals about their strata's rates are summed, so that someone who is
+    in several strata counts once. The interval is that of ``rate``, with the weights allowed for.
+    If the ``unit`` is ``pair``, each trial is there for two people; if ``independent``, for none.
+    """
+    person, stratum, events, trials, mix = strata
+
+    def by_person(values: ArrayLike) -> Floats:
+        return np.bincount(person, np.asarray(values)).astype(np.float64)
+
+    sizes = np.bincount(stratum, trials)
+    rates, total = np.bincount(stratum, events) / sizes, float(sizes.sum())
+    known = np.arange(len(sizes)) < len(mix)
+    weights, centres = np.ones(len(sizes)), rates.copy()
+    weights[known] = mix / mix.sum() * sizes[known].sum() / sizes[known]
+    centres[known] = mix @ rates[known] / mix.sum()
+    value = float(sizes @ centres) / total
+    offsets = centres - value  # The share that is not known varies by chance too.
+
+    # A person's residual is smaller for their own part in the stratum's rate (Bell and McCaffrey
+    # 2002). Someone alone in a stratum has none, and is taken to be as unlike others as can be.
+    rest = 1 - trials / sizes[stratum]
+    spread = value * (1 - value)
+    about = np.divide(
+        events - rates[stratum] * trials, np.sqrt(rest), trials * np.sqrt(spread), where=rest > 0
+    )
+    residuals = by_person(weights[stratum] * about + offsets[stratum] * trials)
+
+    weighted = by_person(weights[stratum] * trials)
+    raw = BetaInterval.fit(Counts(by_person(events), by_person(trials)))
+    if spread > 1e-12:
+        # A stratum whose few trials all went one way is not thereby without variance.
+        smoothed = (rates * sizes + value) / (sizes + 1)
+        variances = weights**2 * smoothed * (1 - smoothed) + offsets**2
+        weighting = float(sizes @ variances) / (total * spread)
+        observed = float(residuals @ residuals) / (total * spread * weighting)
+    else:
+        value, weighting, observed = round(value), float(weights**2 @ sizes) / total, 1.0
+    seen = raw.clustering
+    rarer = by_person(weights[stratum] * (events if value <= 0.5 else trials - events))
+    counts = Counts((value - residuals.sum() / total) * weighted + residuals, weighted)
+    if unit == "pair":
+        found = pair_estimate(replace(counts, whole_people=False), rarer, weighting, weights.max())
+        return replace(
+            found, events=int(events.sum()) // 2, method=Method.STANDARDISED_TWO_WAY.value
+        )
+    method = Method.STANDARDISED_KORN_GRAUBARD
+    if unit == "independent":
+        method = Method.STANDARDISED_CLOPPER_PEARSON
+        seen = seen._replace(attempts=1.0, most=1.0, fewest=1.0)
+    evidence = counts.effective_people(rarer)
+    effect = min(max(observed, 1.0), seen.attempts) if evidence else seen.attempts
+    clustering = Clustering(effect, seen.attempts, evidence, seen.most, seen.fewest)
+    limits = BetaInterval(
+        value * total,
+        (1 - value) * total,
+        clustering,
+        clustering.shrunk(seen.attempts),
+        weighting=weighting,
+        heaviest=float(weights.max()),
+    )
+    return Estimate(
+        value=float(value),
+        low=limits.low(ALPHA),
+        high=limits.high(ALPHA),
+        events=int(events.sum()),
+        trials=int(total),
+        subjects=int(total) if unit == "independent" else len(weighted),
+        method=method.value,
+        counts=counts,
+        limits=limits,
+    )
+
+
+# Intervals for rates at a threshold that the data chose, and that is therefore uncertain too.
+
+
+class _Widened(NamedTuple):
+    """A rate's limits, with further 95% moves ``down`` and ``up`` added in quadrature."""
+
+    value: float
+    own: Limits
+    own_value: float
+    down: float
+    up: float
+
+    @property
+    def effect(self) -> float:
+        return self.own.effect
+
+    @property
+    def evidence(self) -> float:
+        return 0.0  # The threshold moves apart from people's counts, so pairing gets no credit.
+
+    def low(self, alpha: float) -> float:
+        return max(self.value - self._move(self.own.low(alpha), self.down, alpha), 0.0)
+
+    def high(self, alpha: float) -> float:
+        return min(self.value + self._move(self.own.high(alpha), self.up, alpha), 1.0)
+
+    def _move(self, limit: float, further: float, alpha: float) -> float:
+        return math.hypot(limit - self.own_value, further * z_of(alpha) / z_of(ALPHA))
+
+
+def widened(rate: Estimate, down: float, up: float, method: str, value: float) -> Estimate:
+    """``rate`` moved to ``value``, with limits that reach further ``down`` and ``up``."""
+    limits = _Widened(value, rate.limits, rate.value, down, up)
+    term = rate.with_limits(limits, value)
+    vars(term).update(low=limits.low(ALPHA), high=limits.high(ALPHA), method=method)
+    return term
+
+
+def equal_error_rate(fnmr: Estimate, fmr: Estimate) -> Estimate:
+    """The mean of two rates where they cross.
+
+    Its error is a weighted mean of theirs, by the curves' slopes. Those are not known, so it is
+    given the larger of the two each way.
+    """
+
+    def excess(own: float, other: float) -> float:
+        return math.sqrt(max(other**2 - own**2, 0.0))
+
+    down = excess(fnmr.value - fnmr.low, fmr.value - fmr.low)
+    up = excess(fnmr.high - fnmr.value, fmr.high - fmr.value)
+    return widened(fnmr, down, up, Method.WIDER_ERROR.value, (fnmr.value + fmr.value) / 2)

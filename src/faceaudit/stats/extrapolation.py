@@ -13,8 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from faceaudit.stats.counts import Counts
-from faceaudit.stats.intervals import ALPHA, BetaInterval
+from faceaudit.stats.intervals import ALPHA, BetaInterval, Counts
 
 Floats = NDArray[np.float64]
 

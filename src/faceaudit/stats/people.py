@@ -1,17 +1,23 @@
-"""A mean and a correlation, from one measurement per person."""
+"""Statistics of one measurement or score per person: a mean, a correlation, a permutation test."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import permutations
+from math import factorial
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri, stdtrit
 
 from faceaudit.errors import refuse
-from faceaudit.stats.counts import Floats, read_numbers
-from faceaudit.stats.intervals import ALPHA
+from faceaudit.stats.intervals import ALPHA, Floats, read_numbers
 
 _FEWEST_TO_CORRELATE = 5
+
+SHUFFLES = 20_000
+_SEED = 2019
+_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -70,9 +76,51 @@ def rank_correlation(x: ArrayLike, y: ArrayLike) -> Correlation | None:
 
 
 def _measurements(given: ArrayLike, name: str) -> Floats:
+    """A caller's values as a flat array, refused unless all are finite."""
     fix = "Give a flat list with one finite number per subject."
     values = read_numbers(given, name, fix)
     finite = np.isfinite(values)
     if not finite.all():
         raise refuse(f"{name}[{finite.argmin()}] is {values[finite.argmin()]}.", fix)
     return values
+
+
+# Whether people are nearer their own scans than chance allows, by permuting the scans.
+
+
+def own_match_p(scores: NDArray[np.float64], shuffles: int = SHUFFLES) -> float:
+    """The one-sided p that the diagonal of a square table of scores is no better than chance.
+
+    Rows are people, columns are their scans, and higher is closer. A permutation uses each scan
+    once, so a scan that attracts everyone adds the same to all of them. There are two statistics:
+    the number of people whose own scan is first, which finds a few who are easy to recognise, and
+    the total score, which finds a slight likeness in everyone.
+
+    The smaller p is doubled. Anyone whose own score is not finite is left out.
+    """
+    tested = np.isfinite(np.diag(scores))
+    scores = scores[np.ix_(tested, tested)]
+    if (people := len(scores)) < 2:
+        return 1.0
+    best = scores == scores.max(axis=1, keepdims=True)
+    first = best & (best.sum(axis=1, keepdims=True) == 1)
+    rounding = 1e-12 * people * np.abs(scores).max()
+    as_good, tried, rows = np.zeros(2), 0, np.arange(people)
+    for orders in _permutations(people, shuffles):
+        tried += len(orders)
+        as_good += (
+            np.count_nonzero(first[rows, orders].sum(axis=1) >= first.trace()),
+            np.count_nonzero(scores[rows, orders].sum(axis=1) >= scores.trace() - rounding),
+        )
+    return min(1.0, 2 * float(as_good.min()) / tried)
+
+
+def _permutations(people: int, shuffles: int) -> Iterator[NDArray[np.int64]]:
+    """Batches of permutations: all if they are few, or else the true one and a fixed sample."""
+    if factorial(people) <= shuffles:
+        yield np.array(list(permutations(range(people))))
+        return
+    rng, true = np.random.default_rng(_SEED), np.arange(people)
+    yield true[None]
+    for done in range(1, shuffles, _AT_ONCE):
+        yield rng.permuted(np.tile(true, (min(_AT_ONCE, shuffles - done), 1)), axis=1)

@@ -5,8 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from faceaudit.stats.counts import Floats
-from faceaudit.stats.intervals import ALPHA
+from faceaudit.stats.intervals import ALPHA, Floats
 
 Verdict = Literal["differs", "within_margin", "inconclusive"]
 

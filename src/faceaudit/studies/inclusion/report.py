@@ -27,7 +27,7 @@ from faceaudit.report.phrases import (
 )
 from faceaudit.report.tables import DIFFERENCE, with_range
 from faceaudit.report.view import Row, View
-from faceaudit.stats.control import comparable_range, has_room, says_something
+from faceaudit.stats.comparisons import comparable_range, has_room, says_something
 from faceaudit.studies.inclusion.record import (
     DOSE,
     WITHOUT_SUSPECTS,

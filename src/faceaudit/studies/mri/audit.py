@@ -26,7 +26,7 @@ from faceaudit.inputs.images import NO_FACE
 from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
 from faceaudit.memory import TableLike
 from faceaudit.progress import Progress
-from faceaudit.stats.permutation import own_match_p
+from faceaudit.stats.people import own_match_p
 from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.matching import Scores, match_by_lists, score_scans
 from faceaudit.studies.mri.options import RiskOptions

@@ -19,9 +19,8 @@ from faceaudit.core.searches import FMR, FNMR, FTA
 from faceaudit.core.tables import STANDARD, Table, Workings
 from faceaudit.core.transactions import ACQUIRED, MATCHED, MATED, Kind, Transactions
 from faceaudit.stats import Estimate, Strata, standardised
-from faceaudit.stats.crossing import equal_error_rate, widened
+from faceaudit.stats.estimates import equal_error_rate, rate_of_sides, widened
 from faceaudit.stats.methods import Method
-from faceaudit.stats.pairs import rate_of_sides
 
 Floats = NDArray[np.float64]
 
