@@ -9,8 +9,8 @@ from faceaudit.core.erasure import without
 from faceaudit.core.grouping import fit_grouping
 from faceaudit.core.option_groups import GroupOptions
 from faceaudit.errors import InputError, Problems
+from faceaudit.inputs.delimited import MAX_LINE
 from faceaudit.inputs.tables import read_table
-from faceaudit.inputs.tables.delimited import MAX_LINE
 from faceaudit.memory import Export, exported_as
 
 HEADERS = {"subject": "Person No", "mated": "On list", "score": "Match Score"}

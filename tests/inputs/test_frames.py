@@ -15,9 +15,9 @@ from PIL import Image
 
 from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.manifest import read_manifest
-from faceaudit.inputs.scores import read_scores
 from faceaudit.inputs.tables import ROW, read_table
 from faceaudit.memory import InMemory
+from faceaudit.studies.equity.scores import read_scores
 from faceaudit.studies.inclusion.names import read_names
 
 

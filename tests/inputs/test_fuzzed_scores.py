@@ -9,9 +9,9 @@ from contextlib import suppress
 import pytest
 
 from faceaudit.errors import InputError
-from faceaudit.inputs.scores import read_scores
+from faceaudit.inputs.grid import Layout
 from faceaudit.inputs.tables import read_grid
-from faceaudit.inputs.tables.grid import Layout
+from faceaudit.studies.equity.scores import read_scores
 
 DEPTH = 1  # Raise it for a longer search.
 IDS = ["ann", "007", "7x", "Zoë", "a.b", "1-2", "b#2", "x_1", "李"]

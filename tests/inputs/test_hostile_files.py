@@ -20,10 +20,10 @@ import pytest
 from faceaudit.errors import InputError
 from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.images import UnreadableImage, read_image
+from faceaudit.inputs.listings import read_list
 from faceaudit.inputs.megaface import read_features
-from faceaudit.inputs.megaface_lists import read_list
-from faceaudit.inputs.scores import read_scores
 from faceaudit.inputs.tables import read_table
+from faceaudit.studies.equity.scores import read_scores
 from faceaudit.studies.live import logs
 from faceaudit.studies.live.clock import Clock
 from faceaudit.studies.live.options import LiveOptions
@@ -167,7 +167,7 @@ resource.setrlimit(resource.RLIMIT_DATA, (1500 * 2**20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
 from faceaudit.errors import InputError
-from faceaudit.inputs import images, megaface_lists, tables
+from faceaudit.inputs import images, listings, tables
 from faceaudit.inputs import study
 from faceaudit.core.result import load_result
 from faceaudit.studies.mri.metadata import sidecars
@@ -177,7 +177,7 @@ from faceaudit.systems.store import read_header
 READERS = {
     "result.json": load_result,
     "store.json": lambda path: read_header(path.parent),
-    "list.json": megaface_lists.read_list,
+    "list.json": listings.read_list,
     ".json": sidecars.scrub,
     ".toml": study.read_study,
     ".png": images.read_image,

@@ -5,9 +5,9 @@ from datetime import date
 import polars as pl
 import pytest
 
-from faceaudit.inputs.ids import with_near
-from faceaudit.inputs.scores import read_scores
-from faceaudit.inputs.transactions import read_transactions
+from faceaudit.inputs.subjects import with_near
+from faceaudit.studies.equity.scores import read_scores
+from faceaudit.studies.equity.transactions import read_transactions
 
 
 def near(one, *others):

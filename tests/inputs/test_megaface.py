@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from faceaudit.inputs.embeddings import read_embeddings
+from faceaudit.inputs.listings import list_paths
 from faceaudit.inputs.manifest import read_cohort, read_filler_images
-from faceaudit.inputs.megaface import list_paths, marked_noise, read_features
+from faceaudit.inputs.megaface import marked_noise, read_features
 
 
 def feature(values, dtype="<f4", shape=None, stride=4):

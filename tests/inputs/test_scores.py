@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 from faceaudit.errors import Problems
-from faceaudit.inputs.scores import FORMATS, READERS, comparisons, read_scores
-from faceaudit.inputs.tables import delimited
+from faceaudit.inputs import delimited
+from faceaudit.studies.equity import score_formats
+from faceaudit.studies.equity.scores import FORMATS, READERS, read_scores
 
 # Ann's mate leads, Ben's ties for second place, and Cat is not enrolled.
 SCORES = {
@@ -118,7 +119,7 @@ def test_parquet_and_workbooks(write, tmp_path, writer):
 def test_shuffled_distances_in_many_batches_against_numpy(read, monkeypatch, prefix):
     monkeypatch.setattr(delimited, "BATCH_CHARACTERS", 1)
     monkeypatch.setattr(delimited, "BATCH_CELLS", 1)
-    monkeypatch.setattr(comparisons, "FEW_ROWS", 1)
+    monkeypatch.setattr(score_formats, "FEW_ROWS", 1)
     rng = np.random.default_rng(0)
     distances = rng.integers(0, 20, (40, 40))
     cells = [f'p{p},"{prefix}{c}",{distance}\n' for (p, c), distance in np.ndenumerate(distances)]

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faceaudit.errors import InputError, Problems
-from faceaudit.inputs.tables import ROW, SHOWN, Table, delimited, grid, read_table
+from faceaudit.inputs import delimited, grid
+from faceaudit.inputs.tables import ROW, SHOWN, Table, read_table
 
 NAMES = ("subject", "image_type")
 

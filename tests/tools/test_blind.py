@@ -13,9 +13,9 @@ from faceaudit import InputError
 from faceaudit.core.folder import check_destination, save_files
 from faceaudit.core.option_groups import Recipe
 from faceaudit.inputs.images import read_image
-from faceaudit.inputs.scores import read_scores
 from faceaudit.studies.equity.black_box import export_blind, export_galleries
 from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.equity.scores import read_scores
 
 LENGTH = 30
 

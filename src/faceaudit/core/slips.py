@@ -13,9 +13,8 @@ import polars as pl
 from faceaudit.core.provenance import Origin
 from faceaudit.core.transactions import ACQUIRED, MATED, Transactions, passes
 from faceaudit.errors import Problem, Problems
-from faceaudit.inputs.scores.chosen import share_above
 from faceaudit.inputs.subjects import label_key, read_subjects
-from faceaudit.inputs.totals import TOTAL
+from faceaudit.inputs.values import TOTAL
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board
 
@@ -336,3 +335,15 @@ def _wrong_way(attempts: Transactions, sign: str, certain: bool) -> Slip:
         ),
         certain,
     )
+
+
+_MOST_COMPARED = 100_000
+
+
+def share_above(one: pl.Series, other: pl.Series) -> float:
+    """How often a score of ``one`` is above a score of ``other``. A tie counts a half."""
+    these, those = (
+        s.gather_every(len(s) // _MOST_COMPARED + 1).sort().to_numpy() for s in (one, other)
+    )
+    below = np.searchsorted(those, these, "left") + np.searchsorted(those, these, "right")
+    return float(below.mean() / 2 / len(those))

@@ -13,9 +13,15 @@ import polars as pl
 
 from faceaudit.errors import InputError, Problem, Problems, choose_from
 from faceaudit.files import sha256_of
-from faceaudit.inputs.folders import check_layout, list_folder, with_roles
 from faceaudit.inputs.images import UnreadableImage, read_image
-from faceaudit.inputs.megaface_lists import is_list, read_list, with_subjects
+from faceaudit.inputs.listings import (
+    check_layout,
+    is_list,
+    list_folder,
+    read_list,
+    with_roles,
+    with_subjects,
+)
 from faceaudit.inputs.subjects import (
     check_listed,
     id_notes,
@@ -135,6 +141,7 @@ def _first_as_reference(table: Table, problems: Problems) -> Table:
 
 
 def _check_cells(table: Table, need_roles: bool, problems: Problems) -> None:
+    """Add a problem for each unknown or missing role, and for each missing subject."""
     role = table.text("role").str.to_lowercase()
     problems += table.problems(
         ~role.is_in(ROLES),
@@ -156,6 +163,7 @@ def _check_cells(table: Table, need_roles: bool, problems: Problems) -> None:
 def _build(
     table: Table, need_images: bool, problems: Problems, name: str = "The manifest"
 ) -> Manifest:
+    """The manifest of a table, with its hashes. Its notes call it by ``name``."""
     path = table.path
     frame = table.frame.select(
         subject_ids(table),
@@ -184,12 +192,14 @@ def _build(
 
 
 def resolve_paths(paths: pl.Series, folder: Path) -> pl.Series:
+    """Absolute paths. Relative ones start from ``folder``, and may have Windows's backslashes."""
     typed = paths.str.replace_all("\\", "/", literal=True)
     is_absolute = typed.str.contains("^(/|[A-Za-z]:/)")
     return typed.zip_with(is_absolute.fill_null(True), f"{folder.absolute()}/" + typed)
 
 
 def _with_hashes(frame: pl.DataFrame, files: pl.Series) -> pl.DataFrame:
+    """The rows with each image's ``_file`` and ``_sha256``, hashed on several threads."""
     tasks = (files.slice(at, FILES_PER_TASK) for at in range(0, len(files), FILES_PER_TASK))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         done = pool.map(lambda task: [file and _hash(Path(file)) for file in task], tasks)
@@ -231,6 +241,7 @@ def _suggest_file(row: Row, manifest: Input) -> str:
 
 
 def _check_one_subject_per_image(path: Input, frame: pl.DataFrame, problems: Problems) -> None:
+    """Add a problem for each image that is filed under a second subject."""
     shared = (
         frame.with_columns(_image=image_keys(frame, path.parent))
         .filter(pl.col("_image").is_not_null() & pl.col("_image").is_duplicated())
@@ -272,6 +283,7 @@ def _is_image(file: Path) -> bool:
 
 
 def _check_fillers_are_strangers(path: Input, frame: pl.DataFrame, problems: Problems) -> None:
+    """Add a problem for each filler who is also among the people tested."""
     cohort = frame.filter(pl.col("role").is_in(["reference", "probe"]))
     problems += row_problems(
         path,

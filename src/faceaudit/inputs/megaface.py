@@ -1,4 +1,4 @@
-"""MegaFace's feature files: one small binary file for each image.
+"""MegaFace's feature files: one small binary file for each image, named as it is plus an ending.
 
 A file is an OpenCV matrix: four int32 (rows, columns, stride, type), then the values. The stride
 is ignored, since common writers give four bytes a value even for float64.
@@ -8,8 +8,11 @@ import hashlib
 import io
 import os
 import re
+import struct
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,22 +21,16 @@ from numpy.typing import NDArray
 
 from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
 from faceaudit.inputs.embeddings import MAX_DIMENSIONS, Embeddings, check_rows
-from faceaudit.inputs.feature_files import (
-    FLOAT32,
-    FLOAT64,
-    HEADER,
-    TYPES,
-    every_file,
-    listed_files,
-    none_found,
-)
-from faceaudit.inputs.images import NO_FACE
-from faceaudit.inputs.megaface_lists import is_list, list_paths
+from faceaudit.inputs.images import IMAGE_SUFFIXES, NO_FACE
+from faceaudit.inputs.listings import walk
 from faceaudit.inputs.tables import SHOWN
 from faceaudit.notes import Note, for_board
-from faceaudit.text import count
+from faceaudit.text import count, listing
 
-__all__ = ["is_list", "list_paths", "marked_noise", "read_features"]
+HEADER = struct.Struct("<4i")
+FLOAT32, FLOAT64 = np.dtype("<f4"), np.dtype("<f8")
+TYPES: dict[int, np.dtype[Any]] = {5: FLOAT32, 6: FLOAT64}
+IMAGE_NAME = rf"(?i).*(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})(?![a-z])"
 
 NO_FILE = "no feature file"
 USUAL_BYTES = 2**14
@@ -54,7 +51,7 @@ def read_features(
     """
     if not folder.is_dir():
         raise refuse("This is not a folder.", "Name the folder of feature files.", folder)
-    names = every_file(folder, ending) if paths is None else listed_files(folder, paths, ending)
+    names = _every_file(folder, ending) if paths is None else _listed_files(folder, paths, ending)
     try:
         vectors, present, sha256 = _stack(folder, names)
     except OSError as error:
@@ -109,7 +106,7 @@ def _stack(
         with tempfile.TemporaryFile(buffering=2**20) as spool:
             present, sha256 = _copy(folder, names, dtype, spool)
             if not present:
-                raise none_found(folder, names[0])
+                raise _none_found(folder, names[0])
             spool.flush()
             vectors = np.memmap(spool, dtype, "r").reshape(len(present), -1)
             return vectors, np.array(present, dtype=np.int64), sha256
@@ -120,6 +117,7 @@ def _stack(
 def _copy(
     folder: Path, names: Iterable[str], dtype: np.dtype[Any], spool: IO[bytes]
 ) -> tuple[list[int], str]:
+    """Write each vector to ``spool``. Gives the indices of the files that exist, and their hash."""
     present: list[int] = []
     digest, problems, root = hashlib.sha256(), Problems(), str(folder)
     first: tuple[str, int] | None = None
@@ -161,6 +159,7 @@ def _read(file: str) -> bytes | None:
 
 
 def _vector(file: str, content: bytes) -> NDArray[Any]:
+    """A file's values. One that is no feature file is refused, with the reason."""
     rows, columns, _, code = HEADER.unpack_from(content.ljust(HEADER.size))
     size, held = rows * columns, len(content) - HEADER.size
     if code not in TYPES and re.match(PICKLE, content):
@@ -186,9 +185,99 @@ def _vector(file: str, content: bytes) -> NDArray[Any]:
 
 
 def _check_length(file: str, length: int, first: str, usual: int) -> None:
+    """Refuse a vector whose length is not that of the ``first`` file's."""
     if length != usual:
         raise refuse(
             f"This feature has {count(length, 'value')}, but {first!r} has {usual:,}.",
             "Embed every image with the same system.",
             Path(file),
         )
+
+
+def _listed_files(folder: Path, paths: Sequence[str], ending: str | None) -> list[str]:
+    """Where in ``folder`` each image's feature file would be."""
+    if not paths or not all(paths):
+        raise refuse(
+            "A feature file is found by its image's path, and not every image has one.",
+            "Give the manifest a column 'path', filled in on every row.",
+            folder,
+        )
+    images = [path.replace("\\", "/") for path in paths]
+    if ending is None:
+        ending = _only_ending(folder, dict(_endings_after(folder, images)), f"{images[0]}.bin")
+    return [image + ending for image in images]
+
+
+def _endings_after(folder: Path, images: list[str]) -> Iterator[tuple[str, str]]:
+    """The ending and path of each file whose name is a listed image's and then an ending."""
+    by_parent = defaultdict(set)
+    for image in images:
+        parent, slash, name = image.rpartition("/")
+        by_parent[parent + slash].add(name)
+    for parent, listed in by_parent.items():
+        with suppress(OSError, ValueError):
+            for name in os.listdir(folder / parent):  # noqa: PTH208 (a Path for each is slow)
+                # An ending starts at a mark such as _ or ., so that 10.bin is not image 1's.
+                cuts = [*(mark.start() for mark in re.finditer(r"[\W_]", name)), len(name)]
+                cut = max((at for at in cuts if name[:at] in listed), default=0)
+                if cut and not _is_image(name):
+                    yield name[cut:], parent + name
+
+
+def _every_file(folder: Path, ending: str | None) -> list[str]:
+    """The feature files below ``folder``, sorted."""
+    names = sorted("/".join(parts) for parts in walk(folder) if not _is_image(parts[-1]))
+    if ending is None:
+        ending = _only_ending(folder, _endings_among(names), "a/1.jpg.bin")
+    if found := [name for name in names if name.endswith(ending)]:
+        return found
+    raise refuse(f"No file here ends in {ending!r}.", "Correct or drop --feature-ending.", folder)
+
+
+def _endings_among(names: list[str]) -> dict[str, str]:
+    """Each ending, with a file that has it: what follows an image's name, or else the suffix."""
+    endings, others = {}, []
+    for name in names:
+        if (image := re.match(IMAGE_NAME, name)) and "/" not in name[image.end() :]:
+            endings[name[image.end() :]] = name
+        else:
+            others.append(name)
+    known = tuple(endings)
+    return {Path(name).suffix: name for name in others if not name.endswith(known)} | endings
+
+
+def _is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def _only_ending(folder: Path, examples: dict[str, str], expected: str) -> str:
+    """The one ending of feature files among ``examples``, which gives a file for each ending."""
+    if not examples:
+        raise _none_found(folder, expected)
+    # Notes and landmarks may lie beside the features. Where nothing is a feature, reading says why.
+    endings = sorted(
+        [ending for ending, name in examples.items() if _has_header(folder / name)] or examples
+    )
+    if len(endings) > 1:
+        raise refuse(
+            f"The files here have {len(endings):,} endings: {listing(map(repr, endings[:SHOWN]))}.",
+            "Choose one with --feature-ending.",
+            folder,
+        )
+    return endings[0]
+
+
+def _has_header(file: Path) -> bool:
+    """Whether a file starts as a feature file does."""
+    with suppress(OSError, struct.error), file.open("rb") as opened:
+        return HEADER.unpack(opened.read(HEADER.size))[3] in TYPES
+    return False
+
+
+def _none_found(folder: Path, expected: str) -> InputError:
+    """The refusal of a folder with no feature file, which names one that was ``expected``."""
+    return refuse(
+        f"No feature file was found here, such as {expected!r}.",
+        "Name the folder from which the images' paths start, and check --feature-ending.",
+        folder,
+    )

@@ -30,6 +30,7 @@ def read_study(path: Path) -> dict[str, Any]:
 
 
 def _parse(path: Path) -> dict[str, Any]:
+    """The file's TOML. One that is too large or too deeply nested is refused unparsed."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise refuse(

@@ -16,7 +16,7 @@ from faceaudit.files import StrPath
 from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import COLUMNS, Manifest, check_manifest, read_cohort
-from faceaudit.inputs.scores.pair_formats import holds_pairs
+from faceaudit.inputs.score_files import holds_pairs
 from faceaudit.inputs.study import read_study
 from faceaudit.inputs.tables import read_table
 from faceaudit.memory import ArrayLike, Input, TableLike, as_input

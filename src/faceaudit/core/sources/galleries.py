@@ -19,9 +19,9 @@ from faceaudit.core.record import Condition
 from faceaudit.core.sources.fillers import Fillers
 from faceaudit.errors import InputError, Problems, choose_from, refuse
 from faceaudit.inputs.manifest import COLUMNS, IS_FILLER, Manifest
-from faceaudit.inputs.stamps import days_since_1970, split_stamps
 from faceaudit.inputs.subjects import join_attributes, read_subjects, subject_ids
 from faceaudit.inputs.tables import ROW, Table, read_table
+from faceaudit.inputs.values import days_since_1970, split_stamps
 from faceaudit.text import count, listing
 
 FILLER = "_filler"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from faceaudit.inputs.stamps import DAY, day_readings, split_stamps
+from faceaudit.inputs.values import DAY, day_readings, split_stamps
 from faceaudit.notes import Note, for_board
 from faceaudit.text import natural
 

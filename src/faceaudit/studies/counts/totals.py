@@ -11,7 +11,7 @@ import polars as pl
 
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.tables import ROW, Table, about, read_table, without_missing
-from faceaudit.inputs.totals import is_total
+from faceaudit.inputs.values import is_total
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import column_name

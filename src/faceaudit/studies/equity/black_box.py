@@ -23,9 +23,10 @@ from faceaudit.errors import InputError, refuse
 from faceaudit.files import Commit, private_folder, sole_writer, write_private
 from faceaudit.inputs.images import count_pixels
 from faceaudit.inputs.manifest import COLUMNS, Manifest
-from faceaudit.inputs.scores.blind import KEY, KEY_FILE
+from faceaudit.inputs.score_files import KEY_FILE
+from faceaudit.inputs.spreadsheet import to_csv
 from faceaudit.inputs.tables import Table
-from faceaudit.inputs.tables.spreadsheet import to_csv
+from faceaudit.studies.equity.blind import KEY
 from faceaudit.studies.equity.design import SearchDesign, design_searches, read_listing
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.systems.workers import map_on_all_cores

@@ -19,15 +19,14 @@ from faceaudit.core.transactions import (
     personal_factors,
 )
 from faceaudit.errors import InputError, Problems, refuse
-from faceaudit.inputs.scores import FORMATS, read_scores
-from faceaudit.inputs.scores.chosen import USE_PAIRS
-from faceaudit.inputs.scores.pair_formats import holds_pairs
+from faceaudit.inputs.score_files import holds_pairs
 from faceaudit.inputs.subjects import read_subjects
-from faceaudit.inputs.transactions import SearchRows, read_transactions
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.studies.equity.design import read_listing
 from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.equity.scores import FORMATS, USE_PAIRS, read_scores
+from faceaudit.studies.equity.transactions import SearchRows, read_transactions
 from faceaudit.text import listing
 
 _NOT_THE_USERS = ("reason", "candidate", "scores", MATE_ENROLLED, "crowd_passes", "merged_at")

@@ -22,12 +22,12 @@ from faceaudit.core.transactions import MATCHED, MATE_ENROLLED, Transactions
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, count_pixels, read_image
 from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
-from faceaudit.inputs.scores import CandidateList, read_candidate_lists
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.equity.candidate_lists import counted, of_gallery
 from faceaudit.studies.equity.design import design_searches, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.equity.scores import CandidateList, read_candidate_lists
 from faceaudit.systems.batches import UNREADABLE
 from faceaudit.systems.lists import (
     BATCH,

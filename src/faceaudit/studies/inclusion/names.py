@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, choose_from, refuse
+from faceaudit.inputs.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.inputs.subjects import check_one_value
 from faceaudit.inputs.tables import (
     A_TABLE,
@@ -17,7 +18,6 @@ from faceaudit.inputs.tables import (
     table_of,
     without_missing,
 )
-from faceaudit.inputs.tables.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.memory import InMemory, Input
 from faceaudit.notes import Note, for_board, for_referee
 

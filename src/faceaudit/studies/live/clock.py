@@ -7,8 +7,8 @@ from typing import Literal
 import polars as pl
 
 from faceaudit.errors import Problem, Problems
-from faceaudit.inputs.stamps import DAY, EXAMPLE, SECOND, days_since_1970, split_stamps
 from faceaudit.inputs.tables import ROW, Row, Table
+from faceaudit.inputs.values import DAY, EXAMPLE, SECOND, days_since_1970, split_stamps
 from faceaudit.memory import Input
 
 __all__ = ["SECOND", "Clock"]

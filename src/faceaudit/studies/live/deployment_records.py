@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.stamps import DAY
 from faceaudit.inputs.tables import MISSING, Table, read_table
+from faceaudit.inputs.values import DAY
 from faceaudit.memory import Input
 from faceaudit.studies.live import logs
 from faceaudit.studies.live.logs import WINDOW, Site, place_key

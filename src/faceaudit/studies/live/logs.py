@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from faceaudit.errors import Problems, choose_from, refuse
-from faceaudit.inputs.ids import with_near, write_alike
-from faceaudit.inputs.subjects import subject_ids
+from faceaudit.inputs.subjects import subject_ids, with_near, write_alike
 from faceaudit.inputs.tables import A_TABLE, Row, Table, read_table, row_problems
-from faceaudit.inputs.totals import TOTAL, are_totals
+from faceaudit.inputs.values import TOTAL, are_totals
 from faceaudit.memory import Input
 from faceaudit.notes import for_board
 from faceaudit.studies.live.clock import SECOND, Clock

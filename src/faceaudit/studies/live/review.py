@@ -7,8 +7,8 @@ import polars as pl
 
 from faceaudit.errors import Problems, refuse
 from faceaudit.files import private_folder, remove_if_empty, write_private
+from faceaudit.inputs.spreadsheet import to_csv
 from faceaudit.inputs.tables import ROW, Table
-from faceaudit.inputs.tables.spreadsheet import to_csv
 from faceaudit.studies.live.counting import CLOSENESS, OWN, spread
 
 NEAR_PASS, LOOKS_MATED = "just outside their pass", "looks mated"

@@ -19,10 +19,9 @@ from faceaudit.core.record import MAIN
 from faceaudit.core.slips import Slip
 from faceaudit.core.transactions import MATED, Transactions
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.stamps import DAY
 from faceaudit.inputs.subjects import read_subjects
 from faceaudit.inputs.tables import ROW, Table
-from faceaudit.inputs.totals import TOTAL, are_totals
+from faceaudit.inputs.values import DAY, TOTAL, are_totals
 from faceaudit.notes import Note, for_board
 from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.counting import CLOSENESS, KEY, OWN, assign

@@ -10,7 +10,7 @@ from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
 from faceaudit.core.slips import warnings_of
 from faceaudit.errors import Problem, Problems, refuse
-from faceaudit.inputs.ids import HOW, is_date_of, with_near, write_alike
+from faceaudit.inputs.subjects import HOW, is_date_of, with_near, write_alike
 from faceaudit.inputs.tables import Table, about
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.studies.live.logs import read_alerts

@@ -8,8 +8,8 @@ from posixpath import normpath, splitext
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
+from faceaudit.inputs.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_grid, table_of
-from faceaudit.inputs.tables.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import count

@@ -8,24 +8,19 @@ import numpy as np
 import polars as pl
 
 from faceaudit.errors import Problems, choose_from, refuse
-from faceaudit.inputs.scores import score_files
-from faceaudit.inputs.scores.formats import scores_of
-from faceaudit.inputs.scores.pair_formats import (
-    IDS,
-    IMAGES,
+from faceaudit.inputs.score_files import IDS, IMAGES, TABLE, format_of, score_files, scores_of
+from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
+from faceaudit.inputs.tables import ROW, Table, about, rounded_ids
+from faceaudit.memory import Input
+from faceaudit.notes import Note, for_board
+from faceaudit.studies.pairs.score_formats import (
     LABEL,
-    TABLE,
-    format_of,
     read_bfw,
     read_bob_pairs,
     read_list,
     read_matrix_pairs,
     read_pair_table,
 )
-from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
-from faceaudit.inputs.tables import ROW, Table, about, rounded_ids
-from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board
 from faceaudit.text import column_name
 
 FORMATS = ("table", "bob", "matrix", "bfw")

@@ -26,9 +26,9 @@ from faceaudit.errors import InputError
 from faceaudit.extras import MissingExtra
 from faceaudit.files import sha256_of
 from faceaudit.inputs.embeddings import Embeddings
+from faceaudit.inputs.listings import is_list
 from faceaudit.inputs.manifest import read_manifest
 from faceaudit.inputs.megaface import read_features
-from faceaudit.inputs.megaface_lists import is_list
 from faceaudit.inputs.study import read_study
 from faceaudit.memory import Export, export_for, exported_as
 from faceaudit.systems import Photo, is_store, open_store

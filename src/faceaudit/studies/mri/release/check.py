@@ -14,7 +14,7 @@ import polars as pl
 from faceaudit.errors import InputError, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, private_folder, write_private
-from faceaudit.inputs.tables.spreadsheet import to_csv
+from faceaudit.inputs.spreadsheet import to_csv
 from faceaudit.progress import Progress, quietly
 from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing

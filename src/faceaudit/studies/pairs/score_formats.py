@@ -5,9 +5,7 @@ where the format does, and ``LABEL`` is whatever else tells one pair from anothe
 """
 
 import hashlib
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
@@ -15,54 +13,28 @@ import numpy as np
 import polars as pl
 
 from faceaudit.errors import InputError, Problems, choose_from, refuse
-from faceaudit.inputs.scores.formats import (
-    BOB_4,
-    BOB_5,
-    BOB_CSV,
+from faceaudit.inputs.delimited import LAST_VALUE, SCORE
+from faceaudit.inputs.grid import Grid, Layout, names_in
+from faceaudit.inputs.score_files import (
+    BFW,
+    IDS,
+    IMAGES,
+    TABLE,
+    as_tables,
     read_bob,
     read_grids,
     read_matrix,
     renamed,
     scores_of,
-    tidied,
 )
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, read_batches
-from faceaudit.inputs.tables.delimited import LAST_VALUE, SCORE
-from faceaudit.inputs.tables.grid import Grid, Layout, names_in
 from faceaudit.memory import InMemory, Input
 from faceaudit.notes import for_board, for_referee
 
 LABEL = "_label"
-IDS = ("subject_a", "subject_b")
-IMAGES = ("image_a", "image_b")
-TABLE = (*IDS, *IMAGES, "mated", "score", "fold", "acquired")
-BFW = {"p1": "image_a", "p2": "image_b", "id1": "subject_a", "id2": "subject_b", "label": "mated"}
 _BFW_LABELS = ("att", "a", "g", "e")
 _BFW_GROUP = r"(?i)^(.+)_((?:fe)?male)s?$"
 _FILE_NAME = r"[/\\]|\.[A-Za-z]{3,4}$"
-
-
-def _header(path: Input) -> set[str]:
-    """The column names of a score file; none if it cannot be read."""
-    with suppress(InputError):
-        return names_in(next(read_grids(path, (*TABLE, *BFW, *BOB_5, *BOB_CSV))).header)
-    return set()
-
-
-def format_of(path: Input) -> str:
-    """The format that a file's header shows."""
-    names = _header(path)
-    if set(BFW) <= names:
-        return "bfw"
-    return "bob" if set(BOB_CSV) <= names or set(BOB_4) <= names else "table"
-
-
-def holds_pairs(path: Input) -> bool:
-    """Whether a header is that of pairs, and not of searches with a column misnamed."""
-    names = _header(path)
-    of_searches = any(re.search("subj|probe|rank|person|(^|_)id$", name) for name in names)
-    nameless = {"mated", "score"} <= names and not of_searches
-    return set(IDS) <= names or set(BFW) <= names or nameless
 
 
 def read_pair_table(path: Input, score: str = "score") -> Iterator[Table]:
@@ -86,7 +58,7 @@ def read_pair_table(path: Input, score: str = "score") -> Iterator[Table]:
             break
     required = (score, *(IDS if names & set(IDS) else ()))
     for grid in chain([first], grids):
-        yield from (renamed(table, ours) for table in tidied(path, grid, required))
+        yield from (renamed(table, ours) for table in as_tables(path, grid, required))
 
 
 def read_bfw(path: Input, score: str = "score") -> Iterator[Table]:
@@ -98,7 +70,7 @@ def read_bfw(path: Input, score: str = "score") -> Iterator[Table]:
     if set(BFW) <= names and score not in names:
         raise _no_scores(path, first, score, sorted(names - {*BFW, *sides, "fold"}))
     for table in (
-        one for grid in chain([first], grids) for one in tidied(path, grid, (score, *BFW))
+        one for grid in chain([first], grids) for one in as_tables(path, grid, (score, *BFW))
     ):
         frame = renamed(table, BFW | sides | {score: "score"}).frame
         parts = [
@@ -111,6 +83,7 @@ def read_bfw(path: Input, score: str = "score") -> Iterator[Table]:
 
 
 def _no_scores(path: Input, grid: Grid, score: str, others: list[str]) -> InputError:
+    """The refusal of a table that lacks the scores' column, with ``others`` to choose from."""
     fix = f"Name the scores' column with --score-column. {choose_from(score, others)}"
     fix = fix if others else "Add it."
     return refuse(f"There is no column {score!r}.", fix, path, grid.header_row)
@@ -213,7 +186,7 @@ def read_list(path: Input) -> Iterator[Table]:
             name = next(iter(names)) if len(names) == 1 else "score"
             if SCORE.fullmatch(str(grid.header[-1] if grid.header else "")):
                 raise refuse("This table has no header.", "Name its column 'score'.", path)
-            for table in tidied(path, grid, (name,)):
+            for table in as_tables(path, grid, (name,)):
                 yield replace(table, frame=table.frame.select(ROW, score=name))
         elif grid.cells.height:
             last = pl.coalesce(reversed(grid.cells.drop(ROW).columns))

@@ -14,7 +14,7 @@ from typing import TextIO
 import polars as pl
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.inputs.tables.grid import (
+from faceaudit.inputs.grid import (
     BLANKS,
     HEADER_WITHIN,
     ROW,

@@ -1,32 +1,26 @@
-"""The formats of score files: each turns a file into batches with one row for each comparison.
+"""The one reader of score files, with the formats that serve both searches and pairs.
 
-A batch has the text columns ``probe``, ``candidate`` and ``score``; a row with neither candidate
-nor score only says that the search was run. A format that knows who is in the probe adds
-``subject`` and its attributes. One that numbers its lists adds ``POSITION`` and ``FAILED``.
-
-Headers and cells follow the rules of ``read_table``, with two additions: spaces may separate the
-cells, and columns may be known by their position alone.
+A file comes in batches, so that millions of rows need little memory. Headers and cells follow the
+rules of ``read_table``, with two additions: spaces may separate the cells, and columns may be known
+by their position alone. The formats that only one study takes are in its ``score_formats``.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
 
-from faceaudit.errors import Problems, refuse
+from faceaudit.errors import InputError, Problems, refuse
+from faceaudit.inputs.delimited import FRACTION
+from faceaudit.inputs.grid import BLANKS, Columns, Grid, Layout, joined, names_in
+from faceaudit.inputs.listings import walk
 from faceaudit.inputs.tables import ROW, Table, read_batches, row_problems, table_of
-from faceaudit.inputs.tables.delimited import FRACTION
-from faceaudit.inputs.tables.grid import BLANKS, Columns, Grid, Layout, joined, names_in
-from faceaudit.memory import Input
+from faceaudit.memory import Input, export_of, exported_as, is_folder
 from faceaudit.text import column_name, count
 
-POSITION = "_position"
-FAILED = "_failed"
-
-CANDIDATES = ("probe", "candidate", "score")
-PYEER = ("query", "template", "score")
-FRVT = ("searchid", "candidaterank", "searchretcode", "isassigned", "templateid", "score")
 BOB_4 = ("claimed_id", "real_id", "test_label", "score")
 BOB_5 = ("claimed_id", "model_label", "real_id", "test_label", "score")
 BOB_CSV = ("bio_ref_subject_id", "probe_subject_id", "score")
@@ -37,21 +31,16 @@ BOB_AS_CSV = {
     "real_id": "probe_subject_id",
     "test_label": "probe_key",
 }
-BOB_NO_ATTRIBUTES = (*BOB_CSV, *BOB_PROBE_IDS, "probe_reference_id", "probe_subject")
 CELL = ("row_id", "column_id", "score")
 LAYOUT = "Put ids in the first row and the first column, with one spare cell in the corner."
 SUMMARY = r"(?i)^\s*(totals?|sum|mean|average):?\s*$"
 FEWEST_ROWS = 100
 
-
-def read_candidates(path: Input) -> Iterator[Table]:
-    for table in read_tables(path, CANDIDATES):
-        yield _selected(table, *CANDIDATES)
-
-
-def read_pyeer(path: Input) -> Iterator[Table]:
-    for table in read_tables(path, PYEER, [PYEER]):
-        yield _selected(table, "score", probe="query", candidate="template")
+IDS = ("subject_a", "subject_b")
+IMAGES = ("image_a", "image_b")
+TABLE = (*IDS, *IMAGES, "mated", "score", "fold", "acquired")
+BFW = {"p1": "image_a", "p2": "image_b", "id1": "subject_a", "id2": "subject_b", "label": "mated"}
+KEY_FILE = "blind-key.csv"
 
 
 def read_bob(path: Input, *, with_probes: bool = False) -> Iterator[Table]:
@@ -62,59 +51,16 @@ def read_bob(path: Input, *, with_probes: bool = False) -> Iterator[Table]:
     for grid in read_grids(path, (*BOB_5, *BOB_CSV, *BOB_PROBE_IDS), [BOB_4, BOB_5]):
         names = names_in(grid.header)
         if "claimed_id" in names:
-            yield from (renamed(table, BOB_AS_CSV) for table in tidied(path, grid, BOB_4))
+            yield from (renamed(table, BOB_AS_CSV) for table in as_tables(path, grid, BOB_4))
         else:
             probe = [name for name in BOB_PROBE_IDS if name in names] or BOB_PROBE_IDS
-            yield from tidied(path, grid, (*BOB_CSV, probe[0]) if with_probes else BOB_CSV)
-
-
-def read_bob_searches(path: Input) -> Iterator[Table]:
-    """A column such as ``probe_race`` is the attribute race."""
-    for table in read_bob(path, with_probes=True):
-        others = table.other_columns(BOB_NO_ATTRIBUTES)
-        columns = {
-            name.removeprefix("probe_"): name for name in others if name.startswith("probe_")
-        }
-        columns |= {
-            "probe": next(name for name in BOB_PROBE_IDS if name in table.frame.columns),
-            "candidate": "bio_ref_subject_id",
-            "subject": "probe_subject_id",
-            "score": "score",
-        }
-        yield _selected(table, **columns)
+            yield from as_tables(path, grid, (*BOB_CSV, probe[0]) if with_probes else BOB_CSV)
 
 
 def renamed(table: Table, names: dict[str, str]) -> Table:
     """A table with whichever of ``names`` it has renamed, in place of columns already so named."""
     names = {old: new for old, new in names.items() if old != new and old in table.frame.columns}
     return replace(table, frame=table.frame.drop(names.values(), strict=False).rename(names))
-
-
-def read_frvt(path: Input) -> Iterator[Table]:
-    """NIST's candidate lists. The vendor's own ``decision``, in version 1, is not used."""
-    for table in read_tables(path, FRVT):
-        problems = Problems()
-        position = table.by_value("candidaterank", Table.whole_numbers, problems)
-        code = table.by_value("searchretcode", Table.whole_numbers, problems)
-        assigned = table.by_value("isassigned", Table.yes_no, problems)
-        problems.raise_any()
-        listed = assigned & (code == 0)
-        lacking = table.frame["score"].is_null() & listed
-        problems += table.problems(
-            position.is_null() | code.is_null() | assigned.is_null() | lacking,
-            "This row is incomplete.",
-            "Check that the file was written to its end.",
-        )
-        problems.raise_any()
-        yield _selected(
-            table,
-            position.cast(pl.Int32, wrap_numerical=True).alias(POSITION),
-            (code != 0).alias(FAILED),
-            probe="searchid",
-            # Unassigned rows pad a list to the length that was asked for.
-            candidate=pl.when(listed).then("templateid"),
-            score=pl.when(listed).then("score"),
-        )
 
 
 def scores_of(table: Table, problems: Problems) -> pl.Series:
@@ -131,15 +77,6 @@ def scores_of(table: Table, problems: Problems) -> pl.Series:
     return score
 
 
-def _selected(table: Table, *columns: str | pl.Series, **named: str | pl.Expr) -> Table:
-    """A table with only these columns, and its row numbers."""
-    chosen = [
-        (pl.col(column) if isinstance(column, str) else column).alias(name)
-        for name, column in named.items()
-    ]
-    return replace(table, frame=table.frame.select(*columns, *chosen, ROW))
-
-
 def read_matrix(path: Input, probes_in_rows: bool = False) -> Iterator[Table]:
     """Each column, or each row, is a search. A subject's second is the probe ``id#2``."""
     person, other = ("row_id", "column_id") if probes_in_rows else ("column_id", "row_id")
@@ -147,7 +84,7 @@ def read_matrix(path: Input, probes_in_rows: bool = False) -> Iterator[Table]:
     probes: dict[int, str] = {}
     seen = Counter[str]()
     for grid in read_grids(path, ()):
-        for table in tidied(path, _cell_by_cell(path, grid), CELL):
+        for table in as_tables(path, _cell_by_cell(path, grid), CELL):
             cells = table.frame.with_columns(_column=pl.col("column").cast(pl.Int64))
             if (
                 nameless := cells.filter(pl.any_horizontal(pl.col(person, other).is_null()))
@@ -222,7 +159,7 @@ def _check_ids(path: Input, grid: Grid, ids: pl.Series, rows: pl.DataFrame) -> N
 
 def read_grids(path: Input, names: Iterable[str], bare: Sequence[Columns] = ()) -> Iterator[Grid]:
     """A file's cells in batches. Text with no header may have one of the ``bare`` layouts."""
-    for grid in _none_short(read_batches(path, Layout(set(names), spaces=True, bare=bare))):
+    for grid in _short_ones_joined(read_batches(path, Layout(set(names), spaces=True, bare=bare))):
         if grid.is_text and grid.header_row is None:
             grid = replace(grid, cells=_whole_rows(path, grid))
         elif grid.is_text:
@@ -231,13 +168,7 @@ def read_grids(path: Input, names: Iterable[str], bare: Sequence[Columns] = ()) 
         yield replace(grid, is_text=False)
 
 
-def read_tables(path: Input, required: Columns, bare: Sequence[Columns] = ()) -> Iterator[Table]:
-    """The batches of a file whose header, or ``bare`` layout, has the ``required`` columns."""
-    for grid in read_grids(path, required, bare):
-        yield from tidied(path, grid, required)
-
-
-def tidied(path: Input, grid: Grid, required: Columns) -> Iterator[Table]:
+def as_tables(path: Input, grid: Grid, required: Columns) -> Iterator[Table]:
     """A batch as a table, unless it has no rows: a worker may have been given no searches."""
     problems = Problems()
     table = table_of(path, grid, required, problems=problems)
@@ -246,7 +177,7 @@ def tidied(path: Input, grid: Grid, required: Columns) -> Iterator[Table]:
         yield table
 
 
-def _none_short(grids: Iterator[Grid]) -> Iterator[Grid]:
+def _short_ones_joined(grids: Iterator[Grid]) -> Iterator[Grid]:
     """Join a short batch to its neighbour: alone, it may not show that its commas are decimal."""
     held = next(grids)
     for grid in grids:
@@ -276,3 +207,41 @@ def _whole_rows(path: Input, grid: Grid) -> pl.DataFrame:
     what = f"This row has fewer than {count(width, 'value')}."
     Problems(row_problems(path, short, what, f"Write it as {columns!r}.")).raise_any()
     return rows
+
+
+def score_files(paths: Sequence[Input]) -> list[Input]:
+    """The files named, with the files below a folder in its place, written as that folder is."""
+    files: list[Input] = []
+    for path in paths:
+        if not is_folder(path):
+            files.append(path)
+        elif below := sorted(walk(path)):
+            files += [exported_as(path.joinpath(*parts), export_of(path)) for parts in below]
+        else:
+            raise refuse("This folder holds no files.", "Name the folder of score files.", path)
+    if not files:
+        raise refuse("No score file was given.", "Name one with --scores.")
+    return files
+
+
+def _header(path: Input) -> set[str]:
+    """The column names of a score file; none if it cannot be read."""
+    with suppress(InputError):
+        return names_in(next(read_grids(path, (*TABLE, *BFW, *BOB_5, *BOB_CSV))).header)
+    return set()
+
+
+def format_of(path: Input) -> str:
+    """The format that a file's header shows."""
+    names = _header(path)
+    if set(BFW) <= names:
+        return "bfw"
+    return "bob" if set(BOB_CSV) <= names or set(BOB_4) <= names else "table"
+
+
+def holds_pairs(path: Input) -> bool:
+    """Whether a header is that of pairs, and not of searches with a column misnamed."""
+    names = _header(path)
+    of_searches = any(re.search("subj|probe|rank|person|(^|_)id$", name) for name in names)
+    nameless = {"mated", "score"} <= names and not of_searches
+    return set(IDS) <= names or set(BFW) <= names or nameless

@@ -1,17 +1,152 @@
-"""What a search's list shows: whether the search failed, and how deep its rank is known."""
+"""Each search's rank from its comparisons, whether it failed, and how deep its rank is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from faceaudit.errors import Problems
-from faceaudit.inputs.scores.comparisons import Comparisons
 from faceaudit.notes import Note, for_board, for_operator, for_referee
+from faceaudit.studies.equity.score_formats import FAILED, POSITION, Comparisons
+
+CANDIDATE, MATE, SCORE = pl.col("candidate"), pl.col("mate"), pl.col("score")
 
 MATED, ACQUIRED, LISTED = pl.col("mated"), pl.col("acquired"), pl.col("listed")
 ROWS, ENTRIES, PEOPLE = pl.col("rows"), pl.col("entries"), pl.col("people")
 OF_THE_MATE = ("no score for the mate", "mate not in the gallery")
 """The reasons for which a search fails though it ran."""
+
+
+def rank_searches(
+    found: Comparisons, truth: pl.DataFrame, lower_is_closer: bool, *, mated: bool = True
+) -> tuple[pl.DataFrame, int]:
+    """One row for each ``probe`` of the files, and the number of different candidates in them.
+
+    The gallery ids that the truth gives to one subject are one candidate, by its best score. The
+    rank counts the candidates that score at least as well as the mate, the mate included. Unless
+    ``mated``, every search is ranked as a non-mated one.
+
+    Besides ``rank``, ``score``, ``candidate`` and ``scores``, a row describes the search's list:
+    its ``rows``, of which ``entries`` name a candidate and ``unscored`` of those have no score;
+    its ``people``; whether it ``failed``, is ``flat`` (one score throughout), ``reversed`` (in
+    the wrong order) or ``repeated``; whether the mate is ``listed``, and ``tied_last``; its
+    ``lead``, which is 1 if it beats more candidates than beat it and -1 if fewer; and
+    whether a non-mated search ``met_itself``, as a candidate of the probe's own subject.
+    """
+    types = found.parts[0].schema
+    # A subject's first gallery id stands for it, since its own id may be some filler's.
+    ids = truth.select("probe", "subject", "mate", person=MATE.min().over("subject")).with_columns(
+        pl.col("probe").cast(types["probe"]), pl.col("mate", "person").cast(types["candidate"])
+    )
+    aliases = ids.drop_nulls("mate").select("person", candidate=MATE).unique()
+    owners = ids.select("probe", own="person", mated=MATE.is_not_null() & mated).unique()
+    sign = -1.0 if lower_is_closer else 1.0
+    searches = pl.concat(
+        _rank_part(part.with_columns(SCORE * sign), aliases, owners) for part in found.parts
+    )
+    names = ids.drop_nulls("mate").select("subject", candidate="person").unique()
+    ranked = searches.join(names, on="candidate", how="left").with_columns(
+        pl.col("probe").cast(pl.String),
+        SCORE * sign,
+        pl.col("scores") * sign,
+        candidate=pl.coalesce("subject", CANDIDATE.cast(pl.String)),
+    )
+    return ranked.drop("subject"), _as_people(found.candidates.to_frame(), aliases).n_unique()
+
+
+def without_mates(found: Comparisons, truth: pl.DataFrame) -> Comparisons:
+    """The comparisons that would have been made had no probe's own person been enrolled."""
+    types = found.parts[0].schema
+    own = truth.select("probe", "subject").join(truth.select("subject", candidate=MATE), "subject")
+    own = own.select(pl.col(name).cast(types[name]) for name in ("probe", "candidate")).unique()
+    return replace(found, parts=[part.join(own, own.columns, "anti") for part in found.parts])
+
+
+def _as_people(rows: pl.DataFrame, aliases: pl.DataFrame) -> pl.DataFrame:
+    """The rows with each of a subject's gallery ids replaced by the one that stands for them."""
+    joined = rows.join(aliases, on="candidate", how="left")
+    return joined.with_columns(candidate=pl.coalesce("person", "candidate")).drop("person")
+
+
+def _rank_part(rows: pl.DataFrame, aliases: pl.DataFrame, owners: pl.DataFrame) -> pl.DataFrame:
+    """Here a higher score is always closer."""
+    people = (
+        _as_people(rows.select("probe", "candidate", "score").drop_nulls("candidate"), aliases)
+        .group_by("probe", "candidate")
+        .agg(SCORE.max())
+        .join(owners, on="probe")
+        .with_columns(is_own=CANDIDATE.eq_missing(pl.col("own")))
+    )
+    mated = pl.col("mated")
+    return (
+        _lists(rows)
+        .join(people.group_by("probe").len("people"), on="probe", how="left")
+        .join(
+            pl.concat(
+                [_mated(people.filter(mated)), _non_mated(people.filter(~mated))], how="diagonal"
+            ),
+            on="probe",
+            how="left",
+        )
+        .with_columns(pl.col("people").fill_null(0))
+    )
+
+
+def _mated(people: pl.DataFrame) -> pl.DataFrame:
+    """Each mated search's score and rank, from its best score for each person."""
+    mates = people.filter("is_own").select("probe", mate=SCORE)
+    return (
+        people.join(mates, on="probe")
+        .group_by("probe")
+        .agg(
+            rank=(SCORE >= MATE).sum(),
+            ties=(SCORE == MATE).sum(),
+            last=SCORE.min(),
+            score=MATE.first(),
+            lead=(SCORE < MATE).sum().cast(pl.Int64) - (SCORE > MATE).sum(),
+        )
+        .select(
+            "probe",
+            "score",
+            rank=pl.when(SCORE.is_not_null()).then(pl.col("rank").cast(pl.Int64)),
+            listed=True,
+            lead=pl.col("lead").sign(),
+            tied_last=(pl.col("ties") > 1) & (pl.col("last") == SCORE),
+        )
+    )
+
+
+def _non_mated(people: pl.DataFrame) -> pl.DataFrame:
+    """Of candidates that tie for the best score, the first id in alphabetical order is named."""
+    scored = people.drop_nulls("score")
+    best = (
+        scored.filter(SCORE.max().over("probe") == SCORE)
+        .sort(CANDIDATE.cast(pl.String))
+        .unique("probe", keep="first")
+        .select("probe", "candidate", "score")
+    )
+    lists = scored.group_by("probe").agg(
+        scores=SCORE.sort(descending=True), met_itself=pl.col("is_own").any()
+    )
+    return best.join(lists, on="probe")
+
+
+def _lists(rows: pl.DataFrame) -> pl.DataFrame:
+    """What each search's list looks like: its size, and any sign of a fault in it."""
+    lists = rows.group_by("probe").agg(
+        rows=pl.len(),
+        entries=CANDIDATE.count(),
+        unscored=CANDIDATE.count() - SCORE.count(),
+        flat=(SCORE.min() == SCORE.max()) & (SCORE.count() > 1),
+    )
+    if POSITION not in rows.columns:
+        return lists.with_columns(failed=False, repeated=False, reversed=False)
+    position = pl.col(POSITION)
+    order = rows.group_by("probe").agg(
+        failed=pl.col(FAILED).any(),
+        repeated=position.n_unique() < pl.len(),
+        reversed=pl.cov(position, SCORE, ddof=0) > 0,
+    )
+    return lists.join(order, on="probe")
 
 
 @dataclass(frozen=True)
@@ -27,6 +162,7 @@ class Lists:
 
 
 def check_lists(searches: pl.DataFrame, found: Comparisons, lists: Lists) -> None:
+    """Refuse a list with two candidates at one rank, or with more than the options allow."""
     problems = Problems()
     sizes = searches.select("probe", _people="people", _repeated="repeated")
     for table in found.by_file(found.probes.unique("probe", keep="first").join(sizes, on="probe")):
@@ -174,6 +310,7 @@ def _note_on_direction(attempts: pl.DataFrame) -> list[Note]:
 
 
 def _notes_on_cuts(attempts: pl.DataFrame, lists: Lists) -> list[Note]:
+    """What is left unknown by lists that do not cover the whole gallery."""
     ran, full = attempts.filter(ACQUIRED), _allowed_length(lists) <= ENTRIES
     notes = []
     if lists.may_be_whole:

@@ -13,7 +13,7 @@ from faceaudit.inputs.subjects import (
     subject_ids,
 )
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_table, without_missing
-from faceaudit.inputs.totals import TOTAL
+from faceaudit.inputs.values import TOTAL
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board
 
@@ -86,6 +86,7 @@ def read_transactions(path: Input, subjects: Input | None) -> SearchRows:
 
 
 def _typed(table: Table, problems: Problems) -> pl.DataFrame:
+    """The table with numbers and booleans in place of text."""
     for name, text, fix in (
         ("subject", pl.col("subject"), "Give the id of the person in the probe."),
         ("mated", without_missing(pl.col("mated")), "Write yes or no."),
@@ -117,6 +118,7 @@ def _typed(table: Table, problems: Problems) -> pl.DataFrame:
 
 
 def _check_ranks(attempts: Table, problems: Problems) -> None:
+    """Add a problem for each rank that cannot be."""
     rank = pl.col("rank")
     problems += attempts.problems(
         rank < 1,
@@ -133,6 +135,7 @@ def _check_ranks(attempts: Table, problems: Problems) -> None:
 
 
 def _check_limit(attempts: Table, name: str, least: int, problems: Problems) -> None:
+    """Check a column that bounds the rank, and must itself be at ``least`` so large."""
     problems += attempts.problems(
         pl.col(name) < least,
         lambda row: f"The {name} is {row[name]}.",
@@ -146,6 +149,7 @@ def _check_limit(attempts: Table, name: str, least: int, problems: Problems) -> 
 
 
 def _check_scores(attempts: Table, typed_in: Table, problems: Problems) -> None:
+    """Add a problem for each score that is infinite, or missing where others are given."""
     problems += attempts.problems(
         pl.col("score").is_infinite(),
         "The score is infinite.",

@@ -11,14 +11,14 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.scores.comparisons import CANDIDATE, FILE, SCORE, Comparisons
-from faceaudit.inputs.scores.formats import FAILED, POSITION
+from faceaudit.inputs.score_files import KEY_FILE
 from faceaudit.inputs.tables import ROW, Table, read_table
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board
+from faceaudit.studies.equity.ranking import CANDIDATE, SCORE
+from faceaudit.studies.equity.score_formats import FAILED, FILE, POSITION, Comparisons
 from faceaudit.text import count
 
-KEY_FILE = "blind-key.csv"
 BLIND_ID = "x[0-9a-f]{20}"
 KEY = ("id", "gallery", "probe", "candidate", "round", "recipes", "subject", "path")
 """The vendor's ``id`` and ``gallery``, and the open trial's ``probe`` or ``candidate``. A search
@@ -31,6 +31,7 @@ _LONGER = "Ask the vendor for longer lists."
 
 
 def key_beside(truth: Input | None) -> Path | None:
+    """The blind trial's key, if one lies in the truth's folder."""
     key = truth.resolve().with_name(KEY_FILE) if isinstance(truth, Path) else None
     return key if key and key.is_file() else None
 
@@ -124,7 +125,7 @@ def unblinded(
             "enrolled.",
         )
     )
-    notes += _note_on_sway(rows, searches, enrolled)
+    notes += _note_on_dependence(rows, searches, enrolled)
     candidates = part["candidate"].unique().drop_nulls()
     notes = [*found.notes, *notes]
     return replace(found, parts=[part], probes=probes, candidates=candidates, notes=notes), length
@@ -137,6 +138,7 @@ def _check_ids(
     enrolled: pl.DataFrame,
     key: Path,
 ) -> None:
+    """Refuse searches that are not in the key, and candidates from outside their gallery."""
     fix = "Give the vendor's ids unchanged, and the truth of the trial that they were sent."
     problems = Problems()
     for table in found.by_file(found.probes):
@@ -183,7 +185,9 @@ def _check_direction(
         )
 
 
-def _note_on_sway(rows: pl.DataFrame, searches: pl.DataFrame, enrolled: pl.DataFrame) -> list[Note]:
+def _note_on_dependence(
+    rows: pl.DataFrame, searches: pl.DataFrame, enrolled: pl.DataFrame
+) -> list[Note]:
     """A sign test over people, at 0.1%: the best filler is as likely to be in either half."""
     fillers = rows.join(enrolled.drop_nulls("its_recipes"), "its_id", "semi")
     homes = enrolled.drop_nulls("its_round").select(subject="its_subject", home="its_gallery")
@@ -214,6 +218,7 @@ def _note_on_sway(rows: pl.DataFrame, searches: pl.DataFrame, enrolled: pl.DataF
 def _check_depth(
     merged: pl.DataFrame, searches: int, recipe: str | None, file: Input
 ) -> list[Note]:
+    """Refuse lists that often end before the best candidate is known, and note it if seldom."""
     unsure = pl.col("end").is_not_null() & ~pl.col(FAILED)
     unsure &= (pl.col("end") > SCORE).fill_null(CANDIDATE.is_null())
     unknown = merged.filter(unsure)["probe"].n_unique()

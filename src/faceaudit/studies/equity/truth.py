@@ -9,10 +9,9 @@ from dataclasses import replace
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.ids import HOW, with_near, write_alike
-from faceaudit.inputs.scores.blind import BLIND_ID, KEY_FILE
-from faceaudit.inputs.scores.comparisons import FILE, Comparisons
-from faceaudit.inputs.scores.formats import read_grids, tidied
+from faceaudit.inputs.grid import names_in
+from faceaudit.inputs.score_files import KEY_FILE, as_tables, read_grids
+from faceaudit.inputs.subjects import HOW, with_near, write_alike
 from faceaudit.inputs.tables import (
     A_TABLE,
     ROW,
@@ -22,9 +21,10 @@ from faceaudit.inputs.tables import (
     row_problems,
     without_missing,
 )
-from faceaudit.inputs.tables.grid import names_in
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.studies.equity.blind import BLIND_ID
+from faceaudit.studies.equity.score_formats import FILE, Comparisons
 
 TRUTH = ("probe", "subject", "mate")
 PYEER_TRUTH = ("query", "true_template")
@@ -40,6 +40,7 @@ FEW_UNSEEN = 20
 
 
 def read_truth(path: Input) -> Table:
+    """The table of right answers, checked. An empty mate marks a non-mated search."""
     table = read_table(path, TRUTH)
     # R and databases write NA or null for an empty cell; but NA may also be someone.
     mate = pl.when(MATE == SUBJECT).then(MATE).otherwise(without_missing(MATE))
@@ -63,7 +64,7 @@ def read_pyeer_truth(path: Input) -> Table:
     for grid in read_grids(path, (*TRUTH, *PYEER_TRUTH), [PYEER_TRUTH]):
         if names_in(grid.header) & set(TRUTH):
             return read_truth(path)
-        frames += [table.frame for table in tidied(path, grid, PYEER_TRUTH)]
+        frames += [table.frame for table in as_tables(path, grid, PYEER_TRUTH)]
     if not frames:
         raise refuse("No rows follow the header.", "Add the rows.", path)
     frame = pl.concat(frames).select(ROW, probe="query", mate="true_template")
@@ -192,6 +193,7 @@ def _never_listed(scored_probes: pl.DataFrame, listed: pl.Series) -> list[Note]:
 
 
 def _checked(table: Table) -> Table:
+    """The truth, unless it lacks ids or contradicts itself."""
     table = replace(table, frame=table.frame.with_columns(pl.col(TRUTH).str.normalize("NFC")))
     problems = Problems()
     problems += table.problems(PROBE.is_null(), "This row has no probe.", "Give the search's id.")
@@ -231,4 +233,5 @@ def _differences(table: Table, key: str, name: str, fix: str) -> Problems:
 
 
 def _write_alike(row: Row, column: str) -> str:
+    """The fix for an id that the other file seems to write in another way."""
     return f"The other file has {row['near']!r}: {write_alike(row[column], row['near'])}"

@@ -13,10 +13,9 @@ from typing import Any
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, refuse, unreadable
-from faceaudit.inputs.tables.delimited import MISSING as MISSING
-from faceaudit.inputs.tables.delimited import text_grids
-from faceaudit.inputs.tables.frames import frame_grid
-from faceaudit.inputs.tables.grid import (
+from faceaudit.inputs.delimited import MISSING as MISSING
+from faceaudit.inputs.delimited import text_grids
+from faceaudit.inputs.grid import (
     BLANKS,
     Grid,
     Layout,
@@ -26,9 +25,9 @@ from faceaudit.inputs.tables.grid import (
     under_our_names,
     width_of,
 )
-from faceaudit.inputs.tables.grid import ROW as ROW
-from faceaudit.inputs.tables.numerals import plain_numbers
-from faceaudit.inputs.tables.typed import parquet_grids, workbook_grid
+from faceaudit.inputs.grid import ROW as ROW
+from faceaudit.inputs.typed import frame_grid, parquet_grids, workbook_grid
+from faceaudit.inputs.values import plain_numbers
 from faceaudit.memory import InMemory, Input, export_of
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import column_name, count

@@ -1,7 +1,7 @@
 """Score files that other tools wrote, and lists from a running system, as one row for each search.
 
-``formats`` turns a file into batches, ``comparisons`` holds and ranks them, ``truth`` says who each
-probe is, and ``outcomes`` says what each list shows.
+``score_formats`` reads the comparisons, ``truth`` says who each probe is, and ``ranking`` says what
+each search's list shows. Pairs that a 1:1 protocol chose are no searches, and are refused.
 """
 
 from collections.abc import Sequence
@@ -10,30 +10,38 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from faceaudit.core.slips import share_above
 from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
-from faceaudit.inputs.folders import walk
-from faceaudit.inputs.scores.blind import unblinded
-from faceaudit.inputs.scores.chosen import check_not_chosen
-from faceaudit.inputs.scores.comparisons import (
-    Comparisons,
-    Reader,
+from faceaudit.inputs.score_files import read_matrix, score_files
+from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
+from faceaudit.inputs.tables import A_TABLE, ROW, Table, about
+from faceaudit.memory import Input
+from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.studies.equity.blind import unblinded
+from faceaudit.studies.equity.ranking import (
+    OF_THE_MATE,
+    Lists,
+    check_lists,
     rank_searches,
-    read_comparisons,
+    with_outcomes,
     without_mates,
 )
-from faceaudit.inputs.scores.formats import (
+from faceaudit.studies.equity.score_formats import (
     FAILED,
     POSITION,
+    Comparisons,
+    Reader,
     read_bob_searches,
     read_candidates,
+    read_comparisons,
     read_frvt,
-    read_matrix,
     read_pyeer,
 )
-from faceaudit.inputs.scores.outcomes import OF_THE_MATE, Lists, check_lists, with_outcomes
-from faceaudit.inputs.scores.truth import (
+from faceaudit.studies.equity.transactions import SearchRows
+from faceaudit.studies.equity.truth import (
     TRUTH,
     check_mates,
     check_searches,
@@ -41,11 +49,6 @@ from faceaudit.inputs.scores.truth import (
     read_truth,
     truth_within,
 )
-from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
-from faceaudit.inputs.tables import A_TABLE, ROW, Table, about
-from faceaudit.inputs.transactions import SearchRows
-from faceaudit.memory import Input, export_of, exported_as, is_folder
-from faceaudit.notes import Note, for_board, for_referee
 
 READERS: dict[str, Reader] = {
     "bob": read_bob_searches,
@@ -61,6 +64,10 @@ COLUMNS = (
     *("subject", "probe", "mated", "acquired", "score", "rank", "list_length", "gallery_size"),
     *(ROW, "reason", "candidate", "scores"),
 )
+
+USE_PAIRS = "Audit 1:1 comparisons with `faceaudit pairs`."
+FEWEST = 20
+"""Fewer searches than this, with their mates or without, show too little to go by."""
 
 
 def read_scores(
@@ -178,21 +185,6 @@ def _left_out(
     )
 
 
-def score_files(paths: Sequence[Input]) -> list[Input]:
-    """The files named, with the files below a folder in its place, written as that folder is."""
-    files: list[Input] = []
-    for path in paths:
-        if not is_folder(path):
-            files.append(path)
-        elif below := sorted(walk(path)):
-            files += [exported_as(path.joinpath(*parts), export_of(path)) for parts in below]
-        else:
-            raise refuse("This folder holds no files.", "Name the folder of score files.", path)
-    if not files:
-        raise refuse("No score file was given.", "Name one with --scores.")
-    return files
-
-
 def _check_options(
     format: str,
     truth: Input | None,
@@ -200,6 +192,7 @@ def _check_options(
     gallery_size: int | None,
     probes_in_rows: bool,
 ) -> None:
+    """Refuse options that do not go with the format, before any file is read."""
     if format not in FORMATS:
         raise refuse(f"There is no score format {format!r}.", choose_from(format.lower(), FORMATS))
     if truth is None and format not in NAME_SUBJECTS:
@@ -311,3 +304,42 @@ def read_candidate_lists(
     )
     kept = ("mated", "acquired", "score", "rank", "list_length", "candidate", "scores")
     return attempts.select(kept), notes
+
+
+def check_not_chosen(searches: pl.DataFrame, found: Comparisons, lower_is_closer: bool) -> None:
+    """Refuse short lists that often lack the mate, and that no search would have returned.
+
+    A search keeps its best candidates: so many of them, or those above a threshold. The first
+    gives lists of one length. The second piles the wrong candidates' scores up against a floor.
+    """
+    ran = searches.filter(pl.col("people") > 0).with_columns(pl.col("listed").fill_null(False))
+    listed, lacking = ran.filter("listed"), ran.filter(~pl.col("listed"))
+    lengths, missed = ran["people"].to_numpy(), int(lacking["mated"].sum())
+    if (
+        min(listed.height, lacking.height) < FEWEST
+        or np.median(lengths) > len(found.candidates) / 4
+    ):
+        return
+    sign = -1 if lower_is_closer else 1
+    rows = pl.concat(found.parts).select(pl.col("probe").cast(pl.String), pl.col("score") * sign)
+    wrong = rows.join(lacking, on="probe", how="semi")["score"].drop_nulls()
+    mates = listed["score"].drop_nulls() * sign
+    if wrong.is_empty() or mates.is_empty():
+        return
+    often = missed >= 0.25 * (missed + listed.height)
+    if lengths.max() == 1:
+        # A protocol is often half mated; and a search that often fails has weak mates too.
+        halves = listed.height == lacking.height and (often or len(found.candidates) == ran.height)
+        mostly = missed > max(0.8 * listed.height, 25 * FEWEST)
+        chosen = (halves or mostly) and share_above(mates, wrong) > (0.8 if halves else 0.95)
+    else:
+        low, middle, high = np.quantile(wrong.to_numpy(), [0.01, 0.5, 0.99])
+        uneven = (lengths == lengths.max()).mean() < 0.25
+        chosen = often and uneven and middle - low > 0.5 * (high - middle)
+    if chosen:
+        raise refuse(
+            f"These are chosen pairs, not searches: a probe meets {lengths.mean():.3g} of "
+            f"{len(found.candidates):,} people on average, and often not its mate.",
+            f"{USE_PAIRS} If each probe's scores are its best candidates, give --list-length.",
+            found.files[0],
+        )
