@@ -111,6 +111,7 @@ def test_a_gap_due_to_the_mix_goes_and_the_result_verifies(tmp_path):
     [
         [*BY_ETHNICITY, "fnir,Cohort,all,120,2000"],
         [*BY_ETHNICITY, "fnir,F,all,70,1100", "fnir,M,all,50,900"],
+        ["fnir,A,F,1,10", "fnir,B,F,2,30", "fnir,Cohort,F,3,40", "fnir,A,M,5,70"],
         ["fnir,A,all,10,1000", "fnir,B,all,20,2000", "fnir,C,all,30,3000"],
     ],
 )

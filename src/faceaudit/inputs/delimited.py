@@ -219,7 +219,7 @@ def _batches(
             return
         marks = lines.str.count_matches(dialect.separator, literal=True).to_numpy()
         widest = max(width, int(marks.max()) + 1)
-        check_size(path, rows=row + len(lines) - 1, columns=widest)
+        check_size(path, rows=len(lines), columns=widest)
         columns = lines.to_frame()
         if widest > 1:
             columns = lines.str.split_exact(dialect.separator, widest - 1).struct.unnest()
@@ -303,7 +303,7 @@ def _gathered(path: Path, records: Records, width: int) -> Iterator[pl.DataFrame
         if not rows:
             return
         width = max(width, *lengths)
-        check_size(path, rows=rows[-1], columns=width)
+        check_size(path, rows=len(rows), columns=width)
         flat, length = pl.lit(pl.Series(cells, dtype=pl.String)), pl.col("length")
         start = length.cum_sum() - length
         columns = [

@@ -36,11 +36,14 @@ LAYOUT = "Put ids in the first row and the first column, with one spare cell in 
 SUMMARY = r"(?i)^\s*(totals?|sum|mean|average):?\s*$"
 FEWEST_ROWS = 100
 
+# The columns by which a file of 1:1 pairs is known.
 IDS = ("subject_a", "subject_b")
 IMAGES = ("image_a", "image_b")
 TABLE = (*IDS, *IMAGES, "mated", "score", "fold", "acquired")
 BFW = {"p1": "image_a", "p2": "image_b", "id1": "subject_a", "id2": "subject_b", "label": "mated"}
+
 KEY_FILE = "blind-key.csv"
+"""Beside a blind trial's truth, it turns the vendor's ids back into the study's."""
 
 
 def read_bob(path: Input, *, with_probes: bool = False) -> Iterator[Table]:

@@ -349,7 +349,12 @@ def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) 
 
 def read_grid(path: Input, layout: Layout) -> Grid:
     """A whole file's cells, for a caller that must see them before it can name the columns."""
-    return joined(list(read_batches(path, layout, whole=True)))
+    grids, rows, columns = [], 0, 0
+    for grid in read_batches(path, layout, whole=True):
+        grids.append(grid)
+        rows, columns = rows + grid.cells.height, max(columns, grid.cells.width - 1)
+        check_size(path, rows=rows, columns=columns)
+    return joined(grids)
 
 
 def read_batches(path: Input, layout: Layout, *, whole: bool = False) -> Iterator[Grid]:

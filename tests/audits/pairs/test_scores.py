@@ -104,6 +104,14 @@ def test_rows_pasted_twice_are_noted_and_chance_ties_are_not():
     assert "40 pairs repeat" in str(note)
 
 
+def test_scores_are_not_held_to_the_limit_on_a_whole_table(file, monkeypatch):
+    monkeypatch.setattr("faceaudit.inputs.grid.MAX_ROWS", 150)
+    monkeypatch.setattr("faceaudit.inputs.delimited.BATCH_CHARACTERS", 1)
+    monkeypatch.setattr("faceaudit.inputs.delimited.BATCH_ROWS", 10)
+    rows = "".join(f"a,{'ab'[at % 2]},{at}\n" for at in range(400))
+    assert read(scores=file("subject_a,subject_b,score\n" + rows)).frame.height == 400
+
+
 def test_a_large_file_reads_the_same_tidy_or_not(file):
     people = np.random.default_rng(0).integers(0, 30, (2, 45_000))
     score = np.linspace(0, 1, 45_000) + (people[0] == people[1])

@@ -291,11 +291,7 @@ def _disagreements(parts: dict[frozenset[str], list[Count]], path: Input) -> Ite
 
 
 def _counted_twice(rows: list[Count], path: Input, problems: Problems) -> list[Note]:
-    """Signs that one breakdown holds some attempts twice. Only a copy of it all is refused.
-
-    An unmarked total, or a second way of splitting, holds exactly half of the events and half of
-    the trials. Sound rows may too, so that is only warned of.
-    """
+    """Signs that one breakdown holds some attempts twice. Only a copy of it all is refused."""
     copies = _by(rows, lambda one: (one.under(one.labels), one.events, one.trials)).values()
     if repeated := [own for own in copies if len(own) > 1 and own[0].trials]:
         first, second, *_ = repeated[0]
@@ -304,21 +300,34 @@ def _counted_twice(rows: list[Count], path: Input, problems: Problems) -> list[N
             problems.append(Problem(f"This row repeats row {first.row}.", fix, path, second.row))
         what = "Row {row} was counted. This row repeats row {first}."
         return [for_board("repeated_row", what, fix, row=second.row, first=first.row)]
-    if len(rows) < 3 or len({one.trials for one in rows}) == 1:
+    # A total or a second split may lie within each value of the other columns, such as each site.
+    split = rows[0].split
+    within = [own for name in sorted(split) for own in _sharing(rows, split - {name}).values()]
+    if (row := next(filter(None, map(_start_of_half, [rows, *within])), None)) is None:
         return []
+    return [
+        for_board(
+            "half_of_the_rows",
+            "Row {row}, alone or with the rows after it, has the same sums as the other rows of "
+            "its kind. All were counted, as different attempts.",
+            "If it is their total, write “all” as its group. If the same attempts are split in "
+            "another way, give each way its own column, such as ethnicity and gender.",
+            row=row.row,
+        )
+    ]
+
+
+def _start_of_half(rows: list[Count]) -> Count | None:
+    """A row that holds half of the events and of the trials, alone or with all those after it.
+
+    An unmarked total does, and so does a second way of splitting the attempts. Sound rows may too,
+    by chance, so this is never a reason to refuse them.
+    """
+    if len(rows) < 3 or len({one.trials for one in rows}) == 1:
+        return None
     whole, events, trials = _sums(rows), 0, 0
     for one in rows:
         if whole in ((2 * one.events, 2 * one.trials), (2 * events, 2 * trials)):
-            return [
-                for_board(
-                    "half_of_the_rows",
-                    "Row {row}, alone or with the rows after it, has the same sums as the other "
-                    "rows. All were counted, as different attempts.",
-                    "If it is their total, write “all” as its group. If the same attempts are "
-                    "split in another way, give each way its own column, such as ethnicity and "
-                    "gender.",
-                    row=one.row,
-                )
-            ]
+            return one
         events, trials = events + one.events, trials + one.trials
-    return []
+    return None
