@@ -84,7 +84,7 @@ class Screen:
         # under 4 (dimensions + 4) eps.
         self.rounding = 8 * (len(self.centre) + 4) * float(np.finfo(np.float64).eps)
         self.axes: Matrix | None = None
-        """If set, ``round`` rounds the short vectors of ``principal``."""
+        """If set, ``round`` rounds the short vectors that ``shorten`` gives."""
 
     @property
     def width(self) -> int:
