@@ -161,6 +161,13 @@ def test_which_columns_are_left_out():
         columns_to_leave_out(frame, names, ["bagde"], [])
 
 
+@pytest.mark.parametrize("ids", [["a", "b", "c1", "d2"], ["1", "20", "300", "4000"]])
+def test_ids_that_are_all_short_or_plain_numbers(ids):
+    columns = {"site": ["in", "in", "out", "out"], "code": [f"no. {one}" for one in ids]}
+    frame = pl.DataFrame({"subject": ids, "path": "a"} | columns)
+    assert columns_to_leave_out(frame, [*columns], [], []) == {"code": "it holds the old ids"}
+
+
 def test_nothing_is_replaced_and_the_key_stays_outside(cli, study, tmp_path):
     out, key = tmp_path / "out", tmp_path / "out.key.csv"
     assert "handed over" in export(cli, study, out, "--key", out / "key.csv")[1]

@@ -218,3 +218,11 @@ def threshold_for(transactions: Transactions, target: float) -> float:
             f"Raise {flag}, add {trials}, or give --threshold.",
         )
     return transactions.sign * found + 0.0
+
+
+def thresholds_for(
+    attempts: Transactions, stated: list[float], target: float | None
+) -> list[float]:
+    """A run's thresholds: first the one for a ``target`` rate of false matches, if it has one."""
+    found = [] if target is None else [threshold_for(attempts, target)]
+    return list(dict.fromkeys([*found, *stated]))

@@ -16,11 +16,11 @@ import polars as pl
 from pydantic_core import to_jsonable_python
 
 from faceaudit.core import earlier
-from faceaudit.core.grouping import folded
+from faceaudit.core.labels import folded
 from faceaudit.core.record import METHODS, Intake, Record
 from faceaudit.core.result import Result, recomputed
 from faceaudit.core.study import kind_named
-from faceaudit.core.transactions import MATCHED
+from faceaudit.core.transactions import MATCHED, PROBE_LOST
 from faceaudit.notes import Note, for_board
 
 T = TypeVar("T")
@@ -143,7 +143,7 @@ def without(result: Result, ids: Set[str], sha256: str) -> tuple[Result, list[No
 
 def _intake(recount: Recount, recorded: Intake) -> Intake:
     def probes(result: Result) -> Intake:
-        reason = pl.col("reason").cast(pl.String).str.extract("^probe: (.*)")
+        reason = pl.col("reason").cast(pl.String).str.extract(f"^{PROBE_LOST}(.*)")
         images = result.transactions.select("subject", "probe", reason).unique(["subject", "probe"])
         lost = Counter(images["reason"].drop_nulls())
         return Intake(role="probe", listed=images.height, lost=dict(sorted(lost.items())))

@@ -215,6 +215,14 @@ class VerdictOptions(Options):
         False
     )
 
+    def conflicts(self) -> Iterator[Problem]:
+        """A study that compares groups of its own, with no ``--by``, leaves this out."""
+        if self.fail_on_difference and not self.part(ResultOptions).by:
+            yield Problem(
+                "--fail-on-difference has nothing to judge: no groups were named.",
+                "Name a factor with --by, such as ethnicity.",
+            )
+
 
 class AdjustOptions(Options):
     """What else may explain a gap between groups."""
@@ -350,12 +358,6 @@ class GalleryOptions(GroupOptions):
         Terms, Flag("Columns such as light, that a gap may change with.", "COLUMNS", "commas")
     ] = []
     seed: Seed = 0
-
-
-NOTHING_TO_JUDGE = Problem(
-    "--fail-on-difference has nothing to judge: no groups were named.",
-    "Name a factor with --by, such as ethnicity.",
-)
 
 
 Share = Annotated[float, Field(ge=0)]

@@ -70,6 +70,7 @@ def provenance(command: str, options: ResultOptions, origin: Origin) -> dict[str
 
 
 def _inputs(options: ResultOptions, hashes: Mapping[str, str]) -> Iterator[InputFile]:
+    """Each input's name and hash. ``hashes`` are those that were taken in reading."""
     described = [
         (name, Path(value)) for name, value in options if name in _SYSTEMS and is_description(value)
     ]
@@ -109,11 +110,13 @@ def sha256_of_all(path: Path) -> str:
 
 @cache
 def installed_versions() -> dict[str, str]:
+    """The versions of Python and of the packages that can change a figure."""
     always = {"python": python_version()} | {name: version(name) for name in _PACKAGES}
     return always | builds_of("onnxruntime") | builds_of("dlib")
 
 
 def _plain(value: Any) -> Any:
+    """An option's value for ``result.json``: a path without its folders, a system by its name."""
     if isinstance(value, Path) or is_description(value):
         return Path(value).resolve().name
     if isinstance(value, Result | InMemory):

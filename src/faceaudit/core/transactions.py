@@ -39,6 +39,9 @@ MATE_ENROLLED = "mate_enrolled"
 MATCHED = "matched_"
 """Before a factor's name: the group of a search's best candidate, or of a pair's second side."""
 
+PROBE_LOST, REFERENCE_LOST = "probe: ", "reference: "
+"""What a search's ``reason`` starts with, to say which image could not be used."""
+
 MATED = pl.col("mated")
 ACQUIRED = pl.col("acquired")
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from faceaudit.core.option_groups import with_exports
+from faceaudit.core.option_groups import SourceOptions, with_exports
 from faceaudit.core.runner import warnings_for
 from faceaudit.core.sources.sessions import rounds_for
 from faceaudit.core.study import Study, study_named
@@ -23,6 +23,9 @@ from faceaudit.memory import ArrayLike, Input, TableLike, as_input
 from faceaudit.progress import Progress, quietly
 from faceaudit.text import count, listing
 
+_RECORDED = ("transactions", "scores", "genuine", "impostor")
+"""The options that bring finished attempts, which can be counted with no system."""
+
 
 @dataclass(frozen=True)
 class CheckedInputs:
@@ -31,67 +34,6 @@ class CheckedInputs:
     summary: str
     notes: list[str]
     warnings: list[str] = field(default_factory=list)
-
-
-def check_cohort(
-    manifest: Input, subjects: Input | None, embeddings: Input | None, progress: Progress
-) -> CheckedInputs:
-    table = (
-        None
-        if manifest.is_dir()
-        else Problems().attempt(
-            lambda: read_table(manifest, ["subject"], COLUMNS, problems=Problems())
-        )
-    )
-    columns = table.frame.columns if table else COLUMNS
-    images, roles = embeddings is None and "path" in columns, "role" in columns
-
-    problems, notes = Problems(), []
-    cohort = problems.attempt(
-        lambda: read_cohort(manifest, subjects, need_images=images, need_roles=roles)
-    )
-    # A faulty manifest still says which images and how many embeddings there should be.
-    listed = cohort or Problems().attempt(
-        lambda: check_manifest(manifest, images, roles, Problems())
-    )
-    if embeddings:
-        problems.attempt(lambda: read_embeddings(embeddings, manifest=listed))
-    elif listed and images:
-        notes += _unreadable(listed, problems, progress)
-    problems.raise_any()
-    assert cohort is not None
-
-    if not images and not embeddings:
-        notes.append("The manifest has no path column, so it serves only with --embeddings.")
-    if not roles:
-        notes.append(
-            "The manifest has no role column, so the equity audit will take each subject's first "
-            "image as the reference."
-        )
-    else:
-        notes += map(str, rounds_for(cohort.frame, swap=True)[1])
-    by_role = Counter(cohort.frame["role"].fill_null("image"))
-    held = listing(count(number, role) for role, number in by_role.items())
-    summary = f"{count(cohort.frame['subject'].drop_nulls().n_unique(), 'subject')}: {held}."
-    if cohort.attributes:
-        summary += f" Attributes: {', '.join(cohort.attributes)}."
-    return CheckedInputs(summary, [*map(str, cohort.notes), *notes])
-
-
-def _unreadable(manifest: Manifest, problems: Problems, progress: Progress) -> list[str]:
-    present = manifest.frame.drop_nulls("_sha256").select("_file", "path", "_row")
-    notes = []
-    for done, (file, path, row) in enumerate(present.iter_rows(), 1):
-        try:
-            problems.attempt(partial(read_image, Path(file)))
-        except UnreadableImage as error:
-            place = path if manifest.path.is_dir() else f"{path} (row {row})"
-            notes.append(f"{place} cannot be read: {error}. It will count as a failure to acquire.")
-        progress("Reading images", done, present.height)
-    return notes
-
-
-_RECORDED = ("transactions", "scores", "genuine", "impostor")
 
 
 @names_arguments
@@ -153,20 +95,18 @@ def check_inputs(
     del given["progress"]
     if manifest is not None and given.keys() <= {"manifest", "subjects", "embeddings"}:
         files = {name: as_input(name, value) for name, value in given.items()}
-        return check_cohort(
+        return _check_manifest(
             files["manifest"], files.get("subjects"), files.get("embeddings"), progress
         )
     audit = _audit_for(given)
     options = audit.options.gather(given)
-    recorded = any(getattr(options, name, None) for name in _RECORDED)
-    if audit.name == "live" and not options.system:
-        recorded = True
-    if not recorded:
-        if not getattr(options, "manifest", None):
+    source = options.part(SourceOptions)
+    has_log = audit.name == "live" and not source.system
+    if not has_log and not any(value for name, value in options if name in _RECORDED):
+        if not source.manifest:
             fix = "Give a MANIFEST, --transactions, --scores or a --study that names them."
             raise refuse("There is nothing that can be checked without running a system.", fix)
-        embedded = getattr(options, "embeddings", None)
-        return check_cohort(options.manifest, options.subjects, embedded, progress)
+        return _check_manifest(source.manifest, source.subjects, source.embeddings, progress)
     Problems(options.conflicts()).raise_any()
     findings = audit.recipe(with_exports(options), progress)
     warnings = warnings_for(options, findings)
@@ -178,7 +118,6 @@ def check_inputs(
 
 def _audit_for(given: Mapping[str, Any]) -> Study[Any]:
     """The audit that knows most of these options. A table of pairs shows itself."""
-
     keys = {*given, *(read_study(Path(given["study"])) if "study" in given else ())}
     equity, pairs, _ = audits = [study_named(name) for name in ("equity", "pairs", "live")]
     audit = max(audits, key=lambda one: len(keys & one.options.model_fields.keys()))
@@ -189,3 +128,63 @@ def _audit_for(given: Mapping[str, Any]) -> Study[Any]:
         ):
             return pairs
     return audit
+
+
+def _check_manifest(
+    manifest: Input, subjects: Input | None, embeddings: Input | None, progress: Progress
+) -> CheckedInputs:
+    """Check a manifest with its images or its embeddings, whichever audit it is for."""
+    table = (
+        None
+        if manifest.is_dir()
+        else Problems().attempt(
+            lambda: read_table(manifest, ["subject"], COLUMNS, problems=Problems())
+        )
+    )
+    columns = table.frame.columns if table else COLUMNS
+    images, roles = embeddings is None and "path" in columns, "role" in columns
+
+    problems, notes = Problems(), []
+    cohort = problems.attempt(
+        lambda: read_cohort(manifest, subjects, need_images=images, need_roles=roles)
+    )
+    # A faulty manifest still says which images and how many embeddings there should be.
+    listed = cohort or Problems().attempt(
+        lambda: check_manifest(manifest, images, roles, Problems())
+    )
+    if embeddings:
+        problems.attempt(lambda: read_embeddings(embeddings, manifest=listed))
+    elif listed and images:
+        notes += _unreadable(listed, problems, progress)
+    problems.raise_any()
+    assert cohort is not None
+
+    if not images and not embeddings:
+        notes.append("The manifest has no path column, so it serves only with --embeddings.")
+    if not roles:
+        notes.append(
+            "The manifest has no role column, so the equity audit will take each subject's first "
+            "image as the reference."
+        )
+    else:
+        notes += map(str, rounds_for(cohort.frame, swap=True)[1])
+    by_role = Counter(cohort.frame["role"].fill_null("image"))
+    held = listing(count(number, role) for role, number in by_role.items())
+    summary = f"{count(cohort.frame['subject'].drop_nulls().n_unique(), 'subject')}: {held}."
+    if cohort.attributes:
+        summary += f" Attributes: {', '.join(cohort.attributes)}."
+    return CheckedInputs(summary, [*map(str, cohort.notes), *notes])
+
+
+def _unreadable(manifest: Manifest, problems: Problems, progress: Progress) -> list[str]:
+    """A note for each image that cannot be read. One that is refused adds to ``problems``."""
+    present = manifest.frame.drop_nulls("_sha256").select("_file", "path", "_row")
+    notes = []
+    for done, (file, path, row) in enumerate(present.iter_rows(), 1):
+        try:
+            problems.attempt(partial(read_image, Path(file)))
+        except UnreadableImage as error:
+            place = path if manifest.path.is_dir() else f"{path} (row {row})"
+            notes.append(f"{place} cannot be read: {error}. It will count as a failure to acquire.")
+        progress("Reading images", done, present.height)
+    return notes

@@ -17,7 +17,7 @@ from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import read_people
 from faceaudit.systems import Photo, embed_photos
-from faceaudit.tools.custody.inputs import check_recorded_inputs
+from faceaudit.tools.custody.checks import check_recorded_inputs
 
 
 @pytest.fixture

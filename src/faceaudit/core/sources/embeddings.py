@@ -1,4 +1,9 @@
-"""A manifest and its fillers as embeddings, from a system, a store or an array."""
+"""A manifest and its fillers as embeddings, from a system, a store or an array.
+
+``read_inputs`` finds every fault that it can before the slow work, which ``Inputs.embed`` does.
+Where the options name a measure of the photographs, such as their darkness, ``with_measures`` adds
+it to the manifest as a column.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +16,13 @@ import polars as pl
 
 from faceaudit.core.grouping import check_names
 from faceaudit.core.groups import factors_of
-from faceaudit.core.option_groups import GroupOptions, SourceOptions, SystemOptions
+from faceaudit.core.option_groups import (
+    AdjustOptions,
+    GalleryOptions,
+    GroupOptions,
+    SourceOptions,
+    SystemOptions,
+)
 from faceaudit.core.record import SystemUsed
 from faceaudit.core.sources.faces import Faces
 from faceaudit.core.sources.fillers import (
@@ -34,6 +45,7 @@ from faceaudit.progress import Progress
 from faceaudit.systems import Photo, System, embed_photos, load_system, open_store
 from faceaudit.systems.catalogue import is_pipeline, load_any
 from faceaudit.systems.pipeline import Pipeline
+from faceaudit.systems.protocol import is_list_system
 from faceaudit.systems.quality import MEASURES, NEED_A_FACE, POSE, as_text, measure_image
 from faceaudit.systems.store import Measuring
 from faceaudit.text import listing
@@ -44,7 +56,6 @@ PROBE = pl.coalesce(
     pl.col("path").str.replace(r"^(?:/|\\|\w:).*[/\\]", ""), pl.format("row {}", "_row")
 )
 """An image is known in the result by its path, without the folders of an absolute one."""
-
 
 EmbedPhotos = Callable[[Sequence[Photo], Measuring], Embeddings]
 
@@ -61,6 +72,7 @@ class Embedded:
     """How many embeddings carry the mark by which InsightFace sets noisy distractors aside."""
 
     def check_metric(self, metric: EmbeddingMetric) -> None:
+        """Refuse a metric under which the mark of a noisy distractor would not set it aside."""
         if self.marked and metric != "l2":
             raise refuse(
                 f"{self.marked:,} embeddings have a 513th value of 100, which marks them as noise "
@@ -125,6 +137,7 @@ class Inputs:
         return embedded
 
     def _check_fit(self, cohort: Faces, fillers: Faces) -> None:
+        """Refuse fillers that have no face, are the manifest's own, or are another system's."""
         path = self.options.fillers
         if not fillers.frame["_vector"].count():
             raise refuse("No filler has a usable face.", "Check them, or give others.", path)
@@ -180,49 +193,6 @@ def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool)
     return Inputs(options, *source, cohort, fillers)
 
 
-def _second_detector(found: Embeddings, which: str) -> list[Note]:
-    if not found.by_second_detector:
-        return []
-    return [
-        for_referee(
-            "second_detector",
-            "The second detector found the face in {n:,} of the {images:,} images {which}, where "
-            "the first found none.",
-            n=found.by_second_detector,
-            images=len(found.rows),
-            which=which,
-        )
-    ]
-
-
-def with_plugin_loaded(options: SystemOptionsT) -> SystemOptionsT:
-    """With a plug-in itself in place of its name: only it can say whether it gives lists."""
-    if options.system is None or (isinstance(options.system, str) and is_pipeline(options.system)):
-        return options
-    return options.model_copy(update={"system": load_any(*_how_to_load(options))})
-
-
-def load_with_own_metric(options: SystemOptions) -> System:
-    """For an audit that compares embeddings only as their system does."""
-    system, metric = load_system(*_how_to_load(options)), options.part(SourceOptions).metric
-    if metric not in (None, system.metric):
-        what = f"{system.name} compares by {system.metric}, and here --metric is for a function."
-        raise refuse(what, "Drop --metric.")
-    return system
-
-
-def _how_to_load(
-    options: SystemOptions,
-) -> tuple[Any, Path | None, str | None, str, EmbeddingMetric | None, str | None]:
-    metric = options.part(SourceOptions).metric
-    return options.system, options.models, options.detector, options.device, metric, options.name
-
-
-def photos_of(frame: pl.DataFrame) -> list[Photo]:
-    rows = frame.select("_file", "_sha256", "subject").iter_rows()
-    return [Photo(Path(file), sha256, subject) for file, sha256, subject in rows]
-
-
 def _source(
     options: SourceOptions, progress: Progress
 ) -> tuple[SystemUsed, EmbedPhotos | None, bool | None, list[Note]]:
@@ -244,25 +214,36 @@ def _source(
         store = open_store(options.store)
         name, metric, provenance, embed = store.name, store.metric, store.provenance, store.lookup
     used = options.metric or metric
-    notes = (
-        []
-        if used == metric
-        else [
-            for_board(
-                "other_metric",
-                "{system} is built for {metric}, and was tested with {used}.",
-                system=name,
-                metric=metric,
-                used=used,
-            )
-        ]
-    )
+    wording = "{system} is built for {metric}, and was tested with {used}."
+    note = for_board("other_metric", wording, system=name, metric=metric, used=used)
     system = SystemUsed(name=name, metric=used, provenance=dict(provenance))
-    return system, embed, finds_faces, notes
+    return system, embed, finds_faces, [] if used == metric else [note]
+
+
+def _second_detector(found: Embeddings, which: str) -> list[Note]:
+    """A note of how many faces only the second detector found, if there were any."""
+    if not found.by_second_detector:
+        return []
+    return [
+        for_referee(
+            "second_detector",
+            "The second detector found the face in {n:,} of the {images:,} images {which}, where "
+            "the first found none.",
+            n=found.by_second_detector,
+            images=len(found.rows),
+            which=which,
+        )
+    ]
+
+
+def photos_of(frame: pl.DataFrame) -> list[Photo]:
+    """A manifest's rows as a system or a store takes them."""
+    rows = frame.select("_file", "_sha256", "subject").iter_rows()
+    return [Photo(Path(file), sha256, subject) for file, sha256, subject in rows]
 
 
 def as_ranges(rows: pl.Series) -> str:
-    """``rows`` are in rising order."""
+    """Rising row numbers in short, such as ``2-5,9``."""
     numbers = rows.cast(pl.Int64).to_numpy()
     first = numbers[np.diff(numbers, prepend=-2) != 1].tolist()
     last = numbers[np.diff(numbers, append=-2) != 1].tolist()
@@ -270,9 +251,41 @@ def as_ranges(rows: pl.Series) -> str:
 
 
 def in_ranges(rows: pl.Series, ranges: str) -> pl.Series:
+    """Which of the ``rows`` are in ranges that ``as_ranges`` wrote."""
     bounds = [part.split("-") for part in ranges.split(",") if part]
     edges = [edge for ends in bounds for edge in (int(ends[0]), int(ends[-1]) + 1)]
     return pl.Series(np.searchsorted(edges, rows.to_numpy(), side="right") % 2 == 1)
+
+
+def with_plugin_loaded(options: SystemOptionsT, checkpoint: Path | None) -> SystemOptionsT:
+    """The options with a plug-in in place of its name, since only it can say if it gives lists.
+
+    A ``checkpoint`` is refused for any system that does not.
+    """
+    system = options.system
+    if system is not None and not (isinstance(system, str) and is_pipeline(system)):
+        options = options.model_copy(update={"system": load_any(*_how_to_load(options))})
+    if checkpoint and not is_list_system(options.system):
+        has_store = isinstance(options, SourceOptions)
+        fix = "Use --store in its place." if has_store else "Drop --checkpoint."
+        raise refuse("Only a cloud system keeps a checkpoint.", fix)
+    return options
+
+
+def load_with_own_metric(options: SystemOptions) -> System:
+    """The system, for an audit that can compare embeddings only by the system's own metric."""
+    system, metric = load_system(*_how_to_load(options)), options.part(SourceOptions).metric
+    if metric not in (None, system.metric):
+        what = f"{system.name} compares by {system.metric}, and here --metric is for a function."
+        raise refuse(what, "Drop --metric.")
+    return system
+
+
+def _how_to_load(
+    options: SystemOptions,
+) -> tuple[Any, Path | None, str | None, str, EmbeddingMetric | None, str | None]:
+    metric = options.part(SourceOptions).metric
+    return options.system, options.models, options.detector, options.device, metric, options.name
 
 
 def with_measures(
@@ -282,19 +295,23 @@ def with_measures(
 
     Faces are measured as they are embedded, so the inputs then keep those embeddings.
     """
-    if inputs.embed_photos is None or not (names := _named(inputs.cohort, options)):
+    if inputs.embed_photos is None or not (names := _measures_named(inputs.cohort, options)):
         return inputs, rows
     if inputs.finds_faces is False:
-        _refuse_unknown([name for name in names if name in NEED_A_FACE], inputs.system.name, False)
+        _refuse_unmeasurable(
+            [name for name in names if name in NEED_A_FACE], inputs.system.name, False
+        )
     frame = inputs.cohort.frame.filter(pl.col("_row").is_in(rows["_row"].implode()) | IS_FILLER)
     found = inputs.embed_photos(photos_of(frame), "all")
     texts = {sha256: found.measures.get(sha256) for sha256 in rows["_sha256"]}
-    values = _columns(rows, texts, list(MEASURES))
+    values = _measure_columns(rows, texts, list(MEASURES))
     known = [name for name in MEASURES if values[name].count()]
     boxed = "face_size" in known
     if known:
-        _refuse_unknown([name for name in names if name not in known], inputs.system.name, boxed)
-    cohort = _extended(inputs.cohort, texts, names, whole=bool(known) and not boxed)
+        _refuse_unmeasurable(
+            [name for name in names if name not in known], inputs.system.name, boxed
+        )
+    cohort = _with_measure_columns(inputs.cohort, texts, names, whole=bool(known) and not boxed)
     inputs = replace(inputs, cohort=cohort, embedded=(frame["_row"], found))
     return inputs, rows.with_columns(*values.select(names))
 
@@ -303,9 +320,9 @@ def with_image_measures(
     cohort: Manifest, options: GroupOptions, system: str, progress: Progress
 ) -> Manifest:
     """The manifest with the named measures of its whole probes, for a system that gives lists."""
-    if not (names := _named(cohort, options)):
+    if not (names := _measures_named(cohort, options)):
         return cohort
-    _refuse_unknown([name for name in names if name in NEED_A_FACE], system, False)
+    _refuse_unmeasurable([name for name in names if name in NEED_A_FACE], system, False)
     files = dict(cohort.frame.filter(role="probe").select("_sha256", "_file").iter_rows())
     texts: dict[str, str | None] = {}
     for sha256, file in files.items():
@@ -314,12 +331,12 @@ def with_image_measures(
         except UnreadableImage:
             texts[sha256] = None
         progress("Measuring", len(texts), len(files))
-    return _extended(cohort, texts, names, whole=True)
+    return _with_measure_columns(cohort, texts, names, whole=True)
 
 
-def _named(cohort: Manifest, options: GroupOptions) -> list[str]:
+def _measures_named(cohort: Manifest, options: GroupOptions) -> list[str]:
     """The measures that the options name. A column of the user's own comes first."""
-    others = [name for key in ("environment", "adjust_for") for name in getattr(options, key, [])]
+    others = [*options.part(GalleryOptions).environment, *options.part(AdjustOptions).adjust_for]
     named = factors_of([*options.by, *others])
     names = [name for name in named if name in MEASURES and name not in cohort.attributes]
     if names:  # A mistyped name is refused before the slow work.
@@ -327,16 +344,20 @@ def _named(cohort: Manifest, options: GroupOptions) -> list[str]:
     return names
 
 
-def _columns(rows: pl.DataFrame, texts: Mapping[str, str | None], names: list[str]) -> pl.DataFrame:
+def _measure_columns(
+    rows: pl.DataFrame, texts: Mapping[str, str | None], names: list[str]
+) -> pl.DataFrame:
+    """The named measures of each row, from the text that is kept for each image's hash."""
     text = pl.Series([texts.get(sha256) for sha256 in rows["_sha256"]], dtype=pl.String)
     return pl.DataFrame(
         {name: text.str.extract(rf" {name}=(\S+)").cast(pl.Float64) for name in names}
     )
 
 
-def _extended(
+def _with_measure_columns(
     cohort: Manifest, texts: Mapping[str, str | None], names: list[str], *, whole: bool
 ) -> Manifest:
+    """The manifest with the named measures as attributes, and a note of what they mean."""
     where = "the whole of each probe, as the system does not say where the face is"
     caution = " Darker skin reaches black sooner, so dark can go with skin tone."
     note = for_referee(
@@ -347,13 +368,15 @@ def _extended(
     )
     return replace(
         cohort,
-        frame=cohort.frame.with_columns(*_columns(cohort.frame, texts, names)),
+        frame=cohort.frame.with_columns(*_measure_columns(cohort.frame, texts, names)),
         attributes=[*cohort.attributes, *names],
         notes=[*cohort.notes, note],
     )
 
 
-def _refuse_unknown(names: Sequence[str], system: str | None, boxed: bool) -> None:
+def _refuse_unmeasurable(names: Sequence[str], system: str | None, boxed: bool) -> None:
+    """Refuse these measures. ``boxed`` says that the system does tell where a face is."""
+
     def problem(name: str) -> Problem:
         own = f"or give the manifest a column {name} of your own."
         if boxed and name in POSE:

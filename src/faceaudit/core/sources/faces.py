@@ -1,4 +1,4 @@
-"""Rows of a manifest together with their embeddings, and the scores that they can reach."""
+"""Rows of a manifest with their embeddings, and the check of a threshold against them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.core.curves import threshold_for
 from faceaudit.core.record import Intake
-from faceaudit.core.transactions import Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problem
 from faceaudit.inputs.embeddings import Embeddings
 from faceaudit.search import Gallery
 
 EMBEDDED = pl.col("_vector").is_not_null()
+
+_ROUNDING = 1.001
+"""Room for rounding in the bounds of a score."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Faces:
 
     @classmethod
     def of(cls, frame: pl.DataFrame, embeddings: Embeddings) -> Self:
+        """The rows of ``frame``, each with its item of ``embeddings``."""
         reasons = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
         if embeddings.reasons:
             lost = sorted(embeddings.reasons)
@@ -39,6 +41,7 @@ class Faces:
         return self.frame.height
 
     def where(self, *conditions: pl.Expr, **values: str) -> Self:
+        """Those faces whose rows meet the conditions, as in a polars filter."""
         return replace(self, frame=self.frame.filter(*conditions, **values))
 
     def described_by(self, frame: pl.DataFrame) -> Self:
@@ -69,18 +72,8 @@ def intake(role: str, sets: Iterable[Faces]) -> list[Intake]:
     return [Intake(role=role, listed=len(listed), lost=lost)]
 
 
-_ROUNDING = 1.001
-
-
-def thresholds_for(
-    searches: Transactions, stated: list[float], target_fpir: float | None
-) -> list[float]:
-    """The run's thresholds, the operating one first."""
-    found = [] if target_fpir is None else [threshold_for(searches, target_fpir)]
-    return list(dict.fromkeys([*found, *stated]))
-
-
 def wrong_scale(threshold: float, scale: str) -> Problem:
+    """The problem of a threshold that no score can reach. ``scale`` says what scores can be."""
     return Problem(
         f"A threshold of {threshold:g} is on the wrong scale: {scale}.",
         "Give the threshold in the system's own unit, or use --target-fpir.",

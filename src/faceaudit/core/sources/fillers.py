@@ -30,6 +30,7 @@ class Fillers:
 
 
 def read_fillers(path: Input, options: SourceOptions, system: SystemUsed | None) -> Fillers:
+    """The fillers in whichever form ``path`` has. A store must be of the ``system`` under audit."""
     if isinstance(path, InMemory):
         return _images(path) if "path" in path.columns else _nameless(read_embeddings(path))
     if path.suffix.lower() in (".npy", ".npz"):
@@ -50,6 +51,32 @@ def _images(path: Input) -> Fillers:
     images = read_filler_images(path)
     listing = pl.concat([pl.Series([images.sha256]), images.frame["_sha256"]])
     return Fillers(images.frame, None, digest(listing), images.notes)
+
+
+def _nameless(
+    embeddings: Embeddings, notes: list[Note] | None = None, sha256: str | None = None
+) -> Fillers:
+    """Fillers that are only embeddings, with no subject."""
+    nobody = pl.repeat(None, len(embeddings.rows), dtype=pl.String, eager=True)
+    return Fillers(nobody.to_frame("subject"), embeddings, sha256, notes or [])
+
+
+def _stored(path: Path, system: SystemUsed | None) -> Fillers:
+    """Everything in a store, with a hash of its subjects, images and embeddings."""
+    store = systems.open_store(path)
+    theirs = store.name, dict(store.provenance)
+    if system and system.name and theirs != (system.name, system.provenance):
+        raise refuse(
+            f"This store was made by {store.name}, with other weights or settings than the "
+            f"{system.name} under audit.",
+            "Embed the fillers again with the system under audit.",
+            path,
+        )
+    embeddings, subjects, hashes = store.everything()
+    columns = {"subject": subjects, "_sha256": hashes}
+    frame = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+    held = [*map(digest, frame.fill_null("")), digest_rows(embeddings)]
+    return Fillers(frame, embeddings, digest(pl.Series(held)))
 
 
 def overlaps(cohort: Manifest, fillers: Fillers, options: SourceOptions) -> list[Problem]:
@@ -100,27 +127,3 @@ def digest_rows(*sets: Embeddings) -> str:
         for start in range(0, len(rows), 8192):
             sha256.update(embeddings.vectors[rows[start : start + 8192]].tobytes())
     return sha256.hexdigest()
-
-
-def _nameless(
-    embeddings: Embeddings, notes: list[Note] | None = None, sha256: str | None = None
-) -> Fillers:
-    nobody = pl.repeat(None, len(embeddings.rows), dtype=pl.String, eager=True)
-    return Fillers(nobody.to_frame("subject"), embeddings, sha256, notes or [])
-
-
-def _stored(path: Path, system: SystemUsed | None) -> Fillers:
-    store = systems.open_store(path)
-    theirs = store.name, dict(store.provenance)
-    if system and system.name and theirs != (system.name, system.provenance):
-        raise refuse(
-            f"This store was made by {store.name}, with other weights or settings than the "
-            f"{system.name} under audit.",
-            "Embed the fillers again with the system under audit.",
-            path,
-        )
-    embeddings, subjects, hashes = store.everything()
-    columns = {"subject": subjects, "_sha256": hashes}
-    frame = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
-    held = [*map(digest, frame.fill_null("")), digest_rows(embeddings)]
-    return Fillers(frame, embeddings, digest(pl.Series(held)))

@@ -12,8 +12,9 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from faceaudit.core.grouping import Grouping, folded, labels_of
+from faceaudit.core.grouping import Grouping
 from faceaudit.core.groups import NOT_GIVEN, factors_of, group_of
+from faceaudit.core.labels import folded, labels_of
 from faceaudit.core.option_groups import Draw, GalleryOptions, Recipe, Span
 from faceaudit.core.record import Condition
 from faceaudit.core.sources.fillers import Fillers
@@ -28,10 +29,22 @@ FILLER = "_filler"
 """Each filler's place among all of them: the manifest's first, then those of ``--fillers``."""
 
 _NESTED = 3
+"""How many smaller galleries are added unasked."""
 
 
-def numbered(sets: list[pl.DataFrame]) -> list[pl.DataFrame]:
-    """Each set of fillers with ``FILLER``, and ``_candidate``: the subject, or a made-up id."""
+def filler_sets(
+    cohort: Manifest | None, fillers: Fillers | None, options: GalleryOptions
+) -> list[pl.DataFrame]:
+    """The manifest's fillers, then those of ``--fillers``, with their attributes.
+
+    Each has ``FILLER``, and ``_candidate``: the subject, or a made-up id.
+    """
+    nobody = pl.DataFrame(schema={"subject": pl.String})
+    sets = [cohort.frame.filter(IS_FILLER) if cohort else nobody]
+    if fillers:
+        sets.append(_with_attributes(fillers.frame, options))
+    elif options.filler_attributes:
+        raise refuse("--filler-attributes describes the rows of --fillers.", "Add --fillers.")
     starts = np.cumsum([0, *(frame.height for frame in sets)]).tolist()
     candidate = pl.coalesce("subject", pl.format("filler-{}", pl.col(FILLER) + 1))
     return [
@@ -40,9 +53,32 @@ def numbered(sets: list[pl.DataFrame]) -> list[pl.DataFrame]:
     ]
 
 
-def among(drawn: pl.Series) -> pl.Expr:
-    """Whether a filler is in a gallery that ``draw_galleries`` gave."""
-    return pl.col(FILLER).is_in(drawn.implode())
+def _with_attributes(frame: pl.DataFrame, options: GalleryOptions) -> pl.DataFrame:
+    """Fillers with the attributes of their own table, and of the subjects table by id."""
+    path = options.filler_attributes or options.fillers
+    assert path is not None
+    if options.filler_attributes:
+        table = read_table(path, optional=("subject", *options.by))
+        if table.frame.height != frame.height:
+            raise refuse(
+                f"This table has {table.frame.height:,} rows, for {frame.height:,} fillers.",
+                "Give one row for each filler, in the same order.",
+                path,
+            )
+        subject = frame["subject"].fill_null(table.frame.select(subject_ids(table)).to_series())
+        frame = frame.with_columns(*table.frame).with_columns(subject=subject)
+    if not frame["subject"].count() and not Table(path, frame).other_columns(COLUMNS):
+        return frame
+    problems = Problems()
+    rows = Table(path, frame if ROW in frame.columns else frame.with_row_index(ROW, 1))
+    joined = join_attributes(rows, read_subjects(options.subjects, problems), COLUMNS, problems)
+    problems.raise_any()
+    return joined.frame
+
+
+def pooled(fillers: list[pl.DataFrame]) -> pl.DataFrame:
+    """The sets of ``filler_sets`` as one table."""
+    return pl.concat(fillers, how="diagonal_relaxed")
 
 
 def nested_recipes(pool: pl.DataFrame, given: dict[str, Recipe]) -> dict[str, Recipe]:
@@ -71,6 +107,16 @@ def condition_of(recipe: Draw) -> Condition:
     return Condition(description="; ".join(parts) or "as enrolled", kind=kind)
 
 
+def _describe(wanted: list[str] | Span) -> str:
+    """One condition of a recipe, in words."""
+    if isinstance(wanted, list):
+        return listing(wanted or ["nothing"], "or")
+    ends = {"from": wanted.start, "before": wanted.before}
+    return " and ".join(
+        f"{word} {str(end).removesuffix('.0')}" for word, end in ends.items() if end is not None
+    )
+
+
 def draw_galleries(
     recipes: Mapping[str, Draw], pool: pl.DataFrame, grouping: Grouping, options: GalleryOptions
 ) -> dict[str, pl.Series]:
@@ -93,9 +139,15 @@ def draw_galleries(
     return drawn
 
 
+def among(drawn: pl.Series) -> pl.Expr:
+    """Whether a filler is in a gallery that ``draw_galleries`` gave."""
+    return pl.col(FILLER).is_in(drawn.implode())
+
+
 def _draw(
     recipe: Draw, pool: pl.DataFrame, grouping: Grouping, options: GalleryOptions
 ) -> pl.Series:
+    """One recipe's fillers: in each stratum, those with the lowest ``_lot``."""
     terms = [*factors_of(recipe.balance), *recipe.shares]
     labels = {}
     for factor in factors_of([*recipe.where, *terms]):
@@ -201,52 +253,3 @@ def _comparable(values: pl.Series, bound: float | date) -> pl.Series:
             f"a filler's {values.name} is {unread[0]!r}, which cannot be set against {bound}.", fix
         )
     return read
-
-
-def _describe(wanted: list[str] | Span) -> str:
-    if isinstance(wanted, list):
-        return listing(wanted or ["nothing"], "or")
-    ends = {"from": wanted.start, "before": wanted.before}
-    return " and ".join(
-        f"{word} {str(end).removesuffix('.0')}" for word, end in ends.items() if end is not None
-    )
-
-
-def filler_sets(
-    cohort: Manifest | None, fillers: Fillers | None, options: GalleryOptions
-) -> list[pl.DataFrame]:
-    """The manifest's fillers, then those of ``--fillers``, each numbered and with attributes."""
-    nobody = pl.DataFrame(schema={"subject": pl.String})
-    sets = [cohort.frame.filter(IS_FILLER) if cohort else nobody]
-    if fillers:
-        sets.append(_with_attributes(fillers.frame, options))
-    elif options.filler_attributes:
-        raise refuse("--filler-attributes describes the rows of --fillers.", "Add --fillers.")
-    return numbered(sets)
-
-
-def pooled(fillers: list[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(fillers, how="diagonal_relaxed")
-
-
-def _with_attributes(frame: pl.DataFrame, options: GalleryOptions) -> pl.DataFrame:
-    """Fillers with the attributes of their own table, and of the subjects table by id."""
-    path = options.filler_attributes or options.fillers
-    assert path is not None
-    if options.filler_attributes:
-        table = read_table(path, optional=("subject", *options.by))
-        if table.frame.height != frame.height:
-            raise refuse(
-                f"This table has {table.frame.height:,} rows, for {frame.height:,} fillers.",
-                "Give one row for each filler, in the same order.",
-                path,
-            )
-        subject = frame["subject"].fill_null(table.frame.select(subject_ids(table)).to_series())
-        frame = frame.with_columns(*table.frame).with_columns(subject=subject)
-    if not frame["subject"].count() and not Table(path, frame).other_columns(COLUMNS):
-        return frame
-    problems = Problems()
-    rows = Table(path, frame if ROW in frame.columns else frame.with_row_index(ROW, 1))
-    joined = join_attributes(rows, read_subjects(options.subjects, problems), COLUMNS, problems)
-    problems.raise_any()
-    return joined.frame

@@ -6,7 +6,6 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from faceaudit.core.option_groups import (
-    NOTHING_TO_JUDGE,
     AdjustOptions,
     Bands,
     RequirementOptions,
@@ -40,8 +39,7 @@ class CountsOptions(VerdictOptions, AdjustOptions, RequirementOptions, TableOpti
     def conflicts(self) -> Iterator[Problem]:
         if self.table is None:
             yield Problem("There is nothing to audit.", "Give a TABLE of counts.")
-        if self.fail_on_difference and not self.by:
-            yield NOTHING_TO_JUDGE
+        yield from super().conflicts()
 
 
 OPTIONS = CountsOptions

@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
+from faceaudit.core.curves import thresholds_for
 from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
 from faceaudit.core.searches import SEARCHES
 from faceaudit.core.slips import unmatched
-from faceaudit.core.sources.faces import thresholds_for
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, crossed
 from faceaudit.embedding_metrics import EmbeddingMetric
@@ -266,9 +266,7 @@ def _source(options: EquityOptions, progress: Progress) -> SearchSource:
     from faceaudit.studies.equity.identification import EmbeddingSearches
     from faceaudit.studies.equity.list_systems import ListSearches
 
-    loaded = with_plugin_loaded(options)
+    loaded = with_plugin_loaded(options, options.checkpoint)
     if is_list_system(loaded.system):
         return ListSearches(loaded.system, options, progress)
-    if options.checkpoint:
-        raise refuse("Only a cloud system keeps a checkpoint.", "Use --store in its place.")
     return EmbeddingSearches(loaded, progress)

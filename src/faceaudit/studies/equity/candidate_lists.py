@@ -174,6 +174,7 @@ class RecordedSearches:
 
 
 def _check_operating_point(options: EquityOptions, main: SearchRows) -> None:
+    """Refuse a threshold, a target or a rank that these searches cannot be decided by."""
     unscored = not main.frame["score"].count()
     if options.threshold and unscored and main.frame.filter(MATED)["rank"].count():
         raise refuse("No attempt has a score for the threshold to test.", "Drop --threshold.")
@@ -196,6 +197,7 @@ def _check_operating_point(options: EquityOptions, main: SearchRows) -> None:
 
 
 def _read_main(options: EquityOptions) -> SearchRows:
+    """The main gallery's searches. A table of pairs is sent to the audit of pairs."""
     try:
         if options.transactions is None:
             return _read(options, options.scores, options.truth, options.gallery_size)

@@ -17,7 +17,14 @@ from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
 from faceaudit.core.sources.galleries import among, filler_sets
-from faceaudit.core.transactions import MATCHED, MATE_ENROLLED, Transactions, in_layout
+from faceaudit.core.transactions import (
+    MATCHED,
+    MATE_ENROLLED,
+    PROBE_LOST,
+    REFERENCE_LOST,
+    Transactions,
+    in_layout,
+)
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
 from faceaudit.errors import refuse
 from faceaudit.inputs.manifest import IS_FILLER
@@ -64,10 +71,10 @@ class Identification:
         rank = self._count(self._lists, self._mate_scores[:, None])[:, 0]
         scored = pl.DataFrame({"score": self._mate_scores, "rank": rank}, nan_to_null=True)
         lost_reference = self._references.frame.group_by("subject").agg(
-            _lost="reference: " + pl.col("_reason").min()
+            _lost=REFERENCE_LOST + pl.col("_reason").min()
         )
         acquired = pl.col("score").is_not_null()
-        reason = pl.coalesce("probe: " + pl.col("_reason"), "_lost")
+        reason = pl.coalesce(PROBE_LOST + pl.col("_reason"), "_lost")
         searches = (
             self._for_every_probe(scored, factors)
             .join(lost_reference, on="subject", maintain_order="left")
@@ -92,7 +99,7 @@ class Identification:
         searches = self._for_every_probe(found, factors)
         size = pl.lit(sum(self._sizes[1:])) if self._fillers else self._sizes[0] - self._is_enrolled
         searches = searches.with_columns(
-            mated=False, acquired=EMBEDDED, reason="probe: " + pl.col("_reason"), gallery_size=size
+            mated=False, acquired=EMBEDDED, reason=PROBE_LOST + pl.col("_reason"), gallery_size=size
         )
         if thresholds:
             searches = searches.with_columns(pl.col("passing").fill_null([0] * len(thresholds)))
@@ -118,6 +125,7 @@ class Identification:
         return -best if lower_is_closer(self._metric) else best
 
     def _best_non_mates(self, matched: list[str]) -> pl.DataFrame:
+        """Each usable probe's best candidate who is not its subject: the score, and the groups."""
         if self._fillers:
             places = np.zeros(len(self._found), np.int64)
             pools = zip(self._fillers, self._lists[1:], strict=True)
@@ -142,6 +150,7 @@ class Identification:
         return best.select(pl.when(pl.Series(other.any(axis=1))).then(pl.all()))
 
     def _passing(self, thresholds: Sequence[float]) -> NDArray[np.int64]:
+        """How many non-mates pass each threshold, for each usable probe."""
         cutoffs = np.tile(np.array(thresholds, np.float64), (len(self._found), 1))
         if self._fillers:
             return self._count(self._lists[1:], cutoffs)
@@ -237,6 +246,7 @@ class EmbeddingSearches:
         return self._origin
 
     def _identify(self, fillers: list[Faces]) -> list[Identification]:
+        """The searches of each round of the day swap, among these fillers."""
         return [
             Identification(
                 self._cohort.where(turn.probes),

@@ -18,7 +18,13 @@ from faceaudit.core.sources.faces import wrong_scale
 from faceaudit.core.sources.fillers import Fillers, digest, overlaps, read_fillers
 from faceaudit.core.sources.galleries import among, filler_sets, pooled
 from faceaudit.core.sources.sessions import Round
-from faceaudit.core.transactions import MATCHED, MATE_ENROLLED, Transactions
+from faceaudit.core.transactions import (
+    MATCHED,
+    MATE_ENROLLED,
+    PROBE_LOST,
+    REFERENCE_LOST,
+    Transactions,
+)
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, count_pixels, read_image
 from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
@@ -74,26 +80,27 @@ class _Client:
     def _round(
         self, cohort: pl.DataFrame, turn: Round, fillers: pl.DataFrame
     ) -> list[tuple[CandidateList, tuple[Any, ...]]]:
+        """One round's lists, each with its probe's item, reason, gallery size and mate's state."""
         probes, references = cohort.filter(turn.probes), cohort.filter(turn.references)
         mated = probes.filter(pl.col(NAME).is_in(references[NAME].implode()))
         with open_gallery(self.system, self.notes) as gallery:
             # Fillers go first: until the references join them, no probe has a mate here.
             self._enrol(gallery, fillers)
-            strangers = len(gallery.names)
-            if fillers.height and not strangers:
+            usable_fillers = len(gallery.names)
+            if fillers.height and not usable_fillers:
                 raise refuse("No filler of a gallery has a usable face.", "Check them.")
-            apart = self._search(gallery, probes) if strangers else {}
+            apart = self._search(gallery, probes) if usable_fillers else {}
             self._enrol(gallery, references)
-            together = self._search(gallery, mated if strangers else probes)
+            together = self._search(gallery, mated if usable_fillers else probes)
         lost = {
-            name: f"reference: {self.reasons[item]}"
+            name: f"{REFERENCE_LOST}{self.reasons[item]}"
             for name, item in references.select(NAME, ITEM).iter_rows()
             if name not in gallery.names
         }
         most, size = self.system.list_length, len(gallery.names)
         searches: list[tuple[CandidateList, tuple[Any, ...]]] = []
         for name, item in mated.select(NAME, ITEM).iter_rows():
-            reason = self._why(item, together[item]) or lost.get(name)
+            reason = self._reason_lost(item, together[item]) or lost.get(name)
             found = None if reason else together[item]
             searches.append(
                 (
@@ -102,18 +109,18 @@ class _Client:
                 )
             )
         for name, item in probes.select(NAME, ITEM).iter_rows():
-            found, others, room = apart.get(item), strangers, most
-            if not strangers:
+            found, others, room = apart.get(item), usable_fillers, most
+            if not usable_fillers:
                 whole, others = together[item], size - (name in gallery.names)
                 found = None if whole is None else [one for one in whole if one[0] != name]
                 room -= len(whole or []) - len(found or [])
             if others:
                 search = CandidateList(name, False, found, min(room, others))
-                searches.append((search, (item, self._why(item, found), others, None)))
+                searches.append((search, (item, self._reason_lost(item, found), others, None)))
         return searches
 
-    def _why(self, item: int, found: Candidates | None) -> str | None:
-        return f"probe: {self.reasons[item]}" if found is None else None
+    def _reason_lost(self, item: int, found: Candidates | None) -> str | None:
+        return f"{PROBE_LOST}{self.reasons[item]}" if found is None else None
 
     def _enrol(self, gallery: CheckedGallery, rows: pl.DataFrame) -> None:
         for done, row in enumerate(rows.iter_rows(named=True), 1):
@@ -238,6 +245,7 @@ def _read(system: ListSystem, options: EquityOptions) -> tuple[Manifest, Fillers
 
 
 def _unfit_options(system: ListSystem, options: EquityOptions) -> Problems:
+    """The options that a system which gives only candidate lists cannot honour."""
     problems = Problems(
         Problem(
             f"{system.name} gives candidate lists, not embeddings.",

@@ -6,7 +6,6 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from faceaudit.core.option_groups import (
-    NOTHING_TO_JUDGE,
     AdjustOptions,
     AllowSlips,
     AllowUpload,
@@ -116,8 +115,7 @@ class EquityOptions(
                 "needs a threshold.",
                 "Add --threshold or --target-fpir.",
             )
-        if self.fail_on_difference and not self.by:
-            yield NOTHING_TO_JUDGE
+        yield from super().conflicts()
 
     def unused(self) -> list[str]:
         unused = [] if self.given("system") else ["allow_upload", "checkpoint"]

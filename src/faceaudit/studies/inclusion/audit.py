@@ -1,6 +1,8 @@
 """The inclusion audit: does a model recognise the people that it was trained on better?
 
 It follows Dulhanty and Wong (2020), and takes up the questions that their paper leaves open.
+
+What the inclusion audit reports beside its rates: mean scores, and the trend with training.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from faceaudit.core.grouping import fit_grouping
-from faceaudit.core.groups import factors_of
+from faceaudit.core.curves import thresholds_for
+from faceaudit.core.grouping import Grouping, fit_grouping
+from faceaudit.core.groups import ALL, factors_of, group_of, groups_of
 from faceaudit.core.metrics import RANKS
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, Condition
@@ -18,7 +21,7 @@ from faceaudit.core.result import Result
 from faceaudit.core.runner import run
 from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import Embedded, Inputs, read_inputs, with_measures
-from faceaudit.core.sources.faces import check_against_metric, intake, thresholds_for
+from faceaudit.core.sources.faces import EMBEDDED, check_against_metric, intake
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
@@ -27,15 +30,33 @@ from faceaudit.files import StrPath
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.progress import Progress
-from faceaudit.studies.inclusion.checks import control_warnings, embedding_warnings
-from faceaudit.studies.inclusion.control import as_strict, check_alike, read_control
-from faceaudit.studies.inclusion.details import distances, trend, with_dose
+from faceaudit.stats import mean_of_people
+from faceaudit.studies.inclusion.embeddings import (
+    as_strict,
+    check_alike,
+    control_warnings,
+    embedding_warnings,
+    read_control,
+)
 from faceaudit.studies.inclusion.options import InclusionOptions
-from faceaudit.studies.inclusion.record import DOSE, WITHOUT_SUSPECTS, Inclusion, InclusionRecord
+from faceaudit.studies.inclusion.record import (
+    DOSE,
+    WITHOUT_SUSPECTS,
+    Distance,
+    Inclusion,
+    InclusionRecord,
+    Trend,
+    trend_among,
+)
 from faceaudit.studies.inclusion.report import PAGE
-from faceaudit.studies.inclusion.sampling import draw_sample
 from faceaudit.studies.inclusion.suspects import check_review_file, find_suspects, report_suspects
-from faceaudit.studies.inclusion.trials import InclusionProtocol
+from faceaudit.studies.inclusion.trials import (
+    InclusionProtocol,
+    Ranked,
+    draw_sample,
+    non_mated_sample,
+    with_dose,
+)
 from faceaudit.systems import System
 from faceaudit.systems.protocol import EmbedFunction
 
@@ -211,8 +232,8 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
         sample=sample,
         suspects=flagged,
         control=control.system if control else None,
-        distances=distances(protocol, grouping, options.min_group, rng),
-        trend=trend(rows, ranked, options.rank, options.min_group),
+        distances=_distances(protocol, grouping, options.min_group, rng),
+        trend=_trend(rows, ranked, options.rank, options.min_group),
         roc=protocol.roc(ranked),
     )
     return Findings(
@@ -271,3 +292,57 @@ def _terms(by: list[str], attributes: list[str]) -> tuple[list[str], list[str], 
     across = [factor for factor in factors_of([*by, *gender]) if factor not in (IN_TRAINING, DOSE)]
     others = [*across, *(f"{IN_TRAINING}:{factor}" for factor in across), *dose]
     return list(dict.fromkeys([IN_TRAINING, *by])), others, across
+
+
+def _distances(
+    protocol: InclusionProtocol, grouping: Grouping, min_group: int, rng: np.random.Generator
+) -> list[Distance]:
+    """Each group's mean score within people and between its people. Each person counts once."""
+    per_image = protocol.pairs.group_by("image").agg(pl.mean("score"))
+    images = protocol.images.frame.select("subject", "_vector", *grouping.factors).with_row_index(
+        "image"
+    )
+    images = images.filter(EMBEDDED).join(per_image, on="image", maintain_order="left")
+    found = []
+    for term in [ALL, *grouping.primary, *grouping.exploratory]:
+        for group in groups_of(images, term, grouping.groups):
+            members = images.filter(group_of(term) == group)
+            for kind, scores in (
+                ("within", members),
+                ("between", non_mated_sample(protocol, members, rng)),
+            ):
+                means = scores.drop_nulls("score").group_by("subject").agg(pl.mean("score"))
+                if means.height >= max(2, min_group):
+                    mean, low, high = mean_of_people(means.sort("subject")["score"].to_numpy())
+                    if kind == "between":
+                        # Each person is on the far side of pairs too, which doubles the error.
+                        low, high = 2 * low - mean, 2 * high - mean
+                    found.append(
+                        Distance(
+                            factor=term,
+                            group=group,
+                            kind=kind,
+                            people=means.height,
+                            mean=mean,
+                            low=low,
+                            high=high,
+                        )
+                    )
+    return found
+
+
+def _trend(rows: pl.DataFrame, ranked: Ranked, rank: int, min_group: int) -> Trend | None:
+    """Among those trained on: does a person's rate rise with their number of training images?"""
+    if DOSE not in rows.columns:
+        return None
+    hit = (pl.col("rank") <= rank).fill_null(False)
+    people = (
+        rows.select("subject", IN_TRAINING, dose=pl.col(DOSE).cast(pl.Float64, strict=False))
+        .with_row_index("image")
+        .filter(pl.col(IN_TRAINING) == "yes", pl.col("dose").is_finite())
+        .join(ranked.trials.group_by("image").agg(hits=hit.sum(), trials=pl.len()), on="image")
+        .group_by("subject")
+        .agg(pl.first("dose"), rate=pl.sum("hits") / pl.sum("trials"))
+        .sort("subject")
+    )
+    return trend_among(people, min_group)

@@ -248,17 +248,20 @@ def _by_name(people: pl.DataFrame, training: pl.DataFrame) -> Answers:
     answers = dict.fromkeys(people["subject"], ("unsure", "no name to match"))
     people, training = people.drop_nulls("name"), training.drop_nulls("name")
     answers |= dict.fromkeys(people["subject"], ("no", "name not on the list"))
-    namesakes = _namesakes(people, training)
-    claims = Counter(cite for cites in namesakes.values() for cite in cites)
-    for subject, cites in namesakes.items():
+    same_names = _same_names(people, training)
+    claims = Counter(cite for cites in same_names.values() for cite in cites)
+    for subject, cites in same_names.items():
         if len(cites) > 1:
             cited = listing(cites) if len(cites) <= MOST_CITED else f"{cites[0]} and others"
             answers[subject] = ("unsure", f"shared name: {len(cites)} on the list ({cited})")
-        elif (rivals := claims[cites[0]]) > 1:
-            answers[subject] = ("unsure", f"shared name: {rivals} of these people match {cites[0]}")
+        elif (sharing := claims[cites[0]]) > 1:
+            answers[subject] = (
+                "unsure",
+                f"shared name: {sharing} of these people match {cites[0]}",
+            )
         else:
             answers[subject] = ("yes", f"same name as {cites[0]}")
-    rest = people.filter(~pl.col("subject").is_in(list(namesakes)))
+    rest = people.filter(~pl.col("subject").is_in(list(same_names)))
     if rest.height and training.height:
         near = NearNames(training["name"]).find(rest["name"])
         for subject, at in zip(rest["subject"], near, strict=True):
@@ -267,7 +270,7 @@ def _by_name(people: pl.DataFrame, training: pl.DataFrame) -> Answers:
     return answers
 
 
-def _namesakes(people: pl.DataFrame, training: pl.DataFrame) -> dict[str, list[str]]:
+def _same_names(people: pl.DataFrame, training: pl.DataFrame) -> dict[str, list[str]]:
     """Those on the training list who bear any of a person's names, for each person with some."""
     ours, theirs = (
         frame.with_columns(letters=letters_of(pl.col("name"))) for frame in (people, training)

@@ -19,10 +19,9 @@ from faceaudit.errors import refuse
 from faceaudit.files import write_private
 from faceaudit.inputs.spreadsheet import to_csv
 from faceaudit.search import pair_scores, shortlist
-from faceaudit.studies.inclusion.details import strangers
 from faceaudit.studies.inclusion.record import FILLER_SUSPECT, REVIEW_COLUMNS, Flagged
 from faceaudit.studies.inclusion.report import suspicions
-from faceaudit.studies.inclusion.trials import InclusionProtocol
+from faceaudit.studies.inclusion.trials import InclusionProtocol, non_mated_sample
 
 _EXAMINED = 32  # of the nearest fillers in each set, for each person
 _FAR = 3.0  # robust standard deviations
@@ -82,7 +81,7 @@ def find_suspects(protocol: InclusionProtocol, rng: np.random.Generator) -> Susp
         .agg(_MIDDLING)
     )
     people = protocol.images.frame.with_row_index("image").filter(EMBEDDED)
-    others = sign * strangers(protocol, people, rng)["score"].to_numpy()
+    others = sign * non_mated_sample(protocol, people, rng)["score"].to_numpy()
     checked = bool(others.size and own.height)
     own = people.select("image", "subject").join(own, on="image", maintain_order="left")
     misfiled = _out_of_place(own, others) if checked else own.clear()
@@ -104,7 +103,7 @@ def find_suspects(protocol: InclusionProtocol, rng: np.random.Generator) -> Susp
 
 
 def _out_of_place(own: pl.DataFrame, others: NDArray[np.float64]) -> pl.DataFrame:
-    """Images that look like strangers, among those of a person whose other images agree."""
+    """Images that look like non_mated_sample, among those of a person whose other images agree."""
     closeness, stranger = own["closeness"].to_numpy(), float(np.quantile(others, 0.99))
     usual = float(np.median(closeness))
     deviation = 1.4826 * float(np.median(np.abs(closeness - usual)))

@@ -1,4 +1,4 @@
-"""Algorithm 1 of Dulhanty and Wong, with one search for each image rather than for each trial.
+"""Who takes part in the inclusion audit, and their trials (Dulhanty and Wong, 4.2.1, Algorithm 1).
 
 Each image of a person in turn is enrolled as the only mate among the fillers, and each of their
 other images is a probe. The fillers are the same for all of a probe's mates, so one search of
@@ -13,11 +13,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from faceaudit.core.record import IN_TRAINING
 from faceaudit.core.sources.faces import EMBEDDED, Faces
-from faceaudit.core.transactions import in_layout
+from faceaudit.core.transactions import PROBE_LOST, REFERENCE_LOST, in_layout
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
+from faceaudit.errors import Problems, choose_from, refuse
+from faceaudit.inputs.manifest import IS_FILLER, Manifest
+from faceaudit.inputs.tables import YES_NO, row_problems
+from faceaudit.memory import Input
+from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.search import Gallery, pair_scores, shortlist
+from faceaudit.studies.inclusion.record import DOSE, Sample
 
 # A batch of probes ends at either limit, which bounds its lists and its table of mates' scores.
 BATCH_PROBES = 2**17
@@ -26,9 +33,152 @@ BATCH_TRIALS = 2**24
 RANK_EVERYTHING = 3 * 10**8
 """Up to this many comparisons, a second pass for the ranks beyond the list costs little."""
 
+_PAIRS = 100_000
+"""About how many pairs of different people are drawn from one set of images."""
+
+MOST_TRIALS = 50_000_000
+
+
+def draw_sample(
+    cohort: Manifest,
+    subjects: Input | None,
+    people: int | None,
+    images: int | None,
+    balance: str | None,
+    rng: np.random.Generator,
+) -> tuple[pl.DataFrame, Sample]:
+    """The manifest rows that take part, by subject, and a count of who was left out and why."""
+    rows = _with_status(cohort, subjects).sort("subject", "path", "_row")
+    listed = rows["subject"].n_unique()
+    rows = rows.filter(pl.col(IN_TRAINING) != "unsure")
+    known = rows["subject"].n_unique()
+    rows = rows.filter(pl.len().over("subject") >= (images or 2))
+    eligible = rows["subject"].n_unique()
+    if rows.is_empty():
+        raise refuse(
+            f"Nobody with in_training yes or no has {images or 2} images or more.",
+            "Lower --images." if images else "Each needs one to enrol and one to search with.",
+            cohort.path,
+        )
+    if balance is None:
+        balance = "gender" if "gender" in cohort.attributes else "none"
+    elif balance not in (*cohort.attributes, "none"):
+        raise refuse(
+            f"There is no column {balance!r} to balance.", choose_from(balance, cohort.attributes)
+        )
+    strata = [IN_TRAINING, *({balance} - {"none", IN_TRAINING})]
+    if people:
+        rows = rows.filter(
+            pl.col("subject").is_in(_draw_people(rows, people, strata, rng).implode())
+        )
+    if images:
+        rows = rows.with_columns(_lot=rng.permutation(rows.height))
+        rows = rows.filter(pl.col("_lot").rank().over("subject") <= images)
+
+    each = rows["subject"].unique_counts().cast(pl.Int64)
+    if (trials := int((each * (each - 1)).sum())) > MOST_TRIALS:
+        raise refuse(
+            f"These images make {trials:,} trials, and the limit is {MOST_TRIALS:,}.",
+            "Draw a sample, as the paper did with --people 1000 --images 50.",
+            cohort.path,
+        )
+    return rows, Sample(
+        listed=listed,
+        unsure=listed - known,
+        too_few_images=known - eligible,
+        not_drawn=eligible - len(each),
+        balanced_by=strata[1] if people and len(strata) > 1 else None,
+    )
+
+
+def _with_status(cohort: Manifest, subjects: Input | None) -> pl.DataFrame:
+    """The rows of people who are not fillers, with ``in_training`` as yes, no or unsure."""
+    if IN_TRAINING not in cohort.attributes:
+        raise refuse(
+            "There is no column in_training.",
+            "Give --subjects a table that has it, as yes, no or unsure. faceaudit overlap makes "
+            "one.",
+            subjects or cohort.path,
+        )
+    spellings = {text: "yes" if yes else "no" for text, yes in YES_NO.items()} | {
+        "unsure": "unsure"
+    }
+    typed = pl.col(IN_TRAINING).fill_null("unsure").str.to_lowercase()
+    rows = cohort.frame.filter(~IS_FILLER).with_columns(
+        _status=typed.replace_strict(spellings, default=None)
+    )
+    first = pl.col("subject").is_first_distinct()
+    problems = Problems()
+    problems += row_problems(
+        cohort.path,
+        rows.filter(pl.col("_status").is_null()).filter(first),
+        lambda row: f"Subject {row['subject']!r} has in_training {row[IN_TRAINING]!r}.",
+        f"Write yes, no or unsure{f' in {subjects}' if subjects else ''}.",
+    )
+    problems += row_problems(
+        cohort.path,
+        rows.filter(pl.col("_status") != pl.col("_status").first().over("subject")).filter(first),
+        lambda row: f"Subject {row['subject']!r} has another in_training here than above.",
+        "Give each person one value: it says whether the model saw the person, not the image.",
+    )
+    problems.raise_any()
+    return rows.with_columns(pl.col("_status").alias(IN_TRAINING))
+
+
+def _draw_people(
+    rows: pl.DataFrame, people: int, strata: list[str], rng: np.random.Generator
+) -> pl.Series:
+    """So many people from each of yes and no, in equal numbers from each other stratum."""
+    pool = rows.unique("subject", keep="first", maintain_order=True).drop_nulls(strata)
+    levels = pool[strata[-1]].unique().sort().to_list() if len(strata) > 1 else [None]
+    if not levels or people % len(levels):
+        raise refuse(
+            f"{people} people cannot be shared equally among {len(levels)} values of {strata[-1]}.",
+            "Change --people, or add --balance none.",
+        )
+    each, drawn = people // len(levels), []
+    for status in ("no", "yes"):
+        for level in levels:
+            wanted = dict(zip(strata, (status, level), strict=False))
+            found = pool.filter(**wanted)["subject"]
+            if len(found) < each:
+                which = " and ".join(f"{name} {value}" for name, value in wanted.items())
+                raise refuse(
+                    f"The sample needs {each:,} people with {which}, and {len(found):,} have "
+                    "enough images.",
+                    "Lower --people or --images, add --balance none, or empty the cells of a "
+                    "value that is too rare to balance.",
+                )
+            drawn.append(found.gather(rng.choice(len(found), each, replace=False)))
+    return pl.concat(drawn)
+
+
+def with_dose(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
+    """Those who were not trained on form one group, beside the bands of those who were."""
+    if DOSE not in rows.columns:
+        return rows, []
+    trained, number = pl.col(IN_TRAINING) == "yes", pl.col(DOSE).cast(pl.Float64, strict=False)
+    wrong = rows.filter(trained, pl.col(DOSE).is_not_null(), ~(number >= 0).fill_null(False))
+    if wrong.height:
+        raise refuse(
+            f"Subject {wrong['subject'][0]!r} has {DOSE} {wrong[DOSE][0]!r}.",
+            "Write a count of images, or leave it empty.",
+        )
+    at_odds = rows.filter(trained != (number > 0))["subject"].n_unique()
+    note = for_board(
+        "dose_contradicts",
+        "For {n:,} of the people, {factor} contradicts in_training, which was followed.",
+        n=at_odds,
+        factor=DOSE,
+    )
+    dosed = rows.with_columns(pl.when(trained).then(DOSE).otherwise(pl.lit("none")).alias(DOSE))
+    return dosed, [note] if at_odds else []
+
 
 @dataclass(frozen=True, eq=False)
 class Ranked:
+    """What one search of the fillers for each image found."""
+
     trials: pl.DataFrame
     """With each mate's ``rank``: null if it was not scored, or lies beyond the list."""
     list_length: int | None
@@ -121,8 +271,8 @@ class InclusionProtocol:
         trials, list_length = ranked.trials, ranked.list_length
         frame, rank = self.images.frame, pl.col("rank")
         lost = [
-            (f"{role}: " + frame["_reason"]).cast(pl.Categorical).gather(trials[column])
-            for role, column in (("probe", "image"), ("reference", "mate"))
+            (prefix + frame["_reason"]).cast(pl.Categorical).gather(trials[column])
+            for prefix, column in ((PROBE_LOST, "image"), (REFERENCE_LOST, "mate"))
         ]
         searches = frame.select(pl.col("subject", "probe", *factors).cast(pl.Categorical))
         searches = searches[trials["image"]].hstack(trials.select("score", "rank"))
@@ -146,7 +296,7 @@ class InclusionProtocol:
             *factors,
             mated=False,
             acquired=EMBEDDED,
-            reason="probe: " + pl.col("_reason"),
+            reason=PROBE_LOST + pl.col("_reason"),
             score=ranked.best_filler,
             gallery_size=self.size,
         )
@@ -172,3 +322,14 @@ def _batches(probes: NDArray[np.intp], mates: NDArray[np.intp]) -> Iterator[NDAr
         size = min(BATCH_PROBES, max(1, BATCH_TRIALS // mates[rest[0]]))
         yield rest[:size]
         rest = rest[size:]
+
+
+def non_mated_sample(
+    protocol: InclusionProtocol, images: pl.DataFrame, rng: np.random.Generator
+) -> pl.DataFrame:
+    """The ``score`` of each ``subject``'s images with random ones of other people among them."""
+    draws = min(50, _PAIRS // max(images.height, 1) + 1)
+    own = images.select("subject", "image")[np.tile(np.arange(images.height), draws)]
+    other = images.select("subject", "image")[rng.integers(max(images.height, 1), size=own.height)]
+    scored = own.with_columns(score=protocol.scores(own["image"], other["image"]))
+    return scored.filter(own["subject"] != other["subject"])

@@ -10,7 +10,6 @@ from zoneinfo import available_timezones
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from faceaudit.core.option_groups import (
-    NOTHING_TO_JUDGE,
     AdjustOptions,
     Draw,
     GalleryName,
@@ -156,8 +155,7 @@ class LiveOptions(
         if self.review and self.alerts:
             fix = "Drop --review: the result lists the alerts to review in review.csv."
             yield Problem("An alert log holds no faces for a review folder.", fix)
-        if self.fail_on_difference and not self.by:
-            yield NOTHING_TO_JUDGE
+        yield from super().conflicts()
 
     def _of_trial(self) -> Iterator[Problem]:
         study = self.study

@@ -19,7 +19,7 @@ from faceaudit.core.sources.embeddings import load_with_own_metric, with_plugin_
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, in_layout, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric
-from faceaudit.errors import Problems, names_arguments, refuse
+from faceaudit.errors import Problems, names_arguments
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath
 from faceaudit.inputs.images import NO_FACE
@@ -200,12 +200,10 @@ MRI = Study(
 
 
 def _load(options: RiskOptions) -> System | ListSystem:
-    loaded = with_plugin_loaded(options)
+    loaded = with_plugin_loaded(options, options.checkpoint)
     if is_list_system(system := loaded.system):
         check_permitted(system, options.allow_upload)
         return with_checkpoint(system, options.checkpoint)
-    if options.checkpoint:
-        raise refuse("Only a cloud system keeps a checkpoint.", "Drop --checkpoint.")
     return load_with_own_metric(loaded)
 
 

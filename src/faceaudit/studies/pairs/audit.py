@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from faceaudit.core.curves import TradeOff, threshold_for
+from faceaudit.core.curves import TradeOff, thresholds_for
 from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
@@ -17,7 +17,7 @@ from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.pairs import metrics
-from faceaudit.studies.pairs.listing import PairList, grouped, notes_on
+from faceaudit.studies.pairs.listing import PairList, grouped, notes_on, scored_pairs
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.report import PAGE
 from faceaudit.systems import System
@@ -153,8 +153,6 @@ PAIRS = Study("pairs", PairsOptions, verification, [metrics.PAIRS, metrics.UNNAM
 
 def _source(options: PairsOptions, progress: Progress) -> PairList:
     if options.has_scores:
-        from faceaudit.studies.pairs.listing import scored_pairs
-
         return scored_pairs(options)
     from faceaudit.studies.pairs.faces import compared_pairs  # It loads the search.
 
@@ -163,11 +161,8 @@ def _source(options: PairsOptions, progress: Progress) -> PairList:
 
 def _thresholds(pairs: Transactions, options: PairsOptions) -> tuple[list[float], list[Note]]:
     """The operating threshold and the others, with a note if nobody chose one."""
-    if options.target_fmr:
-        chosen = threshold_for(pairs, options.target_fmr)
-        return list(dict.fromkeys([chosen, *options.threshold])), []
-    if options.threshold:
-        return list(dict.fromkeys(options.threshold)), []
+    if chosen := thresholds_for(pairs, options.threshold, options.target_fmr):
+        return chosen, []
     rows = pairs.by_person.table
     if (found := TradeOff.of(pairs, rows.filter("acquired")).crossing) is None:
         raise refuse(

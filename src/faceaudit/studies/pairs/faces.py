@@ -1,8 +1,7 @@
 """Pairs that faceaudit compares itself: all against all, or those that a protocol names.
 
-Which pairs to list when all meet all: every mated one, and the best of the others.
-
-Several images of one person pooled into a template, as in IJB-C (Maze and others 2018).
+Where all meet all, every mated pair is listed, but only the best of the others. Several images of
+one person may first be pooled into a template, as in IJB-C (Maze and others 2018).
 """
 
 import numpy as np
@@ -28,6 +27,18 @@ from faceaudit.studies.pairs.protocols import read_protocol
 from faceaudit.systems.quality import MEASURES
 from faceaudit.text import column_name
 
+USUAL_SHARE = 0.25
+USUAL_MOST = 2_000_000
+"""The share and the number of non-mated pairs that are listed, unless a threshold needs more."""
+MOST = 30_000_000
+MARGIN = 1.25
+"""How many times the pairs that a target needs are sought, to allow for the sample's error."""
+SAMPLED_PAST_FLOOR = 400
+SAMPLE_SIZES = 2**15, 2**23
+
+MEDIA = ("media", "media_id")
+IMAGES_PER_BLOCK = 8192
+
 
 def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     """Embed a manifest's images and compare them. Its faults are found before the slow work."""
@@ -46,7 +57,7 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     if roles:
         counted = [one for r in ("reference", "probe") for one in intake(r, [faces.where(role=r)])]
     if options.template:
-        faces, more = pooled(faces, metric, options.factors)
+        faces, more = _pooled(faces, metric, options.factors)
         notes += more
 
     described = faces.frame.select(
@@ -56,7 +67,7 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     if options.pairs:
         frame = _with_sides(pairs, described)
     else:
-        others = best_non_mated(faces, roles, metric, options, progress)
+        others = _best_non_mated(faces, roles, metric, options, progress)
         role = pl.col("role") if roles else pl.lit("any")
         each = faces.frame.select(acquired=EMBEDDED, mated=False, role=role.cast(pl.Categorical))
         listed = _with_sides(pl.concat([pairs, others]), described)
@@ -87,7 +98,7 @@ def _design(
         notes += _check_sides(Table(manifest.path, images), roles)
     place = pl.int_range(pl.len())
     if options.template:
-        images = with_templates(Table(manifest.path, images), options.template, roles)
+        images = _with_templates(Table(manifest.path, images), options.template, roles)
         units = images.unique("_template", keep="first", maintain_order=True)
     else:
         units = images = images.with_columns(_name="path", _template=place)
@@ -95,7 +106,7 @@ def _design(
         if units.height < 2:
             what = f"It takes two {'templates' if options.template else 'images'} to make a pair."
             raise refuse(what, "Add more.", manifest.path)
-        return images, roles, mated_pairs(units, roles), notes
+        return images, roles, _mated_pairs(units, roles), notes
 
     protocol = read_protocol(
         options.pairs, units["_name"], units["subject"], bool(options.template)
@@ -154,6 +165,7 @@ def _scored(faces: Faces, pairs: pl.DataFrame, metric: EmbeddingMetric) -> pl.Da
 
 
 def _with_sides(pairs: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
+    """The pairs with the subject and attributes of each side, in place of ``a`` and ``b``."""
     second = described.rename(lambda name: "subject_b" if name == "subject" else MATCHED + name)
     frame = described[pairs["a"]].hstack(second[pairs["b"]]).hstack(pairs.drop("a", "b"))
     return frame.with_columns(
@@ -161,16 +173,7 @@ def _with_sides(pairs: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-USUAL_SHARE = 0.25
-USUAL_MOST = 2_000_000
-MOST = 30_000_000
-MARGIN = 1.25
-"""How many times the pairs that a target needs are sought, to allow for the sample's error."""
-SAMPLED_PAST_FLOOR = 400
-SAMPLE_SIZES = 2**15, 2**23
-
-
-def mated_pairs(frame: pl.DataFrame, roles: bool) -> pl.DataFrame:
+def _mated_pairs(frame: pl.DataFrame, roles: bool) -> pl.DataFrame:
     """``a`` and ``b``: the places in ``frame`` of each pair of one subject."""
     if (total := _count(frame, roles)[0]) > MOST:
         raise refuse(
@@ -182,7 +185,7 @@ def mated_pairs(frame: pl.DataFrame, roles: bool) -> pl.DataFrame:
     return pairs.filter(pl.lit(roles) | (pl.col("a") < pl.col("b"))).select("a", "b")
 
 
-def best_non_mated(
+def _best_non_mated(
     faces: Faces, roles: bool, metric: EmbeddingMetric, options: PairsOptions, progress: Progress
 ) -> pl.DataFrame:
     """``a``, ``b`` and ``score`` of exactly the non-mated pairs at or past one floor."""
@@ -209,7 +212,11 @@ def _search(
     options: PairsOptions,
     progress: Progress,
 ) -> Found:
-    """A target's threshold is known once more pairs are listed than it lets pass, or all are."""
+    """The non-mated pairs past a floor, which a sample of scores sets.
+
+    A target's threshold is known once more pairs are listed than it lets pass, or all are. Until
+    then the floor is lowered and the search is run again.
+    """
     sign, usual = sign_of(metric), min(USUAL_SHARE, USUAL_MOST / total)
     size = int(np.clip(SAMPLED_PAST_FLOOR / usual, *SAMPLE_SIZES))
     sample = np.sort(sign * sample_scores(first, second, metric, size, options.seed))
@@ -225,19 +232,19 @@ def _search(
     if listed(floor) > MOST:  # A great many pairs tie there.
         floor = float(np.nextafter(floor, np.inf))
     for threshold in options.threshold:
-        _check(listed(sign * threshold), total, f"--threshold {threshold:g}")
+        _check_listable(listed(sign * threshold), total, f"--threshold {threshold:g}")
         floor = min(floor, sign * threshold)
     if options.target_fmr is None:
         return pairs_within(first, second, metric, sign * floor, progress)
 
     target, sought = f"--target-fmr {options.target_fmr:g}", needed + 1
-    _check(min(needed, total), total, target)
+    _check_listable(min(needed, total), total, target)
     sought = max(min(MARGIN * sought, 0.95 * MOST), sought)
     tried = np.inf
     while True:
         floor = min(floor, floor_keeping(sought / total))
         if floor < tried:
-            _check(listed(floor), total, target)
+            _check_listable(listed(floor), total, target)
             found = pairs_within(first, second, metric, sign * floor, progress)
             # The one spare pair covers the rounding of ``needed``.
             if len(found[2]) > needed + 1 or len(found[2]) == total:
@@ -248,7 +255,8 @@ def _search(
         sought *= MARGIN
 
 
-def _check(pairs: float, total: int, option: str) -> None:
+def _check_listable(pairs: float, total: int, option: str) -> None:
+    """Refuse an option that would list more than ``MOST`` pairs."""
     if pairs > MOST:
         raise refuse(
             f"{option} needs about {pairs:,.0f} of the {total:,} non-mated pairs to be listed, "
@@ -277,11 +285,7 @@ def _count(frame: pl.DataFrame, roles: bool) -> tuple[int, int]:
     return (same, every - same) if roles else ((same - frame.height) // 2, (every - same) // 2)
 
 
-MEDIA = ("media", "media_id")
-IMAGES_PER_BLOCK = 8192
-
-
-def with_templates(images: Table, column: str, by_role: bool) -> pl.DataFrame:
+def _with_templates(images: Table, column: str, by_role: bool) -> pl.DataFrame:
     """The images with ``_name``, their template's id, and ``_template``, its number from 0.
 
     With ``by_role``, the probes and the references that share an id make two templates.
@@ -307,7 +311,7 @@ def with_templates(images: Table, column: str, by_role: bool) -> pl.DataFrame:
     return table.frame.drop("_first").with_columns(_template=start.rank("dense").cast(pl.Int64) - 1)
 
 
-def pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple[Faces, list[Note]]:
+def _pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple[Faces, list[Note]]:
     """One row a template, in order of number, and notes. Each of its media counts equally."""
     usable = images.frame.filter(EMBEDDED)
     media = next((name for name in MEDIA if name in usable.columns), None)

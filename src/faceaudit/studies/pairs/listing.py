@@ -1,7 +1,4 @@
-"""What every source of pairs gives, and how that becomes transactions with their groups.
-
-Pairs that come as scores, from a system that was run elsewhere.
-"""
+"""A list of pairs, read from score files or made by ``faces``, and its transactions and groups."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -41,6 +38,53 @@ class PairList:
     origin: Origin = field(default_factory=Origin)
     measured: list[str] = field(default_factory=list)
     """The attributes that are known to belong to an image, and not to its person."""
+
+
+def scored_pairs(options: PairsOptions) -> PairList:
+    """The pairs of ``--scores``, or of ``--genuine`` and ``--impostor``."""
+    if options.genuine is not None and options.impostor is not None:
+        rows = read_pair_lists(options.genuine, options.impostor, options.subjects)
+    else:
+        rows = read_pair_scores(
+            options.scores,
+            options.format,
+            subjects=options.subjects,
+            factors=options.factors,
+            score_column=options.score_column,
+            probes_in_rows=options.probes_in_rows,
+        )
+    check_names(rows.attributes, options, options.adjust_for)
+    sides = {"subject": "subject_a", "subject_b": "subject_b"}
+    for name in options.factors:
+        sides |= {name: f"{name}_a", MATCHED + name: f"{name}_b"}
+    frame = rows.frame.select(
+        "mated",
+        "score",
+        pl.col("score").is_not_null().alias("acquired"),
+        *([] if "fold" in sides else [pl.col("^fold$").cast(pl.String)]),
+        **{name: pl.col(column) for name, column in sides.items()},
+    )
+    _check_measurable(frame, options)
+    return PairList(frame, rows.attributes, options.lower_is_closer, Origin(notes=rows.notes))
+
+
+def _check_measurable(frame: pl.DataFrame, options: PairsOptions) -> None:
+    """Refuse scores from which no threshold can be set in the way that was asked."""
+    file = options.scores[0] if len(options.scores) == 1 else None
+    if not frame["score"].count():
+        raise refuse("No pair has a score.", "Fill in the scores.", file)
+    if frame["mated"].all() and (options.target_fmr or not options.threshold):
+        raise refuse(
+            "Every pair is mated, so no threshold can be set from false matches.",
+            "Add non-mated pairs, or give --threshold alone.",
+            file,
+        )
+    if not frame["mated"].any() and not options.given("threshold", "target_fmr"):
+        raise refuse(
+            "No pair is mated, so there is no equal error rate to set a threshold.",
+            "Add mated pairs, whose two ids are the same; or give --threshold or --target-fmr.",
+            file,
+        )
 
 
 def grouped(pairs: PairList, options: PairsOptions) -> tuple[Transactions, Grouping]:
@@ -106,49 +150,3 @@ def notes_on(pairs: Transactions, grouping: Grouping) -> Iterator[Note]:
                     factor=factor,
                 )
             )
-
-
-def scored_pairs(options: PairsOptions) -> PairList:
-    """The pairs of ``--scores``, or of ``--genuine`` and ``--impostor``."""
-    if options.genuine is not None and options.impostor is not None:
-        rows = read_pair_lists(options.genuine, options.impostor, options.subjects)
-    else:
-        rows = read_pair_scores(
-            options.scores,
-            options.format,
-            subjects=options.subjects,
-            factors=options.factors,
-            score_column=options.score_column,
-            probes_in_rows=options.probes_in_rows,
-        )
-    check_names(rows.attributes, options, options.adjust_for)
-    sides = {"subject": "subject_a", "subject_b": "subject_b"}
-    for name in options.factors:
-        sides |= {name: f"{name}_a", MATCHED + name: f"{name}_b"}
-    frame = rows.frame.select(
-        "mated",
-        "score",
-        pl.col("score").is_not_null().alias("acquired"),
-        *([] if "fold" in sides else [pl.col("^fold$").cast(pl.String)]),
-        **{name: pl.col(column) for name, column in sides.items()},
-    )
-    _check_measurable(frame, options)
-    return PairList(frame, rows.attributes, options.lower_is_closer, Origin(notes=rows.notes))
-
-
-def _check_measurable(frame: pl.DataFrame, options: PairsOptions) -> None:
-    file = options.scores[0] if len(options.scores) == 1 else None
-    if not frame["score"].count():
-        raise refuse("No pair has a score.", "Fill in the scores.", file)
-    if frame["mated"].all() and (options.target_fmr or not options.threshold):
-        raise refuse(
-            "Every pair is mated, so no threshold can be set from false matches.",
-            "Add non-mated pairs, or give --threshold alone.",
-            file,
-        )
-    if not frame["mated"].any() and not options.given("threshold", "target_fmr"):
-        raise refuse(
-            "No pair is mated, so there is no equal error rate to set a threshold.",
-            "Add mated pairs, whose two ids are the same; or give --threshold or --target-fmr.",
-            file,
-        )

@@ -6,7 +6,6 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from faceaudit.core.option_groups import (
-    NOTHING_TO_JUDGE,
     AdjustOptions,
     AllowSlips,
     GroupOptions,
@@ -91,8 +90,7 @@ class PairsOptions(
             yield from self.source_conflicts()
         if self.given("fillers"):
             yield Problem("Pairs have no gallery to fill.", "Drop --fillers.")
-        if self.fail_on_difference and not self.by:
-            yield NOTHING_TO_JUDGE
+        yield from super().conflicts()
 
     def unused(self) -> list[str]:
         idle = self.given("device", "workers", "scheduler") if self.has_scores else []

@@ -312,4 +312,5 @@ def _holds_ids(cells: pl.DataFrame, ids: pl.Series) -> bool:
     words = _words(_VALUE)
     own = cells.select(words.str.contains(pl.col("id"), literal=True).fill_null(False).mean())
     telling = ids.filter(~ids.str.contains(r"^ (.{0,2}|[1-9]\d{0,3}) $")).to_list()
-    return bool(own.item() > 0.5 or cells.select(words.str.contains_any(telling).any()).item())
+    holds_one = telling and cells.select(words.str.contains_any(telling).any()).item()
+    return bool(own.item() > 0.5 or holds_one)

@@ -21,10 +21,10 @@ from faceaudit.tools.custody.checks import (
     FAILURES,
     FileCheck,
     check_corpus,
+    check_recorded_inputs,
     check_result_files,
     folded,
 )
-from faceaudit.tools.custody.inputs import check_recorded_inputs
 
 _ROUNDING = 1e-9
 """Another processor or release of a library may differ in a number's last digits."""

@@ -15,7 +15,7 @@ from faceaudit.report.view import View
 from faceaudit.stats.extrapolation import Extrapolation, Searches
 from faceaudit.studies.equity.report_galleries import blocks, deployment
 
-SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "extrapolation.py"))
+SIMULATION = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "extrapolation.py"))
 
 
 def searches(matched=19):
