@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip
 PYTEST := OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The path from tables and embeddings to a saved result, with no face found and no head drawn.
-QUICK := $(addprefix tests/, frozen studies/equity/test_s*.py audits/live/test_odd_logs.py \
+QUICK := $(addprefix tests/, frozen studies/equity/test_s*.py studies/live/test_odd_logs.py \
 	core/test_chance.py core/test_saved.py core/test_sweep.py \
 	inputs search/test_by_hand.py stats/test_comparisons.py stats/test_estimates.py \
 	stats/test_people.py stats/test_verdicts.py systems/test_store.py)

@@ -150,7 +150,8 @@ def said(tables, settings=""):
         lines += [f'[[camera]]\nname = "{c}"\nzone = "{z}"' for c, z in CAMERAS.items()]
         study.write_text("\n".join(lines))
         try:
-            return " ".join(warnings_of(live(LiveOptions.gather({"study": study}), quietly).slips))
+            found = live(LiveOptions.gather({"study": study}), quietly)
+            return " ".join(map(str, warnings_of(found.slips)))
         except InputError as error:
             # A log this short cannot show where it was cut, and that is no slip.
             return "" if "cannot be reported" in str(error) and not settings else str(error)

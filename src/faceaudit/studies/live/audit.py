@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from faceaudit.core.grouping import fit_grouping
-from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
@@ -18,15 +17,14 @@ from faceaudit.errors import names_arguments
 from faceaudit.files import StrPath
 from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.progress import Progress
-from faceaudit.studies.live import review
-from faceaudit.studies.live.deployment import read_deployment
+from faceaudit.studies.live.alerts import alert_counter, grouped, variants_of
+from faceaudit.studies.live.deployment import deployment_findings
 from faceaudit.studies.live.metrics import ALERTS, PASSES
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.live.record import Deployment, LiveRecord
 from faceaudit.studies.live.report import PAGE
-from faceaudit.studies.live.sheets import flagged, logs_of, settle_review
-from faceaudit.studies.live.slips import label_notes, live_slips
-from faceaudit.studies.live.transactions import alert_counter, grouped, variants_of
+from faceaudit.studies.live.review import check_folder, flagged, logs_of, settle_review
+from faceaudit.studies.live.slips import label_notes, trial_slips
 from faceaudit.studies.live.trial import read_trial, site_of
 from faceaudit.studies.live.vendor import read_runs
 from faceaudit.systems import System
@@ -125,12 +123,13 @@ def audit_live(
 
 
 def live(options: LiveOptions, progress: Progress) -> Findings:
+    """The recipe of a trial with volunteers. Its comments cite sections of the NPL study."""
     if options.passes is None:
-        return _without_volunteers(options)
+        return deployment_findings(options)
 
     # 8.7: who passed when, and the alerts of each run, as a vendor logged them or from video.
     if options.review and not options.corrections:
-        review.check_folder(options.review)
+        check_folder(options.review)
     trial = read_trial(options, site_of(options))
     fit_grouping(trial.passes, trial.attributes, options, (), trial.environment)  # Refuse early.
     if options.alerts:
@@ -154,7 +153,7 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
         ranked=False,
         personal=personal_factors(trial.passes, grouping.factors, trial.occasion),
     )
-    slips = live_slips(options, counter, main, grouping.factors)
+    slips = trial_slips(options, counter, main, grouping.factors)
 
     sheet = flagged(counter, main, options)
     outcomes = trial.corrections.frame["outcome"].drop_nulls() if trial.corrections else ()
@@ -190,19 +189,6 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
         details={"deployment": deployment},
         logs=logs_of(counter, sheet, options),
         slips=slips,
-    )
-
-
-def _without_volunteers(options: LiveOptions) -> Findings:
-    found = read_deployment(options)
-    return Findings(
-        {MAIN: found.transactions},
-        found.grouping,
-        Origin(),
-        notes=found.notes,
-        analysis={"scored_from": found.deployment.logged_from},
-        details={"deployment": found.deployment},
-        slips=found.slips,
     )
 
 

@@ -11,7 +11,9 @@ from faceaudit.inputs.tables import ROW, Row, Table
 from faceaudit.inputs.values import DAY, EXAMPLE, SECOND, days_since_1970, split_stamps
 from faceaudit.memory import Input
 
-__all__ = ["SECOND", "Clock"]
+__all__ = ["HOUR", "MINUTE", "SECOND", "Clock"]
+
+MINUTE, HOUR = 60 * SECOND, 3600 * SECOND
 
 _UNIX, _LATEST = 1e9, 1e10
 """Between these, a number of seconds is a Unix time: no study runs for thirty years."""

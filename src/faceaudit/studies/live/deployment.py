@@ -1,29 +1,34 @@
 """A deployment without volunteers: one row an alert, with its outcome, and the crowd as counts.
 
-Candidates are real people on a watchlist. Their ids serve to merge repeats, and go no further.
+Its records are looser than a trial's logs. A day may stand for a time, and sites need not be
+listed. Candidates are real people on a watchlist: their ids serve to merge repeats, and go no
+further.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from faceaudit.core.grouping import Grouping, fit_grouping
+from faceaudit.core.grouping import fit_grouping
 from faceaudit.core.groups import factors_of
-from faceaudit.core.slips import Slip, warnings_of
+from faceaudit.core.provenance import Origin
+from faceaudit.core.record import MAIN
+from faceaudit.core.slips import warnings_of
+from faceaudit.core.study import Findings
 from faceaudit.core.transactions import Transactions
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.tables import ROW, Table, about, without_missing
+from faceaudit.inputs.tables import MISSING, ROW, Table, about, read_table, without_missing
+from faceaudit.inputs.values import DAY
+from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board
-from faceaudit.studies.live.clock import SECOND
-from faceaudit.studies.live.counting import false_alerts, spread
-from faceaudit.studies.live.deployment_records import COLUMNS, Records, as_one_place
-from faceaudit.studies.live.logs import WINDOW
+from faceaudit.studies.live import logs
+from faceaudit.studies.live.alerts import false_alerts, grouped, spread
+from faceaudit.studies.live.logs import DEPLOYMENT_COLUMNS, WINDOW, Site, place_key
 from faceaudit.studies.live.metrics import ALERTS, OUTCOME
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.live.record import Deployment
-from faceaudit.studies.live.slips import label_slips, record_slips
-from faceaudit.studies.live.transactions import grouped
+from faceaudit.studies.live.slips import deployment_slips, label_notes, label_slips
 from faceaudit.studies.live.trial import (
     MIDDLE,
     check_conditions,
@@ -37,20 +42,12 @@ _MOST_SITES = 30
 """More are compared only when asked for: the pairs grow with the square of their number."""
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    transactions: Transactions
-    grouping: Grouping
-    deployment: Deployment
-    notes: list[Note]
-    slips: list[Slip]
-
-
-def read_deployment(options: LiveOptions) -> Evidence:
+def deployment_findings(options: LiveOptions) -> Findings:
+    """The recipe of a live study that has no passes."""
     log, crowd, conditions, sites = _tables(options)
     tables = list(filter(None, (log, crowd, conditions)))
     notes = [note for table in tables for note in about(table.path.name, table.notes)]
-    slips = record_slips(options, site_of(options), log, crowd)
+    slips = deployment_slips(options, log, crowd)
     warnings_of(slips)  # Refuse now what the checks below would misname.
     thresholds, floor = _thresholds(options, log, notes)
 
@@ -59,15 +56,20 @@ def read_deployment(options: LiveOptions) -> Evidence:
     occasion = [
         name
         for table in filter(None, (conditions, of_periods))
-        for name in table.other_columns(COLUMNS)
+        for name in table.other_columns(DEPLOYMENT_COLUMNS)
     ]
-    attributes = [name for table in tables for name in table.other_columns(COLUMNS)]
+    attributes = [name for table in tables for name in table.other_columns(DEPLOYMENT_COLUMNS)]
     places = ["zone", "site"] if sites else []
     named = factors_of([*options.by, *options.environment])
-    exploratory = [*(conditions.other_columns(COLUMNS) if conditions else []), *options.environment]
+    exploratory = [
+        *(conditions.other_columns(DEPLOYMENT_COLUMNS) if conditions else []),
+        *options.environment,
+    ]
     if 1 < sites <= _MOST_SITES and not {*places} & {*named}:
         exploratory.append("site")
-    factors = [name for name in factors_of([*named, *exploratory]) if name not in COLUMNS]
+    factors = [
+        name for name in factors_of([*named, *exploratory]) if name not in DEPLOYMENT_COLUMNS
+    ]
 
     def cleaned(table: Table, *kept: str) -> pl.DataFrame:
         given = [pl.col(name).str.normalize() for name in factors if name in table.frame.columns]
@@ -104,7 +106,7 @@ def read_deployment(options: LiveOptions) -> Evidence:
         ranked=False,
         personal=[factor for factor in grouping.factors if factor not in occasion],
     )
-    slips += label_slips(options, main)
+    slips += label_slips(options, main, list(main.personal))
     deployment = Deployment(
         cameras=log.frame.select(log.text("camera").drop_nulls().n_unique()).item(),
         zones=sites,
@@ -113,38 +115,46 @@ def read_deployment(options: LiveOptions) -> Evidence:
         crowd="counted" if crowd else None,
         conditions=[factor for factor in grouping.factors if factor in occasion],
     )
-    return Evidence(main, grouping, deployment, [*notes, *_lacking(main, grouping)], slips)
+    return Findings(
+        {MAIN: main},
+        grouping,
+        Origin(),
+        notes=[*notes, *label_notes(main, grouping.factors)],
+        analysis={"scored_from": floor},
+        details={"deployment": deployment},
+        slips=slips,
+    )
 
 
 def _tables(options: LiveOptions) -> tuple[Table, Table | None, Table | None, int]:
     """The alerts, the crowd and the conditions, and how many sites they name."""
     assert options.alerts is not None
-    records = Records(site_of(options))
-    log = records.alerts(options.alerts, {str(k): v for k, v in options.outcomes.items()})
-    crowd = records.crowd(options.crowd) if options.crowd else None
-    sited = records.sited and not (crowd and crowd.frame["zone"].has_nulls())
+    reader = _Reader(site_of(options))
+    log = reader.alerts(options.alerts, {str(k): v for k, v in options.outcomes.items()})
+    crowd = reader.crowd(options.crowd) if options.crowd else None
+    sited = reader.sited and not (crowd and crowd.frame["zone"].has_nulls())
     if not sited:
         if crowd:  # Two sites' counts for one period are no repeat.
             typed = pl.concat_str("zone", pl.col("^_typed$"), ignore_nulls=True)
             crowd = replace(crowd, frame=crowd.frame.with_columns(_typed=typed))
-        log, crowd = as_one_place(log), crowd and as_one_place(crowd)
+        log, crowd = _as_one_place(log), crowd and _as_one_place(crowd)
     zones = pl.concat(table.frame["zone"] for table in filter(None, (log, crowd))).unique().sort()
     conditions = None
     if options.conditions:
-        conditions = records.conditions(options.conditions, zones.to_list())
-        conditions = conditions if sited else as_one_place(conditions)
-    records.site.clock.check(records.problems)
-    records.problems.raise_any()
+        conditions = reader.conditions(options.conditions, zones.to_list())
+        conditions = conditions if sited else _as_one_place(conditions)
+    reader.site.clock.check(reader.problems)
+    reader.problems.raise_any()
     if conditions:
-        check_conditions(conditions, records.problems)
-        records.problems.raise_any()
+        check_conditions(conditions, reader.problems)
+        reader.problems.raise_any()
     return log, crowd, conditions, len(zones) if sited else 0
 
 
 def _of_periods(crowd: Table) -> Table:
     """The crowd's columns that do not split it."""
     kept = []
-    for name in crowd.other_columns(COLUMNS):
+    for name in crowd.other_columns(DEPLOYMENT_COLUMNS):
         clashes = Problems()
         check_conditions(Table(crowd.path, crowd.frame.select(*WINDOW, ROW, name)), clashes)
         kept += [] if clashes else [name]
@@ -157,8 +167,7 @@ def _thresholds(options: LiveOptions, log: Table, notes: list[Note]) -> tuple[li
     if scores.count() and options.threshold:
         fix = "Fill it in, or give no threshold, so that every alert counts."
         Problems(log.problems(scores.is_null(), "This alert has no score.", fix)).raise_any()
-        sign = -1 if options.lower_is_closer else 1
-        weaker = int((sign * scores < sign * options.threshold[0]).sum())
+        weaker = int((options.sign * scores < options.sign * options.threshold[0]).sum())
         if weaker == len(scores):
             what = f"No alert's score passes the threshold {options.threshold[0]:g}."
             fix = "Check lower_is_closer, and give it on the scale of the scores, or give none."
@@ -200,7 +209,7 @@ def _merged(
     alerts: pl.DataFrame, factors: list[str], options: LiveOptions, *, scored: bool
 ) -> pl.DataFrame:
     """Repeats count once. Alerts with opposite outcomes were for two people, and stay apart."""
-    gap, sign = round(options.merge_seconds * SECOND), -1 if options.lower_is_closer else 1
+    gap, sign = options.merge_gap, options.sign
     score = pl.col("score") if scored else pl.lit(0.0)
     who = pl.when("_timed").then("id " + pl.col("candidate")).fill_null(pl.format("row {}", ROW))
     alerts = alerts.with_columns(
@@ -215,24 +224,169 @@ def _merged(
     )
 
 
-def _lacking(main: Transactions, grouping: Grouping) -> Iterator[Note]:
-    raised = main.accepts(main.thresholds[0] if main.thresholds else None)
-    alerts = main.table.filter(raised, pl.col(OUTCOME).is_in(["false", "unknown"]))
-    crowd = main.table.filter(pl.col("crowd_passes") > 0)
-    for factor in grouping.factors:
-        if lacking := alerts[factor].null_count():
-            yield (
-                for_board(
-                    "unlabelled_alerts",
-                    "There is no {factor} for {n:alert/alerts} that may have been false. Each "
-                    "group's range allows for all of them being its own.",
-                    factor=factor,
-                    n=lacking,
-                )
+_NOUN = "( (alert|alarm|match|positive|identification|id))?"
+_WORDS = {
+    "mated": f"(confirmed )?(mated|true|correct|genuine){_NOUN}|(confirmed|verified){_NOUN}|tp"
+    "|same person",
+    "false": f"(confirmed )?(false|incorrect|wrong){_NOUN}|fp|non ?mated|not? (a )?match"
+    "|mismatch|misidentified|misidentification|(wrong|different) person",
+    "unknown": "|unknown|unconfirmed|unverified|unresolved|pending|no outcome|lost( in crowd)?"
+    "|not (known|stated|recorded|confirmed|verified|checked|stopped|engaged|located)",
+}
+"""Not yes, no, match or positive, which are written for opposite things."""
+
+_DAY = r"(?i)^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|[^:]*[a-z]{3}[^:]*\d)$"
+_HOUR = r"^\d{1,2}:\d\d"
+_MIDNIGHT = r"[Tt ]0?0:00(:00(\.0+)?)?$"
+_EVERYWHERE = "everywhere"
+
+
+@dataclass
+class _Reader:
+    """Reads one deployment's tables, the alerts first, and spells each site one way in all."""
+
+    site: Site
+    problems: Problems = field(default_factory=Problems)
+    by_day: bool = False
+    """Whether some alerts have only a day. Every period is then widened to whole days."""
+    sited: bool = True
+    """Whether the alerts say where they were raised."""
+    _spellings: dict[str, str] = field(default_factory=dict)
+
+    def alerts(self, path: Input, words: Mapping[str, Sequence[str]]) -> Table:
+        """With ``zone``, ``time``, ``score``, ``outcome``, and ``_timed``: not by day alone."""
+        table = _read(path, "outcome", may_be_empty=True)
+        problems, frame = self.problems, table.frame
+        if not {"date", "time"} & {*frame.columns}:
+            what = "These alerts have no column 'time' or 'date'."
+            raise refuse(what, "Add one, or name yours under [columns.alerts].", path)
+        when = _dated(table, "time")
+        if when.str.contains(_MIDNIGHT).all():  # So a spreadsheet saves days.
+            when = when.str.replace(_MIDNIGHT, "")
+        is_day = when.str.contains(_DAY).fill_null(False)
+        self.by_day = is_day.any()
+        self.sited = bool({"zone", "camera"} & {*frame.columns})
+        frame = frame.with_columns(
+            table.text("candidate").str.normalize("NFC"),
+            logs.scores_in(table, problems),
+            _outcomes(table, words, problems),
+            time=when.zip_with(~is_day, when + " 00:00:00"),
+            _timed=~is_day,
+        )
+        table = replace(table, frame=frame)
+        if self.site.cameras and "camera" in frame.columns:
+            logs.require(table, ["camera"], problems)
+            frame = frame.with_columns(
+                logs.spelled(table, "camera", [*self.site.cameras], problems)
             )
-        if 0 < crowd[factor].count() < crowd.height:
-            yield for_board(
-                "unlabelled_crowd",
-                "Part of the crowd has no {factor}, which can overstate a group's rate.",
-                factor=factor,
-            )
+            logged = self.site.logged_times(Table(path, frame), problems)
+            problems.raise_any()
+            frame = self.site.placed(frame.with_columns(_logged=logged))
+            time = pl.when("_timed").then("time").otherwise("_logged")
+            return replace(table, frame=frame.with_columns(time=time))
+        place = "zone" if "zone" in frame.columns else "camera"
+        logs.require(table, [place] if self.sited else [], problems)
+        times = self.site.clock.read(table, "time", problems)
+        return replace(table, frame=frame.with_columns(times, zone=self._zones(table, place)))
+
+    def crowd(self, path: Input) -> Table:
+        table = _read(path, "people")
+        place = "zone" if "zone" in table.frame.columns else "camera"
+        logs.require(
+            table, [name for name in [place] if name in table.frame.columns], self.problems
+        )
+        people = logs.people_in(table, self.problems)
+        periods = self._periods(table, place)
+        return replace(table, frame=periods.with_columns(people))
+
+    def conditions(self, path: Input, zones: list[str]) -> Table:
+        """A row with no site holds for every one."""
+        table = _read(path)
+        return replace(table, frame=logs.in_every_zone(self._periods(table, "zone"), zones))
+
+    def _periods(self, table: Table, place: str) -> pl.DataFrame:
+        """A period that ends on a day includes that day."""
+        given = {*table.frame.columns}
+        if "date" not in given and not {"start", "end"} <= given:
+            what = "This table has no column 'date', nor 'start' and 'end'."
+            raise refuse(what, "Say which day or period each row is for.", table.path)
+        frame = table.frame.with_columns(_dated(table, "start"), _dated(table, "end"))
+        ends = pl.col("start", "end")
+        logs.refuse_totals(Table(table.path, frame.with_columns(zone=table.text(place))), self.site)
+        if self.by_day:
+            frame = frame.with_columns(_typed=pl.concat_str(ends))
+            frame = frame.with_columns(ends.str.replace(r"[Tt ]\d{1,2}:\d\d.*$", ""))
+        frame = frame.with_columns(
+            pl.when(pl.col(name).str.contains(_DAY)).then(pl.col(name) + time).otherwise(name)
+            for name, time in (("start", " 00:00:00"), ("end", " 23:59:59.999"))
+        )
+        start, end = (
+            self.site.clock.read(Table(table.path, frame), name, self.problems)
+            for name in WINDOW[1:]
+        )
+        if "date" in given:  # An evening may run past midnight.
+            end = end + DAY * (end < start).cast(pl.Int64)
+        self.problems += table.problems(
+            end < start, "This ends before it starts.", "Swap or correct the times."
+        )
+        kept = frame.drop("date", "time", "camera", strict=False)
+        return kept.with_columns(start, end, zone=self._zones(table, place))
+
+    def _zones(self, table: Table, column: str) -> pl.Series:
+        typed = table.frame.select(table.text(column)).to_series()
+        known = {place_key(name): post.zone for name, post in self.site.cameras.items()}
+        known |= {place_key(zone): zone for zone in self.site.zones}
+        meant = {
+            name: known.get(key := place_key(name)) or self._spellings.setdefault(key, name)
+            for name in typed.drop_nulls().unique(maintain_order=True)
+        }
+        return typed.replace_strict(meant, default=None, return_dtype=pl.String)
+
+
+def _as_one_place(table: Table) -> Table:
+    """For records of which one names no sites, so that only times can be matched."""
+    return replace(table, frame=table.frame.with_columns(zone=pl.lit(_EVERYWHERE)))
+
+
+def _read(path: Input, *required: str, may_be_empty: bool = False) -> Table:
+    aliases = {"site": "zone", "location": "zone", "day": "date", "faces": "people"}
+    optional = [name for name in DEPLOYMENT_COLUMNS if name not in required]
+    table = read_table(path, required, optional, aliases=aliases, may_be_empty=may_be_empty)
+    numbered = table.problems(
+        table.text("date").str.contains(r"^\d+([.,]\d+)?$"),
+        lambda row: f"The date {row['date']!r} is a number: a spreadsheet may have changed it.",
+        "Write it as 2022-07-31.",
+    )
+    Problems(numbered).raise_any()
+    return table
+
+
+def _dated(table: Table, column: str) -> pl.Series:
+    """A column of times. The row's ``date`` completes a time of day, or stands in for none."""
+    day, time = table.text("date").str.replace(_MIDNIGHT, ""), table.text(column)
+    both = pl.when(time.str.contains(_HOUR) & day.is_not_null()).then(day + " " + time)
+    return table.frame.select(pl.coalesce(both, time, day).alias(column)).to_series()
+
+
+def _outcomes(table: Table, words: Mapping[str, Sequence[str]], problems: Problems) -> pl.Series:
+    """``mated``, ``false``, or null where nobody found out."""
+
+    def plain(text: pl.Expr) -> pl.Expr:
+        return text.str.to_lowercase().str.replace_all(r"[\s_.()-]+", " ").str.strip_chars()
+
+    own = {pl.select(plain(pl.lit(word))).item(): kind for kind in words for word in words[kind]}
+    text = plain(pl.col("outcome")).fill_null("")
+    found = table.frame.select(
+        outcome=pl.coalesce(
+            text.replace_strict(own, default=None, return_dtype=pl.String),
+            *(pl.when(text.str.contains(f"^({w})$")).then(pl.lit(k)) for k, w in _WORDS.items()),
+            pl.when(text.is_in(MISSING)).then(pl.lit("unknown")),
+        )
+    ).to_series()
+    problems += table.problems(
+        found.is_null() & table.frame["outcome"].is_first_distinct(),
+        lambda row: f"The outcome {row['outcome']!r} does not say if it was the right person.",
+        "Write mated or false, or leave it empty. Or list the word as mated, false or unknown "
+        "under [outcomes] in the study file.",
+    )
+    return found.replace("unknown", None)

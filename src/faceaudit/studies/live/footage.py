@@ -26,8 +26,8 @@ from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.search import Gallery, shortlist
+from faceaudit.studies.live.alerts import OWN, assign
 from faceaudit.studies.live.clock import SECOND
-from faceaudit.studies.live.counting import OWN, assign
 from faceaudit.studies.live.options import Camera, LiveOptions
 from faceaudit.studies.live.trial import AlertLogs, Run, Trial
 from faceaudit.studies.live.video import DamagedVideo, Track, Video, open_video, watch

@@ -16,6 +16,8 @@ from faceaudit.studies.live.clock import SECOND, Clock
 
 WINDOW = ("zone", "start", "end")
 ALERT = ("time", "camera", "candidate", "score")
+DEPLOYMENT_COLUMNS = ("date", *ALERT, "outcome", "people", *WINDOW)
+"""Any other column of a deployment's tables is a factor."""
 OUTCOMES = ("hit", "mated", "false")
 
 
@@ -35,6 +37,8 @@ class Post:
 
 @dataclass(frozen=True)
 class Site:
+    """The cameras by name, and the clock that all times are put on."""
+
     cameras: Mapping[str, Post]
     clock: Clock
 
@@ -127,19 +131,29 @@ def read_conditions(path: Input, site: Site) -> Table:
     table = read_table(path, WINDOW)
     frame = _windows(table, site, problems)
     problems.raise_any()
-    zones = pl.when(pl.col("zone").is_null()).then(site.zones).otherwise(pl.concat_list("zone"))
-    return replace(table, frame=frame.with_columns(zone=zones).explode("zone"))
+    return replace(table, frame=in_every_zone(frame, site.zones))
+
+
+def in_every_zone(rows: pl.DataFrame, zones: list[str]) -> pl.DataFrame:
+    """Repeat each row that has no zone, once for every zone."""
+    each = pl.when(pl.col("zone").is_null()).then(zones).otherwise(pl.concat_list("zone"))
+    return rows.with_columns(zone=each).explode("zone")
 
 
 def read_alerts(path: Input, site: Site) -> Table:
     problems = Problems()
     table = read_table(path, ALERT, may_be_empty=True)
     require(table, ["camera", "candidate", "score"], problems)
-    scores = table.numbers("score", problems)
-    problems += table.problems(scores.is_infinite(), "This score is infinite.", "Correct it.")
+    scores = scores_in(table, problems)
     frame = _alerts_named(table, site, problems).with_columns(scores)
     problems.raise_any()
     return replace(table, frame=site.placed(frame))
+
+
+def scores_in(table: Table, problems: Problems) -> pl.Series:
+    scores = table.numbers("score", problems)
+    problems += table.problems(scores.is_infinite(), "This score is infinite.", "Correct it.")
+    return scores
 
 
 def read_corrections(path: Input, site: Site) -> Table:
@@ -184,6 +198,7 @@ def require(table: Table, columns: Sequence[str], problems: Problems) -> None:
 
 
 def spelled(table: Table, column: str, names: Sequence[str], problems: Problems) -> pl.Series:
+    """A column of cameras or zones, spelled as in the study file. Unknown ones are problems."""
     usual = {place_key(name): name for name in names}
     typed = table.frame[column]
     meant = {name: usual.get(place_key(name)) for name in typed.drop_nulls().unique()}

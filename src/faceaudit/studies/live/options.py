@@ -30,6 +30,12 @@ from faceaudit.memory import Input
 RUNS = ("alerts", "filler_alerts", "cohort_alerts")
 """The logs of the NPL study's Tables 14, 13 and 15."""
 
+UNCORRECTED, WITH_LOST = "uncorrected", "with_lost"
+FILLERS_ONLY, WITH_COHORT = "fillers_only", "with_cohort"
+"""The conditions that a trial's result may have beside the main one and its watchlists."""
+
+FALSE_SHARE = "false_alert_share"
+
 _NEED_PASSES = (
     *RUNS[1:],
     "subjects",
@@ -66,7 +72,7 @@ def _free_name(name: str) -> str:
 
 TimeZone = Annotated[str, AfterValidator(_known_zone)]
 Moment = Annotated[float | datetime | time | str, Field(union_mode="smart")]
-Doubt = Literal["scores", "clocks", "coverage", "passes", "labels", "totals"]
+Check = Literal["scores", "clocks", "coverage", "passes", "labels", "totals"]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 
 
@@ -131,13 +137,23 @@ class LiveOptions(
     lower_is_closer: bool = False
     logged_from: float | None = None
     watchlist_size: Size | None = None
-    confirmed: list[Doubt] = []
+    confirmed: list[Check] = []
     """What looks like a slip and is meant. It is then warned of, and not refused."""
 
     watchlist: Path | None = None
     watchlists: dict[Annotated[GalleryName, AfterValidator(_free_name)], Watchlist] = Field(
         {}, max_length=20
     )
+
+    @property
+    def sign(self) -> int:
+        """What a logged score is multiplied by, so that higher is closer."""
+        return -1 if self.lower_is_closer else 1
+
+    @property
+    def merge_gap(self) -> int:
+        """``merge_seconds`` in microseconds, which is the unit of the logs' times."""
+        return round(self.merge_seconds * 1_000_000)
 
     def conflicts(self) -> Iterator[Problem]:
         study = self.study
@@ -199,21 +215,6 @@ class LiveOptions(
             for path in (listed.alerts, listed.filler_alerts)
         ]
         return [*super().paths(), *((name, path) for name, path in videos + logs if path)]
-
-
-UNCORRECTED = "uncorrected"
-
-
-FILLERS_ONLY = "fillers_only"
-
-
-WITH_COHORT = "with_cohort"
-
-
-WITH_LOST = "with_lost"
-
-
-FALSE_SHARE = "false_alert_share"
 
 
 OPTIONS = LiveOptions

@@ -1,26 +1,35 @@
-"""What a reviewer should look at, and what they changed (NPL, 8.4 and 8.5)."""
+"""Review (NPL, 8.4 and 8.5): the sheet of false alerts to look at, and the folder of their faces.
+
+The filled-in sheet comes back as corrections, which ``alerts`` applies. The faces are then erased.
+"""
 
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from faceaudit.errors import Problems, refuse
+from faceaudit.core.groups import factors_of
+from faceaudit.core.record import MAIN
+from faceaudit.core.transactions import MATED, Transactions
+from faceaudit.errors import refuse
 from faceaudit.files import private_folder, remove_if_empty, write_private
 from faceaudit.inputs.spreadsheet import to_csv
-from faceaudit.inputs.tables import ROW, Table
-from faceaudit.studies.live.counting import CLOSENESS, OWN, spread
+from faceaudit.notes import Note, for_operator
+from faceaudit.studies.live.alerts import ALERT_KEY, CLOSENESS, AlertCounter
+from faceaudit.studies.live.clock import SECOND
+from faceaudit.studies.live.logs import ALERT
+from faceaudit.studies.live.options import LiveOptions
+from faceaudit.studies.live.trial import log_name
 
 NEAR_PASS, LOOKS_MATED = "just outside their pass", "looks mated"
 SHEET = "review.csv"
-ALERT_KEY = ("camera", "_logged", "candidate")
 
 _MARK = "ERASE-AFTER-REVIEW.txt"
 _PICTURES = "false-alert-*.jpg"
 _FEWEST_FOR_A_RANGE = 10
 
 
-def flag(false: pl.DataFrame, hits: pl.Series, drift: int) -> pl.DataFrame:
+def _flag(false: pl.DataFrame, hits: pl.Series, drift: int) -> pl.DataFrame:
     """False alerts with a ``flag``, flagged ones first. ``hits`` is the closeness of each hit.
 
     A score looks mated from the hits' lower quartile on and, where there are enough false alerts
@@ -39,52 +48,8 @@ def flag(false: pl.DataFrame, hits: pl.Series, drift: int) -> pl.DataFrame:
     return false.with_columns(flag=reason).sort(pl.col("flag").is_null(), maintain_order=True)
 
 
-def annotate(
-    alerts: pl.DataFrame, corrections: Table | None, factors: list[str], gap: int, operating: float
-) -> pl.DataFrame:
-    """Alerts with the groups and the ``_outcome`` that review gave them or their run."""
-    said = {name: pl.lit(None, pl.String) for name in factors if name not in alerts.columns}
-    alerts = alerts.with_columns(**said, _outcome=pl.lit(None, pl.String))
-    if corrections:
-        given = [name for name in factors if name in corrections.frame.columns]
-        changes = corrections.frame.select(*ALERT_KEY, *given, _outcome="outcome")
-        alerts = alerts.update(changes.unique(ALERT_KEY, keep="last"), on=ALERT_KEY)
-    return spread(alerts, [*factors, "_outcome"], gap, operating)
-
-
-def corrected(alerts: pl.DataFrame) -> pl.DataFrame:
-    """A ``hit`` moves into the nearest pass, a ``mated`` alert goes, and ``false`` is false."""
-    outcome = pl.col("_outcome")
-    return alerts.filter(outcome.ne_missing("mated")).with_columns(
-        time=pl.when(outcome == "hit").then("_nearest").otherwise("time"),
-        _own=pl.coalesce(outcome == "hit", OWN),
-    )
-
-
-def check_corrections(corrections: Table, logs: list[pl.DataFrame]) -> None:
-    alerts = pl.concat(log.select(*ALERT_KEY, "_nearest", _found=True) for log in logs)
-    frame = corrections.frame.join(alerts.unique(ALERT_KEY), on=ALERT_KEY, how="left").sort(ROW)
-    table, outcome = Table(corrections.path, frame), pl.col("outcome")
-    problems = Problems()
-    problems += table.problems(
-        pl.col("_found").is_null(),
-        "No alert has this time, camera and candidate.",
-        f"Copy all three from {SHEET}, or from the log, with any fraction of a second.",
-    )
-    problems += table.problems(
-        pl.col("_found") & (outcome == "hit") & pl.col("_nearest").is_null(),
-        lambda row: f"{row['candidate']!r} has no pass in this camera's zone for it to hit.",
-        "Add the pass, or write mated if the person was truly the candidate.",
-    )
-    problems += table.problems(
-        outcome != outcome.first(ignore_nulls=True).over(ALERT_KEY),
-        "An earlier row gives this alert another outcome.",
-        "Keep one.",
-    )
-    problems.raise_any()
-
-
 def check_folder(folder: Path) -> None:
+    """Refuse a folder that holds other files, or a review that is under way."""
     ours = (folder / _MARK).exists()
     if folder.exists() and not ours and (not folder.is_dir() or any(folder.iterdir())):
         raise refuse("Faces for review need a folder of their own.", "Change --review.", folder)
@@ -96,7 +61,7 @@ def check_folder(folder: Path) -> None:
         )
 
 
-def write_folder(folder: Path, sheet: pl.DataFrame, pictures: list[bytes]) -> None:
+def _write_folder(folder: Path, sheet: pl.DataFrame, pictures: list[bytes]) -> None:
     private_folder(folder)
     write_private(folder / _MARK, b"Faces of the public. They go when the corrections come in.\n")
     names = [_PICTURES.replace("*", str(number)) for number in range(1, len(pictures) + 1)]
@@ -107,8 +72,8 @@ def write_folder(folder: Path, sheet: pl.DataFrame, pictures: list[bytes]) -> No
     )
 
 
-def erase_folder(folder: Path, corrections: Path) -> bool:
-    """Erase what ``write_folder`` wrote, if it did, but for the corrections themselves."""
+def _erase_folder(folder: Path, corrections: Path) -> bool:
+    """Erase what ``_write_folder`` wrote, if it did, but for the corrections themselves."""
     if not (folder / _MARK).exists():
         return False
     for file in [*folder.glob(_PICTURES), folder / SHEET, folder / _MARK]:
@@ -116,3 +81,75 @@ def erase_folder(folder: Path, corrections: Path) -> bool:
             file.unlink(missing_ok=True)
     remove_if_empty(folder)
     return True
+
+
+def flagged(counter: AlertCounter, main: Transactions, options: LiveOptions) -> pl.DataFrame:
+    """The false alerts at the operating threshold, in the runs whose rates are reported."""
+    runs = counter.runs
+    raised = main.accepts(main.thresholds[0])
+    reported = [(MAIN, "alerts"), *map(counter.false_run, [MAIN, *options.watchlists])]
+    false = pl.concat(counter.false(run).filter(raised) for run in dict.fromkeys(reported))
+    hits = main.table.filter(MATED, raised)["score"]
+    once = false.unique(ALERT_KEY, keep="first", maintain_order=True)
+    return _flag(once, runs.sign * hits, round(options.drift_seconds * SECOND))
+
+
+def logs_of(
+    counter: AlertCounter, false: pl.DataFrame, options: LiveOptions
+) -> dict[str, pl.DataFrame]:
+    """The tables that are saved beside the result, in ``alert-logs``."""
+    trial, runs = counter.trial, counter.runs
+    written = trial.site.clock.written
+    logs = {"review": _sheet(counter, false, options)}
+    if not options.alerts:
+        for run, log in runs.logs.items():
+            log = log.sort("time", "camera", "candidate", "score")
+            logs[log_name(run)] = log.with_columns(time=written(log["_logged"])).select(ALERT)
+    if trial.corrections:
+        made = trial.corrections.frame.drop_nulls("outcome")
+        logs["corrections"] = made.select(*ALERT[:3], "outcome", "reason")
+    if runs.lost is not None and runs.lost.count():
+        lost = trial.passes.select("subject", "zone", "start", "end", runs.lost).drop_nulls(
+            "reason"
+        )
+        logs["lost"] = lost.with_columns(written(lost["start"]), written(lost["end"]))
+    return logs
+
+
+def settle_review(options: LiveOptions, counter: AlertCounter, false: pl.DataFrame) -> list[Note]:
+    """Write the folder for review or, once its corrections are in, erase it. Gives notes."""
+    if options.corrections:
+        if isinstance(kept := options.corrections, Path):
+            folders = [options.review, kept.parent]
+        else:  # The sheet may be the only file that holds them.
+            folders, kept = [options.review], (options.review or Path()) / SHEET
+        erased = [_erase_folder(folder, kept) for folder in folders if folder]
+        return (
+            [for_operator("review_erased", "The faces kept for review were erased.")]
+            if any(erased)
+            else []
+        )
+    if not options.review:
+        return []
+    pictures = [counter.runs.pictures[key] for key in false.select(ALERT_KEY).rows()]
+    _write_folder(options.review, _sheet(counter, false, options), pictures)
+    return [
+        for_operator(
+            "review_folder",
+            "The review folder holds {n:face/faces}, until its corrections come in.",
+            n=len(pictures),
+        )
+    ]
+
+
+def _sheet(counter: AlertCounter, false: pl.DataFrame, options: LiveOptions) -> pl.DataFrame:
+    """Ready to be filled in, and read back as corrections."""
+    perceived = [f for f in factors_of(options.by) if f not in counter.trial.occasion]
+    return false.select(
+        counter.trial.site.clock.written(false["_logged"]).alias("time"),
+        *ALERT[1:],
+        "flag",
+        pl.lit(None, pl.String).alias("outcome"),
+        pl.lit(None, pl.String).alias("reason"),
+        *perceived,
+    )

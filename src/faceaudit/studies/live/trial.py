@@ -1,4 +1,4 @@
-"""What was logged on the day, read and checked together, and the alerts of each run."""
+"""A trial with volunteers: its passes, crowd, conditions and corrections, checked together."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial

@@ -24,6 +24,7 @@ _LONG = 100
 
 
 def read_runs(options: LiveOptions, trial: Trial) -> AlertLogs:
+    """Read the log of each run, and find the thresholds that the logs can speak for."""
     problems = Problems()
     paths: dict[Run, Path] = {
         (name, kind): path
@@ -127,7 +128,7 @@ def reportable(
     options: LiveOptions, tables: list[Table], notes: list[Note]
 ) -> tuple[list[float], float]:
     """The thresholds that the logs reach, and the most lenient one that they speak for."""
-    sign = -1 if options.lower_is_closer else 1
+    sign = options.sign
     operating, *others = (sign * threshold for threshold in options.threshold)
     scores = [np.unique(sign * table.frame["score"].to_numpy()) for table in tables]
     if options.logged_from is not None:

@@ -13,12 +13,9 @@ from PIL import Image
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.progress import Progress, quietly
-from faceaudit.studies.live.video.files import Video
-from faceaudit.studies.live.video.finding import Detection, Finder, cut, distinct, square
-from faceaudit.studies.live.video.frames import Footage, SampledFrame, Span
-from faceaudit.studies.live.video.regions import Planner
-from faceaudit.studies.live.video.tracker import Tracker
-from faceaudit.studies.live.video.tracks import Sighting, Track
+from faceaudit.studies.live.video.detection import Detection, Finder, Planner, cut, distinct, square
+from faceaudit.studies.live.video.reading import Footage, SampledFrame, Span, Video
+from faceaudit.studies.live.video.tracking import Sighting, Track, Tracker
 from faceaudit.systems.batches import embed_checked
 from faceaudit.systems.pipeline import Pipeline
 from faceaudit.systems.protocol import System

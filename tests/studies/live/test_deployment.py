@@ -76,7 +76,7 @@ def test_days_alone_are_never_merged_and_take_the_crowds_conditions(tmp_path: Pa
     ("alerts", "keys", "message"),
     [
         (ALERTS.replace("confirmed", "yes"), "", r"row 4.*'yes'"),
-        (ALERTS.replace("2024-03", "2024-04"), "", "counts nobody"),
+        (ALERTS.replace("2024-03", "2024-04"), "", "crowd was not counted"),
         ("date,outcome\n45352,false\n", "", "is a number"),
         (ALERTS, 'require = ["fnir<0.1"]', "misses are not measured"),
         (ALERTS, "thresholds = [60]", "wrong scale"),
@@ -138,9 +138,10 @@ def test_slips_are_refused_unless_confirmed(
     assert re.search(message, " ".join(faceaudit.check_inputs(study=path).warnings))
 
 
-def test_a_clock_is_set_by_the_crowds_hours(tmp_path: Path) -> None:
+def test_alerts_outside_the_crowds_hours_point_to_the_clock(tmp_path: Path) -> None:
     (warning,) = faceaudit.check_inputs(study=study(tmp_path, *ten_days(hour=9), KEYS)).warnings
-    assert "clock_offset = -3600 for 'one'" in warning
+    assert "crowd was not counted" in warning
+    assert "clock_offset" in warning
 
 
 def test_sound_records_get_no_warning(tmp_path: Path) -> None:

@@ -9,10 +9,9 @@ from PIL import Image
 from faceaudit.errors import InputError
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.live import Walk, draw_frames, write_video
-from faceaudit.studies.live.video import files, hog, open_video, watch
-from faceaudit.studies.live.video.finding import Detection, square
-from faceaudit.studies.live.video.tracker import Tracker
-from faceaudit.studies.live.video.tracks import MOST_EMBEDDINGS, Sighting
+from faceaudit.studies.live.video import hog, open_video, reading, watch
+from faceaudit.studies.live.video.detection import Detection, square
+from faceaudit.studies.live.video.tracking import MOST_EMBEDDINGS, Sighting, Tracker
 from faceaudit.systems import load_system
 from faceaudit.systems.detectors.hog import _detector as detector
 from faceaudit.systems.pipeline import Face
@@ -61,7 +60,7 @@ def test_the_scan_gives_dlibs_own_boxes_and_scores(photographs, size, part):
 
 def test_a_refusal_while_reading_ahead_reaches_the_caller(tmp_path, photographs, dlib, monkeypatch):
     video, threads = film(tmp_path, photographs, [], 1), threading.active_count()
-    monkeypatch.setattr(files, "MAX_PIXELS", 1)
+    monkeypatch.setattr(reading, "MAX_PIXELS", 1)
     with pytest.raises(InputError, match="past the limit"):
         list(watch(video, dlib))
     assert threading.active_count() <= threads

@@ -12,8 +12,8 @@ from PIL import Image
 
 from faceaudit.errors import InputError
 from faceaudit.simulate.live import write_video
-from faceaudit.studies.live.video import DamagedVideo, files, open_video
-from faceaudit.studies.live.video.frames import Footage
+from faceaudit.studies.live.video import DamagedVideo, open_video, reading
+from faceaudit.studies.live.video.reading import Footage
 
 INDEX_FIRST = {"movflags": "faststart"}
 
@@ -260,7 +260,7 @@ def test_sound_alone_is_refused(tmp_path):
 
 
 def test_frames_past_the_limit_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_PIXELS", 64 * 48 - 1)
+    monkeypatch.setattr(reading, "MAX_PIXELS", 64 * 48 - 1)
     assert "64 x 48" in refusal(write_video(tmp_path / "a.mp4", noise(1)))
 
 

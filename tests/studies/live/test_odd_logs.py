@@ -89,4 +89,4 @@ def test_a_camera_that_is_absent_from_a_busy_zones_log_is_noted(study, cameras, 
     passes = ";".join(f"s{i},north,{10 * i},{10 * i + 5}" for i in range(walks))
     alerts = ";".join(f"{10 * i},n{i % cameras + 1},s{i},.6" for i in range(walks))
     notes = audit_live(study(passes=passes, alerts=alerts)).record.notes
-    assert any("no alert from the camera 'n2', and" in note for note in notes) == noted
+    assert any("no alert from the camera 'n2' while" in note for note in notes) == noted
