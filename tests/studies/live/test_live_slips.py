@@ -58,3 +58,17 @@ def test_a_mistyped_camera_is_the_only_complaint(study):
     with pytest.raises(InputError, match="'n9' is unknown") as refusal:
         audit_live(study(settings, passes=passes, alerts="2022-07-14T10:00:05,n9,a,.6"))
     assert "time zone" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("lost", "warned"), [(range(10, 25), True), (range(0, 30, 2), False)])
+def test_one_cameras_gap_is_warned_of_and_scattered_misses_are_not(study, lost, warned):
+    """Fifteen misses in a row would come by chance 16 times in C(30, 15), or 1 in 10 million."""
+    alerts = ";".join(
+        f"{at},{camera},v{i},0.6"
+        for i, (_, at) in enumerate(STARTS)
+        for camera in (["n1"] if i in lost else ["n1", "n2"])
+    )
+    passes = ";".join(f"v{i},north,{at},{at + 20}" for i, (_, at) in enumerate(STARTS))
+    _, warnings = counted(study, passes=passes, alerts=alerts)
+    gap = "no alert from the camera 'n2' while other cameras or runs raised 15 in a row"
+    assert [gap in warning for warning in warnings] == [True] * warned
