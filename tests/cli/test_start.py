@@ -8,8 +8,7 @@ import numpy as np
 
 from faceaudit import load_result
 from faceaudit.core.result import page_of
-from faceaudit.report import drawing
-from faceaudit.report.charts import background, painting
+from faceaudit.report.charts import background, drawing, painting
 
 SCRIPT = """
 import os, sys

@@ -4,17 +4,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from faceaudit.studies.mri.verdict import mean_rank
+from faceaudit.studies.mri.verdict import Matches, mean_rank
 
 
 def attempts(ranks, pool):
-    return pl.DataFrame({"rank": ranks}).with_columns(gallery_size=pool, condition=pl.lit("a"))
+    return pl.DataFrame({"rank": ranks}).with_columns(gallery_size=pool)
 
 
 def test_someone_untested_comes_last():
-    found = mean_rank(attempts([1, 2, None], 6), "a")
-    assert (found.mean, found.chance) == (3, 3.5)
-    assert found.p == pytest.approx(81 / 216, abs=0.01)  # Three dice sum to 9 or less.
+    mean, chance, p = mean_rank(attempts([1, 2, None], 6))
+    assert (mean, chance) == (3, 3.5)
+    assert p == pytest.approx(81 / 216, abs=0.01)  # Three dice sum to 9 or less.
 
 
 @pytest.mark.parametrize("people", [3, 6, 22])
@@ -25,4 +25,5 @@ def test_guessing_beats_chance_once_in_forty_at_most(people):
     for extra, exact in enumerate(ways.cumsum()):
         if 0.005 < exact < 0.1:
             ranks = [1 + (extra + at) // people for at in range(people)]
-            assert mean_rank(attempts(ranks, people), "a").beats_chance == (exact < 0.025)
+            found = Matches(*[0] * 7, *mean_rank(attempts(ranks, people)))
+            assert found.ranks_beat_chance == (exact < 0.025)

@@ -24,10 +24,7 @@ from faceaudit.core.searches import FMR, SEARCHES
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.tables import Table
 from faceaudit.core.transactions import Kind, Transactions, in_layout
-from faceaudit.report import common
-from faceaudit.report.figures import by_group
 from faceaudit.report.page import Page
-from faceaudit.report.parts import FirstPage
 
 
 class DoorOptions(GroupOptions, VerdictOptions, RequirementOptions, ResultOptions):
@@ -71,11 +68,7 @@ def doors(options, progress):
     return Findings({MAIN: tries}, grouping, Origin(), details={"doors": Counter(log["door"])})
 
 
-PAGE = Page(
-    lambda view: FirstPage("Whom do the doors keep out?", [], [], []),
-    by_group,
-    lambda view: common.method(view, "", common.definitions(view, [])),
-)
+PAGE = Page("Whom do the doors keep out?")
 DOORS = Study("doors", DoorOptions, doors, [TRIES], PAGE, DoorRecord, [BUSIEST])
 
 
@@ -107,7 +100,13 @@ def test_it_gets_estimates_comparisons_a_gate_and_a_report(given):
     page = (given["output"] / "report.html").read_text()
     for words in (
         "Whom do the doors keep out?",
-        "27.5% of tries",
+        "Refusals:</strong> <span>27.5% of tries",
+        "It refused someone in 27.5% of tries (22 of 80).",
+        "Group “night” was refused most: 50.0%, against 5.0% for “day”.",
+        "80 people, 80 tries",
+        "From files to scored tries",
+        "Try another threshold",
+        "The primary comparisons were of refused for every pair of groups by shift.",
         "busiest.csv",
         REFUSED.definition,
     ):

@@ -11,7 +11,7 @@ import pytest
 
 from faceaudit import InputError, audit_equity, audit_inclusion, audit_live
 from faceaudit.core import curves
-from faceaudit.report import explorer, headlines, phrases
+from faceaudit.report import headlines, phrases, thresholds
 from faceaudit.report.findings import gaps
 from faceaudit.report.view import View
 from faceaudit.simulate.embeddings import InclusionDesign, save_inclusion_study
@@ -178,7 +178,7 @@ def test_users_text_stays_text(write, tmp_path, cli):
         (["a,yes,yes,1,1", "b,no,yes,0.9999999999999999,"], {"threshold": 1}, "missed nobody"),
         (["a,yes,yes,1.7e308,1", "b,no,yes,-1.7e308,"], {"threshold": 1}, "missed nobody"),
         (["a,no,yes,0.12345678,", "b,no,yes,0.1,"], {"target_fpir": 0.5}, "0.12345678 or higher"),
-        (["a,no,yes,0.9,"], {"threshold": 0.5}, "no search was for someone in the gallery"),
+        (["a,no,yes,0.9,"], {"threshold": 0.5}, "there were no searches for someone on its list"),
         (["a,yes,yes,0.9,1", "b,no,yes,0.1,"], {"threshold": 0.5}, "made no false match"),
     ],
 )
@@ -280,8 +280,6 @@ def test_a_range_runs_upward_and_an_intersection_is_in_words():
     assert phrases.between(0.103, 0.131) == "10.3% to 13.1%"
     assert phrases.between(2.8e-11, 0.4) == "nearly 0% to 40.0%"
     assert phrases.between(1.5e-6, 5.8e-6) == "0.00015% to 0.00058%"
-    assert phrases.group_words("in_training:gender", "no:female") == "not trained on, female"
-    assert phrases.group_words("site:glasses", "A:no") == "site A, glasses: no"
 
 
 def test_an_upper_bound_is_never_rounded_down():
@@ -292,9 +290,11 @@ def test_an_inclusion_report_gives_the_share_found_throughout(tmp_path):
     design = InclusionDesign(people=80, images=3, fillers=100, dimensions=16)
     files = save_inclusion_study(design, tmp_path, np.random.default_rng(0))
     result = audit_inclusion(**files, metric="l2", threshold=0.9)
-    view = inclusion.PAGE.view(result)
-    page = inclusion.summary(view)
-    sections = [*explorer.sections(view), *inclusion.sections(view)[:4]]
+    _, view = inclusion.PAGE.read(result)
+    assert view.group("in_training:gender", "no:female") == "not trained on, female"
+    assert view.group("site:glasses", "A:no") == "site A, glasses: no"
+    page = inclusion.PAGE.first(view)
+    sections = [*thresholds.explorer(view), *inclusion.PAGE.evidence(view)[:4]]
     said = str([page.lines, page.findings, sections])
     assert not re.search("[Mm]iss(es|ed)|no:female", said)
     at_threshold = result.estimates.filter(metric="tpir", condition="main", threshold=0.9)
@@ -313,7 +313,7 @@ def test_a_deployments_explorer_gives_false_alerts_a_day(write):
     write("alerts.csv", "\n".join(["date,score,outcome", *alerts]))
     write("crowd.csv", "date,people\n2024-03-01,10000")
     keys = 'alerts = "alerts.csv"\ncrowd = "crowd.csv"\nthresholds = [0.6]\ndaily_footfall = 5000'
-    (section,) = explorer.sections(View(audit_live(write("study.toml", keys))))
+    (section,) = thresholds.explorer(View(audit_live(write("study.toml", keys))))
     text, explored = section.blocks
     assert "assume that 5,000 people pass" in text
     a_day = {table.caption: table.rows[0][-1].split()[0] for table in explored.tables}

@@ -1,7 +1,7 @@
 """The factors and groups that an audit compares, fitted to the rows under test."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
@@ -23,6 +23,12 @@ from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.notes import Note, for_board, for_operator, for_referee
 from faceaudit.systems.quality import MEASURES
 from faceaudit.text import listing
+
+
+def are_bands(groups: Iterable[str]) -> bool:
+    """Whether a factor's groups are bands of a number, as "under 30" and "30 and over" are."""
+    return any(re.fullmatch(BAND, group) for group in groups)
+
 
 MAX_GROUPS = 60
 """In one term. Its comparisons grow with the square of this."""

@@ -102,6 +102,18 @@ class Words:
     title: str
     verb: str
     trials: str
+    trial: str = "attempt"
+    """The singular of ``trials``."""
+    does: str = "fail"
+    """As in "Does it miss some groups more than others?"."""
+    among: str = ""
+    """Which trials, as in "searches for someone on its list". By default, ``trials``."""
+    question: str = ""
+    """The question that its rate answers. This and the next two default to a use of ``verb``."""
+    did: str = ""
+    """As in "It missed the right person in 12% of searches"."""
+    never: str = ""
+    """As in "It missed nobody in 300 searches"."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -372,11 +372,19 @@ def _read_record(file: Path) -> earlier.Saved:
 def completed(result: Result) -> Result:
     """A result of an earlier release, with the tables that its pages once worked out themselves."""
     record = result.record
-    if "thresholds.csv" not in record.files:
-        return result  # It was saved before there were any.
-    work = Workings(record, result.conditions)
-    later = {name: work.table(name) for name in result.tables if f"{name}.csv" not in record.files}
-    return replace(result, tables={**result.tables, **later}) if later else result
+    missing = [name for name in result.tables if f"{name}.csv" not in record.files]
+    if not (has_sweep := "thresholds.csv" in record.files):
+        # Of release 0.2.0. It gets only the tables that follow from its own figures.
+        own = [table.name for table in study_named(record.audit).tables]
+        missing = [name for name in missing if name in ("threshold_gaps", *own)]
+    saved = {name: table for name, table in result.tables.items() if name not in missing}
+    if not missing:
+        return result
+    work = Workings(record, result.conditions, saved)
+    if not has_sweep:
+        work.swept = []
+    later = {name: work.table(name) for name in missing}
+    return replace(result, tables={**result.tables, **later})
 
 
 def redraw(folder: Path) -> Result:

@@ -28,7 +28,17 @@ TPIR = Metric(
     by_threshold=True,
     is_success=True,
     complement="fnir",
-    error=Words("Misses", "missed", "searches"),
+    error=Words(
+        "Misses",
+        "missed",
+        "searches",
+        trial="search",
+        does="miss",
+        among="searches for someone on its list",
+        question="How often does it miss someone who is enrolled (on its list)?",
+        did="missed the right person",
+        never="missed nobody",
+    ),
 )
 FPIR = Metric(
     "fpir",
@@ -38,7 +48,17 @@ FPIR = Metric(
     events=_matched,
     by_threshold=True,
     margin="ratio",
-    error=Words("False matches", "falsely matched", "searches"),
+    error=Words(
+        "False matches",
+        "falsely matched",
+        "searches",
+        trial="search",
+        does="falsely match",
+        among="searches for someone not on its list",
+        question="How often does it match someone who is not enrolled?",
+        did="matched a wrong person",
+        never="made no false match",
+    ),
 )
 SELECTIVITY = Metric(
     "selectivity",
@@ -74,7 +94,17 @@ FNMR = Metric(
     events=lambda transactions, at: ~accepted(transactions, at),
     by_threshold=True,
     complement="tmr",
-    error=Words("Misses", "missed", "pairs"),
+    error=Words(
+        "Misses",
+        "missed",
+        "pairs",
+        trial="pair",
+        does="miss",
+        among="image pairs of one person",
+        question="How often does it fail to match two images of one person?",
+        did="missed the match",
+        never="missed nothing",
+    ),
 )
 FMR = Metric(
     "fmr",
@@ -84,7 +114,17 @@ FMR = Metric(
     events=accepted,
     by_threshold=True,
     margin="ratio",
-    error=Words("False matches", "falsely matched", "pairs"),
+    error=Words(
+        "False matches",
+        "falsely matched",
+        "pairs",
+        trial="pair",
+        does="falsely match",
+        among="image pairs of two people",
+        question="How often does it take two people for one?",
+        did="made a false match",
+        never="made no false match",
+    ),
 )
 
 
@@ -92,6 +132,17 @@ class Searches(Kind):
     """A row is one probe's search. Its score is the mate's, or else the best candidate's."""
 
     has_gallery = True
+    glossary = {
+        "Gallery": "The enrolled people whom a search compares the probe image with. Fillers are "
+        "gallery "
+        "entries who are never searched for.",
+        "Mated search": "A search for someone who is in the gallery. That entry is the mate.",
+        "Non-mated search": "A search for someone who is not in the gallery, so that any match is "
+        "false.",
+        "Rank": "The mate's place on the list. A tie counts against the mate, and a person with "
+        "several "
+        "references is one candidate.",
+    }
 
 
 SEARCHES = Searches("searches", [TPIR, FPIR, SELECTIVITY, FTA, FTE])

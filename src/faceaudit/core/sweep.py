@@ -208,12 +208,14 @@ def gaps_of(
     for cells, _ in looks:
         events, trials = _totals(cells).sum(axis=1)
         tests += math.comb(len(cells), 2) if 0 < events < trials else 0
-    shown, rows = _shown_gaps(comparisons, analysis), []
+    shown, rows = _shown_gaps(comparisons, analysis), list[tuple[Any, ...]]()
     for cells, thresholds in looks:
         about = [(cells[0].metric.name, cells[0].factor, at) for at in thresholds]
         found = next((shown[key] for key in about if key in shown), None)
         found = found or _finding(cells, analysis, ALPHA / max(tests, 1))
         rows += [(*key, *found) for key in about]
+    covered = {row[:3] for row in rows}  # Totals have comparisons, and no sweep.
+    rows += [(*key, *found) for key, found in shown.items() if key not in covered]
     return pl.DataFrame(rows, schema=THRESHOLD_GAPS, orient="row")
 
 

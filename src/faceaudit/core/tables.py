@@ -34,9 +34,15 @@ class Table:
 class Workings:
     """The steps from a result's attempts to its tables, each taken once and only if needed."""
 
-    def __init__(self, record: Record, conditions: Mapping[str, Transactions]) -> None:
+    def __init__(
+        self,
+        record: Record,
+        conditions: Mapping[str, Transactions],
+        saved: Mapping[str, pl.DataFrame] = {},
+    ) -> None:
+        """``saved`` has any tables that are to be taken as they are."""
         self.record, self.analysis, self.conditions = record, record.analysis, conditions
-        self._tables: dict[str, pl.DataFrame] = {}
+        self._tables = dict(saved)
 
     def table(self, name: str) -> pl.DataFrame:
         if name not in self._tables:

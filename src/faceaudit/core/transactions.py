@@ -64,6 +64,8 @@ class Kind:
     """A column with the score from which a row stops counting, however well it passes."""
     tables: Sequence["Table"] = ()
     """Those that it saves beside the standard ones, or in their place."""
+    glossary: Mapping[str, str] = {}
+    """The terms that a report on such rows defines, each with its meaning."""
 
     def __init__(self, name: str, metrics: Sequence["Metric"]) -> None:
         self.name, self.metrics = name, list(metrics)

@@ -1,71 +1,84 @@
 """The figures that audits share, each with its caption and its table."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
-from faceaudit.core import curves
+from faceaudit.core import counting, curves
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.core.sweep import round_thresholds
 from faceaudit.core.transactions import MATED
-from faceaudit.report import drawing
-from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Scale
+from faceaudit.report.charts import drawing
+from faceaudit.report.charts.drawing import COLOURS, MOST_LINES, Dot, Scale
+from faceaudit.report.charts.panels import Panel
 from faceaudit.report.parts import Figure, TextTable
-from faceaudit.report.phrases import exactly, group_words, percent, score, term_title, whole
-from faceaudit.report.tables import RATE_COLUMNS, group_name, rate_cells
-from faceaudit.report.view import Row, View
+from faceaudit.report.phrases import exactly, percent, score, whole
+from faceaudit.report.tables import RATE_COLUMNS, labels, rate_cells
+from faceaudit.report.view import Error, Row, View
 
 _MISSED = Scale("Right person missed", percent=True, anchor=0)
 
 
 def by_group(view: View) -> Figure | None:
-    """The first page's chart: each kind of error, for everyone and for each group."""
-    terms = [ALL, *view.analysis.terms]
+    """The first page's chart: each kind of error, for everyone and for each group.
+
+    A page that says how often people were found charts only that, so that its axes run one way.
+    """
     panels, cells = [], []
-    for error in view.errors:
+    for error in [view.miss] if view.miss.as_success else view.errors:
         blocks = {}
-        for term in terms:
-            rows = [error.of(row) for row in view.estimates(error.measure, term)]
+        for term in [ALL, *view.analysis.terms]:
+            rows = [error.shown(row) for row in view.estimates(error.measure, term)]
             if error.of_crowd and all(row["value"] is None for row in rows):
                 continue
-            blocks["" if term == ALL else term_title(term)] = [
-                Dot(group_name(row), row["value"], row["low"], row["high"], _why_none(row))
-                for row in rows
-            ]
-            cells += [
-                [error.name, term_title(term), group_name(row), *rate_cells(row)] for row in rows
-            ]
-        axis = Scale(f"Share of {error.trials} {error.verb}", percent=True, anchor=0)
-        panels += drawing.dots(error.name, axis, blocks, COLOURS[not error.is_miss])
+            blocks["" if term == ALL else view.title(term)] = [dot(view, row) for row in rows]
+            cells += [[error.name, *labels(view, row), *rate_cells(row)] for row in rows]
+        panels += error_panels(error, error.name, blocks, guide=True)
     if not panels:
         return None
+    title, way = "Errors by group", "Further left is better."
+    if view.miss.as_success:
+        title, way = "People found, by group", "Further right means found more often."
+    columns = ["Measure" if view.miss.as_success else "Error", "Factor", "Group", *RATE_COLUMNS]
     return Figure(
         "errors-by-group",
-        "Errors by group",
-        "Further left is better. A dot is the rate in this test. Its bar is the 95% range, where "
-        "the true rate is likely to lie: a long bar means little evidence. The dotted line is the "
-        "rate for everyone.",
+        title,
+        f"{way} A dot is the rate in this test. Its bar is the 95% range, where the true rate is "
+        "likely to lie: a long bar means little evidence. The dotted line is the rate for "
+        "everyone.",
         panels,
-        TextTable(_at_point(view), ["Error", "Factor", "Group", *RATE_COLUMNS], cells, labels=3),
+        TextTable(f"{title}, at {_operating_point(view)}", columns, cells, labels=3),
     )
 
 
-def _at_point(view: View) -> str:
+def dot(view: View, row: Row, label: str | None = None) -> Dot:
+    """An estimate as a dot with its range, or with the reason why it has none."""
+    why = "not estimated"
+    if row["method"] == str(counting.withheld(view.analysis)):
+        why = "too few" if row["subjects"] is None else "too few people"
+    return Dot(label or view.label(row), row["value"], row["low"], row["high"], why)
+
+
+def error_panels(
+    error: Error, title: str, blocks: Mapping[str, Sequence[Dot]], *, guide: bool = False
+) -> list[Panel]:
+    """Dots of one kind of error, on its own axis and in its own colour."""
+    axis = Scale(
+        f"Share of {error.trials} {error.verb}", percent=True, anchor=int(error.as_success)
+    )
+    return drawing.dots(title, axis, blocks, COLOURS[not error.is_miss], guide=guide)
+
+
+def _operating_point(view: View) -> str:
     rank, threshold = view.analysis.rank, view.analysis.threshold
     point = [f"rank {rank:,}"] if rank else []
     point += ["no threshold" if threshold is None else f"threshold {exactly(threshold)}"]
-    return f"Errors by group, at {' and '.join(point)}"
+    return " and ".join(point)
 
 
-def _why_none(row: Row) -> str:
-    if row["method"].startswith("not estimated"):
-        return "not estimated"
-    return "too few" if row["subjects"] is None else "too few people"
-
-
-def rank_curves(view: View, name_of: Callable[[Row], str] = group_name) -> Figure | None:
+def rank_curves(view: View) -> Figure | None:
     ranks = view.ranks
     if len(ranks) < 2 or view.mated.is_empty():
         return None
@@ -76,7 +89,10 @@ def rank_curves(view: View, name_of: Callable[[Row], str] = group_name) -> Figur
         parts = curves.split(view.mated, term, view.analysis, "rank", "acquired")
         if 0 < len(parts) <= MOST_LINES:
             series = {
-                name_of({"factor": term, "group": name}): (steps, curves.rank_curve(part, deepest))
+                view.label({"factor": term, "group": name}): (
+                    steps,
+                    curves.rank_curve(part, deepest),
+                )
                 for name, part in parts.items()
             }
             marks = {
@@ -84,10 +100,12 @@ def rank_curves(view: View, name_of: Callable[[Row], str] = group_name) -> Figur
                 for i, name in enumerate(series)
             }
             x, y = Scale("Rank", log=True), Scale("Found by this rank", percent=True, anchor=1)
-            panels.append(drawing.lines(term_title(term), x, y, series, marked=marks, steps=True))
+            panels.append(drawing.lines(view.title(term), x, y, series, marked=marks, steps=True))
         for rank in ranks:
             for row in view.estimates(Measure("tpir", rank), term):
-                cells.setdefault((term_title(term), name_of(row)), []).append(percent(row["value"]))
+                cells.setdefault((view.title(term), view.label(row)), []).append(
+                    percent(row["value"])
+                )
     return Figure(
         "rank-curves",
         "How far down the list is the right person?",
@@ -96,7 +114,10 @@ def rank_curves(view: View, name_of: Callable[[Row], str] = group_name) -> Figur
         "recover, such as those with no face found. Each panel has its own scale." + left_out(view),
         panels,
         TextTable(
-            "tpir by rank", ["Factor", "Group", *(f"Rank {r:,}" for r in ranks)], _rows(cells), 2
+            "tpir by rank",
+            ["Factor", "Group", *(f"Rank {r:,}" for r in ranks)],
+            [[*key, *values] for key, values in cells.items()],
+            2,
         ),
     )
 
@@ -128,18 +149,18 @@ def trade_off(view: View) -> Figure | None:
             name: curves.error_curves(part, grid, view.analysis) for name, part in parts.items()
         }
         series = {
-            group_words(term, name): (false, missed) for name, (missed, false) in errors.items()
+            view.group(term, name): (false, missed) for name, (missed, false) in errors.items()
         }
         if len(series) <= MOST_LINES and any(
             np.any((f > 0) & (m >= 0)) for f, m in series.values()
         ):
             x = Scale("Searches for a stranger falsely matched", percent=True, log=True)
             marks = dict.fromkeys(series, marker)
-            panels.append(drawing.lines(term_title(term), x, _MISSED, series, marked=marks))
+            panels.append(drawing.lines(view.title(term), x, _MISSED, series, marked=marks))
         rows += [
             [
-                term_title(term),
-                group_name({"factor": term, "group": name}),
+                view.title(term),
+                view.label({"factor": term, "group": name}),
                 exactly(float(grid[at])),
                 percent(missed[at]),
                 percent(false[at]),
@@ -186,19 +207,18 @@ def against_threshold(view: View) -> Figure | None:
         if len(part := scored.filter(pl.col("mated") == mated)["score"])
     }
     counts = {name: np.histogram(part, edges)[0] for name, part in scores.items()}
-    closer = "lower" if view.analysis.lower_is_closer else "higher"
     guide = view.analysis.threshold
     panels = [
         drawing.lines(
             "Both errors",
-            Scale(f"Threshold ({closer} is stricter)"),
-            Scale("Share of searches", percent=True),
+            Scale(f"Threshold ({view.closer} is stricter)"),
+            Scale(f"Share of {view.miss.trials}", percent=True),
             {name: (fine, curve) for name, curve in rates.items()},
             guide=guide,
         ),
         drawing.lines(
             "Scores",
-            Scale(f"Score ({closer} is closer)"),
+            Scale(f"Score ({view.closer} is closer)"),
             Scale("Share of scores", percent=True),
             {name: (edges, np.append(n, 0) / n.sum()) for name, n in counts.items()},
             guide=guide,
@@ -243,12 +263,12 @@ def false_match_map(view: View) -> Figure | None:
             counts += [sum(matches.values()) - sum(counts)] * pooled
             grid.append([n / searches for n in counts])
             rows += [
-                [term_title(term), group, name, f"{n:,} of {searches:,}", percent(n / searches)]
+                [view.title(term), group, name, f"{n:,} of {searches:,}", percent(n / searches)]
                 for name, n in zip(columns, counts, strict=True)
             ]
         if len(found) <= MOST_LINES:
             axes = "Rows: who was searched. Columns: who was returned."
-            panels.append(drawing.heat_map(term_title(term), list(found), columns, grid, axes))
+            panels.append(drawing.heat_map(view.title(term), list(found), columns, grid, axes))
     if not rows:
         return None
     return Figure(
@@ -265,10 +285,6 @@ def false_match_map(view: View) -> Figure | None:
             3,
         ),
     )
-
-
-def _rows(cells: dict[tuple[str, str], list[str]]) -> list[list[str]]:
-    return [[*key, *values] for key, values in cells.items()]
 
 
 def left_out(view: View) -> str:

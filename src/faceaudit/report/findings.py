@@ -1,29 +1,28 @@
-"""Estimates and comparisons as plain sentences."""
+"""Comparisons as plain sentences: gaps between groups, and what changes or explains them."""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+from faceaudit.core.adjusted import adjusted_for
+from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import NOT_GIVEN
-from faceaudit.core.record import ACQUIRED_ONLY, MAIN
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import (
-    RARE,
     likely,
-    named,
-    one_in,
     percent,
     points,
     quoted,
     rounded,
-    span,
-    term_name,
-    term_title,
+    signed,
     upward,
     widest,
 )
 from faceaudit.report.view import Error, Row, View
+from faceaudit.stats import Verdict
+from faceaudit.stats.intervals import ALPHA
 from faceaudit.text import count, listing
 
 _NAMED = 3
@@ -39,19 +38,6 @@ Tests = dict[str, tuple[Error, list[Row]]]
 """Rows of the interactions table with the error that they are about, under short headings."""
 
 
-def how_often(error: Row, did: str, never: str, trials: str = "searches") -> tuple[str, str]:
-    """One sentence for a rate in per cent with its counts, and one for its range."""
-    events, total = error["events"], error["trials"]
-    expect = "For other people like these, the true rate"
-    if not events:
-        one = trials.removesuffix("es" if trials.endswith("es") else "s")
-        answer = f"It {never} in {count(total, one, trials)}."
-        return answer, f"{expect} could still be up to {percent(error['high'])} (95% range)."
-    rare = f", or about {one_in(error['value'])}" if error["value"] <= RARE else ""
-    answer = f"It {did} in {percent(error['value'])} of {trials} ({events:,} of {total:,}{rare})."
-    return answer, f"{expect} is likely {span(error)} (95% range)."
-
-
 def gaps(view: View, error: Error, question: str, terms: list[str] | None = None) -> Answer:
     """What the comparisons of one kind of error show, term by term."""
     found = [Gap(view, error, term) for term in (view.analysis.terms if terms is None else terms)]
@@ -64,7 +50,7 @@ def gaps(view: View, error: Error, question: str, terms: list[str] | None = None
         )
     extra = " (an extra check, not planned in advance)"
     details = [
-        Point(f"{term_title(gap.term)}{'' if gap.primary else extra}.", gap.detail())
+        Point(f"{view.title(gap.term)}{'' if gap.primary else extra}.", gap.detail())
         for gap in found
     ]
     planned = [gap for gap in found if gap.primary] or found
@@ -72,15 +58,17 @@ def gaps(view: View, error: Error, question: str, terms: list[str] | None = None
     small: dict[str, list[str]] = defaultdict(list)
     for gap in planned:
         if gap.settled:
-            small[gap.all_clear()].append(term_name(gap.term))
+            small[gap.all_clear()].append(view.name(gap.term))
     answer += [f"By {listing(names)}, {words}." for words, names in small.items()]
     open_ = [gap for gap in planned if not gap.differ and not gap.settled]
     if open_:
-        by = listing((f"by {term_name(gap.term)}" for gap in open_), "or")
+        by = listing((f"by {view.name(gap.term)}" for gap in open_), "or")
         answer.append(f"This test cannot tell whether there is a gap {by}.")
     elif not any(gap.differ for gap in found):
         answer.insert(0, "No gap was shown.")
-    return Answer(question, " ".join(answer), points=details)
+    verdict: Verdict = "inconclusive" if open_ else "within_margin"
+    verdict = "differs" if any(gap.differ for gap in found) else verdict
+    return Answer(question, " ".join(answer), points=details, verdict=verdict)
 
 
 @dataclass(frozen=True)
@@ -113,7 +101,7 @@ class Gap:
         return bool(self.pairs) and self._with("within_margin") == self.pairs
 
     def name(self, group: str) -> str:
-        return named(self.term, group)
+        return self.view.named(self.term, group)
 
     def is_against(self, group: str) -> bool:
         """Whether a group was shown to fare worse than some other."""
@@ -129,7 +117,7 @@ class Gap:
 
     def headline(self) -> str:
         """The short answer, for a term that differs."""
-        by = f"by {term_name(self.term)}"
+        by = f"by {self.view.name(self.term)}"
         worse, better = self.widest_pair()
         lost_faces = self._lost_faces(worse, better)
         if lost_faces and not self.error.is_miss:
@@ -327,7 +315,7 @@ def some_of(names: list[str], joiner: str = "and", rest: str = "other") -> str:
 def headline_tests(view: View, across: str) -> Tests:
     """Each factor's gaps in each kind of error, against ``across``."""
     return {
-        f"{error.name} by {term_name(term)}": (
+        f"{error.name} by {view.name(term)}": (
             error,
             view.interactions(error.measure, term, across),
         )
@@ -337,25 +325,28 @@ def headline_tests(view: View, across: str) -> Tests:
     }
 
 
-def changes(question: str, tests: Tests, about: str, names: dict[str, str] | None = None) -> Answer:
-    """One finding from several sets of tests. ``names`` says what to call some groups."""
+def changes(view: View, question: str, tests: Tests, about: str, yes: str = "Yes") -> Answer:
+    """Whether gaps change with ``about``, as "the gallery". ``yes`` opens the answer if so."""
     if not any(rows for _, rows in tests.values()):
         return Answer(question, _UNTESTED)
-    said = {lead: _sentence(error, rows, names or {}) for lead, (error, rows) in tests.items()}
+    said = {lead: _change(view, error, rows) for lead, (error, rows) in tests.items()}
     verdicts = {lead: {row["verdict"] for row in rows} for lead, (_, rows) in tests.items()}
-    subject = about.removeprefix("the ")
+    verdict: Verdict
     if moved := [lead.lower() for lead, found in verdicts.items() if "differs" in found]:
-        answer = "Yes." if len(tests) == 1 else f"Yes: {listing(moved)}."
+        verdict, answer = "differs", f"{yes}." if len(tests) == 1 else f"{yes}: {listing(moved)}."
     elif all(found == {"within_margin"} for found in verdicts.values()):
-        answer = f"The gaps between groups are likely about the same, whatever the {subject}."
+        verdict = "within_margin"
+        answer = f"The gaps between groups likely change little with {about}."
     else:
+        verdict = "inconclusive"
         answer = f"This test cannot tell whether a gap changes with {about}."
     if len(tests) == 1:
-        return Answer(question, answer, " ".join(said.values()))
-    return Answer(question, answer, points=[Point(f"{lead}.", text) for lead, text in said.items()])
+        return Answer(question, answer, " ".join(said.values()), verdict=verdict)
+    details = [Point(f"{lead}.", text) for lead, text in said.items()]
+    return Answer(question, answer, points=details, verdict=verdict)
 
 
-def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
+def _change(view: View, error: Error, rows: list[Row]) -> str:
     if not rows:
         return _UNTESTED
     differing = [row for row in rows if row["verdict"] == "differs"]
@@ -371,15 +362,99 @@ def _sentence(error: Error, rows: list[Row], names: dict[str, str]) -> str:
         [(row["gap"], row["level"]), (row["versus_gap"], row["versus_level"])],
         key=lambda side: -abs(side[0]),
     )
-    pair = [names.get(row[side], named(row["factor"], row[side])) for side in ("group", "versus")]
+    pair = [view.named(row["factor"], row[side]) for side in ("group", "versus")]
     worse, better = pair if (wide < 0) == error.metric.is_success else reversed(pair)
     other = "there was no gap"
     if narrow:
         other = f"the gap was {points(narrow)}{'' if wide * narrow > 0 else ' the other way'}"
     more = f" This is the largest of {len(differing)} such differences." * (len(differing) > 1)
-    kind = "" if row["across"] in ("condition", "system") else f"{term_name(row['across'])} "
+    kind = "" if row["across"] in ("condition", SYSTEM) else f"{view.name(row['across'])} "
     return (
         f"For {kind}{quoted(here)}, it {error.verb} {worse} more often than {better}, by "
         f"{points(wide)}. For {quoted(there)}, {other}. The difference between these two gaps is "
         f"{likely(row)}.{more}"
+    )
+
+
+def adjusted_gap(view: View) -> Answer | None:
+    """What is left of a gap once other factors are allowed for."""
+    analysis = view.analysis
+    if not analysis.adjust_for:
+        return None
+    question = f"Is a gap left after allowing for {listing(map(view.name, analysis.adjust_for))}?"
+    found = [
+        (error, term, pair)
+        for error in view.errors
+        for term in analysis.primary
+        if (pair := _clearest_adjusted(view, error, term))
+    ]
+    if not found:
+        return Answer(question, "Not tested: no two groups have an adjusted rate.")
+    found.sort(key=lambda one: [row["verdict"] != "differs" for row in one[2]])
+    first, *rest = (_before_and_after(view, *one) for one in found)
+    detail = (
+        f"{first[1]} Allowing for something means comparing the groups as if they were alike in "
+        "it. That can explain a gap. It does not excuse it: people still meet the whole gap."
+    )
+    if view.false_match.of_crowd and view.false_match in view.errors:
+        detail += " False alerts in a crowd are not adjusted."
+    leads = [f"{error.name} by {view.name(term)}." for error, term, _ in found[1:]]
+    others = [Point(lead, " ".join(said)) for lead, said in zip(leads, rest, strict=True)]
+    return Answer(question, first[0], detail, others)
+
+
+def _clearest_adjusted(view: View, error: Error, term: str) -> tuple[Row, Row] | None:
+    """One pair's raw and adjusted comparison: the widest gap that was shown, or else the widest."""
+    raw = {(row["group"], row["versus"]): row for row in view.comparisons(error.measure, term)}
+    pairs = [
+        (raw[row["group"], row["versus"]], row)
+        for row in view.comparisons(error.measure, term, ADJUSTED)
+    ]
+
+    def weight(pair: tuple[Row, Row]) -> tuple[bool, bool, float]:
+        before, after = pair
+        return (
+            after["verdict"] == "differs",
+            before["verdict"] == "differs",
+            abs(before["difference"]),
+        )
+
+    return max(pairs, key=weight, default=None)
+
+
+def _before_and_after(
+    view: View, error: Error, term: str, pair: tuple[Row, Row]
+) -> tuple[str, str]:
+    raw, adjusted = pair
+    sign = -1 if raw["difference"] < 0 else +1
+    worse, better = raw["group"], raw["versus"]
+    if (sign > 0) == error.metric.is_success:
+        worse, better = better, worse
+    before, after = (points(row["difference"]) for row in pair)
+    if sign * adjusted["difference"] < -1e-12:
+        after += " the other way"
+    low, high = map(signed, sorted(sign * adjusted[end] for end in ("low", "high")))
+    factors = listing(map(view.name, adjusted_for(term, view.analysis)))
+    verdict = {
+        "differs": "A gap remains." if sign * adjusted["difference"] > 0 else "The gap reverses.",
+        "within_margin": "Any gap that is left is likely small.",
+        "inconclusive": "No gap is shown after that, though one is still possible.",
+    }[adjusted["verdict"]]
+    if adjusted["verdict"] == "differs" and raw["verdict"] != "differs":
+        verdict = "A gap appears that was hidden before."
+    if adjusted["verdict"] == "inconclusive" and adjusted["p"] < ALPHA:
+        verdict = "A gap may remain. Among so many comparisons, this one could be chance."
+    banded = [
+        view.name(factor)
+        for factor in adjusted_for(term, view.analysis)
+        if are_bands(view.analysis.groups[factor])
+    ]
+    if banded and adjusted["verdict"] == "differs":
+        verdict += f" Part of it may be due to differences within the bands of {listing(banded)}."
+    return (
+        f"The gap in {error.name.lower()} between {view.named(term, worse)} and "
+        f"{view.named(term, better)} "
+        f"is {before} as measured, and {after} after allowing for {factors}. {verdict}",
+        f"The 95% range of the gap that is left is {low} to {high} percentage points, where more "
+        f"than 0 means that {view.named(term, worse)} fares worse.",
     )

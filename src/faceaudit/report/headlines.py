@@ -1,26 +1,94 @@
-"""The four lines under a report's title: the two errors, who fares worst, and what is not known."""
+"""What leads a report: the four lines, how often each error is made, and any required limits."""
+
+from collections.abc import Callable
 
 from faceaudit.core.adjusted import adjusted_for
-from faceaudit.core.record import ADJUSTED
+from faceaudit.core.gates import Requirement
+from faceaudit.core.groups import ALL
+from faceaudit.core.metrics import Measure, metrics_of
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED
 from faceaudit.report import thresholds
-from faceaudit.report.findings import Gap
-from faceaudit.report.parts import Point
-from faceaudit.report.phrases import percent, span, term_name
-from faceaudit.report.view import Error, View
-from faceaudit.text import listing
+from faceaudit.report.findings import Gap, some_of
+from faceaudit.report.parts import Answer, Point, Section, TextTable
+from faceaudit.report.phrases import RARE, number, one_in, percent, span
+from faceaudit.report.tables import with_range
+from faceaudit.report.view import Error, Row, View
+from faceaudit.text import count, listing
 
+_SIGNS = {"<=": "at most", "<": "under", ">=": "at least", ">": "over"}
+_RATES = {
+    "fnir": "Misses",
+    "tpir": "People found",
+    "tmr": "True matches",
+    "eer": "Equal error rate",
+    "accuracy": "Accuracy",
+    "fpir": "False matches",
+    "false_alert_share": "The share of alerts that are false",
+    "selectivity": "Wrong people returned in each search",
+    "fta": "Attempts with no usable face",
+    "fte": "People who could not be put on the list",
+}
 _FEWEST_ERRORS = 5
 """With no gap shown, a group with fewer errors is named further down, not under the title."""
 
 
-def four_lines(view: View) -> list[Point]:
-    """Each is about twenty words at most, so that with the title they fit a phone's screen."""
-    return [
-        error_line(view, view.miss),
-        error_line(view, view.false_match),
-        worst_line(view),
-        unknown_line(view),
-    ]
+def how_often(view: View, error: Error, also: str = "") -> Answer:
+    """How often it makes one kind of error. ``also`` is what a study adds after the range."""
+    words, found = error.words, view.overall(error.measure)
+    question = words.question or f"How often is someone {words.verb}?"
+    if found is None and not error.is_miss and view.analysis.threshold is None:
+        why = "With no cut-off, every search returns somebody, however unlike the person sought."
+        return Answer(question, "Not measured: no threshold was set.", why * view.has_gallery)
+    if found is None:
+        return Answer(question, f"Not measured: there were no {error.among}.")
+    if all(error.metric is not one.metric for one in view.errors):
+        tried = count(found["trials"], f"such {words.trial}", f"such {words.trials}")
+        return Answer(question, f"Not measured: in {tried} there was no {_usable(view)}.")
+    row = error.of(found)
+    if row["events"]:
+        rare = f", or about {one_in(row['value'])}" if row["value"] <= RARE else ""
+        answer = (
+            f"It {words.did or f'{words.verb} someone'} in {percent(row['value'])} of "
+            f"{words.trials} ({row['events']:,} of {row['trials']:,}{rare})."
+        )
+        expected = f"is likely {span(row)}"
+    else:
+        tried = count(row["trials"], words.trial, words.trials)
+        answer = f"It {words.never or f'{words.verb} nobody'} in {tried}."
+        expected = f"could still be up to {percent(row['high'])}"
+    detail = f"For other people like these, the true rate {expected} (95% range)."
+    sentences = [detail, also, *(_unscored(view, error, row) if view.kind.has_scores else [])]
+    return Answer(question, answer, " ".join(filter(None, sentences)))
+
+
+def _usable(view: View) -> str:
+    """What a lost attempt lacked. Of one made elsewhere, only that it gave nothing is known."""
+    return "usable face" if view.record.intake or not view.kind.has_every_score else "result"
+
+
+def _unscored(view: View, error: Error, row: Row) -> list[str]:
+    """How many of a rate's trials could not be scored, and the rate without them."""
+    rest = view.overall(error.measure, ACQUIRED_ONLY)
+    lost = row["trials"] - rest["trials"] if rest else 0
+    if error.is_miss and (fta := view.overall(Measure("fta"))):
+        lost = fta["events"]
+    if not lost:
+        return []
+    which = "the misses" if error.is_miss else f"these {error.trials}"
+    said = [f"In {lost:,} of {which} it had no {_usable(view)}."]
+    if error.is_miss and (fte := view.overall(Measure("fte"))) and fte["events"]:
+        people = f"{fte['events']:,} of the {fte['trials']:,} people"
+        said.append(f"It could not add {people} to its list at all.")
+    if rest:
+        others = count(rest["trials"], error.words.trial, error.trials)
+        rate = percent(error.of(rest)["value"])
+        said.append(f"Counting only the {others} that had a {_usable(view)}, the rate was {rate}.")
+    return said
+
+
+def rate_lines(view: View) -> list[Point]:
+    """The first two lines under the title."""
+    return [error_line(view, error) for error in (view.miss, view.false_match)]
 
 
 def error_line(view: View, error: Error) -> Point:
@@ -28,16 +96,7 @@ def error_line(view: View, error: Error) -> Point:
     lead, found = f"{error.name}:", view.overall(error.measure)
     if found is None or error not in view.errors:
         return Point(lead, "Not measured in this test.")
-    row, trials = error.of(found), error.trials
-    if trials == "searches":
-        whom = "on" if error.is_miss else "not on"
-        trials = f"searches for someone {whom} its list"
-    elif trials == "passes":
-        trials = "passes by someone on its watchlist"
-    elif trials == "crowd passes":
-        trials = "passers-by who were not on its watchlist"
-    elif trials == "pairs":
-        trials = f"image pairs of {'one person' if error.is_miss else 'two people'}"
+    row, trials = error.of(found), error.among
     if not row["events"]:
         return Point(
             lead,
@@ -112,30 +171,109 @@ def _explanation(gap: Gap, worse: str, better: str) -> str:
     for row in gap.view.comparisons(measure, gap.term, ADJUSTED):
         same = {row["group"], row["versus"]} == {worse, better}
         if same and row["verdict"] != "differs" and abs(row["difference"]) < raw / 2:
-            factors = map(term_name, adjusted_for(gap.term, gap.view.analysis))
+            factors = map(gap.view.name, adjusted_for(gap.term, gap.view.analysis))
             return f" The {listing(factors)} may explain it."
     return ""
 
 
-def unknown_line(
-    view: View, elsewhere: str = "how it does with other people, cameras or places"
-) -> Point:
+def unknown(view: View, elsewhere: str = "how it does with other people, cameras or places") -> str:
     """The gaps that were left open, and then what no test of this kind can show."""
-    lead = "Not known:"
     terms: dict[str, list[str]] = {}
     for gap in _gaps(view):
         if gap.primary and not gap.differ and not gap.settled:
-            terms.setdefault(gap.error.name.lower(), []).append(term_name(gap.term))
+            terms.setdefault(gap.error.name.lower(), []).append(view.name(gap.term))
     if not terms:
-        return Point(lead, f"{elsewhere.capitalize()}.")
+        return f"{elsewhere.capitalize()}."
     first = next(iter(terms.values()))[:2]
     errors = listing((name for name, open_ in terms.items() if set(first) <= set(open_)), "or")
     others = any(term not in first for open_ in terms.values() for term in open_)
     by = listing([*first, *["other factors"] * others], "or")
-    return Point(lead, f"Whether {errors} differ by {by}, and {elsewhere}.")
+    return f"Whether {errors} differ by {by}, and {elsewhere}."
 
 
 def _gaps(view: View) -> list[Gap]:
     terms = view.analysis.terms
     found = [Gap(view, error, term) for error in view.errors for term in terms]
     return [gap for gap in found if view.estimates(gap.error.measure, gap.term)]
+
+
+def requirements_met(view: View) -> Answer | None:
+    """The verdict on the limits that were required of the rates."""
+    table = view.result.requirements
+    if table.is_empty():
+        return None
+    verdicts = set(table["verdict"])
+    if "not_met" in verdicts:
+        answer = "No."
+    elif "not_shown" in verdicts:
+        answer = "Not shown: this test cannot confirm it, or rule it out."
+    else:
+        answer = f"Yes, for everyone{' and for each group' if view.analysis.primary else ''}."
+        if "survives" in table.columns and not table["survives"].all():
+            answer += " That might not hold if the same people were tested many times."
+    points = []
+    for text in view.analysis.requirements:
+        words, show = _in_words(view, text)
+        points.append(
+            Point(f"{words}.", _outcome(view, table.filter(requirement=text).to_dicts(), show))
+        )
+    several = "s" if len(points) > 1 else ""
+    detail = (
+        "A limit counts as met only if the whole 95% range keeps to it. “Not shown” means that "
+        "the test cannot tell either way."
+    )
+    return Answer(f"Does it meet the requirement{several}?", answer, detail, points)
+
+
+def requirements_section(view: View) -> list[Section]:
+    rows = []
+    for row in view.result.requirements.iter_rows(named=True):
+        words, show = _in_words(view, row["requirement"])
+        verdict = row["verdict"].replace("_", " ")
+        rows.append(
+            [words, view.title(row["factor"]), view.label(row), verdict, with_range(row, show)]
+        )
+    columns = ["Requirement", "Factor", "Group", "Verdict", "Value (95% range)"]
+    table = TextTable("Each limit and group, as in requirements.csv", columns, rows, 4)
+    return [Section("Requirements", [table])] if rows else []
+
+
+def _in_words(view: View, text: str) -> tuple[str, Callable[[float | None], str]]:
+    """A requirement as a phrase, and how its rate is written."""
+    required = Requirement.read(text)
+    metric = required.metric(metrics_of(view.analysis).values())
+    assert metric is not None
+    name = _RATES.get(required.rate, "Rate")
+    if metric.error and metric.is_success == (required.rate == metric.complement):
+        name = metric.error.title
+    limit = f"{required.limit.scaleb(2):f}%" if metric.is_share else f"{required.limit:f}"
+    words = f"{name} ({required.rate}) {_SIGNS[required.sign]} {limit}"
+    return words, percent if metric.is_share else number
+
+
+def _outcome(view: View, rows: list[Row], show: Callable[[float | None], str]) -> str:
+    def who(row: Row) -> str:
+        group = f"{view.name(row['factor'])} {view.named(row['factor'], row['group'])}"
+        return "everyone together" if row["factor"] == ALL else group
+
+    def rated(verdict: str) -> list[str]:
+        return [
+            f"{who(row)} at {with_range(row, show)}"
+            for row in rows
+            if row["verdict"] == verdict and row["value"] is not None
+        ]
+
+    said = []
+    if failed := rated("not_met"):
+        said.append(f"Not met for {some_of(failed)}.")
+    if len(unsure := rated("not_shown")) > 3:
+        said.append(f"Not shown for {len(unsure):,} groups, whose ranges cross the limit.")
+    elif unsure:
+        said.append(f"Not shown for {some_of(unsure)}.")
+    if unrated := [who(row) for row in rows if row["value"] is None]:
+        said.append(f"Not shown for {some_of(unrated)}: not measured, or too few people.")
+    overall, *groups = rows
+    met = rated("met")[:1] if overall["verdict"] == "met" else []
+    passed = [who(row) for row in groups if row["verdict"] == "met"]
+    met += passed if len(passed) <= 2 else [f"{len(passed):,} of {len(groups):,} groups"]
+    return " ".join([*said, f"Met for {listing(met)}."] if met else said)

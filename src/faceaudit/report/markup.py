@@ -96,7 +96,10 @@ def html_files(
 
 def _files_beside(result: Result) -> dict[str, str]:
     """The files that are saved with the report and have something in them, and what each holds."""
-    tables = [one for one in tables_of(result.record).values() if result.tables[one.name].height]
+    saved = [
+        one for one in tables_of(result.record).values() if f"{one.name}.csv" in result.record.files
+    ]
+    tables = [one for one in saved if result.tables[one.name].height]
     return {
         **{f"{table.name}.csv": table.holds for table in tables},
         RECORD: "The settings, the versions and the inputs' checksums.",

@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from faceaudit.report.charts.panels import Panel
+
+if TYPE_CHECKING:
+    from faceaudit.stats import Verdict
 
 _MOST_ROWS = 150
 """About three printed pages."""
@@ -19,10 +23,14 @@ class Point:
 
 @dataclass(frozen=True)
 class Answer:
+    """A finding, under the question that it answers."""
+
     question: str
     answer: str
     detail: str = ""
     points: Sequence[Point] = ()
+    verdict: "Verdict | None" = None
+    """For a finding that rests on comparisons: what they show, taken together."""
 
 
 @dataclass(frozen=True)

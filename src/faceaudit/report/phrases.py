@@ -5,14 +5,10 @@ from collections.abc import Iterable, Mapping
 from decimal import ROUND_CEILING, ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
-from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
-from faceaudit.core.record import IN_TRAINING
-
 NONE = "\N{EM DASH}"
+SMALLEST_P = 0.001
 RARE = 0.01
 """Up to this rate, "1 in N" is easier to picture than per cent."""
-
-_TRAINED = {"yes": "trained on", "no": "not trained on"}
 
 
 def _decimal(value: float) -> Decimal:
@@ -89,6 +85,11 @@ def number(value: float | None) -> str:
     return NONE if value is None else rounded(value, 3)
 
 
+def amount(value: float | None) -> str:
+    """An expected count, to two significant digits: 0.35, 4, 1,200."""
+    return rounded(value or 0).removesuffix(".0")
+
+
 def score(value: float | None) -> str:
     return NONE if value is None else f"{value:.6g}"
 
@@ -103,46 +104,11 @@ def whole(value: int | None) -> str:
 
 
 def p_value(p: float) -> str:
-    return "< 0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def term_name(term: str) -> str:
-    """``ethnicity:image_type`` as ``ethnicity and image type together``."""
-    if term == ALL:
-        return "everyone"
-    name = term.replace(IN_TRAINING, "training status").replace("_", " ")
-    return name.replace(":", " and ") + " together" if ":" in name else name
-
-
-def term_title(term: str) -> str:
-    name = term_name(term)
-    return name[:1].upper() + name[1:]
+    return f"< {SMALLEST_P}" if p < SMALLEST_P else f"{p:.3f}"
 
 
 def quoted(label: str) -> str:
     return f"“{label}”"
-
-
-def group_words(term: str, group: str) -> str:
-    """A group's name for a reader: ``no:female`` as ``not trained on, female``."""
-    if group == NOT_GIVEN:
-        return group
-    factors, words = term.split(":"), []
-    for factor, part in zip(factors, parts_of(term, group), strict=False):
-        if factor == IN_TRAINING and part in _TRAINED:
-            words.append(_TRAINED[part])
-        elif part.lower() in ("yes", "no", "true", "false"):
-            words.append(f"{term_name(factor)}: {part}")
-        elif len(factors) > 1 and (len(part) == 1 or part.isdigit()):
-            words.append(f"{term_name(factor)} {part}")
-        else:
-            words.append(part)
-    return ", ".join(words)
-
-
-def named(term: str, group: str) -> str:
-    """A group's name in a sentence."""
-    return quoted(group_words(term, group))
 
 
 def likely(gap: Mapping[str, float]) -> str:

@@ -8,18 +8,7 @@ from faceaudit.core import curves
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.report.parts import TextTable
-from faceaudit.report.phrases import (
-    NONE,
-    between,
-    exactly,
-    group_words,
-    number,
-    p_value,
-    percent,
-    signed,
-    term_title,
-    whole,
-)
+from faceaudit.report.phrases import NONE, between, exactly, number, p_value, percent, signed, whole
 from faceaudit.report.view import Row, View
 
 DIFFERENCE = ("difference", "low", "high")
@@ -28,8 +17,9 @@ MOST_COMPARISONS = 2000
 RATE_COLUMNS = ("People", "Count", "Rate (95% range)")
 
 
-def group_name(row: Row) -> str:
-    return "Everyone" if row["factor"] == ALL else group_words(row["factor"], row["group"])
+def labels(view: View, row: Row) -> list[str]:
+    """The cells under "Factor" and "Group"."""
+    return [view.title(row["factor"]), view.label(row)]
 
 
 def with_range(
@@ -72,14 +62,16 @@ def intake(view: View) -> TextTable | None:
     return TextTable("Images", columns, rows) if rows else None
 
 
-def searches(view: View) -> TextTable:
-    """Searches, from attempted to scored."""
+def attempts(view: View) -> TextTable:
+    """Attempts, from attempted to scored."""
     counts = view.attempts.group_by("mated").agg(pl.len(), pl.col("acquired").sum())
     rows = [
         ["Mated" if mated else "Non-mated", whole(tried), whole(tried - done), whole(done)]
         for mated, tried, done in counts.sort("mated", descending=True).iter_rows()
     ]
-    return TextTable("Searches", ["Kind", "Attempted", "Not acquired", "Scored"], rows)
+    return TextTable(
+        view.miss.trials.capitalize(), ["Kind", "Attempted", "Not acquired", "Scored"], rows
+    )
 
 
 def losses(view: View) -> TextTable | None:
@@ -92,10 +84,11 @@ def losses(view: View) -> TextTable | None:
             own = lost.get(row["group"])
             counts = [NONE if own is None else whole(own.get(reason, 0)) for reason in reasons]
             rows.append(
-                [term_title(term), group_name(row), with_range(row), whole(row["trials"]), *counts]
+                [view.title(term), view.label(row), with_range(row), whole(row["trials"]), *counts]
             )
     columns = ["Factor", "Group", "Lost (95% range)", "Attempted", *map(str.capitalize, reasons)]
-    return TextTable("Mated searches lost, by group and reason", columns, rows, 2) if rows else None
+    caption = f"Mated {view.miss.trials} lost, by group and reason"
+    return TextTable(caption, columns, rows, 2) if rows else None
 
 
 def estimates(view: View) -> TextTable:
@@ -141,7 +134,7 @@ def comparisons(view: View, *, primary: bool) -> TextTable | None:
         ]
         for row in listed.iter_rows(named=True)
     ]
-    labels = [
+    words = [
         "Measure",
         *([] if primary else ["Condition"]),
         "Factor",
@@ -154,8 +147,8 @@ def comparisons(view: View, *, primary: bool) -> TextTable | None:
         caption += f": the {len(rows):,} with the lowest p. All are in comparisons.csv"
     elif not primary:
         caption += ", as in comparisons.csv"
-    columns = [*labels, "Difference (95%)", "Ratio (95%)", "Adjusted p"]
-    return TextTable(caption, columns, rows, len(labels), folded=not primary) if rows else None
+    columns = [*words, "Difference (95%)", "Ratio (95%)", "Adjusted p"]
+    return TextTable(caption, columns, rows, len(words), folded=not primary) if rows else None
 
 
 def interactions(view: View) -> TextTable | None:
@@ -171,10 +164,10 @@ def interactions(view: View) -> TextTable | None:
         ]
         for row in view.result.interactions.iter_rows(named=True)
     ]
-    labels = ["Measure", "Group", "Versus", "At", "Versus at", "Verdict"]
-    columns = [*labels, "Gap", "Other gap", "Change (95%)", "Adjusted p"]
+    words = ["Measure", "Group", "Versus", "At", "Versus at", "Verdict"]
+    columns = [*words, "Gap", "Other gap", "Change (95%)", "Adjusted p"]
     caption = f"Tests of whether a gap changes ({len(rows):,}), as in interactions.csv"
-    return TextTable(caption, columns, rows, len(labels), folded=True) if rows else None
+    return TextTable(caption, columns, rows, len(words), folded=True) if rows else None
 
 
 def summaries(view: View) -> TextTable | None:
@@ -193,26 +186,15 @@ def summaries(view: View) -> TextTable | None:
 
 
 def planted(view: View) -> TextTable | None:
-    """A simulated study's true miss rates beside those that the audit found."""
-    rows = []
+    """A simulated study's true rates beside those that the audit found."""
+    rows, miss = [], view.miss
     for truth in view.record.planted:
-        found = {
-            row["group"]: view.miss.of(row)
-            for row in view.estimates(view.miss.measure, truth.factor)
-        }
-        for group, value in truth.values.items():
-            row = found[group]
-            missed = 1 - value if view.miss.metric.is_success else value
-            inside = "yes" if row["low"] <= missed <= row["high"] else "no"
-            rows.append(
-                [
-                    term_title(truth.factor),
-                    group_name(row),
-                    percent(missed),
-                    with_range(row),
-                    inside,
-                ]
-            )
+        for row in map(miss.shown, view.estimates(miss.measure, truth.factor)):
+            if (value := truth.values.get(row["group"])) is not None:
+                rate = 1 - value if miss.metric.is_success and not miss.as_success else value
+                inside = "yes" if row["low"] <= rate <= row["high"] else "no"
+                rows.append([*labels(view, row), percent(rate), with_range(row), inside])
     columns = ["Factor", "Group", "True rate", "Measured (95% range)", "In range"]
-    caption = "These data are simulated, so the true miss rates are known. Did the audit find them?"
+    rates = "shares found" if miss.as_success else "miss rates"
+    caption = f"These data are simulated, so the true {rates} are known. Did the audit find them?"
     return TextTable(caption, columns, rows, 2) if rows else None

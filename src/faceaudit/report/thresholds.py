@@ -1,17 +1,15 @@
 """What the report says of other thresholds than the operating one, and of who bore the errors."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, product
 from typing import NamedTuple
 
 from faceaudit.core.groups import ALL
 from faceaudit.report.findings import Gap
-from faceaudit.report.parts import Answer, Block, Point, TextTable
-from faceaudit.report.phrases import exactly, named, percent, term_name
+from faceaudit.report.parts import Answer, Block, Explorer, Point, Section, TextTable
+from faceaudit.report.phrases import NONE, amount, exactly, percent, whole
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
-from faceaudit.stats.intervals import ALPHA
 from faceaudit.text import count, listing
 
 Run = dict[float, Row]
@@ -32,10 +30,10 @@ def _who_bore(view: View) -> Answer | None:
     for error in (error for error in (view.false_match, view.miss) if not error.as_success):
         for term in view.analysis.primary:
             if borne := burden(view, error, term, view.analysis.threshold):
-                said.append(Point(f"By {term_name(term)},", f"{borne.words}{borne.exposure}."))
+                said.append(Point(f"By {view.name(term)},", f"{borne.words}{borne.exposure}."))
                 kinds.add("condition" if view.is_condition(term) else "group")
                 if not Gap(view, error, term).is_against(borne.group):
-                    unproven.append(f"{error.name.lower()} by {term_name(term)}")
+                    unproven.append(f"{error.name.lower()} by {view.name(term)}")
     if not said:
         return None
     detail = "That is not just chance: this test shows a real gap, though not its cause."
@@ -92,43 +90,39 @@ def burden(view: View, error: Error, term: str, threshold: float | None) -> Burd
     of = ""
     if share:
         of = f", though it had {most['trials']:,} of the {overall['trials']:,} {error.trials}"
-    words = f"{named(term, most['group'])} bore {bore}"
+    words = f"{view.named(term, most['group'])} bore {bore}"
     return Burden(most["group"], most["events"], total, share, words, of)
 
 
-def _requested_gaps(view: View) -> Iterator[tuple[Error, str, float, Row, bool]]:
-    """The clearest pair that differs in each error and term, at each requested threshold.
-
-    Last comes whether it is sure: at the operating threshold, or allowing for all the others.
-    """
-    looks = [
-        (error, term, threshold, min(pairs, key=lambda row: row["p"]))
-        for threshold in view.analysis.thresholds
-        for error in view.errors
-        for term in view.analysis.primary
-        if (pairs := view.comparisons(replace(error.measure, threshold=threshold), term))
-    ]
-    for error, term, threshold, pair in looks:
-        if pair["verdict"] == "differs":
-            sure = pair["primary"] or pair["p_adjusted"] * len(looks) < ALPHA
-            yield error, term, threshold, pair, sure
+def _runs(view: View) -> dict[tuple[str, str], Run]:
+    """The table ``threshold_gaps``, by metric and term."""
+    runs: dict[tuple[str, str], Run] = {}
+    for row in view.result.tables["threshold_gaps"].iter_rows(named=True):
+        runs.setdefault((row["metric"], row["factor"]), {})[row["threshold"]] = row
+    return runs
 
 
 def _other_thresholds(view: View) -> Answer | None:
+    """The clearest pair that differs in each error and term, at each other requested threshold."""
+    runs, analysis = _runs(view), view.analysis
     said: dict[tuple[str, str], list[tuple[bool, str]]] = {}
-    for error, term, threshold, pair, sure in _requested_gaps(view):
-        if threshold == view.analysis.threshold:
+    for threshold, error, term in product(analysis.thresholds[1:], view.errors, analysis.primary):
+        pairs = view.comparisons(replace(error.measure, threshold=threshold), term)
+        pair = min(pairs, key=lambda row: row["p"], default=None)
+        if pair is None or pair["verdict"] != "differs":
             continue
+        gap = runs.get((error.metric.name, term), {}).get(threshold)
+        sure = gap is not None and gap["verdict"] == "differs"
         measure = replace(error.measure, threshold=threshold)
         rows = {row["group"]: error.shown(row) for row in view.estimates(measure, term)}
         sides = sorted((rows[pair["group"]], rows[pair["versus"]]), key=lambda row: -row["value"])
         counts = " against ".join(
-            f"{percent(row['value'])} for {named(term, row['group'])} "
+            f"{percent(row['value'])} for {view.named(term, row['group'])} "
             f"({row['events']:,} of {row['trials']:,})"
             for row in sides
         )
-        doubt = "" if sure else ", which could be chance"
-        text = f"At {exactly(threshold)}, {counts}{doubt}."
+        caveat = "" if sure else ", which could be chance"
+        text = f"At {exactly(threshold)}, {counts}{caveat}."
         said.setdefault((error.name, term), []).append((sure, text))
     if not said:
         return None
@@ -136,9 +130,9 @@ def _other_thresholds(view: View) -> Answer | None:
     for (name, term), found in said.items():
         texts = [text for _, text in sorted(found, key=lambda one: not one[0])]
         more = [f"They also differ at {count(len(texts) - 3, 'other')}."] * (len(texts) > 3)
-        points.append(Point(f"{name} by {term_name(term)}.", " ".join([*texts[:3], *more])))
+        points.append(Point(f"{name} by {view.name(term)}.", " ".join([*texts[:3], *more])))
     shown = [
-        f"{name.lower()} by {term_name(term)}"
+        f"{name.lower()} by {view.name(term)}"
         for (name, term), found in said.items()
         if any(sure for sure, _ in found)
     ]
@@ -152,13 +146,9 @@ def _other_thresholds(view: View) -> Answer | None:
 
 def blocks(view: View) -> list[Block | None]:
     """The sweep: from which threshold no gap is left, and both errors at each."""
-    thresholds = view.result.thresholds["threshold"].unique().to_list()
+    thresholds, found = view.swept_thresholds, _runs(view)
     if len(thresholds) < 2:
         return []
-    thresholds.sort(reverse=view.analysis.lower_is_closer)
-    found: dict[tuple[str, str], Run] = {}
-    for row in view.result.tables["threshold_gaps"].iter_rows(named=True):
-        found.setdefault((row["metric"], row["factor"]), {})[row["threshold"]] = row
     errors = [e for e in (view.miss, view.false_match) if _overall(view, e, thresholds[0])]
     runs = {
         (error, term): run
@@ -177,7 +167,7 @@ def blocks(view: View) -> list[Block | None]:
     columns = [
         "Threshold",
         *(f"{error.name} (95% range)" for error in errors),
-        *(f"{error.name} by {term_name(term)}" for error, term in runs),
+        *(f"{error.name} by {view.name(term)}" for error, term in runs),
     ]
     caption = "Rates from lenient to strict; thresholds.csv has each group's"
     return [_no_gap_from(view, runs) if runs else None, TextTable(caption, columns, rows)]
@@ -196,14 +186,19 @@ def _state(view: View, error: Error, term: str, threshold: float, gap: Row | Non
     if gap is None:
         return "not compared"
     if gap["worse"] is not None:
-        return f"{named(term, gap['worse'])} fares worse"
+        return f"{view.named(term, gap['worse'])} fares worse"
     overall = _overall(view, error, threshold)
     if overall and overall["value"] == 1:
         return "every attempt is an error"
     if gap["verdict"] == "within_margin":
         return "shown to be alike"
-    rare = error.metric.margin == "ratio" and overall and (overall["value"] or 0) < 0.05
-    return _TOO_FEW if rare else "cannot tell"
+    return _TOO_FEW if _few_errors(view, error, threshold) else "cannot tell"
+
+
+def _few_errors(view: View, error: Error, threshold: float) -> bool:
+    """Whether an error that is judged by ratios has become too rare to judge."""
+    overall = _overall(view, error, threshold)
+    return error.metric.margin == "ratio" and overall is not None and (overall["value"] or 0) < 0.05
 
 
 def _no_gap_from(view: View, runs: dict[tuple[Error, str], Run]) -> Answer:
@@ -214,7 +209,7 @@ def _no_gap_from(view: View, runs: dict[tuple[Error, str], Run]) -> Answer:
         for state, span in groupby(states, states.__getitem__):
             first, *rest = map(exactly, span)
             spans.append(f"{f'from {first} to {rest[-1]}' if rest else f'at {first}'}, {state}")
-        points.append(Point(f"{error.name} by {term_name(term)}:", f"{'; '.join(spans)}."))
+        points.append(Point(f"{error.name} by {view.name(term)}:", f"{'; '.join(spans)}."))
     detail = (
         "Many thresholds were checked, so a gap counts here only if it is too large to be chance "
         "among so many checks, or if the first page shows it. Groups are called alike if every "
@@ -244,7 +239,7 @@ def _ending(
     view: View, error: Error, term: str, runs: dict[tuple[Error, str], Run], gaps: list[float]
 ) -> str:
     """Where one gap ends, on the side where its errors grow fewer."""
-    run, about = runs[error, term], f"{error.name.lower()} by {term_name(term)}"
+    run, about = runs[error, term], f"{error.name.lower()} by {view.name(term)}"
     order = list(run)[:: -1 if error.is_miss else 1]
     last = gaps[0 if error.is_miss else -1]
     way, end = ("more lenient", "most lenient") if error.is_miss else ("stricter", "strictest")
@@ -258,8 +253,7 @@ def _ending(
     if run[at]["verdict"] == "within_margin":
         text += ", and at that threshold the groups are shown to be alike."
     else:
-        few = _state(view, error, term, at, run[at]) == _TOO_FEW
-        why = f"there are {_TOO_FEW}" if few else "this test cannot tell"
+        why = f"there are {_TOO_FEW}" if _few_errors(view, error, at) else "this test cannot tell"
         left = None if error.as_success else burden(view, error, term, at)
         text += f", but {why} whether the groups are alike"
         text += f": {left.words}{left.exposure}." if left else "."
@@ -272,5 +266,72 @@ def _ending(
         if operating not in (None, at) and (now := view.overall(other.measure)):
             text += f", against {percent(other.shown(now)['value'])} at the threshold in use"
         worse = runs.get((other, term), {}).get(at, {}).get("worse")
-        text += "." if worse is None else f", and {named(term, worse)} fares worse."
+        text += "." if worse is None else f", and {view.named(term, worse)} fares worse."
     return text
+
+
+def explorer(view: View) -> list[Section]:
+    """Each group's errors at every threshold of the sweep. No section if there was no sweep."""
+    thresholds = view.swept_thresholds
+    if len(thresholds) < 2:
+        return []
+    errors = [
+        error
+        for error in dict.fromkeys([view.miss, view.false_match, *view.errors])
+        if any(_groups(view, error, at, ALL) for at in thresholds)
+    ]
+    if not errors:
+        return []
+    settings, operating = view.record.settings, view.analysis.threshold
+    has_day = view.false_match.of_crowd and view.false_match in errors
+    footfall = settings.get("daily_footfall") if has_day else None
+    text = (
+        "The threshold is the score at which the system calls two faces a match. A stricter one "
+        "gives fewer false matches, and fewer correct ones. A dash means that a group has no "
+        "rate, as when it has too few people. Confirm any threshold chosen here on new data."
+    )
+    if footfall:
+        text += f" False alerts a day assume that {footfall:,} people pass, mixed as in this crowd."
+        text += " That number is a setting (daily_footfall), not a count."
+    tables = [_table(view, errors, at, footfall) for at in thresholds]
+    start = thresholds.index(operating) if operating in thresholds else len(thresholds) // 2
+    return [Section("Try another threshold", [text, Explorer(tables, start)])]
+
+
+def _groups(view: View, error: Error, threshold: float, term: str) -> dict[str, Row]:
+    rows = view.swept(replace(error.measure, threshold=threshold), term)
+    return {view.label(row): error.shown(row) for row in rows}
+
+
+def _table(view: View, errors: list[Error], threshold: float, footfall: int | None) -> TextTable:
+    columns = ["Factor", "Group"]
+    for error in errors:
+        columns += [f"{error.name} (95% range)", f"{error.name} counted"]
+    everyone = next(iter(_groups(view, view.false_match, threshold, ALL).values()), None)
+    rows = []
+    for term in [ALL, *view.analysis.terms]:
+        found = {error: _groups(view, error, threshold, term) for error in errors}
+        for group in dict.fromkeys(group for groups in found.values() for group in groups):
+            cells = [cell for groups in found.values() for cell in _cells(groups.get(group))]
+            if footfall:
+                cells.append(_a_day(found[view.false_match].get(group), everyone, footfall))
+            rows.append([view.title(term), group, *cells])
+    if footfall:
+        columns.append("False alerts a day (95% range)")
+    used = ", the one audited" if threshold == view.analysis.threshold else ""
+    return TextTable(f"Threshold {exactly(threshold)}{used}", columns, rows, labels=2)
+
+
+def _cells(row: Row | None) -> list[str]:
+    if row is None or row["events"] is None:
+        return [NONE, NONE]
+    of = f" of {whole(row['trials'])}" if row["trials"] else ""
+    return [with_range(row), whole(row["events"]) + of]
+
+
+def _a_day(row: Row | None, everyone: Row | None, footfall: int) -> str:
+    """A group's false alerts among the day's passers-by, of whom it has its share of the crowd."""
+    if not row or not everyone or everyone["value"] is None or not row["trials"]:
+        return NONE
+    passing = footfall * row["trials"] / everyone["trials"]
+    return with_range(row, lambda rate: amount((rate or 0) * passing))

@@ -1,20 +1,30 @@
 """The look-ups that every part of a report makes in a result."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import polars as pl
 
-from faceaudit.core.groups import ALL
-from faceaudit.core.metrics import Measure, Metric, ranks_reported
+from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
+from faceaudit.core.metrics import Measure, Metric, Words, ranks_reported
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM, Record, Unsettled
 from faceaudit.core.result import Result
 from faceaudit.core.study import kind_named
 from faceaudit.core.transactions import MATED
+from faceaudit.report.phrases import quoted
 
 Row = dict[str, Any]
 RecordT = TypeVar("RecordT", bound=Record)
+
+
+@dataclass(frozen=True)
+class Factor:
+    """What a page calls a factor, and its groups, where their saved names would not do."""
+
+    name: str
+    groups: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -23,11 +33,25 @@ class Error:
 
     metric: Metric
     measure: Measure
-    name: str
-    verb: str
-    trials: str
+    words: Words
     as_success: bool = False
-    """Whether the page gives how often this error was not made. ``name`` and ``verb`` then do."""
+    """Whether the page gives how often this error was not made. Its ``words`` then do."""
+
+    @property
+    def name(self) -> str:
+        return self.words.title
+
+    @property
+    def verb(self) -> str:
+        return self.words.verb
+
+    @property
+    def trials(self) -> str:
+        return self.words.trials
+
+    @property
+    def among(self) -> str:
+        return self.words.among or self.trials
 
     @property
     def is_miss(self) -> bool:
@@ -61,8 +85,12 @@ class Error:
 
 
 class View:
-    def __init__(self, result: Result, *, as_success: bool = False) -> None:
-        self._as_success = as_success
+    """A result as a page reads it: its two errors, its rows, and the names of its groups."""
+
+    def __init__(
+        self, result: Result, *, as_success: bool = False, factors: Mapping[str, Factor] = {}
+    ) -> None:
+        self._as_success, self._factors = as_success, factors
         self.result, self.record, self.analysis = result, result.record, result.record.analysis
         self.attempts = result.transactions
         names = (self.analysis.under(name).kind for name in self.analysis.of_kind(SYSTEM) or [MAIN])
@@ -86,12 +114,65 @@ class View:
 
     def _error(self, metric: Metric) -> Error:
         assert metric.error is not None
-        words = metric.error
-        trials = words.trials if len(self.kinds) == 1 else "attempts"
-        measure = metric.at_operating_point(self.analysis)
+        words, measure = metric.error, metric.at_operating_point(self.analysis)
         if self._as_success and metric.is_success:
-            return Error(metric, measure, "Correct matches", "found", "trials", as_success=True)
-        return Error(metric, measure, words.title, words.verb, trials)
+            return Error(metric, measure, Words("Correct matches", "found", "trials"), True)
+        if len(self.kinds) > 1:
+            words = Words(words.title, words.verb, "attempts")
+        return Error(metric, measure, words)
+
+    def name(self, term: str) -> str:
+        """``ethnicity:image_type`` as ``ethnicity and image type together``."""
+        if term == ALL:
+            return "everyone"
+        names = [
+            self._factors[factor].name if factor in self._factors else factor.replace("_", " ")
+            for factor in term.split(":")
+        ]
+        return " and ".join(names) + " together" * (len(names) > 1)
+
+    def title(self, term: str) -> str:
+        name = self.name(term)
+        return name[:1].upper() + name[1:]
+
+    def group(self, term: str, group: str) -> str:
+        """A group's name for a reader: ``A:no`` as ``site A, glasses: no``."""
+        if group == NOT_GIVEN:
+            return group
+        factors, words = term.split(":"), []
+        for factor, part in zip(factors, parts_of(term, group), strict=False):
+            if factor in self._factors and part in self._factors[factor].groups:
+                words.append(self._factors[factor].groups[part])
+            elif part.lower() in ("yes", "no", "true", "false"):
+                words.append(f"{self.name(factor)}: {part}")
+            elif len(factors) > 1 and (len(part) == 1 or part.isdigit()):
+                words.append(f"{self.name(factor)} {part}")
+            else:
+                words.append(part)
+        return ", ".join(words)
+
+    def named(self, term: str, group: str) -> str:
+        """A group's name in a sentence."""
+        return quoted(self.group(term, group))
+
+    def label(self, row: Row, side: str = "group") -> str:
+        """The name of a row's group in a table or a chart. Users' own labels keep their case."""
+        if row["factor"] == ALL:
+            return "Everyone"
+        name = self.group(row["factor"], row[side])
+        is_ours = row["factor"].split(":")[0] in self._factors and row[side] != NOT_GIVEN
+        return name[:1].upper() + name[1:] if is_ours else name
+
+    @property
+    def closer(self) -> str:
+        """Which way a score goes as faces grow more alike."""
+        return "lower" if self.analysis.lower_is_closer else "higher"
+
+    @property
+    def swept_thresholds(self) -> list[float]:
+        """Those of the sweep, from lenient to strict."""
+        swept = self.result.thresholds["threshold"].drop_nulls().unique()
+        return swept.sort(descending=self.analysis.lower_is_closer).to_list()
 
     @property
     def ranks(self) -> list[int]:

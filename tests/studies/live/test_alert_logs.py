@@ -259,7 +259,7 @@ def test_conditions_are_not_worded_as_groups_of_people(study):
         conditions="zone,start,end,light | north,0,199,sun; north,199,400,dusk",
         alerts=";".join(["7,n1,x,.6", *(f"{10 * i},n1,s{i},.7" for i in range(20))]),
     )
-    said = str(live.summary(View(audit_live(file, by="light"))).findings)
+    said = str(live.PAGE.first(View(audit_live(file, by="light"))).findings)
     assert "Does it miss people more in some conditions than in others?" in said
     assert "People were missed more often in “dusk” (100%) than in “sun” (0%)" in said
     assert not re.search("group|perceived", said)

@@ -17,7 +17,7 @@ from faceaudit.report.view import View
 from faceaudit.simulate.head import simulate_head
 from faceaudit.studies.mri.matching import score_scans
 from faceaudit.studies.mri.render import LIGHTS, POSES, cast
-from faceaudit.studies.mri.report import summary
+from faceaudit.studies.mri.report import PAGE
 from faceaudit.studies.mri.scans.scan import find_scans
 from faceaudit.studies.mri.surface import prepare
 from faceaudit.studies.mri.verdict import EveryView
@@ -151,7 +151,7 @@ def test_the_draw_has_no_say_in_the_verdict(drawn, draw, control, p, verdict):
     assert result.record.scans.verdict == verdict
     assert (
         f"{'could well' if p > 0.05 else 'unlikely to'} be luck (a permutation test, p = {p}"
-        in summary(View(result)).findings[1].detail
+        in PAGE.first(View(result)).findings[1].detail
     )
 
 
@@ -159,7 +159,7 @@ def test_a_result_with_only_the_draw_is_judged_as_it_was(drawn):
     """Had everyone come second after defacing, none would be matched, and that is no safety."""
     second = with_ranks(drawn, None, main=1, defaced=2)
     assert second.record.scans.verdict == "recognisable"
-    finding = summary(View(second)).findings[1]
+    finding = PAGE.first(View(second)).findings[1]
     assert finding.answer.startswith("In part: 0 of 22 people")
     assert "was 2.0, and guessing would give 11.5" in finding.detail
 

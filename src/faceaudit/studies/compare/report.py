@@ -7,45 +7,29 @@ import polars as pl
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import headline, metrics_of
 from faceaudit.core.record import SYSTEM, Analysis
-from faceaudit.report import common, drawing
-from faceaudit.report.drawing import Dot, Scale
+from faceaudit.report import defaults, figures
+from faceaudit.report.charts.drawing import Dot
 from faceaudit.report.findings import changes, people_needed, some_of
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import (
-    exactly,
-    group_words,
-    likely,
-    percent,
-    quoted,
-    term_name,
-    term_title,
-    widest,
-)
+from faceaudit.report.parts import Answer, Figure, Point, TextTable
+from faceaudit.report.phrases import exactly, likely, percent, quoted, widest
 from faceaudit.report.tables import RATE_COLUMNS, rate_cells
 from faceaudit.report.view import Error, Row, View
-from faceaudit.studies.equity import report as equity
-from faceaudit.studies.live import report as live
-from faceaudit.studies.pairs.report import TERMS as PAIR_TERMS
-from faceaudit.text import count, listing
-
-_TERMS = {
-    "searches": equity.TERMS,
-    "passes": live.TERMS,
-    "alerts": live.TERMS,
-    "pairs": PAIR_TERMS,
-    "unnamed_pairs": PAIR_TERMS,
-}
+from faceaudit.text import listing
 
 
-def summary(view: View) -> FirstPage:
+def _title(view: View) -> str:
+    results = len(view.analysis.conditions)
+    whom = "" if _unnamed(view) else " on the same people"
+    return f"How do these {'two' if results == 2 else results} compare{whom}?"
+
+
+def _facts(view: View) -> list[Point]:
     analysis = view.analysis
     sides = [Point(name, _describe(view, name)) for name in analysis.conditions]
-    ids = pl.concat(view.attempts.select(pl.col("^subject(_b)?$")).get_columns())
-    data = f"The same {count(ids.drop_nulls().n_unique(), 'person', 'people')}"
-    whom, trials = " on the same people", "pairs" if has_pairs(analysis) else "searches"
+    data = f"The same {defaults.people(view)}"
     if _unnamed(view):
-        data, whom = "Pairs without ids, taken as independent", ""
+        data = "Pairs without ids, taken as independent"
     if analysis.matched_fpir is not None:
         setting = f"Each was set to give {percent(analysis.matched_fpir)} false matches."
     else:
@@ -53,61 +37,61 @@ def summary(view: View) -> FirstPage:
     facts = [
         *sides,
         Point("Data", data),
-        Point("Threshold", f"{common.CUT_OFF}. {setting}"),
+        Point("Threshold", f"{defaults.CUT_OFF}. {setting}"),
     ]
     if analysis.rank:
         place = "comes first" if analysis.rank == 1 else f"is in the first {analysis.rank:,}"
         facts.append(Point("Found if", f"The right person {place}"))
+    return facts
+
+
+def _findings(view: View) -> list[Answer | None]:
     errors = _errors(view)
     alike = {
-        f"{error.name} by {term_name(term)}": (
+        f"{error.name} by {view.name(term)}": (
             error,
             _rows(view.result.interactions, error, term, view),
         )
         for error in errors
-        for term, _ in analysis.crossed
+        for term, _ in view.analysis.crossed
     }
-    findings = [
+    another = "the other" if len(view.analysis.conditions) == 2 else "another"
+    question = f"Do the gaps between groups change from one to {another}?"
+    return [
         *(_overall(view, error) for error in errors),
         _equal_errors(view),
         _by_group(view, errors),
-        changes(
-            f"Do the gaps between groups change from one to {_another(view)}?",
-            alike,
-            "the system or use",
-        )
-        if alike
-        else None,
+        changes(view, question, alike, "the system or use") if alike else None,
     ]
+
+
+def _limits(view: View) -> list[str]:
     limits = [
         "Which is better on other photographs, or at another threshold.",
         "Why they differ: anything that differs between the audits may be the cause.",
-        *common.withheld(view),
+        *defaults.withheld(view),
     ]
-    if analysis.matched_fpir is not None:
+    if view.analysis.matched_fpir is not None:
+        trials = "pairs" if has_pairs(view.analysis) else "searches"
         limits.append(
             f"Whether the thresholds would still match on new data. They were set on these same "
             f"{trials}, and the ranges do not allow for that."
         )
-    return FirstPage(
-        f"How do these {_how_many(view)} compare{whom}?",
-        facts,
-        [f for f in findings if f],
-        limits,
-        [],
-        lines=_lines(view),
-    )
+    return limits
 
 
-def _lines(view: View) -> list[Point]:
+def _rates(view: View) -> list[Point]:
     errors = _errors(view)
-    lines = [
+    return [
         Point(f"{error.name}:", _line(view, error) if error in errors else "Not compared.")
         for error in (view.miss, view.false_match)
     ]
+
+
+def _largest_difference(view: View) -> Point:
     pairs = [
         (error, *three)
-        for error, term in product(errors, view.analysis.terms)
+        for error, term in product(_errors(view), view.analysis.terms)
         for three in _pairs(view, error, term)
     ]
     if differ := [found for found in pairs if found[1]["verdict"] == "differs"]:
@@ -119,11 +103,7 @@ def _lines(view: View) -> list[Point]:
         )
     else:
         text = _undecided([found[1] for found in pairs]) if pairs else "No groups were compared."
-    return [
-        *lines,
-        Point("Largest difference for a group:" if differ else "By group:", text),
-        Point("Not known:", "Which is better at other settings, or with other people and cameras."),
-    ]
+    return Point("Largest difference for a group:" if differ else "By group:", text)
 
 
 def _line(view: View, error: Error) -> str:
@@ -142,21 +122,17 @@ def _line(view: View, error: Error) -> str:
     return f"{said}. {_undecided([pair for pair, _, _ in pairs])}"
 
 
-def chart(view: View) -> Figure | None:
+def _chart(view: View) -> Figure | None:
     panels, rows = [], []
     for error in _errors(view):
         blocks: dict[str, list[Dot]] = {}
         for term in [ALL, *view.analysis.terms]:
             found = sorted(_estimates(view, error, term), key=lambda row: row["order"])
             for row in found:
-                heading = "Everyone" if term == ALL else f"{term_title(term)}: {row['within']}"
-                blocks.setdefault(heading, []).append(
-                    Dot(row["side"], row["value"], row["low"], row["high"], "too few people")
-                )
+                heading = "Everyone" if term == ALL else f"{view.title(term)}: {row['within']}"
+                blocks.setdefault(heading, []).append(figures.dot(view, row, row["side"]))
                 rows.append([error.name, heading, row["side"], *rate_cells(row)])
-        axis = Scale(f"Share of {error.trials} {error.verb}", percent=True, anchor=0)
-        colour = drawing.COLOURS[not error.is_miss]
-        panels += drawing.dots(error.name, axis, blocks, colour, guide=False)
+        panels += figures.error_panels(error, error.name, blocks)
     caption = "Further left is better, and a bar is a 95% range."
     if not _unnamed(view):
         caption += (
@@ -167,33 +143,16 @@ def chart(view: View) -> Figure | None:
     return Figure("errors-by-group", "Errors by group", caption, panels, table) if panels else None
 
 
-def sections(view: View) -> list[Section]:
+def _method(view: View) -> str:
     rate = "false match" if has_pairs(view.analysis) else "false positive identification"
     matched = f" Thresholds were set to give the same {rate} rate."
     matched = "" if view.analysis.matched_fpir is None else matched
     how = "as independent" if _unnamed(view) else "on the people that they share"
-    method = (
+    return (
         f"The results {listing(map(quoted, view.analysis.conditions))} were compared {how}, "
         f"overall and within each group.{matched} Gaps between groups "
         "were compared as differences of differences."
     )
-    terms = [
-        term
-        for kind, own in _TERMS.items()
-        if kind in {one.name for one in view.kinds}
-        for term in own
-    ]
-    definitions = common.definitions(view, terms)
-    return [common.every_number(view), *common.method(view, method, definitions)]
-
-
-def _how_many(view: View) -> str:
-    results = len(view.analysis.conditions)
-    return "two" if results == 2 else str(results)
-
-
-def _another(view: View) -> str:
-    return "the other" if len(view.analysis.conditions) == 2 else "another"
 
 
 def _trials(view: View, error: Error, side: str) -> str:
@@ -216,7 +175,7 @@ def _describe(view: View, name: str) -> str:
     parts = [
         None if system == name else system,
         f"{made:,} {_trials(view, view.miss, name)}",
-        (size := common.gallery(attempts.filter("mated"))) and f"a list of {size}",
+        (size := defaults.gallery(attempts.filter("mated"))) and f"a list of {size}",
         None if own.threshold is None else f"threshold {_about(own.threshold)}",
     ]
     return "; ".join(filter(None, parts))
@@ -249,7 +208,7 @@ def _estimates(view: View, error: Error, term: str) -> list[Row]:
         side = max(
             (name for name in view.analysis.conditions if row["group"].endswith(name)), key=len
         )
-        within = group_words(term, row["group"].removesuffix(side).removesuffix(":"))
+        within = view.group(term, row["group"].removesuffix(side).removesuffix(":"))
         rows.append(
             error.of(row)
             | {"side": side, "within": within, "order": seen.setdefault(within, len(seen))}
@@ -317,9 +276,9 @@ def _overall(view: View, error: Error) -> Answer:
         ]
         return Answer(question, _best_of(pairs, len(measured)), detail, said)
 
-    answer, doubt = _verdict(*pairs[0])
-    doubt = " ".join([doubt, *people_needed(view, error, SYSTEM, "")])
-    return Answer(question, answer, f"{detail} {doubt}")
+    answer, bounds = _verdict(*pairs[0])
+    bounds = " ".join([bounds, *people_needed(view, error, SYSTEM, "")])
+    return Answer(question, answer, f"{detail} {bounds}")
 
 
 def _equal_errors(view: View) -> Answer | None:
@@ -334,9 +293,9 @@ def _equal_errors(view: View) -> Answer | None:
         pairs.append((pair, better, worse))
     if not pairs:
         return None
-    answer, doubt = _verdict(*pairs[0]) if len(pairs) == 1 else (_best_of(pairs, len(rates)), "")
+    answer, bounds = _verdict(*pairs[0]) if len(pairs) == 1 else (_best_of(pairs, len(rates)), "")
     each = listing(f"{percent(row['value'])} for {quoted(name)}" for name, row in rates.items())
-    detail = f"With each set so that its two errors are equally common, they are {each}. {doubt}"
+    detail = f"With each set so that its two errors are equally common, they are {each}. {bounds}"
     return Answer(
         "Which is better when misses and false matches count the same?", answer, detail.strip()
     )
@@ -390,7 +349,7 @@ def _by_group(view: View, errors: list[Error]) -> Answer | None:
         text = (
             f"No difference was shown for any {kind}. There could be one of up to {widest(rows)}."
         )
-        lead = f"{error.name} by {term_name(term)}."
+        lead = f"{error.name} by {view.name(term)}."
         details.append(Point(lead, f"Fewer for {some_of(said)}." if said else text))
     if not details:
         return None
@@ -402,11 +361,22 @@ def _by_group(view: View, errors: list[Error]) -> Answer | None:
 
 
 def _unnamed(view: View) -> bool:
-    return any(kind.name == "unnamed_pairs" for kind in view.kinds)
+    return any(not one.unit.has_people for kind in view.kinds for one in kind.metrics if one.mated)
 
 
 def has_pairs(analysis: Analysis) -> bool:
     return "fmr" in metrics_of(analysis)
 
 
-PAGE = Page(summary, chart, sections)
+PAGE = Page(
+    _title,
+    rates=_rates,
+    worst=_largest_difference,
+    unknown="Which is better at other settings, or with other people and cameras.",
+    facts=_facts,
+    findings=_findings,
+    chart=_chart,
+    limits=_limits,
+    evidence=lambda _: (),
+    method=_method,
+)

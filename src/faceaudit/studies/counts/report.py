@@ -7,15 +7,13 @@ import polars as pl
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ADJUSTED, MAIN
-from faceaudit.report import adjustment, common, figures, headlines, tables
-from faceaudit.report.findings import gaps, how_often, some_of
+from faceaudit.report import defaults, headlines, tables
+from faceaudit.report.findings import adjusted_gap, gaps, some_of
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, named, percent, rounded, term_name, term_title
+from faceaudit.report.parts import Answer, Point, Section, TextTable
+from faceaudit.report.phrases import NONE, exactly, rounded
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import count, listing
-
-chart = figures.by_group
 
 _RARE = 1e-4
 """A rate below this is given in a million."""
@@ -26,46 +24,49 @@ _WORST = (
 )
 
 
-def summary(view: View) -> FirstPage:
-    findings = [_how_often(view, error) for error in view.errors]
+def _findings(view: View) -> list[Answer | None]:
+    findings = [_rate(view, error) for error in view.errors]
     for error in view.errors:
-        does = "miss" if error.is_miss else "falsely match"
         split = [term for term in view.analysis.terms if view.estimates(error.measure, term)]
         if split:
+            does = error.words.does
             question = f"Does it {does} some groups more than others{_which(view, error)}?"
             findings.append(_qualified(view, error, gaps(view, error, question, split)))
-    findings += filter(None, [adjustment.finding(view)])
+    return [*findings, adjusted_gap(view), _independence(view)]
+
+
+def _facts(view: View) -> list[Point]:
     facts = [
-        Point("System", common.system(view)),
+        Point("System", defaults.system(view)),
         Point("Data", "Published totals, treated as if nobody was tested twice"),
     ]
     if (threshold := view.analysis.threshold) is not None:
-        facts.append(Point("Threshold", f"{common.CUT_OFF}: {exactly(threshold)}"))
-    limits = [
-        "Whether the totals are right, or which attempts their publisher left out.",
-        *common.limits(view),
-    ]
-    title = "What do these totals show of how often the system is wrong, and for whom?"
-    lines = headlines.four_lines(view)
-    if any(row["survives"] is not True for row in _firm(view)):
-        doubt = "whether these findings hold if the same people were tested many times"
-        lines[-1] = headlines.unknown_line(view, doubt)
-    findings.append(_independence(view))
-    return FirstPage(title, facts, findings, limits, [], lines=lines)
+        facts.append(Point("Threshold", f"{defaults.CUT_OFF}: {exactly(threshold)}"))
+    return facts
 
 
-def sections(view: View) -> list[Section]:
-    method = (
+def _limits(view: View) -> list[str]:
+    own = "Whether the totals are right, or which attempts their publisher left out."
+    return [own, *defaults.limits(view)]
+
+
+def _unknown(view: View) -> str:
+    if all(row["survives"] for row in _firm(view)):
+        return headlines.unknown(view)
+    recurring = "whether these findings hold if the same people were tested many times"
+    return headlines.unknown(view, recurring)
+
+
+def _method(view: View) -> str:
+    return (
         f"Published totals of {listing(view.analysis.metrics)} were analysed, each threshold "
         "apart. Each row of totals was checked against its parts, and no attempt was counted twice."
         " With a column named people, each verdict is also checked for repeated attempts."
     )
-    return [
-        Section("The rates, as they were named", [_rates(view)]),
-        *_clustering(view),
-        common.every_number(view),
-        *common.method(view, method, common.definitions(view, [])),
-    ]
+
+
+def _evidence(view: View) -> list[Section]:
+    return [Section("The rates, as they were named", [_rates(view)]), *_clustering(view)]
 
 
 def _qualified(view: View, error: Error, found: Answer) -> Answer:
@@ -92,28 +93,24 @@ def _millionths(rate: float | None) -> str:
     return rounded(1e6 * rate).removesuffix(".0") if rate else "0"
 
 
-def _how_often(view: View, error: Error) -> Answer:
+def _rate(view: View, error: Error) -> Answer:
+    """How often an error was made, with the name and the form in which it was published."""
     given = view.overall(error.measure)
     assert given is not None
-    found, name = error.of(given), error.metric.name
-    does, did, never = (
-        ("miss the right person", "missed the right person", "missed nobody")
-        if error.is_miss
-        else ("match the wrong person", "made a false match", "made no false match")
-    )
-    answer, detail = how_often(found, did, never, error.trials)
+    found, name, also = error.of(given), error.metric.name, []
     if _is_rare(found):
         value, low, high = (_millionths(found[end]) for end in ("value", "low", "high"))
-        detail = f"The 95% range is {low} to {high} in a million."
-        if found["events"]:
-            counted = f"{found['events']:,} of {found['trials']:,}, or {value} in a million"
-            answer = f"It {did} in {percent(found['value'])} of {error.trials} ({counted})."
+        also.append(
+            f"The rate is {value} in a million, and its range {low} to {high} in a million."
+        )
     if error.metric.is_success:
-        detail += f" As it was given, {name} is {tables.with_range(given)}."
+        also.append(f"As it was given, {name} is {tables.with_range(given)}.")
         name = f"1 \N{MINUS SIGN} {name}"
     if view.analysis.thresholds and error.measure.threshold is None:
-        detail += " The table gives no threshold for it."
-    return Answer(f"How often does it {does} ({name})?", answer, detail)
+        also.append("The table gives no threshold for it.")
+    does = "miss the right person" if error.is_miss else "match the wrong person"
+    answer = headlines.how_often(view, error, " ".join(also))
+    return replace(answer, question=f"How often does it {does} ({name})?")
 
 
 def _independence(view: View) -> Answer:
@@ -160,13 +157,13 @@ def _firm(view: View) -> list[Row]:
 
 def _about(view: View, row: Row) -> str:
     """A verdict as a phrase."""
-    group = "everyone" if row["factor"] == ALL else named(row["factor"], row["group"])
+    group = "everyone" if row["factor"] == ALL else view.named(row["factor"], row["group"])
     if "requirement" in row:
         return f"that {row['requirement']} is {row['verdict'].replace('_', ' ')} for {group}"
     name = next(error.name for error in view.errors if error.metric.name == row["metric"])
     gap = f"the {'adjusted ' * (row['condition'] == ADJUSTED)}gap in {name.lower()}"
     size = "real" if row["verdict"] == "differs" else "small"
-    return f"that {gap} between {group} and {named(row['factor'], row['versus'])} is {size}"
+    return f"that {gap} between {group} and {view.named(row['factor'], row['versus'])} is {size}"
 
 
 def _rates(view: View) -> TextTable:
@@ -175,7 +172,7 @@ def _rates(view: View) -> TextTable:
         people, counted, rate = tables.rate_cells(row)
         if _is_rare(row):
             rate = f"{tables.with_range(row, _millionths)} in a million"
-        labels = tables.measure_name(row), term_title(row["factor"]), tables.group_name(row)
+        labels = tables.measure_name(row), view.title(row["factor"]), view.label(row)
         rows.append([*labels, people, counted, rate])
     columns = ["Measure", "Factor", "Group", *tables.RATE_COLUMNS]
     return TextTable("Each metric at each threshold", columns, rows, 3)
@@ -193,8 +190,8 @@ def _clustering(view: View) -> list[Section]:
         [
             row.get("requirement") or tables.measure_name(row),
             row.get("condition", MAIN),
-            term_name(row["factor"]),
-            tables.group_name(row),
+            view.name(row["factor"]),
+            view.label(row),
             row.get("versus", NONE),
             *((row[name] or NONE).replace("_", " ") for name in ("verdict", "worst_verdict")),
             {True: "yes", False: "no", None: "people not given"}[row["survives"]],
@@ -207,4 +204,12 @@ def _clustering(view: View) -> list[Section]:
     return [Section("If the same people recur (the worst clustering)", [_WORST, table])]
 
 
-PAGE = Page(summary, chart, sections)
+PAGE = Page(
+    "What do these totals show of how often the system is wrong, and for whom?",
+    unknown=_unknown,
+    facts=_facts,
+    findings=_findings,
+    limits=_limits,
+    evidence=_evidence,
+    method=_method,
+)

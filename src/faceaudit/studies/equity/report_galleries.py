@@ -7,21 +7,12 @@ import numpy as np
 from faceaudit.core.comparisons import SPREAD_CHANGE
 from faceaudit.core.groups import ALL
 from faceaudit.core.record import MAIN
-from faceaudit.report import drawing
-from faceaudit.report.drawing import Dot, Scale
+from faceaudit.report import figures
+from faceaudit.report.charts import drawing
+from faceaudit.report.charts.drawing import Scale
 from faceaudit.report.parts import Answer, Block, Figure, Point, TextTable
-from faceaudit.report.phrases import (
-    NONE,
-    p_value,
-    percent,
-    quoted,
-    rounded,
-    signed,
-    term_name,
-    term_title,
-    whole,
-)
-from faceaudit.report.tables import group_name, with_range
+from faceaudit.report.phrases import NONE, amount, p_value, percent, quoted, rounded, signed, whole
+from faceaudit.report.tables import with_range
 from faceaudit.report.view import View
 from faceaudit.stats.extrapolation import MOST_TIMES, PEOPLE_A_TIME, Floats
 from faceaudit.studies.equity.projection import EquityRecord, Projection, extrapolation_of
@@ -76,7 +67,7 @@ def deployment(view: View) -> Answer | None:
         "someone who is not in the gallery would return a wrong person."
     )
     if daily:
-        a_day = _span(daily * found.low, daily * found.high, _searches)
+        a_day = _span(daily * found.low, daily * found.high, amount)
         answer += f" That is {a_day} of {daily:,} such searches a day."
     guess = (
         f"This is a 95% range, and the best guess within it is {percent(found.value)}."
@@ -99,10 +90,6 @@ def _everyone(view: View) -> Projection | None:
 
 def _span(low: float, high: float, show: Callable[[float], str]) -> str:
     return f"{show(low)} to {show(high)}" if low else f"up to {show(high)}"
-
-
-def _searches(number: float) -> str:
-    return rounded(number).removesuffix(".0")
 
 
 def _names(view: View) -> list[str]:
@@ -147,7 +134,7 @@ def _spread_finding(view: View) -> Answer | None:
     details = [
         Point(
             f"{'Misses' if row['metric'] == 'tpir' else 'False matches'} by "
-            f"{term_name(row['factor'])}:",
+            f"{view.name(row['factor'])}:",
             f"the spread is {rounded(100 * abs(row['value']))} points "
             f"{'wider' if row['value'] > 0 else 'narrower'} in {quoted(row['condition'])} than in "
             f"{quoted(row['versus'])}.",
@@ -166,26 +153,20 @@ def _by_gallery(view: View) -> Figure | None:
             for name in _names(view):
                 found = [error.of(row) for row in view.estimates(error.measure, term, name)]
                 if found:
-                    dots[name] = [
-                        Dot(group_name(r), r["value"], r["low"], r["high"], "too few people")
-                        for r in found
-                    ]
+                    dots[name] = [figures.dot(view, row) for row in found]
                 if summary := view.summaries(error.measure, term, name):
                     worst = with_range(
                         summary["worst_over_best"], lambda v: NONE if v is None else rounded(v)
                     )
                     rows.append(
                         [
-                            f"{error.name} by {term_name(term)}",
+                            f"{error.name} by {view.name(term)}",
                             name,
                             with_range(summary["spread"]),
                             worst,
                         ]
                     )
-            axis = Scale(f"Share of searches {error.verb}", percent=True, anchor=0)
-            title = f"{error.name} by {term_name(term)}"
-            colour = drawing.COLOURS[not error.is_miss]
-            panels += drawing.dots(title, axis, dots, colour, guide=False)
+            panels += figures.error_panels(error, f"{error.name} by {view.name(term)}", dots)
     if not panels:
         return None
     return Figure(
@@ -206,7 +187,7 @@ def _by_gallery(view: View) -> Figure | None:
 def _spread_changes(view: View) -> TextTable | None:
     rows = [
         [
-            f"{row['metric']} by {term_name(row['factor'])}",
+            f"{row['metric']} by {view.name(row['factor'])}",
             row["condition"],
             row["versus"],
             row["verdict"].replace("_", " "),
@@ -280,8 +261,8 @@ def _projected(view: View) -> TextTable | None:
         seen = next(row for row in tested if row["group"] == one.group)
         rows.append(
             [
-                term_title(one.factor),
-                group_name(seen),
+                view.title(one.factor),
+                view.label(seen),
                 f"{seen['events']:,} of {seen['trials']:,}",
                 _span(one.low, one.high, percent),
                 percent(one.value),

@@ -46,6 +46,17 @@ class Flagged(Part):
     share_of_trials: float
     checked: bool
 
+    @property
+    def summary(self) -> str:
+        """What was flagged, for the warning before the search and for the report."""
+        kinds = {
+            f"{count(self.fillers, 'filler')} may show one of the people tested": self.fillers,
+            f"{count(self.images, 'image')} may be misfiled, or just hard": self.images,
+        }
+        said = listing(text for text, number in kinds.items() if number)
+        share = f"{100 * self.share_of_trials:.3g}%" if self.share_of_trials else "none"
+        return f"{said}. That touches {share} of the trials."
+
 
 class Distance(Part):
     """A group's mean score ``within`` people or ``between`` them, with its 95% interval."""

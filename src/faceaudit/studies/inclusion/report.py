@@ -8,30 +8,19 @@ import polars as pl
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, CONTROL, IN_TRAINING, MAIN, NET_OF_CONTROL
-from faceaudit.report import adjustment, common, drawing, figures, tables, thresholds
-from faceaudit.report.findings import changes, gaps, people_needed
+from faceaudit.notes import Note, for_board
+from faceaudit.report import defaults, figures, thresholds
+from faceaudit.report.charts import drawing
+from faceaudit.report.findings import adjusted_gap, changes, gaps, people_needed
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import (
-    NONE,
-    group_words,
-    likely,
-    named,
-    percent,
-    points,
-    score,
-    signed,
-    span,
-    term_name,
-    term_title,
-)
+from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
+from faceaudit.report.phrases import NONE, exactly, likely, percent, points, score, signed, span
 from faceaudit.report.tables import DIFFERENCE, with_range
-from faceaudit.report.view import Row, View
+from faceaudit.report.view import Factor, Row, View
 from faceaudit.stats.comparisons import comparable_range, has_room, says_something
 from faceaudit.studies.inclusion.record import (
     DOSE,
     WITHOUT_SUSPECTS,
-    Flagged,
     Inclusion,
     InclusionRecord,
 )
@@ -76,89 +65,68 @@ DEFINITIONS = [
 ]
 
 
-def summary(view: View) -> FirstPage:
-    study = view.own(InclusionRecord).inclusion
-    assert study is not None
-    rank = view.analysis.rank
-    people = count(view.mated["subject"].n_unique(), "person", "people")
+def _study(view: View) -> Inclusion:
+    return view.own(InclusionRecord).inclusion
+
+
+def _facts(view: View) -> list[Point]:
+    rank, people = view.analysis.rank, defaults.people(view)
     found_when = "comes first" if rank == 1 else f"is in the first {rank:,}"
-    facts = [
-        Point("System", common.system(view)),
+    if (threshold := view.analysis.threshold) is not None:
+        found_when += f" and is alike enough to pass the threshold of {exactly(threshold)}"
+    return [
+        Point("System", defaults.system(view)),
         Point(
             "Data",
             f"{people}, {count(view.record.intake[0].listed, 'image')}, "
             f"{count(view.mated.height, 'trial')}",
         ),
-        Point("Found if", f"The right image {found_when}{common.passing(view)}"),
+        Point("Found if", f"The right image {found_when}"),
         Point(
             "Gallery",
-            f"{common.gallery(view.mated)} to search in each trial: one right image, hidden among "
+            f"{defaults.gallery(view.mated)} to search in each trial: one right image, hidden "
+            "among "
             "fillers, which are images of other people",
         ),
     ]
-    findings = [
+
+
+def _findings(view: View) -> list[Answer | None]:
+    study = _study(view)
+    return [
         *([_net_gap(view), _gap(view)] if study.control else [_gap(view), _NO_CONTROL]),
         _by_factor(view),
         _dose(view, study),
         _labels(view, study),
-        adjustment.finding(view),
+        adjusted_gap(view),
     ]
-    limits = [
+
+
+def _limits(view: View) -> list[str]:
+    return [
         "Whether any one person was in the training data. It compares groups.",
         "That being trained on is the cause. "
         + (
             "The two models may not find the same photographs hard."
-            if study.control
+            if _study(view).control
             else "The gap is an association: those trained on may simply have easier photographs."
         ),
         "That the list of who was trained on is right. Mistakes in it would shrink a real gap.",
-        *common.withheld(view),
+        *defaults.withheld(view),
     ]
-    sample = study.sample
+
+
+def _left_out(view: View) -> list[Note]:
+    sample = _study(view).sample
     left_out = {
         "who may or may not have been trained on": sample.unsure,
         "with too few images": sample.too_few_images,
         "not drawn for the sample": sample.not_drawn,
     }
-    notes = list[str]()
-    if reasons := [f"{number:,} {why}" for why, number in left_out.items() if number]:
-        notes.append(
-            f"Of {sample.listed:,} people listed, these were left out: {listing(reasons)}."
-        )
-    return FirstPage(
-        "Is this model better at recognising people it was trained on?",
-        facts,
-        [finding for finding in findings if finding],
-        limits,
-        notes,
-        _truth(view),
-        _lines(view, study),
-    )
-
-
-def chart(view: View) -> Figure:
-    blocks, cells = {}, []
-    for term in [ALL, *view.analysis.terms]:
-        rows = view.estimates(view.miss.measure, term)
-        blocks["" if term == ALL else term_title(term)] = [
-            drawing.Dot(_name(row), row["value"], row["low"], row["high"], "too few people")
-            for row in rows
-        ]
-        cells += [[term_title(term), _name(row), *tables.rate_cells(row)] for row in rows]
-    title = "People found, by group"
-    axis = drawing.Scale("Share of trials found", percent=True, anchor=1)
-    return Figure(
-        "errors-by-group",
-        title,
-        "Further right means found more often. A dot is the rate in this test, and its bar is the "
-        "95% range, where the true rate is likely to lie. The dotted line is for everyone.",
-        drawing.dots("Found", axis, blocks, drawing.COLOURS[0]),
-        TextTable(
-            f"{title}, at rank {view.analysis.rank:,}",
-            ["Factor", "Group", *tables.RATE_COLUMNS],
-            cells,
-            2,
-        ),
+    reasons = [f"{number:,} {why}" for why, number in left_out.items() if number]
+    wording = "Of {listed:,} people listed, these were left out: {reasons}."
+    return (
+        [for_board("left_out", wording, listed=sample.listed, reasons=reasons)] if reasons else []
     )
 
 
@@ -170,20 +138,12 @@ def _status(row: Row, side: str = "group") -> tuple[str | None, list[str]]:
     return parts.pop(factors.index(IN_TRAINING)), parts
 
 
-def _name(row: Row, side: str = "group") -> str:
-    """``no:female`` as ``Not trained on, female``."""
-    status, rest = _status(row, side)
-    if status in _GROUPS:
-        return ", ".join([_GROUPS[status], *rest])
-    return "Everyone" if row["factor"] == ALL else group_words(row["factor"], row[side])
-
-
 def _in_words(view: View) -> View:
     """The result's tables with groups named in words, and gaps as trained on minus not."""
 
     def turned(row: Row) -> Row:
         sides = [side for side in ("group", "versus") if row.get(side) is not None]
-        new = row | {side: _name(row, side) for side in sides}
+        new = row | {side: view.label(row, side) for side in sides}
         if "difference" not in row or [_status(row, side)[0] for side in sides] != ["no", "yes"]:
             return new
         new |= {"group": new["versus"], "versus": new["group"]}
@@ -204,20 +164,7 @@ def _in_words(view: View) -> View:
     return View(replace(view.result, tables={**view.result.tables, **shown}), as_success=True)
 
 
-def _truth(view: View) -> TextTable | None:
-    """A simulated study's true rates beside those that the audit measured."""
-    rows = []
-    for truth in view.record.planted:
-        for row in view.estimates(view.miss.measure, truth.factor):
-            if (value := truth.values.get(row["group"])) is not None:
-                inside = "yes" if row["low"] <= value <= row["high"] else "no"
-                rows.append([_name(row), percent(value), with_range(row), inside])
-    columns = ["Group", "True rate", "Measured (95% range)", "In range"]
-    caption = "Share found: the simulation's true rate, and what this audit measured"
-    return TextTable(caption, columns, rows) if rows else None
-
-
-def _lines(view: View, study: Inclusion) -> list[Point]:
+def _rates(view: View) -> list[Point]:
     rows = {row["group"]: row for row in view.estimates(view.miss.measure, IN_TRAINING)}
     lines = []
     for group, name in _GROUPS.items():
@@ -229,7 +176,16 @@ def _lines(view: View, study: Inclusion) -> list[Point]:
                 f"(95% range {span(row)})."
             )
         lines.append(Point(f"{name}:", text))
-    netted = bool(study.control) and NET_OF_CONTROL in view.result.comparisons["condition"]
+    return lines
+
+
+def _is_netted(view: View) -> bool:
+    """Whether there is a gap net of a control's."""
+    return bool(_study(view).control) and NET_OF_CONTROL in view.result.comparisons["condition"]
+
+
+def _gap_line(view: View) -> Point:
+    netted = _is_netted(view)
     gap = _advantage(view, view.miss.measure, NET_OF_CONTROL if netted else MAIN)
     if gap is None:
         text = "Not tested: too few people."
@@ -247,22 +203,20 @@ def _lines(view: View, study: Inclusion) -> list[Point]:
         )
     text += " This allows for one group having easier photographs." * netted
     if not netted and (uneven := _uneven_by(view)):
-        text += f" The gap differs by {listing(map(term_name, uneven))}."
+        text += f" The gap differs by {listing(map(view.name, uneven))}."
+    return Point("The gap:", text)
+
+
+def _unknown(view: View) -> str:
     cause = "Whether training or easier photographs explain any gap, and whether"
-    return [
-        *lines,
-        Point("The gap:", text),
-        Point("Not known:", f"{'Whether' if netted else cause} any one person was trained on."),
-    ]
+    return f"{'Whether' if _is_netted(view) else cause} any one person was trained on."
 
 
-def sections(view: View) -> list[Section]:
-    study = view.own(InclusionRecord).inclusion
-    assert study is not None
+def _evidence(view: View) -> list[Section]:
     others = [term for term in view.analysis.terms if IN_TRAINING not in term.split(":")]
     question = "Does it find some other groups less often?"
     return [
-        Section("Accuracy", [_accuracy(view), figures.rank_curves(view, _name)]),
+        Section("Accuracy", [_accuracy(view), figures.rank_curves(view)]),
         Section("Other groups", [gaps(view, view.miss, question, others) if others else None]),
         Section(
             "Thresholds",
@@ -271,10 +225,8 @@ def sections(view: View) -> list[Section]:
             else [],
         ),
         Section("Variants", [_variants(view)]),
-        Section("The feature space", [_distances(view, study)]),
-        common.flow(view),
-        common.every_number(_in_words(view)),
-        *common.method(view, _method(view, study), DEFINITIONS),
+        Section("The feature space", [_distances(view, _study(view))]),
+        defaults.flow(view),
     ]
 
 
@@ -412,11 +364,11 @@ def _uneven_by(view: View) -> list[str]:
 def _by_factor(view: View) -> Answer | None:
     if not (factors := _gaps_by_factor(view)):
         return None
-    names = listing(map(term_name, factors), "or")
-    tests = {f"By {term_name(factor)}": (view.miss, rows) for factor, rows in factors.items()}
-    found = changes(f"Does the gap differ by {names}?", tests, names)
+    names = listing(map(view.name, factors), "or")
+    tests = {f"By {view.name(factor)}": (view.miss, rows) for factor, rows in factors.items()}
+    found = changes(view, f"Does the gap differ by {names}?", tests, names)
     said = [Point(f"{lead}.", _two_gaps(view, rows)) for lead, (_, rows) in tests.items() if rows]
-    return Answer(found.question, found.answer, points=said)
+    return replace(found, detail="", points=said)
 
 
 def _two_gaps(view: View, rows: list[Row]) -> str:
@@ -434,7 +386,9 @@ def _two_gaps(view: View, rows: list[Row]) -> str:
         inside, outside = (rates.get((status, level)) for status in _GROUPS)
         both = f": found in {inside} of trials if trained on, and {outside} if not"
         both = both if inside and outside else ""
-        said.append(f"For {named(row['across'], level)} the gap is {signed(-gap)} points{both}.")
+        said.append(
+            f"For {view.named(row['across'], level)} the gap is {signed(-gap)} points{both}."
+        )
     if row["verdict"] == "differs":
         return " ".join([*said, f"The difference between these gaps is {likely(row)}."])
     if row["verdict"] == "within_margin":
@@ -474,7 +428,7 @@ def _labels(view: View, study: Inclusion) -> Answer:
             "No filler stood out as one of the people tested, and no image as somebody else. This "
             "check uses the model that is being tested, so it can miss some wrong names.",
         )
-    detail = suspicions(flagged)
+    detail = flagged.summary
     before, after = (view.overall(view.miss.measure, name) for name in (MAIN, WITHOUT_SUSPECTS))
     if before and after:
         share = _move(before["value"], after["value"], percent)
@@ -494,16 +448,6 @@ def _move(before: float, after: float, show: Callable[[float], str]) -> str:
     return f"stays at {show(after)}" if same else f"goes from {show(before)} to {show(after)}"
 
 
-def suspicions(flagged: Flagged) -> str:
-    kinds = {
-        f"{count(flagged.fillers, 'filler')} may show one of the people tested": flagged.fillers,
-        f"{count(flagged.images, 'image')} may be misfiled, or just hard": flagged.images,
-    }
-    said = listing(text for text, number in kinds.items() if number)
-    share = percent(flagged.share_of_trials) if flagged.share_of_trials else "none"
-    return f"{said}. That touches {share} of the trials."
-
-
 def _signed(correlation: float) -> str:
     return f"{correlation:+.2f}".replace("-", "\N{MINUS SIGN}")
 
@@ -514,10 +458,6 @@ def _advantage(view: View, measure: Measure, condition: str = MAIN) -> Row | Non
     if not rows:
         return None
     (row,) = rows
-    return _reversed(row)
-
-
-def _reversed(row: Row) -> Row:
     return row | {"difference": -row["difference"], "low": -row["high"], "high": -row["low"]}
 
 
@@ -573,24 +513,20 @@ def _variants(view: View) -> TextTable:
 
 def _distances(view: View, study: Inclusion) -> Figure | None:
     titles = {"within": "Between one person's images", "between": "Between different people"}
-    closer = "lower" if view.analysis.lower_is_closer else "higher"
     panels, rows = [], []
     for colour, (kind, title) in zip(drawing.COLOURS, titles.items(), strict=False):
         blocks: dict[str, list[drawing.Dot]] = {}
         for found in study.distances:
             if found.kind == kind and found.group != NOT_GIVEN:
-                heading, label = (
-                    ("", "Everyone")
-                    if found.factor == ALL
-                    else (term_title(found.factor), _name(vars(found)))
-                )
+                heading = "" if found.factor == ALL else view.title(found.factor)
+                label = view.label(vars(found))
                 blocks.setdefault(heading, []).append(
                     drawing.Dot(label, found.mean, found.low, found.high)
                 )
                 mean = with_range(vars(found), score, ("mean", "low", "high"))
-                rows.append([title, term_name(found.factor), label, f"{found.people:,}", mean])
+                rows.append([title, view.name(found.factor), label, f"{found.people:,}", mean])
         if blocks:
-            axis = drawing.Scale(f"Mean score ({closer} is closer)")
+            axis = drawing.Scale(f"Mean score ({view.closer} is closer)")
             panels += drawing.dots(title, axis, blocks, colour)
     if not panels:
         return None
@@ -607,9 +543,8 @@ def _distances(view: View, study: Inclusion) -> Figure | None:
     )
 
 
-def _method(view: View, study: Inclusion) -> str:
-    settings = view.record.settings
-    people = count(view.mated["subject"].n_unique(), "person", "people")
+def _method(view: View) -> str:
+    settings, study, people = view.record.settings, _study(view), defaults.people(view)
     text = (
         "Closed-set identification followed Algorithm 1 of Dulhanty and Wong (2020): each image "
         "of a person in turn was the only mate among the fillers, and each of their other images "
@@ -617,7 +552,7 @@ def _method(view: View, study: Inclusion) -> str:
         "Ties counted against the mate, and trials with no face found counted as misses."
     )
     if settings["people"]:
-        balance = f", balanced by {term_name(by)}" if (by := study.sample.balanced_by) else ""
+        balance = f", balanced by {view.name(by)}" if (by := study.sample.balanced_by) else ""
         text += f" {settings['people']:,} people were drawn at random from each group{balance}."
     if settings["images"]:
         text += f" {settings['images']:,} images of each person were drawn at random."
@@ -633,4 +568,19 @@ def _method(view: View, study: Inclusion) -> str:
     return text + " Changes in the gap were tested as differences of differences."
 
 
-PAGE = Page(summary, chart, sections, as_success=True)
+PAGE = Page(
+    "Is this model better at recognising people it was trained on?",
+    rates=_rates,
+    worst=_gap_line,
+    unknown=_unknown,
+    facts=_facts,
+    notes=_left_out,
+    findings=_findings,
+    limits=_limits,
+    evidence=_evidence,
+    numbers=lambda view: defaults.every_number(_in_words(view)),
+    definitions=lambda _: DEFINITIONS,
+    method=_method,
+    factors={IN_TRAINING: Factor("training status", {"yes": "trained on", "no": "not trained on"})},
+    as_success=True,
+)

@@ -20,7 +20,6 @@ from faceaudit.files import write_private
 from faceaudit.inputs.spreadsheet import to_csv
 from faceaudit.search import pair_scores, shortlist
 from faceaudit.studies.inclusion.record import FILLER_SUSPECT, REVIEW_COLUMNS, Flagged
-from faceaudit.studies.inclusion.report import suspicions
 from faceaudit.studies.inclusion.trials import InclusionProtocol, non_mated_sample
 
 _EXAMINED = 32  # of the nearest fillers in each set, for each person
@@ -192,9 +191,7 @@ def report_suspects(
         write_private(review, to_csv(_cases(suspects, protocol)))
     if suspects:
         where = f"They are listed in {review}." if review else "The review option lists them."
-        logging.getLogger("faceaudit").warning(
-            "Before the search: %s %s", suspicions(flagged), where
-        )
+        logging.getLogger("faceaudit").warning("Before the search: %s %s", flagged.summary, where)
     return flagged
 
 

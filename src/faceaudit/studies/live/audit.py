@@ -19,7 +19,7 @@ from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.progress import Progress
 from faceaudit.studies.live.alerts import alert_counter, grouped, variants_of
 from faceaudit.studies.live.deployment import deployment_findings
-from faceaudit.studies.live.metrics import ALERTS, PASSES
+from faceaudit.studies.live.metrics import ALERTS, PASSES, TABLES
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.live.record import Deployment, LiveRecord
 from faceaudit.studies.live.report import PAGE
@@ -192,4 +192,4 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
     )
 
 
-LIVE = Study("live", LiveOptions, live, [PASSES, ALERTS], PAGE, LiveRecord)
+LIVE = Study("live", LiveOptions, live, [PASSES, ALERTS], PAGE, LiveRecord, TABLES)

@@ -12,9 +12,11 @@ from typing import Any
 import polars as pl
 
 from faceaudit.core.counting import Cell, NoEstimate
-from faceaudit.core.groups import NOT_GIVEN
+from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import Measure, Metric, Unit, Words, accepted
+from faceaudit.core.record import MAIN
 from faceaudit.core.searches import FPIR, FTA, FTE, TPIR
+from faceaudit.core.tables import Table, Workings
 from faceaudit.core.transactions import Kind, Transactions
 from faceaudit.stats import Estimate, crowd_rate
 from faceaudit.stats.estimates import share_of_known
@@ -116,7 +118,17 @@ _TPIR = replace(
     definition="True positive identification rate (the NPL study's true recognition rate): passes "
     "with an alert in their zone and window that names the volunteer, over all passes.",
     events=accepted,
-    error=Words("Misses", "missed", "passes"),
+    error=Words(
+        "Misses",
+        "missed",
+        "passes",
+        trial="pass",
+        does="miss",
+        among="passes by someone on its watchlist",
+        question="How often does it miss someone on the watchlist?",
+        did="missed the volunteer",
+        never="missed nobody",
+    ),
 )
 _FTA = replace(
     FTA,
@@ -128,7 +140,17 @@ _FPIR = replace(
     definition="False positive identification rate: false alerts over crowd passes.",
     events=accepted,
     unit=Crowd(),
-    error=Words("False alerts", "wrongly flagged", "crowd passes"),
+    error=Words(
+        "False alerts",
+        "wrongly flagged",
+        "crowd passes",
+        trial="crowd pass",
+        does="wrongly flag",
+        among="passers-by who were not on its watchlist",
+        question="How often was a passer-by wrongly flagged?",
+        did="raised a false alert",
+        never="raised no false alert",
+    ),
 )
 _FALSE = partial(_with_outcome, "false")
 _FALSE_SHARE = Metric(
@@ -148,12 +170,25 @@ class Passes(Kind):
     columns = CROWD
     has_every_score = False
     lapses_at = "merged_at"
+    glossary = {
+        "Pass": "One walk of a volunteer through a zone: one chance to be recognised.",
+        "False alert": "An alert that is not for a volunteer during their own pass. Those for one "
+        "candidate in "
+        "one zone count once while each closely follows the last.",
+        "Perceived group": "What a reviewer or a survey took a crowd member to be. Volunteers "
+        "define their own.",
+    }
 
 
 class Alerts(Passes):
     """A deployment without volunteers, where misses cannot be measured. A row is an alert."""
 
     columns = CROWD | {OUTCOME: pl.Categorical()}
+    glossary = {
+        "Crowd pass": "One face in view. Someone who passes twice is counted twice.",
+        "False alert": "An alert for someone who was found not to be the person sought.",
+        "Perceived group": "What an officer or a survey took a person to be.",
+    }
 
     def summary(self, table: pl.DataFrame) -> str:
         alerts, crowd = count(table[OUTCOME].count(), "alert"), table["crowd_passes"].sum()
@@ -162,3 +197,51 @@ class Alerts(Passes):
 
 PASSES = Passes("passes", [_TPIR, _FTA, _FPIR, FTE])
 ALERTS = Alerts("alerts", [_TPIR, replace(_FPIR, events=_FALSE), _FALSE_SHARE])
+
+
+_UNSTATED_UNCERTAINTY = 0.1
+"""How far a count of the crowd is taken to be off, where the study does not say."""
+_CROWD_RANGES = pl.Schema(
+    dict.fromkeys(["threshold", "crowd_uncertainty", "low", "high"], pl.Float64())
+)
+_OUTCOMES = pl.Schema(
+    {"threshold": pl.Float64(), **dict.fromkeys(["mated", "false", "unknown"], pl.Int64())}
+)
+
+
+def _crowd_ranges(work: Workings) -> pl.DataFrame:
+    """Everyone's range of false alerts, widened for a crowd that may have been miscounted."""
+    stated = work.record.settings["crowd_uncertainty"]
+    off = _UNSTATED_UNCERTAINTY if stated is None else stated
+    rates = work.table("estimates").filter(metric="fpir", condition=MAIN, factor=ALL)
+    return rates.drop_nulls("value").select(
+        "threshold",
+        crowd_uncertainty=pl.lit(off, pl.Float64),
+        low=pl.col("low") / (1 + off),
+        high=(pl.col("high") / (1 - off)).clip(upper_bound=1),
+    )
+
+
+def _outcomes(work: Workings) -> pl.DataFrame:
+    """A deployment's alerts by outcome, at each threshold from lenient to strict."""
+    alerts = work.conditions[MAIN]
+    if alerts.kind is not ALERTS:
+        return _OUTCOMES.to_frame()
+    swept = {*work.table("thresholds")["threshold"].drop_nulls(), *alerts.thresholds}
+    thresholds: list[float | None] = [] if alerts.thresholds else [None]
+    rows = []
+    for at in [*thresholds, *sorted(swept, reverse=alerts.lower_is_closer)]:
+        raised = alerts.table.filter(alerts.accepts(at))[OUTCOME]
+        rows.append([at, *((raised == outcome).sum() for outcome in _OUTCOMES.names()[1:])])
+    return pl.DataFrame(rows, _OUTCOMES, orient="row")
+
+
+TABLES = (
+    Table(
+        "crowd_ranges",
+        "The range of false alerts if the crowd was miscounted.",
+        _CROWD_RANGES,
+        _crowd_ranges,
+    ),
+    Table("outcomes", "The alerts by outcome, at each threshold.", _OUTCOMES, _outcomes),
+)

@@ -1,6 +1,9 @@
-"""The live audit's report: what a deployment would see, and who would bear it."""
+"""The live audit's reports: of a trial with volunteers, and of a deployment without them."""
+
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from faceaudit.core import curves
 from faceaudit.core.groups import ALL, NOT_GIVEN
@@ -8,128 +11,70 @@ from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN
 from faceaudit.core.sweep import round_thresholds
 from faceaudit.core.transactions import MATED
-from faceaudit.report import adjustment, common, drawing, figures, headlines, tables, thresholds
-from faceaudit.report.drawing import MOST_LINES, Scale
-from faceaudit.report.findings import changes, gaps, headline_tests, how_often, some_of
+from faceaudit.report import defaults, headlines, tables, thresholds
+from faceaudit.report.charts import drawing
+from faceaudit.report.charts.drawing import MOST_LINES, Scale
+from faceaudit.report.findings import Gap, changes, gaps, headline_tests, some_of
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Block, Figure, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import (
-    NONE,
-    exactly,
-    named,
-    percent,
-    rounded,
-    span,
-    term_name,
-    term_title,
-    whole,
-)
+from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable
+from faceaudit.report.phrases import NONE, amount, exactly, percent, span, whole
 from faceaudit.report.view import Row, View
-from faceaudit.studies.live import report_deployment as deployment
 from faceaudit.studies.live.metrics import ALERTS
-from faceaudit.studies.live.options import UNCORRECTED, LiveOptions
+from faceaudit.studies.live.options import FALSE_SHARE, UNCORRECTED, LiveOptions
 from faceaudit.studies.live.record import Deployment, LiveRecord
 from faceaudit.text import count, listing
 
-chart = figures.by_group
-
-_UNSTATED_DOUBT = 0.1
-
-_DOUBTS = {
+_FLAGS = {
     "looks mated": "scored as such a close match that the system may have been right",
     "just outside their pass": "named a volunteer just before or after their recorded walk",
 }
 """The flags of review.csv, in plain words."""
 
-TERMS = [
-    Point("Pass", "One walk of a volunteer through a zone: one chance to be recognised."),
-    Point(
-        "False alert",
-        "An alert that is not for a volunteer during their own pass. Those for one candidate in "
-        "one zone count once while each closely follows the last.",
-    ),
-    Point(
-        "Perceived group",
-        "What a reviewer or a survey took a crowd member to be. Volunteers define their own.",
-    ),
-]
+
+def _findings(view: View) -> list[Answer | None]:
+    misses = headlines.how_often(view, view.miss)
+    by_group = defaults.group_findings(view) if view.analysis.terms else []
+    return [_a_day(view), misses, _corrections(view), *by_group]
 
 
-def summary(view: View) -> FirstPage:
-    if view.kind is ALERTS:
-        return deployment.summary(view)
-    findings = [_a_day(view), _misses(view), _corrections(view)]
-    if view.analysis.terms:
-        findings.append(gaps(view, view.miss, _question(view, "miss", "groups")))
-        if view.false_match in view.errors:
-            question = _question(view, "wrongly flag", "perceived groups")
-            findings.append(gaps(view, view.false_match, question))
-    findings += filter(None, [adjustment.finding(view)])
-    findings += thresholds.findings(view)
-    limits = [
+def _limits(view: View) -> list[str]:
+    return [
         "How it does at another site, or with a larger watchlist, which gives more false alerts.",
         "Who the crowd were: their groups are perceived, not self-defined, and someone who passed "
         "twice counts as two people.",
-        *common.limits(view),
+        *defaults.limits(view),
     ]
-    return FirstPage(
-        "What would this live system do in the street?",
-        _facts(view),
-        [finding for finding in findings if finding],
-        limits,
-        [],
-        tables.planted(view),
-        _lines(view),
-    )
 
 
-def _lines(view: View) -> list[Point]:
+def _rates(view: View) -> list[Point]:
     (false,) = view.estimates(view.false_match.measure, ALL)
-    found = view.overall(view.miss.measure)
-    assert found is not None
-    missed = view.miss.of(found)
     return [
-        Point(
-            "Misses:",
-            f"It missed someone on the watchlist {percent(missed['value'])} of the times they "
-            f"walked by (95% range {span(missed)}).",
-        ),
+        headlines.error_line(view, view.miss),
         Point(
             "False alerts:",
             f"{false['events']:,} in this test. A daily figure takes a full count of the crowd."
             if false["value"] is None
             else _daily_alerts(view, false),
         ),
-        headlines.worst_line(view),
-        headlines.unknown_line(view),
     ]
 
 
-def sections(view: View) -> list[Section]:
-    if view.kind is ALERTS:
-        return deployment.sections(view)
-    method = (
+def _method(view: View) -> str:
+    return (
         "Live recognition was evaluated after the NPL equitability study (Mansfield 2022), with "
         f"{count(view.mated.height, 'pass', 'passes')} of {_volunteers(view)}. For each threshold, "
         "alerts that did not pass were dropped, the rest were assigned to passes, and false ones "
         f"within {view.record.settings['merge_seconds']:g} s of the last were merged. Crowd passes "
         "were taken as independent, with exact Clopper-Pearson intervals and the count as given."
     )
+
+
+def _evidence(view: View) -> list[Section]:
     return [
         Section("From alerts to counts", _flow(view)),
         Section("Thresholds", [*thresholds.blocks(view), _trade_off(view), _by_threshold(view)]),
         Section("Conditions and watchlists", _changes_in_gaps(view)),
-        common.every_number(view),
-        *common.method(view, method, common.definitions(view, TERMS)),
     ]
-
-
-def _question(view: View, verb: str, groups: str) -> str:
-    conditions = [view.is_condition(term) for term in view.analysis.terms]
-    if all(conditions):
-        return f"Does it {verb} people more in some conditions than in others?"
-    also = ", or more in some conditions" if any(conditions) else ""
-    return f"Does it {verb} some {groups} more than others{also}?"
 
 
 def _volunteers(view: View) -> str:
@@ -137,32 +82,40 @@ def _volunteers(view: View) -> str:
 
 
 def _facts(view: View) -> list[Point]:
-    analysis, site = view.analysis, _deployment(view)
+    site = _deployment(view)
     passes = count(view.mated.height, "pass", "passes")
     data = f"{_volunteers(view)}, who made {passes} in front of the cameras"
     if site.crowd:
         about = "an estimated " if site.crowd == "tracks" else ""
         data += f"; {about}{view.attempts['crowd_passes'].sum():,} other passers-by"
-    closer = "lower" if analysis.lower_is_closer else "higher"
+    cameras = Point(
+        "Site", f"{count(site.cameras, 'camera')}, covering {count(site.zones, 'zone')}"
+    )
+    return _facts_of(view, view.mated, Point("Data", data), cameras)
+
+
+def _facts_of(view: View, watched: pl.DataFrame, *own: Point) -> list[Point]:
+    """The facts of either page. The watchlist's size is that of the attempts in ``watched``."""
+    point = "Not used: every alert counts"
+    if (threshold := view.analysis.threshold) is not None:
+        point = f"A likeness score of {exactly(threshold)} or {view.closer} raises an alert"
     return [
-        Point("System", common.system(view)),
-        Point("Data", data),
-        Point("Site", f"{count(site.cameras, 'camera')}, covering {count(site.zones, 'zone')}"),
-        Point(
-            "Threshold",
-            f"A likeness score of {exactly(analysis.thresholds[0])} or {closer} raises an alert",
-        ),
-        Point("Watchlist", common.gallery(view.mated) or "Size not given"),
+        Point("System", defaults.system(view)),
+        *own,
+        Point("Threshold", point),
+        Point("Watchlist", defaults.gallery(watched) or "Size not given"),
     ]
 
 
-def _daily(rate: float, people: float) -> str:
-    return rounded(rate * people).removesuffix(".0")
+def _at_threshold(view: View, table: str) -> Row:
+    """The row of one of the study's own tables that is for the operating threshold."""
+    operating = pl.col("threshold").eq_missing(view.analysis.threshold)
+    return view.result.tables[table].row(by_predicate=operating, named=True)
 
 
 def _daily_alerts(view: View, found: Row) -> str:
     footfall = view.record.settings["daily_footfall"]
-    low, value, high = (_daily(found[end], footfall) for end in ("low", "value", "high"))
+    low, value, high = (amount(found[end] * footfall) for end in ("low", "value", "high"))
     about = f"About {value} a day (95% range {low} to {high})"
     about = about if found["events"] else f"None seen, but there could be up to {high} a day"
     return f"{about}, assuming that {footfall:,} people pass."
@@ -178,10 +131,9 @@ def _a_day(view: View) -> Answer:
         fix = "The crowd table counts too few people." if counted else "Nobody counted the crowd."
         return Answer(question, answer, fix, _for_whom(view, found))
     footfall = view.record.settings["daily_footfall"]
-    rate, _ = how_often(found, "raised a false alert", "raised no false alert", "crowd passes")
-    stated = view.record.settings["crowd_uncertainty"]
-    doubt = _UNSTATED_DOUBT if stated is None else stated
-    off = f"off by up to {100 * doubt:g}%,"
+    rate = headlines.how_often(view, view.false_match).answer
+    stated, wider = view.record.settings["crowd_uncertainty"], _at_threshold(view, "crowd_ranges")
+    off = f"off by up to {100 * wider['crowd_uncertainty']:g}%,"
     if _deployment(view).crowd == "tracks":
         caveat = (
             "The crowd count is an estimate from the video's tracks, which lacks unseen faces; "
@@ -191,8 +143,7 @@ def _a_day(view: View) -> Answer:
         caveat = f"Nobody stated how exact the crowd count is. Assuming that it is {off}"
     else:
         caveat = f"The count of passers-by in this test may be {off} and then"
-    fewest = _daily(found["low"] / (1 + doubt), footfall)
-    most = _daily(found["high"] / (1 - doubt), footfall)
+    fewest, most = (amount(wider[end] * footfall) for end in ("low", "high"))
     detail = f"{rate} {caveat} the range is {fewest} to {most} a day."
     if footfall == LiveOptions.model_fields["daily_footfall"].default:
         detail += f" The {footfall:,} a day is a standard assumption, not a count at this site."
@@ -214,34 +165,20 @@ def _for_whom(view: View, overall: Row) -> list[Point]:
         for row in sorted(rows, key=lambda row: -row["events"]):
             share = f"{row['events']:,} of the {overall['events']:,}"
             if row["value"] is not None and overall["value"] is not None:
-                a_day = _daily(
-                    row["events"] / overall["trials"], view.record.settings["daily_footfall"]
-                )
+                footfall = view.record.settings["daily_footfall"]
+                a_day = amount(row["events"] / overall["trials"] * footfall)
                 share = (
                     f"{a_day} a day, from {percent(row['trials'] / overall['trials'])} of the crowd"
                 )
-            said.append(f"{named(term, row['group'])} ({share})")
+            said.append(f"{view.named(term, row['group'])} ({share})")
         perceived = "" if view.is_condition(term) else ", as perceived"
-        points.append(Point(f"{term_title(term)}{perceived}:", f"{some_of(said)}."))
+        points.append(Point(f"{view.title(term)}{perceived}:", f"{some_of(said)}."))
     return points
-
-
-def _misses(view: View) -> Answer:
-    found = view.overall(view.miss.measure)
-    assert found is not None
-    answer, detail = how_often(
-        view.miss.of(found), "missed the volunteer", "missed nobody", "passes"
-    )
-    if (lost := view.overall(Measure("fta"))) and lost["events"]:
-        detail += (
-            f" In {count(lost['events'], 'pass', 'passes')} it did not pick out their face at all."
-        )
-    return Answer("How often does it miss someone on the watchlist?", answer, detail)
 
 
 def _corrections(view: View) -> Answer | None:
     site = _deployment(view)
-    flagged = [f"{n:,} {_DOUBTS.get(flag, flag)}" for flag, n in site.flagged.items()]
+    flagged = [f"{n:,} {_FLAGS.get(flag, flag)}" for flag, n in site.flagged.items()]
     listed = f"Of the false alerts, {listing(flagged)}." if flagged else ""
     if not site.corrections:
         answer = "Not yet. Until someone checks them, they count as false alerts."
@@ -271,7 +208,7 @@ def _flow(view: View) -> list[Block | None]:
         "Passes logged": view.mated.height + site.lost,
         "Passes with no footage, left out": site.lost,
         **{f"Tracks on the camera {name}": n for name, n in site.tracks.items()},
-        **{f"False alerts that {_DOUBTS.get(flag, flag)}": n for flag, n in site.flagged.items()},
+        **{f"False alerts that {_FLAGS.get(flag, flag)}": n for flag, n in site.flagged.items()},
         **{f"Corrected to: {outcome}": n for outcome, n in site.corrections.items()},
     }
     fta = view.overall(Measure("fta"))
@@ -295,7 +232,7 @@ def _trade_off(view: View) -> Figure | None:
         return None
     grid = np.unique([*np.linspace(floor, strictest, 200), analysis.thresholds[0]])
     missed, false = curves.error_curves(view.attempts, grid, analysis)
-    x = Scale(f"Threshold ({'lower' if analysis.lower_is_closer else 'higher'} is stricter)")
+    x = Scale(f"Threshold ({view.closer} is stricter)")
     y = Scale("Passes missed", percent=True, anchor=0)
     panels = []
     if np.any(false > 0):
@@ -319,7 +256,7 @@ def _trade_off(view: View) -> Figure | None:
             for name, part in parts.items()
         }
         if 0 < len(series) <= MOST_LINES:
-            panels.append(drawing.lines(term_title(term), x, y, series, guide=analysis.threshold))
+            panels.append(drawing.lines(view.title(term), x, y, series, guide=analysis.threshold))
     shown = round_thresholds(grid[0], grid[-1])
     rates = curves.error_curves(view.attempts, np.array(shown), analysis)
     rows = [[exactly(at), *map(percent, both)] for at, *both in zip(shown, *rates, strict=True)]
@@ -343,10 +280,12 @@ def _both(view: View, threshold: float, condition: str) -> list[str]:
 
 
 def _by_threshold(view: View) -> TextTable:
-    named = {name: condition.description for name, condition in view.analysis.conditions.items()}
+    described = {
+        name: condition.description for name, condition in view.analysis.conditions.items()
+    }
     rows = [
         [f"{name}: {description}", exactly(threshold), *_both(view, threshold, name)]
-        for name, description in ({MAIN: "The headline figures"} | named).items()
+        for name, description in ({MAIN: "The headline figures"} | described).items()
         for threshold in view.analysis.thresholds
     ]
     columns = ["Condition", "Threshold", "Misses", "Rate (95%)", "False alerts", "Rate (95%)"]
@@ -357,8 +296,9 @@ def _changes_in_gaps(view: View) -> list[Block | None]:
     names = {"condition": "the watchlist", "threshold": "the threshold"}
     blocks: list[Block | None] = []
     for across in dict.fromkeys(other for _, other in view.analysis.crossed):
-        name = names.get(across, term_name(across))
-        blocks.append(changes(f"Does {name} change a gap?", headline_tests(view, across), name))
+        name = names.get(across, view.name(across))
+        question = f"Does {name} change a gap?"
+        blocks.append(changes(view, question, headline_tests(view, across), name))
     return [
         "These tests are exploratory: each is corrected on its own, so among many, one may show a "
         "change by chance. They need groups of people, and also recorded conditions, a second "
@@ -368,4 +308,154 @@ def _changes_in_gaps(view: View) -> list[Block | None]:
     ]
 
 
-PAGE = Page(summary, chart, sections)
+def _deployed_findings(view: View) -> list[Answer | None]:
+    (rate,) = view.estimates(view.false_match.measure, ALL)
+    findings = [_wrongly_flagged(view, rate), _false_share(view), _who_bore(view, rate)]
+    if view.analysis.terms and view.errors:
+        question = "Is it more likely to wrongly flag some people, or in some places or conditions?"
+        findings.append(gaps(view, view.false_match, question))
+    why = "Nobody knows who walked by unnoticed. Only a trial with volunteers can tell."
+    misses = Answer("How often did it miss someone on the watchlist?", "Not measured.", why)
+    return [*findings, misses]
+
+
+def _deployed_limits(view: View) -> list[str]:
+    return [
+        "Whether the outcomes and the count of the crowd are right: both are taken as recorded.",
+        "How it would do elsewhere, or with a larger watchlist, which gives more false alerts.",
+        "Who the crowd were: groups are perceived, and someone who passed twice counts as two "
+        "people. If the same people were flagged again and again, the ranges are too narrow.",
+        *defaults.limits(view),
+    ]
+
+
+def _deployed_rates(view: View) -> list[Point]:
+    (rate,) = view.estimates(view.false_match.measure, ALL)
+    right, wrong, unknown = _outcomes(view)
+    text = f"{wrong:,} of {count(right + wrong, 'alert')} named the wrong person."
+    if unknown:
+        text += f" Another {unknown:,} had no outcome recorded."
+    if unknown and not (right or wrong):
+        text = "Not known: no alert has an outcome."
+    often = "Not known: it takes a full count of the crowd."
+    if rate["value"] is not None:
+        known = " are known to have been" * bool(unknown)
+        often = (
+            f"{percent(rate['value'])} of the people who passed{known} (95% range {span(rate)})."
+        )
+    return [Point("False alerts:", text), Point("Wrongly flagged:", often)]
+
+
+def _deployed_method(view: View) -> str:
+    return (
+        "The alerts of a deployment were counted by their recorded outcomes. Timed alerts for one "
+        f"candidate at one site within {view.record.settings['merge_seconds']:g} s of the last "
+        "were merged, unless their outcomes were opposite. Crowd passes and alerts were taken as "
+        "independent, with exact Clopper-Pearson intervals. Alerts with no outcome were taken as "
+        "correct for each lower limit, and as false for each upper one."
+    )
+
+
+def _deployed_evidence(view: View) -> list[Section]:
+    rows = [
+        ["none" if at is None else exactly(at), *map(whole, counts)]
+        for at, *counts in view.result.tables["outcomes"].rows()
+    ]
+    columns = ["Threshold", "Right person", "Wrong person", "No outcome"]
+    logged = f"The log has {count(_deployment(view).alerts, 'row')}, before any merging."
+    return [
+        Section("From alerts to counts", [logged, TextTable("Alerts by outcome", columns, rows)]),
+        Section("Thresholds", thresholds.blocks(view)),
+    ]
+
+
+def _outcomes(view: View) -> list[int]:
+    """How many alerts were right, wrong, and never settled."""
+    row = _at_threshold(view, "outcomes")
+    return [row["mated"], row["false"], row["unknown"]]
+
+
+def _deployed_facts(view: View) -> list[Point]:
+    (rate,), sites = view.estimates(view.false_match.measure, ALL), _deployment(view).zones
+    data = count(sum(_outcomes(view)), "alert")
+    data += f"; {rate['trials']:,} passers-by" if rate["trials"] else ""
+    data += f"; {count(sites, 'site')}" if sites else ""
+    return _facts_of(view, view.attempts, Point("Data", data))
+
+
+def _wrongly_flagged(view: View, rate: Row) -> Answer:
+    error, (right, wrong, unknown), also = view.false_match, _outcomes(view), []
+    if rate["value"] is None:
+        why = "exceed the crowd" if rate["trials"] else "have no count of the crowd to go with"
+        answer = f"Not estimated: the false alerts, {wrong:,} in all, {why}."
+        fix = "It takes a crowd table that counts everyone who passed."
+        return Answer(error.words.question, answer, fix)
+    if unknown:
+        also.append(f"It allows for {count(unknown, 'alert')} whose outcome was not recorded.")
+        did, never = "is known to have raised a false alert", "raised no alert recorded as false"
+        error = replace(error, words=replace(error.words, did=did, never=never))
+    if off := view.record.settings["crowd_uncertainty"]:
+        wider = span(_at_threshold(view, "crowd_ranges"))
+        also.append(f"If the count of the crowd is off by up to {100 * off:g}%, it is {wider}.")
+    found = headlines.how_often(view, error, " ".join(also))
+    if unknown and not (right or wrong):
+        return replace(found, answer="Not known: no alert has an outcome.")
+    return found
+
+
+def _false_share(view: View) -> Answer:
+    question = "When it raised an alert, how often was it the wrong person?"
+    right, wrong, unknown = _outcomes(view)
+    share = view.overall(Measure(FALSE_SHARE, None, view.analysis.threshold))
+    if share is None:
+        why = "no alert has an outcome" if unknown else "there was no alert"
+        return Answer(question, f"Not known: {why}.")
+    known = " with a known outcome" if unknown else ""
+    answer = f"{wrong:,} of {count(right + wrong, 'alert')}{known} ({percent(share['value'])})."
+    detail = f"The 95% range is {percent(share['low'])} to {percent(share['high'])}."
+    if unknown:
+        detail += f" It allows for the {count(unknown, 'alert')} with no outcome."
+    detail += " This share also depends on how many people on the watchlist came by."
+    return Answer(question, answer, detail)
+
+
+def _who_bore(view: View, overall: Row) -> Answer | None:
+    points = []
+    for term in view.analysis.terms:
+        rows = [row for row in view.estimates(view.false_match.measure, term) if row["events"]]
+        said = []
+        for row in sorted(rows, key=lambda row: (row["group"] == NOT_GIVEN, -row["events"])):
+            share = f"{percent(row['events'] / overall['events'])} of them"
+            if row["value"] is not None:
+                share += f", from {percent(row['trials'] / overall['trials'])} of the crowd"
+            said.append(f"{view.named(term, row['group'])} ({share})")
+        perceived = "" if view.is_condition(term) else ", as perceived"
+        points += [Point(f"{view.title(term)}{perceived}:", f"{some_of(said)}.")] if said else []
+    if not points:
+        return None
+    detail = "A group's share of the false alerts must be set against its share of the crowd."
+    answer = f"The {count(overall['events'], 'false alert')} fell as follows."
+    borne = (headlines.crowd_burden(Gap(view, view.false_match, t)) for t in view.analysis.primary)
+    return Answer("Who bore the false alerts?", next(filter(None, borne), answer), detail, points)
+
+
+_DEPLOYMENT = Page(
+    "How often did this live system flag the wrong person?",
+    rates=_deployed_rates,
+    unknown="How often it missed someone on the watchlist who walked by.",
+    facts=_deployed_facts,
+    findings=_deployed_findings,
+    limits=_deployed_limits,
+    evidence=_deployed_evidence,
+    method=_deployed_method,
+)
+PAGE = Page(
+    "What would this live system do in the street?",
+    rates=_rates,
+    facts=_facts,
+    findings=_findings,
+    limits=_limits,
+    evidence=_evidence,
+    method=_method,
+    for_kinds={ALERTS.name: _DEPLOYMENT},
+)

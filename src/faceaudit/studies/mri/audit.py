@@ -33,6 +33,7 @@ from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import People, map_people, read_people
 from faceaudit.studies.mri.report import PAGE
 from faceaudit.studies.mri.verdict import (
+    CHANCE,
     DEFACED,
     DEFACED_EVERY_VIEW,
     EVERY_VIEW,
@@ -195,7 +196,14 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
 
 
 MRI = Study(
-    "mri", RiskOptions, risk, [SEARCHES], PAGE, MriRecord, omits=["fpir", "selectivity", "fte"]
+    "mri",
+    RiskOptions,
+    risk,
+    [SEARCHES],
+    PAGE,
+    MriRecord,
+    [CHANCE],
+    omits=["fpir", "selectivity", "fte"],
 )
 
 

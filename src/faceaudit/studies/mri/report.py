@@ -1,13 +1,12 @@
 """The MRI audit's report: a first page for an ethics board, then the evidence."""
 
-import polars as pl
-
 from faceaudit.core.record import MAIN
-from faceaudit.report import common, drawing, tables
-from faceaudit.report.drawing import Dot, Scale
+from faceaudit.report import defaults, tables
+from faceaudit.report.charts import drawing
+from faceaudit.report.charts.drawing import Dot, Scale
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Block, Figure, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import p_value, percent, span, whole
+from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable
+from faceaudit.report.phrases import SMALLEST_P, p_value, percent, span, whole
 from faceaudit.report.view import View
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.studies.mri.verdict import (
@@ -21,7 +20,6 @@ from faceaudit.studies.mri.verdict import (
     Scans,
     deciding,
     matches,
-    mean_rank,
 )
 from faceaudit.text import count, listing
 
@@ -67,63 +65,60 @@ DEFINITIONS = [
 ]
 
 
-def summary(view: View) -> FirstPage:
-    scans, original = _scans(view), _matches(view, _shown(view)[0])
-    assert original is not None
+def _original(view: View) -> Matches:
+    found = _matches(view, _shown(view)[0])
+    assert found is not None
+    return found
+
+
+def _facts(view: View) -> list[Point]:
+    scans, original = _scans(view), _original(view)
     probes = [
         f"{_PROBES[kind]} ({count(n, 'person', 'people')})" for kind, n in scans.probes.items()
     ]
     facts = [
         Point("Scans", count(original.trials, "person", "people")),
-        Point("Recogniser", common.system(view)),
+        Point("Recogniser", defaults.system(view)),
         Point("Searched with", listing(probes).capitalize()),
     ]
     if _shown(view)[0] == EVERY_VIEW:
         facts.append(Point("Verdict from", "81 pictures of each head, from different angles"))
-    findings = [_originals(view, original), _defaced(view, original), _narrowed(view)]
-    return FirstPage(
-        "Can people be recognised from these head scans?",
-        facts,
-        [finding for finding in findings if finding],
-        _limits(view),
-        [],
-        lines=_lines(view, original),
-    )
+    return facts
 
 
-def _lines(view: View, original: Matches) -> list[Point]:
+def _findings(view: View) -> list[Answer | None]:
+    return [_originals(_original(view)), _defaced(view, _original(view)), _narrowed(view)]
+
+
+def _rates(view: View) -> list[Point]:
+    original, found, after = _original(view), _matches(view, _shown(view)[1]), "Not tested."
     before = (
         f"{_counted(original)} were matched to their own scan (95% range {span(vars(original))})."
     )
-    guessing = f"Guessing would match {percent(original.chance)}."
+    if found:
+        after = f"{_counted(found)} were matched (95% range {span(vars(found))})."
+    return [Point("Original scans:", before), Point("Faces removed:", after)]
+
+
+def _meaning(view: View) -> Point:
+    original = _original(view)
     if (found := _matches(view, _shown(view)[1])) is None:
-        after = "Not tested."
         verdict = (
             "The original scans can identify people."
             if original.clearly_beats_chance
             else "This test cannot tell whether the scans are safe."
         )
     else:
-        after = f"{_counted(found)} were matched (95% range {span(vars(found))})."
         verdict = {
             "recognisable": "Removing the faces did not stop recognition."
             if found.beats_chance
             else "With faces removed, people were still closer to their own scans than by chance.",
             "not_shown": "With faces removed, there is no sign that matching beats guessing.",
         }.get(str(_scans(view).verdict), "This test cannot tell whether removing the faces works.")
-    return [
-        Point("Original scans:", before),
-        Point("Faces removed:", after),
-        Point("What it means:", f"{verdict} {guessing}"),
-        Point(
-            "Not known:",
-            "What a stronger face recogniser would do. This test cannot show that the scans are "
-            "anonymous.",
-        ),
-    ]
+    return Point("What it means:", f"{verdict} Guessing would match {percent(original.chance)}.")
 
 
-def chart(view: View) -> Figure:
+def _chart(view: View) -> Figure:
     blocks: dict[str, list[Dot]] = {}
     for rank, heading in _RANKS.items():
         for condition, label in zip(_shown(view), ("Original scans", "Faces removed"), strict=True):
@@ -144,7 +139,7 @@ def chart(view: View) -> Figure:
     )
 
 
-def sections(view: View) -> list[Section]:
+def _evidence(view: View) -> list[Section]:
     scans = _scans(view)
     rows = [
         [
@@ -162,23 +157,26 @@ def sections(view: View) -> list[Section]:
         TextTable("Renders enrolled", columns, rows),
         tables.intake(view),
     ]
+    return [Section("From scans to searches", flow)]
+
+
+def _numbers(view: View) -> Section:
     numbers = [
         "A difference is group minus versus, in percentage points.",
         tables.comparisons(view, primary=True),
         tables.comparisons(view, primary=False),
         tables.estimates(view),
     ]
-    method = (
+    return Section("Estimates and comparisons", numbers)
+
+
+def _method(view: View) -> str:
+    return (
         "Faces were rendered from each scan and matched after Schwarz and others (2019). Ten of 81 "
         "renders of each scan were enrolled. A probe's score for a scan was that of its best "
         "render, and a person's probes were summed to give one trial. Probes from the same scan "
         "came from camera poses kept out of the enrolment. Defaced scans met the same probes."
-    ) + _EVERY_VIEW * (EVERY_VIEW in scans.enrolled)
-    return [
-        Section("From scans to searches", flow),
-        Section("Estimates and comparisons", numbers),
-        *common.method(view, method, DEFINITIONS),
-    ]
+    ) + _EVERY_VIEW * (EVERY_VIEW in _scans(view).enrolled)
 
 
 def _scans(view: View) -> Scans:
@@ -191,17 +189,12 @@ def _shown(view: View) -> tuple[str, str]:
     return names if names[0] in _scans(view).enrolled else (MAIN, DEFACED)
 
 
-def _attempts(view: View) -> pl.DataFrame:
-    return pl.concat([view.attempts, view.result.variants])
-
-
 def _matches(view: View, condition: str, rank: int = 1) -> Matches | None:
-    return matches(view.result.estimates, _attempts(view), condition, rank)
+    return matches(view.result.estimates, view.result.tables["chance"], condition, rank)
 
 
 def _p(value: float) -> str:
-    p = p_value(value)
-    return f"p {p}" if p.startswith("<") else f"p = {p}"
+    return f"p {p_value(value)}" if value < SMALLEST_P else f"p = {p_value(value)}"
 
 
 def _counted(found: Matches) -> str:
@@ -221,7 +214,7 @@ def _against_chance(found: Matches) -> str:
     return text
 
 
-def _originals(view: View, found: Matches) -> Answer:
+def _originals(found: Matches) -> Answer:
     question = "Can people be matched to the original scans?"
     matched = f"the recogniser put the right scan first for {_counted(found)}."
     if found.clearly_beats_chance:
@@ -241,7 +234,6 @@ def _defaced(view: View, original: Matches) -> Answer:
     if found is None:
         return Answer(question, "Not tested.", "No scans with the faces removed were supplied.")
     detail = _against_chance(found)
-    ranks = mean_rank(_attempts(view), condition)
     if verdict == "recognisable" and found.beats_chance:
         answer = f"Yes: {_counted(found)} were still matched, which is more than chance."
     elif verdict == "recognisable":
@@ -263,11 +255,12 @@ def _defaced(view: View, original: Matches) -> Answer:
         if test and condition == DEFACED:
             why = f"it takes at least {FEWEST_PEOPLE} people"
         answer = f"This test cannot tell, since {why}. It matched {_counted(found)}."
-    if ranks:
+    if found.mean_rank_p is not None:
+        by_luck = "" if test else f" (one-sided {_p(found.mean_rank_p)})"
         detail += (
             f" On the recogniser's list of best matches, the average place of a person's own scan "
-            f"was {ranks.mean:.1f}, and guessing would give "
-            f"{ranks.chance:.1f}{'' if test else f' (one-sided {_p(ranks.p)})'}."
+            f"was {found.mean_rank:.1f}, and guessing would give "
+            f"{found.chance_mean_rank:.1f}{by_luck}."
         )
     if test and test.p is not None:
         luck = "could well be luck" if test.p > ALPHA else "is unlikely to be luck"
@@ -313,7 +306,7 @@ def _limits(view: View) -> list[str]:
     return [
         *limits,
         "That the scans are anonymous: headers, dates and the brain's own shape can identify too.",
-        *common.withheld(view),
+        *defaults.withheld(view),
     ]
 
 
@@ -335,4 +328,19 @@ def _by_condition(view: View) -> TextTable:
     return TextTable("Matches under each condition", columns, rows, 2)
 
 
-PAGE = Page(summary, chart, sections, has_explorer=False)
+PAGE = Page(
+    "Can people be recognised from these head scans?",
+    rates=_rates,
+    worst=_meaning,
+    unknown="What a stronger face recogniser would do. This test cannot show that the scans are "
+    "anonymous.",
+    facts=_facts,
+    findings=_findings,
+    chart=_chart,
+    limits=_limits,
+    evidence=_evidence,
+    numbers=_numbers,
+    definitions=lambda _: DEFINITIONS,
+    method=_method,
+    has_explorer=False,
+)

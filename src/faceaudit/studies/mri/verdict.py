@@ -18,7 +18,7 @@ from faceaudit.core.record import (
 )
 from faceaudit.core.result import Result
 from faceaudit.core.sources.fillers import digest
-from faceaudit.core.tables import Workings
+from faceaudit.core.tables import Table, Workings
 from faceaudit.extras import require_extra
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.studies.mri.people import read_people
@@ -75,8 +75,7 @@ class MriRecord(Record):
     LISTED = "scans"
 
     def concluded(self, work: Workings) -> dict[str, Any]:
-        attempts = pl.concat(one.table for one in work.conditions.values())
-        return {"scans": judged(self.scans, work.table("estimates"), attempts)}
+        return {"scans": judged(self.scans, work.table("estimates"), work.table("chance"))}
 
     def recounted(self, recount: Recount) -> dict[str, Any]:
         def kinds(result: Result) -> dict[str, int]:
@@ -111,6 +110,15 @@ class Matches:
     high: float
     chance: float
     untested: int
+    mean_rank: float | None
+    chance_mean_rank: float | None
+    mean_rank_p: float | None
+    """The one-sided p of ranks so near the top."""
+
+    @property
+    def ranks_beat_chance(self) -> bool:
+        """The test is as strict as one end of a 95% interval."""
+        return self.mean_rank_p is not None and self.mean_rank_p < ALPHA / 2
 
     @property
     def beats_chance(self) -> bool:
@@ -122,48 +130,60 @@ class Matches:
 
 
 def matches(
-    estimates: pl.DataFrame, attempts: pl.DataFrame, condition: str, rank: int = 1
+    estimates: pl.DataFrame, chance: pl.DataFrame, condition: str, rank: int = 1
 ) -> Matches | None:
-    """None where the pools do not reach ``rank``. ``attempts`` are those of every condition."""
+    """One condition's rows of the two tables. None where the pools do not reach ``rank``."""
     row = estimates.filter(metric="tpir", condition=condition, factor=ALL, rank=rank)
     if row.is_empty():
         return None
-    counts = attempts.filter(condition=condition).select(
-        chance=(rank / pl.col("gallery_size")).clip(upper_bound=1).mean(),
-        untested=(~pl.col("acquired")).sum(),
-    )
-    return Matches(*row.select("events", "trials", "value", "low", "high").row(0), *counts.row(0))
+    guessed = chance.filter(condition=condition, rank=rank).drop("condition", "rank")
+    return Matches(*row.select("events", "trials", "value", "low", "high").row(0), *guessed.row(0))
 
 
-@dataclass(frozen=True)
-class MeanRank:
-    """The mean rank, what guessing would give, and the one-sided p of ranks so near the top."""
+def _chance(work: Workings) -> pl.DataFrame:
+    """What guessing would give, under each condition and at each rank that has an estimate."""
+    estimated = work.table("estimates").filter(metric="tpir", factor=ALL)["condition", "rank"]
+    rows = []
+    for condition, rank in estimated.unique(maintain_order=True).rows():
+        if own := work.conditions.get(condition):
+            shares = own.table.select(
+                chance=(rank / pl.col("gallery_size")).clip(upper_bound=1).mean(),
+                untested=(~pl.col("acquired")).sum(),
+            )
+            rows.append((condition, rank, *shares.row(0), *mean_rank(own.table)))
+    return pl.DataFrame(rows, CHANCE.schema, orient="row")
 
-    mean: float
-    chance: float
-    p: float
 
-    @property
-    def beats_chance(self) -> bool:
-        return self.p < ALPHA / 2  # As strict as one end of a 95% interval.
-
-
-def mean_rank(attempts: pl.DataFrame, condition: str) -> MeanRank | None:
+def mean_rank(attempts: pl.DataFrame) -> tuple[float, float, float] | tuple[None, None, None]:
     """Ranks as a whole: a scan that is always second is never a match, and still gives much away.
 
+    Returns the mean rank, that of guessing, and the one-sided p of ranks so near the top.
     Guessing makes each rank uniform, and their sum near normal. Someone untested comes last.
     """
     pool = pl.col("gallery_size").cast(pl.Float64)
-    own = attempts.filter(condition=condition)
-    total, expected, variance = own.select(
+    total, expected, variance = attempts.select(
         total=pl.col("rank").fill_null(pool).sum(),
         expected=((pool + 1) / 2).sum(),
         variance=((pool**2 - 1) / 12).sum(),
     ).row(0)
     if not variance:
-        return None
+        return None, None, None
     p = NormalDist(expected, variance**0.5).cdf(total + 0.5)
-    return MeanRank(total / own.height, expected / own.height, p)
+    return total / attempts.height, expected / attempts.height, p
+
+
+CHANCE: Table = Table(
+    "chance",
+    "What guessing would match, and the mean rank against guessing.",
+    {
+        "condition": pl.String(),
+        "rank": pl.Int64(),
+        "chance": pl.Float64(),
+        "untested": pl.Int64(),
+        **dict.fromkeys(["mean_rank", "chance_mean_rank", "mean_rank_p"], pl.Float64()),
+    },
+    _chance,
+)
 
 
 def deciding(scans: Scans) -> tuple[str, str]:
@@ -171,12 +191,12 @@ def deciding(scans: Scans) -> tuple[str, str]:
     return (EVERY_VIEW, DEFACED_EVERY_VIEW) if scans.every_view else (MAIN, DEFACED)
 
 
-def judged(scans: Scans, estimates: pl.DataFrame, attempts: pl.DataFrame) -> Scans:
-    control, defaced = (matches(estimates, attempts, name) for name in deciding(scans))
+def judged(scans: Scans, estimates: pl.DataFrame, chance: pl.DataFrame) -> Scans:
+    control, defaced = (matches(estimates, chance, name) for name in deciding(scans))
     if test := scans.every_view:
         shown = test.p is not None and test.p <= ALPHA
     else:
-        shown = any(one and one.beats_chance for one in (defaced, mean_rank(attempts, DEFACED)))
+        shown = defaced is not None and (defaced.beats_chance or defaced.ranks_beat_chance)
     verdict: Literal["uninformative", "recognisable", "not_shown"]
     if shown:
         verdict = "recognisable"

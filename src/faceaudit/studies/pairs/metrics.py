@@ -392,6 +392,11 @@ class Pairs(Kind):
     """A row is a pair of images; or one image, where its non-mated pairs were too many to list."""
 
     columns = PAIR
+    glossary = {
+        "Mated pair": "Two images of one person. If they do not match, that is a miss.",
+        "Non-mated pair": "Images of two people. If they match, that is a false match.",
+        "Match": "A score at the threshold, or closer than it.",
+    }
     people = {"subject": "", "subject_b": MATCHED}
     tables = (
         replace(STANDARD["summaries"], make=_summaries),

@@ -1,6 +1,7 @@
 """The report on 1:1 verification: how often a pair of images is judged wrongly, and for whom."""
 
 import math
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,36 +10,21 @@ from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
-from faceaudit.report import adjustment, common, drawing, figures, tables, thresholds
-from faceaudit.report.drawing import MOST_LINES, Scale
-from faceaudit.report.findings import gaps, how_often
+from faceaudit.report import defaults, figures, tables, thresholds
+from faceaudit.report.charts import drawing
+from faceaudit.report.charts.drawing import MOST_LINES, Scale
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, TextTable
-from faceaudit.report.phrases import (
-    NONE,
-    exactly,
-    number,
-    percent,
-    score,
-    span,
-    term_name,
-    term_title,
-)
-from faceaudit.report.tables import group_name, with_range
+from faceaudit.report.parts import Figure, Point, Section, TextTable
+from faceaudit.report.phrases import NONE, exactly, number, percent, score, span
+from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats, at_fmr
-from faceaudit.text import count, listing
-
-chart = figures.by_group
+from faceaudit.text import count
 
 Curves = dict[str, dict[str, TradeOff]]
 """By term, then by group."""
 
-TERMS = [
-    Point("Mated pair", "Two images of one person. If they do not match, that is a miss."),
-    Point("Non-mated pair", "Images of two people. If they match, that is a false match."),
-    Point("Match", "A score at the threshold, or closer than it."),
-]
+
 _AT_OWN_THRESHOLD = {
     "eer": ("Equal error rate", ", at the cut-off that makes both errors equally common"),
     "accuracy": ("Accuracy", " of pairs judged rightly, averaged over the test's folds"),
@@ -54,42 +40,28 @@ _JOINT = {
 }
 
 
-def summary(view: View) -> FirstPage:
-    findings = [
-        _how_often(view, view.miss, "How often does it fail to match two images of one person?"),
-        _how_often(view, view.false_match, "How often does it take two people for one?"),
-    ]
-    for error, does in ((view.miss, "miss"), (view.false_match, "falsely match")):
-        if error in view.errors:
-            findings.append(gaps(view, error, f"Does it {does} some groups more than others?"))
-    findings += filter(None, [adjustment.finding(view)])
-    findings += thresholds.findings(view)
+def _limits(view: View) -> list[str]:
     limits = [
         "How it does on other photographs, or against someone who sets out to fool it.",
         "How it does at picking one person out of many, which gives far more false matches.",
-        *common.limits(view),
+        *defaults.limits(view),
     ]
     if view.record.settings.get("target_fmr"):
         limits.append(
             "Whether the threshold meets its target on new data. It was chosen on these same pairs."
         )
-    title = "How often does this system judge a pair of images wrongly, and for whom?"
-    return FirstPage(title, _facts(view), findings, limits, [], tables.planted(view))
+    return limits
 
 
-def sections(view: View) -> list[Section]:
-    curves = _curves(view)
-    lost = (
-        "No pair is dropped. One with an image that gave no usable face does not match: it is a "
-        "miss if it was mated, and no false match if it was not. That flatters the false match "
-        "rate, so the condition acquired_only repeats the rates without such pairs."
-    )
+def _definitions(view: View) -> list[Point]:
     joint = [Point(*one) for one in _JOINT.items() if one[0] in view.result.summaries["summary"]]
+    return [*defaults.definitions(view), *joint]
+
+
+def _evidence(view: View) -> list[Section]:
+    curves = _curves(view)
     return [
-        Section(
-            "From input to scored pairs",
-            [lost, tables.intake(view), _flow(view), _rates(view, "fta", "Mated pairs lost")],
-        ),
+        defaults.flow(view, _flow(view), _rates(view, "fta", "Mated pairs lost")),
         Section(
             "One error against the other",
             [
@@ -101,8 +73,6 @@ def sections(view: View) -> list[Section]:
         Section("Thresholds", [*thresholds.blocks(view), _equal_fmr(view), _scores(view, curves)]),
         Section("False matches between groups", [_matrix(view)]),
         Section("Inequity in one figure", [_inequity(view)]),
-        common.every_number(view),
-        *common.method(view, _method(view), [*common.definitions(view, TERMS), *joint]),
     ]
 
 
@@ -116,18 +86,12 @@ def _data(view: View) -> str:
     pairs = f"{count(mated, 'same-person pair')} and {count(others, 'different-person pair')}"
     if not view.miss.metric.unit.has_people:
         return pairs
-    people = view.result.conditions[MAIN].by_person.table["subject"].drop_nulls().n_unique()
-    return f"{pairs}, among {count(people, 'person', 'people')}"
+    return f"{pairs}, among {defaults.people(view)}"
 
 
 def _facts(view: View) -> list[Point]:
-    threshold = common.cut_off(view)
-    if target := view.record.settings.get("target_fmr"):
-        threshold += f", set for at most {100 * target:g}% false matches"
     return [
-        Point("System", common.system(view)),
-        Point("Data", _data(view)),
-        Point("Threshold", threshold),
+        *defaults.facts(view, _data(view), view.record.settings.get("target_fmr")),
         *(
             Point(title, f"{percent(row['value'])} (95% range {span(row)}){meaning}")
             for metric, (title, meaning) in _AT_OWN_THRESHOLD.items()
@@ -138,34 +102,20 @@ def _facts(view: View) -> list[Point]:
     ]
 
 
-def _how_often(view: View, error: Error, question: str) -> Answer:
-    found, rest = view.overall(error.measure), view.overall(error.measure, ACQUIRED_ONLY)
-    who = "one person" if error.is_miss else "two people"
-    if found is None:
-        return Answer(question, f"Not measured: no pair was of {who}.")
-    if error not in view.errors:
-        return Answer(question, f"Not measured: no pair of {who} could be scored.")
-    did, never = (
-        ("missed the match", "missed nothing")
-        if error.is_miss
-        else ("made a false match", "made no false match")
-    )
-    answer, detail = how_often(found, did, never, "pairs")
+def _caveats(view: View, error: Error) -> str:
+    """What makes a rate of pairs, or its range, look better than it is."""
+    said = []
     if not error.metric.unit.has_people:
-        detail += " That is probably too narrow, since the pairs have no ids."
+        said.append("That is probably too narrow, since the pairs have no ids.")
     for term in [] if error.is_miss else view.analysis.primary[:1]:
         within = sum(row["trials"] or 0 for row in view.estimates(error.measure, term))
-        if across := found["trials"] - within:
-            detail += (
-                f" In {across:,} of the pairs, the two people differ in {term_name(term)}. "
+        if across := _pairs(view, error) - within:
+            said.append(
+                f"In {across:,} of the pairs, the two people differ in {view.name(term)}. "
                 "Such pairs are usually easy to tell apart, which lowers the overall rate. Each "
                 "group's own rate, below, leaves them out."
             )
-    if lost := found["trials"] - (rest["trials"] if rest else 0):
-        detail += f" It could not score {lost:,} of these pairs. Unscored pairs do not match."
-        if rest:
-            detail += f" Among the other {rest['trials']:,}, the rate was {percent(rest['value'])}."
-    return Answer(question, answer, detail)
+    return " ".join(said)
 
 
 def _flow(view: View) -> TextTable:
@@ -182,16 +132,12 @@ def _at_own(view: View, metric: str, condition: str = MAIN) -> dict[tuple[str, s
     return {(row["factor"], row["group"]): row for row in rows}
 
 
-def _labels(row: Row) -> list[str]:
-    return [term_title(row["factor"]), group_name(row)]
-
-
 def _rates(view: View, metric: str, caption: str) -> TextTable | None:
     found = _at_own(view, metric).values()
     if all(row["value"] is None or (metric == "fta" and not row["value"]) for row in found):
         return None
     columns, own = ["Factor", "Group", f"{metric} (95% range)"], metric == "eer"
-    rows = [[*_labels(row), with_range(row), *[_threshold(row)] * own] for row in found]
+    rows = [[*tables.labels(view, row), with_range(row), *[_threshold(row)] * own] for row in found]
     return TextTable(caption, columns + ["Threshold"] * own, rows, 2)
 
 
@@ -250,12 +196,15 @@ def _det(view: View, curves: Curves) -> Figure | None:
                     series[name] = rates[0, inside], rates[1, inside]
                     marks[name] = np.flatnonzero(grid[inside] == operating).tolist()
         if series:
-            panels.append(drawing.lines(term_title(term), x, y, series, marked=marks))
+            panels.append(drawing.lines(view.title(term), x, y, series, marked=marks))
     fixed = {fmr: found for fmr in FIXED_FMRS if (found := _at_own(view, "fnmr", at_fmr(fmr)))}
     if not panels and not fixed:
         return None
     rows = [
-        [*_labels(row), *(with_range(at[key]) if key in at else NONE for at in fixed.values())]
+        [
+            *tables.labels(view, row),
+            *(with_range(at[key]) if key in at else NONE for at in fixed.values()),
+        ]
         for key, row in _at_own(view, "eer").items()
     ]
     return Figure(
@@ -291,7 +240,7 @@ def _scores(view: View, curves: Curves) -> Figure | None:
         return None
     edges = np.linspace(ends.min(), ends.max(), 41)
     bounds = np.append(edges[:-1], math.inf)
-    x = Scale(f"Score ({'lower' if sign < 0 else 'higher'} is closer)")
+    x = Scale(f"Score ({view.closer} is closer)")
     y, guide = Scale("Share of pairs", percent=True, anchor=0), view.analysis.threshold
     panels, rows = [], []
     for term, groups in curves.items():
@@ -301,7 +250,7 @@ def _scores(view: View, curves: Curves) -> Figure | None:
                 one = groups[name]
                 scores, floor = (one.mates, -math.inf) if error.is_miss else (one.others, one.floor)
                 shares = np.append(-np.diff(scores.passing(bounds)), 0) / scores.total
-                title = "Everyone" if term == ALL else f"{term_title(term)}: {kind.lower()} pairs"
+                title = "Everyone" if term == ALL else f"{view.title(term)}: {kind.lower()} pairs"
                 curve = sign * edges[edges >= floor], shares[edges >= floor]
                 drawn.setdefault(title, {})[kind if term == ALL else name] = curve
                 # Counted from the closest score, since the worst may not be listed.
@@ -310,7 +259,7 @@ def _scores(view: View, curves: Curves) -> Figure | None:
                     score(sign * scores.scores[-n]) if n <= len(scores.scores) else NONE
                     for n in places
                 ]
-                rows.append([term_title(term), "Everyone" if term == ALL else name, kind, *reached])
+                rows.append([view.title(term), "Everyone" if term == ALL else name, kind, *reached])
         panels += [drawing.lines(t, x, y, s, guide=guide, steps=True) for t, s in drawn.items()]
     columns = ["Factor", "Group", "Pairs", "99% reach", "Half reach", "1% reach"]
     return Figure(
@@ -334,7 +283,7 @@ def _equal_fmr(view: View) -> TextTable | None:
             there = [NONE] * 3
             if (key := (term, row["group"])) in own:
                 there = [_threshold(own[key]), percent(own[key]["value"]), with_range(misses[key])]
-            rows.append([*_labels(row), with_range(row), *there])
+            rows.append([*tables.labels(view, row), with_range(row), *there])
     columns = ["fmr at the common threshold", "Own threshold", "fmr there", "fnmr there"]
     caption = "The threshold that would give each group everyone's fmr, where its pairs reach it"
     return TextTable(caption, ["Factor", "Group", *columns], rows, 2)
@@ -350,10 +299,10 @@ def _matrix(view: View) -> Figure | None:
             one, other = (np.searchsorted(names, part[side]) for side in ("group", "versus"))
             grid[one, other] = grid[other, one] = part["value"]
             axes = "Rows: one person's group. Columns: the other's."
-            panels.append(drawing.heat_map(term_title(term), names, names, grid, axes))
+            panels.append(drawing.heat_map(view.title(term), names, names, grid, axes))
         rows += [
             [
-                *_labels(row),
+                *tables.labels(view, row),
                 row["versus"],
                 f"{row['events']:,} of {row['trials']:,}",
                 with_range(row),
@@ -379,7 +328,7 @@ def _matrix(view: View) -> Figure | None:
 def _inequity(view: View) -> TextTable | None:
     found = view.result.summaries.filter(pl.col("summary").is_in(list(_JOINT)), condition=MAIN)
     rows = [
-        [term_title(row["factor"]), row["summary"], with_range(row, number)]
+        [view.title(row["factor"]), row["summary"], with_range(row, number)]
         for row in found.sort("factor", maintain_order=True).to_dicts()
     ]
     caption = "Both errors together. Equal groups have an inequity_rate of 1, garbe 0 and fdr 1"
@@ -387,17 +336,10 @@ def _inequity(view: View) -> TextTable | None:
 
 
 def _method(view: View) -> str:
-    analysis = view.analysis
     text = (
-        f"One-to-one verification was evaluated offline, on {_data(view)}. The operating threshold "
-        f"was {exactly(analysis.thresholds[0])}, and a score equal to it was a match."
+        f"One-to-one verification was evaluated offline, on {_data(view)}. A score equal to the "
+        f"threshold was a match. {defaults.design(view)}"
     )
-    if analysis.primary and view.errors:
-        text += (
-            f" The primary comparisons were of {listing(e.measure.metric for e in view.errors)} "
-            "for every pair of groups "
-            f"{listing(f'by {term_name(term)}' for term in analysis.primary)}."
-        )
     if view.false_match in view.errors:
         text += " A group's fmr was over the pairs with both people in it."
         if view.false_match.metric.unit.has_people:
@@ -417,4 +359,12 @@ def _method(view: View) -> str:
     return text
 
 
-PAGE = Page(summary, chart, sections)
+PAGE = Page(
+    "How often does this system judge a pair of images wrongly, and for whom?",
+    facts=_facts,
+    findings=partial(defaults.findings, also=_caveats),
+    limits=_limits,
+    evidence=_evidence,
+    definitions=_definitions,
+    method=_method,
+)

@@ -1,4 +1,9 @@
-"""What every audit's report says in the same way."""
+"""What a report says unless its study says otherwise, in the words of its metrics and kind.
+
+Each part is a function of a ``View``, so a study can call one and add to it.
+"""
+
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -6,11 +11,11 @@ from faceaudit.core import counting
 from faceaudit.core.groups import NOT_GIVEN
 from faceaudit.core.metrics import metrics_of
 from faceaudit.core.record import MAIN, METHODS
-from faceaudit.report import tables
-from faceaudit.report.findings import some_of
-from faceaudit.report.parts import Code, Glossary, Point, Section
-from faceaudit.report.phrases import exactly, named, points
-from faceaudit.report.view import View
+from faceaudit.report import figures, headlines, tables, thresholds
+from faceaudit.report.findings import adjusted_gap, gaps, some_of
+from faceaudit.report.parts import Answer, Code, Glossary, Point, Section, TextTable
+from faceaudit.report.phrases import exactly, points
+from faceaudit.report.view import Error, View
 from faceaudit.stats.methods import Method
 from faceaudit.text import count, listing
 
@@ -73,6 +78,56 @@ _INTERVALS = {
 }
 
 
+def facts(view: View, data: str | None = None, target: float | None = None) -> list[Point]:
+    """What was tested. ``target`` is the false match rate that the threshold was set for."""
+    threshold = "None. No cut-off was set for how alike two faces must be to match."
+    if (at := view.analysis.threshold) is not None:
+        threshold = f"{CUT_OFF}: a score of {exactly(at)} or {view.closer} is a match"
+        threshold += f", set for at most {100 * target:g}% false matches" if target else ""
+    made = count(view.attempts.height, view.miss.words.trial, view.miss.trials)
+    return [
+        Point("System", system(view)),
+        Point("Data", data or f"{people(view)}, {made}"),
+        Point("Threshold", threshold),
+    ]
+
+
+def findings(view: View, also: Callable[[View, Error], str] | None = None) -> list[Answer | None]:
+    """How often each error is made, and then for whom. ``also`` adds to what is said of a rate."""
+    return [
+        *(
+            headlines.how_often(view, error, also(view, error) if also else "")
+            for error in (view.miss, view.false_match)
+        ),
+        *group_findings(view),
+    ]
+
+
+def group_findings(view: View) -> list[Answer | None]:
+    """The gaps between groups: as measured, once adjusted, and at other thresholds."""
+    return [
+        *(gaps(view, error, gap_question(view, error)) for error in view.errors),
+        adjusted_gap(view),
+        *thresholds.findings(view),
+    ]
+
+
+def gap_question(view: View, error: Error) -> str:
+    does, conditions = error.words.does, [view.is_condition(one) for one in view.analysis.terms]
+    if conditions and all(conditions):
+        return f"Does it {does} people more in some conditions than in others?"
+    groups = "perceived groups" if error.of_crowd else "groups"
+    also = ", or more in some conditions" if any(conditions) else ""
+    return f"Does it {does} some {groups} more than others{also}?"
+
+
+def people(view: View) -> str:
+    """How many people made the attempts, with the noun."""
+    columns = [name for kind in view.kinds for name in kind.people if name in view.attempts.columns]
+    ids = pl.concat(view.attempts[name].cast(pl.String) for name in set(columns))
+    return count(ids.drop_nulls().n_unique(), "person", "people")
+
+
 def system(view: View) -> str:
     used = view.record.system
     given = "embeddings" if used.metric else "results"
@@ -110,7 +165,7 @@ def withheld(view: View) -> list[str]:
         pl.col("group") != NOT_GIVEN,
         condition=MAIN,
     )
-    names = list(dict.fromkeys(named(*row) for row in small.select("factor", "group").rows()))
+    names = list(dict.fromkeys(view.named(*row) for row in small.select("factor", "group").rows()))
     if not names:
         return []
     units = "people" if small["subjects"].count() else view.miss.units
@@ -121,34 +176,44 @@ def withheld(view: View) -> list[str]:
     ]
 
 
-def cut_off(view: View) -> str:
-    """The operating threshold, for a reader who meets the word for the first time."""
-    closer = "lower" if view.analysis.lower_is_closer else "higher"
-    return f"{CUT_OFF}: a score of {exactly(view.analysis.thresholds[0])} or {closer} is a match"
+def evidence(view: View) -> list[Section]:
+    """The sections for whoever checks, before the tables of every number."""
+    trade_off = figures.trade_off(view) if view.has_gallery else None
+    return [
+        flow(view),
+        Section("Ranks", [figures.rank_curves(view)]),
+        Section(
+            "Thresholds", [*thresholds.blocks(view), trade_off, figures.against_threshold(view)]
+        ),
+    ]
 
 
-def passing(view: View) -> str:
-    threshold = view.analysis.threshold
-    return (
-        ""
-        if threshold is None
-        else f" and is alike enough to pass the threshold of {exactly(threshold)}"
-    )
-
-
-def flow(view: View) -> Section:
+def flow(view: View, *counts: TextTable | None) -> Section:
+    """From input to scored attempts. Give ``counts`` where an attempt is not one row."""
     return Section(
-        "From files to scored searches",
+        f"From files to scored {view.miss.trials}",
         [
-            "No attempt is dropped. One that could not be scored counts as a miss if the person "
-            "was in the gallery (a mated search), and as no false match if they were not. That "
+            "No attempt is dropped. One that could not be scored counts as a miss if there was a "
+            "right person to match (a mated attempt), and as no false match if there was not. That "
             "makes false matches look rarer, so the rates are also given without those attempts, "
             "under the condition acquired_only.",
             tables.intake(view),
-            tables.searches(view),
-            tables.losses(view),
+            *(counts or [tables.attempts(view), tables.losses(view)]),
         ],
     )
+
+
+def design(view: View) -> str:
+    """The sentences of the method that give the operating point and the primary comparisons."""
+    analysis = view.analysis
+    point = [f"rank {analysis.rank}"] if analysis.rank else []
+    point += [f"a threshold of {exactly(threshold)}" for threshold in analysis.thresholds[:1]]
+    said = [f"The operating point was {listing(point)}."] if point else []
+    if analysis.primary and view.errors:
+        metrics = listing(error.metric.name for error in view.errors)
+        terms = listing(f"by {view.name(term)}" for term in analysis.primary)
+        said.append(f"The primary comparisons were of {metrics} for every pair of groups {terms}.")
+    return " ".join(said)
 
 
 def every_number(view: View) -> Section:
@@ -220,15 +285,17 @@ def statistics(view: View) -> str:
     )
 
 
-def definitions(view: View, terms: list[Point]) -> list[Point]:
-    """A page's own ``terms``, and then each metric that the result has."""
+def definitions(view: View) -> list[Point]:
+    """The terms of the result's kinds of transactions, and then each metric that it has."""
+    terms = [Point(*term) for kind in view.kinds for term in kind.glossary.items()]
     reported = set(view.result.estimates["metric"])
     metrics = [metric for kind in view.kinds for metric in kind.metrics]
     defined = [Point(one.name, one.definition) for one in metrics if one.name in reported]
-    return [*terms, *dict.fromkeys(defined)]
+    return list(dict.fromkeys([*terms, *defined]))
 
 
-def method(view: View, paragraph: str, definitions: list[Point]) -> list[Section]:
+def method(view: View, paragraph: str, definitions: Sequence[Point]) -> list[Section]:
+    """The closing sections. ``paragraph`` is the study's own part of the method."""
     analysis = view.analysis
     metrics = metrics_of(analysis).values()
     margins = {
