@@ -57,8 +57,11 @@ class Note:
     def without(self, names: Set[str], groups: Mapping[str, Set[str]]) -> Self | None:
         """The note with these ids or file names, and these groups of each factor, taken out.
 
-        None if it was only about them.
+        None if it was only about them. A note about groups names no person or file, so a group
+        that is merely spelled like an id, as site 9 is like subject 9, stays.
         """
+        if self.facts.keys() & {"factor", "group"}:
+            names = set()
         about = [factor for factor in groups if factor in self.facts.values()]
         if not about and "factor" not in self.facts:
             about = list(groups)

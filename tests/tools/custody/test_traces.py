@@ -112,3 +112,19 @@ def test_nobody_can_be_erased_between_reading_a_result_and_drawing_it(tmp_path, 
     assert cli("report", tmp_path)[0] == 0
     assert len(refusals) == 1
     assert "p12" in load(tmp_path).transactions["subject"]
+
+
+def test_a_note_stays_when_its_group_is_only_spelled_like_the_id(tmp_path):
+    searches = {
+        "subject": [str(n) for n in range(1, 19)],
+        "mated": ["yes"] * 18,
+        "rank": [1, 2] * 9,
+        "score": [0.9, 0.4] * 9,
+        "site": ["1"] * 6 + ["2"] * 6 + ["9"] * 6,
+    }
+    faceaudit.audit_equity(
+        transactions=searches, by="site", set_aside={"site": ["9"]}, output=tmp_path, no_report=True
+    )
+    faceaudit.forget("9", tmp_path)
+    notes = faceaudit.load_result(tmp_path).record.remarks
+    assert [note.facts["groups"] for note in notes if note.kind == "set_aside"] == [["9"]]
