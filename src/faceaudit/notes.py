@@ -40,6 +40,8 @@ class Note:
     source: Literal["inputs", "slip", "tables"] = "inputs"
     """A slip may have changed the figures, and stands above them. A note that follows from the
     tables is made again whenever they are."""
+    closes_gates: bool = False
+    """Whether it tells of something that went unmeasured, which a gate would seem to cover."""
     result: str | None = None
     """In a comparison, the result that it came from."""
 
@@ -54,11 +56,14 @@ class Note:
     def worded(self, template: str) -> str:
         return _Wording().vformat(template, (), self.facts)
 
-    def without(self, names: Set[str], groups: Mapping[str, Set[str]]) -> Self | None:
+    def without(
+        self, names: Set[str], groups: Mapping[str, Set[str]], instead: str | None = None
+    ) -> Self | None:
         """The note with these ids or file names, and these groups of each factor, taken out.
 
-        None if it was only about them. A note about groups names no person or file, so a group
-        that is merely spelled like an id, as site 9 is like subject 9, stays.
+        Unless there is a word to put ``instead``, it is None if it was only about them. A note
+        about groups names no person or file, so a group that is merely spelled like an id, as
+        site 9 is like subject 9, stays.
         """
         if self.facts.keys() & {"factor", "group"}:
             names = set()
@@ -69,11 +74,14 @@ class Note:
         facts = dict(self.facts)
         for name, fact in self.facts.items():
             if isinstance(fact, list):
-                facts[name] = [one for one in fact if one not in gone]
+                left = [one for one in fact if one not in gone]
+                facts[name] = [*left, instead] if instead and left != fact else left
                 if fact and not facts[name]:
                     return None
             elif fact in gone:
-                return None
+                if not instead:
+                    return None
+                facts[name] = instead
         return replace(self, facts=facts)
 
 

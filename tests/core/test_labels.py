@@ -10,13 +10,13 @@ def people(factor, values):
     return pl.DataFrame({"subject": map(str, range(len(values))), factor: map(str, values)})
 
 
-def test_age_bands_are_thirds_of_the_fillers():
+def test_age_bands_are_round_thirds_of_the_fillers():
     tested, fillers = people("age", [15, 23, 24, 27, 28, 70]), people("age", range(20, 32))
     labels, _ = labels_of("age", tested, [fillers], GroupOptions())
     assert [labels[age] for age in tested["age"]] == [
-        *["under 24"] * 2,
-        *["24 to 27"] * 2,
-        *["28 and over"] * 2,
+        *["under 25"] * 3,
+        *["25 to 29"] * 2,
+        "30 and over",
     ]
 
 

@@ -132,7 +132,9 @@ def test_a_withheld_group_fails_the_gate_from_a_study_file(cli, tmp_path):
     assert cli(*command)[0] == 0
     code, printed = cli(*command, "--by", "group")
     assert code == 3
-    assert "Misses (fnir) at most 20%. Not shown for group “C”" in " ".join(printed.split())
+    assert "Misses (fnir) at most 20%. Not shown for group “(withheld)”" in " ".join(
+        printed.split()
+    )
 
 
 @pytest.mark.parametrize(

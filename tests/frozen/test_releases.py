@@ -12,6 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import faceaudit
+from faceaudit.core.grouping import are_bands
 from faceaudit.systems import open_store
 
 HERE = Path(__file__).parent
@@ -121,13 +122,27 @@ def test_a_result_that_names_nobody_is_left_as_it_is(name, thaw, cli):
         for name in AUDITS["0.3.0"]
     ],
 )
-def test_the_same_audit_gives_the_same_tables_today(name, run_again):
-    """A table may gain columns. Scores may differ in their last digits between processors."""
-    today = tables_in(run_again(name), "**/*")
-    saved = tables_in(HERE / "release-0.3.0" / name, "**/*")
-    assert Path("estimates.csv") in saved
-    for file, table in saved.items():
-        assert_frame_equal(today[file].select(table.columns), table, rel_tol=1e-6, abs_tol=1e-9)
+def test_the_same_audit_gives_the_same_counts_and_ranges_today(name, run_again):
+    """Verdicts may have become more careful, small groups unnamed, and default bands rounder."""
+    today = faceaudit.load_result(run_again(name))
+    saved = faceaudit.load_result(HERE / "release-0.3.0" / name)
+    same = [f for f, own in saved.record.analysis.groups.items() if not are_bands(own)]
+    assert_frame_equal(
+        *(one.transactions.select("subject", "mated", "score", *same) for one in (today, saved)),
+        categorical_as_str=True,
+    )
+    about = ["metric", "condition", "factor", "group", "rank", pl.col("threshold").round(6)]
+    columns = ["events", "trials", "value", "low", "high"]
+    then, now = (one.estimates.select(*about, *columns) for one in (saved, today))
+    terms = pl.col("factor").str.split(":").list.set_difference(["all", "system", *same])
+    then = then.drop_nulls("value").filter(terms.list.len() == 0)
+    # An attempt with no face is now a miss at any threshold, and two unnamed groups are one.
+    then = then.filter(~pl.col("condition").str.starts_with("fmr_"))
+    then = then.remove(metric="fmr", condition="adjusted")
+    key = then.columns[: len(about)]
+    again = then.select(key).join(now, key, "left", nulls_equal=True, maintain_order="left")
+    assert then.height
+    assert_frame_equal(again, then, rel_tol=1e-6, abs_tol=1e-9)
 
 
 @pytest.mark.parametrize(

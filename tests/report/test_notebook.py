@@ -52,7 +52,7 @@ def test_the_chart_shows_each_groups_rate_beside_its_label(result):
     dots = {y: x for line in axes.lines if line.get_marker() == "o" for x, y in line.get_xydata()}
     row = {text.get_text(): text.get_position()[1] for text in axes.texts}
     assert [dots[row[label]] for label in ["Everyone", *LABELS[:3]]] == [8 / 32, 0.1, 0.2, 0.3]
-    assert row["few"] == row["too few people"] not in dots
+    assert row["(withheld)"] == row["too few people"] not in dots
     for kind, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}.items():
         figure.savefig(file := io.BytesIO(), format=kind)  # As mathematics, $x^{$ would raise.
         assert file.getvalue().startswith(start)
@@ -93,7 +93,7 @@ def test_markdown_reads_back_as_the_labels_and_counts(result):
     rows = cells(MarkdownIt().enable("table").render(result.table("markdown")))
     found = {row[2]: row[3:] for row in rows}
     # Clopper and Pearson's limits for 1, 2 and 3 of 10.
-    assert [found[label] for label in LABELS] == [
+    assert [found[label] for label in [*LABELS[:3], "(withheld)"]] == [
         ["10", "1 of 10", "10.0% (0.25% to 44.5%)"],
         ["10", "2 of 10", "20.0% (2.5% to 55.6%)"],
         ["10", "3 of 10", "30.0% (6.7% to 65.2%)"],
@@ -105,7 +105,7 @@ def test_latex_escapes_labels_and_withholds_small_groups(result):
     lines = result.table("latex").splitlines()
     label = r"\$x\textasciicircum{}\{\$ \& 5\% \#1"
     assert label + r" & 10 & 1 of 10 & 10.0\% (0.25\% to 44.5\%) \\" in lines
-    assert r"few & 2 & --- & --- \\" in lines
+    assert r"(withheld) & 2 & --- & --- \\" in lines
     assert r"\multicolumn{4}{l}{\textbf{Misses, Site}} \\" in lines
 
 

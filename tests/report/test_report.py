@@ -40,7 +40,7 @@ def test_the_first_page_says_what_was_found_and_what_was_not(london_report):
     assert "A gap by image type comes mainly from faces that were not found." in first
     assert "cannot tell whether there is a gap by gender" in first
     assert "“black” was falsely matched more often" in first
-    assert "A rate for “east_asian/white”, where it would rest on fewer than 5 people" in first
+    assert "A rate for “(withheld)”, where it would rest on fewer than 5 people" in first
     assert "east_asian/white" not in page[page.index('id="rank-curves"') :].split("</figure>")[0]
     assert not re.search(r"<img|\.jpg|src=|href=\"[^\"]*[:/]", page)
 
@@ -213,7 +213,7 @@ def test_a_small_gap_is_claimed_only_for_the_groups_compared(write, tmp_path, cl
     path = write("t.csv", "\n".join(["subject,mated,score,rank,g", *rows]))
     _, printed = cli("equity", "--transactions", path, "--by", "g", "-o", tmp_path / "o")
     assert "under 4 percentage points, among the groups compared" in printed
-    assert "Not compared: “C”" in printed
+    assert "Not compared: “(withheld)”" in printed
 
 
 @pytest.mark.parametrize(
@@ -221,7 +221,7 @@ def test_a_small_gap_is_claimed_only_for_the_groups_compared(write, tmp_path, cl
     [
         (0, 5, ["“B” fares worst."]),
         (1, 5, ["“B” fares worse than “A”."]),
-        (0, 4, ["“B” fares worse than “A”.", "Not compared: “C”"]),
+        (0, 4, ["“B” fares worse than “A”.", "Not compared: “(withheld)”"]),
     ],
 )
 def test_a_group_is_called_worst_only_if_no_other_may_be_worse(write, missed, people, said):

@@ -5,7 +5,8 @@ which two verdicts side by side cannot show. A summary says how unequal all of a
 are. Each is corrected for the number of tests in its family.
 """
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
@@ -20,11 +21,13 @@ from faceaudit.core.metrics import Measure, Metric, headline
 from faceaudit.core.record import (
     ACQUIRED_ONLY,
     ADJUSTED,
+    AT_TARGET,
     CONTROL,
     MAIN,
     NET_OF_CONTROL,
     SYSTEM,
     Analysis,
+    Uncovered,
     Unsettled,
 )
 from faceaudit.stats import (
@@ -41,6 +44,8 @@ from faceaudit.stats import (
     verdict,
 )
 from faceaudit.stats.comparisons import says_something
+from faceaudit.stats.intervals import ALPHA
+from faceaudit.stats.mover import NO_FURTHER, Further, SignedSum
 from faceaudit.stats.power import PeopleNeeded, people_for_change
 
 _NUMBERS = ["difference", "low", "high", "ratio", "ratio_low", "ratio_high", "p"]
@@ -54,6 +59,9 @@ COMPARISONS = pl.Schema(
         "verdict": pl.String(),
     }
 )
+
+_FEWEST_FALSE_MATCHES = 20
+"""From so many, a matched threshold is sure enough to show a system that is clearly worse."""
 
 Pair = tuple[Cell, Cell]
 
@@ -92,18 +100,44 @@ def comparisons_of(
     known: dict[object, Comparison] = {}  # Many measures have the same counts, such as none.
     for a, b in pairs:
         (first, second), paired = aligned([a, b])
-        key = (a, b) if paired else (first.limits, second.limits)
+        further = _further([a, b], (+1, -1))
+        key = (a, b) if paired else (first.limits, second.limits, further)
         if (found := known.get(key)) is None:
-            found = known[key] = contrast(first, second, paired=paired)
+            found = known[key] = contrast(first, second, paired=paired, further=further)
         primary = is_primary(a, b, analysis)
         row = a.key | vars(found) | {"versus": b.group, "primary": primary}
         if a.own_threshold:
             row["threshold"] = None
         row["bounds"] = _bounds(row, a.metric, analysis)
-        families["primary" if primary else (a.condition, a.factor, a.common)].append(row)
+        # Everyone's false matches at matched thresholds are equal by design, and no test.
+        is_matched = analysis.matched_fpir is not None and a.factor == SYSTEM and not a.metric.mated
+        families[
+            "primary" if primary and not is_matched else (a.condition, a.factor, a.common)
+        ].append(row)
     rows = [row for family in families.values() for row in judged(family)]
     table = pl.DataFrame(rows, schema=COMPARISONS).fill_nan(None)
     return table.sort("primary", descending=True, maintain_order=True)
+
+
+def verdicts_of(pairs: Sequence[Pair], analysis: Analysis, family: int) -> list[str]:
+    """The verdicts of some pairs from a ``family`` of so many, whose others show no gap."""
+    rows = []
+    for a, b in pairs:
+        (first, second), paired = aligned([a, b])
+        row = vars(contrast(first, second, paired=paired, further=_further([a, b], (+1, -1))))
+        rows.append(row | {"bounds": _bounds(row, a.metric, analysis)})
+    others = [{"p": 1.0, "bounds": (0, 0, 0, 0)}] * (family - len(pairs))
+    return [row["verdict"] for row in judged([*rows, *others])[: len(pairs)]]
+
+
+def _further(cells: Sequence[Cell], signs: Sequence[int]) -> Further:
+    """How far a sum of two systems' cells could move with the later one's matched threshold."""
+    # A system has shifts against each one before it, so their number is its place in the order.
+    earlier = min(len(cell.shifts) for cell in cells)
+    if not (moved := [i for i, cell in enumerate(cells) if len(cell.shifts) > earlier]):
+        return NO_FURTHER
+    ends = [sum(signs[i] * cells[i].shifts[earlier][end] for i in moved) for end in (0, 1)]
+    return Further(-min(*ends, 0.0), max(*ends, 0.0), moved[0])
 
 
 def judged(family: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -157,6 +191,7 @@ def unsettled(
     columns, primary = ("metric", "factor", "group", "versus"), comparisons.filter("primary")
     still_open = set(primary.filter(verdict="inconclusive").select(columns).rows())
     needed: dict[tuple[str, ...], PeopleNeeded] = {}
+    false_matches: dict[tuple[str, ...], int] = {}
     if net:
         (no, yes), gap = net.cells[2:], net.reversed
         key = no.measure.metric, no.factor, no.group, yes.group
@@ -169,6 +204,9 @@ def unsettled(
             (first, second), paired = aligned([a, b])
             ratio = a.metric.margin == "ratio"
             margin = analysis.fpir_margin if ratio else analysis.margin
+            if more := _false_matches_needed(a, b, pairs, primary.height, analysis):
+                false_matches[key], needed[key] = more, PeopleNeeded(None, None)
+                continue
             needed[key] = people_to_settle(
                 first, second, margin, ratio=ratio, paired=paired, comparisons=primary.height
             )
@@ -177,9 +215,69 @@ def unsettled(
             **dict(zip(columns, key, strict=True)),
             **both._asdict(),
             people=min(filter(None, both), default=None),
+            false_matches=false_matches.get(key),
         )
         for key, both in needed.items()
     ]
+
+
+def _false_matches_needed(
+    a: Cell, b: Cell, pairs: Sequence[Pair], family: int, analysis: Analysis
+) -> int | None:
+    """About how many would settle a gap that only the doubt in a matched threshold leaves open.
+
+    That doubt shrinks with the root of their number.
+    """
+    if (further := _further([a, b], (+1, -1))) == NO_FURTHER:
+        return None
+    estimates, paired = aligned([a, b])
+    plain = SignedSum(estimates, (+1, -1), paired)
+    (low, high), gap, level = plain.interval(), abs(plain.value), ALPHA / family
+    if (overshoot := plain.overshoot(level)) < 0:
+        reach, room = gap + overshoot, gap
+        move = further.reach(-1 if plain.value > 0 else +1, level)
+    elif max(-low, high) < analysis.margin:
+        reach, room = max(plain.value - low, high - plain.value), analysis.margin - gap
+        move = max(further.down, further.up)
+    else:
+        return None
+    overall = (one for one, _ in pairs if one.factor == SYSTEM and one.metric.error)
+    events = max((one.estimate.events for one in overall if not one.metric.mated), default=0)
+    if events < _FEWEST_FALSE_MATCHES / 2:  # The move may be to no threshold at all.
+        return _FEWEST_FALSE_MATCHES
+    return math.ceil(events * max(move**2 / max(room**2 - reach**2, (room / 10) ** 2), 2))
+
+
+def uncovered(cells: Sequence[Cell], analysis: Analysis) -> list[Uncovered]:
+    """What the primary comparisons seem to cover, and do not.
+
+    That is each compared group of a primary term, for each kind of error that was measured at all.
+    """
+    counted = [cell for cell in cells if cell.condition in analysis.primary_conditions]
+    unscored = {
+        (cell.common, cell.factor, cell.group)
+        for cell in cells
+        if cell.condition == ACQUIRED_ONLY and not cell.metric.mated and cell.status
+    }
+    judged_ = Counter(
+        key
+        for cell in counted
+        if not cell.status and (key := (cell.common, cell.factor, cell.group)) not in unscored
+    )
+    measured = {cell.metric.name for cell in counted}
+    fewest, found = 1 if analysis.axis == SYSTEM else 2, []
+    for measure in (one for one in headline(analysis) if one.metric in measured):
+        for term in [*[ALL] * (analysis.axis == SYSTEM), *analysis.primary]:
+            named = dict.fromkeys(cell.group for cell in counted if cell.factor == term)
+            groups = [group for group in named if analysis.compares(term, group)]
+            lacking: list[str | None] = [
+                group
+                for group in groups
+                if judged_[measure, term, group] < len(analysis.primary_conditions)
+            ]
+            lacking += [None] * (len(groups) < fewest)
+            found += [Uncovered(metric=measure.metric, factor=term, group=one) for one in lacking]
+    return found
 
 
 def as_factor(cell: Cell, axis: str) -> Cell:
@@ -194,7 +292,7 @@ def as_factor(cell: Cell, axis: str) -> Cell:
 def _pairs_of_groups(cells: Sequence[Cell]) -> Iterator[Pair]:
     side_by_side: dict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
-        if cell.comparable:
+        if cell.comparable and cell.condition != AT_TARGET:  # Those gaps are the main ones.
             measure = cell.common if cell.own_threshold else cell.measure
             side_by_side[cell.condition, cell.factor, measure].append(cell)
     for groups in side_by_side.values():
@@ -271,7 +369,8 @@ def _is_net(four: list[Cell], analysis: Analysis) -> bool:
 def _change(four: list[Cell], across: str, analysis: Analysis) -> Change:
     (a, b, c, d), paired = aligned(four)
     net = _is_net(four, analysis)
-    test = net_gap(d, c, b, a) if net else interaction(a, b, c, d, paired=paired)
+    further = _further(four, (+1, -1, -1, +1))
+    test = net_gap(d, c, b, a) if net else interaction(a, b, c, d, paired=paired, further=further)
     return Change(
         four, across, test, bounds_of_change(test, four[0].metric, (a, b, c, d), analysis)
     )
@@ -355,7 +454,8 @@ def summaries_of(cells: Sequence[Cell], analysis: Analysis) -> pl.DataFrame:
     """All are of error rates at the operating point, so for ``tpir`` they are of its misses."""
     found: dict[tuple[str, Measure], Conditions] = defaultdict(lambda: defaultdict(dict))
     for cell in cells:
-        if cell.comparable and cell.common in headline(analysis) and cell.condition != ADJUSTED:
+        is_derived = cell.own_threshold or cell.condition in (ADJUSTED, AT_TARGET)
+        if cell.comparable and not is_derived and cell.common in headline(analysis):
             errors = cell.trials - cell.events if cell.metric.is_success else cell.events
             found[cell.factor, cell.common][cell.condition][cell.group] = replace(
                 cell, events=errors

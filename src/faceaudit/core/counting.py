@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of, in_a_group
+from faceaudit.core.groups import ALL, EITHER, NOT_GIVEN, group_of, groups_of, in_a_group
 from faceaudit.core.metrics import Measure, Metric, Unit, metrics_of
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, SYSTEM, Analysis
 from faceaudit.core.transactions import ACQUIRED, Transactions
@@ -75,6 +75,8 @@ class Cell:
     people: Counts
     events: Counts
     trials: Counts
+    size: int
+    """How many people it rests on; or trials, where people are not known."""
     status: NoEstimate | None
     set_aside: bool
     """Whether its group is one that the analysis shows and does not compare."""
@@ -86,6 +88,11 @@ class Cell:
     """A second factor and its group, for a cell that only an interaction needs."""
     subjects: int | None = None
     """How many people there were, where that was stated and cannot be counted."""
+    attempts_each: float | None = None
+    """The attempts that each of those made."""
+    shifts: Sequence[tuple[float, float]] = ()
+    """Against each system before its own, how far its value would move at the most
+    lenient and the strictest threshold that matches as well."""
     unlabelled: int = 0
     """The events that have no group, and may be this group's."""
     unresolved: int = 0
@@ -111,11 +118,12 @@ class Cell:
         if metric.unit.has_people:
             tally = Tally(*(column[tally.trials > 0] for column in tally))
             size = len(tally.people)
-        status = status_of(min(size, more.get("subjects") or size), term, analysis)
+        size = min(size, more.get("subjects") or size)
+        status = status_of(size, term, analysis)
         groups = [(term, group), *filter(None, [more.get("within")])]
         set_aside = not all(analysis.compares(*one) for one in groups)
         more = {"common": measure} | more
-        return cls(metric, measure, term, group, *tally, status, set_aside, **more)
+        return cls(metric, measure, term, group, *tally, size, status, set_aside, **more)
 
     @property
     def has_people(self) -> bool:
@@ -162,6 +170,17 @@ def people_of(conditions: Mapping[str, Transactions]) -> pl.Enum:
     return pl.Enum(subjects.unique().drop_nulls().cast(pl.String).sort())
 
 
+def groups_in(conditions: Mapping[str, Transactions], analysis: Analysis) -> pl.DataFrame:
+    """Every mix of groups that an attempt, or one side of a pair, has under any condition."""
+    factors = list(analysis.groups)
+    sides = [
+        one.table.select(pl.col(prefix + factor).alias(factor) for factor in factors).unique()
+        for one in conditions.values()
+        for prefix in one.kind.people.values()
+    ]
+    return pl.concat(sides).select(pl.all().cast(pl.String).replace(EITHER, None)).unique()
+
+
 def person_code(people: pl.Enum, column: str = "subject") -> pl.Expr:
     """Each row's person, or -1 for nobody known."""
     code = pl.col(column).cast(pl.String).cast(people).to_physical()
@@ -188,6 +207,8 @@ class Sums:
     measures: Sequence[Summed]
     gallery_size: Mapping[bool, int | None]
     """That of the mated rows, and that of the others."""
+    groups: pl.DataFrame
+    """Every mix of groups in the data. Each group has a cell, even if it has no rows here."""
 
     def cells(
         self,
@@ -199,13 +220,18 @@ class Sums:
         """For each measure, the cells of a term's groups."""
         keys = self.keys.with_row_index("_row").filter(in_a_group(term))
         keys = keys.filter(group_of(within[0]) == within[1]) if within else keys
-        if not (groups := groups_of(keys, term, analysis.groups)) or keys.is_empty():
+        present = groups_of(keys, term, analysis.groups)
+        if keys.is_empty() and (within or term == ALL):
+            return
+        every = present if within else groups_of(self.groups, term, analysis.groups)
+        groups = [*(one for one in every if one != NOT_GIVEN), *{NOT_GIVEN} & set(present)]
+        if not groups:
             return
         rows = keys["_row"].to_numpy()
         group = keys.select(group_of(term).cast(pl.Enum(groups)).to_physical()).to_series()
         # One place for each person in each group, with the groups end to end.
         person = keys["_person"].to_numpy() + 1
-        width = int(person.max()) + 1
+        width = int(person.max(initial=0)) + 1
         codes, place = np.unique(
             group.to_numpy().astype(np.int64) * width + person, return_inverse=True
         )
@@ -234,6 +260,7 @@ class Sums:
 def count(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
     """Every measure under every condition, for everyone and for each group."""
     people, cells = people_of(conditions), list[Cell]()
+    groups = groups_in(conditions, analysis)
     for condition, transactions in conditions.items():
         by_unit: dict[Unit, list[Metric]] = defaultdict(list)
         for metric in metrics_of(analysis.under(condition)).values():
@@ -245,11 +272,11 @@ def count(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Ce
             wanted = _wanted(metrics, rows, analysis, condition)
             if len({metric.mated for metric in metrics}) == 1:
                 rows = rows.with_table(rows.table.filter(metrics[0].rows))
-            cells += _cells(rows, people, analysis, wanted, condition)
+            cells += _cells(rows, people, groups, analysis, wanted, condition)
             if condition == MAIN:
                 known = {m for m in metrics if m.has_acquired_only and m.is_known(rows, "acquired")}
                 again = [(metric, at, at) for metric, at, _ in wanted if metric in known]
-                repeats += _cells(rows, people, analysis, again, ACQUIRED_ONLY)
+                repeats += _cells(rows, people, groups, analysis, again, ACQUIRED_ONLY)
         cells += repeats
     return cells
 
@@ -282,12 +309,19 @@ def _wanted(
 
 
 def _cells(
-    transactions: Transactions, people: pl.Enum, analysis: Analysis, wanted: Wanted, condition: str
+    transactions: Transactions,
+    people: pl.Enum,
+    groups: pl.DataFrame,
+    analysis: Analysis,
+    wanted: Wanted,
+    condition: str,
 ) -> Iterator[Cell]:
     """The cells of each term, and then those within each factor that a gap may change with."""
     if not wanted:
         return
-    sums = _sums(transactions, people, analysis, wanted, acquired_only=condition == ACQUIRED_ONLY)
+    sums = _sums(
+        transactions, people, groups, analysis, wanted, acquired_only=condition == ACQUIRED_ONLY
+    )
     of_people = wanted[0][0].unit.once_a_person
     slices: list[tuple[str, tuple[str, str] | None]] = [
         (term, None)
@@ -309,6 +343,7 @@ def _cells(
 def _sums(
     transactions: Transactions,
     people: pl.Enum,
+    groups: pl.DataFrame,
     analysis: Analysis,
     wanted: Wanted,
     *,
@@ -336,6 +371,7 @@ def _sums(
             for i, about in enumerate(wanted)
         ],
         gallery_sizes(transactions),
+        groups,
     )
 
 

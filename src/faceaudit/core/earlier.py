@@ -74,15 +74,19 @@ def _analysis(saved: Saved, transactions: pl.DataFrame) -> Saved:
         for name, own in analysis.get("conditions", {}).items()
     }
     analysis.setdefault("methods", 1)
+    target = saved["settings"].get("target_fpir") or saved["settings"].get("target_fmr")
+    analysis["matched_fpir"] = analysis.get("matched_fpir") or target
     analysis.setdefault("metrics", ["tpir", "fpir", "selectivity", "fta"])
     analysis["scored_from"] = site.get("logged_from")
+    rows = {analysis["kind"], *(one["rows"] for one in analysis["conditions"].values())}
+    analysis["may_recur"] = bool(rows & {"counts", "unnamed_pairs"})
     if saved.get("inclusion"):
         analysis["implied"] = ["training_images"]
         analysis["controlled"] = IN_TRAINING if CONTROL in analysis["conditions"] else None
     if analysis.get("personal") is None:
         occasion = [*(saved["settings"].get("environment") or []), *site.get("conditions", [])]
-        rows = transactions.select("subject", *analysis["groups"]).drop_nulls("subject")
-        analysis["personal"] = personal_factors(rows, list(analysis["groups"]), occasion)
+        known = transactions.select("subject", *analysis["groups"]).drop_nulls("subject")
+        analysis["personal"] = personal_factors(known, list(analysis["groups"]), occasion)
     return analysis
 
 

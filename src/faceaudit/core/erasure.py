@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 import polars as pl
 from pydantic_core import to_jsonable_python
 
-from faceaudit.core import earlier
-from faceaudit.core.labels import folded
+from faceaudit.core.groups import EITHER
+from faceaudit.core.privacy import Groups, without_groups
 from faceaudit.core.record import METHODS, Intake, Record
 from faceaudit.core.result import Result, recomputed
 from faceaudit.core.study import kind_named
@@ -30,9 +30,6 @@ ERASED = "(erased)"
 _ALWAYS_STALE = ("other people's ranks and scores", "thresholds and bands chosen from the data")
 _MAY_BE_ONE_PERSONS = ("scores", "galleries", "video")
 """The options whose files may be named after a person."""
-
-Groups = Mapping[str, Set[str]]
-"""Some groups of each factor."""
 
 
 class Erasure(NamedTuple):
@@ -105,13 +102,13 @@ def without(result: Result, ids: Set[str], sha256: str) -> tuple[Result, list[No
     """
     record, lone = result.record, _lone_groups(result, ids)
     transactions, variants = (
-        _without_groups(table.filter(~rows_of(table, ids, result)), lone)
+        _rows_without(table.filter(~rows_of(table, ids, result)), lone)
         for table in (result.transactions, result.variants)
     )
-    mention = re.compile(rf"(?<![^\W_])({'|'.join(map(re.escape, ids))})(?![^\W_])")
+    mention = re.compile(rf"(?<![^\W_])({'|'.join(map(re.escape, ids))})(?![^\W_])", re.IGNORECASE)
     reason = pl.col("^reason$").map_elements(partial(mention.sub, ERASED), pl.String)
     logs = {
-        name: _without_groups(log.filter(~rows_of(log, ids)).with_columns(reason), lone)
+        name: _rows_without(log.filter(~rows_of(log, ids)).with_columns(reason), lone)
         for name, log in result.logs.items()
     }
     left = replace(result, transactions=transactions, variants=variants, logs=logs)
@@ -162,15 +159,16 @@ def _lone_groups(result: Result, ids: Set[str]) -> Groups:
 
     def held(factor: str, rows: pl.Series) -> set[str]:
         columns = (prefix + factor for prefix in _naming(result).values())
-        return {group for name in columns for group in attempts[name].filter(rows).unique()}
+        labels = (attempts[name].filter(rows).drop_nulls().unique() for name in columns)
+        return {group for some in labels for group in some} - {EITHER}
 
     return {
-        factor: (held(factor, theirs) - held(factor, ~theirs)) & set(groups)
-        for factor, groups in result.record.analysis.groups.items()
+        factor: held(factor, theirs) - held(factor, ~theirs)
+        for factor in result.record.analysis.groups
     }
 
 
-def _without_groups(table: pl.DataFrame, lone: Groups) -> pl.DataFrame:
+def _rows_without(table: pl.DataFrame, lone: Groups) -> pl.DataFrame:
     """Other people's rows may name such a group, as that of their best candidate."""
     return table.with_columns(
         pl.when(~pl.col(name).cast(pl.String).is_in(list(groups))).then(name)
@@ -191,31 +189,19 @@ def _without_traces(
     ]
     files = {file.name for file in theirs}
 
-    def cleared(value: Any, groups: Set[str] = frozenset()) -> Any:
-        """``groups`` are the lone ones of the factor under whose name ``value`` lies."""
+    def blanked(value: Any) -> Any:
         if isinstance(value, dict):
-            return {
-                key: cleared(item, groups | set(map(folded, lone.get(key, ()))))
-                for key, item in value.items()
-                if folded(key) not in groups
-            }
+            return {key: blanked(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [cleared(item, groups) for item in value if folded(str(item)) not in groups]
+            return list(map(blanked, value))
         return ERASED if isinstance(value, str) and value in files else value
 
-    names = {*ids, *files}
-    labels = set[str]().union(*lone.values())
-    notes = (one for one in record.remarks if not earlier.may_tell_of(one, files, labels))
-    groups = cleared(record.analysis.model_dump(include={"groups", "set_aside"}))
-    groups["set_aside"] = {factor: own for factor, own in groups["set_aside"].items() if own}
     command = record.command
     for name in files:
         command = re.sub(rf"(?<![\w.-]){re.escape(name)}", ERASED, command)
     changes = {
-        "analysis": record.analysis.model_copy(update=groups),
         "command": command,
         "inputs": [file for file in record.inputs if file not in theirs],
-        "remarks": [left for one in notes if (left := one.without(names, lone))],
-        "settings": {name: cleared(value) for name, value in record.settings.items()},
+        "settings": blanked(record.settings),
     }
-    return record.model_copy(update=changes)
+    return without_groups(record.model_copy(update=changes), lone, files, ids)

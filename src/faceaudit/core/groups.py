@@ -15,6 +15,12 @@ NOT_GIVEN = "(not given)"
 ACROSS = "(across groups)"
 """In place of a group, for a pair whose two sides are in different ones. It has no rate."""
 
+EITHER = "(either)"
+"""In place of a reference's group, for a factor that only probes have, such as their light."""
+
+WITHHELD = "(withheld)"
+"""In place of the names of groups so small that naming them would single someone out."""
+
 
 def factors_of(terms: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(factor for term in terms for factor in term.split(":")))

@@ -5,7 +5,7 @@ Spellings of one label make one group. ``grouping`` puts the labels of all facto
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import polars as pl
@@ -189,7 +189,7 @@ def _banded(
     ends = _open_ends(values, whole)
     numbers |= {value: nearest for value, (nearest, _) in ends.items()}
     sample = np.array([numbers[value] for value in people if value in numbers])
-    cuts = chosen or _equal_cuts(sample, bands if isinstance(bands, int) else 3)
+    cuts = chosen or _round_edges(sample, bands if isinstance(bands, int) else 3)
     names = _band_names(cuts, whole)
     ordered = sorted(numbers, key=numbers.__getitem__)
     banded = {v: names[np.searchsorted(cuts, numbers[v], side="right")] for v in ordered}
@@ -244,6 +244,28 @@ def _equal_cuts(sample: NDArray[np.float64], parts: int) -> list[float]:
     parts = min(parts, len(values))
     nearest = {int(np.abs(below - part / parts).argmin()) for part in range(1, parts)}
     return [float(values[index + 1]) for index in sorted(nearest)]
+
+
+def _round_edges(sample: NDArray[np.float64], parts: int) -> list[float]:
+    """Round numbers that start bands of about equal size, so that no edge is one person's value.
+
+    They are multiples of the largest of 1 or 5 times a power of ten that leaves each band
+    from half to one and a half times the size that equal bands would have.
+    """
+    cuts = np.array(_equal_cuts(sample, parts))
+    if not len(cuts):
+        return []
+
+    def sizes(edges: NDArray[np.float64]) -> NDArray[np.intp]:
+        return np.bincount(np.searchsorted(edges, sample, "right"), minlength=len(cuts) + 1)
+
+    span = int(np.log10(np.ptp(sample)))
+    for power, digit in product(range(span + 1, span - 12, -1), (5, 1)):
+        step = digit * 10.0**power
+        edges = (np.floor(cuts / step + 0.5) * step).round(max(-power, 0))
+        if (np.abs(sizes(edges) - sizes(cuts)) <= sizes(cuts) / 2).all():
+            return [edge + 0.0 for edge in edges.tolist()]
+    return list(map(float, cuts))
 
 
 def _round_cuts(sample: NDArray[np.float64], parts: int) -> list[float]:

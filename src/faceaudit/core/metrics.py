@@ -43,6 +43,8 @@ class Unit:
     """For how many people each trial is counted."""
     once_a_person = False
     """Whether a person is one trial, which is an event only if all their rows are."""
+    may_recur = False
+    """Whether one person may be behind many trials without the rows showing it."""
     of_alerts = False
     """Whether the events are a live system's alerts on strangers. Their rates need no threshold,
     and are neither adjusted nor repeated over the attempts that were acquired."""
@@ -78,9 +80,10 @@ class Person(Unit):
 
 
 class Independent(Unit):
-    """An attempt by nobody known, taken to be independent of the rest. A row holds ``trials``."""
+    """An attempt by nobody known. Its plain range takes it to be independent."""
 
     has_people = False
+    may_recur = True
 
     def trials(self, transactions: Transactions, at: Measure) -> pl.Expr:
         return pl.col("trials")

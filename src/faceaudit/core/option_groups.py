@@ -246,6 +246,15 @@ class RequirementOptions(Options):
     ] = []
 
 
+class RecurrenceOptions(Options):
+    """What is known of attempts that name nobody."""
+
+    attempts_each: Annotated[
+        Size | None,
+        Flag("With no ids: nobody is in more than N attempts. 1 says they are independent.", "N"),
+    ] = None
+
+
 class RankOptions(Options):
     """The operating point of searches that return a ranked list."""
 

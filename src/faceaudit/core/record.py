@@ -20,12 +20,13 @@ if TYPE_CHECKING:
     from faceaudit.core.tables import Workings
 
 FORMAT_VERSION = 1
-METHODS = 2
+METHODS = 3
 """The edition of the statistical methods. It rises whenever the same attempts give other tables."""
 
 MAIN = "main"
 ACQUIRED_ONLY = "acquired_only"
 ADJUSTED = "adjusted"
+AT_TARGET = "at_target"
 CONTROL = "control"
 NET_OF_CONTROL = "net_of_control"
 IN_TRAINING = "in_training"
@@ -98,7 +99,13 @@ class Analysis(Part):
     """Each a limit on a rate, such as ``fnir<=0.05``."""
     deployed_size: int | None = None
     matched_fpir: float | None = None
-    """The rate at which two systems' thresholds were matched."""
+    """The rate of false matches that set the operating thresholds, if the data set them."""
+    fixed_rates: list[float] = []
+    """Rates of false matches at each of which every group's misses are given."""
+    may_recur: bool = False
+    """Whether some attempts name nobody, so that one person may have made many."""
+    attempts_each: int | None = None
+    """If so, the most that anyone made, where the user said."""
 
     def under(self, condition: str) -> Self:
         """The analysis as it applies to one condition's transactions."""
@@ -132,6 +139,11 @@ class Analysis(Part):
     def axis(self) -> str:
         """The factor under which conditions are compared."""
         return SYSTEM if self.of_kind(SYSTEM) else "condition"
+
+    @property
+    def primary_conditions(self) -> list[str]:
+        """Systems are compared as equals. Any other condition is a variant of the main one."""
+        return self.of_kind(SYSTEM) or [MAIN]
 
     @property
     def condition_pairs(self) -> list[tuple[str, str]]:
@@ -194,6 +206,17 @@ class Unsettled(Part):
     """The smaller of the next two."""
     to_confirm: int | None = None
     to_rule_out: int | None = None
+    false_matches: int | None = None
+    """About how many would settle it, if it is open only for the doubt in a threshold."""
+
+
+class Uncovered(Part):
+    """A group's error that the primary comparisons should have judged, and could not."""
+
+    metric: str
+    factor: str
+    group: str | None
+    """None where the factor has no two groups to compare."""
 
 
 class Record(Part):
@@ -214,6 +237,7 @@ class Record(Part):
     remarks: list[Note] = []
     """The notes as records. ``notes`` words them."""
     unsettled: list[Unsettled] = []
+    uncovered: list[Uncovered] = []
     rounds: int = 1
     """More than one where references and probes swapped sessions."""
     simulated: bool = False

@@ -13,7 +13,7 @@ import polars as pl
 
 from faceaudit.core import earlier
 from faceaudit.core.cautions import cautions_of
-from faceaudit.core.comparisons import unsettled
+from faceaudit.core.comparisons import uncovered, unsettled
 from faceaudit.core.folder import (
     ATTEMPTS,
     LOGS,
@@ -25,6 +25,7 @@ from faceaudit.core.folder import (
     replace_files,
     save_files,
 )
+from faceaudit.core.privacy import masked, too_few_to_name, unnamed
 from faceaudit.core.record import FORMAT_VERSION, METHODS, Analysis, Record
 from faceaudit.core.study import Reporter, study_named
 from faceaudit.core.tables import Workings, tables_of
@@ -249,6 +250,12 @@ def analyse(
     analysis = record.analysis.model_copy(update={"methods": METHODS})
     record = record.model_copy(update={"analysis": analysis})
     work = Workings(record, _by_condition(transactions, variants, analysis))
+    hidden = too_few_to_name(work.cells, analysis)
+    if of_factors := {term: groups for term, groups in hidden.items() if term in analysis.groups}:
+        record = unnamed(record, of_factors)
+        work = Workings(record, _by_condition(transactions, variants, record.analysis))
+        hidden = too_few_to_name(work.cells, record.analysis)
+    work.leave_unnamed(hidden)
     tables = {name: work.table(name) for name in tables_of(record)}
     notes = [*cautions_of(work), *(note for note in record.remarks if note.source != "tables")]
     record = record.model_copy(update=conclusions(work) | {"remarks": notes})
@@ -259,8 +266,10 @@ def analyse(
 
 def conclusions(work: Workings) -> dict[str, Any]:
     """The fields of the record that follow from the attempts."""
-    sizes = unsettled(work.pairs, work.table("comparisons"), work.analysis, work.net_gap)
-    return {"unsettled": sizes} | work.record.concluded(work)
+    return work.record.concluded(work) | {
+        "unsettled": unsettled(work.pairs, work.plain("comparisons"), work.analysis, work.net_gap),
+        "uncovered": uncovered(work.cells, work.analysis),
+    }
 
 
 def recomputed(result: Result) -> Result:
@@ -278,7 +287,7 @@ def _by_condition(
             parts[name].append(table.slice(start, length))
             start += length
     return {
-        name: Transactions.saved(pl.concat(tables), analysis.under(name))
+        name: Transactions.saved(masked(pl.concat(tables), analysis), analysis.under(name))
         for name, tables in parts.items()
     }
 
@@ -324,7 +333,7 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         for name, table in tables_of(record).items():
             file, schema = path / f"{name}.csv", pl.Schema(table.schema)
             is_saved = file.name in record.files
-            tables[name] = from_csv(file.read_bytes(), schema) if is_saved else schema.to_frame()
+            tables[name] = _read_table(file, schema, record) if is_saved else schema.to_frame()
         logs = {}
         for file in sorted((path / LOGS).glob("*.csv")):
             if OUR_FILES[LOGS].fullmatch(file.name):
@@ -367,6 +376,16 @@ def _read_record(file: Path) -> earlier.Saved:
             file,
         )
     return content
+
+
+def _read_table(file: Path, schema: pl.Schema, record: Record) -> pl.DataFrame:
+    """One of earlier methods may lack the latest columns, which are then empty."""
+    content = file.read_bytes()
+    if record.analysis.methods == METHODS:
+        return from_csv(content, schema)
+    held = from_csv(content).columns
+    table = from_csv(content, pl.Schema({name: schema[name] for name in schema if name in held}))
+    return pl.concat([schema.to_frame(), table], how="diagonal")
 
 
 def completed(result: Result) -> Result:

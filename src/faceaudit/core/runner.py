@@ -12,6 +12,7 @@ from faceaudit.core.gates import apply_gates, unjudgeable
 from faceaudit.core.metrics import Metric
 from faceaudit.core.option_groups import (
     RankOptions,
+    RecurrenceOptions,
     RequirementOptions,
     ResultOptions,
     SystemOptions,
@@ -19,7 +20,7 @@ from faceaudit.core.option_groups import (
     with_exports,
 )
 from faceaudit.core.provenance import Origin, provenance
-from faceaudit.core.record import MAIN, SYSTEM, Analysis
+from faceaudit.core.record import MAIN, Analysis
 from faceaudit.core.result import Result, analyse
 from faceaudit.core.slips import slips_in, warnings_of
 from faceaudit.core.study import Findings, OptionsT, Study, command_of
@@ -49,8 +50,7 @@ def run(
         findings = study.recipe(with_exports(options), progress)
 
     analysis = _analysis(study, options, findings)
-    # Systems are compared as equals. Any other condition is a variant of the main one.
-    primary = analysis.of_kind(SYSTEM) or [MAIN]
+    primary = analysis.primary_conditions
     for name in primary:
         _check_rank(findings.transactions[name], analysis.under(name).rank, findings.origin)
     notes = [*warnings_for(options, findings), *notes, *findings.origin.notes]
@@ -128,6 +128,9 @@ def _analysis(study: Study[OptionsT], options: OptionsT, findings: Findings) -> 
         "min_group": options.min_group,
         "adjust_for": findings.grouping.adjust_for,
         "requirements": options.part(RequirementOptions).require,
+        "matched_fpir": options.part(RankOptions).target_fpir,
+        "may_recur": any(one.kind.false_match.unit.may_recur for one in every),
+        "attempts_each": options.part(RecurrenceOptions).attempts_each,
         "conditions": conditions,
         "baseline": next(iter(findings.transactions)),
     }

@@ -85,17 +85,20 @@ def unmatched(subjects: Input | None, attempts: Transactions, factors: Sequence[
     absent = people.height - int(people["_tested"].sum())
     if absent >= max(3, people.height / 10):
         what = "Of the {people:,} people in the subjects table, {n:,} have no attempt."
-        return [
-            *slips,
-            Slip(for_board("subjects_untested", what, fix, people=people.height, n=absent)),
-        ]
+        slips.append(
+            Slip(for_board("subjects_untested", what, fix, people=people.height, n=absent))
+        )
     for factor in (name for name in factors if name in people.columns):
         labels = people.group_by(label_key(pl.col(factor))).agg(
             pl.col("_tested").any(), _n=pl.len()
         )
-        if lost := labels.drop_nulls().filter(~pl.col("_tested"), pl.col("_n") >= 3).height:
+        # A number that is banded is no group, though nobody else has it.
+        is_label = pl.col(factor).cast(pl.Float64, strict=False).is_null()
+        untested = labels.drop_nulls().filter(~pl.col("_tested"), pl.col("_n") >= 3)
+        if lost := untested.height:
             what = "For {n:label/labels} of {factor} in the subjects table, nobody has an attempt."
-            slips.append(Slip(for_board("labels_untested", what, fix, n=lost, factor=factor)))
+            note = for_board("labels_untested", what, fix, n=lost, factor=factor)
+            slips.append(Slip(replace(note, closes_gates=untested.select(is_label.any()).item())))
     return slips
 
 

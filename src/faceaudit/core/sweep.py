@@ -1,7 +1,7 @@
 """The threshold sweep: both errors by group at round thresholds, and where the groups differ."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from itertools import count, product
@@ -18,6 +18,7 @@ from faceaudit.core.counting import (
     Summed,
     Sums,
     gallery_sizes,
+    groups_in,
     people_of,
     person_code,
 )
@@ -74,6 +75,8 @@ def swept_thresholds(transactions: Transactions, analysis: Analysis) -> list[flo
     least, most = min(scores.min() for scores in seen), max(scores.max() for scores in seen)
     ends = [*np.quantile(_sample(mates), [0.01, 0.5])] if mates.size else []
     ends += [np.median(_sample(others)), others.max()] if others.size else []
+    # A deployment logs only alerts, right and wrong together, and the wrong ones are the weakest.
+    ends += [] if mates.size or transactions.kind.has_every_score else [least]
     room = (max(ends) - min(ends)) / 10 or np.inf
     low, high = max(min(ends) - room, least), min(max(ends) + room, most)
     for limit in (transactions.scored_from, analysis.scored_from):
@@ -112,10 +115,21 @@ def swept(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[li
         cells
         for metric in errors
         if thresholds and metric.is_known(main)
-        for sums in [_sums(main.by_person, people, analysis, metric, thresholds)]
-        for term in [ALL, *analysis.terms]
-        for cells in sums.cells(analysis, term)
+        for cells in cells_at(main, people, analysis, metric, thresholds)
     ]
+
+
+def cells_at(
+    transactions: Transactions,
+    people: pl.Enum,
+    analysis: Analysis,
+    metric: Metric,
+    thresholds: list[float],
+) -> Iterator[list[Cell]]:
+    """For each term, an error's cells at ``thresholds``, which run from lenient to strict."""
+    sums = _sums(transactions, people, analysis, metric, thresholds)
+    for term in [ALL, *analysis.terms]:
+        yield from sums.cells(analysis, term)
 
 
 def _sums(
@@ -126,6 +140,7 @@ def _sums(
     thresholds: list[float],
 ) -> Sums:
     """The counts at every threshold from one pass: a row is an event over a run of thresholds."""
+    groups, transactions = groups_in({MAIN: transactions}, analysis), transactions.by_person
     sign, keys = transactions.sign, ["subject", *analysis.groups]
     levels = pl.lit(sign * pl.Series(thresholds, dtype=pl.Float64))
 
@@ -170,6 +185,7 @@ def _sums(
         own.select(*analysis.groups, _person=person_code(people)),
         [Summed(metric, at, at, counted[i], trials, unknown[i]) for i, at in enumerate(measures)],
         gallery_sizes(transactions),
+        groups,
     )
 
 

@@ -5,15 +5,16 @@ its own, or puts one in the place of a standard one by giving it the same name.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import polars as pl
 
-from faceaudit.core import comparisons, sweep
+from faceaudit.core import comparisons, recurrence, sweep
 from faceaudit.core.comparisons import Change, Pair
 from faceaudit.core.counting import ESTIMATES, Cell, estimates_of
 from faceaudit.core.gates import REQUIREMENTS, requirements_of
+from faceaudit.core.privacy import Groups, renamed
 from faceaudit.core.record import SYSTEM, Record
 from faceaudit.core.study import kind_named, study_named
 from faceaudit.core.transactions import Transactions
@@ -43,6 +44,13 @@ class Workings:
         """``saved`` has any tables that are to be taken as they are."""
         self.record, self.analysis, self.conditions = record, record.analysis, conditions
         self._tables = dict(saved)
+        self.hidden: Groups = {}
+
+    def leave_unnamed(self, groups: Groups) -> None:
+        """Call these groups of intersections ``(withheld)``, though their parts are named."""
+        self.hidden = groups
+        self._every_cell = [renamed(cell, groups) for cell in self._every_cell]
+        vars(self).pop("cells", None)
 
     def table(self, name: str) -> pl.DataFrame:
         if name not in self._tables:
@@ -52,6 +60,24 @@ class Workings:
     @cached_property
     def _every_cell(self) -> list[Cell]:
         return kind_named(self.analysis.kind).cells(self.conditions, self.analysis)
+
+    @cached_property
+    def at_worst(self) -> "Workings":
+        """The same steps as if unknown people recurred as often as the evidence allows."""
+        worst = partial(recurrence.at_worst, analysis=self.analysis)
+        analysis = self.analysis.model_copy(update={"may_recur": False})
+        work = Workings(self.record.model_copy(update={"analysis": analysis}), self.conditions)
+        work._every_cell = list(map(worst, self._every_cell))
+        work.swept = [list(map(worst, cells)) for cells in self.swept]
+        return work
+
+    def plain(self, name: str) -> pl.DataFrame:
+        """A standard table, with no allowance for unknown people who may recur."""
+        if not self.analysis.may_recur:
+            return self.table(name)
+        if (key := f"plain {name}") not in self._tables:
+            self._tables[key] = STANDARD[name].make(self)
+        return self._tables[key]
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -76,7 +102,8 @@ class Workings:
     @cached_property
     def swept(self) -> list[list[Cell]]:
         """For each error, term and threshold of the sweep, the groups' cells."""
-        return sweep.swept(self.conditions, self.analysis)
+        every = sweep.swept(self.conditions, self.analysis)
+        return [[renamed(cell, self.hidden) for cell in cells] for cells in every]
 
 
 def _estimates(work: Workings) -> pl.DataFrame:
@@ -129,7 +156,26 @@ STANDARD = {
 }
 
 
+def _judged_at_worst(name: str, stand: Callable[[Workings], list[int | None]]) -> Table:
+    def make(work: Workings) -> pl.DataFrame:
+        return recurrence.beside(work.plain(name), work.at_worst.table(name), stand(work))
+
+    return replace(
+        STANDARD[name], schema={**STANDARD[name].schema, **recurrence.AT_WORST}, make=make
+    )
+
+
+_RECURRING = (
+    _judged_at_worst("comparisons", lambda w: recurrence.comparisons_stand(w.pairs, w.analysis)),
+    _judged_at_worst("requirements", lambda w: recurrence.requirements_stand(w.cells, w.analysis)),
+    replace(STANDARD["interactions"], make=lambda work: work.at_worst.table("interactions")),
+    replace(STANDARD["threshold_gaps"], make=lambda work: work.at_worst.table("threshold_gaps")),
+)
+"""The tables that hold verdicts, for attempts whose people are not known."""
+
+
 def tables_of(record: Record) -> dict[str, Table]:
     """The tables that such a result has today, by name."""
     own = *kind_named(record.analysis.kind).tables, *study_named(record.audit).tables
-    return STANDARD | {table.name: table for table in own}
+    recurring = _RECURRING if record.analysis.may_recur else ()
+    return STANDARD | {table.name: table for table in (*recurring, *own)}

@@ -86,10 +86,14 @@ class Kind:
 
     def cells(self, conditions: Mapping[str, "Transactions"], analysis: Analysis) -> list["Cell"]:
         """Every cell of the result."""
-        from faceaudit.core import adjusted, counting  # They are built on this module.
+        from faceaudit.core import adjusted, chosen, counting  # They are built on this module.
 
         counted = counting.count(conditions, analysis)
-        return [*counted, *adjusted.adjusted_cells(conditions, counted, analysis)]
+        return [
+            *chosen.allowing_for_choice(conditions, counted, analysis),
+            *adjusted.adjusted_cells(conditions, counted, analysis),
+            *chosen.at_fixed_rates(conditions, analysis),
+        ]
 
     def summary(self, table: pl.DataFrame) -> str:
         """What the attempts amount to, as ``faceaudit check`` says it."""

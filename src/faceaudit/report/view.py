@@ -9,6 +9,7 @@ import polars as pl
 
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure, Metric, Words, ranks_reported
+from faceaudit.core.privacy import masked
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM, Record, Unsettled
 from faceaudit.core.result import Result
 from faceaudit.core.study import kind_named
@@ -92,7 +93,7 @@ class View:
     ) -> None:
         self._as_success, self._factors = as_success, factors
         self.result, self.record, self.analysis = result, result.record, result.record.analysis
-        self.attempts = result.transactions
+        self.attempts = masked(result.transactions, self.analysis)
         names = (self.analysis.under(name).kind for name in self.analysis.of_kind(SYSTEM) or [MAIN])
         self.kinds = sorted(
             map(kind_named, set(names)), key=lambda kind: (-len(kind.metrics), kind.name)

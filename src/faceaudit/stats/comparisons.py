@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from faceaudit.stats.estimates import Estimate, rate
 from faceaudit.stats.intervals import Limits
-from faceaudit.stats.mover import SignedSum, pooled
+from faceaudit.stats.mover import NO_FURTHER, Further, SignedSum, pooled
 
 _PROBIT_EDGE = 1e-15
 _LINK_ERROR = 0.07
@@ -45,9 +45,11 @@ class Interaction:
     p: float
 
 
-def contrast(a: Estimate, b: Estimate, *, paired: bool = False) -> Comparison:
+def contrast(
+    a: Estimate, b: Estimate, *, paired: bool = False, further: Further = NO_FURTHER
+) -> Comparison:
     """Compare two estimates. If ``paired``, their counts list the same people in the same order."""
-    difference = SignedSum((a, b), (+1, -1), paired)
+    difference = SignedSum((a, b), (+1, -1), paired, further=further)
     low, high = difference.interval()
     ratio = a.value / b.value if b.value else (math.inf if a.value else math.nan)
     ratio_low, ratio_high = difference.ratio_interval()
@@ -101,14 +103,20 @@ def compare(
 
 
 def interaction(
-    a: Estimate, b: Estimate, c: Estimate, d: Estimate, *, paired: bool = False
+    a: Estimate,
+    b: Estimate,
+    c: Estimate,
+    d: Estimate,
+    *,
+    paired: bool = False,
+    further: Further = NO_FURTHER,
 ) -> Interaction:
     """Whether the gap between a and b differs from the gap between c and d.
 
     Where any of the four share people, pass ``paired=True`` and list everyone in the same order in
     all four, with 0 trials where someone is absent.
     """
-    difference = SignedSum((a, b, c, d), (+1, -1, -1, +1), paired)
+    difference = SignedSum((a, b, c, d), (+1, -1, -1, +1), paired, further=further)
     return Interaction(difference.value, *difference.interval(), difference.p_value())
 
 

@@ -409,3 +409,32 @@ def equal_error_rate(fnmr: Estimate, fmr: Estimate) -> Estimate:
     down = excess(fnmr.value - fnmr.low, fmr.value - fmr.low)
     up = excess(fnmr.high - fnmr.value, fmr.high - fmr.value)
     return widened(fnmr, down, up, Method.WIDER_ERROR.value, (fnmr.value + fmr.value) / 2)
+
+
+class _Unbounded(NamedTuple):
+    """The limits of a rate about which nothing is known."""
+
+    effect: float = math.inf
+    evidence: float = 0.0
+
+    def low(self, alpha: float) -> float:
+        return 0.0
+
+    def high(self, alpha: float) -> float:
+        return 1.0
+
+
+def clustered(estimate: Estimate, effect: float) -> Estimate:
+    """An estimate of independent trials as it would be with this design effect, even ``inf``."""
+
+    def scaled(limits: Limits) -> Limits:
+        if isinstance(limits, _Widened):
+            down, up = (move * math.sqrt(effect) for move in (limits.down, limits.up))
+            return limits._replace(own=scaled(limits.own), down=down, up=up)
+        assert isinstance(limits, BetaInterval)
+        return limits.at(effect)
+
+    limits = scaled(estimate.limits) if math.isfinite(effect) else _Unbounded()
+    term = estimate.with_limits(limits)
+    vars(term).update(low=limits.low(ALPHA), high=limits.high(ALPHA))
+    return term

@@ -37,6 +37,22 @@ _BORROWED = 10
 Fitted = BetaInterval | GammaInterval
 
 
+class Further(NamedTuple):
+    """How far a sum could move for a reason that its terms' intervals leave out, at 95%."""
+
+    down: float = 0.0
+    up: float = 0.0
+    term: int = 0
+    """The one that would move."""
+
+    def reach(self, direction: int, alpha: float) -> float:
+        move = self.up if direction > 0 else self.down
+        return move and move * z_of(alpha) / z_of(ALPHA)
+
+
+NO_FURTHER = Further()
+
+
 @dataclass(eq=False)
 class SignedSum:
     """The sum of ``signs[i] * terms[i]``, with limits at the confidence level 1 - ``alpha``.
@@ -49,6 +65,7 @@ class SignedSum:
     signs: Sequence[int]
     paired: bool
     alpha: float = ALPHA
+    further: Further = NO_FURTHER
     _found: dict[tuple[int, float], list[float]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -129,19 +146,23 @@ class SignedSum:
     def _reach(self, direction: int, alpha: float) -> float:
         """MOVER's distance to a limit: the terms' moves, added in quadrature."""
         moves = self._moves(direction, alpha)
+        further = self.further.reach(direction, alpha)
         if self._correlations is None:
-            return math.hypot(*moves)
-        return _distance(float(self._correlations @ moves @ moves))
+            return math.hypot(*moves, further)
+        return _distance(float(self._correlations @ moves @ moves) + further**2)
 
     def _spread(self, direction: int) -> SquaredReach:
         """The squared reach to one limit, term by term, with any allowance for unseen people."""
         if direction not in self._spreads:
             moves = self._moves(direction, self.alpha)
+            term, further = self.further.term, self.further.reach(direction, self.alpha)
             if self._correlations is None:
                 places = range(len(moves))
                 spread = [[(i == j) * moves[i] ** 2 for j in places] for i in places]
+                spread[term][term] += further**2
             else:
                 seen = np.outer(moves, moves) * self._correlations
+                seen[term, term] += further**2
                 spread = self._with_unseen(seen, direction).tolist()
             self._spreads[direction] = spread
         return self._spreads[direction]

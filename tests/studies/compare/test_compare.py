@@ -34,7 +34,7 @@ def results(write, tmp_path):
         return output
 
     return (
-        audit("old", {"x": 90, "y": 30}, range(PEOPLE), threshold=36),
+        audit("old", {"x": 90, "y": 30}, range(PEOPLE), threshold=31),
         audit("new", {"x": 1, "y": 2}, range(10, 10 + PEOPLE), threshold=1, lower_is_closer=True),
     )
 
@@ -43,9 +43,9 @@ def test_systems_are_paired_at_a_matched_fpir(cli, results, pick, tmp_path):
     code, printed = cli("compare", *results, "-o", tmp_path / "both")
     assert (code, "“new”: 0% against 50.0%" in printed) == (0, True)
     both = load_result(tmp_path / "both")
-    # Four of old's forty non-mated scores reach 36; new's fourth closest is 13.
+    # Nine of old's forty non-mated scores reach 31; new's ninth closest is 18.
     false = both.estimates.filter(metric="fpir", factor="system")
-    assert false["group", "threshold", "events"].rows() == [("old", 36, 4), ("new", 13, 4)]
+    assert false["group", "threshold", "events"].rows() == [("old", 31, 9), ("new", 18, 9)]
 
     hits = both.comparisons.filter("primary", metric="tpir")
     assert hits["group", "versus", "difference"].rows() == [
@@ -67,7 +67,7 @@ def test_two_uses_keep_their_own_thresholds(cli, results, tmp_path):
         == 0
     )
     false = load_result(tmp_path / "uses").estimates.filter(metric="fpir", factor="system")
-    assert false["group", "threshold", "events"].rows() == [("desk", 36, 4), ("street", 1, 0)]
+    assert false["group", "threshold", "events"].rows() == [("desk", 31, 9), ("street", 1, 0)]
 
 
 def test_results_with_nobody_in_common_are_refused(cli, results, write, tmp_path):

@@ -89,8 +89,9 @@ def test_verdicts_under_the_worst_clustering(people, survives):
         audit_counts(given, by="ethnicity", require="fnir<=0.05")
     (gap,) = gate.value.result.comparisons.to_dicts()
     _, asian, _ = gate.value.result.requirements.to_dicts()
-    assert (gap["verdict"], gap["survives"]) == ("differs", survives)
-    assert (asian["verdict"], asian["survives"]) == ("met", survives)
+    assert (gap["independent_verdict"], gap["verdict"] == "differs") == ("differs", survives)
+    assert (asian["independent_verdict"], asian["verdict"] == "met") == ("met", survives)
+    assert gap["survives"] == asian["survives"] == survives
     assert (asian["worst_low"], asian["worst_high"]) == exact(3 * people // 100, people)
 
 

@@ -62,7 +62,7 @@ def test_without_ranks_only_the_threshold_decides(attempts, pick):
 def test_small_and_unlabelled_groups_keep_their_rows_and_enter_no_comparison(attempts, pick):
     path = attempts(rank=[1] * 19, site=["x"] * 5 + ["y"] * 5 + ["z"] * 4 + [None] * 5)
     result = audit_equity(transactions=path, by="site")
-    small = pick(result.estimates, "tpir", rank=1, factor="site", group="z")
+    small = pick(result.estimates, "tpir", rank=1, factor="site", group="(withheld)")
     assert [small[name] for name in ("events", "value", "low", "high")] == [None] * 4
     assert pick(result.estimates, "tpir", rank=1, factor="site", group="(not given)")["trials"] == 5
     assert pick(result.estimates, "tpir", rank=1)["trials"] == 19
@@ -125,7 +125,7 @@ def test_saved_transactions_read_back_to_the_same_rates(small_study, tmp_path):
         ~pl.col("metric").is_in(["selectivity", "fte"]),
         pl.col("condition").is_in(["main", "acquired_only"]),
     )
-    assert again.estimates.equals(first.estimates.filter(kept))
+    assert again.estimates.filter(kept).equals(first.estimates.filter(kept))
 
 
 def test_the_gate_raises_once_the_result_is_saved(small_study, tmp_path):
@@ -141,14 +141,14 @@ def test_the_gate_raises_once_the_result_is_saved(small_study, tmp_path):
 @pytest.mark.parametrize(
     ("values", "options", "groups"),
     [
-        (range(21, 33), {}, {"under 25": 4, "25 to 28": 4, "29 and over": 4}),
+        (range(21, 33), {}, {"under 25": 4, "25 to 29": 5, "30 and over": 3}),
         (range(21, 33), {"bands": {"x": [30]}}, {"under 30": 9, "30 and over": 3}),
-        (range(21, 33), {"bands": {"x": 2}}, {"under 27": 6, "27 and over": 6}),
+        (range(21, 33), {"bands": {"x": 2}}, {"under 30": 9, "30 and over": 3}),
         ([1, 2, 10, 10], {}, {"1": 1, "2": 1, "10": 2}),
         (
             [*(f"1,{n}" for n in range(60, 72)), "not said"],
             {},
-            {"under 1.64": 4, "1.64 to under 1.68": 4, "1.68 and over": 4, "not said": 1},
+            {"under 1.65": 5, "1.65 to under 1.7": 5, "1.7 and over": 2, "not said": 1},
         ),
         (
             ["W1", "a1", "A2", "M1"],
@@ -158,7 +158,8 @@ def test_the_gate_raises_once_the_result_is_saved(small_study, tmp_path):
     ],
 )
 def test_values_become_groups(attempts, values, options, groups):
-    result = audit_equity(transactions=attempts(x=list(values), rank="1"), by="x", **options)
+    table = attempts(x=list(values), rank="1")
+    result = audit_equity(transactions=table, by="x", min_group=1, **options)
     rows = result.estimates.filter(metric="fta", factor="x")
     assert rows.select("group", "subjects").rows() == list(groups.items())
 

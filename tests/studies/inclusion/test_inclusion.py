@@ -348,9 +348,9 @@ def test_training_images_and_distances(study):
     subjects, images = faces(120, 5, 0.62 + dose / 700, rng)
     result = audit_inclusion(**study(subjects, images, uniform(500, 64, rng), training_images=dose))
     assert result.record.analysis.groups["training_images"] == [
-        "under 41",
-        "41 to 80",
-        "81 and over",
+        "under 50",
+        "50 to 99",
+        "100 and over",
         "none",
     ]
     assert result.record.inclusion.trend.low > 0.4

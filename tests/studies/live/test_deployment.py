@@ -89,7 +89,7 @@ def test_refusals(tmp_path: Path, alerts: str, keys: str, message: str) -> None:
 
 def test_a_group_that_the_crowd_lacks_is_warned_of(tmp_path: Path) -> None:
     path = study(tmp_path, ALERTS.replace("alert,Black", "alert,IC3"))
-    (warning,) = faceaudit.audit_live(path, by="ethnicity").record.warnings
+    (warning,) = faceaudit.audit_live(path, by="ethnicity", min_group=1).record.warnings
     assert "'IC3'" in warning
 
 

@@ -112,7 +112,7 @@ def test_false_matches_at_a_common_mix(ids, pick):
         rows, ["subject_a", "subject_b", "mated", "score", "g", "light"], orient="row"
     )
     table = table if ids else table.drop("subject_a", "subject_b")
-    result = audit_pairs(scores=table, threshold=0.5, by="g", adjust_for="light")
+    result = audit_pairs(scores=table, threshold=0.5, by="g", adjust_for="light", attempts_each=1)
     for condition, value in (("main", 0.17), ("adjusted", 0.125)):
         row = pick(
             result.estimates, "fmr", factor="g", group="A", condition=condition, threshold=0.5

@@ -10,7 +10,7 @@ import polars as pl
 
 from faceaudit.core.curves import TradeOff
 from faceaudit.core.grouping import Grouping
-from faceaudit.core.groups import factors_of
+from faceaudit.core.groups import EITHER, WITHHELD, factors_of
 from faceaudit.core.labels import BAND, folded
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, SYSTEM, Analysis, Condition
@@ -102,11 +102,21 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
     results = [_opened(one) for one in given]
     names = options.names or _names(given, results)
     analyses = [result.record.analysis for result in results]
-    grouping = _shared_groups(options.by, analyses)
+    grouping = _shared_groups(options.by, results)
 
-    sides = {name: one.conditions[MAIN] for name, one in zip(names, results, strict=True)}
+    # The rows as they were saved: the comparison decides for itself which groups it may name.
+    sides = {
+        name: one.conditions[MAIN].with_table(one.transactions)
+        for name, one in zip(names, results, strict=True)
+    }
     _check_alike(sides, options)
+    tested = _groups_tested(sides, grouping)
     sides, notes = _same_people(sides, grouping.factors)
+    for factor, groups in _groups_tested(sides, grouping).items():
+        if lost := len(tested[factor] - groups):
+            wording = "That leaves nobody in {groups:group/groups} by {factor}."
+            note = for_board("groups_left_out", wording, groups=lost, factor=factor)
+            notes.append(replace(note, closes_gates=True))
     grouping, absent = _with_groups_held(grouping, sides, analyses)
     sides, rank = _same_rank(sides, options, analyses, notes)
     sides, matched_fpir = _operating_points(sides, options)
@@ -117,12 +127,13 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
     records = {name: result.record for name, result in zip(names, results, strict=True)}
     notes += _unlike(sides)
     notes += [
-        replace(kept, result=name, source="inputs")
+        replace(kept, result=name, source="slip" if note.source == "slip" else "inputs")
         for name, record in records.items()
         for note in record.remarks
         if (kept := note.without(set(), absent))
     ]
 
+    each = [one.attempts_each for one in analyses if one.may_recur]
     personal = sides[names[0]].personal
     terms = [*grouping.primary, *grouping.exploratory]
     unstated = {"margin", "fpir_margin", "min_group"} - options.model_fields_set
@@ -142,6 +153,7 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
             "rank": rank,
             "crossed": [(term, SYSTEM) for term in terms if term in personal],
             "matched_fpir": matched_fpir,
+            "attempts_each": None if None in each else max(filter(None, each), default=None),
         },
         details={"simulated": any(record.simulated for record in records.values())},
     )
@@ -176,9 +188,9 @@ def _names(given: Sequence[Path | Result], results: Sequence[Result]) -> list[st
     return next(filter(are_usable, (own, folders, numbers[: len(given)])))
 
 
-def _shared_groups(by: list[str], analyses: Sequence[Analysis]) -> Grouping:
+def _shared_groups(by: list[str], results: Sequence[Result]) -> Grouping:
     """The terms whose factors every result holds: those named, or else as in the first."""
-    first = analyses[0]
+    first, *_ = analyses = [one.record.analysis for one in results]
     shared = [factor for factor in first.groups if all(factor in one.groups for one in analyses)]
     if absent := [factor for factor in factors_of(by) if factor not in shared]:
         fix = choose_from(absent[0], shared) if shared else "Run each audit with it in --by."
@@ -188,15 +200,32 @@ def _shared_groups(by: list[str], analyses: Sequence[Analysis]) -> Grouping:
         for terms in ((by, []) if by else (first.primary, first.exploratory))
     )
     labels = {
-        factor: {group: group for one in analyses for group in one.groups[factor]}
+        factor: {group: group for one in results for group in _labels(one, factor)}
         for factor in factors_of([*primary, *exploratory])
     }
     set_aside = {
         factor: own
         for factor, groups in labels.items()
-        if (own := [g for g in groups if any(g in a.set_aside.get(factor, ()) for a in analyses)])
+        if (own := [g for g in groups if any(_is_set_aside(one, factor, g) for one in results)])
     }
     return Grouping(primary, exploratory, labels, [], set_aside=set_aside)
+
+
+def _labels(result: Result, factor: str) -> list[str]:
+    """A result's groups, with those that it may not name."""
+    named = result.record.analysis.groups[factor]
+    if WITHHELD not in named:
+        return named
+    held = result.transactions.select(pl.col(factor, f"^{re.escape(MATCHED + factor)}$"))
+    labels = {label for column in held for label in column.unique().drop_nulls()}
+    return [*(one for one in named if one != WITHHELD), *sorted(labels - {*named, EITHER})]
+
+
+def _is_set_aside(result: Result, factor: str, label: str) -> bool:
+    analysis = result.record.analysis
+    if label not in analysis.groups[factor] and label in _labels(result, factor):
+        label = WITHHELD
+    return not analysis.compares(factor, label)
 
 
 def _check_alike(sides: Sides, options: CompareOptions) -> None:
@@ -221,6 +250,19 @@ def _has_alerts(side: Transactions) -> bool:
     return side.kind.false_match.unit.of_alerts
 
 
+def _groups_tested(sides: Sides, grouping: Grouping) -> dict[str, set[str]]:
+    """Each primary factor's groups that are compared and have an attempt, in one spelling."""
+    return {
+        factor: {
+            folded(group)
+            for side in sides.values()
+            for group in side.table[factor].unique().drop_nulls()
+            if group not in grouping.set_aside.get(factor, ())
+        }
+        for factor in factors_of(grouping.primary)
+    }
+
+
 def _with_groups_held(
     grouping: Grouping, sides: Sides, analyses: Sequence[Analysis]
 ) -> tuple[Grouping, dict[str, set[str]]]:
@@ -237,7 +279,8 @@ def _with_groups_held(
             if name in side.table.columns
             for group in side.table[name].unique()
         }
-        absent[factor] = {group for one in analyses for group in one.groups.get(factor, ())} - held
+        named = {group for one in analyses for group in one.groups.get(factor, ())}
+        absent[factor] = {*named, *grouping.labels.get(factor, ())} - held
     labels = {
         factor: {group: group for group in groups if group not in absent[factor]}
         for factor, groups in grouping.labels.items()

@@ -35,6 +35,7 @@ _OF_A_PERSON = re.compile(r"ethnic|race|gender|sex|skin|nationality|(^|_)age|^gr
 def audit_counts(
     table: TableLike | None = None,
     *,
+    attempts_each: int | None = None,
     name: str | None = None,
     by: str | Sequence[str] | None = None,
     groups: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
@@ -57,8 +58,8 @@ def audit_counts(
 ) -> Result:
     """Give the intervals and verdicts that published totals allow, overall and by group.
 
-    Each argument is the option of ``faceaudit counts`` of the same name. Attempts are taken as
-    independent.
+    Each argument is the option of ``faceaudit counts`` of the same name. Ranges take attempts
+    as independent, and verdicts allow for people who recur.
 
     Parameters
     ----------
@@ -67,6 +68,9 @@ def audit_counts(
         and ``threshold``. Other columns are attributes, in which ``all`` marks a total.
     threshold : float or list of float, optional
         Which of the table's thresholds is the operating one. By default, its first.
+    attempts_each : int, optional
+        Nobody is in more than this many attempts; 1 says that they are independent. With neither
+        this nor ``people``, no verdict is given.
     name, by, groups, bands, margin, fpir_margin, min_group, seed, fail_on_difference
         As in `audit_equity`.
     adjust_for, require, set_aside, columns, encoding, cover, no_report, study, output
@@ -75,8 +79,8 @@ def audit_counts(
     Returns
     -------
     Result
-        With ``people``, the column ``survives`` of its ``comparisons`` and ``requirements`` says
-        whether each verdict would stand if each person's attempts were all alike.
+        The column ``stands_up_to`` of its ``comparisons`` and ``requirements`` gives the most
+        attempts a person at which each finding would still hold.
 
     Raises
     ------

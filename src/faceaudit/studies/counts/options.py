@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 from faceaudit.core.option_groups import (
     AdjustOptions,
     Bands,
+    RecurrenceOptions,
     RequirementOptions,
     ResultOptions,
     TableOptions,
@@ -19,7 +20,14 @@ from faceaudit.errors import Problem
 from faceaudit.memory import Input
 
 
-class CountsOptions(VerdictOptions, AdjustOptions, RequirementOptions, TableOptions, ResultOptions):
+class CountsOptions(
+    VerdictOptions,
+    AdjustOptions,
+    RequirementOptions,
+    TableOptions,
+    RecurrenceOptions,
+    ResultOptions,
+):
     """Audit published totals: how often a system was wrong, for whom, and how sure that is."""
 
     table: Annotated[

@@ -216,6 +216,9 @@ def audit_equity(
     return run(EQUITY, locals())
 
 
+FIXED_FPIRS = [0.01, 0.003, 0.001]
+
+
 def equity(options: EquityOptions, progress: Progress) -> Findings:
     # 8.8.1: the cohort's references are enrolled among the fillers, a day apart from its probes.
     source = _source(options, progress)
@@ -249,7 +252,11 @@ def equity(options: EquityOptions, progress: Progress) -> Findings:
         source.grouping,
         source.origin(),
         source.galleries,
-        analysis={"crossed": changes, "deployed_size": options.deployed_size},
+        analysis={
+            "crossed": changes,
+            "deployed_size": options.deployed_size,
+            "fixed_rates": FIXED_FPIRS,
+        },
         details={"rounds": source.rounds},
         slips=unmatched(listed, main, source.grouping.factors),
     )

@@ -56,16 +56,17 @@ class Crowd(Unit):
         return _with_outcome("unknown", transactions, at) if transactions.kind is ALERTS else None
 
     def together(self, cells: list[Cell]) -> Iterator[Cell]:
-        """An alert with no group may be any group's."""
-        ungrouped = [cell for cell in cells if cell.group == NOT_GIVEN]
+        """An alert with no group, or a label such as "Unknown", may be any group's."""
+        ungrouped = [cell for cell in cells if cell.group == NOT_GIVEN or cell.set_aside]
         unlabelled = sum(map(self._at_stake, ungrouped))
         only_unlabelled = 0 < unlabelled == sum(int(cell.events.sum()) for cell in cells)
         for cell in cells:
+            own = self._at_stake(cell) if cell.set_aside else 0
             lacking = self._lacking(cell, only_unlabelled)
             yield replace(
                 cell,
                 status=NoEstimate("not estimated: {}", lacking) if lacking else cell.status,
-                unlabelled=unlabelled,
+                unlabelled=unlabelled - own,
                 unresolved=sum(one.unresolved for one in {cell, *ungrouped}),
             )
 

@@ -14,7 +14,7 @@ from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.memory import ArrayLike, TableLike
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import Note, for_board, for_operator
 from faceaudit.progress import Progress
 from faceaudit.studies.pairs import metrics
 from faceaudit.studies.pairs.listing import PairList, grouped, notes_on, scored_pairs
@@ -48,6 +48,7 @@ def audit_pairs(
     impostor: ArrayLike | None = None,
     lower_is_closer: bool | None = None,
     allow_slips: bool | None = None,
+    attempts_each: int | None = None,
     name: str | None = None,
     subjects: TableLike | None = None,
     by: str | Sequence[str] | None = None,
@@ -105,6 +106,8 @@ def audit_pairs(
         the equal error rate.
     target_fmr : float, optional
         Set the operating threshold so that at most this share of non-mated pairs match.
+    attempts_each : int, optional
+        For pairs without ids: nobody is in more than this many. Without it they get no verdict.
     margin, fpir_margin : float, optional
         The largest gap in ``fnmr``, and the largest ratio of ``fmr``, that do not matter.
     name, subjects, by, groups, bands, min_group, seed, fail_on_difference, adjust_for, require
@@ -139,11 +142,15 @@ def verification(options: PairsOptions, progress: Progress) -> Findings:
     listed = _source(options, progress)
     pairs, grouping = grouped(listed, options)
     thresholds, chosen = _thresholds(pairs, options)
+    if options.attempts_each and pairs.kind is metrics.PAIRS:
+        wording = "The pairs have ids, which say how often each person recurs."
+        chosen.append(for_operator("ids_known", wording, "So --attempts-each was not used."))
     return Findings(
         {MAIN: replace(pairs, thresholds=thresholds)},
         grouping,
         listed.origin,
         notes=[*notes_on(pairs, grouping), *chosen],
+        analysis={"matched_fpir": options.target_fmr},
         slips=unmatched(options.subjects if options.has_scores else None, pairs, grouping.factors),
     )
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from faceaudit.core.grouping import Grouping, check_names, fit_grouping
+from faceaudit.core.groups import EITHER
 from faceaudit.core.provenance import Origin
 from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout, personal_factors
 from faceaudit.errors import refuse
 from faceaudit.notes import Note, for_board
-from faceaudit.studies.pairs.metrics import EITHER, PAIRS, UNNAMED_PAIRS
+from faceaudit.studies.pairs.metrics import PAIRS, UNNAMED_PAIRS
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.scores import read_pair_lists, read_pair_scores
 

@@ -1,8 +1,7 @@
 """How pairs become rates, and what only they have: crossings, folds, the matrix and inequity."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -10,10 +9,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from faceaudit.core.chosen import GroupErrors, at_rate, group_errors, parts
 from faceaudit.core.counting import Cell, NoEstimate, Tally, people_of, person_code
-from faceaudit.core.curves import TradeOff
-from faceaudit.core.groups import ACROSS, ALL, NOT_GIVEN, group_of, groups_of
+from faceaudit.core.groups import ACROSS, ALL, EITHER, group_of
 from faceaudit.core.metrics import INDEPENDENT, Measure, Metric, Unit, metrics_of
+from faceaudit.core.privacy import name_of
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, Analysis
 from faceaudit.core.searches import FMR, FNMR, FTA
 from faceaudit.core.tables import STANDARD, Table, Workings
@@ -39,8 +39,6 @@ FMR_MATRIX = pl.Schema(
 
 OWN = "own_"
 """The same for the row's own side, where the factor's column holds the pair's group."""
-EITHER = "(either)"
-"""In place of a reference's group, for a factor that only probes have, such as their light."""
 
 PAIR: dict[str, pl.DataType] = {
     "subject_b": pl.Categorical(),
@@ -110,109 +108,38 @@ def _all_against_all(images: pl.LazyFrame, factors: list[str]) -> pl.LazyFrame:
     )
 
 
-def at_fmr(fmr: float) -> str:
-    """The condition under which each group has the threshold that gives it this ``fmr``."""
-    return f"fmr_{fmr:.6f}".rstrip("0")
-
-
-@dataclass(frozen=True, eq=False)
-class _Group:
-    """One group's cells at thresholds of its own."""
-
-    errors: TradeOff
-    term: str
-    name: str
-    sign: float
-    analysis: Analysis
-
-    def cell(self, metric: str, condition: str, threshold: float | None) -> Cell:
-        """Its false matches for ``fmr``, and otherwise its false non-matches."""
-        scores = self.errors.others if metric == "fmr" else self.errors.mates
-        passing = scores.passing_each(math.inf if threshold is None else threshold)
-        return Cell.of(
-            self.analysis,
-            metrics_of(self.analysis)[metric],
-            Measure(metric, None, None if threshold is None else self.sign * threshold + 0.0),
-            self.term,
-            self.name,
-            Tally(
-                scores.people,
-                passing if metric == "fmr" else scores.trials - passing,
-                scores.trials,
-            ),
-            common=Measure(metric),
-            condition=condition,
-            own_threshold=True,
-        )
-
-    def eer(self, condition: str) -> Cell:
-        threshold = self.errors.crossing
-        misses, matches = (self.cell(name, condition, threshold) for name in ("fnmr", "fmr"))
-        cell = self.cell("eer", condition, threshold)
-        why = misses.status or matches.status
-        if why or threshold is None:
-            beyond = NoEstimate(
-                "not estimated: the rates do not cross among the pairs that were listed"
-            )
-            return replace(cell, measure=cell.common, status=why or beyond)
-        return replace(cell, given=equal_error_rate(misses.estimate, matches.estimate))
-
-    def at(self, fmr: float, condition: str) -> list[Cell]:
-        """Its two rates at the threshold that gives it ``fmr``; none if the pairs do not reach."""
-        errors = self.errors
-        if (threshold := errors.best_at(fmr)) is None or not errors.mates.total:
-            return []
-        misses, matches = (self.cell(name, condition, threshold) for name in ("fnmr", "fmr"))
-        if misses.status or matches.status:
-            return []
-        # Had chance put the fmr at either of its limits, another threshold would have been needed.
-        seen, own = matches.estimate, misses.estimate
-        strict = errors.best_at(fmr * seen.value / seen.high)
-        lenient = errors.best_at(min(fmr * seen.value / seen.low, 1.0)) if seen.low else None
-        up = (1.0 if strict is None else errors.misses(strict)) - own.value
-        down = own.value - (0.0 if lenient is None else errors.misses(lenient))
-        method = Method.CHOSEN_THRESHOLD.after(own.method)
-        return [replace(misses, given=widened(own, down, up, method, own.value)), matches]
-
-
 def _own_threshold_cells(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
     """``eer``; and for a single system ``fnmr`` at fixed and at equal ``fmr``, and ``accuracy``."""
     people, found = people_of(conditions), []
     for condition, transactions in conditions.items():
-        rows = transactions.by_person.table.with_columns(_person=person_code(people))
         common = None
-        for group in _groups(transactions, rows, analysis.under(condition)):
-            found.append(group.eer(condition))
+        for group in group_errors(transactions, people, analysis.under(condition)):
+            found.append(_eer(group, condition))
             if condition != MAIN:
                 continue
             for fmr in FIXED_FMRS:
-                found += group.at(fmr, at_fmr(fmr))[:1]
+                found += group.at(fmr, at_rate(FMR, fmr))[:1]
             if group.term != ALL and common:
                 found += group.at(common, EQUAL_FMR)
             elif group.errors.others.total and analysis.threshold is not None:
                 common = group.errors.false_matches(transactions.sign * analysis.threshold)
         if condition == MAIN:
-            if not rows["acquired"].all():
-                groups = _groups(transactions, rows.filter(ACQUIRED), analysis)
-                found += [group.eer(ACQUIRED_ONLY) for group in groups]
+            if not transactions.by_person.table["acquired"].all():
+                groups = group_errors(transactions, people, analysis, ACQUIRED)
+                found += [_eer(group, ACQUIRED_ONLY) for group in groups]
             found += _accuracies(transactions, people, analysis)
     return found
 
 
-def _groups(transactions: Transactions, rows: pl.DataFrame, analysis: Analysis) -> Iterator[_Group]:
-    for term in [ALL, *analysis.terms]:
-        for name, part in _parts(rows, term, analysis):
-            yield _Group(TradeOff.of(transactions, part), term, name, transactions.sign, analysis)
-
-
-def _parts(rows: pl.DataFrame, term: str, analysis: Analysis) -> Iterator[tuple[str, pl.DataFrame]]:
-    if term == ALL:
-        yield ALL, rows
-        return
-    parts = rows.with_columns(_group=group_of(term)).partition_by("_group", as_dict=True)
-    for name in groups_of(rows, term, analysis.groups):
-        if name != NOT_GIVEN:
-            yield name, parts[name,]
+def _eer(group: GroupErrors, condition: str) -> Cell:
+    threshold, metrics = group.errors.crossing, metrics_of(group.analysis)
+    misses, matches, cell = (
+        group.cell(metrics[name], condition, threshold) for name in ("fnmr", "fmr", "eer")
+    )
+    if (why := misses.status or matches.status) or threshold is None:
+        beyond = "not estimated: the rates do not cross among the pairs that were listed"
+        return replace(cell, measure=cell.common, status=why or NoEstimate(beyond))
+    return replace(cell, given=equal_error_rate(misses.estimate, matches.estimate))
 
 
 def _accuracies(transactions: Transactions, people: pl.Enum, analysis: Analysis) -> Iterator[Cell]:
@@ -226,7 +153,7 @@ def _accuracies(transactions: Transactions, people: pl.Enum, analysis: Analysis)
         _other=person_code(people, "subject_b"),
     )
     for term in [ALL, *analysis.terms]:
-        for name, part in _parts(rows, term, analysis):
+        for name, part in parts(rows, term, analysis):
             folds, fold = np.unique(part["fold"].to_physical().to_numpy(), return_inverse=True)
             if len(folds) > 1:
                 right = _right(part, fold, transactions.sign)
@@ -258,7 +185,11 @@ def _right(rows: pl.DataFrame, fold: NDArray[np.intp], sign: float) -> NDArray[n
 def _fmr_matrix(work: Workings) -> pl.DataFrame:
     """False matches for every pair of groups of each term, once, at each requested threshold."""
     main, analysis = work.conditions.get(MAIN), work.analysis
-    rows = [row for term in analysis.terms if main for row in _matrix(main, term, analysis)]
+    rows = [
+        row | {side: name_of(term, row[side], work.hidden) for side in ("group", "versus")}
+        for term in (analysis.terms if main else ())
+        for row in _matrix(work.conditions[MAIN], term, analysis)
+    ]
     return pl.DataFrame(rows, schema=FMR_MATRIX)
 
 

@@ -9,6 +9,7 @@ from faceaudit.core.option_groups import (
     AdjustOptions,
     AllowSlips,
     GroupOptions,
+    RecurrenceOptions,
     RequirementOptions,
     ResultOptions,
     SourceOptions,
@@ -25,7 +26,13 @@ _OF_FACES = ("manifest", "system", "detector", "store", "embeddings", "metric", 
 
 
 class PairsOptions(
-    SourceOptions, GroupOptions, VerdictOptions, AdjustOptions, RequirementOptions, ResultOptions
+    SourceOptions,
+    GroupOptions,
+    VerdictOptions,
+    AdjustOptions,
+    RequirementOptions,
+    RecurrenceOptions,
+    ResultOptions,
 ):
     """Measure 1:1 verification: how often two pictures are wrongly matched or not, and for whom.
 

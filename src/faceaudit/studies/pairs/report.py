@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from faceaudit.core.chosen import at_rate
 from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
+from faceaudit.core.searches import FMR
 from faceaudit.report import defaults, figures, tables, thresholds
 from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import MOST_LINES, Scale
@@ -18,7 +20,7 @@ from faceaudit.report.parts import Figure, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, exactly, number, percent, score, span
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
-from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats, at_fmr
+from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats
 from faceaudit.text import count
 
 Curves = dict[str, dict[str, TradeOff]]
@@ -197,7 +199,9 @@ def _det(view: View, curves: Curves) -> Figure | None:
                     marks[name] = np.flatnonzero(grid[inside] == operating).tolist()
         if series:
             panels.append(drawing.lines(view.title(term), x, y, series, marked=marks))
-    fixed = {fmr: found for fmr in FIXED_FMRS if (found := _at_own(view, "fnmr", at_fmr(fmr)))}
+    fixed = {
+        fmr: found for fmr in FIXED_FMRS if (found := _at_own(view, "fnmr", at_rate(FMR, fmr)))
+    }
     if not panels and not fixed:
         return None
     rows = [

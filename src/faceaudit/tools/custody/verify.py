@@ -12,6 +12,7 @@ from faceaudit.core.folder import FIGURES, RECORD, SUMS
 from faceaudit.core.provenance import installed_versions
 from faceaudit.core.record import METHODS, Record
 from faceaudit.core.result import Result, load_result, recomputed
+from faceaudit.core.tables import Workings
 from faceaudit.errors import InputError, Problem, Problems, names_arguments, refuse
 from faceaudit.files import StrPath, as_path, as_paths
 from faceaudit.inputs.spreadsheet import to_csv
@@ -162,7 +163,7 @@ def _tables(result: Result, folder: Path) -> Iterator[FileCheck]:
         same = (folder / name).is_file() and (folder / name).read_bytes() == content
         yield FileCheck("same" if same else "changed", name)
     if record.analysis.methods < METHODS:
-        yield from _counts(result, again)
+        yield from _counts(result)
         return
     for name, table in again.tables.items():
         if (file := folder / f"{name}.csv").name not in record.files:
@@ -178,13 +179,13 @@ def _tables(result: Result, folder: Path) -> Iterator[FileCheck]:
             yield FileCheck("changed", RECORD, f"its {name} are not what the transactions give")
 
 
-def _counts(result: Result, again: Result) -> Iterator[FileCheck]:
+def _counts(result: Result) -> Iterator[FileCheck]:
     """Of a result of earlier methods, only the counts can be worked out again."""
     key = ["metric", "condition", "factor", "group", "rank", "threshold"]
     saved = result.estimates.select(*key, "events", "trials")
-    fresh = saved.select(key).join(
-        again.estimates, key, "left", nulls_equal=True, maintain_order="left"
-    )
+    # Not those of `recomputed`, which may leave a small group unnamed.
+    again = Workings(result.record, result.conditions).table("estimates")
+    fresh = saved.select(key).join(again, key, "left", nulls_equal=True, maintain_order="left")
     if difference := _difference(saved, fresh.select(saved.columns)):
         yield FileCheck("changed", "estimates.csv", difference)
     else:

@@ -1,0 +1,226 @@
+"""Thresholds that the data chose, and the doubt that this adds to the misses.
+
+A threshold set to give some rate of false matches rests on a few scores. Other people would have
+needed another, at which other mates are missed. So each method here finds the most lenient and the
+strictest threshold that could as well have been right, and takes the change in misses to each.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from faceaudit.core.comparisons import aligned
+from faceaudit.core.counting import Cell, Tally, people_of, person_code
+from faceaudit.core.curves import TradeOff
+from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of
+from faceaudit.core.metrics import Measure, Metric, errors_of
+from faceaudit.core.record import AT_TARGET, MAIN, SYSTEM, Analysis
+from faceaudit.core.sweep import cells_at
+from faceaudit.core.transactions import Transactions
+from faceaudit.stats import Estimate
+from faceaudit.stats.estimates import widened
+from faceaudit.stats.intervals import ALPHA
+from faceaudit.stats.methods import Method
+from faceaudit.stats.mover import SignedSum
+
+Ends = tuple[float, float]
+"""A lenient and a strict threshold, with higher scores closer; or a rate's change at each."""
+
+
+@dataclass(frozen=True, eq=False)
+class GroupErrors:
+    """One group's two errors, at any threshold. Thresholds here have higher scores closer."""
+
+    errors: TradeOff
+    term: str
+    name: str
+    sign: float
+    analysis: Analysis
+
+    def cell(self, metric: Metric, condition: str, threshold: float | None) -> Cell:
+        """A metric's cell, at a threshold that is the group's own."""
+        scores = self.errors.mates if metric.mated else self.errors.others
+        events = scores.passing_each(math.inf if threshold is None else threshold)
+        if metric.mated and not metric.is_success:
+            events = scores.trials - events
+        common = Measure(metric.name, self.analysis.rank if metric.by_rank else None)
+        return Cell.of(
+            self.analysis,
+            metric,
+            common if threshold is None else replace(common, threshold=self.sign * threshold + 0.0),
+            self.term,
+            self.name,
+            Tally(scores.people, events, scores.trials),
+            common=common,
+            condition=condition,
+            own_threshold=True,
+        )
+
+    def at(self, target: float, condition: str) -> list[Cell]:
+        """Its two errors at a ``target`` rate of false matches; none if that is not reached."""
+        errors = self.errors
+        if (threshold := errors.best_at(target)) is None or not errors.mates.total:
+            return []
+        misses, matches = (self.cell(one, condition, threshold) for one in errors_of(self.analysis))
+        if misses.status or matches.status:
+            return [replace(misses, status=misses.status or matches.status)]
+        ends = self.ends(target, matches.estimate)
+        changes = [errors.misses(end) - errors.misses(threshold) for end in ends]
+        sign = -1 if misses.metric.is_success else +1
+        return [_widened(misses, (sign * changes[0], sign * changes[1])), matches]
+
+    def ends(self, target: float, seen: Estimate) -> Ends:
+        """The thresholds for ``target``, had chance put the rate at either of its limits."""
+        best_at = self.errors.best_at
+        lenient = best_at(min(target * seen.value / seen.low, 1.0)) if seen.low else None
+        strict = best_at(target * seen.value / seen.high)
+        return -_FAR if lenient is None else lenient, math.inf if strict is None else strict
+
+
+_FAR = float(np.finfo(np.float64).max)
+"""Every score is above minus this, and an attempt with no score is not."""
+
+
+def _widened(cell: Cell, changes: Ends) -> Cell:
+    own = cell.estimate
+    down, up = -min(*changes, 0.0), max(*changes, 0.0)
+    method = Method.CHOSEN_THRESHOLD.after(own.method)
+    return replace(cell, given=widened(own, down, up, method, own.value))
+
+
+def parts(rows: pl.DataFrame, term: str, analysis: Analysis) -> Iterator[tuple[str, pl.DataFrame]]:
+    """The rows of each group that has a name."""
+    if term == ALL:
+        yield ALL, rows
+        return
+    by_group = rows.with_columns(_group=group_of(term)).partition_by("_group", as_dict=True)
+    for name in groups_of(rows, term, analysis.groups):
+        if name != NOT_GIVEN:
+            yield name, by_group[name,]
+
+
+def group_errors(
+    transactions: Transactions, people: pl.Enum, analysis: Analysis, *where: pl.Expr
+) -> Iterator[GroupErrors]:
+    """Everyone's errors, and then each group's."""
+    rows = transactions.by_person.table.filter(*where) if where else transactions.by_person.table
+    missed = pl.col("mated") & ~transactions.within_rank(analysis.rank)
+    rows = rows.select(
+        pl.col("mated", "^trials$", *analysis.groups),
+        pl.when(~missed).then("score"),
+        _person=person_code(people),
+    )
+    for term in [ALL, *analysis.terms]:
+        for name, part in parts(rows, term, analysis):
+            errors = TradeOff.of(transactions, part)
+            yield GroupErrors(errors, term, name, transactions.sign, analysis)
+
+
+def at_rate(metric: Metric, rate: float) -> str:
+    """The condition under which each group has the threshold that gives it this rate."""
+    return f"{metric.name}_{rate:.6f}".rstrip("0")
+
+
+def at_fixed_rates(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:
+    """Each group's misses at each of the analysis's fixed rates of false matches."""
+    if not analysis.fixed_rates or not (main := conditions.get(MAIN)):
+        return []
+    return [
+        cell
+        for group in group_errors(main, people_of(conditions), analysis)
+        for rate in analysis.fixed_rates
+        for cell in group.at(rate, at_rate(main.kind.false_match, rate))[:1]
+    ]
+
+
+def allowing_for_choice(
+    conditions: Mapping[str, Transactions], cells: list[Cell], analysis: Analysis
+) -> list[Cell]:
+    """The cells, with the doubt in an operating threshold that was set by the false matches.
+
+    A single system gains the condition ``at_target``. The cells of systems whose thresholds were
+    matched say how far they could shift against each system before them.
+    """
+    miss = errors_of(analysis)[0]
+    systems = [conditions[name] for name in analysis.primary_conditions]
+    if analysis.matched_fpir is None or not all(map(miss.is_known, systems)):
+        return cells
+    people = people_of(conditions)
+    everyone = {
+        name: next(group_errors(conditions[name], people, analysis.under(name)))
+        for name in analysis.primary_conditions
+    }
+
+    def changes(name: str, ends: Ends) -> dict[tuple[str, str], Ends]:
+        return _changes(conditions[name], people, analysis.under(name), ends)
+
+    def is_moved(cell: Cell) -> bool:
+        at_point = cell.common == miss.at_operating_point(analysis)
+        return at_point and cell.condition in everyone and not cell.within
+
+    if analysis.axis != SYSTEM:
+        seen = _false_matches(everyone[MAIN]).estimate
+        moves = changes(MAIN, everyone[MAIN].ends(analysis.matched_fpir, seen))
+        again = (
+            cell if cell.status else _widened(cell, moves[cell.factor, cell.group])
+            for cell in filter(is_moved, cells)
+        )
+        return [*cells, *(replace(cell, condition=AT_TARGET) for cell in again)]
+
+    names = list(everyone)
+    against = {
+        name: [changes(name, _alike(everyone[one], everyone[name])) for one in names[:place]]
+        for place, name in enumerate(names)
+    }
+    return [
+        replace(cell, shifts=[one[cell.factor, cell.group] for one in against[cell.condition]])
+        if is_moved(cell) and not cell.status
+        else cell
+        for cell in cells
+    ]
+
+
+def _false_matches(everyone: GroupErrors, threshold: float | None = None) -> Cell:
+    """At the operating threshold, unless another is given."""
+    analysis = everyone.analysis
+    at = everyone.sign * analysis.thresholds[0] if threshold is None else threshold
+    return everyone.cell(errors_of(analysis)[1], MAIN, at)
+
+
+def _alike(first: GroupErrors, second: GroupErrors) -> Ends:
+    """The second system's thresholds at which its false matches cannot be told from the first's.
+
+    The test is the paired comparison of people, at 5%.
+    """
+    reference, scores = _false_matches(first), second.errors.others.scores
+
+    def differs(threshold: float) -> bool:
+        estimates, paired = aligned([reference, _false_matches(second, threshold)])
+        return SignedSum(estimates, (+1, -1), paired).overshoot(ALPHA) < 0
+
+    thresholds = np.append(np.unique(scores), math.inf)
+    matched = int(np.searchsorted(thresholds, second.sign * second.analysis.thresholds[0]))
+    # Each threshold stands for all those down to the next score, which give the same count.
+    stricter, more_lenient = thresholds[matched:], thresholds[:matched][::-1]
+    strict = stricter[max(bisect_left(stricter, True, key=differs) - 1, 0)]
+    beyond = more_lenient[bisect_left(more_lenient, True, key=differs) :]
+    return float(np.nextafter(beyond[0], math.inf)) if len(beyond) else -_FAR, float(strict)
+
+
+def _changes(
+    transactions: Transactions, people: pl.Enum, analysis: Analysis, ends: Ends
+) -> dict[tuple[str, str], Ends]:
+    """How each group's headline mated rate changes, from the threshold to each end."""
+    sign, metric = transactions.sign, errors_of(analysis)[0]
+    at = sign * analysis.thresholds[0]
+    thresholds = [sign * one for one in (min(ends[0], at), at, max(ends[1], at))]
+    rates: dict[tuple[str, str], list[float]] = {}
+    for cells in cells_at(transactions, people, analysis, metric, thresholds):
+        for cell in cells:
+            rate = cell.events.sum() / max(cell.trials.sum(), 1)
+            rates.setdefault((cell.factor, cell.group), []).append(float(rate))
+    return {key: (lenient - own, strict - own) for key, (lenient, own, strict) in rates.items()}
