@@ -1,11 +1,13 @@
 """The audit of published totals, against exact intervals and cases worked by hand."""
 
+import numpy as np
 import polars as pl
 import pytest
 from scipy.stats import binomtest
 
 import faceaudit
 from faceaudit import InputError, audit_counts
+from faceaudit.stats.coincidence import agreement
 
 HEAD = "metric,ethnicity,gender,events,trials"
 BY_ETHNICITY = ["fnir,Asian,all,30,1000", "fnir,Black,all,90,1000"]
@@ -112,10 +114,93 @@ def test_a_gap_due_to_the_mix_goes_and_the_result_verifies(tmp_path):
     [
         [*BY_ETHNICITY, "fnir,Cohort,all,120,2000"],
         [*BY_ETHNICITY, "fnir,F,all,70,1100", "fnir,M,all,50,900"],
-        ["fnir,A,F,1,10", "fnir,B,F,2,30", "fnir,Cohort,F,3,40", "fnir,A,M,5,70"],
+        ["fnir,A,F,11,107", "fnir,B,F,2,30", "fnir,Cohort,F,13,137", "fnir,A,M,5,70"],
+        [*BY_ETHNICITY, "fnir,F,all,70,1100", "fnir,M,all,50,900", "fnir,Cohort,all,120,2000"],
         ["fnir,A,all,10,1000", "fnir,B,all,20,2000", "fnir,C,all,30,3000"],
     ],
 )
-def test_sums_that_agree_are_warned_of_and_not_refused(rows):
-    [warning] = audit_counts(table(HEAD, *rows)).record.warnings
-    assert "has the same sums as the other rows" in str(warning)
+def test_an_unmarked_total_or_second_split_is_refused(rows):
+    with pytest.raises(InputError, match="has the same sums as other rows"):
+        audit_counts(table(HEAD, *rows))
+    assert not audit_counts(table(HEAD, *rows), add_up="ethnicity").record.warnings
+
+
+def blocks(rng, number, size):
+    trials = rng.integers(size // 2, 2 * size, (number, 4))
+    pairs = np.stack([rng.binomial(trials, 0.05), trials], axis=-1)
+    return [[tuple(row) for row in block] for block in pairs.tolist()]
+
+
+@pytest.mark.parametrize("size", [20, 300, 5000])
+@pytest.mark.parametrize("number", [1, 10, 200])
+def test_chance_is_told_from_totals(number, size):
+    rng, sound, doubled = np.random.default_rng(size + number), 0, 0
+    for _ in range(100):
+        rows = blocks(rng, number, size)
+        sound += bool((found := agreement(rows)) and found.beyond_chance)
+        totals = [[*own, tuple(map(sum, zip(*own, strict=True)))] for own in rows]
+        doubled += agreement(totals).beyond_chance
+    assert (sound <= 3, doubled >= 97) == (True, True)
+
+
+def test_many_sound_rows_agree_here_and_there():
+    found = agreement(blocks(np.random.default_rng(0), 9000, 100))
+    assert (found.beyond_chance, found.everywhere) == (False, False)
+
+
+def case(columns, rows):
+    return table(f"metric,{columns}events,trials", *rows.split())
+
+
+def gated(given, **options):
+    return audit_counts(given, attempts_each=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "cause"),
+    [
+        ("Match threshold,", "fpir,0.56,110,11000 fpir,0.6,9,11000", "match_threshold"),
+        ("t,", "fpir,0.56,110,11000 fpir,0.6,9,11000", "same attempts again"),
+        ("notes,", "fpir,old,110,11000 fpir,new,9,11000", "same attempts again"),
+        ("Algorithm,", "fpir,a,110,11000 fpir,b,9,10990", "same attempts again"),
+        ("threshold,race,", "fnir,0.6,A,10,1100 fnir,,B,275,1100", "threshold is empty"),
+        ("race,sex,", "fnir,A,F,1,90 fnir,,M,30,80 fnir,B,F,2,70 fnir,,M,3,95", "merged"),
+        ("threshold,", "tpir,0.5,9,10 fpir,,9,90 tpir,0.6,8,10 fpir,,1,90", "merged"),
+        ("", "tpir,880,1100 fnir,10,1100", "contradict"),
+        ("threshold,", "tpir,0.6,880,1100 fnir,,10,1100", "contradict"),
+        ("race,", "tpir,A,80,100 tpir,B,99,100 fnir,A,1,100 fnir,B,20,100", "contradict"),
+    ],
+)
+def test_a_table_that_would_mislead_is_refused(columns, rows, cause):
+    with pytest.raises(InputError, match=cause):
+        gated(case(columns, rows))
+
+
+def test_what_was_not_judged_closes_the_gate():
+    no_group = case("race,", "fnir,A,100,11000 fnir,B,100,11000 fnir,,150,300")
+    with pytest.raises(faceaudit.RequirementNotMet, match="not given"):
+        gated(no_group, by="race", require="fnir<=0.03")
+    rows = "tpir,0.6,A,1000,1100 tpir,0.6,B,1000,1100 fpir,0.56,A,1,11000 fpir,0.56,B,200,11000"
+    with pytest.raises(faceaudit.DifferenceFound, match="fpir"):
+        gated(case("threshold,race,", rows), by="race", fail_on_difference=True)
+
+
+def test_a_strange_column_closes_the_gate_until_it_is_named():
+    rows = "fnir,a,10,1100 fnir,b,9,1300 tpir,a,1090,1100 tpir,b,1291,1300"
+    with pytest.raises(faceaudit.RequirementNotMet, match="batch"):
+        gated(case("batch,", rows), require="fnir<=0.05")
+    for column, named in [("batch", {"add_up": "batch"}), ("batch", {"by": "batch"}), ("site", {})]:
+        found = gated(case(f"{column},", rows), require="fnir<=0.05", **named)
+        assert ("all", 19, 2400) in counted(found)
+
+
+def test_the_board_is_told_when_people_made_more_attempts_than_stated():
+    given = table("metric,events,trials,people", "fnir,1,1000,50")
+    assert any("up to 20 each" in str(note) for note in gated(given).record.remarks)
+    remarks = audit_counts(given, attempts_each=20).record.remarks
+    assert "more_attempts_each" not in {note.kind for note in remarks}
+
+
+def test_rows_of_nearly_one_size_often_agree_by_chance():
+    sizes = np.random.default_rng(0).integers(90, 110, (3000, 4)).tolist()
+    assert not agreement([(0, size) for size in own] for own in sizes).beyond_chance

@@ -178,3 +178,24 @@ def test_it_is_reported_and_compared(tmp_path: Path, alerts: str) -> None:
     assert "WL-77" not in page
     both = faceaudit.compare_results(one, two, output=tmp_path / "both")
     assert both.estimates.filter(metric="fpir", factor="system")["events"].to_list() == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows"),
+    [
+        ("ethnicity,gender", "Black,,33000 White,,99000 ,F,55000 ,M,77000"),
+        ("ethnicity,gender", "Black,all,33000 White,all,99000 all,F,55000 all,M,70000"),
+        ("ethnicity", "Black,3301 White,9900 F,5500 M,7701"),
+    ],
+)
+def test_a_crowd_in_two_breakdowns_is_refused(tmp_path: Path, columns: str, rows: str) -> None:
+    crowd = "".join(f"2024-03-01,2024-03-02,{row}\n" for row in rows.split())
+    with pytest.raises(faceaudit.InputError, match="same people twice"):
+        faceaudit.audit_live(study(tmp_path, crowd=f"start,end,{columns},people\n{crowd}"))
+
+
+def test_a_crowd_that_may_be_counted_twice_opens_no_gate(tmp_path: Path) -> None:
+    crowd, limit = CROWD + "2024-03-02,Station,White,4000\n", 'require = "fpir<=0.01"\n'
+    with pytest.raises(faceaudit.RequirementNotMet, match="counted twice"):
+        faceaudit.audit_live(study(tmp_path, crowd=crowd, keys=limit))
+    faceaudit.audit_live(study(tmp_path, crowd=crowd, keys=limit + 'confirmed = ["totals"]'))

@@ -72,3 +72,9 @@ def test_one_cameras_gap_is_warned_of_and_scattered_misses_are_not(study, lost, 
     _, warnings = counted(study, passes=passes, alerts=alerts)
     gap = "no alert from the camera 'n2' while other cameras or runs raised 15 in a row"
     assert [gap in warning for warning in warnings] == [True] * warned
+
+
+def test_a_crowd_in_two_breakdowns_is_refused(study):
+    rows = "; ".join(f"north,0,6000,{row}" for row in ("A,,500", "B,,700", ",F,650", ",M,550"))
+    with pytest.raises(InputError, match="same people twice"):
+        counted(study, crowd=f"zone,start,end,ethnicity,gender,people|{rows}")

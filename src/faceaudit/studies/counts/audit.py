@@ -1,6 +1,5 @@
 """The audit of published totals: what do so many errors in so many attempts show?"""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -22,13 +21,11 @@ from faceaudit.files import StrPath
 from faceaudit.memory import TableLike
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
-from faceaudit.studies.counts.metrics import BREAKDOWN, COHORT, COUNTS, breakdown
+from faceaudit.studies.counts.metrics import BREAKDOWN, COHORT, COUNTS, breakdown, people_in
 from faceaudit.studies.counts.options import CountsOptions
 from faceaudit.studies.counts.report import PAGE
-from faceaudit.studies.counts.totals import NAMES, Counts, read_counts
+from faceaudit.studies.counts.totals import NAMES, OF_A_PERSON, Counts, read_counts
 from faceaudit.text import listing
-
-_OF_A_PERSON = re.compile(r"ethnic|race|gender|sex|skin|nationality|(^|_)age|^group$")
 
 
 @names_arguments
@@ -36,6 +33,7 @@ def audit_counts(
     table: TableLike | None = None,
     *,
     attempts_each: int | None = None,
+    add_up: str | Sequence[str] | None = None,
     name: str | None = None,
     by: str | Sequence[str] | None = None,
     groups: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
@@ -71,6 +69,9 @@ def audit_counts(
     attempts_each : int, optional
         Nobody is in more than this many attempts; 1 says that they are independent. With neither
         this nor ``people``, no verdict is given.
+    add_up : str or list of str, optional
+        Columns whose rows are different attempts. Those that say who, where or when, and those
+        in ``by`` or ``adjust_for``, need not be named.
     name, by, groups, bands, margin, fpir_margin, min_group, seed, fail_on_difference
         As in `audit_equity`.
     adjust_for, require, set_aside, columns, encoding, cover, no_report, study, output
@@ -101,14 +102,15 @@ def audit_counts(
 def totals(options: CountsOptions, progress: Progress) -> Findings:
     assert options.table is not None
     named = factors_of([*options.by, *options.adjust_for, *options.groups, *options.bands])
-    counts = read_counts(options.table, named)
+    add_up = factors_of(options.add_up)
+    counts = read_counts(options.table, named, add_up)
     Problems(
         Problem(
-            f"There is no column {name!r} to group by.",
+            f"There is no column {name!r} to {'group by' if name in named else 'add up'}.",
             choose_from(name, counts.attributes) if counts.attributes else "Add it to the table.",
             options.table,
         )
-        for name in named
+        for name in [*named, *add_up]
         if name not in counts.attributes
     ).raise_any()
     labels = pl.DataFrame(
@@ -119,7 +121,7 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
     apart = [
         name
         for name in counts.attributes
-        if name in factors_of(options.by) or _OF_A_PERSON.search(name)
+        if name in factors_of(options.by) or OF_A_PERSON.search(name)
     ]
     table = _table(counts, grouping.apply(labels), grouping.factors, apart)
     thresholds = _thresholds(table, options)
@@ -134,6 +136,7 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
             *counts.notes,
             *_not_judged(table, thresholds, options),
             *_assumed(table, labels, apart, options),
+            *_more_attempts(table, options.attempts_each),
         ],
         analysis={"metrics": metrics, "no_threshold": plain},
         slips=[Slip(note) for note in counts.warnings],
@@ -244,6 +247,25 @@ def _not_judged(
                     metric=metric,
                     factor=term,
                 )
+
+
+def _more_attempts(table: pl.DataFrame, stated: int | None) -> Iterator[Note]:
+    """A note if the table's people made more attempts each than ``--attempts-each`` allows."""
+    if stated is None:
+        return
+    each = [table.select((pl.col("trials") / pl.col("people")).fill_nan(None).max()).item() or 0]
+    for rows in table.partition_by("metric", "threshold", BREAKDOWN):
+        if people := people_in(rows):
+            each.append(rows["trials"].sum() / people)
+    if max(each) > stated:
+        yield for_board(
+            "more_attempts_each",
+            "It was stated that nobody made more than {stated:attempt/attempts}, but the table's "
+            "trials and people give up to {most:,g} each. The verdicts use the larger number.",
+            "Check --attempts-each and the column people.",
+            stated=stated,
+            most=round(max(each), 2),
+        )
 
 
 def _assumed(

@@ -15,7 +15,7 @@ from faceaudit.core.option_groups import (
     Thresholds,
     VerdictOptions,
 )
-from faceaudit.core.options import Codes, Flag, by_column
+from faceaudit.core.options import Codes, Flag, Terms, by_column
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
 
@@ -39,6 +39,12 @@ class CountsOptions(
         ),
     ] = None
     threshold: Thresholds = []
+    add_up: Annotated[
+        Terms,
+        Flag(
+            "Columns whose rows are different attempts, and may be added up.", "COLUMNS", "commas"
+        ),
+    ] = []
     name: Annotated[str | None, Flag("What the report calls the system.", "TEXT")] = None
     groups: Annotated[dict[str, dict[str, Codes]], BeforeValidator(by_column)] = {}
     bands: Annotated[dict[str, Bands], BeforeValidator(by_column)] = {}

@@ -1,10 +1,10 @@
 """A table of published totals, sorted into breakdowns that each hold every attempt once."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import pairwise, permutations, product
 from typing import TypeVar
 
 import polars as pl
@@ -14,6 +14,7 @@ from faceaudit.inputs.tables import ROW, Table, about, read_table, without_missi
 from faceaudit.inputs.values import is_total
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.stats.coincidence import agreement
 from faceaudit.text import column_name
 
 REQUIRED = ("metric", "events", "trials")
@@ -22,6 +23,16 @@ NAMES = ("tpir", "fnir", "fpir", "fnmr", "fmr")
 
 _REMARK = re.compile(r"(.*_)?(rate|value|percent(age)?|pct|low|high|ci|notes?|comments?|page)")
 """The name of a column that says something of a row, and not of its attempts."""
+_SETTING = re.compile(
+    r"thresh|cut_?off|operating|setting|rank|gallery|watch_?list|algo|model|system|vendor|version"
+)
+"""In the name of a column under whose values the same attempts are usually searched again."""
+OF_A_PERSON = re.compile(r"ethnic|race|gender|sex|skin|nationality|(^|_)age|^group$")
+_OF_AN_OCCASION = re.compile(
+    r"(.*_)?(site|zone|location|place|venue|city|region|country|force|deployment|date|day|week"
+    r"|month|quarter|year|hour|light(ing)?|weather|pose)(_(name|id|code))?"
+)
+"""One attempt is by one person, at one place and time, so these columns hold different ones."""
 _MOST = 10**15
 
 KeyT = TypeVar("KeyT", bound=Hashable)
@@ -63,31 +74,46 @@ class Counts:
     """Signs that some attempts are counted twice, which chance could also explain."""
 
 
-def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
-    """Read and check the table. The ``named`` columns are attributes, whatever they hold."""
+def read_counts(path: Input, named: Sequence[str] = (), add_up: Sequence[str] = ()) -> Counts:
+    """Read and check the table. The ``named`` columns are attributes, whatever they hold.
+
+    So are those to ``add_up``, whose rows the user has declared to be different attempts.
+    """
     table = _widened(read_table(path, REQUIRED, OPTIONAL))
-    attributes = [
-        name
-        for name in table.other_columns((*REQUIRED, *OPTIONAL))
-        if name in named or not _is_remark(table.frame[name])
-    ]
+    others, named = table.other_columns((*REQUIRED, *OPTIONAL)), [*named, *add_up]
+    attributes = [name for name in others if name in named or not _is_remark(table.frame[name])]
     if "rank" in attributes and table.frame["rank"].drop_nulls().n_unique() > 1:
         what = "The table has several ranks, and so the same attempts more than once."
         raise refuse(what, "Keep the rows of one rank.", path)
     rows = _typed(table, attributes)
     problems, kept, warnings = Problems(), [], []
     notes = about("The table of counts", table.notes)
+    if ignored := [name for name in others if name not in attributes]:
+        what = "Columns of rates or remarks were not used: {columns:quoted}."
+        notes.append(for_referee("columns_ignored", what, columns=ignored))
+    _check_thresholds(rows, path)
+    cells = {row[ROW]: row for row in table.frame.select(ROW, *others).to_dicts()}
+    doubtful = [name for name in others if name not in named and not _holds_different(name)]
     unknown: list[Count] = []
+    settled: list[Count] = []
     for own in _by(rows, lambda one: (one.metric, one.threshold)).values():
         own = _with_blanks_settled(own)
+        settled += own
         unknown += [one for one in own if None in one.labels.values()]
         parts = _by(own, lambda one: one.split)
         problems += list(_disagreements(parts, path))[:5]
         whole = max(map(_sums, parts.values()), key=lambda sums: sums[1])
-        for part in parts.values():
-            if _sums(part) == whole:
-                kept += part
-                warnings += _counted_twice(part, path, problems)
+        complete = [part for part in parts.values() if _sums(part) == whole]
+        # A total over a column says that its rows are different attempts.
+        unsure = [
+            name
+            for name in doubtful
+            if name in ignored or all(name in part[0].split for part in complete)
+        ]
+        for part in complete:
+            kept += part
+            warnings += _searched_again(part, unsure, cells, path, problems)
+            warnings += _counted_twice(part, add_up, path, problems)
         if len(parts) > 1:
             notes.append(
                 for_referee(
@@ -96,7 +122,9 @@ def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
                     "ways. The sums agree, and each attempt was counted once.",
                 )
             )
+    _check_merged(sorted(settled, key=lambda one: one.row), attributes, path)
     problems.raise_any()
+    Problems(_contradictions(kept, path)).raise_any()
     if unknown:
         notes.append(
             for_board(
@@ -110,6 +138,12 @@ def read_counts(path: Input, named: Sequence[str] = ()) -> Counts:
         )
     kept.sort(key=lambda one: one.row)
     return Counts(kept, attributes, list(dict.fromkeys(notes)), warnings)
+
+
+def _holds_different(name: str) -> bool:
+    """Whether a column's name says who, where or when, so that its rows are different attempts."""
+    known = OF_A_PERSON.search(name) or _OF_AN_OCCASION.fullmatch(name)
+    return bool(known) and not (_SETTING.search(name) or _REMARK.fullmatch(name))
 
 
 def _is_remark(column: pl.Series) -> bool:
@@ -140,7 +174,7 @@ def _typed(table: Table, attributes: list[str]) -> list[Count]:
     problems += table.problems(
         ~metric.is_in(NAMES).fill_null(False),
         lambda row: f"The metric is {repr(row['metric']) if row['metric'] else 'empty'}.",
-        lambda row: choose_from((row["metric"] or "").lower(), NAMES),
+        lambda row: choose_from(row["metric"].lower(), NAMES) if row["metric"] else _FILL_IN,
     )
     numbers = table.frame.select(
         ROW,
@@ -181,6 +215,7 @@ def _typed(table: Table, attributes: list[str]) -> list[Count]:
     ]
 
 
+_FILL_IN = "If cells were merged, repeat the value in each of their rows."
 _DASHES = ("-", "\N{EN DASH}", "\N{EM DASH}")
 
 
@@ -290,44 +325,165 @@ def _disagreements(parts: dict[frozenset[str], list[Count]], path: Input) -> Ite
             yield Problem(what, fix, path, first.row)
 
 
-def _counted_twice(rows: list[Count], path: Input, problems: Problems) -> list[Note]:
-    """Signs that one breakdown holds some attempts twice. Only a copy of it all is refused."""
+def _check_thresholds(rows: list[Count], path: Input) -> None:
+    """Refuse attempts that have no threshold and so would be in no rate of a metric that has."""
+    for metric, own in _by(rows, lambda one: one.metric).items():
+        given = {(one.under(one.split), one.trials) for one in own if one.threshold is not None}
+        for one in own if given else []:
+            if (one.under(one.split), one.trials) not in given:
+                what = f"The threshold is empty here, but other rows of {metric} have one."
+                raise refuse(what, f"Fill it in. {_FILL_IN}", path, one.row)
+
+
+def _check_merged(rows: list[Count], attributes: list[str], path: Input) -> None:
+    """Refuse empty cells that are no totals, and that stand as merged cells are exported.
+
+    Such a column gives no value twice running, and filling it down tells all the rows apart.
+    """
+    cells = {name: [one.labels.get(name) for one in rows] for name in attributes}
+    empty = {name: [name in one.blank for one in rows] for name in attributes}
+    keys = [(one.metric, one.threshold, one.split, one.under(one.split)) for one in rows]
+    alike = Counter(keys)
+    columns: dict[str, Sequence[object]] = {**cells, "threshold": [one.threshold for one in rows]}
+    empty["threshold"] = [one.threshold is None for one in rows]
+    suspects, filled = [], []
+    for name, values in columns.items():
+        down = list(values)
+        if not empty[name][0] and not any(a is not None and a == b for a, b in pairwise(values)):
+            for at in (at for at, is_empty in enumerate(empty[name]) if is_empty):
+                down[at] = down[at - 1]
+                if name in rows[at].labels or alike[keys[at]] > 1:
+                    suspects.append((rows[at].row, name))
+        filled.append(down)
+    if suspects and len({*zip((one.metric for one in rows), *filled, strict=True)}) == len(rows):
+        row, name = min(suspects)
+        what = f"The column {name!r} is empty here, as if merged with the cell above."
+        raise refuse(what, f"{_FILL_IN} For a group that is not known, write “Unknown”.", path, row)
+
+
+def _contradictions(rows: list[Count], path: Input) -> Iterator[Problem]:
+    """Where the mates found and the mates missed do not make up the same searches."""
+    found, missed = (
+        _by((one for one in rows if one.metric == metric), lambda one: one.threshold)
+        for metric in ("tpir", "fnir")
+    )
+
+    def clashes(hits: list[Count], misses: list[Count]) -> Iterator[Problem]:
+        splits = (_by(own, lambda one: one.split).items() for own in (hits, misses))
+        for (split, ours), (other, theirs) in product(*splits):
+            left, right = _sharing(ours, split & other), _sharing(theirs, split & other)
+            for key in left | right:
+                a, b = left.get(key, []), right.get(key, [])
+                events, trials = _sums(a)
+                if (trials - events, trials) != _sums(b):
+                    what = f"tpir is {_in_words(a)} and fnir is {_in_words(b)}, which contradict."
+                    fix = (
+                        "Each search is either found or missed. Correct the wrong figure, give "
+                        "each its own threshold, or keep only one of the two metrics."
+                    )
+                    yield Problem(what, fix, path, (b or a)[0].row)
+
+    pairs = [(found[at], missed[at]) for at in found if at in missed]
+    for pair in pairs:
+        yield from list(clashes(*pair))[:1]
+    if not pairs and (None in found or None in missed):
+        # A metric with no threshold must agree with the other at one of its thresholds.
+        each = [next(clashes(*pair), None) for pair in product(found.values(), missed.values())]
+        yield from filter(None, each[:1] if all(each) else [])
+
+
+def _searched_again(
+    rows: list[Count],
+    unsure: list[str],
+    cells: dict[int, dict[str, str | None]],
+    path: Input,
+    problems: Problems,
+) -> list[Note]:
+    """Rows that only ``unsure`` columns tell apart, and so may hold the same attempts again.
+
+    They are refused if a column is named like a setting, or most have another's number of trials.
+    Otherwise they are added up, but open no gate.
+    """
+    blocks = [own for own in _sharing(rows, rows[0].split - {*unsure}).values() if len(own) > 1]
+    splitting = [
+        name
+        for name in unsure
+        if any(len({cells[one.row][name] for one in own}) > 1 for own in blocks)
+        and not _is_own_rate(name, rows, cells)
+    ]
+    sizes = [n for own in blocks for n in Counter(one.trials for one in own).values()]
+    same_trials = 2 * sum(n for n in sizes if n > 1) > sum(sizes)
+    if not splitting:
+        if not same_trials:
+            return []
+        what = "Nothing tells apart rows of {metric} with the same trials, from row {row}."
+        fix = "They were added up. Add a column that says how they differ, such as date."
+        note = for_board("rows_alike", what, fix, metric=rows[0].metric, row=blocks[0][0].row)
+        return [replace(note, closes_gates=True)]
+    settings = [name for name in splitting if _SETTING.search(name)]
+    what = "Rows that differ only in {columns:quoted or} may be the same attempts again."
+    fix = (
+        "If it is the threshold, name the column threshold. If it is another setting, keep the "
+        "rows of one value, or judge each with --by {first}. If they are different attempts, give "
+        "--add-up {first}."
+    )
+    columns = settings or splitting
+    note = for_board("rows_may_repeat", what, fix, columns=columns, first=columns[0])
+    if settings or same_trials:
+        problems.append(Problem(note.statement, note.worded(fix), path))
+    return [replace(note, closes_gates=True)]
+
+
+def _is_own_rate(name: str, rows: list[Count], cells: dict[int, dict[str, str | None]]) -> bool:
+    """Whether a column only restates each row's counts, as a rate or an end of its range."""
+    if name in NAMES or re.fullmatch(r"(.*_)?(rate|percent(age)?|pct|low|high|ci)", name):
+        return not _SETTING.search(name)
+
+    def restates(one: Count) -> bool:
+        text = (cells[one.row][name] or "").replace(",", ".")
+        if not (one.trials and re.fullmatch(r"\d*\.?\d+ ?%?", text)):
+            return not text
+        number = text.rstrip(" %")
+        rate = one.events / one.trials * (100 if "%" in text else 1)
+        return abs(float(number) - rate) <= 0.51 * 0.1 ** len(number.partition(".")[2])
+
+    return name not in rows[0].split and all(map(restates, rows))
+
+
+def _counted_twice(
+    rows: list[Count], add_up: Sequence[str], path: Input, problems: Problems
+) -> list[Note]:
+    """Signs that one breakdown holds some attempts twice. Those beyond chance are refused."""
     copies = _by(rows, lambda one: (one.under(one.labels), one.events, one.trials)).values()
     if repeated := [own for own in copies if len(own) > 1 and own[0].trials]:
         first, second, *_ = repeated[0]
         fix = "Remove it if it is a copy. If not, add a column that tells them apart, such as date."
         if len(repeated) == len(copies):
             problems.append(Problem(f"This row repeats row {first.row}.", fix, path, second.row))
-        what = "Row {row} was counted. This row repeats row {first}."
-        return [for_board("repeated_row", what, fix, row=second.row, first=first.row)]
+        what = "Row {row} was counted, though it repeats row {first}."
+        note = for_board("repeated_row", what, fix, row=second.row, first=first.row)
+        return [replace(note, closes_gates=True)]
     # A total or a second split may lie within each value of the other columns, such as each site.
-    split = rows[0].split
-    within = [own for name in sorted(split) for own in _sharing(rows, split - {name}).values()]
-    if (row := next(filter(None, map(_start_of_half, [rows, *within])), None)) is None:
-        return []
-    return [
-        for_board(
-            "half_of_the_rows",
-            "Row {row}, alone or with the rows after it, has the same sums as the other rows of "
-            "its kind. All were counted, as different attempts.",
+    split, notes = rows[0].split, []
+    open_columns = sorted(split - {*add_up})
+    ways = {split - {name}: [name] for name in open_columns}
+    if not split & {*add_up}:
+        ways.setdefault(frozenset(), open_columns)
+    for shared, columns in ways.items():
+        blocks = list(_sharing(rows, shared).values())
+        if not (found := agreement([(one.events, one.trials) for one in own] for own in blocks)):
+            continue
+        row = blocks[found.block][found.row].row
+        what = "alone or with rows after it, has the same sums as other rows of its kind."
+        fix = (
             "If it is their total, write “all” as its group. If the same attempts are split in "
-            "another way, give each way its own column, such as ethnicity and gender.",
-            row=row.row,
-        )
-    ]
-
-
-def _start_of_half(rows: list[Count]) -> Count | None:
-    """A row that holds half of the events and of the trials, alone or with all those after it.
-
-    An unmarked total does, and so does a second way of splitting the attempts. Sound rows may too,
-    by chance, so this is never a reason to refuse them.
-    """
-    if len(rows) < 3 or len({one.trials for one in rows}) == 1:
-        return None
-    whole, events, trials = _sums(rows), 0, 0
-    for one in rows:
-        if whole in ((2 * one.events, 2 * one.trials), (2 * events, 2 * trials)):
-            return one
-        events, trials = events + one.events, trials + one.trials
-    return None
+            "another way, give each way its own column, such as ethnicity and gender. If they are "
+            "different attempts, "
+        ) + ("give --add-up {columns:or}." if columns else "add a column that tells them apart.")
+        said = "Row {row}, " + what + " All were counted, since chance could explain it."
+        note = for_board("half_of_the_rows", said, fix, row=row, columns=columns)
+        if found.beyond_chance:
+            problems.append(Problem(f"This row, {what}", note.worded(fix), path, row))
+            break
+        notes.append(replace(note, closes_gates=found.everywhere))
+    return sorted(notes, key=lambda note: not note.closes_gates)[:1]

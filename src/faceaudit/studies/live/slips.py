@@ -18,9 +18,10 @@ from scipy.special import gammainc, ndtr
 from faceaudit.core.record import MAIN
 from faceaudit.core.slips import Slip
 from faceaudit.core.transactions import MATED, Transactions
-from faceaudit.inputs.tables import ROW, Table
+from faceaudit.inputs.tables import ROW, Table, without_missing
 from faceaudit.inputs.values import DAY, TOTAL, are_totals
 from faceaudit.notes import Note, for_board
+from faceaudit.stats.coincidence import agreement
 from faceaudit.studies.live.alerts import KEY, OWN, AlertCounter, assign
 from faceaudit.studies.live.clock import HOUR, MINUTE, SECOND
 from faceaudit.studies.live.coverage import (
@@ -84,7 +85,7 @@ def trial_slips(
         found += _unless_confirmed(
             options, "coverage", uncounted_alerts(counter, transactions, trial.crowd)
         )
-        found += _unless_confirmed(options, "totals", _counted_twice(trial.crowd))
+        found += _crowd_slips(options, trial.crowd)
         perceived = [factor for factor in factors if factor not in trial.occasion]
         found += label_slips(options, transactions, perceived)
     return found
@@ -103,9 +104,7 @@ def deployment_slips(options: LiveOptions, log: Table, crowd: Table | None) -> l
     if (scored := alerts.drop_nulls("score")).height:
         found += _score_slips(options, Table(log.path, scored), pl.col("outcome") == "mated")
     if crowd:
-        found += _unless_confirmed(
-            options, "totals", list(_counted_twice(crowd)) or _overlaps(crowd)
-        )
+        found += _crowd_slips(options, crowd)
         if alerts.height:
             found += _unless_confirmed(
                 options, "coverage", deployment_coverage(log.path.name, alerts, crowd)
@@ -439,6 +438,57 @@ def _pasted_twice(log: Table) -> Iterator[Slip]:
                 "Check that no other log was meant.",
                 table=log.path.name,
             )
+        )
+
+
+def _crowd_slips(options: LiveOptions, crowd: Table) -> Iterator[Slip]:
+    """A crowd that may be counted twice is refused, or opens no gate, until it is confirmed."""
+    slips = [*_counted_twice(crowd), *_split_twice(crowd), *_overlaps(crowd)]
+    strongest = sorted(slips, key=lambda slip: not slip.certain)[:1]
+    for slip in _unless_confirmed(options, "totals", strongest):
+        if not slip.certain and "totals" not in options.confirmed:
+            advice = ' If it is right as it is, add confirmed = ["totals"] to the study file.'
+            note = replace(slip.note, advice=slip.note.advice + advice, closes_gates=True)
+            yield replace(slip, note=note)
+        else:
+            yield slip
+
+
+def _split_twice(crowd: Table) -> Iterator[Slip]:
+    """One period's people in two breakdowns, such as by ethnicity and again by gender.
+
+    With a column for each, no row has all the period's columns filled. However they are laid out,
+    the two add up alike, more often than chance explains.
+    """
+    split = crowd.other_columns([*DEPLOYMENT_COLUMNS, "_typed"])
+    window = [*WINDOW, *({"_typed"} & {*crowd.frame.columns})]
+    # A tally may rightly have a row for each person, with whatever could be seen of them.
+    frame = crowd.frame.filter(pl.col("people").max().over(window) > 1)
+    filled = [(without_missing(pl.col(n)).is_not_null() & ~are_totals(pl.col(n))) for n in split]
+    has_all = pl.all_horizontal(True, *(one | ~one.any().over(window) for one in filled))
+    pattern = pl.concat_str(pl.lit(""), *filled) if split else pl.col("zone")
+    frame = frame.with_columns(_all=has_all, _pattern=pattern)
+    rows = frame.filter(~pl.col("_all").any().over(window))[ROW].to_list()
+    certain = bool(rows)
+    for order in ([ROW], ["_pattern", ROW]):
+        periods = frame.sort(order).group_by(window, maintain_order=True).agg(ROW, "people")
+        found = agreement([(0, n) for n in own] for own in periods["people"].to_list())
+        if found and (found.beyond_chance or found.everywhere):
+            certain |= found.beyond_chance
+            rows.append(periods[ROW][found.block][found.row])
+    if rows:
+        yield Slip(
+            for_board(
+                "crowd_split_twice",
+                "{table} seems to give the same people twice: rows repeat or total others, or "
+                "split them in a second way, from row {row}. That understates the false alert "
+                "rate.",
+                "All rows are added up. Keep one breakdown, or give a row for each combination "
+                "of groups.",
+                table=crowd.path.name,
+                row=min(rows),
+            ),
+            certain,
         )
 
 
