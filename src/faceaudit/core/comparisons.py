@@ -87,10 +87,21 @@ def pairs_of(cells: Sequence[Cell], analysis: Analysis) -> list[Pair]:
     return across if analysis.axis == SYSTEM else [*_pairs_of_groups(cells), *across]
 
 
+def families_of(pairs: Sequence[Pair], analysis: Analysis) -> dict[object, list[Pair]]:
+    """Primary comparisons form one family; the rest, one for each factor and measure."""
+    families: dict[object, list[Pair]] = defaultdict(list)
+    for a, b in pairs:
+        # Everyone's false matches at matched thresholds are equal by design, and no test.
+        is_matched = analysis.matched_fpir is not None and a.factor == SYSTEM and not a.metric.mated
+        is_tested = is_primary(a, b, analysis) and not is_matched
+        families["primary" if is_tested else (a.condition, a.factor, a.common)].append((a, b))
+    return families
+
+
 def comparisons_of(
     pairs: Sequence[Pair], analysis: Analysis, net: Change | None = None
 ) -> pl.DataFrame:
-    """Primary comparisons form one family; the rest, one for each factor and measure."""
+    """A row for each pair: the primary ones first, and otherwise family by family."""
     families: dict[object, list[dict[str, Any]]] = defaultdict(list)
     if net:
         (no, yes), gap = net.cells[2:], net.reversed
@@ -98,34 +109,30 @@ def comparisons_of(
         bounds = gap.low, gap.high, -analysis.margin, analysis.margin
         families["primary"].append(about | vars(gap) | {"bounds": bounds})
     known: dict[object, Comparison] = {}  # Many measures have the same counts, such as none.
-    for a, b in pairs:
-        (first, second), paired = aligned([a, b])
-        further = _further([a, b], (+1, -1))
-        key = (a, b) if paired else (first.limits, second.limits, further)
-        if (found := known.get(key)) is None:
-            found = known[key] = contrast(first, second, paired=paired, further=further)
-        primary = is_primary(a, b, analysis)
-        row = a.key | vars(found) | {"versus": b.group, "primary": primary}
-        if a.own_threshold:
-            row["threshold"] = None
-        row["bounds"] = _bounds(row, a.metric, analysis)
-        # Everyone's false matches at matched thresholds are equal by design, and no test.
-        is_matched = analysis.matched_fpir is not None and a.factor == SYSTEM and not a.metric.mated
-        families[
-            "primary" if primary and not is_matched else (a.condition, a.factor, a.common)
-        ].append(row)
+    for name, family in families_of(pairs, analysis).items():
+        families[name] += [_row(a, b, analysis, known) for a, b in family]
     rows = [row for family in families.values() for row in judged(family)]
     table = pl.DataFrame(rows, schema=COMPARISONS).fill_nan(None)
     return table.sort("primary", descending=True, maintain_order=True)
 
 
+def _row(a: Cell, b: Cell, analysis: Analysis, known: dict[object, Comparison]) -> dict[str, Any]:
+    (first, second), paired = aligned([a, b])
+    further = _further([a, b], (+1, -1))
+    key = (a, b) if paired else (first.limits, second.limits, further)
+    if (found := known.get(key)) is None:
+        found = known[key] = contrast(first, second, paired=paired, further=further)
+    row = a.key | vars(found) | {"versus": b.group, "primary": is_primary(a, b, analysis)}
+    if a.own_threshold:
+        row["threshold"] = None
+    if further != NO_FURTHER:  # Added to the rates' own doubt, it can reach past what is possible.
+        row |= {"low": max(found.low, -1.0), "high": min(found.high, 1.0)}
+    return row | {"bounds": _bounds(row, a.metric, analysis)}
+
+
 def verdicts_of(pairs: Sequence[Pair], analysis: Analysis, family: int) -> list[str]:
     """The verdicts of some pairs from a ``family`` of so many, whose others show no gap."""
-    rows = []
-    for a, b in pairs:
-        (first, second), paired = aligned([a, b])
-        row = vars(contrast(first, second, paired=paired, further=_further([a, b], (+1, -1))))
-        rows.append(row | {"bounds": _bounds(row, a.metric, analysis)})
+    rows = [_row(a, b, analysis, {}) for a, b in pairs]
     others = [{"p": 1.0, "bounds": (0, 0, 0, 0)}] * (family - len(pairs))
     return [row["verdict"] for row in judged([*rows, *others])[: len(pairs)]]
 
@@ -326,7 +333,8 @@ def is_primary(cell: Cell, versus: Cell, analysis: Analysis) -> bool:
     else:
         terms = [term for term in terms if analysis.controlled not in term.split(":")]
     named = cell.factor in terms or (cell.factor, cell.group) == (analysis.axis, analysis.treated)
-    alike = cell.metric.unit == versus.metric.unit
+    units = cell.metric.unit, versus.metric.unit
+    alike = units[0] == units[1] or any(unit.may_recur for unit in units)  # Pairs, ids or none.
     return named and alike and cell.common in headline(analysis)
 
 

@@ -212,15 +212,21 @@ _SAY_HOW_OFTEN = "Nothing limits how often one person recurs: give --attempts-ea
 
 
 def _unmet(result: "Result") -> Iterator[str]:
-    rows = closing(result.requirements, result.record.analysis)
+    analysis = result.record.analysis
+    rows = closing(result.requirements, analysis)
+    every = result.requirements.select("factor", "group").rows()
+    with_groups = {term for term, group in every if analysis.compares(term, group)}
+    is_bare = ~pl.col("factor").is_in(list(with_groups)) & (pl.col("verdict") != "not_met")
+    for limit, term in (
+        rows.filter(is_bare)["requirement", "factor"].unique(maintain_order=True).rows()
+    ):
+        yield f"Not shown: {limit} by {term}, which names no group."
+    rows = rows.filter(~is_bare)
     for (limit, verdict), own in rows.sort("verdict", maintain_order=True).group_by(
         "requirement", "verdict", maintain_order=True
     ):
-        if verdict == "met":
-            yield f"Not shown: {limit} by {listing(own['factor'].unique())}, which names no group."
-        else:
-            word = "Not met" if verdict == "not_met" else "Not shown"
-            yield f"{word}: {limit} for {_some(own['group'])}."
+        word = "Not met" if verdict == "not_met" else "Not shown"
+        yield f"{word}: {limit} for {_some(own['group'])}."
     if _rests_on_recurrence(rows).height:
         yield _SAY_HOW_OFTEN
 

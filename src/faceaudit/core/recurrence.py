@@ -13,7 +13,7 @@ from functools import cache, partial
 
 import polars as pl
 
-from faceaudit.core.comparisons import Pair, is_primary, verdicts_of
+from faceaudit.core.comparisons import Pair, families_of, is_primary, verdicts_of
 from faceaudit.core.counting import Cell, estimates_of
 from faceaudit.core.gates import requirements_of
 from faceaudit.core.groups import ALL
@@ -71,14 +71,18 @@ def beside(plain: pl.DataFrame, worst: pl.DataFrame, stands: Sequence[int | None
 
 def comparisons_stand(pairs: Sequence[Pair], analysis: Analysis) -> list[int | None]:
     """For each primary comparison, the most attempts a person at which its finding still holds."""
-    primary = [pair for pair in pairs if is_primary(*pair, analysis)]
 
-    def verdicts(rows: list[int], attempts: int) -> list[str]:
-        worst = partial(at_worst, analysis=analysis, attempts=attempts)
-        some = [(worst(a), worst(b)) for a, b in map(primary.__getitem__, rows)]
-        return verdicts_of(some, analysis, family=len(primary))
+    def stand(family: list[Pair]) -> list[int | None]:
+        primary = [pair for pair in family if is_primary(*pair, analysis)]
 
-    return _last_standing(len(primary), verdicts)
+        def verdicts(rows: list[int], attempts: int) -> list[str]:
+            worst = partial(at_worst, analysis=analysis, attempts=attempts)
+            some = [(worst(a), worst(b)) for a, b in map(primary.__getitem__, rows)]
+            return verdicts_of(some, analysis, family=len(family))
+
+        return _last_standing(len(primary), verdicts) if primary else []
+
+    return [last for family in families_of(pairs, analysis).values() for last in stand(family)]
 
 
 def requirements_stand(cells: Sequence[Cell], analysis: Analysis) -> list[int | None]:

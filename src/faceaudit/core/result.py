@@ -3,7 +3,7 @@
 import io
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +27,7 @@ from faceaudit.core.folder import (
 )
 from faceaudit.core.privacy import masked, too_few_to_name, unnamed
 from faceaudit.core.record import FORMAT_VERSION, METHODS, Analysis, Record
-from faceaudit.core.study import Reporter, study_named
+from faceaudit.core.study import Reporter, kind_named, study_named
 from faceaudit.core.tables import Workings, tables_of
 from faceaudit.core.transactions import Transactions
 from faceaudit.errors import InputError, refuse
@@ -251,7 +251,8 @@ def analyse(
     record = record.model_copy(update={"analysis": analysis})
     work = Workings(record, _by_condition(transactions, variants, analysis))
     hidden = too_few_to_name(work.cells, analysis)
-    if of_factors := {term: groups for term, groups in hidden.items() if term in analysis.groups}:
+    of_factors = {term: groups for term, groups in hidden.items() if term in analysis.groups}
+    if of_factors := of_factors | _too_few_without_rates(work):
         record = unnamed(record, of_factors)
         work = Workings(record, _by_condition(transactions, variants, record.analysis))
         hidden = too_few_to_name(work.cells, record.analysis)
@@ -262,6 +263,16 @@ def analyse(
     result = Result(record, transactions, variants, tables, logs or {})
     files = [*(f"{name}.csv" for name in tables), *record.other_files(result)]
     return replace(result, record=record.model_copy(update={"files": files}))
+
+
+def _too_few_without_rates(work: Workings) -> dict[str, Set[str]]:
+    """The groups too small to name, of factors that are only a part of a term or adjusted for."""
+    if not (factors := [one for one in work.analysis.groups if one not in work.analysis.terms]):
+        return {}
+    only: dict[str, Any] = {"primary": [], "exploratory": factors, "crossed": [], "adjust_for": []}
+    analysis = work.analysis.model_copy(update=only | {"matched_fpir": None, "fixed_rates": []})
+    cells = kind_named(analysis.kind).cells(work.conditions, analysis)
+    return dict(too_few_to_name(cells, analysis))
 
 
 def conclusions(work: Workings) -> dict[str, Any]:

@@ -118,7 +118,7 @@ def _result_steps(path: Path, result: Result, ids: Set[str]) -> Iterator[Erasure
         return
     theirs = rows_of(result.transactions, ids, result)
     rest = result.transactions.filter(~theirs)
-    if not result.record.OF_ANY_ATTEMPTS:
+    if not result.record.OF_ANY_ATTEMPTS and result.transactions["mated"].any():
         rest = rest.filter(MATED)
     if theirs.any() and rest.is_empty():
         raise refuse(
