@@ -87,8 +87,26 @@ def as_input(name: str, given: Any) -> Input:
     return Path(given) if isinstance(given, str | os.PathLike) else InMemory(name, given)
 
 
+def unmasked(data: Any) -> Any:
+    """An array, or a list of rows, with NaN for whatever is masked."""
+    import numpy as np  # Not at the top, since --help loads this module.
+
+    if isinstance(data, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(data), np.nan, data.data)
+    if isinstance(data, list | tuple) and np.ma.MaskedArray in set(map(type, data)):
+        return [unmasked(row) for row in data]
+    return data
+
+
 def export_of(source: Input) -> Export:
     return source.export if isinstance(source, InMemory | ExportedPath) else Export()
+
+
+def or_map_columns(source: Input, name: str = "OUR_NAME") -> str:
+    """The end of a fix for a header, if a study file can say which column is ``name``."""
+    if not (table := export_of(source).table):
+        return ""
+    return f' Or, in a study file, write {name} = "ITS HEADER" under [columns.{table}].'
 
 
 def exported_as(source: Input, export: Export) -> Input:

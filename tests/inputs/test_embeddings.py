@@ -69,7 +69,7 @@ def test_bad_rows_are_named_in_both_files(write, manifest, problems_of, dtype):
         (saved(np.ones((5, 2)), np.savez), ".npz"),
         (saved(np.ones((5, 2), complex)), "complex128"),
         (saved(np.array([None, 1])), "never unpickled"),
-        (pickle.dumps([[1.0]]), "not a .npy"),
+        (pickle.dumps([[1.0]]), "is a pickle"),
         (b"", "not a .npy"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from faceaudit import __version__
-from faceaudit.cli import audits, mri, tools
+from faceaudit.cli import audits, flags, mri, tools
 from faceaudit.cli.console import Warnings, allow_any_text, print_failure, print_problems
 from faceaudit.errors import InputError
 from faceaudit.studies import COMMANDS
@@ -57,6 +57,7 @@ def _top(
 
 @cache
 def _command_line() -> Callable[..., object]:
+    flags.refuse_repeats(app)
     return typer.main.get_command(app)
 
 

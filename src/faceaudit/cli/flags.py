@@ -1,12 +1,15 @@
 """Flags, made from the options' declarations. One left out is None, so a study file can give it."""
 
 from collections.abc import Callable, Collection
+from copy import copy
 from inspect import Parameter, Signature, cleandoc, signature
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from faceaudit.core.options import Options
+from faceaudit.errors import Problem, Problems
 
 _TYPES: dict[str, Any] = {
     "one": str,
@@ -65,3 +68,31 @@ def takes(
         return command
 
     return decorate
+
+
+class _Command(TyperCommand):
+    """Refuses two values for an option that takes one. Typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        gathering = copy(self)
+        gathering.params = [copy(one) for one in self.params]
+        options = [one for one in gathering.params if isinstance(one, TyperOption)]
+        single = [one for one in options if not (one.multiple or one.is_flag)]
+        for one in single:
+            one.multiple = True
+        given, _, _ = gathering.make_parser(ctx).parse_args(list(args))
+        Problems(
+            Problem(f"{' or '.join(one.opts)} is given more than once.", "Give it once.")
+            for one in single
+            if len(set(given.get(one.name or "", ()))) > 1
+        ).raise_any()
+        return super().parse_args(ctx, args)
+
+
+def refuse_repeats(app: typer.Typer) -> None:
+    """Make every command of ``app``, and of its groups, refuse an option that is given twice."""
+    for command in app.registered_commands:
+        command.cls = _Command
+    for group in app.registered_groups:
+        if group.typer_instance:
+            refuse_repeats(group.typer_instance)

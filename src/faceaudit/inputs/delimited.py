@@ -26,7 +26,7 @@ from faceaudit.inputs.grid import (
     names_in,
     width_of,
 )
-from faceaudit.memory import export_of
+from faceaudit.memory import export_of, or_map_columns
 from faceaudit.text import listing
 
 SEPARATORS = ",;\t|"
@@ -110,7 +110,9 @@ def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> Dial
     if not lines:
         expected = listing((repr(" ".join(columns)) for columns in bare), "or")
         raise refuse(
-            f"The lines of this file are not {expected}.", "Check the file and --format.", path
+            f"The lines of this file are not {expected}.",
+            "Check the file and --format." + or_map_columns(path),
+            path,
         )
     ids = {row[0] for row in split[separator] if _fits(row, columns)}
     for at, row in enumerate(split[separator]):
@@ -125,7 +127,8 @@ def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> Dial
         if width_of(row) == len(columns) and "score" in names_in(row) and row[0][:1] != "#":
             raise refuse(
                 "The columns of this header are not known.",
-                f"Check --format, or name the columns {' '.join(columns)!r}.",
+                f"Check --format, or name the columns {' '.join(columns)!r}."
+                + or_map_columns(path),
                 path,
                 at + 1,
             )

@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
@@ -14,12 +14,15 @@ from numpy.typing import NDArray
 from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
 from faceaudit.inputs.images import NO_FACE
 from faceaudit.inputs.manifest import COLUMNS, Manifest
+from faceaudit.inputs.pickles import refuse_pickle
 from faceaudit.inputs.tables import ROW, SHOWN, and_more
-from faceaudit.memory import InMemory, Input
+from faceaudit.memory import InMemory, Input, unmasked
 from faceaudit.text import count
 
 BLOCK_VALUES = 2**18
 MAX_DIMENSIONS = 65_536
+ROUNDING = 1e-3
+"""Of an embedding's length: room for a GPU's rounding, and far below what tells people apart."""
 SAVE_AGAIN = "Save one array of numbers with numpy.save, one row per image."
 GIVE_ROWS = "Give one row of numbers per image, all of one length."
 FAULTS = ("is all zeros", "holds an infinite value", "is partly NaN")
@@ -42,6 +45,20 @@ class Embeddings:
     """How many of the items a store already held, when a system was run on them."""
     measures: Mapping[str, str] = field(default_factory=dict)
     """What has been measured of photographs, as text, by their SHA-256."""
+    faces: Sequence[int | None] = ()
+    """How many faces each item's picture shows, if a system or a store says."""
+    central: bool = False
+    """Whether each picture's central face was taken, and not its largest."""
+
+
+def alike(ours: NDArray[Any], theirs: NDArray[Any], metric: str) -> NDArray[np.bool_]:
+    """For each of our embeddings and each of theirs, whether they differ only by rounding."""
+    room = max(ROUNDING, 2 * float(np.finfo(ours.dtype).eps))
+    a, b = (np.array(side, np.float64) for side in (ours, theirs))
+    if metric == "cosine":
+        a, b = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (a, b))
+    lengths = (a * a).sum(axis=1)[:, None]
+    return np.asarray(lengths + (b * b).sum(axis=1) - 2 * a @ b.T <= room**2 * lengths)
 
 
 def read_embeddings(path: Input, *, manifest: Manifest | None = None) -> Embeddings:
@@ -88,6 +105,7 @@ def _map(path: Path) -> NDArray[Any]:
     except OSError as error:
         raise unreadable(path, error) from error
     if start != np.lib.format.MAGIC_PREFIX:
+        refuse_pickle(path)
         kind = "an archive such as .npz, not" if start.startswith(b"PK") else "not"
         raise refuse(f"This file is {kind} a .npy array.", SAVE_AGAIN, path)
     try:
@@ -120,9 +138,7 @@ def _from_memory(source: InMemory) -> NDArray[np.floating[Any]]:
         raise refuse(what, "Give the columns of numbers alone.", source)
     data = source.data
     try:
-        if isinstance(data, np.ma.MaskedArray):
-            data = np.where(data.mask, np.nan, data.data)
-        array = np.asarray(data)
+        array = np.asarray(unmasked(data))
         if array.dtype == object:  # As a data frame's column of embeddings is.
             array = np.array(array.tolist(), np.float64)
     except (TypeError, ValueError, RuntimeError) as error:  # The last is a torch tensor's.

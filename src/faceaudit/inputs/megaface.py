@@ -23,6 +23,7 @@ from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
 from faceaudit.inputs.embeddings import MAX_DIMENSIONS, Embeddings, check_rows
 from faceaudit.inputs.images import IMAGE_SUFFIXES, NO_FACE
 from faceaudit.inputs.listings import walk
+from faceaudit.inputs.pickles import IS_PICKLE, PICKLE
 from faceaudit.inputs.tables import SHOWN
 from faceaudit.notes import Note, for_board
 from faceaudit.text import count, listing
@@ -35,8 +36,6 @@ IMAGE_NAME = rf"(?i).*(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})(?![
 NO_FILE = "no feature file"
 USUAL_BYTES = 2**14
 MAX_BYTES = HEADER.size + MAX_DIMENSIONS * FLOAT64.itemsize
-# Protocols 2 to 5 start with their number; 0 and 1 with the opening of a tuple, list or dict.
-PICKLE = rb"\x80[\x02-\x05]|\(+[\](ldc]|[\]}]q"
 WRITE_AGAIN = "Write it again: four int32 (values, 1, stride, 5), then the values as float32."
 NOISE_DIMENSIONS, NOISE_MARK = 513, 100
 
@@ -164,7 +163,7 @@ def _vector(file: str, content: bytes) -> NDArray[Any]:
     size, held = rows * columns, len(content) - HEADER.size
     if code not in TYPES and re.match(PICKLE, content):
         raise refuse(
-            "This file is a pickle, as InsightFace's verification sets are; it is never unpickled.",
+            IS_PICKLE,
             "Give MegaFace feature files, one for each image.",
             Path(file),
         )

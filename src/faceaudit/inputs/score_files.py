@@ -19,6 +19,7 @@ from faceaudit.inputs.grid import BLANKS, Columns, Grid, Layout, joined, names_i
 from faceaudit.inputs.listings import walk
 from faceaudit.inputs.tables import ROW, Table, read_batches, row_problems, table_of
 from faceaudit.memory import Input, export_of, exported_as, is_folder
+from faceaudit.notes import Note, for_board
 from faceaudit.text import column_name, count
 
 BOB_4 = ("claimed_id", "real_id", "test_label", "score")
@@ -31,6 +32,9 @@ BOB_AS_CSV = {
     "real_id": "probe_subject_id",
     "test_label": "probe_key",
 }
+ATTACK_TYPE = "probe_attack_type"
+_BONA_FIDE = r"(?i)^(none|bona[ _-]?fide|real|genuine|licit)$"
+_ATTACKS = "presentation_attacks"
 CELL = ("row_id", "column_id", "score")
 LAYOUT = "Put ids in the first row and the first column, with one spare cell in the corner."
 SUMMARY = r"(?i)^\s*(totals?|sum|mean|average):?\s*$"
@@ -50,7 +54,44 @@ def read_bob(path: Input, *, with_probes: bool = False) -> Iterator[Table]:
     """Any of bob's three layouts, under the column names of its CSV.
 
     ``with_probes``, the file must have one of ``BOB_PROBE_IDS``, to tell one search from another.
+    Presentation attacks are neither mated nor non-mated. They are left out, and a note on the last
+    batch counts them.
     """
+    held, attacks = None, 0
+    for table in _bob_tables(path, with_probes):
+        frame = table.frame
+        if ATTACK_TYPE in frame.columns:
+            kind = table.given(ATTACK_TYPE)
+            frame = frame.filter(kind.is_null() | kind.str.contains(_BONA_FIDE)).drop(ATTACK_TYPE)
+        else:  # With no such column, bob writes "attack" for the probe's real id.
+            real = pl.col("probe_subject_id").fill_null("")
+            frame = frame.filter(real != "attack", ~real.str.starts_with("attack/"))
+        attacks += table.frame.height - frame.height
+        if frame.height:
+            yield from [held] if held else []
+            held = replace(table, frame=frame)
+    if held:
+        yield replace(held, notes=[*held.notes, *_attack_notes(attacks)])
+    elif attacks:
+        what = "Every row is a presentation attack, which is neither mated nor non-mated."
+        raise refuse(what, "Give the scores of bona fide presentations.", path)
+
+
+def _attack_notes(attacks: int) -> list[Note]:
+    wording = (
+        "Set aside, and in no rate: {n:score/scores} of presentation attacks, which are neither "
+        "mated nor non-mated."
+    )
+    return [for_board(_ATTACKS, wording, n=attacks)] if attacks else []
+
+
+def each_once(notes: Sequence[Note]) -> list[Note]:
+    """The notes of several score files without repeats, and with their attacks added up."""
+    attacks = sum(int(str(note.facts["n"])) for note in notes if note.kind == _ATTACKS)
+    return [*dict.fromkeys(n for n in notes if n.kind != _ATTACKS), *_attack_notes(attacks)]
+
+
+def _bob_tables(path: Input, with_probes: bool) -> Iterator[Table]:
     for grid in read_grids(path, (*BOB_5, *BOB_CSV, *BOB_PROBE_IDS), [BOB_4, BOB_5]):
         names = names_in(grid.header)
         if "claimed_id" in names:

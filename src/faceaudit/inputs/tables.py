@@ -26,9 +26,10 @@ from faceaudit.inputs.grid import (
     width_of,
 )
 from faceaudit.inputs.grid import ROW as ROW
+from faceaudit.inputs.pickles import refuse_pickle
 from faceaudit.inputs.typed import frame_grid, parquet_grids, workbook_grid
 from faceaudit.inputs.values import plain_numbers
-from faceaudit.memory import InMemory, Input, export_of
+from faceaudit.memory import InMemory, Input, export_of, or_map_columns
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import column_name, count
 
@@ -300,8 +301,7 @@ def _header_problems(
             near = get_close_matches(name, spare, n=1) or [n for n in spare if name in n.split("_")]
             header = ", ".join(repr(found[:40]) for found in names[:SHOWN])
             fix = f"Rename {near[0]!r} to {name!r}." if near else f"Add it to the header: {header}."
-            if table := export_of(path).table:
-                fix += f' Or, in a study file, write {name} = "ITS HEADER" under [columns.{table}].'
+            fix += or_map_columns(path, name)
             faults.append((f"There is no column {name!r}.", fix))
     shown = [Problem(what, fix, path, grid.header_row) for what, fix in faults[:SHOWN]]
     return shown + and_more(path, len(faults))
@@ -367,6 +367,7 @@ def read_batches(path: Input, layout: Layout, *, whole: bool = False) -> Iterato
     if isinstance(path, InMemory):
         yield under_our_names(path, frame_grid(path, layout))
         return
+    refuse_pickle(path)
     try:
         with path.open("rb") as file:
             start = file.read(4)

@@ -23,7 +23,7 @@ import polars as pl
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.grid import HEADER_WITHIN, ROW, Grid, Layout, check_size, find_header
-from faceaudit.memory import InMemory
+from faceaudit.memory import InMemory, unmasked
 from faceaudit.text import column_name
 
 PARQUET_ROWS = 2**17
@@ -33,6 +33,7 @@ _CELL_PLACE = re.compile(rb""" r=["']([A-Z]{1,7})(\d{1,10})""")
 IDS = ("subject", "participant_id", "probe", "candidate", "mate")
 GIVE_A_TABLE = "Give a file's path, a pandas, polars or Arrow table, or a dict of columns."
 _TYPED = (Real, Decimal, date, time, timedelta, np.generic)
+_NO_VALUE = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 # An Arrow stream can be read only once, and an audit may ask for its subjects table twice.
 _READ: WeakKeyDictionary[InMemory, tuple[Grid, set[str]]] = WeakKeyDictionary()
 
@@ -218,21 +219,48 @@ def _text(source: InMemory, name: str, values: Any) -> pl.Series | None:
         raise TypeError(f"{name!r} is one value, not a column")
     if isinstance(values, pl.Series) and values.dtype != pl.Object:
         return _typed(source, name, values)
+    if isinstance(values, np.ma.MaskedArray):
+        text = _text(source, name, values.data)
+        return None if text is None else text.set(pl.Series(np.ma.getmaskarray(values)), None)
+    if type(values).__module__.startswith("pyarrow"):
+        return _typed(source, name, pl.Series(values))
     if isinstance(dtype := getattr(values, "dtype", None), np.dtype) and dtype.kind in "biuf":
         return _typed(source, name, pl.Series(np.asarray(values)))
+    if (plain := getattr(dtype, "numpy_dtype", None)) is not None and plain.kind == "f":
+        # As objects, pandas' nullable float32 would gain digits.
+        return _typed(source, name, pl.Series(values.to_numpy(plain, na_value=np.nan)))
     if hasattr(values, "isna"):  # pandas has several marks for a missing value.
         values = np.where(values.isna(), None, values.astype(object))
     return _objects(source, name, list(values))
+
+
+def as_scores(source: InMemory) -> pl.Series:
+    """An array of any shape as the column ``score``, with the values that a table of it gives.
+
+    So a float32 is the shortest decimal that stands for it, and ties with a threshold so typed.
+    """
+    data = source.data
+    is_flat_list = isinstance(data, list | tuple) and not (data and np.ndim(data[0]))
+    if is_flat_list and set(map(type, data)) <= {float, int, np.float64}:
+        data = np.array(data, np.float64)
+    elif not (is_flat_list or (hasattr(data, "isna") and data.ndim == 1)):
+        data = np.asarray(unmasked(data)).ravel()
+    if isinstance(data, np.ndarray) and data.dtype == np.float64:
+        return pl.Series("score", np.asarray(data))
+    if (text := _text(source, "score", data)) is None:
+        raise TypeError("its items are not numbers")
+    return text.cast(pl.Float64).alias("score")
 
 
 def _objects(source: InMemory, name: str, cells: Sequence[Any]) -> pl.Series | None:
     """Python objects, perhaps of several types. Each reads as it would in a column of its type."""
     rows_by_type = defaultdict(list)
     for row, cell in enumerate(cells):
-        if cell is not None:
-            rows_by_type[type(cell)].append(row)
+        rows_by_type[type(cell)].append(row)
     text = pl.repeat(None, len(cells), dtype=pl.String, eager=True)
     for kind, rows in rows_by_type.items():
+        if kind.__name__ in _NO_VALUE:
+            continue
         if issubclass(kind, _TYPED):
             column = pl.Series([cells[row] for row in rows])
         elif issubclass(kind, bytes):

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from faceaudit.compute import Result, Task
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import NO_FACE, InaccessibleImage, Pixels, UnreadableImage, read_image
-from faceaudit.systems.pipeline import Face, Pipeline
+from faceaudit.memory import unmasked
+from faceaudit.systems.pipeline import Face, Pipeline, distinct, most_central
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import as_text, measure_face, measure_image
 from faceaudit.systems.workers import map_on_all_cores
@@ -31,15 +32,20 @@ class ImageResult(NamedTuple):
     second: bool = False
     """Whether a second detector found its face."""
     measures: str | None = None
+    faces: int | None = None
+    """How many faces it shows, if the system says."""
+    central: "ImageResult | None" = None
+    """What came of its central face, where that is not the largest."""
 
 
 def embed_batch(
-    system: System, files: Sequence[Path], measure: bool = False
+    system: System, files: Sequence[Path], measure: bool = False, stored: bool = False
 ) -> tuple[NDArray[np.float32], dict[int, ImageResult]]:
     """The embeddings of the faces in some files, of width 0 if none could be read.
 
     Then what came of each file, by its position. A file that could not be opened is left out,
-    since another run may be able to read it.
+    since another run may be able to read it. If the files are ``stored`` already, their faces are
+    counted, and only a central one that is not the largest is embedded.
     """
     images: dict[int, Pixels] = {}
     outcomes: dict[int, ImageResult] = {}
@@ -53,22 +59,39 @@ def embed_batch(
     if not images:
         return np.empty((0, 0), dtype=np.float32), outcomes
 
-    pixels = list(images.values())
-    faces: list[Face | None] = [None] * len(pixels)
+    places, faces, counts = _faces_to_embed(system, images, stored)
+    pixels = [images[at] for at in places]
     measures: list[str | None] = [None] * len(pixels)
-    if isinstance(system, Pipeline):
-        faces = system.find(pixels)
     if measure:  # First, since a user's system may change the images that it is given.
         measures = [_measured(system, *pair) for pair in zip(pixels, faces, strict=True)]
     output = (
         system.embed_faces(pixels, faces) if isinstance(system, Pipeline) else system.embed(pixels)
     )
-    vectors = _checked(system, output, [files[at] for at in images])
+    vectors = _checked(system, output, [files[at] for at in places])
     has_face, rows = ~np.isnan(vectors[:, 0]), count()
-    for at, found, face, text in zip(images, has_face, faces, measures, strict=True):
+    for at, found, face, text in zip(places, has_face, faces, measures, strict=True):
         second = bool(found and face and face.second)
-        outcomes[at] = ImageResult(next(rows) if found else NO_FACE, second, text)
+        result = ImageResult(next(rows) if found else NO_FACE, second, text, counts.get(at))
+        outcomes[at] = outcomes[at]._replace(central=result) if at in outcomes else result
     return vectors[has_face], dict(sorted(outcomes.items()))
+
+
+def _faces_to_embed(
+    system: System, images: dict[int, Pixels], stored: bool
+) -> tuple[list[int], list[Face | None], dict[int, int]]:
+    """Each image's position and largest face, then any other central faces; and counts of faces."""
+    places = list(images)
+    faces: list[Face | None] = [None] * len(places)
+    counts: dict[int, int] = {}
+    if isinstance(system, Pipeline):
+        for item, (at, image) in enumerate(images.items()):
+            if seen := distinct(system.detect(image)):
+                counts[at] = len(seen)
+                faces[item] = None if stored else system.with_points(image, seen[0])
+                if (middle := most_central(seen, image)) is not seen[0]:
+                    places.append(at)
+                    faces.append(system.with_points(image, middle))
+    return places, faces, counts
 
 
 def measure_batch(system: System, files: Sequence[Path]) -> list[str | None]:
@@ -129,7 +152,7 @@ def _as_matrix(output: object, images: int, name: str) -> NDArray[np.float32]:
     """A system's output as float32, refused unless it has one row for each image."""
     try:
         with np.errstate(over="ignore"):  # A value beyond float32 is refused as infinite.
-            vectors = np.asarray(output, dtype=np.float32)
+            vectors = np.asarray(unmasked(output), dtype=np.float32)
     except (TypeError, ValueError, RuntimeError) as error:  # The last is a torch tensor's.
         what = f"The system {name!r} returned no array of numbers ({str(error).rstrip('.')})."
         raise refuse(what, _CONTRACT) from error

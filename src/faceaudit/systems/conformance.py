@@ -16,6 +16,7 @@ from faceaudit.compute.devices import warn_of_mixed_builds
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.files import StrPath
+from faceaudit.inputs.embeddings import ROUNDING, alike
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
 from faceaudit.systems.batches import embed_checked
 from faceaudit.systems.catalogue import BUILT_IN, GivenSystem, load_any, models_folder
@@ -25,8 +26,6 @@ from faceaudit.systems.protocol import Candidates, ListSystem, System, is_list_s
 from faceaudit.systems.weights import without_downloads
 
 _BATCH = 16
-# Of an embedding's length: room for a GPU's rounding, and far below what tells people apart.
-_TOLERANCE = 1e-3
 MAX_PHOTOS = 8
 NO_FACE = "It found no face in image {}. Try it on clear photographs, named with --photo."
 
@@ -171,8 +170,10 @@ def embedding_checks(system: System, faces: list[Pixels]) -> dict[str, Callable[
         return NO_FACE.format(missed[0] + 1) if missed.size else None
 
     def distinct() -> str | None:
-        alike = len(np.unique(alone(), axis=0)) < len(faces)
-        return "Two images got the same embedding." if alike else None
+        if len(np.unique(alone(), axis=0)) < len(faces):
+            return "Two images got the same embedding."
+        close = np.triu(alike(alone(), alone(), system.metric), 1).any()
+        return "Two images got embeddings that differ only by rounding." if close else None
 
     def batched() -> str | None:
         order = np.arange(_BATCH)[::-1] % len(faces)
@@ -200,7 +201,7 @@ def _moved(got: NDArray[np.float32], wanted: NDArray[np.float32]) -> str | None:
     share = (np.linalg.norm(got - wanted, axis=1) / np.linalg.norm(wanted, axis=1)).max()
     if np.isnan(share):
         return "It lost a face that it had found before."
-    return f"An embedding moved by {share:.1%} of its length." if share > _TOLERANCE else None
+    return f"An embedding moved by {share:.1%} of its length." if share > ROUNDING else None
 
 
 def list_checks(system: ListSystem, faces: list[Pixels]) -> dict[str, Callable[[], str | None]]:

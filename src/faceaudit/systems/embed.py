@@ -1,7 +1,7 @@
 """Embedding a list of photographs, each distinct image once."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,16 +13,16 @@ from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.embeddings import Embeddings
 from faceaudit.inputs.images import NO_FACE, count_pixels
 from faceaudit.progress import Progress, quietly
-from faceaudit.systems.batches import UNREADABLE, embed_batch, map_with, measure_batch
+from faceaudit.systems.batches import ImageResult, embed_batch, map_with, measure_batch
 from faceaudit.systems.pipeline import Pipeline
 from faceaudit.systems.protocol import System, check_system
 from faceaudit.systems.store import (
+    CENTRAL,
     Entry,
     Index,
     Measuring,
     Photo,
     WritableStore,
-    as_embeddings,
     measured,
     writing_store,
 )
@@ -57,57 +57,67 @@ def embed_photos(
     store: Path | None = None,
     progress: Progress = quietly,
     measure: Measuring = "none",
+    central: bool = False,
 ) -> Embeddings:
     """Embed the photos that ``store`` lacks, adding to it batch by batch.
 
     With no store, nothing is written. ``progress`` counts the distinct images that need
-    embedding. A built-in system runs on all cores, any other in this process.
+    embedding. A built-in system runs on all cores, any other in this process. With ``central``,
+    a photo stands for its central face and not its largest, if the system says where faces are.
     """
     check_system(system)
-    if store is None:
-        return _embed_missing(_Memory(), system, photos, progress, measure != "none")
-    with writing_store(store, system) as kept:
-        if measure == "all":
+    with writing_store(store, system) if store else nullcontext(_Memory()) as kept:
+        if isinstance(kept, WritableStore) and measure == "all":
             _add_measures(kept, system, photos, progress)
-        embedded = _embed_missing(kept, system, photos, progress, measure != "none")
-        kept.refile(photos)
-        return embedded
+        if isinstance(system, Pipeline) and (central or measure == "all"):
+            earlier = [photo for photo in photos if kept.uncounted(photo.sha256)]
+            _add(kept, system, earlier, progress, measure=True, stored=True)
+        new = [photo for photo in photos if photo.sha256 not in kept.outcomes]
+        _add(kept, system, new, progress, measure=measure != "none")
+        if isinstance(kept, WritableStore):
+            kept.refile(photos)
+        found = kept.embeddings([photo.sha256 for photo in photos], central)
+        return replace(found, reused=len(photos) - len(new))
 
 
-def _embed_missing(
+def _add(
     kept: WritableStore | _Memory,
     system: System,
     photos: Sequence[Photo],
     progress: Progress,
+    *,
     measure: bool,
-) -> Embeddings:
-    """Add to ``kept`` the images that it lacks, and give one item for each photo."""
-    new = [photo for photo in photos if photo.sha256 not in kept.outcomes]
-    distinct = {photo.sha256: photo for photo in new}
+    stored: bool = False,
+) -> None:
+    """Embed photos into ``kept``. ``stored`` ones gain only their count and their central face."""
+    distinct = {photo.sha256: photo for photo in photos}
     groups = _in_batches(distinct.values())
     files = [[photo.file for photo in group] for group in groups]
-    batches = map_with(system, partial(embed_batch, system, measure=measure), files)
+    batches = map_with(system, partial(embed_batch, system, measure=measure, stored=stored), files)
 
-    done = 0
+    def entry_of(key: str, subject: str | None, result: ImageResult) -> Entry:
+        placed = result.outcome if isinstance(result.outcome, str) else kept.count + result.outcome
+        return Entry(key, subject, placed, result.second)
+
+    done, step = 0, "Counting faces" if stored else "Embedding"
     with closing(batches):
         if groups:
-            progress("Embedding", done, len(distinct))
+            progress(step, done, len(distinct))
         for group, (vectors, results) in zip(groups, batches, strict=True):
             _refuse_change_of_dimension(system, kept.dimension, vectors.shape[1])
             entries = []
-            for at, (outcome, by_second, measures) in results.items():
-                placed = outcome if isinstance(outcome, str) else kept.count + outcome
-                entry = Entry(group[at].sha256, group[at].subject, placed, by_second)
-                entries += measured(entry, measures)
+            for at, result in results.items():
+                _, sha256, subject = group[at]
+                entry = entry_of(sha256, subject, result)
+                if stored:
+                    second = sha256 in kept.second
+                    entry = Entry(sha256, kept.subjects[sha256], kept.outcomes[sha256], second)
+                entries += measured(entry, result.measures, result.faces)
+                if other := result.central:
+                    entries += measured(entry_of(sha256 + CENTRAL, subject, other), other.measures)
             kept.add(entries, vectors)
             done += len(group)
-            progress("Embedding", done, len(distinct))
-
-    # Only a file that could not be opened has no outcome by now.
-    outcomes = [kept.outcomes.get(photo.sha256, UNREADABLE) for photo in photos]
-    second = [photo.sha256 in kept.second for photo in photos]
-    found = as_embeddings(kept.vectors(), outcomes, second, kept.measures)
-    return replace(found, reused=len(photos) - len(new))
+            progress(step, done, len(distinct))
 
 
 def _add_measures(

@@ -1,5 +1,6 @@
 """The shape of every built-in system: find the face, align it, run a network."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -22,6 +23,10 @@ class Box(NamedTuple):
     @property
     def area(self) -> int:
         return (self.right - self.left + 1) * (self.bottom - self.top + 1)
+
+    @property
+    def middle(self) -> tuple[float, float]:
+        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
 
 
 class Face(NamedTuple):
@@ -54,6 +59,23 @@ def largest(faces: Sequence[Face]) -> Face | None:
     return max(faces, key=lambda face: face.box.area, default=None)
 
 
+def distinct(faces: Sequence[Face]) -> list[Face]:
+    """The faces, largest first, but for any whose middle is in a larger one: it was found twice."""
+    kept: list[Face] = []
+    for face in sorted(faces, key=lambda face: -face.box.area):
+        x, y = face.box.middle
+        boxes = (one.box for one in kept)
+        if not any(box.left <= x <= box.right and box.top <= y <= box.bottom for box in boxes):
+            kept.append(face)
+    return kept
+
+
+def most_central(faces: Sequence[Face], image: Pixels) -> Face:
+    """The face that LFW and RFW label."""
+    middle = (image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2
+    return min(faces, key=lambda face: math.dist(face.box.middle, middle))
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """A ``System`` of three exchangeable steps, which embeds the largest face of each image.
@@ -77,10 +99,10 @@ class Pipeline:
 
     def find(self, images: Sequence[Pixels]) -> list[Face | None]:
         """The largest face in each image, or None where there is none."""
-        return [self._find(image) for image in images]
+        return [self.with_points(image, largest(self.detect(image))) for image in images]
 
-    def _find(self, image: Pixels) -> Face | None:
-        face = largest(self.detect(image))
+    def with_points(self, image: Pixels, face: Face | None) -> Face | None:
+        """A detected face, ready to be aligned and measured."""
         if face and face.landmarks is None and not face.aligned and self.find_points:
             return face._replace(dlib_points=self.find_points(image, face.box))
         return face

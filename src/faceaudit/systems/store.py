@@ -11,7 +11,7 @@ import json
 import os
 import shlex
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -33,7 +33,8 @@ from faceaudit.files import (
     write_private,
 )
 from faceaudit.inputs.embeddings import Embeddings
-from faceaudit.systems.batches import Outcome
+from faceaudit.inputs.pickles import refuse_pickle
+from faceaudit.systems.batches import UNREADABLE, Outcome
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import RECORDED
 from faceaudit.text import listing
@@ -41,6 +42,10 @@ from faceaudit.text import listing
 HEADER = "store.json"
 ENTRIES = "entries.jsonl"
 VECTORS = "vectors.f32"
+COUNTED = "faces: "
+"""What starts the text that says how many faces an image shows."""
+CENTRAL = ":central"
+"""After an image's SHA-256, it names the central face, where that is not the largest."""
 _FLOAT = np.dtype("<f4")
 _ROWS_AT_ONCE = 2**15
 
@@ -162,30 +167,19 @@ Measuring = Literal["none", "new", "all"]
 """Which photographs to measure: none, those being embedded, or the stored ones too."""
 
 
-def measured(entry: Entry, measures: str | None) -> list[Entry]:
-    """The lines to write for an image: one for its measures, if it has any, and then its entry.
+def measured(entry: Entry, measures: str | None, faces: int | None = None) -> list[Entry]:
+    """An image's lines: its measures and its count of faces, if known, and then its entry.
 
-    The measures stand in the place of an outcome. An image's last outcome is the one that counts,
+    The first two stand in the place of an outcome. An image's last outcome is the one that counts,
     so a reader that knows nothing of measures passes over them, and erases them with the image.
     """
-    return [Entry(entry.sha256, entry.subject, measures), entry] if measures else [entry]
+    texts = [measures, f"{COUNTED}{faces}" if faces else None]
+    return [*(Entry(entry.sha256, entry.subject, text) for text in texts if text), entry]
 
 
 def lines_of(entries: Iterable[Entry]) -> bytes:
     """The entries as JSON lines."""
     return "".join(json.dumps(e if e.second else e[:3]) + "\n" for e in entries).encode()
-
-
-def as_embeddings(
-    vectors: NDArray[np.float32],
-    outcomes: Sequence[Outcome],
-    second: Sequence[bool],
-    measures: Mapping[str, str],
-) -> Embeddings:
-    """One item for each outcome: a row of ``vectors``, or the reason why there is none."""
-    rows = np.array([row if isinstance(row, int) else -1 for row in outcomes], dtype=np.int64)
-    reasons = {item: reason for item, reason in enumerate(outcomes) if isinstance(reason, str)}
-    return Embeddings(vectors, rows, reasons, sum(second), measures=measures)
 
 
 class Index:
@@ -196,11 +190,42 @@ class Index:
         self.subjects: dict[str, str | None] = {}
         self.second: set[str] = set()
         self.measures: dict[str, str] = {}
+        self.faces: dict[str, int] = {}
+
+    def vectors(self) -> NDArray[np.float32]:
+        raise NotImplementedError
+
+    def uncounted(self, sha256: str) -> bool:
+        """Whether an image is embedded, with no record of how many faces it shows."""
+        return isinstance(self.outcomes.get(sha256), int) and sha256 not in self.faces
+
+    def embeddings(self, hashes: Sequence[str], central: bool = False) -> Embeddings:
+        """One item for each image. Central faces are taken for all the images, or for none."""
+        central = central and not any(map(self.uncounted, hashes))
+        keys, measures = hashes, self.measures
+        if central:
+            others = {one: one + CENTRAL for one in hashes if one + CENTRAL in self.outcomes}
+            keys = [others.get(one, one) for one in hashes]
+            measures = measures | {one: measures.get(key, RECORDED) for one, key in others.items()}
+        # Only a file that could not be opened has no outcome.
+        outcomes = [self.outcomes.get(key, UNREADABLE) for key in keys]
+        return Embeddings(
+            self.vectors(),
+            np.array([row if isinstance(row, int) else -1 for row in outcomes], dtype=np.int64),
+            {item: reason for item, reason in enumerate(outcomes) if isinstance(reason, str)},
+            sum(key in self.second for key in keys),
+            measures=measures,
+            faces=[self.faces.get(one) for one in hashes],
+            central=central,
+        )
 
     def _note(self, entries: Iterable[Entry]) -> None:
         for sha256, subject, outcome, *second in entries:
             if isinstance(outcome, str) and outcome.startswith(RECORDED):
                 self.measures[sha256] = outcome
+                continue
+            if isinstance(outcome, str) and outcome.startswith(COUNTED):
+                self.faces[sha256] = int(outcome.removeprefix(COUNTED))
                 continue
             self.outcomes[sha256] = outcome
             self.subjects[sha256] = subject
@@ -245,7 +270,9 @@ class Store(Index):
             return np.empty(shape, dtype=_FLOAT)
         return np.memmap(self.folder / VECTORS, dtype=_FLOAT, mode="r", shape=shape)
 
-    def lookup(self, photos: Sequence[Photo], measure: Measuring = "none") -> Embeddings:
+    def lookup(
+        self, photos: Sequence[Photo], measure: Measuring = "none", central: bool = False
+    ) -> Embeddings:
         """One item for each photo, in order. Refuses photos that were never embedded.
 
         Where ``all`` are to be measured, it refuses faces that never were.
@@ -271,17 +298,12 @@ class Store(Index):
                 f"Or run: {command}",
                 self.folder,
             )
-        return self._embeddings(hashes)
+        return self.embeddings(hashes, central)
 
     def everything(self) -> tuple[Embeddings, list[str | None], list[str]]:
         """Each image once, with the subject that it was last filed under, and its SHA-256."""
-        hashes = list(self.outcomes)
-        return self._embeddings(hashes), list(self.subjects.values()), hashes
-
-    def _embeddings(self, hashes: Sequence[str]) -> Embeddings:
-        outcomes = [self.outcomes[sha256] for sha256 in hashes]
-        second = [sha256 in self.second for sha256 in hashes]
-        return as_embeddings(self.vectors(), outcomes, second, self.measures)
+        hashes = [key for key in self.outcomes if not key.endswith(CENTRAL)]
+        return self.embeddings(hashes), [self.subjects[one] for one in hashes], hashes
 
 
 class Snapshot(Store):
@@ -326,6 +348,7 @@ class WritableStore(Store):
 def open_store(path: Path) -> Store:
     """Open a store for reading, while a run may be adding to it."""
     if not is_store(path):
+        refuse_pickle(path)
         raise refuse(
             "There is no store here that you may read.",
             "Name a folder that faceaudit embed has written.",
@@ -349,6 +372,7 @@ def writing_store(folder: Path, system: System) -> Iterator[WritableStore]:
             folder,
         )
     identity = Identity(name=system.name, metric=system.metric, provenance=dict(system.provenance))
+    refuse_pickle(folder)
     private_folder(folder)
     with ExitStack() as held:
         with _refusing_disk_faults(folder):
@@ -407,7 +431,7 @@ def _refusing_disk_faults(folder: Path) -> Iterator[None]:
 
 def images_of(store: Store, ids: Set[str]) -> set[str]:
     """Every image that was ever filed under one of ``ids``, whoever it is filed under now."""
-    return {sha256 for sha256, filed, *_ in store.entries() if filed in ids}
+    return {key.removesuffix(CENTRAL) for key, filed, *_ in store.entries() if filed in ids}
 
 
 def twins_of(store: Store, images: Set[str]) -> list[str | None]:
@@ -415,7 +439,11 @@ def twins_of(store: Store, images: Set[str]) -> list[str | None]:
 
     Such an image is probably a copy that was saved again.
     """
-    rows = {row: sha256 for sha256, row in store.outcomes.items() if isinstance(row, int)}
+    rows = {
+        row: sha256.removesuffix(CENTRAL)
+        for sha256, row in store.outcomes.items()
+        if isinstance(row, int)
+    }
     theirs = [row for row, sha256 in rows.items() if sha256 in images]
     if not theirs:
         return []
@@ -430,6 +458,7 @@ def twins_of(store: Store, images: Set[str]) -> list[str | None]:
 
 def erase_images(store: Store, images: Set[str]) -> None:
     """Write the store again without ``images``. The others keep their order and their history."""
+    images = {*images, *(sha256 + CENTRAL for sha256 in images)}
     rows = sorted(
         row
         for sha256, row in store.outcomes.items()

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from faceaudit.core.grouping import check_names
+from faceaudit.core.grouping import Grouping, check_names
 from faceaudit.core.groups import factors_of
 from faceaudit.core.option_groups import (
     AdjustOptions,
@@ -33,6 +33,7 @@ from faceaudit.core.sources.fillers import (
     own_embeddings,
     read_fillers,
 )
+from faceaudit.core.sources.warnings import several_faces, shared_embeddings
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings
@@ -57,7 +58,7 @@ PROBE = pl.coalesce(
 )
 """An image is known in the result by its path, without the folders of an absolute one."""
 
-EmbedPhotos = Callable[[Sequence[Photo], Measuring], Embeddings]
+EmbedPhotos = Callable[[Sequence[Photo], Measuring, bool], Embeddings]
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,14 @@ class Embedded:
     hashes: dict[str, str]
     marked: int
     """How many embeddings carry the mark by which InsightFace sets noisy distractors aside."""
+    several: list[int]
+    """The numbers of the manifest's rows whose pictures are known to show several faces."""
+    central: bool
+
+    def bystanders(self, rows: pl.DataFrame, grouping: Grouping, min_group: int) -> list[Note]:
+        """The warnings about those of the manifest's ``rows`` that show several faces."""
+        marked = rows.with_columns(_several=pl.col("_row").is_in(self.several))
+        return list(several_faces(marked, grouping, min_group, central=self.central))
 
     def check_metric(self, metric: EmbeddingMetric) -> None:
         """Refuse a metric under which the mark of a noisy distractor would not set it aside."""
@@ -96,6 +105,8 @@ class Inputs:
     fillers: Fillers | None
     embedded: tuple[pl.Series, Embeddings] | None = None
     """The numbers and embeddings of rows that were embedded early, to be measured."""
+    central: bool = False
+    """Whether to take the central face of each picture, and not the largest."""
 
     @property
     def metric(self) -> EmbeddingMetric:
@@ -122,6 +133,17 @@ class Inputs:
         if looked_up or "embeddings" in hashes:
             hashes["rows"] = as_ranges(frame["_row"])
         notes += _second_detector(found, "in the manifest")
+        several = [frame["_row"][at] for at, n in enumerate(found.faces) if n and n > 1]
+        central = found.central
+        if self.central and looked_up and not central:
+            notes.append(
+                for_board(
+                    "no_central_face",
+                    "These pairs label each picture's central face, but the system or its store "
+                    "does not say where the faces are, so the system's own choice was scored.",
+                    "For a built-in system, give --system beside --store.",
+                )
+            )
         cohort, fillers, marked = Faces.of(frame, found).where(keep), [], marked_noise(found)
         if self.fillers:
             found = self.fillers.embeddings or self._embed_images(self.fillers.frame)
@@ -132,7 +154,10 @@ class Inputs:
             hashes |= {"fillers": self.fillers.sha256} if self.fillers.sha256 else {}
         if self.options.store:
             hashes["store"] = digest_rows(*looked_up)
-        embedded = Embedded(cohort, fillers, notes, hashes, marked)
+        notes += shared_embeddings(cohort, self.metric, fillers=False)
+        for faces in fillers:
+            notes += shared_embeddings(faces, self.metric, fillers=True)
+        embedded = Embedded(cohort, fillers, notes, hashes, marked, several, central)
         embedded.check_metric(self.metric)
         return embedded
 
@@ -170,7 +195,7 @@ class Inputs:
                 "Give the fillers as a .npy file or a store, from the same system.",
                 self.options.fillers,
             )
-        return self.embed_photos(photos_of(frame), measure)
+        return self.embed_photos(photos_of(frame), measure, self.central)
 
 
 def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool) -> Inputs:
@@ -206,8 +231,8 @@ def _source(
         name, metric, provenance = ready.name, ready.metric, ready.provenance
         finds_faces = isinstance(ready, Pipeline)
 
-        def embed(photos: Sequence[Photo], measure: Measuring) -> Embeddings:
-            return embed_photos(ready, photos, options.store, progress, measure)
+        def embed(photos: Sequence[Photo], measure: Measuring, central: bool) -> Embeddings:
+            return embed_photos(ready, photos, options.store, progress, measure, central)
 
     else:
         assert options.store is not None
@@ -302,7 +327,7 @@ def with_measures(
             [name for name in names if name in NEED_A_FACE], inputs.system.name, False
         )
     frame = inputs.cohort.frame.filter(pl.col("_row").is_in(rows["_row"].implode()) | IS_FILLER)
-    found = inputs.embed_photos(photos_of(frame), "all")
+    found = inputs.embed_photos(photos_of(frame), "all", inputs.central)
     texts = {sha256: found.measures.get(sha256) for sha256 in rows["_sha256"]}
     values = _measure_columns(rows, texts, list(MEASURES))
     known = [name for name in MEASURES if values[name].count()]

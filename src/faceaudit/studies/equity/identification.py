@@ -229,7 +229,13 @@ class EmbeddingSearches:
                 *intake("probe", [self._cohort.where(role="probe")]),
                 *intake("filler", fillers),
             ],
-            [*found.notes, *design.notes],
+            [
+                *found.notes,
+                *found.bystanders(
+                    inputs.cohort.frame.filter(~IS_FILLER), self.grouping, options.min_group
+                ),
+                *design.notes,
+            ],
         )
 
     def non_mated_scores(self) -> Transactions:

@@ -18,6 +18,7 @@ from faceaudit.inputs.score_files import (
     BOB_CSV,
     BOB_PROBE_IDS,
     as_tables,
+    each_once,
     read_bob,
     read_grids,
     scores_of,
@@ -137,11 +138,11 @@ def read_comparisons(files: Sequence[Input], read: Reader) -> Comparisons:
     probe_type, candidate_type = (pl.Categorical(pl.Categories.random()) for _ in range(2))
     pieces: dict[object, list[pl.DataFrame]] = defaultdict(list)
     probes: list[pl.DataFrame] = []
-    notes: dict[Note, None] = {}
+    notes: list[Note] = []
     for number, path in enumerate(files):
         said = pl.DataFrame()
         for table in read(path):
-            notes |= dict.fromkeys(about("A score file", table.notes))
+            notes += about("A score file", table.notes)
             rows = _typed(table)
             facts = rows.drop("candidate", "score", POSITION, FAILED, strict=False)
             said = _first_of_each(pl.concat([said, facts], how="diagonal"))
@@ -158,16 +159,18 @@ def read_comparisons(files: Sequence[Input], read: Reader) -> Comparisons:
     if not probes:
         raise refuse("There are no searches here.", "Name a file that holds scores.", files[0])
     if empty := len(files) - len(probes):
-        notes[
+        notes.append(
             for_board(
                 "empty_score_files", "No search was found in {n:score file/score files}.", n=empty
             )
-        ] = None
+        )
     parts = [pl.concat(part, rechunk=False) for part in pieces.values()]
     if sum(map(len, parts)) <= FEW_ROWS:
         parts = [pl.concat(parts)]
     candidates = pl.concat([part["candidate"].unique() for part in parts]).unique().drop_nulls()
-    found = Comparisons(files, parts, pl.concat(probes, how="diagonal"), candidates, list(notes))
+    found = Comparisons(
+        files, parts, pl.concat(probes, how="diagonal"), candidates, each_once(notes)
+    )
     _check_one_file_each(found)
     return found
 

@@ -22,6 +22,7 @@ from faceaudit.core.runner import run
 from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import Embedded, Inputs, read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, check_against_metric, intake
+from faceaudit.core.sources.warnings import about_control
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
@@ -186,6 +187,7 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
     protocol, found = _embed(people, inputs)
     check_against_metric(options.threshold, metric, [protocol.images, *protocol.fillers])
     notes = [*embedding_warnings(protocol, options.also_metric), *found.notes, *dose_notes]
+    notes += found.bystanders(rows, grouping, options.min_group)
     hashes = found.hashes
     variants: dict[str, InclusionProtocol] = {}
     if options.also_metric:
@@ -195,6 +197,7 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
         variants[CONTROL], theirs = _embed(people, control)
         notes += check_alike(protocol, variants[CONTROL])
         notes += control_warnings(protocol, variants[CONTROL])
+        notes += about_control(theirs.notes)
         renamed = {"embeddings": CONTROL, "store": CONTROL, "fillers": "control_fillers"}
         hashes = {renamed.get(name, name): own for name, own in theirs.hashes.items()} | hashes
     suspects = find_suspects(protocol, rng)

@@ -16,6 +16,7 @@ from faceaudit.core.record import IN_TRAINING
 from faceaudit.core.sources.embeddings import Inputs, read_inputs
 from faceaudit.core.sources.faces import EMBEDDED, Faces
 from faceaudit.core.sources.fillers import Fillers
+from faceaudit.core.sources.warnings import fingerprints
 from faceaudit.core.transactions import MATED, Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import InputError, Problem, refuse
@@ -200,7 +201,7 @@ def _usual_length(faces: Faces) -> float:
 
 def _copies(images: Faces) -> Iterator[Note]:
     """Warn of images with the very embedding of another of the same person."""
-    content = pl.Series([hash(images.vectors[row].tobytes()) for row in images.rows])
+    content = fingerprints(images)
     seen_before = ~pl.struct("subject", content=content).is_first_distinct()
     if copies := Counter(images.frame.filter(seen_before)[IN_TRAINING]):
         yield (

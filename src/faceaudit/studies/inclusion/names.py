@@ -18,7 +18,7 @@ from faceaudit.inputs.tables import (
     table_of,
     without_missing,
 )
-from faceaudit.memory import InMemory, Input
+from faceaudit.memory import InMemory, Input, or_map_columns
 from faceaudit.notes import Note, for_board, for_referee
 
 # Each in order of preference. An id that a data set gave is worth more than the user's own.
@@ -171,7 +171,10 @@ def _from_first_id(path: Input, cells: pl.DataFrame) -> pl.DataFrame:
     if start and cells.to_series(1)[start - 1]:
         row = cells[ROW][start - 1]
         raise refuse(
-            "This row is neither a known header nor an id and name.", ADD_HEADER, path, row
+            "This row is neither a known header nor an id and name.",
+            ADD_HEADER + or_map_columns(path),
+            path,
+            row,
         )
     return cells.slice(start)
 

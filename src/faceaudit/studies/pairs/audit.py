@@ -149,7 +149,11 @@ def verification(options: PairsOptions, progress: Progress) -> Findings:
         {MAIN: replace(pairs, thresholds=thresholds)},
         grouping,
         listed.origin,
-        notes=[*notes_on(pairs, grouping), *chosen],
+        notes=[
+            *listed.bystanders(grouping, options.min_group),
+            *notes_on(pairs, grouping),
+            *chosen,
+        ],
         analysis={"matched_fpir": options.target_fmr},
         slips=unmatched(options.subjects if options.has_scores else None, pairs, grouping.factors),
     )

@@ -4,6 +4,9 @@ Where all meet all, every mated pair is listed, but only the best of the others.
 one person may first be pooled into a template, as in IJB-C (Maze and others 2018).
 """
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
@@ -47,7 +50,8 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     measured = [name for name in MEASURES if name not in own and inputs.embed_photos]
     check_names([*own, *measured], options, options.adjust_for)
     check_against_metric(options.threshold, metric, [])
-    images, roles, pairs, notes = _design(inputs.cohort, options)
+    images, roles, pairs, notes, central = _design(inputs.cohort, options)
+    inputs = replace(inputs, central=central)
 
     inputs, images = with_measures(inputs, images, options)
     found = inputs.embed(inputs.embedded[0] if inputs.embedded else images[ROW])
@@ -74,15 +78,23 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
         frame = pl.concat([listed, described.hstack(each)], how="diagonal")
     origin = Origin(inputs.system, found.hashes, counted, [*found.notes, *notes])
     named = [name for name in measured if name in options.factors]
-    return PairList(frame, inputs.cohort.attributes, lower_is_closer(metric), origin, named)
+    return PairList(
+        frame,
+        inputs.cohort.attributes,
+        lower_is_closer(metric),
+        origin,
+        named,
+        partial(found.bystanders, images),
+    )
 
 
 def _design(
     manifest: Manifest, options: PairsOptions
-) -> tuple[pl.DataFrame, bool, pl.DataFrame, list[Note]]:
+) -> tuple[pl.DataFrame, bool, pl.DataFrame, list[Note], bool]:
     """The images in use, whether probes meet references, the pairs known so far, and notes.
 
-    A pair's ``a`` and ``b`` are places among those images, or among their templates.
+    A pair's ``a`` and ``b`` are places among those images, or among their templates. Last comes
+    whether the protocol calls for each picture's central face.
     """
     images, notes = manifest.frame.filter(~IS_FILLER), []
     if fillers := manifest.frame.height - images.height:
@@ -106,7 +118,7 @@ def _design(
         if units.height < 2:
             what = f"It takes two {'templates' if options.template else 'images'} to make a pair."
             raise refuse(what, "Add more.", manifest.path)
-        return images, roles, _mated_pairs(units, roles), notes
+        return images, roles, _mated_pairs(units, roles), notes, False
 
     protocol = read_protocol(
         options.pairs, units["_name"], units["subject"], bool(options.template)
@@ -121,7 +133,13 @@ def _design(
             )
         )
     kept = kept.with_columns(pl.col("_template").rank("dense").cast(pl.Int64) - 1)
-    return kept, False, protocol.frame.with_columns(renumbered), [*notes, *protocol.notes]
+    return (
+        kept,
+        False,
+        protocol.frame.with_columns(renumbered),
+        [*notes, *protocol.notes],
+        protocol.central,
+    )
 
 
 def _check_sides(images: Table, roles: bool) -> list[Note]:

@@ -1,6 +1,6 @@
 """A list of pairs, read from score files or made by ``faces``, and its transactions and groups."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -39,6 +39,8 @@ class PairList:
     origin: Origin = field(default_factory=Origin)
     measured: list[str] = field(default_factory=list)
     """The attributes that are known to belong to an image, and not to its person."""
+    bystanders: Callable[[Grouping, int], list[Note]] = lambda grouping, min_group: []
+    """The warnings of pictures with several faces, once the groups are known."""
 
 
 def scored_pairs(options: PairsOptions) -> PairList:

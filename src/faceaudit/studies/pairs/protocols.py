@@ -10,7 +10,7 @@ import polars as pl
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_grid, table_of
-from faceaudit.memory import Input
+from faceaudit.memory import Input, or_map_columns
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import count
 
@@ -36,16 +36,19 @@ class Protocol:
 
     frame: pl.DataFrame
     notes: list[Note]
+    central: bool = False
+    """Whether it is laid out as LFW's and RFW's are, which label each picture's central face."""
 
 
 def read_protocol(path: Input, names: pl.Series, subjects: pl.Series, templates: bool) -> Protocol:
     """The pairs of a file, among images with these paths or templates with these ids."""
     problems = Problems()
     grid = read_grid(path, Layout(_HEADER, needs_header=False))
+    central = False
     if names_in(grid.header):
         table = table_of(path, grid, SIDES, ("mated", "fold"), aliases=_ALIASES)
     else:
-        table = _without_header(path, grid, templates)
+        table, central = _without_header(path, grid, templates)
     stated = table.yes_no("mated", problems)
     noun = "template" if templates else "image"
     if not names.count():
@@ -58,12 +61,14 @@ def read_protocol(path: Input, names: pl.Series, subjects: pl.Series, templates:
     a, b = (table.frame[side].replace_strict(typed, places, default=None) for side in SIDES)
 
     problems += table.problems(a.is_null() | b.is_null(), f"This row lacks an {noun}.", "Add it.")
+    # A header that is not known reads as a first pair.
+    top, header = table.frame[ROW][0], "" if grid.header else or_map_columns(path, "path_a")
     for side, found in zip(SIDES, (a, b), strict=True):
         named = Table(path, table.frame.select(ROW, name=side))
         problems += named.problems(
             found == _ABSENT,
             lambda row: f"The manifest has no {noun} {row['name']!r}.",
-            "Add it to the manifest, or correct this row.",
+            lambda row: "Add it to the manifest, or correct this row." + header * (row[ROW] == top),
         )
         problems += named.problems(
             found == _SEVERAL,
@@ -102,11 +107,11 @@ def read_protocol(path: Input, names: pl.Series, subjects: pl.Series, templates:
                 n=repeats,
             )
         )
-    return Protocol(frame, notes)
+    return Protocol(frame, notes, central)
 
 
-def _without_header(path: Input, grid: Grid, templates: bool) -> Table:
-    """Two names a line and perhaps whether they are mated, or else LFW's layout."""
+def _without_header(path: Input, grid: Grid, templates: bool) -> tuple[Table, bool]:
+    """Two names a line and perhaps whether they are mated, or LFW's layout, which gives True."""
     trimmed = pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None)
     cells = pl.concat_list(trimmed, pl.lit(None, pl.String)).list.drop_nulls()
     words = cells.list.first().str.extract_all(r"\S+")
@@ -120,15 +125,16 @@ def _without_header(path: Input, grid: Grid, templates: bool) -> Table:
     if lines.is_empty():
         raise refuse("This file lists no pairs.", _LAYOUT, path)
     if not templates and lines["f1"].str.contains(r"^\d+$").any():
-        return _lfw(path, lines)
+        return _lfw(path, lines), True
     Problems(
         Table(path, lines).problems(
             ~pl.col("size").is_in([2, 3]),
             "This row is not a pair.",
-            "Write two templates on each line." if templates else _LAYOUT,
+            ("Write two templates on each line." if templates else _LAYOUT)
+            + or_map_columns(path, "path_a"),
         )
     ).raise_any()
-    return Table(path, lines.select(ROW, path_a="f0", path_b="f1", mated="f2"))
+    return Table(path, lines.select(ROW, path_a="f0", path_b="f1", mated="f2")), False
 
 
 def _lfw(path: Input, lines: pl.DataFrame) -> Table:
@@ -177,6 +183,17 @@ def _lfw(path: Input, lines: pl.DataFrame) -> Table:
     if folds > 1:
         fold = pl.int_range(pl.len()) * folds // pl.len() + 1
         frame = frame.with_columns(fold=fold.cast(pl.String))
+        if frame.n_unique(["fold", "mated"]) < 2 * folds:
+            frame = frame.drop("fold")
+            notes = [
+                for_board(
+                    "folds_of_one_kind",
+                    "No accuracy is given: cut in order into {n} folds, the pairs leave a fold "
+                    "without both mated and non-mated ones.",
+                    "Put both kinds in each fold, or give a table with a fold column.",
+                    n=folds,
+                )
+            ]
     return Table(path, frame, notes)
 
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-import numpy as np
 import polars as pl
 
 from faceaudit.errors import InputError, Problems, choose_from, refuse
@@ -28,7 +27,8 @@ from faceaudit.inputs.score_files import (
     scores_of,
 )
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, read_batches
-from faceaudit.memory import InMemory, Input
+from faceaudit.inputs.typed import as_scores
+from faceaudit.memory import InMemory, Input, or_map_columns
 from faceaudit.notes import for_board, for_referee
 
 LABEL = "_label"
@@ -46,7 +46,8 @@ def read_pair_table(path: Input, score: str = "score") -> Iterator[Table]:
         raise refuse(
             "This file has no header with subject_a and subject_b, or with mated.",
             "Add those columns beside score; or name its layout: --format bob or matrix. "
-            "Lists of scores alone go in --genuine and --impostor.",
+            "Lists of scores alone go in --genuine and --impostor."
+            + or_map_columns(path, "subject_a"),
             path,
         )
     if score not in names:
@@ -85,7 +86,7 @@ def read_bfw(path: Input, score: str = "score") -> Iterator[Table]:
 def _no_scores(path: Input, grid: Grid, score: str, others: list[str]) -> InputError:
     """The refusal of a table that lacks the scores' column, with ``others`` to choose from."""
     fix = f"Name the scores' column with --score-column. {choose_from(score, others)}"
-    fix = fix if others else "Add it."
+    fix = (fix if others else "Add it.") + or_map_columns(path, "score")
     return refuse(f"There is no column {score!r}.", fix, path, grid.header_row)
 
 
@@ -200,6 +201,6 @@ def read_list(path: Input) -> Iterator[Table]:
 def _flat(given: InMemory) -> pl.Series:
     """An array of any shape as one column of scores."""
     try:
-        return pl.Series("score", np.asarray(given.data, dtype=np.float64).ravel())
-    except (TypeError, ValueError) as error:
+        return as_scores(given)
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
         raise refuse("These are not scores.", "Give a list of numbers.", given) from error

@@ -8,7 +8,15 @@ import numpy as np
 import polars as pl
 
 from faceaudit.errors import Problems, choose_from, refuse
-from faceaudit.inputs.score_files import IDS, IMAGES, TABLE, format_of, score_files, scores_of
+from faceaudit.inputs.score_files import (
+    IDS,
+    IMAGES,
+    TABLE,
+    each_once,
+    format_of,
+    score_files,
+    scores_of,
+)
 from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
 from faceaudit.inputs.tables import ROW, Table, about, rounded_ids
 from faceaudit.memory import Input
@@ -301,7 +309,7 @@ def _together(files: list[PairRows]) -> PairRows:
     return PairRows(
         frame.drop(_PAIR, _WHOLE, *idle, strict=False),
         list(dict.fromkeys(name for one in files for name in one.attributes)),
-        list(dict.fromkeys(notes)),
+        each_once(notes),
     )
 
 

@@ -1,0 +1,177 @@
+"""Input that could pass for something else: each is read rightly, warned of or refused."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import faceaudit
+from faceaudit.systems.pipeline import Box, Face, Pipeline
+from faceaudit.systems.store import erase_images, images_of, open_store
+
+
+def counts(result, metric):
+    rows = result.estimates.filter(metric=metric, condition="main")
+    return rows["events", "trials"].row(0)
+
+
+def notes(result, kind):
+    return [note for note in result.record.remarks if note.kind == kind]
+
+
+def test_attacks_are_set_aside_and_added_up_over_files(write):
+    def file(name, people):
+        rows = ["probe_subject_id,probe_key,probe_attack_type,bio_ref_subject_id,score"]
+        for p in people:
+            rows += [f"{p},k{p},,{r},{0.9 if p == r else 0.1 + r / 99}" for r in range(10)]
+            rows += [f"{p},a{p},print,{p},0.2"]
+        return write("\n".join(rows), name)
+
+    files = [file("a.csv", range(5)), file("b.csv", range(5, 10))]
+    for audit, metric in ((faceaudit.audit_pairs, "fnmr"), (faceaudit.audit_equity, "fnir")):
+        result = audit(scores=files, format="bob", threshold=0.5)
+        assert counts(result, metric) == (0, 10)
+        assert [note.facts["n"] for note in notes(result, "presentation_attacks")] == [10]
+
+
+@pytest.mark.parametrize(
+    "words", ["pairs --pairs a --pairs=b", "mri deface x -o a --output b", "embed m -o a -o b"]
+)
+def test_an_option_given_twice_is_refused(cli, words):
+    code, said = cli(*words.split())
+    assert code == 2
+    assert said.count("is given more than once") == 1
+
+
+SCORES = np.array([0.7, 0.9, 0.1], np.float32)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        np.ma.array(SCORES, mask=[0, 0, 1]),
+        [*SCORES[:2], pd.NA],
+        [0.7, 0.9, np.ma.masked],
+        pd.Series([0.7, 0.9, None], dtype="Float32"),
+    ],
+)
+def test_scores_are_the_same_in_every_form(scores):
+    from faceaudit.memory import InMemory
+    from faceaudit.studies.pairs.scores import read_pair_lists, read_pair_scores
+
+    lists = read_pair_lists(InMemory("genuine", scores), InMemory("impostor", [0.2]), None)
+    given = InMemory("scores", {"mated": [True] * 3, "score": scores})
+    table = read_pair_scores([given], None, subjects=None, factors=[])
+    for rows in (lists, table):
+        assert rows.frame["score"].to_list()[:3] == [0.7, 0.9, None]
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 4])
+@pytest.mark.parametrize(
+    "words",
+    ["pairs --scores {b}", "pairs {b} --store {b}", "pairs {m} --embeddings {b} --metric l2"],
+)
+def test_a_pickle_is_refused_as_one(cli, write, tmp_path, words, protocol):
+    b = write(pickle.dumps(([b"jpeg"], [True]), protocol), "lfw.bin")
+    m = write("subject\na\na\nb\n", "m.csv")
+    code, said = cli(*(w.format(b=b, m=m) for w in words.split()), "-o", tmp_path / "out")
+    assert code == 2
+    assert "InsightFace" in said
+
+
+@pytest.mark.parametrize("header", ["left,right,score", "subject_a,subject_b,sim"])
+def test_a_strange_header_names_the_columns_table(write, header):
+    with pytest.raises(faceaudit.InputError, match=r"\[columns.scores\]"):
+        faceaudit.audit_pairs(scores=write(f"{header}\na,b,0.5\n", "s.csv"), threshold=0.5)
+
+
+@pytest.mark.parametrize(("sharing", "noise"), [(0, 0), (6, 0), (6, 1e-6), (40, 1e-6)])
+def test_people_who_share_an_embedding_are_warned_of(sharing, noise):
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(20, 32)).repeat(2, axis=0) + rng.normal(0, 0.1, (40, 32))
+    vectors[:sharing] = 1 + rng.normal(0, noise, (sharing, 32))
+    manifest = {"subject": np.arange(40) // 2}
+    result = faceaudit.audit_pairs(manifest, embeddings=vectors, metric="cosine", threshold=0.5)
+    found = [(note.source, note.facts["n"]) for note in notes(result, "shared_embedding")]
+    assert found == ([("slip", sharing)] if sharing else [])
+
+
+def test_a_collapsed_model_does_not_conform():
+    def collapsed(images):
+        return [1 + 1e-7 * np.arange(8) * image.mean() for image in images]
+
+    assert (
+        "tells different faces apart"
+        in faceaudit.check_conformance(collapsed, metric="l2").failures
+    )
+
+
+def detect(image):
+    return [Face(Box(18, 18, 21, 21)), *[Face(Box(0, 0, 9, 9))] * int(image[0, 0].any())]
+
+
+def crop(image, face):
+    return image[face.box.top, face.box.left]
+
+
+def describe(pixels):
+    return np.array(pixels, np.float32)
+
+
+COLOURS = Pipeline("colours", "l2", {"revision": "1"}, 3, detect, crop, describe)
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    """Eleven people's two pictures. In the second, five have a larger bystander; one is alone."""
+    rows = []
+    for person in range(11):
+        (tmp_path / f"p{person}").mkdir()
+        for number in (1, 2):
+            image = np.zeros((40, 40, 3), np.uint8)
+            image[18, 18] = 20 * person, number, 9
+            image[0, 0] = (20 * person, 200, 200) if number == 2 and person > 4 else 0
+            path = tmp_path / f"p{person}/p{person}_000{number}.png"
+            Image.fromarray(image).save(path)
+            site = "north" if person < 5 else "south" if person < 10 else "lone"
+            rows.append((f"p{person}", str(path), site, ["reference", "probe"][number - 1]))
+    return pd.DataFrame(rows, columns=["subject", "path", "site", "role"])
+
+
+def test_bystanders_are_counted_and_a_store_keeps_the_two_rules_apart(pictures, write, tmp_path):
+    store = faceaudit.embed(pictures, system=COLOURS, output=tmp_path / "store").store
+    lines = [f"p{n}\t1\t2" for n in range(11)] + [f"p{n}\t1\tp{n + 1}\t1" for n in range(10)]
+    protocol = write("\n".join(lines), "pairs.txt")
+    for source in ({"system": COLOURS}, {"store": store}):
+        central = faceaudit.audit_pairs(pictures, pairs=protocol, threshold=5, **source)
+        assert counts(central, "fnmr") == (0, 11)
+        # Cut in order, most folds would hold one kind of pair.
+        assert notes(central, "folds_of_one_kind")
+        assert "accuracy" not in central.estimates["metric"]
+        for audit, metric in ((faceaudit.audit_pairs, "fnmr"), (faceaudit.audit_equity, "fnir")):
+            result = audit(pictures, threshold=5, by="site", **source)
+            assert counts(result, metric) == (6, 11)
+            assert [(n.source, n.facts["n"]) for n in notes(result, "several_faces")] == [
+                ("slip", 6)
+            ]
+            groups = notes(result, "several_faces_in_group")
+            assert [(n.facts["group"], n.facts["n"]) for n in groups] == [("south", 5)]
+    before = open_store(store)
+    assert (before.count, len(before.everything()[2])) == (28, 22)
+    erase_images(before, images_of(before, {"p10"}))
+    assert open_store(store).count == 25
+
+
+def test_a_store_with_no_counts_gains_them_from_its_system(pictures, write, tmp_path):
+    class Earlier:
+        name, metric, provenance, embed = "colours", "l2", {"revision": "1"}, COLOURS.embed
+
+    store = faceaudit.embed(pictures, system=Earlier(), output=tmp_path / "store").store
+    given = {"pairs": write("p5 1 2\np6 1 2\np5 1 p6 1", "pairs.txt"), "threshold": 5}
+    alone = faceaudit.audit_pairs(pictures, store=store, min_group=1, **given)
+    assert counts(alone, "fnmr") == (2, 2)
+    assert notes(alone, "no_central_face")
+    both = faceaudit.audit_pairs(pictures, store=store, system=COLOURS, min_group=1, **given)
+    assert counts(both, "fnmr") == (0, 2)
