@@ -98,6 +98,13 @@ def unmasked(data: Any) -> Any:
     return data
 
 
+def as_decimal(value: Any) -> Any:
+    """NumPy's floats as the shortest decimals that stand for them, as a table shows them."""
+    if type(value).__module__ == "numpy" and value.dtype.kind == "f":
+        return value.astype(str).astype(float).tolist()
+    return value
+
+
 def export_of(source: Input) -> Export:
     return source.export if isinstance(source, InMemory | ExportedPath) else Export()
 

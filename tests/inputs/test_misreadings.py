@@ -13,8 +13,10 @@ from faceaudit.systems.store import erase_images, images_of, open_store
 
 
 def counts(result, metric):
-    rows = result.estimates.filter(metric=metric, condition="main")
-    return rows["events", "trials"].row(0)
+    """The misses, and the attempts."""
+    rows = result.estimates.filter(metric=metric, condition="main").drop_nulls("threshold")
+    events, trials = rows["events", "trials"].row(0)
+    return trials - events if metric == "tpir" else events, trials
 
 
 def notes(result, kind):
@@ -30,10 +32,14 @@ def test_attacks_are_set_aside_and_added_up_over_files(write):
         return write("\n".join(rows), name)
 
     files = [file("a.csv", range(5)), file("b.csv", range(5, 10))]
-    for audit, metric in ((faceaudit.audit_pairs, "fnmr"), (faceaudit.audit_equity, "fnir")):
+    for audit, metric in ((faceaudit.audit_pairs, "fnmr"), (faceaudit.audit_equity, "tpir")):
         result = audit(scores=files, format="bob", threshold=0.5)
         assert counts(result, metric) == (0, 10)
         assert [note.facts["n"] for note in notes(result, "presentation_attacks")] == [10]
+    truth = {"probe": [f"k{p}" for p in range(10)] + ["a0"], "subject": [*range(10), 0]}
+    truth["mate"] = truth["subject"]
+    with pytest.raises(faceaudit.InputError, match="only those of attacks"):
+        faceaudit.audit_equity(scores=files, format="bob", threshold=0.5, truth=truth)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +52,12 @@ def test_an_option_given_twice_is_refused(cli, words):
 
 
 SCORES = np.array([0.7, 0.9, 0.1], np.float32)
+
+
+@pytest.mark.parametrize("threshold", [0.7, np.float32(0.7), 0.1, np.float32(0.1)])
+def test_a_float32_score_ties_with_its_threshold(threshold):
+    result = faceaudit.audit_pairs(genuine=SCORES, impostor=[0.01, 0.02], threshold=threshold)
+    assert counts(result, "fnmr") == (int(threshold > 0.5), 3)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +162,7 @@ def test_bystanders_are_counted_and_a_store_keeps_the_two_rules_apart(pictures, 
         # Cut in order, most folds would hold one kind of pair.
         assert notes(central, "folds_of_one_kind")
         assert "accuracy" not in central.estimates["metric"]
-        for audit, metric in ((faceaudit.audit_pairs, "fnmr"), (faceaudit.audit_equity, "fnir")):
+        for audit, metric in ((faceaudit.audit_pairs, "fnmr"), (faceaudit.audit_equity, "tpir")):
             result = audit(pictures, threshold=5, by="site", **source)
             assert counts(result, metric) == (6, 11)
             assert [(n.source, n.facts["n"]) for n in notes(result, "several_faces")] == [

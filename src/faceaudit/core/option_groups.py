@@ -24,20 +24,20 @@ from faceaudit.core.options import (
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import Problem, Problems, choose_from
-from faceaudit.memory import Export, Input, export_for, exported_as
+from faceaudit.memory import Export, Input, as_decimal, export_for, exported_as
 
 
 def _thresholds(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("It should be a number")
-    values = listed(value)
+    values = listed(as_decimal(value))
     return list(map(_as_fraction, values)) if isinstance(values, list | tuple) else values
 
 
 def _as_fraction(value: Any) -> Any:
     """86.3% is 0.863, as it is in a table."""
     per_cent = isinstance(value, str) and re.fullmatch(r"\s*([+-]?\d*\.?\d+)\s*%\s*", value)
-    return float(f"{per_cent[1]}e-2") if per_cent else value
+    return float(f"{per_cent[1]}e-2") if per_cent else as_decimal(value)
 
 
 def _requirements(texts: list[str]) -> list[str]:

@@ -34,7 +34,7 @@ BOB_AS_CSV = {
 }
 ATTACK_TYPE = "probe_attack_type"
 _BONA_FIDE = r"(?i)^(none|bona[ _-]?fide|real|genuine|licit)$"
-_ATTACKS = "presentation_attacks"
+ATTACKS = "presentation_attacks"
 CELL = ("row_id", "column_id", "score")
 LAYOUT = "Put ids in the first row and the first column, with one spare cell in the corner."
 SUMMARY = r"(?i)^\s*(totals?|sum|mean|average):?\s*$"
@@ -82,13 +82,13 @@ def _attack_notes(attacks: int) -> list[Note]:
         "Set aside, and in no rate: {n:score/scores} of presentation attacks, which are neither "
         "mated nor non-mated."
     )
-    return [for_board(_ATTACKS, wording, n=attacks)] if attacks else []
+    return [for_board(ATTACKS, wording, n=attacks)] if attacks else []
 
 
 def each_once(notes: Sequence[Note]) -> list[Note]:
     """The notes of several score files without repeats, and with their attacks added up."""
-    attacks = sum(int(str(note.facts["n"])) for note in notes if note.kind == _ATTACKS)
-    return [*dict.fromkeys(n for n in notes if n.kind != _ATTACKS), *_attack_notes(attacks)]
+    attacks = sum(int(str(note.facts["n"])) for note in notes if note.kind == ATTACKS)
+    return [*dict.fromkeys(n for n in notes if n.kind != ATTACKS), *_attack_notes(attacks)]
 
 
 def _bob_tables(path: Input, with_probes: bool) -> Iterator[Table]:

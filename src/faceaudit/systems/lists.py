@@ -9,6 +9,7 @@ import numpy as np
 
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.inputs.images import Pixels
+from faceaudit.memory import as_decimal
 from faceaudit.notes import Note, for_board
 from faceaudit.systems.protocol import Candidates, ListGallery, ListSystem, check_system
 
@@ -57,7 +58,9 @@ class CheckedGallery:
         answers = self._gallery.search(images) if images else []
         try:
             lists = [
-                None if answer is None else [(name, float(score)) for name, score in answer]
+                None
+                if answer is None
+                else [(name, float(as_decimal(score))) for name, score in answer]
                 for answer in answers
             ]
         except (TypeError, ValueError) as error:

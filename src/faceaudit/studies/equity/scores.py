@@ -15,7 +15,7 @@ import polars as pl
 
 from faceaudit.core.slips import share_above
 from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
-from faceaudit.inputs.score_files import read_matrix, score_files
+from faceaudit.inputs.score_files import ATTACKS, read_matrix, score_files
 from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, about
 from faceaudit.memory import Input
@@ -241,6 +241,15 @@ def _answers(found: Comparisons, given: Table | None) -> tuple[Table, list[Note]
     if given is None:
         return truth_within(found), list(found.notes)
     check_searches(given, found)
+    if any(note.kind == ATTACKS for note in found.notes):
+        # A probe that was set aside as an attack would otherwise count as a failed search.
+        Problems(
+            given.problems(
+                ~pl.col("probe").is_in(found.probes["probe"].implode()),
+                lambda row: f"The probe {row['probe']!r} has no scores, or only those of attacks.",
+                "Take presentation attacks out of the truth. Give a failed search an empty score.",
+            )
+        ).raise_any()
     notes = [*found.notes, *check_mates(given, found)]
     if "subject" not in found.probes.columns:
         return given, notes
