@@ -81,20 +81,18 @@ def test_the_report_says_where_a_gap_ends_and_that_too_few_errors_are_left():
 
 
 def test_the_group_that_bore_the_errors_is_named_though_no_gap_is_shown():
-    result = audit_equity(transactions=strangers(A=3, B=0), by="group", threshold=0.6)
-    assert not result.differs
-    assert (
-        "“A” bore all 3 false matches, though it had 200 of the 400 searches"
-        in result._repr_html_()
+    view = View(audit_equity(transactions=strangers(A=6, B=1), by="group", threshold=0.6))
+    assert headlines.worst_line(view).text == (
+        "Group “A” bore 6 of the 7 false matches, though it had 200 of the 400 searches. "
+        "That could be chance."
     )
     even = audit_equity(transactions=strangers(A=11, B=10), by="group", threshold=0.6)
-    assert thresholds.findings(View(even)) == []
+    assert "bore" not in headlines.worst_line(View(even)).text
 
 
 def test_nineteen_false_matches_against_none(data):
     view = View(audit_equity(transactions=data / "cases/rare-0.csv", by="group", threshold=0.6))
-    assert "“A” bore all 19 false matches" in thresholds.findings(view)[0].answer
-    assert "cannot rule out chance" not in thresholds.findings(view)[0].detail
+    assert thresholds.findings(view) == []  # The gap is said once, as a gap in rates.
     assert headlines.worst_line(view).text.startswith("Group “A” was falsely matched most: ")
     assert "alike" not in thresholds.blocks(view)[0].points[0].text
 

@@ -40,7 +40,7 @@ def test_the_first_page_says_what_was_found_and_what_was_not(london_report):
     assert "A gap by image type comes mainly from faces that were not found." in first
     assert "cannot tell whether there is a gap by gender" in first
     assert "“black” was falsely matched more often" in first
-    assert "A rate for “(withheld)”, where it would rest on fewer than 5 people" in first
+    assert "they are not named, and appear as “(withheld)”" in first
     assert "east_asian/white" not in page[page.index('id="rank-curves"') :].split("</figure>")[0]
     assert not re.search(r"<img|\.jpg|src=|href=\"[^\"]*[:/]", page)
 
@@ -69,7 +69,7 @@ def test_in_a_browser(london_report, need):
             assert (misses["y"] == false_matches["y"]) == (width == 1200)
             label = page.locator("#summary svg text", has_text="neutral_right_3quarter").first
             assert label.bounding_box()["height"] >= 10
-            table = page.locator("#summary details table")
+            table = page.locator("#summary details + .scroll table")
             assert not table.is_visible()
             page.locator("#summary summary").click()
             assert "of 52" in table.inner_text()
@@ -93,9 +93,9 @@ def check_phone(page):
     assert lines[-1]["y"] + lines[-1]["height"] <= 720
     assert not page.locator(".explorer input").is_visible()
     assert page.locator(".explorer tbody:visible").count() > 10
-    assert page.locator(".explorer .scroll").evaluate("box => box.scrollLeft = 150") == 150
-    assert page.locator(".explorer .scroll").evaluate("box => box.scrollLeft") > 50
-    assert page.locator(".explorer td.label").first.bounding_box()["x"] >= 0
+    # Every rate is on the screen, in the first page's table and in the explorer.
+    for boxes in ("#summary details + .scroll", ".explorer .scroll"):
+        assert page.locator(boxes).evaluate("box => box.scrollWidth - box.clientWidth") <= 1
 
 
 def check_explorer(page, table):
@@ -130,7 +130,9 @@ def check_print(page):
     page.emulate_media(media="print")
     assert page.locator(".explorer tbody:visible").count() == 1
     page.locator("#summary summary").click()  # Closed, it still prints.
-    assert page.locator("#summary details table").evaluate("table => table.checkVisibility()")
+    assert page.locator("#summary details + .scroll table").evaluate(
+        "table => table.checkVisibility()"
+    )
     page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
     spilled = """boxes => boxes
         .filter(box => box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > 688)

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from faceaudit.core import counting
-from faceaudit.core.groups import NOT_GIVEN
+from faceaudit.core.groups import NOT_GIVEN, WITHHELD
 from faceaudit.core.metrics import metrics_of
 from faceaudit.core.record import MAIN, METHODS
 from faceaudit.report import figures, headlines, tables, thresholds
 from faceaudit.report.findings import adjusted_gap, gaps, some_of
 from faceaudit.report.parts import Answer, Code, Glossary, Point, Section, TextTable
-from faceaudit.report.phrases import exactly, points
+from faceaudit.report.phrases import about, exactly, points
 from faceaudit.report.view import Error, View
 from faceaudit.stats.methods import Method
 from faceaudit.text import count, listing
@@ -82,7 +82,7 @@ def facts(view: View, data: str | None = None, target: float | None = None) -> l
     """What was tested. ``target`` is the false match rate that the threshold was set for."""
     threshold = "None. No cut-off was set for how alike two faces must be to match."
     if (at := view.analysis.threshold) is not None:
-        threshold = f"{CUT_OFF}: a score of {exactly(at)} or {view.closer} is a match"
+        threshold = f"{CUT_OFF}: a score of {about(at)} or {view.closer} is a match"
         threshold += f", set for at most {100 * target:g}% false matches" if target else ""
     made = count(view.attempts.height, view.miss.words.trial, view.miss.trials)
     return [
@@ -165,15 +165,26 @@ def withheld(view: View) -> list[str]:
         pl.col("group") != NOT_GIVEN,
         condition=MAIN,
     )
-    names = list(dict.fromkeys(view.named(*row) for row in small.select("factor", "group").rows()))
-    if not names:
-        return []
     units = "people" if small["subjects"].count() else view.miss.units
-    return [
-        f"A rate for {some_of(names, 'or')}, where it would rest on fewer than "
-        f"{view.analysis.min_group} {units}. They still count in the totals, so a reader might "
-        "work out their figures by subtraction."
-    ]
+    few, said = f"fewer than {view.analysis.min_group} {units}", []
+    named = small.filter(~pl.col("group").str.contains(WITHHELD, literal=True))
+    if names := list(dict.fromkeys(view.named(*row) for row in named["factor", "group"].rows())):
+        # Results of earlier methods named every group, however few people they held in all.
+        is_alone = small.select("metric", "rank", "threshold", "factor").is_unique()
+        exposed = (
+            view.analysis.methods < METHODS
+            or small.filter(is_alone)["group"].is_in(named["group"].to_list()).any()
+        )
+        said.append(
+            f"A rate for {some_of(names, 'or')}, where it would rest on {few}. They still count in "
+            f"the totals{', so a reader might work out their figures by subtraction' * exposed}."
+        )
+    if named.height < small.height:
+        said.append(
+            f"Anything about the smallest groups, of {few}. So that nobody is singled out, they "
+            f"are not named, and appear as “{WITHHELD}”. They still count in the totals."
+        )
+    return said
 
 
 def evidence(view: View) -> list[Section]:
@@ -183,7 +194,13 @@ def evidence(view: View) -> list[Section]:
         flow(view),
         Section("Ranks", [figures.rank_curves(view)]),
         Section(
-            "Thresholds", [*thresholds.blocks(view), trade_off, figures.against_threshold(view)]
+            "Thresholds",
+            [
+                *thresholds.blocks(view),
+                trade_off,
+                tables.at_fixed_rates(view),
+                figures.against_threshold(view),
+            ],
         ),
     ]
 
@@ -226,7 +243,9 @@ def every_number(view: View) -> Section:
             * turned
             + "A difference is the rate under Group minus that under Versus, in percentage points. "
             "The p-values are adjusted for the number of comparisons, and the intervals are not. "
-            "So an interval can exclude zero while its verdict is inconclusive.",
+            "So an interval can exclude zero while its verdict is inconclusive."
+            + " The verdicts allow for people who recur, and the intervals do not."
+            * view.analysis.may_recur,
             tables.comparisons(view, primary=True),
             tables.comparisons(view, primary=False),
             tables.interactions(view),
@@ -270,6 +289,10 @@ def statistics(view: View) -> str:
         sampling = (
             f"With no ids, {view.miss.trials} were taken as independent. Intervals for rates are "
             "95% Clopper-Pearson intervals, which are too narrow if people recur."
+        )
+        sampling += view.analysis.may_recur * (
+            " Verdicts were given at the largest design effect that the evidence allows, as if "
+            "all of one person's attempts went the same way."
         )
     elif view.false_match.of_crowd and view.mated.is_empty():
         pooling, sampling = "", "Intervals for rates are 95% intervals."

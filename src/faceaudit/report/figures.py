@@ -14,7 +14,7 @@ from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import COLOURS, MOST_LINES, Dot, Scale
 from faceaudit.report.charts.panels import Panel
 from faceaudit.report.parts import Figure, TextTable
-from faceaudit.report.phrases import exactly, percent, score, whole
+from faceaudit.report.phrases import about, percent, score, whole
 from faceaudit.report.tables import RATE_COLUMNS, labels, rate_cells
 from faceaudit.report.view import Error, Row, View
 
@@ -74,7 +74,7 @@ def error_panels(
 def _operating_point(view: View) -> str:
     rank, threshold = view.analysis.rank, view.analysis.threshold
     point = [f"rank {rank:,}"] if rank else []
-    point += ["no threshold" if threshold is None else f"threshold {exactly(threshold)}"]
+    point += ["no threshold" if threshold is None else f"threshold {about(threshold)}"]
     return " and ".join(point)
 
 
@@ -109,12 +109,13 @@ def rank_curves(view: View) -> Figure | None:
     return Figure(
         "rank-curves",
         "How far down the list is the right person?",
-        "How often the right person is found by each place on the list, or rank. Higher is "
+        "How often the right person is found by each place on the list, or rank, with no "
+        "threshold. Higher is "
         "better. A curve that levels off below 100% shows searches that a longer list does not "
         "recover, such as those with no face found. Each panel has its own scale." + left_out(view),
         panels,
         TextTable(
-            "tpir by rank",
+            "tpir by rank alone, with no threshold",
             ["Factor", "Group", *(f"Rank {r:,}" for r in ranks)],
             [[*key, *values] for key, values in cells.items()],
             2,
@@ -161,7 +162,7 @@ def trade_off(view: View) -> Figure | None:
             [
                 view.title(term),
                 view.label({"factor": term, "group": name}),
-                exactly(float(grid[at])),
+                about(float(grid[at])),
                 percent(missed[at]),
                 percent(false[at]),
             ]
@@ -230,7 +231,7 @@ def against_threshold(view: View) -> Figure | None:
     below = [np.histogram(part, [-np.inf, *shown, np.inf])[0].cumsum() for part in scores.values()]
     rows = [
         [
-            exactly(threshold),
+            about(threshold),
             *(percent(curve[at]) for curve in at_shown if not np.isnan(curve).all()),
             *(whole(int(n[at])) for n in below),
         ]

@@ -9,7 +9,8 @@ from faceaudit.core.adjusted import adjusted_for
 from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import NOT_GIVEN
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM
-from faceaudit.report.parts import Answer, Point
+from faceaudit.report import recurrence
+from faceaudit.report.parts import Answer, Point, Section
 from faceaudit.report.phrases import (
     likely,
     percent,
@@ -21,7 +22,6 @@ from faceaudit.report.phrases import (
     widest,
 )
 from faceaudit.report.view import Error, Row, View
-from faceaudit.stats import Verdict
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.text import count, listing
 
@@ -60,15 +60,15 @@ def gaps(view: View, error: Error, question: str, terms: list[str] | None = None
         if gap.settled:
             small[gap.all_clear()].append(view.name(gap.term))
     answer += [f"By {listing(names)}, {words}." for words, names in small.items()]
-    open_ = [gap for gap in planned if not gap.differ and not gap.settled]
-    if open_:
+    undecided = [gap for gap in planned if not gap.differ and not gap.settled]
+    answer += [gap.why_held_back() for gap in undecided if gap.held_back]
+    if open_ := [gap for gap in undecided if not gap.held_back]:
         by = listing((f"by {view.name(gap.term)}" for gap in open_), "or")
         answer.append(f"This test cannot tell whether there is a gap {by}.")
-    elif not any(gap.differ for gap in found):
-        answer.insert(0, "No gap was shown.")
-    verdict: Verdict = "inconclusive" if open_ else "within_margin"
-    verdict = "differs" if any(gap.differ for gap in found) else verdict
-    return Answer(question, " ".join(answer), points=details, verdict=verdict)
+    if not undecided and not any(gap.differ for gap in found):
+        some = " among those that could be judged" * any(gap.unjudged for gap in found)
+        answer.insert(0, f"No gap was shown{some}.")
+    return Answer(question, " ".join(answer), points=details)
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,25 @@ class Gap:
         """Whether every pair that was compared is within the margin."""
         return bool(self.pairs) and self._with("within_margin") == self.pairs
 
+    @property
+    def unjudged(self) -> bool:
+        """Whether it seems to cover a group that could not be judged."""
+        wanted = self.error.metric.name, self.term
+        return any((one.metric, one.factor) == wanted for one in self.view.record.uncovered)
+
+    @property
+    def held_back(self) -> list[Row]:
+        """The pairs that would show a gap, or together rule one out, if nobody recurred."""
+        held = recurrence.held_back(self.pairs)
+        differing = [row for row in held if row["independent_verdict"] == "differs"]
+        return differing or (held if held == self._with("inconclusive") else [])
+
+    def why_held_back(self) -> str:
+        """The short answer, for a term that is open only because people may recur."""
+        is_gap = self.held_back[0]["independent_verdict"] == "differs"
+        seen = "a gap was seen" if is_gap else "any gap looks small"
+        return f"By {self.view.name(self.term)}, {seen}, but {recurrence.reason(self.held_back)}."
+
     def name(self, group: str) -> str:
         return self.view.named(self.term, group)
 
@@ -113,7 +132,8 @@ class Gap:
 
     def all_clear(self) -> str:
         """The short answer, for a term that is settled."""
-        return self._margin() + f", among the {self._kind}s compared" * bool(self._left_out())
+        is_partial = self.unjudged or bool(self._left_out())
+        return self._margin() + f", among the {self._kind}s compared" * is_partial
 
     def headline(self) -> str:
         """The short answer, for a term that differs."""
@@ -137,21 +157,28 @@ class Gap:
             if self._kind == "condition":
                 return "Not compared: it takes a crowd count in each of two conditions."
             return "Not compared: it takes a crowd count split this way, and groups from review."
+        rows = self.view.estimates(self.error.measure, self.term)
+        if not self.pairs and not any(row["trials"] for row in rows):
+            return f"Not compared: {self.error.name.lower()} were not counted this way."
         if not self.pairs:
             least = f"{self.view.analysis.min_group} {self.error.units}"
             return f"Fewer than two {self._kind}s have {least}, so none are compared."
         sentences = self._differences() if self.differ else [self._seen()]
         if within := self._with("within_margin"):
             sentences.append(self._about(within, f"{self._margin()}."))
-        if open_ := self._with("inconclusive"):
+        held = recurrence.held_back(self.pairs)
+        if held and (self.differ or not self.held_back):
+            sentences.append(self._about(held, f"{recurrence.reason(held)}."))
+        sentences += recurrence.falls(self.pairs)
+        if open_ := [row for row in self._with("inconclusive") if row not in held]:
             possible = self._still_possible(open_)
+            possible += ", or more if people recur" * self.view.is_narrowest
             sentences.append(
                 self._about(
                     open_,
                     f"there is too little evidence to tell a real gap from chance. {possible}.",
                 )
             )
-            sentences += people_needed(self.view, self.error, self.term, f" in each {self._kind}")
         # People with no value have a note of their own, which only an all-clear need repeat.
         if names := [name for name in self._left_out() if self.settled or name != NOT_GIVEN]:
             sentences.append(f"Not compared: {some_of([self.name(name) for name in names])}.")
@@ -257,7 +284,8 @@ class Gap:
             sentences.append(f"Counting only {self.error.trials} with a usable face, {seen}.")
         else:
             which = "widest gap" if len(pairs) > 1 else "gap"
-            sentences.append(f"The {which} is {likely(pairs[0])}.")
+            narrowest = ", at the narrowest" * self.view.is_narrowest
+            sentences.append(f"The {which} is {likely(pairs[0])}{narrowest}.")
         if len(more := [pair for pair in self.differ if pair not in pairs]) == 1:
             worse, better = map(self.name, self._worse_first(more[0]))
             sentences.append(f"Also, {worse} fares worse than {better}.")
@@ -278,10 +306,33 @@ class Gap:
         return f"There could still be a gap of up to {widest(pairs)}"
 
 
-def people_needed(view: View, error: Error, term: str, each: str = " in each group") -> list[str]:
+def larger_test(view: View) -> Section:
+    """For whoever plans the next test: what would settle each question that this one left open."""
+    said = []
+    for term in dict.fromkeys(pair.factor for pair in view.record.unsettled):
+        each = f" in each {'condition' if view.is_condition(term) else 'group'}"
+        for error in dict.fromkeys([view.miss, view.false_match, *view.errors]):
+            if sizes := _people_needed(view, error, term, "" if term == SYSTEM else each):
+                said.append(f"{error.name} by {view.name(term)}. {' '.join(sizes)}")
+    return Section("How large a test would settle it", said)
+
+
+def false_matches_needed(view: View, error: Error, term: str) -> list[str]:
+    """Says so, where only the doubt in a matched threshold leaves an answer open."""
+    needed = [pair.false_matches for pair in view.unsettled(error, term) if pair.false_matches]
+    if not needed:
+        return []
+    return [
+        "There were too few false matches to be sure of the matched threshold. A test with about "
+        f"{upward(max(needed)):,.0f} would probably settle it."
+    ]
+
+
+def _people_needed(view: View, error: Error, term: str, each: str) -> list[str]:
     """The sizes of test that would confirm the gap that was seen, and rule out one that matters."""
     pairs, analysis = view.unsettled(error, term), view.analysis
-    sentences = []
+    sentences = false_matches_needed(view, error, term)
+    pairs = [pair for pair in pairs if not pair.false_matches]
     ruling_out = [pair.to_rule_out for pair in pairs if pair.to_rule_out]
     # The clearest of many differences is mostly luck, and a test planned on it would be too small.
     if len(pairs) <= _FEW_PAIRS and (confirming := [p.to_confirm for p in pairs if p.to_confirm]):
@@ -331,19 +382,16 @@ def changes(view: View, question: str, tests: Tests, about: str, yes: str = "Yes
         return Answer(question, _UNTESTED)
     said = {lead: _change(view, error, rows) for lead, (error, rows) in tests.items()}
     verdicts = {lead: {row["verdict"] for row in rows} for lead, (_, rows) in tests.items()}
-    verdict: Verdict
     if moved := [lead.lower() for lead, found in verdicts.items() if "differs" in found]:
-        verdict, answer = "differs", f"{yes}." if len(tests) == 1 else f"{yes}: {listing(moved)}."
+        answer = f"{yes}." if len(tests) == 1 else f"{yes}: {listing(moved)}."
     elif all(found == {"within_margin"} for found in verdicts.values()):
-        verdict = "within_margin"
         answer = f"The gaps between groups likely change little with {about}."
     else:
-        verdict = "inconclusive"
         answer = f"This test cannot tell whether a gap changes with {about}."
     if len(tests) == 1:
-        return Answer(question, answer, " ".join(said.values()), verdict=verdict)
+        return Answer(question, answer, " ".join(said.values()))
     details = [Point(f"{lead}.", text) for lead, text in said.items()]
-    return Answer(question, answer, points=details, verdict=verdict)
+    return Answer(question, answer, points=details)
 
 
 def _change(view: View, error: Error, rows: list[Row]) -> str:
@@ -444,6 +492,13 @@ def _before_and_after(
         verdict = "A gap appears that was hidden before."
     if adjusted["verdict"] == "inconclusive" and adjusted["p"] < ALPHA:
         verdict = "A gap may remain. Among so many comparisons, this one could be chance."
+    if held := recurrence.held_back([adjusted]):
+        seen = (
+            "A gap seems to remain"
+            if adjusted["independent_verdict"] == "differs"
+            else "Any gap that is left looks small"
+        )
+        verdict = f"{seen}, but {recurrence.reason(held)}."
     banded = [
         view.name(factor)
         for factor in adjusted_for(term, view.analysis)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from faceaudit.core.adjusted import adjusted_for
-from faceaudit.core.gates import Requirement
+from faceaudit.core.gates import Requirement, closing
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure, metrics_of
-from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED
-from faceaudit.report import thresholds
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, AT_TARGET
+from faceaudit.report import recurrence, thresholds
 from faceaudit.report.findings import Gap, some_of
 from faceaudit.report.parts import Answer, Point, Section, TextTable
 from faceaudit.report.phrases import RARE, number, one_in, percent, span
@@ -56,9 +56,25 @@ def how_often(view: View, error: Error, also: str = "") -> Answer:
         tried = count(row["trials"], words.trial, words.trials)
         answer = f"It {words.never or f'{words.verb} nobody'} in {tried}."
         expected = f"could still be up to {percent(row['high'])}"
-    detail = f"For other people like these, the true rate {expected} (95% range)."
-    sentences = [detail, also, *(_unscored(view, error, row) if view.kind.has_scores else [])]
+    narrowest = ", at its narrowest" * view.is_narrowest
+    detail = f"For other people like these, the true rate {expected} (95% range{narrowest})."
+    sentences = [
+        detail,
+        *_at_target(view, error),
+        also,
+        *(_unscored(view, error, row) if view.kind.has_scores else []),
+    ]
     return Answer(question, answer, " ".join(filter(None, sentences)))
+
+
+def _at_target(view: View, error: Error) -> list[str]:
+    """The wider range, where the threshold was chosen to give some rate of false matches."""
+    if not (found := view.overall(error.measure, AT_TARGET)):
+        return []
+    return [
+        "That range is for the threshold that was chosen. At the target rate of false matches, "
+        f"for which other people might need another threshold, it is {span(error.of(found))}."
+    ]
 
 
 def _usable(view: View) -> str:
@@ -97,13 +113,14 @@ def error_line(view: View, error: Error) -> Point:
     if found is None or error not in view.errors:
         return Point(lead, "Not measured in this test.")
     row, trials = error.of(found), error.among
+    narrowest = " at its narrowest" * view.is_narrowest
     if not row["events"]:
         return Point(
             lead,
             f"None in {row['trials']:,} {trials}. The true rate could be up to "
-            f"{percent(row['high'])}.",
+            f"{percent(row['high'])}{', or more if people recur' * view.is_narrowest}.",
         )
-    return Point(lead, f"{percent(row['value'])} of {trials} (95% range {span(row)}).")
+    return Point(lead, f"{percent(row['value'])} of {trials} (95% range {span(row)}{narrowest}).")
 
 
 def worst_line(view: View) -> Point:
@@ -119,7 +136,12 @@ def worst_line(view: View) -> Point:
     compared = [gap for gap in gaps if gap.pairs]
     if compared and all(gap.settled for gap in compared):
         margin = f"In {compared[0].error.name.lower()}, {compared[0].all_clear()}."
-        return Point(lead, f"No gap was shown. {margin}")
+        is_partial = view.record.uncovered or any(gap.primary and not gap.pairs for gap in gaps)
+        but = ", but not every group could be judged" * bool(is_partial)
+        return Point(lead, f"No gap was shown{but}. {margin}")
+    if held := [gap for gap in gaps if gap.primary and gap.held_back]:
+        gap = min(held, key=lambda gap: gap.held_back[0]["independent_verdict"] != "differs")
+        return Point(lead, f"Not settled for {gap.error.name.lower()}. {gap.why_held_back()}")
     for gap in reversed([gap for gap in gaps if gap.primary and not gap.settled]):
         borne = thresholds.burden(view, gap.error, gap.term, view.analysis.threshold)
         if borne and borne.errors >= _FEWEST_ERRORS:
@@ -156,7 +178,9 @@ def _gap_words(gap: Gap) -> str:
     (worse, better), rates = gap.widest_pair(), gap.rates()
     who = f"Group {gap.name(worse)} was"
     if gap.view.is_condition(gap.term):
-        who = f"People in {gap.name(worse)} were"
+        factor = gap.view.name(gap.term)
+        lead = "With" if factor in gap.name(worse) else f"With {factor}"
+        who = f"{lead} {gap.name(worse)}, people were"
     return (
         f"{who} {gap.error.verb} {'most' if gap.is_worst(worse) else 'more'}: "
         f"{percent(rates[worse])}, against {percent(rates[better])} for {gap.name(better)}."
@@ -180,15 +204,16 @@ def unknown(view: View, elsewhere: str = "how it does with other people, cameras
     """The gaps that were left open, and then what no test of this kind can show."""
     terms: dict[str, list[str]] = {}
     for gap in _gaps(view):
-        if gap.primary and not gap.differ and not gap.settled:
+        if gap.primary and not gap.differ and (gap.unjudged or not gap.settled):
             terms.setdefault(gap.error.name.lower(), []).append(view.name(gap.term))
     if not terms:
         return f"{elsewhere.capitalize()}."
-    first = next(iter(terms.values()))[:2]
-    errors = listing((name for name, open_ in terms.items() if set(first) <= set(open_)), "or")
-    others = any(term not in first for open_ in terms.values() for term in open_)
-    by = listing([*first, *["other factors"] * others], "or")
-    return f"Whether {errors} differ by {by}, and {elsewhere}."
+    errors: dict[str, list[str]] = {}
+    for name, open_ in terms.items():
+        by = listing([*open_[:2], *["other factors"] * (len(open_) > 2)], "or")
+        errors.setdefault(by, []).append(name)
+    said = (f"{listing(names, 'or')} differ by {by}" for by, names in errors.items())
+    return f"Whether {', whether '.join(said)}, and {elsewhere}."
 
 
 def _gaps(view: View) -> list[Gap]:
@@ -202,27 +227,49 @@ def requirements_met(view: View) -> Answer | None:
     table = view.result.requirements
     if table.is_empty():
         return None
-    verdicts = set(table["verdict"])
-    if "not_met" in verdicts:
+    closed = closing(table, view.analysis).to_dicts()
+    unmeasured = [note.statement for note in view.record.remarks if note.closes_gates]
+    if any(row["verdict"] == "not_met" for row in closed):
         answer = "No."
-    elif "not_shown" in verdicts:
+    elif closed and recurrence.held_back(closed) == closed:
+        answer = f"Not shown: {recurrence.reason(closed)}."
+    elif closed:
         answer = "Not shown: this test cannot confirm it, or rule it out."
+    elif unmeasured:
+        answer = "Not shown: some of what it covers was not measured, as the notes say."
     else:
         answer = f"Yes, for everyone{' and for each group' if view.analysis.primary else ''}."
-        if "survives" in table.columns and not table["survives"].all():
-            answer += " That might not hold if the same people were tested many times."
     points = []
     for text in view.analysis.requirements:
         words, show = _in_words(view, text)
-        points.append(
-            Point(f"{words}.", _outcome(view, table.filter(requirement=text).to_dicts(), show))
-        )
+        rows = [
+            row
+            for row in table.filter(requirement=text).to_dicts()
+            if row in closed or view.analysis.compares(row["factor"], row["group"])
+        ]
+        said = [_outcome(view, rows, show), *recurrence.falls(rows), *_judged_by(view, text)]
+        points.append(Point(f"{words}.", " ".join(said)))
     several = "s" if len(points) > 1 else ""
     detail = (
         "A limit counts as met only if the whole 95% range keeps to it. “Not shown” means that "
         "the test cannot tell either way."
     )
     return Answer(f"Does it meet the requirement{several}?", answer, detail, points)
+
+
+def _judged_by(view: View, text: str) -> list[str]:
+    """Where a limit's figures may not be those of the headline."""
+    metric = Requirement.read(text).metric(metrics_of(view.analysis).values())
+    assert metric is not None
+    measure = metric.at_operating_point(view.analysis)
+    if view.overall(measure, AT_TARGET):
+        return ["These are the ranges at the target rate of false matches."]
+    every, scored = view.overall(measure), view.overall(measure, ACQUIRED_ONLY)
+    if not metric.mated and every and (scored or every)["trials"] < every["trials"]:
+        return [
+            "It must also hold among the scored attempts, whose rate is given where it does not."
+        ]
+    return []
 
 
 def requirements_section(view: View) -> list[Section]:
@@ -256,11 +303,13 @@ def _outcome(view: View, rows: list[Row], show: Callable[[float | None], str]) -
         group = f"{view.name(row['factor'])} {view.named(row['factor'], row['group'])}"
         return "everyone together" if row["factor"] == ALL else group
 
+    held = recurrence.held_back(rows)
+
     def rated(verdict: str) -> list[str]:
         return [
             f"{who(row)} at {with_range(row, show)}"
             for row in rows
-            if row["verdict"] == verdict and row["value"] is not None
+            if row["verdict"] == verdict and row["value"] is not None and row not in held
         ]
 
     said = []
@@ -270,6 +319,16 @@ def _outcome(view: View, rows: list[Row], show: Callable[[float | None], str]) -
         said.append(f"Not shown for {len(unsure):,} groups, whose ranges cross the limit.")
     elif unsure:
         said.append(f"Not shown for {some_of(unsure)}.")
+    if held:
+        said.append(
+            f"Not shown for {some_of([who(row) for row in held])}: {recurrence.reason(held)}."
+        )
+    if nameless := [
+        view.name(row["factor"])
+        for row in rows
+        if row["verdict"] == "met" and not view.analysis.compares(row["factor"], row["group"])
+    ]:
+        said.append(f"Not shown by {listing(dict.fromkeys(nameless))}, which names no group.")
     if unrated := [who(row) for row in rows if row["value"] is None]:
         said.append(f"Not shown for {some_of(unrated)}: not measured, or too few people.")
     overall, *groups = rows

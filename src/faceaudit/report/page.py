@@ -8,7 +8,8 @@ from faceaudit.core.record import METHODS
 from faceaudit.core.result import Result, completed
 from faceaudit.errors import refuse
 from faceaudit.notes import Note, for_board
-from faceaudit.report import defaults, figures, headlines, markup, tables, thresholds
+from faceaudit.report import defaults, figures, headlines, markup, recurrence, tables, thresholds
+from faceaudit.report.findings import larger_test
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, figures_in
 from faceaudit.report.view import Factor, View
 
@@ -95,6 +96,7 @@ class Page:
         notes = [str(one) for one in self._notes(view) if one.audience != "board" or one.advice]
         return [
             *self.chapter(view),
+            larger_test(view),
             self.numbers(view),
             *defaults.method(view, self.method(view), self.definitions(view)),
             Section("Notes for whoever checks", notes),
@@ -104,7 +106,7 @@ class Page:
         """Every note but the slips, which stand apart as warnings."""
         earlier = [_EARLIER_METHODS] if view.analysis.methods < METHODS else []
         remarks = [note for note in view.record.remarks if note.source != "slip"]
-        return [*earlier, *remarks, *self.notes(view)]
+        return [*earlier, *remarks, *recurrence.notes(view), *self.notes(view)]
 
     def files(self, result: Result) -> dict[str, bytes]:
         """The page and its figures as file contents, by name."""

@@ -2,12 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from faceaudit.report.charts.panels import Panel
-
-if TYPE_CHECKING:
-    from faceaudit.stats import Verdict
 
 _MOST_ROWS = 150
 """About three printed pages."""
@@ -29,8 +25,6 @@ class Answer:
     answer: str
     detail: str = ""
     points: Sequence[Point] = ()
-    verdict: "Verdict | None" = None
-    """For a finding that rests on comparisons: what they show, taken together."""
 
 
 @dataclass(frozen=True)

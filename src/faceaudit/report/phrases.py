@@ -99,6 +99,12 @@ def exactly(threshold: float) -> str:
     return repr(threshold).removesuffix(".0")
 
 
+def about(threshold: float) -> str:
+    """A threshold to read. One that the data chose is a score, with more digits than help."""
+    could_be_typed = float(f"{threshold:.9g}") == threshold
+    return exactly(threshold) if could_be_typed else f"about {threshold:.6g}"
+
+
 def whole(value: int | None) -> str:
     return NONE if value is None else f"{value:,}"
 

@@ -1,14 +1,15 @@
 """The tables that audits share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
 from faceaudit.core import curves
+from faceaudit.core.chosen import at_rate
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.report.parts import TextTable
-from faceaudit.report.phrases import NONE, between, exactly, number, p_value, percent, signed, whole
+from faceaudit.report.phrases import NONE, about, between, number, p_value, percent, signed, whole
 from faceaudit.report.view import Row, View
 
 DIFFERENCE = ("difference", "low", "high")
@@ -41,7 +42,7 @@ def rate_cells(row: Row) -> list[str]:
 
 def measure_name(row: Row) -> str:
     rank = [f"rank {row['rank']:,}"] if row["rank"] else []
-    threshold = [] if row["threshold"] is None else [f"threshold {exactly(row['threshold'])}"]
+    threshold = [] if row["threshold"] is None else [f"threshold {about(row['threshold'])}"]
     return ", ".join([row["metric"], *rank, *threshold])
 
 
@@ -89,6 +90,27 @@ def losses(view: View) -> TextTable | None:
     columns = ["Factor", "Group", "Lost (95% range)", "Attempted", *map(str.capitalize, reasons)]
     caption = f"Mated {view.miss.trials} lost, by group and reason"
     return TextTable(caption, columns, rows, 2) if rows else None
+
+
+def at_fixed_rates(view: View, rates: Sequence[float] = ()) -> TextTable | None:
+    """Each group's misses at fixed rates of false matches, with its threshold for each."""
+    false_match, rows = view.false_match.metric, []
+    for rate in rates or view.analysis.fixed_rates:
+        found = view.result.estimates.filter(
+            metric=view.miss.metric.name, condition=at_rate(false_match, rate)
+        )
+        rows += [
+            [
+                f"{false_match.name} {100 * rate:g}%",
+                *labels(view, row),
+                with_range(view.miss.shown(row)),
+                NONE if None in (row["value"], row["threshold"]) else about(row["threshold"]),
+            ]
+            for row in found.to_dicts()
+        ]
+    columns = ["At", "Factor", "Group", f"{view.miss.name} (95% range)", "Own threshold"]
+    caption = f"{view.miss.name} at a fixed {false_match.name}, each group at its own threshold"
+    return TextTable(caption, columns, rows, 3) if rows else None
 
 
 def estimates(view: View) -> TextTable:

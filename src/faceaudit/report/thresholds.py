@@ -1,13 +1,14 @@
 """What the report says of other thresholds than the operating one, and of who bore the errors."""
 
+import math
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import groupby, permutations, product
 from typing import NamedTuple
 
 from faceaudit.core.groups import ALL
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Block, Explorer, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, amount, exactly, percent, whole
+from faceaudit.report.phrases import NONE, about, amount, percent, whole
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import count, listing
@@ -26,14 +27,14 @@ def findings(view: View) -> list[Answer]:
 
 
 def _who_bore(view: View) -> Answer | None:
-    said, unproven, kinds = [], [], set()
-    for error in (error for error in (view.false_match, view.miss) if not error.as_success):
-        for term in view.analysis.primary:
-            if borne := burden(view, error, term, view.analysis.threshold):
-                said.append(Point(f"By {view.name(term)},", f"{borne.words}{borne.exposure}."))
-                kinds.add("condition" if view.is_condition(term) else "group")
-                if not Gap(view, error, term).is_against(borne.group):
-                    unproven.append(f"{error.name.lower()} by {view.name(term)}")
+    """Only of a crowd whose make-up is known. Elsewhere, the gaps in the rates say it better."""
+    error, said, unproven, kinds = view.false_match, [], [], set()
+    for term in view.analysis.primary if error.of_crowd else []:
+        if borne := burden(view, error, term, view.analysis.threshold):
+            said.append(Point(f"By {view.name(term)},", f"{borne.words}{borne.exposure}."))
+            kinds.add("condition" if view.is_condition(term) else "group")
+            if not Gap(view, error, term).is_against(borne.group):
+                unproven.append(f"{error.name.lower()} by {view.name(term)}")
     if not said:
         return None
     detail = "That is not just chance: this test shows a real gap, though not its cause."
@@ -42,7 +43,7 @@ def _who_bore(view: View) -> Answer | None:
     one = listing(sorted(kinds, reverse=True), "or")
     yes = "Yes, though it could be chance." if len(unproven) == len(said) else "Yes."
     answer = f"{yes} {said[0].lead} {said[0].text}"
-    return Answer(f"Did most of the errors fall on one {one}?", answer, detail, said[1:])
+    return Answer(f"Did most of the false alerts fall on one {one}?", answer, detail, said[1:])
 
 
 def _requested(view: View, error: Error, term: str, threshold: float | None) -> list[Row]:
@@ -59,26 +60,32 @@ class Burden(NamedTuple):
     errors: int
     total: int
     share: float
-    """Of the trials, or 0 if that is not known."""
+    """Of the trials."""
     words: str
     """As in: “A” bore 8 of the 10 false matches."""
     exposure: str
-    """Its share of the trials, to follow ``words``. Empty if that is not known."""
+    """Its share of the trials, to follow ``words``."""
 
 
 def burden(view: View, error: Error, term: str, threshold: float | None) -> Burden | None:
     """The group with more than half of the errors, if its share of the trials cannot explain it."""
     look_up = _requested if threshold == view.analysis.threshold else _swept
     rows = look_up(view, error, term, threshold)
-    erring = [row for row in rows if row["events"] and view.analysis.compares(term, row["group"])]
-    if not erring or len(rows) < 2:
+    rated = [
+        row
+        for row in rows
+        if row["value"] is not None and view.analysis.compares(term, row["group"])
+    ]
+    if len(rated) < 2:
         return None
     (overall,) = look_up(view, error, ALL, threshold)
-    most, total = max(erring, key=lambda row: row["events"]), overall["events"]
-    share = most["trials"] / overall["trials"] if most["trials"] and overall["trials"] else 0
-    if not total or (borne := most["events"] / total) <= max(0.5, share):
+    *rest, most = sorted(rated, key=lambda row: row["events"])
+    # Not everyone's rate: that takes in pairs across groups, which are easier to tell apart.
+    others = sum(row["events"] for row in rest) / sum(row["trials"] for row in rest)
+    if not (total := overall["events"]) or not overall["trials"]:
         return None
-    if borne * (1 - share) < _MARKED * share * (1 - borne):
+    share = most["trials"] / overall["trials"]
+    if most["events"] / total <= max(0.5, share) or most["value"] < _MARKED * others:
         return None
     errors = error.name.lower()
     if total == 1:
@@ -87,9 +94,7 @@ def burden(view: View, error: Error, term: str, threshold: float | None) -> Burd
         bore = f"all {total:,} {errors}"
     else:
         bore = f"{most['events']:,} of the {total:,} {errors}"
-    of = ""
-    if share:
-        of = f", though it had {most['trials']:,} of the {overall['trials']:,} {error.trials}"
+    of = f", though it had {most['trials']:,} of the {overall['trials']:,} {error.trials}"
     words = f"{view.named(term, most['group'])} bore {bore}"
     return Burden(most["group"], most["events"], total, share, words, of)
 
@@ -122,7 +127,7 @@ def _other_thresholds(view: View) -> Answer | None:
             for row in sides
         )
         caveat = "" if sure else ", which could be chance"
-        text = f"At {exactly(threshold)}, {counts}{caveat}."
+        text = f"At {about(threshold)}, {counts}{caveat}."
         said.setdefault((error.name, term), []).append((sure, text))
     if not said:
         return None
@@ -158,7 +163,7 @@ def blocks(view: View) -> list[Block | None]:
     }
     rows = [
         [
-            exactly(at),
+            about(at),
             *(with_range(_shown(view, error, at)) for error in errors),
             *(_state(view, error, term, at, run.get(at)) for (error, term), run in runs.items()),
         ]
@@ -187,12 +192,32 @@ def _state(view: View, error: Error, term: str, threshold: float, gap: Row | Non
         return "not compared"
     if gap["worse"] is not None:
         return f"{view.named(term, gap['worse'])} fares worse"
+    if _may_differ(view, error, term, threshold):
+        return "a gap that may be chance"
     overall = _overall(view, error, threshold)
     if overall and overall["value"] == 1:
         return "every attempt is an error"
     if gap["verdict"] == "within_margin":
         return "shown to be alike"
     return _TOO_FEW if _few_errors(view, error, threshold) else "cannot tell"
+
+
+def _may_differ(view: View, error: Error, term: str, threshold: float) -> bool:
+    """Whether an audit at this threshold alone might show a gap, as it makes fewer checks.
+
+    It can only where the 95% range of some gap, combined from the groups' ranges, excludes zero.
+    """
+    if threshold == view.analysis.threshold:  # This is that audit.
+        return False
+    rows = [
+        row
+        for row in _swept(view, error, term, threshold)
+        if row["value"] is not None and view.analysis.compares(term, row["group"])
+    ]
+    return any(
+        a["value"] - b["value"] > math.hypot(a["value"] - a["low"], b["high"] - b["value"])
+        for a, b in permutations(rows, 2)
+    )
 
 
 def _few_errors(view: View, error: Error, threshold: float) -> bool:
@@ -207,7 +232,7 @@ def _no_gap_from(view: View, runs: dict[tuple[Error, str], Run]) -> Answer:
         spans = []
         states = {at: _state(view, error, term, at, gap) for at, gap in run.items()}
         for state, span in groupby(states, states.__getitem__):
-            first, *rest = map(exactly, span)
+            first, *rest = map(about, span)
             spans.append(f"{f'from {first} to {rest[-1]}' if rest else f'at {first}'}, {state}")
         points.append(Point(f"{error.name} by {view.name(term)}:", f"{'; '.join(spans)}."))
     detail = (
@@ -217,6 +242,9 @@ def _no_gap_from(view: View, runs: dict[tuple[Error, str], Run]) -> Answer:
     )
     question = "Would another threshold remove the gap, and at what cost?"
     answer, *more = _answers(view, runs)
+    if view.is_narrowest:
+        answer = f"If nobody recurs: {answer[0].lower()}{answer[1:]}"
+        more.append("All this takes each attempt as another person's.")
     return Answer(question, answer, " ".join([*more, detail]), points)
 
 
@@ -228,6 +256,8 @@ def _answers(view: View, runs: dict[tuple[Error, str], Run]) -> list[str]:
         if (found := [at for at, gap in run.items() if gap["verdict"] == "differs"])
     }
     if not gaps:
+        if any(_may_differ(view, *key, at) for key, run in runs.items() for at in run):
+            return ["At some thresholds there is a gap, but among so many it may be chance."]
         if all(one["verdict"] == "within_margin" for run in runs.values() for one in run.values()):
             return ["The groups are shown to be alike at every threshold looked at."]
         return ["No gap is shown at any threshold tried, though the test may have overlooked one."]
@@ -239,16 +269,22 @@ def _ending(
     view: View, error: Error, term: str, runs: dict[tuple[Error, str], Run], gaps: list[float]
 ) -> str:
     """Where one gap ends, on the side where its errors grow fewer."""
-    run, about = runs[error, term], f"{error.name.lower()} by {view.name(term)}"
+    run, gap_in = runs[error, term], f"{error.name.lower()} by {view.name(term)}"
     order = list(run)[:: -1 if error.is_miss else 1]
     last = gaps[0 if error.is_miss else -1]
     way, end = ("more lenient", "most lenient") if error.is_miss else ("stricter", "strictest")
     if not (beyond := order[order.index(last) + 1 :]):
         return (
-            f"The gap in {about} is still there at {exactly(last)}, the {end} threshold looked at."
+            f"The gap in {gap_in} is still there at {about(last)}, the {end} threshold looked at."
         )
+    if doubtful := [at for at in beyond if _may_differ(view, error, term, at)]:
+        beyond = beyond[beyond.index(doubtful[-1]) + 1 :]
+    if not beyond:
+        return f"The gap in {gap_in} may still be there at the {end} threshold looked at."
     at, in_use = beyond[0], view.analysis.threshold in beyond
-    text = f"No gap in {about} is shown at {exactly(at)} or {way}"
+    text = f"No gap in {gap_in} is shown at {about(at)} or {way}"
+    # Where groups share people, their own ranges do not say what one audit would show.
+    text += ", allowing for the many thresholds tried" * view.is_condition(term)
     text += " (which takes in the threshold in use)" * in_use
     if run[at]["verdict"] == "within_margin":
         text += ", and at that threshold the groups are shown to be alike."
@@ -258,10 +294,10 @@ def _ending(
         text += f", but {why} whether the groups are alike"
         text += f": {left.words}{left.exposure}." if left else "."
         if alike := [one for one in beyond if run[one]["verdict"] == "within_margin"]:
-            text += f" They are shown to be alike at {exactly(alike[0])}."
+            text += f" They are shown to be alike at {about(alike[0])}."
     other = view.false_match if error.is_miss else view.miss
     if not in_use and (cost := _overall(view, other, at)) and cost["value"] is not None:
-        text += f" At {exactly(at)}, {other.name.lower()} are {with_range(_shown(view, other, at))}"
+        text += f" At {about(at)}, {other.name.lower()} are {with_range(_shown(view, other, at))}"
         operating = view.analysis.threshold
         if operating not in (None, at) and (now := view.overall(other.measure)):
             text += f", against {percent(other.shown(now)['value'])} at the threshold in use"
@@ -319,7 +355,7 @@ def _table(view: View, errors: list[Error], threshold: float, footfall: int | No
     if footfall:
         columns.append("False alerts a day (95% range)")
     used = ", the one audited" if threshold == view.analysis.threshold else ""
-    return TextTable(f"Threshold {exactly(threshold)}{used}", columns, rows, labels=2)
+    return TextTable(f"Threshold {about(threshold)}{used}", columns, rows, labels=2)
 
 
 def _cells(row: Row | None) -> list[str]:

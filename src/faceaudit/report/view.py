@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure, Metric, Words, ranks_reported
 from faceaudit.core.privacy import masked
@@ -153,8 +154,20 @@ class View:
         return ", ".join(words)
 
     def named(self, term: str, group: str) -> str:
-        """A group's name in a sentence."""
-        return quoted(self.group(term, group))
+        """A group's name in a sentence. A band, such as "under 15", says what it is a band of."""
+        name = self.group(term, group)
+        is_band = self.analysis.compares(term, group) and are_bands([group])
+        return quoted(f"{self.name(term)} {name}" if is_band and ":" not in term else name)
+
+    @property
+    def may_recur(self) -> bool:
+        """Whether some attempts name nobody, so that one person may have made many."""
+        return self.analysis.may_recur or any(one.metric.unit.may_recur for one in self._errors)
+
+    @property
+    def is_narrowest(self) -> bool:
+        """Whether the plain ranges are only the narrowest that could be true."""
+        return self.may_recur and self.analysis.attempts_each != 1
 
     def label(self, row: Row, side: str = "group") -> str:
         """The name of a row's group in a table or a chart. Users' own labels keep their case."""

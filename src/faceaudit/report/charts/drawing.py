@@ -60,12 +60,12 @@ def _length(label: str) -> float:
     )
 
 
-def _wrapped(label: str) -> list[str]:
-    """A group's label in up to three lines, each narrow enough to leave room for the plot."""
+def _wrapped(label: str, width: float = _WIDEST_LABEL, most: int = 3) -> list[str]:
+    """A group's label in a few lines, each narrow enough to leave room for the plot."""
     label = printable(label)
-    letters = max(8, int(_WIDEST_LABEL * len(label) / (_length(label) or 1)))
+    letters = max(8, int(width * len(label) / (_length(label) or 1)))
     lines = textwrap.wrap(label, letters) or [""]
-    return lines if len(lines) <= 3 else [*lines[:2], f"…{label[1 - letters :]}"]
+    return lines if len(lines) <= most else [*lines[: most - 1], f"…{label[1 - letters :]}"]
 
 
 def dots(
@@ -151,10 +151,18 @@ def heat_map(
 ) -> Panel:
     """A grid of rates, each printed in its cell."""
     values = np.asarray(rates, float)
-    row_labels, column_labels = ([_short(name, 18) for name in names] for names in (rows, columns))
-    left = 0.2 + _LETTER * max(map(len, row_labels))
-    crowded = _LETTER * max(map(len, column_labels)) > (WIDTH - left) / len(columns) - 0.08
-    below = 0.6 + (0.7 * _LETTER * max(map(len, column_labels)) if crowded else 0)
+    column_labels = [printable(name) for name in columns]
+    if max(map(_length, column_labels)) > 1.2:  # Too long to slant, so they go by number.
+        numbers = {name: str(place) for place, name in enumerate(rows, 1)}
+        column_labels = [numbers.get(name) or _short(name, 18) for name in columns]
+        rows = [f"{number}. {name}" for name, number in numbers.items()]
+    wrapped = [_wrapped(name, 1.7 if len(columns) < 6 else 1.2, 5) for name in rows]
+    row_labels = ["\n".join(name) for name in wrapped]
+    left = 0.2 + max(_length(line) for name in wrapped for line in name)
+    longest = max(map(_length, column_labels))
+    crowded = longest > (WIDTH - left) / len(columns) - 0.08
+    below = 0.6 + (0.7 * longest if crowded else 0)
+    height = max(0.36, 0.06 + 0.16 * max(map(len, wrapped)))
     cells = [[percent(value) for value in row] for row in values]
     plot = HeatMap(values, cells, row_labels, column_labels, crowded, textwrap.fill(axes_are, 64))
-    return Panel(_short(title, _TITLE), plot, 0.36 * len(rows), left, 0.05, below)
+    return Panel(_short(title, _TITLE), plot, height * len(rows), left, 0.05, below)

@@ -1,18 +1,19 @@
 """The report of results on the same people."""
 
+from dataclasses import replace
 from itertools import product
 
 import polars as pl
 
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import headline, metrics_of
-from faceaudit.core.record import SYSTEM, Analysis
-from faceaudit.report import defaults, figures
+from faceaudit.core.record import METHODS, SYSTEM, Analysis
+from faceaudit.report import defaults, figures, recurrence
 from faceaudit.report.charts.drawing import Dot
-from faceaudit.report.findings import changes, people_needed, some_of
+from faceaudit.report.findings import changes, false_matches_needed, some_of
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Figure, Point, TextTable
-from faceaudit.report.phrases import exactly, likely, percent, quoted, widest
+from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
+from faceaudit.report.phrases import about, likely, percent, quoted, widest
 from faceaudit.report.tables import RATE_COLUMNS, rate_cells
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import listing
@@ -29,7 +30,7 @@ def _facts(view: View) -> list[Point]:
     sides = [Point(name, _describe(view, name)) for name in analysis.conditions]
     data = f"The same {defaults.people(view)}"
     if _unnamed(view):
-        data = "Pairs without ids, taken as independent"
+        data = "Pairs without ids"
     if analysis.matched_fpir is not None:
         setting = f"Each was set to give {percent(analysis.matched_fpir)} false matches."
     else:
@@ -48,12 +49,11 @@ def _facts(view: View) -> list[Point]:
 def _findings(view: View) -> list[Answer | None]:
     errors = _errors(view)
     alike = {
-        f"{error.name} by {view.name(term)}": (
-            error,
-            _rows(view.result.interactions, error, term, view),
-        )
+        f"{error.name} by {view.name(term)}": (error, rows)
         for error in errors
         for term, _ in view.analysis.crossed
+        for every in [_rows(view.result.interactions, error, term, view)]
+        if (rows := [row for row in every if _is_like_for_like(view, row)]) or not every
     }
     another = "the other" if len(view.analysis.conditions) == 2 else "another"
     question = f"Do the gaps between groups change from one to {another}?"
@@ -63,6 +63,32 @@ def _findings(view: View) -> list[Answer | None]:
         _by_group(view, errors),
         changes(view, question, alike, "the system or use") if alike else None,
     ]
+
+
+def _side(view: View, group: str) -> str:
+    """The result that a row's group belongs to."""
+    return max((name for name in view.analysis.conditions if group.endswith(name)), key=len)
+
+
+def _is_like_for_like(view: View, row: Row) -> bool:
+    """False where a row sets false matches per search against those per passer-by."""
+    if row["metric"] != view.false_match.metric.name or len(view.kinds) == 1:
+        return True
+    if "level" in row:
+        sides = [row["level"], row["versus_level"]]
+    elif row["factor"].endswith(SYSTEM):
+        sides = [_side(view, row[end]) for end in ("group", "versus")]
+    else:
+        return True
+    return len({_trials(view, view.false_match, side) for side in sides}) == 1
+
+
+def _numbers(view: View) -> Section:
+    tables = dict(view.result.tables)
+    for name in ("comparisons", "interactions"):
+        kept = [_is_like_for_like(view, row) for row in tables[name].iter_rows(named=True)]
+        tables[name] = tables[name].filter(pl.Series(kept, dtype=pl.Boolean))
+    return defaults.every_number(View(replace(view.result, tables=tables)))
 
 
 def _limits(view: View) -> list[str]:
@@ -75,7 +101,12 @@ def _limits(view: View) -> list[str]:
         trials = "pairs" if has_pairs(view.analysis) else "searches"
         limits.append(
             f"Whether the thresholds would still match on new data. They were set on these same "
-            f"{trials}, and the ranges do not allow for that."
+            f"{trials}"
+            + (
+                ", and the ranges do not allow for that."
+                if view.analysis.methods < METHODS
+                else "."
+            )
         )
     return limits
 
@@ -103,6 +134,7 @@ def _largest_difference(view: View) -> Point:
         )
     else:
         text = _undecided([found[1] for found in pairs]) if pairs else "No groups were compared."
+        text += _unjudged(view) * bool(pairs)
     return Point("Largest difference for a group:" if differ else "By group:", text)
 
 
@@ -146,6 +178,11 @@ def _chart(view: View) -> Figure | None:
 def _method(view: View) -> str:
     rate = "false match" if has_pairs(view.analysis) else "false positive identification"
     matched = f" Thresholds were set to give the same {rate} rate."
+    matched += (view.analysis.methods >= METHODS) * (
+        " Intervals for differences in misses allow for the doubt in that match: they take in, in "
+        "quadrature, the change to each threshold whose false matches cannot be told from the "
+        "earlier result's."
+    )
     matched = "" if view.analysis.matched_fpir is None else matched
     how = "as independent" if _unnamed(view) else "on the people that they share"
     return (
@@ -176,15 +213,9 @@ def _describe(view: View, name: str) -> str:
         None if system == name else system,
         f"{made:,} {_trials(view, view.miss, name)}",
         (size := defaults.gallery(attempts.filter("mated"))) and f"a list of {size}",
-        None if own.threshold is None else f"threshold {_about(own.threshold)}",
+        None if own.threshold is None else f"threshold {about(own.threshold)}",
     ]
     return "; ".join(filter(None, parts))
-
-
-def _about(threshold: float) -> str:
-    """A matched threshold is a score, with all its digits. The tables below give those."""
-    short = f"{threshold:.4g}"
-    return exactly(threshold) if float(short) == threshold else f"about {short}"
 
 
 def _rows(table: pl.DataFrame, error: Error, factor: str, view: View) -> list[Row]:
@@ -205,9 +236,7 @@ def _estimates(view: View, error: Error, term: str) -> list[Row]:
     """Estimates as errors, each with its ``side``, the group it is ``within``, and an ``order``."""
     rows, seen = [], dict[str, int]()
     for row in _rows(view.result.estimates, error, _factor(term), view):
-        side = max(
-            (name for name in view.analysis.conditions if row["group"].endswith(name)), key=len
-        )
+        side = _side(view, row["group"])
         within = view.group(term, row["group"].removesuffix(side).removesuffix(":"))
         rows.append(
             error.of(row)
@@ -277,7 +306,7 @@ def _overall(view: View, error: Error) -> Answer:
         return Answer(question, _best_of(pairs, len(measured)), detail, said)
 
     answer, bounds = _verdict(*pairs[0])
-    bounds = " ".join([bounds, *people_needed(view, error, SYSTEM, "")])
+    bounds = " ".join([bounds, *false_matches_needed(view, error, SYSTEM)])
     return Answer(question, answer, f"{detail} {bounds}")
 
 
@@ -303,16 +332,27 @@ def _equal_errors(view: View) -> Answer | None:
 
 def _verdict(pair: Row, better: Row, worse: Row) -> tuple[str, str]:
     """One comparison's short answer, and its range."""
+    falls = "".join(f" {one}" for one in recurrence.falls([pair]))
     if pair["verdict"] == "differs":
         rates = f"{percent(better['value'])} against {percent(worse['value'])}"
-        return f"{quoted(better['side'])}: {rates}.", f"The difference is {likely(pair)}."
-    return _undecided([pair]), f"They could differ by up to {widest([pair])}."
+        return f"{quoted(better['side'])}: {rates}.", f"The difference is {likely(pair)}.{falls}"
+    more = ", or more if people recur" * (
+        "worst_low" in pair and pair["worst_high"] != pair["high"]
+    )
+    return _undecided([pair]), f"They could differ by up to {widest([pair])}{more}.{falls}"
 
 
 def _undecided(pairs: list[Row]) -> str:
     if all(pair["verdict"] == "within_margin" for pair in pairs):
         return "Any difference is likely small."
+    if held := recurrence.held_back(pairs):
+        return f"Not settled: {recurrence.reason(held)}."
     return "This test cannot tell which is better."
+
+
+def _unjudged(view: View) -> str:
+    """To follow an answer that would otherwise seem to cover every group."""
+    return " Not every group could be judged." * bool(view.record.uncovered)
 
 
 def _best_of(pairs: list[tuple[Row, Row, Row]], sides: int) -> str:
@@ -349,14 +389,17 @@ def _by_group(view: View, errors: list[Error]) -> Answer | None:
         text = (
             f"No difference was shown for any {kind}. There could be one of up to {widest(rows)}."
         )
+        if held := recurrence.held_back(rows):
+            text = _undecided(held)
+        text = f"Fewer for {some_of(said)}." if said else text
         lead = f"{error.name} by {view.name(term)}."
-        details.append(Point(lead, f"Fewer for {some_of(said)}." if said else text))
+        details.append(Point(lead, " ".join([text, *recurrence.falls(rows)])))
     if not details:
         return None
     moved = any(pair["verdict"] == "differs" for pair in compared)
     some = listing(sorted(set(kinds.values()), reverse=True), "or")
     either = "either" if len(view.analysis.conditions) == 2 else "any"
-    answer = "Yes." if moved else _undecided(compared)
+    answer = "Yes." if moved else _undecided(compared) + _unjudged(view)
     return Answer(f"Does {either} do better for some {some}?", answer, points=details)
 
 
@@ -378,5 +421,6 @@ PAGE = Page(
     chart=_chart,
     limits=_limits,
     evidence=lambda _: (),
+    numbers=_numbers,
     method=_method,
 )

@@ -4,14 +4,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from faceaudit.core.groups import ALL
-from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ADJUSTED, MAIN
 from faceaudit.report import defaults, headlines, tables
-from faceaudit.report.findings import adjusted_gap, gaps, some_of
+from faceaudit.report.findings import adjusted_gap, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, rounded
+from faceaudit.report.phrases import NONE, exactly, rounded, whole
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import count, listing
 
@@ -20,7 +18,7 @@ _RARE = 1e-4
 _WORST = (
     "At worst, each person got the same result every time, so that their repeated attempts add no "
     "evidence. Each finding was checked against that case, assuming that everyone made equally "
-    "many attempts."
+    "many attempts. It stands up to the number of attempts a person in the last column."
 )
 
 
@@ -31,14 +29,14 @@ def _findings(view: View) -> list[Answer | None]:
         if split:
             does = error.words.does
             question = f"Does it {does} some groups more than others{_which(view, error)}?"
-            findings.append(_qualified(view, error, gaps(view, error, question, split)))
-    return [*findings, adjusted_gap(view), _independence(view)]
+            findings.append(gaps(view, error, question, split))
+    return [*findings, adjusted_gap(view)]
 
 
 def _facts(view: View) -> list[Point]:
     facts = [
         Point("System", defaults.system(view)),
-        Point("Data", "Published totals, treated as if nobody was tested twice"),
+        Point("Data", "Published totals"),
     ]
     if (threshold := view.analysis.threshold) is not None:
         facts.append(Point("Threshold", f"{defaults.CUT_OFF}: {exactly(threshold)}"))
@@ -50,33 +48,15 @@ def _limits(view: View) -> list[str]:
     return [own, *defaults.limits(view)]
 
 
-def _unknown(view: View) -> str:
-    if all(row["survives"] for row in _firm(view)):
-        return headlines.unknown(view)
-    recurring = "whether these findings hold if the same people were tested many times"
-    return headlines.unknown(view, recurring)
-
-
 def _method(view: View) -> str:
     return (
         f"Published totals of {listing(view.analysis.metrics)} were analysed, each threshold "
         "apart. Each row of totals was checked against its parts, and no attempt was counted twice."
-        " With a column named people, each verdict is also checked for repeated attempts."
     )
 
 
 def _evidence(view: View) -> list[Section]:
     return [Section("The rates, as they were named", [_rates(view)]), *_clustering(view)]
-
-
-def _qualified(view: View, error: Error, found: Answer) -> Answer:
-    """A gap that recurring people could explain says so where it is claimed."""
-    pairs = view.result.comparisons.filter("primary", metric=error.metric.name, verdict="differs")
-    if "survives" not in pairs.columns or pairs["survives"].any() or not pairs["survives"].count():
-        return found
-    return replace(
-        found, detail="If the same people were tested many times, the gap shown could be chance."
-    )
 
 
 def _which(view: View, error: Error) -> str:
@@ -113,59 +93,6 @@ def _rate(view: View, error: Error) -> Answer:
     return replace(answer, question=f"How often does it {does} ({name})?")
 
 
-def _independence(view: View) -> Answer:
-    question = "What if the same people were tested many times?"
-    taken = "Each attempt was counted as separate evidence."
-    narrow = "If people were tested more than once, the ranges are too narrow"
-    if not view.result.estimates["subjects"].count():
-        detail = f"{narrow}, and a gap may be chance."
-        return Answer(
-            question, f"{taken} The table does not say how many people made them.", detail
-        )
-    rows = _firm(view)
-    if not rows:
-        return Answer(question, f"{taken} No finding above rests on that.", f"{narrow}.")
-    points, said = [], []
-    for survives, lead, words in (
-        (False, "Might not hold:", "might not hold"),
-        (True, "Would hold:", "would still hold"),
-        (None, "Not checked:", "could not be checked, as the table does not count its people"),
-    ):
-        if own := [_about(view, row) for row in rows if row["survives"] is survives]:
-            said.append(f"{count(len(own), 'finding')} {words}.")
-            points.append(Point(lead, f"{some_of(own, rest='other finding')}."))
-    return Answer(question, " ".join(said), f"{taken} {_WORST}", points)
-
-
-def _firm(view: View) -> list[Row]:
-    """The verdicts on the first page that settle something."""
-    at_point = {error.measure for error in view.errors}
-    return [
-        row
-        for row in _verdicts(view)
-        if row["verdict"] not in ("inconclusive", "not_shown")
-        and (
-            "requirement" in row
-            or row["primary"]
-            or (
-                row["condition"] == ADJUSTED
-                and Measure(row["metric"], None, row["threshold"]) in at_point
-            )
-        )
-    ]
-
-
-def _about(view: View, row: Row) -> str:
-    """A verdict as a phrase."""
-    group = "everyone" if row["factor"] == ALL else view.named(row["factor"], row["group"])
-    if "requirement" in row:
-        return f"that {row['requirement']} is {row['verdict'].replace('_', ' ')} for {group}"
-    name = next(error.name for error in view.errors if error.metric.name == row["metric"])
-    gap = f"the {'adjusted ' * (row['condition'] == ADJUSTED)}gap in {name.lower()}"
-    size = "real" if row["verdict"] == "differs" else "small"
-    return f"that {gap} between {group} and {view.named(row['factor'], row['versus'])} is {size}"
-
-
 def _rates(view: View) -> TextTable:
     rows = []
     for row in view.result.estimates.filter(pl.col("condition") != ADJUSTED).to_dicts():
@@ -184,7 +111,7 @@ def _verdicts(view: View) -> list[Row]:
 
 def _clustering(view: View) -> list[Section]:
     every = _verdicts(view)
-    if all(row["survives"] is None for row in every):
+    if not every:
         return []
     rows = [
         [
@@ -193,20 +120,21 @@ def _clustering(view: View) -> list[Section]:
             view.name(row["factor"]),
             view.label(row),
             row.get("versus", NONE),
-            *((row[name] or NONE).replace("_", " ") for name in ("verdict", "worst_verdict")),
-            {True: "yes", False: "no", None: "people not given"}[row["survives"]],
+            # Earlier releases saved the independent verdict as the verdict.
+            (row.get("independent_verdict") or row["verdict"]).replace("_", " "),
+            (row.get("worst_verdict") or NONE).replace("_", " "),
+            whole(row.get("stands_up_to")),
         ]
         for row in every[: tables.MOST_COMPARISONS]
     ]
-    columns = ["Measure", "Condition", "Factor", "Group", "Versus", "Verdict", "At worst"]
+    columns = ["Measure", "Condition", "Factor", "Group", "Versus", "If nobody recurs", "At worst"]
     caption = f"{len(rows):,} of {count(len(every), 'verdict')}, as in the saved tables"
-    table = TextTable(caption, [*columns, "Survives"], rows, 8)
+    table = TextTable(caption, [*columns, "Stands up to"], rows, 7)
     return [Section("If the same people recur (the worst clustering)", [_WORST, table])]
 
 
 PAGE = Page(
     "What do these totals show of how often the system is wrong, and for whom?",
-    unknown=_unknown,
     facts=_facts,
     findings=_findings,
     limits=_limits,

@@ -11,10 +11,10 @@ from faceaudit.core.record import ACQUIRED_ONLY, CONTROL, IN_TRAINING, MAIN, NET
 from faceaudit.notes import Note, for_board
 from faceaudit.report import defaults, figures, thresholds
 from faceaudit.report.charts import drawing
-from faceaudit.report.findings import adjusted_gap, changes, gaps, people_needed
+from faceaudit.report.findings import adjusted_gap, changes, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, likely, percent, points, score, signed, span
+from faceaudit.report.phrases import NONE, about, likely, percent, points, score, signed, span
 from faceaudit.report.tables import DIFFERENCE, with_range
 from faceaudit.report.view import Factor, Row, View
 from faceaudit.stats.comparisons import comparable_range, has_room, says_something
@@ -73,7 +73,7 @@ def _facts(view: View) -> list[Point]:
     rank, people = view.analysis.rank, defaults.people(view)
     found_when = "comes first" if rank == 1 else f"is in the first {rank:,}"
     if (threshold := view.analysis.threshold) is not None:
-        found_when += f" and is alike enough to pass the threshold of {exactly(threshold)}"
+        found_when += f" and is alike enough to pass the threshold of {about(threshold)}"
     return [
         Point("System", defaults.system(view)),
         Point(
@@ -216,7 +216,7 @@ def _evidence(view: View) -> list[Section]:
     others = [term for term in view.analysis.terms if IN_TRAINING not in term.split(":")]
     question = "Does it find some other groups less often?"
     return [
-        Section("Accuracy", [_accuracy(view), figures.rank_curves(view)]),
+        Section("Accuracy", [*_accuracy(view), figures.rank_curves(view)]),
         Section("Other groups", [gaps(view, view.miss, question, others) if others else None]),
         Section(
             "Thresholds",
@@ -273,8 +273,6 @@ def _gap(view: View) -> Answer:
         f"That is {inside} trials, against {outside}. The gap, trained on minus not trained on, "
         f"is {_range(gap)}.{_one_of_many(gap)}"
     )
-    if gap["primary"]:
-        detail = " ".join([detail, *people_needed(view, view.miss, IN_TRAINING)])
     lost = {row["group"]: row["value"] for row in view.estimates(Measure("fta"), IN_TRAINING)}
     if max(lost.values()) > 0.01:
         detail += (
@@ -327,8 +325,6 @@ def _net_gap(view: View) -> Answer:
             f"training where there is none. A fair control would find {percent(lowest)} to "
             f"{percent(highest)}."
         )
-    if measured:
-        sentences += people_needed(view, view.miss, IN_TRAINING)
     return Answer(question, answer, " ".join(sentences))
 
 
@@ -461,31 +457,36 @@ def _advantage(view: View, measure: Measure, condition: str = MAIN) -> Row | Non
     return row | {"difference": -row["difference"], "low": -row["high"], "high": -row["low"]}
 
 
-def _accuracy(view: View) -> TextTable:
-    """The paper's Table 2, with intervals."""
-    genders = view.analysis.groups.get("gender", [])
-    both = next(
-        (t for t in view.analysis.terms if set(t.split(":")) == {IN_TRAINING, "gender"}), ""
-    )
-    reported = view.ranks
+def _accuracy(view: View) -> list[TextTable]:
+    """The paper's Table 2, with intervals: one for each factor that splits the two groups."""
+    split = [
+        term
+        for term in view.analysis.terms
+        if term.count(":") == 1 and IN_TRAINING in term.split(":")
+    ]
+    return [_by_rank(view, term) for term in split or [IN_TRAINING]]
+
+
+def _by_rank(view: View, term: str) -> TextTable:
+    other = next((factor for factor in term.split(":") if factor != IN_TRAINING), None)
+    groups = view.analysis.groups[other] if other else []
     rows = []
-    for rank in [rank for rank in reported if rank in (1, 10, 100, view.analysis.rank)]:
-        measure = Measure("tpir", rank)
+    for rank in [rank for rank in view.ranks if rank in (1, 10, 100, view.analysis.rank)]:
         found = {
-            row["group"]: row
-            for term in (IN_TRAINING, both)
-            for row in view.estimates(measure, term)
+            (status, *rest): with_range(row)
+            for one in (IN_TRAINING, term)
+            for row in view.estimates(Measure("tpir", rank), one)
+            for status, rest in [_status(row)]
         }
         for status, name in _GROUPS.items():
-            pairs = [{IN_TRAINING: status, "gender": gender} for gender in genders]
-            labels = [
-                status,
-                *(":".join(pair[factor] for factor in both.split(":")) for pair in pairs),
-            ]
-            cells = [with_range(found[label]) if label in found else NONE for label in labels]
-            rows.append([f"Rank {rank:,}", name, *cells])
-    caption = "Share found, with 95% ranges, laid out as Table 2 of Dulhanty and Wong (2020)"
-    return TextTable(caption, ["Rank", "Group", "All", *genders], rows, 2)
+            keys = [(status,), *((status, group) for group in groups)]
+            rows.append([f"Rank {rank:,}", name, *(found.get(key, NONE) for key in keys)])
+    by = f", by {view.name(other)}" if other else ""
+    caption = (
+        f"Share found by rank alone, with no threshold{by}, "
+        "with 95% ranges, laid out as Table 2 of Dulhanty and Wong (2020)"
+    )
+    return TextTable(caption, ["Rank", "Group", "All", *groups], rows, 2)
 
 
 def _variants(view: View) -> TextTable:
@@ -507,7 +508,9 @@ def _variants(view: View) -> TextTable:
         )
     columns = ["Condition", *_GROUPS.values(), "Trained on minus not, in points"]
     return TextTable(
-        f"Share found at rank {view.analysis.rank:,} under each condition", columns, rows
+        f"Share found at rank {view.analysis.rank:,}, with no threshold, under each condition",
+        columns,
+        rows,
     )
 
 

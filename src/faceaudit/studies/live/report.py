@@ -17,7 +17,7 @@ from faceaudit.report.charts.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import Gap, changes, gaps, headline_tests, some_of
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, amount, exactly, percent, span, whole
+from faceaudit.report.phrases import NONE, about, amount, percent, span, whole
 from faceaudit.report.view import Row, View
 from faceaudit.studies.live.metrics import ALERTS
 from faceaudit.studies.live.options import FALSE_SHARE, UNCORRECTED, LiveOptions
@@ -86,8 +86,8 @@ def _facts(view: View) -> list[Point]:
     passes = count(view.mated.height, "pass", "passes")
     data = f"{_volunteers(view)}, who made {passes} in front of the cameras"
     if site.crowd:
-        about = "an estimated " if site.crowd == "tracks" else ""
-        data += f"; {about}{view.attempts['crowd_passes'].sum():,} other passers-by"
+        rough = "an estimated " if site.crowd == "tracks" else ""
+        data += f"; {rough}{view.attempts['crowd_passes'].sum():,} other passers-by"
     cameras = Point(
         "Site", f"{count(site.cameras, 'camera')}, covering {count(site.zones, 'zone')}"
     )
@@ -98,7 +98,7 @@ def _facts_of(view: View, watched: pl.DataFrame, *own: Point) -> list[Point]:
     """The facts of either page. The watchlist's size is that of the attempts in ``watched``."""
     point = "Not used: every alert counts"
     if (threshold := view.analysis.threshold) is not None:
-        point = f"A likeness score of {exactly(threshold)} or {view.closer} raises an alert"
+        point = f"A likeness score of {about(threshold)} or {view.closer} raises an alert"
     return [
         Point("System", defaults.system(view)),
         *own,
@@ -116,9 +116,9 @@ def _at_threshold(view: View, table: str) -> Row:
 def _daily_alerts(view: View, found: Row) -> str:
     footfall = view.record.settings["daily_footfall"]
     low, value, high = (amount(found[end] * footfall) for end in ("low", "value", "high"))
-    about = f"About {value} a day (95% range {low} to {high})"
-    about = about if found["events"] else f"None seen, but there could be up to {high} a day"
-    return f"{about}, assuming that {footfall:,} people pass."
+    rough = f"About {value} a day (95% range {low} to {high})"
+    rough = rough if found["events"] else f"None seen, but there could be up to {high} a day"
+    return f"{rough}, assuming that {footfall:,} people pass."
 
 
 def _a_day(view: View) -> Answer:
@@ -147,29 +147,23 @@ def _a_day(view: View) -> Answer:
     detail = f"{rate} {caveat} the range is {fewest} to {most} a day."
     if footfall == LiveOptions.model_fields["daily_footfall"].default:
         detail += f" The {footfall:,} a day is a standard assumption, not a count at this site."
-    return Answer(question, _daily_alerts(view, found), detail, _for_whom(view, found))
+    return Answer(question, _daily_alerts(view, found), detail, _for_whom(view, found, footfall))
 
 
-def _for_whom(view: View, overall: Row) -> list[Point]:
-    """How the false alerts fell, beside how the crowd was made up."""
+def _for_whom(view: View, overall: Row, footfall: int | None = None) -> list[Point]:
+    """How the false alerts fell, beside how the crowd was made up. With ``footfall``, a day's."""
     points = []
-    for term in view.analysis.primary:
-        rows = [
-            row
-            for row in view.estimates(view.false_match.measure, term)
-            if row["events"] is not None
-        ]
-        if ":" in term or not any(row["events"] for row in rows if row["group"] != NOT_GIVEN):
+    for term in (term for term in view.analysis.terms if ":" not in term):
+        rows = [row for row in view.estimates(view.false_match.measure, term) if row["events"]]
+        if all(row["group"] == NOT_GIVEN for row in rows):
             continue
         said = []
-        for row in sorted(rows, key=lambda row: -row["events"]):
-            share = f"{row['events']:,} of the {overall['events']:,}"
+        for row in sorted(rows, key=lambda row: (row["group"] == NOT_GIVEN, -row["events"])):
+            share = f"{percent(row['events'] / overall['events'])} of them"
             if row["value"] is not None and overall["value"] is not None:
-                footfall = view.record.settings["daily_footfall"]
-                a_day = amount(row["events"] / overall["trials"] * footfall)
-                share = (
-                    f"{a_day} a day, from {percent(row['trials'] / overall['trials'])} of the crowd"
-                )
+                if footfall:
+                    share = f"{amount(row['events'] / overall['trials'] * footfall)} a day"
+                share += f", from {percent(row['trials'] / overall['trials'])} of the crowd"
             said.append(f"{view.named(term, row['group'])} ({share})")
         perceived = "" if view.is_condition(term) else ", as perceived"
         points.append(Point(f"{view.title(term)}{perceived}:", f"{some_of(said)}."))
@@ -259,12 +253,12 @@ def _trade_off(view: View) -> Figure | None:
             panels.append(drawing.lines(view.title(term), x, y, series, guide=analysis.threshold))
     shown = round_thresholds(grid[0], grid[-1])
     rates = curves.error_curves(view.attempts, np.array(shown), analysis)
-    rows = [[exactly(at), *map(percent, both)] for at, *both in zip(shown, *rates, strict=True)]
+    rows = [[about(at), *map(percent, both)] for at, *both in zip(shown, *rates, strict=True)]
     return Figure(
         "trade-off",
         "What does one kind of error cost in the other?",
         "A stricter threshold trades false alerts for misses. The marker and the upright line are "
-        f"the threshold in use. The logs say nothing of scores weaker than {exactly(floor)}.",
+        f"the threshold in use. The logs say nothing of scores weaker than {about(floor)}.",
         panels,
         TextTable("Both errors by threshold", ["Threshold", "Missed", "False alerts"], rows),
     )
@@ -284,7 +278,7 @@ def _by_threshold(view: View) -> TextTable:
         name: condition.description for name, condition in view.analysis.conditions.items()
     }
     rows = [
-        [f"{name}: {description}", exactly(threshold), *_both(view, threshold, name)]
+        [f"{name}: {description}", about(threshold), *_both(view, threshold, name)]
         for name, description in ({MAIN: "The headline figures"} | described).items()
         for threshold in view.analysis.thresholds
     ]
@@ -358,7 +352,7 @@ def _deployed_method(view: View) -> str:
 
 def _deployed_evidence(view: View) -> list[Section]:
     rows = [
-        ["none" if at is None else exactly(at), *map(whole, counts)]
+        ["none" if at is None else about(at), *map(whole, counts)]
         for at, *counts in view.result.tables["outcomes"].rows()
     ]
     columns = ["Threshold", "Right person", "Wrong person", "No outcome"]
@@ -420,18 +414,7 @@ def _false_share(view: View) -> Answer:
 
 
 def _who_bore(view: View, overall: Row) -> Answer | None:
-    points = []
-    for term in view.analysis.terms:
-        rows = [row for row in view.estimates(view.false_match.measure, term) if row["events"]]
-        said = []
-        for row in sorted(rows, key=lambda row: (row["group"] == NOT_GIVEN, -row["events"])):
-            share = f"{percent(row['events'] / overall['events'])} of them"
-            if row["value"] is not None:
-                share += f", from {percent(row['trials'] / overall['trials'])} of the crowd"
-            said.append(f"{view.named(term, row['group'])} ({share})")
-        perceived = "" if view.is_condition(term) else ", as perceived"
-        points += [Point(f"{view.title(term)}{perceived}:", f"{some_of(said)}.")] if said else []
-    if not points:
+    if not (points := _for_whom(view, overall)):
         return None
     detail = "A group's share of the false alerts must be set against its share of the crowd."
     answer = f"The {count(overall['events'], 'false alert')} fell as follows."

@@ -132,15 +132,6 @@ def grouped(pairs: PairList, options: PairsOptions) -> tuple[Transactions, Group
 
 def notes_on(pairs: Transactions, grouping: Grouping) -> Iterator[Note]:
     """What a reader could not tell from the rates."""
-    if pairs.kind == UNNAMED_PAIRS:
-        yield (
-            for_board(
-                "no_ids",
-                "These pairs have no ids, so they were taken as independent. If people are in "
-                "several pairs, as they usually are, every range is too narrow and a gap may be "
-                "less sure than it looks.",
-            )
-        )
     for factor in grouping.factors:
         differ = MATED & (pl.col(factor) != pl.col(MATCHED + factor))
         if across := pairs.table.select(differ.sum()).item():

@@ -6,18 +6,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from faceaudit.core.chosen import at_rate
 from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
-from faceaudit.core.searches import FMR
 from faceaudit.report import defaults, figures, tables, thresholds
 from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import MOST_LINES, Scale
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Figure, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, number, percent, score, span
+from faceaudit.report.phrases import NONE, about, number, percent, score, span
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats
@@ -105,10 +103,8 @@ def _facts(view: View) -> list[Point]:
 
 
 def _caveats(view: View, error: Error) -> str:
-    """What makes a rate of pairs, or its range, look better than it is."""
+    """What makes a rate of pairs look better than it is."""
     said = []
-    if not error.metric.unit.has_people:
-        said.append("That is probably too narrow, since the pairs have no ids.")
     for term in [] if error.is_miss else view.analysis.primary[:1]:
         within = sum(row["trials"] or 0 for row in view.estimates(error.measure, term))
         if across := _pairs(view, error) - within:
@@ -144,7 +140,7 @@ def _rates(view: View, metric: str, caption: str) -> TextTable | None:
 
 
 def _threshold(row: Row) -> str:
-    return NONE if row["value"] is None else exactly(row["threshold"])
+    return NONE if None in (row["value"], row["threshold"]) else about(row["threshold"])
 
 
 def _rated(view: View, error: Error, term: str) -> list[str]:
@@ -199,18 +195,9 @@ def _det(view: View, curves: Curves) -> Figure | None:
                     marks[name] = np.flatnonzero(grid[inside] == operating).tolist()
         if series:
             panels.append(drawing.lines(view.title(term), x, y, series, marked=marks))
-    fixed = {
-        fmr: found for fmr in FIXED_FMRS if (found := _at_own(view, "fnmr", at_rate(FMR, fmr)))
-    }
+    fixed = tables.at_fixed_rates(view, FIXED_FMRS)
     if not panels and not fixed:
         return None
-    rows = [
-        [
-            *tables.labels(view, row),
-            *(with_range(at[key]) if key in at else NONE for at in fixed.values()),
-        ]
-        for key, row in _at_own(view, "eer").items()
-    ]
     return Figure(
         "det",
         "What does one kind of error cost in the other?",
@@ -219,12 +206,7 @@ def _det(view: View, curves: Curves) -> Figure | None:
         "threshold: groups can share a curve and still sit at different places on it. A rate of "
         "0% or 100% is off the scale." + _unlisted(view) + figures.left_out(view),
         panels,
-        TextTable(
-            "fnmr (95% range) at a fixed fmr, each group at its own threshold",
-            ["Factor", "Group", *(f"fmr {100 * fmr:g}%" for fmr in fixed)],
-            rows,
-            2,
-        ),
+        fixed or TextTable("No fixed fmr was reached", ["Group"], []),
     )
 
 
