@@ -245,7 +245,7 @@ def every_number(view: View) -> Section:
             "The p-values are adjusted for the number of comparisons, and the intervals are not. "
             "So an interval can exclude zero while its verdict is inconclusive."
             + " The verdicts allow for people who recur, and the intervals do not."
-            * view.analysis.may_recur,
+            * view.allows_for_recurrence,
             tables.comparisons(view, primary=True),
             tables.comparisons(view, primary=False),
             tables.interactions(view),
@@ -290,7 +290,7 @@ def statistics(view: View) -> str:
             f"With no ids, {view.miss.trials} were taken as independent. Intervals for rates are "
             "95% Clopper-Pearson intervals, which are too narrow if people recur."
         )
-        sampling += view.analysis.may_recur * (
+        sampling += view.allows_for_recurrence * (
             " Verdicts were given at the largest design effect that the evidence allows, as if "
             "all of one person's attempts went the same way."
         )

@@ -26,7 +26,7 @@ def notes(view: View) -> list[Note]:
     # Pairs that an earlier release saved have a note of their own.
     if not view.may_recur or any(note.kind == "no_ids" for note in view.record.remarks):
         return []
-    if not view.analysis.may_recur:
+    if not view.allows_for_recurrence:
         verdicts = for_board(
             "recurring_unjudged",
             "The verdicts were given as if nobody was tested twice, so they might not hold.",

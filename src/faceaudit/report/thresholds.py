@@ -242,9 +242,6 @@ def _no_gap_from(view: View, runs: dict[tuple[Error, str], Run]) -> Answer:
     )
     question = "Would another threshold remove the gap, and at what cost?"
     answer, *more = _answers(view, runs)
-    if view.is_narrowest:
-        answer = f"If nobody recurs: {answer[0].lower()}{answer[1:]}"
-        more.append("All this takes each attempt as another person's.")
     return Answer(question, answer, " ".join([*more, detail]), points)
 
 
@@ -257,7 +254,8 @@ def _answers(view: View, runs: dict[tuple[Error, str], Run]) -> list[str]:
     }
     if not gaps:
         if any(_may_differ(view, *key, at) for key, run in runs.items() for at in run):
-            return ["At some thresholds there is a gap, but among so many it may be chance."]
+            why = "the same people may recur" if view.is_narrowest else "it may be chance"
+            return [f"At some thresholds a gap was seen, but {why}."]
         if all(one["verdict"] == "within_margin" for run in runs.values() for one in run.values()):
             return ["The groups are shown to be alike at every threshold looked at."]
         return ["No gap is shown at any threshold tried, though the test may have overlooked one."]

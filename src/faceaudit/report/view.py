@@ -11,7 +11,7 @@ from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure, Metric, Words, ranks_reported
 from faceaudit.core.privacy import masked
-from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM, Record, Unsettled
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, METHODS, SYSTEM, Record, Unsettled
 from faceaudit.core.result import Result
 from faceaudit.core.study import kind_named
 from faceaudit.core.transactions import MATED
@@ -163,6 +163,11 @@ class View:
     def may_recur(self) -> bool:
         """Whether some attempts name nobody, so that one person may have made many."""
         return self.analysis.may_recur or any(one.metric.unit.may_recur for one in self._errors)
+
+    @property
+    def allows_for_recurrence(self) -> bool:
+        """Whether the verdicts do. Those of earlier methods took attempts as independent."""
+        return self.analysis.may_recur and self.analysis.methods >= METHODS
 
     @property
     def is_narrowest(self) -> bool:
