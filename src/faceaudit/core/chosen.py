@@ -78,9 +78,12 @@ class GroupErrors:
         best_at = self.errors.best_at
         lenient = best_at(min(target * seen.value / seen.low, 1.0)) if seen.low else None
         strict = best_at(target * seen.value / seen.high)
+        if 0 < seen.events < _FEW:  # So few scores say little of how high the next could be.
+            strict = best_at(target * seen.low / seen.value)
         return -_FAR if lenient is None else lenient, math.inf if strict is None else strict
 
 
+_FEW = 10
 _FAR = float(np.finfo(np.float64).max)
 """Every score is above minus this, and an attempt with no score is not."""
 
