@@ -136,8 +136,8 @@ def test_the_same_audit_gives_the_same_counts_and_ranges_today(name, run_again):
     then, now = (one.estimates.select(*about, *columns) for one in (saved, today))
     terms = pl.col("factor").str.split(":").list.set_difference(["all", "system", *same])
     then = then.drop_nulls("value").filter(terms.list.len() == 0)
-    # An attempt with no face is now a miss at any threshold, and two unnamed groups are one.
-    then = then.filter(~pl.col("condition").str.starts_with("fmr_"))
+    # The ends of a chosen threshold are now more careful, and two unnamed groups are one.
+    then = then.filter(~pl.col("condition").str.contains("fmr"))
     then = then.remove(metric="fmr", condition="adjusted")
     key = then.columns[: len(about)]
     again = then.select(key).join(now, key, "left", nulls_equal=True, maintain_order="left")

@@ -110,7 +110,7 @@ def grouped(values, **options):
 
 def test_open_ends_join_the_band_that_holds_them():
     labels = grouped([*range(20, 50), "65+", "<18", "90 or over"]).labels["age"]
-    assert labels["65+"] == labels["90 or over"] == labels["49"] == "41 and over"
+    assert labels["65+"] == labels["90 or over"] == labels["49"] == "40 and over"
     assert labels["<18"] == labels["20"] == "under 30"
     with pytest.raises(InputError, match="more than one band"):
         grouped([20, 80, "65+"], bands={"age": [40, 70]})
@@ -118,7 +118,7 @@ def test_open_ends_join_the_band_that_holds_them():
 
 def test_no_band_or_note_gives_the_oldest_or_the_youngest():
     found = grouped([11, 12, 13, 14, 31, 32, 33, 34, 61, 62, 63, 97])
-    assert found.groups["age"] == ["under 31", "31 to 60", "61 and over"]
+    assert found.groups["age"] == ["under 30", "30 to 59", "60 and over"]
     assert [(note.kind, note.facts["factor"]) for note in found.notes] == [("banded", "age")]
 
 
