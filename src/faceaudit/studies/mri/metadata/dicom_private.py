@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from pydicom import DataElement
 
-from faceaudit.studies.mri.metadata import fields, free_text
+from faceaudit.studies.mri.metadata import bulk, fields, free_text
 
 _MAKERS = re.compile(
     r"(?!.*OOG)(?:SIEMENS|GEMS|PHILIPS|ELSCINT|Image Private Header|UIH|TOSHIBA|CANON|PMTF"
@@ -23,6 +23,7 @@ _PERSONAL_NAME = re.compile(
 )
 _CLOCK_NAME = re.compile(r"(?<![a-z])date|time.?stamp|start time.*secs", re.IGNORECASE)
 _MAX_UNKNOWN_BYTES = 32 * 1024
+_GE_RAW_HEADER = (0x00431029, 0x0043102A)
 _GZIP = b"\x1f\x8b\x08"
 _UID = re.compile(rb"(?<![\d.])(?!1\.2\.840\.10008\.)[12](?:\.\d+){4,}\.\d{8,}[\d.]*")
 _LINE = re.compile(rb"(?:[ -~\t]|[\xc0-\xff][\x80-\xbf]{0,2}){3,}")
@@ -35,7 +36,6 @@ _PERSONAL_SETTING = re.compile(
     re.VERBOSE,
 )
 _SETTING = re.compile(rb'\s*(?:[\w.\[\]]+\s+=\s+"|[<{"])')
-_SIEMENS_BUILD = re.compile(r"N\w_V[A-Z]\d\w+_\d{8}")
 _PATH = re.compile(r"(?i)\b[a-z]:[\\/]\w{2,}[\\/]|\\\\[\w.-]{2,}\\\w|/(?:home|users)/")
 
 
@@ -51,6 +51,14 @@ def is_personal(element: DataElement) -> bool:
     return bool(
         _PERSONAL_NAME.search(element.name) or (is_number and _CLOCK_NAME.search(element.name))
     )
+
+
+def weight(element: DataElement) -> float:
+    """The bulk in an element's bytes, beyond the numbers that a scanner's protocol rightly has."""
+    content = _unzipped(element.value) or element.value
+    is_protocol = content.startswith(b"SV10") or b"ASCCONV BEGIN" in content
+    allowed = bulk.MAX_VALUES if is_protocol or element.tag in _GE_RAW_HEADER else 0
+    return bulk.weigh_bytes(content) - allowed
 
 
 def could_show_face(element: DataElement) -> bool:
@@ -70,7 +78,7 @@ def text_identifies(text: str, known: frozenset[str]) -> bool:
     if free_text.holds_known(text, known):
         return True
     return len(text) > 6 and bool(
-        free_text.has_date(_SIEMENS_BUILD.sub("", text))
+        free_text.has_date(text)
         or free_text.has_email(text)
         or _PATH.search(text)
         or (re.search(r"[A-Za-z]{2}.*[\^:=]", text) and free_text.names_someone(text))

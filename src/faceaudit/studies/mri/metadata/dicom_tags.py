@@ -12,12 +12,17 @@ from functools import lru_cache
 
 from dicomanonymizer.dicom_anonymization_databases import dicomfields_2026c as table
 from pydicom import DataElement, Dataset
-from pydicom.datadict import tag_for_keyword
+from pydicom.datadict import add_dict_entry, dictionary_has_tag, tag_for_keyword
 from pydicom.dataset import FileMetaDataset
 from pydicom.values import convert_SQ
 
-from faceaudit.studies.mri.metadata import dicom_private, fields, free_text
+from faceaudit.studies.mri.metadata import bulk, dicom_private, fields, free_text
 from faceaudit.studies.mri.metadata.fields import Clearing
+
+# Without its entry a tag has no keyword, and in implicit VR its text or sequence is mere bytes.
+for _tag, (_vr, _keyword) in fields.NEWER_TAGS.items():
+    if not dictionary_has_tag(_tag):
+        add_dict_entry(_tag, _vr, _keyword, _keyword, "1-n" if _vr == "UC" else "1")
 
 _ACTIONS: dict[int | None, str] = {
     tag[0] << 16 | tag[1]: action
@@ -72,9 +77,10 @@ _SHARED_UID = re.compile(
 )
 # An instance's UID is left out: among thousands of random ones, some read as a date.
 _STUDY_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+_DAY_OF_STUDY = ("StudyDate", "SeriesDate", "AcquisitionDate", "AcquisitionDateTime", "ContentDate")
 _IDS = re.compile(
     r"(?:Other)?PatientIDs?|AccessionNumber|AdmissionID|MedicalRecordLocator"
-    r"|(?:Placer|Filler)OrderNumber.*|PatientTelephoneNumbers"
+    r"|(?:Placer|Filler)OrderNumber.*|PatientTelephoneNumbers|NameToUse"
 )
 # The profile clears these, but they tell of the site or the procedure and do not fail a check.
 _IMPERSONAL = re.compile(
@@ -86,6 +92,9 @@ _PSEUDONYM = re.compile(r"sub-[a-zA-Z0-9]+")
 _OWN_ID = re.compile(r"ANON\d{15}")
 _OVERLAY_AND_CURVE_GROUPS = (0x50, 0x60)
 _PIXEL_DATA = 0x7FE00010
+_PER_FRAME = 0x52009230
+_OFFSET_TABLES = (0x7FE00001, 0x7FE00002)
+_LONGEST_STUDY = timedelta(90)
 _ITEM = b"\xfe\xff\x00\xe0"
 _OLDEST = "090Y"
 
@@ -97,18 +106,25 @@ class Header:
         self._dataset, self._clearing = dataset, clearing
         self._known = clearing.known | personal_values(dataset, clearing)
         self._is_shifted = dataset.get("LongitudinalTemporalInformationModified") == "MODIFIED"
-        self._next_day = _shifted_date(str(dataset.get("StudyDate") or ""), 1)
+        days = (free_text.first_date(str(dataset.get(key) or "")) for key in _DAY_OF_STUDY)
+        self._day = next(filter(None, days), None)
+        self._bulk = _bulk_elements(dataset, clearing)
 
     def identifiers(self) -> Iterator[str]:
         """The name of each element that would fail a check."""
         for owner, element in _elements(self._dataset):
             if not element.is_empty and self._identifies(owner, element):
                 name = element.keyword or f"private tag {element.tag}"
-                yield f"{name} over 89" if _is_too_old(element) else name
+                if id(element) in self._bulk:
+                    yield f"{name} (bulk data)"
+                else:
+                    yield f"{name} over 89" if _is_too_old(element) else name
 
     def _identifies(self, owner: Dataset, element: DataElement) -> bool:
         if _is_among(element, self._clearing.keep):
             return self._kept_text_identifies(element)
+        if id(element) in self._bulk:
+            return True
         if element.VR == "UI":
             is_dated = fields.is_personal("uid", str(element.value))
             return element.keyword in _STUDY_UIDS and is_dated
@@ -150,7 +166,7 @@ class Header:
 
     def _why_dropped(self, owner: Dataset, element: DataElement) -> str | None:
         """Describe an element that is removed whatever it holds; None for any other."""
-        if _is_extra_picture(element, owner is not self._dataset):
+        if id(element) in self._bulk or _is_extra_picture(element, owner is not self._dataset):
             return "overlays, and DICOM elements that could hold a picture"
         if element.is_private and not dicom_private.is_makers(element):
             return "private DICOM elements that are not a scanner maker's"
@@ -238,8 +254,8 @@ class Header:
     def _redated(self, element: DataElement, text: str) -> str:
         """A date shifted, emptied or replaced by a dummy.
 
-        The time of day stays, and a day after the study's stays a day after, for slice timing and
-        decay.
+        The time of day stays, as does a dummy's distance from the day of the study, for slice
+        timing and decay. A distant day, such as a calibration's, could date the study.
         """
         if "birth" in element.name.lower():
             return ""
@@ -250,7 +266,9 @@ class Header:
                 return moved
         elif element.VR == "DA" and not _needs_dummy(element):
             return ""
-        day = "19000102" if text[:8] == self._next_day else "19000101"
+        own = free_text.first_date(text[:10]) or free_text.first_date(text[:8])
+        apart = own - self._day if own and self._day else timedelta()
+        day = f"{fields.DUMMY_DAY + apart * (abs(apart) <= _LONGEST_STUDY):%Y%m%d}"
         return day + (re.sub(r"[-+]\d*$", "", text[8:]) if element.VR == "DT" else "")
 
 
@@ -280,6 +298,44 @@ def _elements(dataset: Dataset) -> Iterator[tuple[Dataset, DataElement]]:
         if element.VR == "SQ" and element.tag in dataset:
             for item in element.value:
                 yield from _elements(item)
+
+
+def _bulk_elements(dataset: Dataset, clearing: Clearing) -> dict[int, DataElement]:
+    """The elements other than the image that hold bulk data, by their ``id``.
+
+    The description of each frame of an enhanced image is weighed by itself.
+    """
+    frames = dataset[_PER_FRAME].value if _PER_FRAME in dataset else []
+    parts = [{id(e): (owner, e) for owner, e in _elements(item)} for item in frames or []]
+    in_frames = {key for part in parts for key in part}
+    parts.append({id(e): (owner, e) for owner, e in _elements(dataset) if id(e) not in in_frames})
+    image = next((tag for tag in (_PIXEL_DATA, 0x7FE00008, 0x7FE00009) if tag in dataset), None)
+    found: dict[int, DataElement] = {}
+    for part in parts:
+        weights = {
+            key: weight
+            for key, (owner, element) in part.items()
+            if not (owner is dataset and element.tag in (image, *_OFFSET_TABLES))
+            if (weight := _weight(owner, element)) >= 24  # Less is a setting, or a position.
+            if not _is_among(element, clearing.keep)
+        }
+        found |= {key: part[key][1] for key in bulk.heaviest(weights)}
+    return found
+
+
+def _weight(owner: Dataset, element: DataElement) -> float:
+    """How many values an element holds. A lookup table, which the image needs, counts for none."""
+    value = element.value
+    if element.VR in ("SQ", "UI") or value is None:
+        return 0
+    if isinstance(value, bytes):
+        weight = dicom_private.weight(element)
+    elif element.VR in _TEXT:
+        weight = bulk.weigh_text(" ".join(_values(element)))
+    else:
+        weight = element.VM
+    is_table = weight > 24 and re.search("(?:LUT|LookupTable)Data", element.keyword)
+    return 0 if is_table and element.keyword.replace("Data", "Descriptor") in owner else weight
 
 
 def _values(element: DataElement) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from binascii import crc_hqx
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from functools import lru_cache
 
 from faceaudit.studies.mri.metadata import free_text
@@ -21,11 +22,44 @@ class Clearing:
     shift_days: int | None = None
     """Dates are moved by so many days, and not cleared. To a check, any number means that they
     have been."""
+    units: tuple[tuple[str, str], ...] = ()
+    """Columns or keys, each with the unit that is declared for it."""
 
 
 USUAL = Clearing()
 
 
+NEWER_TAGS = {
+    0x00081301: ("SQ", "PrincipalDiagnosisCodeSequence"),
+    0x00081302: ("SQ", "PrimaryDiagnosisCodeSequence"),
+    0x00081303: ("SQ", "SecondaryDiagnosesCodeSequence"),
+    0x00081304: ("SQ", "HistologicalDiagnosesCodeSequence"),
+    0x00100011: ("SQ", "PersonNamesToUseSequence"),
+    0x00100012: ("LT", "NameToUse"),
+    0x00100013: ("UT", "NameToUseComment"),
+    0x00100014: ("SQ", "ThirdPersonPronounsSequence"),
+    0x00100015: ("SQ", "PronounCodeSequence"),
+    0x00100016: ("UT", "PronounComment"),
+    0x00100041: ("SQ", "GenderIdentitySequence"),
+    0x00100042: ("UT", "SexParametersForClinicalUseCategoryComment"),
+    0x00100043: ("SQ", "SexParametersForClinicalUseCategorySequence"),
+    0x00100044: ("SQ", "GenderIdentityCodeSequence"),
+    0x00100045: ("UT", "GenderIdentityComment"),
+    0x00100046: ("SQ", "SexParametersForClinicalUseCategoryCodeSequence"),
+    0x00100047: ("UR", "SexParametersForClinicalUseCategoryReference"),
+    0x00102162: ("UC", "EthnicGroups"),
+    0x0040A034: ("DT", "EffectiveStartDateTime"),
+    0x0040A035: ("DT", "EffectiveStopDateTime"),
+    0x0040B034: ("DT", "AnnotationDateTime"),
+    0x0040B036: ("DT", "SegmentDefinitionDateTime"),
+    0x0040B03B: ("LT", "MontageName"),
+    0x0040B03F: ("LO", "MontageChannelLabel"),
+    0x0040E012: ("UR", "DisplayURI"),
+}
+"""The type and keyword of each tag in DICOM's profile that pydicom's dictionary lacks."""
+
+DUMMY_DAY = date(1900, 1, 1)
+"""The day of a study whose dates are cleared. Days near it keep their distance from it."""
 OLDEST = 89
 _LONG_AGO = -200 * 365  # Days enough to make any date pass as shifted.
 
@@ -36,6 +70,7 @@ _NAME = (
     r"|(?:first|last|middle|full|given|family|maiden|birth|real|sur|fore)names?|initials"
     rf"|(?:{_STAFF})s?|(?:referring|requesting|performing)physicians?|responsibleperson"
     r"|(?:reviewer|contentcreator|verifyingobserver|evaluator)s?name|orderenteredby"
+    r"|(?:person)?names?touse(?:sequence)?|preferredname|nickname"
 )
 _BIRTH = r".*(?:birthda(?:te|y)|dateofbirth).*|(?:patient|subject)?dob|birth|born"
 _DATE = (
@@ -60,6 +95,7 @@ _CIRCUMSTANCES = (
     r"|(?:visit|results|identifying|requestedprocedure|imagingservicerequest)comments"
     r"|(?:performed|requestedprocedure|scheduledprocedurestep|scheduledstudy)location"
     r"|scheduledpatientinstitutionresidence|namesofintendedrecipientsofresults"
+    r"|(?:nametouse|pronoun|genderidentity|sexparametersforclinicalusecategory)comment"
 )
 _CONTACT = (
     rf"(?:(?:referring)?(?:{_PERSON})s?|home|street|postal|contact|ordercallback)?"
@@ -73,8 +109,19 @@ _LINK = re.compile(r"(?:participant|session|sample)id|filename|intendedfor|.*sou
 # An author may well have been scanned, or have run the scanner.
 _CREDIT = re.compile("authors|.*acknowledge.*|funding|referencesandlinks|ethicsapprovals")
 _FIELD_MAP_LINK = re.compile("bfield(?:source|identifier)")
-_AGE = re.compile(r"(?i)(?!.*(?:month|week|day))(?:patient'?s?|subject)?[ _]?age(?:at.*|[ _(].*)?")
-_YEARS = re.compile(r"(?i)(\d+(?:\.\d+)?)( ?y[a-z]*)?")
+_AGE = re.compile(
+    r"(?i)(?:patient'?s?|subject|participant|scan|mri|session|visit)?[ _]?age"
+    r"(?:(?:at|(?:in)?(?:year|month|week|day)).*|[-. _(\[].*)?"
+)
+_AGE_OF_SOMETHING = re.compile(r"(?i)(?:.*[\W_])?age(?:[\W_].*)?")
+_QUANTITY = re.compile(r"(?i)(\d+(?:\.\d+)?(?:e\+?\d+)?) ?([ymwdh][a-z]*)?")
+_UNITS_IN_A_YEAR = {
+    "y(?:ears?|rs?)?|a": 1.0,
+    "m(?:onths?|os?|ths?)?": 12.0,
+    "w(?:eeks?|ks?)?": 365.25 / 7,
+    "d(?:ays?)?": 365.25,
+    "h(?:ours?|rs?)?": 365.25 * 24,
+}
 _TAG = re.compile(r"(?i)[(x]?(?:0x)?(\d[\da-f]{3})[,|_ ]{0,2}(?:0x)?([\da-f]{4})\)?")
 _NUMBER_OR_PATH = re.compile(
     r"[-+]?\d*+\.?\d*+(?:[eE][-+]?\d+)?|(?=\S*+\Z)(?:.*[/:])?sub-[^\W_]++[/_].+"
@@ -123,8 +170,8 @@ def shareable(key: str, text: str, clearing: Clearing, *, in_prose: bool = True)
         return text
     if is_among(key, clearing.clear):
         return None
-    if _is_too_old(key, text):
-        return f"0{OLDEST}Y" if re.fullmatch(r"\d{3}Y", text) else str(OLDEST)
+    if capped := _capped_age(key, text, dict(clearing.units).get(key, "")):
+        return capped
     is_exempt = _LINK.fullmatch(_plain(key)) or (not in_prose and _CREDIT.fullmatch(_plain(key)))
     is_sought = clearing.known and not is_exempt
     if is_sought and free_text.holds_known(text, clearing.known):
@@ -135,7 +182,8 @@ def shareable(key: str, text: str, clearing: Clearing, *, in_prose: bool = True)
         return "n/a" if key == "Name" and not in_prose else None  # BIDS requires a name.
 
     def identifies(value: str) -> bool:
-        return is_personal(key, value) or (in_prose and _mentions_someone(key, value))
+        test = _test_for(key)
+        return bool(test and test(value)) or (in_prose and _mentions_someone(key, value))
 
     if not identifies(text):
         return text
@@ -152,7 +200,7 @@ def shareable(key: str, text: str, clearing: Clearing, *, in_prose: bool = True)
 def is_personal(key: str, text: str) -> bool:
     """Whether the key says that it is personal, and its value is no placeholder."""
     test = _test_for(key)
-    return test(text) if test else _is_too_old(key, text)
+    return test(text) if test else bool(_capped_age(key, text))
 
 
 def _mentions_someone(key: str, text: str) -> bool:
@@ -172,7 +220,8 @@ def keyword(key: str) -> str:
     if tag := _TAG.fullmatch(key):
         from pydicom.datadict import keyword_for_tag  # pydicom is slow to import.
 
-        return keyword_for_tag(int(tag[1] + tag[2], 16)) or key
+        number = int(tag[1] + tag[2], 16)
+        return NEWER_TAGS[number][1] if number in NEWER_TAGS else keyword_for_tag(number) or key
     return key
 
 
@@ -203,12 +252,41 @@ def is_subjects_own(key: str) -> bool:
 
 def may_be_personal(key: str) -> bool:
     """Whether the key says that its value may be personal."""
-    return _test_for(key) is not None or bool(_AGE.fullmatch(keyword(key)))
+    return _test_for(key) is not None or is_age(key)
 
 
-def _is_too_old(key: str, text: str) -> bool:
-    years = _YEARS.fullmatch(text) if text != "090Y" else None  # DICOM's "90 and over".
-    return bool(years and float(years[1]) > OLDEST and _AGE.fullmatch(keyword(key)))
+@lru_cache(maxsize=4096)
+def is_age(key: str, unit: str = "") -> bool:
+    """Whether the key is for an age. One such as ``interview_age`` needs a unit to count."""
+    key = keyword(key)
+    has_unit = _per_year(unit) or _per_year(key, in_key=True)
+    return bool(_AGE.fullmatch(key) or (has_unit and _AGE_OF_SOMETHING.fullmatch(key)))
+
+
+def _per_year(text: str, *, in_key: bool = False) -> float | None:
+    """How many of the first unit of time in text make a year. In a key, one letter is no unit."""
+    for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", re.sub("(?i)^age(?:in)?", "", text)):
+        for unit, count in _UNITS_IN_A_YEAR.items():
+            if re.fullmatch(unit, word.lower()) and (len(word) > 1 or not in_key):
+                return count
+    return None
+
+
+def _capped_age(key: str, text: str, unit: str = "") -> str | None:
+    """89 years in the value's own unit, if it is an age over that; otherwise None.
+
+    The unit is the one written with the value, or else declared, or else in the key, or years.
+    """
+    age = _QUANTITY.fullmatch(text) if is_age(key, unit) else None
+    if not age or text == "090Y":  # DICOM's "90 and over".
+        return None
+    written = _per_year(age[2] or "")
+    per_year = written or _per_year(unit) or _per_year(key, in_key=True) or 1
+    if float(age[1]) <= OLDEST * per_year:
+        return None
+    if re.fullmatch(r"\d{3}Y", text):
+        return f"0{OLDEST}Y"
+    return str(int(OLDEST * per_year)) + (text[age.end(1) :] if written and written > 1 else "")
 
 
 @lru_cache(maxsize=4096)

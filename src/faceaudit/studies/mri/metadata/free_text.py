@@ -22,13 +22,16 @@ _DATE = re.compile(
     )(?!\d)""",
     re.IGNORECASE | re.VERBOSE,
 )
+# As Siemens stamps its software: N4_VE11C_LATEST_20150607.
+_BUILD_STAMP = r"(?:V[A-Z]\d\d\w{0,8}?_LATEST_|(?<![a-z])build[-_ :=]{0,2})\d{8}(?!\d)"
 # When software was built or run, as FSL, FreeSurfer, AFNI and Connectome Workbench stamp it.
 _SOFTWARE_DATE = re.compile(
     rf"""^\d{{4}}\.\d+\S*\ \d{{4}}-\d\d-\d\dT\S+ | ProgramVersion:.* | freesurfer-\S+
     | \b(?:freesurfer|afni|fsl|spm|ants|mrtrix|dcm2niix
          |version|built|compiled|(?:commit|compile)\ date)
       (?:[-_:(\ ]|v?\d{{1,4}}(?:\.\d+)*\b){{0,6}}
-      (?:{_MONTH}\ +\d+,?\ \d{{4}} | \d{{4}}-\d\d-\d\d | \d{{8}})""",
+      (?:{_MONTH}\ +\d+,?\ \d{{4}} | \d{{4}}-\d\d-\d\d | \d{{8}})
+    | {_BUILD_STAMP}""",
     re.IGNORECASE | re.VERBOSE,
 )
 _YEAR_FIRST = re.compile(
@@ -132,8 +135,11 @@ def has_date(text: str) -> bool:
 
 def shifted(text: str, days: int) -> str:
     """Move each date that is written year first. Other orders are ambiguous, and are left."""
+    stamps = {stamp.end() for stamp in re.finditer(_BUILD_STAMP, text, re.IGNORECASE)}
 
     def move(old: re.Match[str]) -> str:
+        if old.end() in stamps:
+            return old[0]
         year, mark, month, day = old.groups()
         try:
             new = date(int(year), int(month), int(day)) + timedelta(days)
@@ -142,6 +148,15 @@ def shifted(text: str, days: int) -> str:
         return new.isoformat().replace("-", mark)
 
     return _YEAR_FIRST.sub(move, text)
+
+
+def first_date(text: str) -> date | None:
+    """The first real date in text that is written year first."""
+    found = _YEAR_FIRST.search(text)
+    try:
+        return date(int(found[1]), int(found[3]), int(found[4])) if found else None
+    except ValueError:
+        return None
 
 
 def could_be_name(word: str) -> bool:

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -22,12 +23,14 @@ from faceaudit.studies.mri.formats import (
 )
 from faceaudit.studies.mri.metadata import fields, free_text
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
+from faceaudit.studies.mri.metadata.point_clouds import holds_head_shape
 from faceaudit.studies.mri.metadata.sidecars import (
     OfSubject,
     Scrubbed,
     is_sidecar,
     personal_columns,
     scrub,
+    with_units,
 )
 from faceaudit.text import listing
 
@@ -81,6 +84,8 @@ def inspect_file(
     try:
         if obstacle := _obstacle_by_kind(path, name):
             return obstacle
+        if _is_head_shape(path, name):
+            return Obstacle("personal", "A face could be drawn from this cloud of points.")
         if is_sidecar(path):
             return scrub(path, clearing, of_subject)
         why = _why_personal(path, clearing, _is_stimulus(path, name))
@@ -133,6 +138,19 @@ def _may_show_head(path: Path) -> bool:
     return bool(_PICTURE.fullmatch(suffix) or _SCALP.fullmatch(path.name.lower()))
 
 
+def _is_head_shape(path: Path, name: str) -> bool:
+    """Whether text holds a head shape. A JSON sidecar loses only the key that holds one."""
+    if _is_stimulus(path, name) or path.suffix.lower() == ".json":
+        return False
+    with suppress(NotText):
+        for piece in text_pieces(path):
+            if piece.startswith("#!ascii label"):  # FreeSurfer's patch of cortex.
+                return False
+            if holds_head_shape(piece):
+                return True
+    return False
+
+
 def _why_personal(path: Path, clearing: Clearing, is_stimulus: bool) -> str | None:
     """What personal thing the file's text holds, as a sentence; None if nothing is found.
 
@@ -156,6 +174,7 @@ def _search_text(path: Path, clearing: Clearing, is_stimulus: bool) -> str | Non
     name, heading = unpacked_name(path).name, ""
     cites = is_stimulus or bool(_CREDITS.fullmatch(name))
     is_code = is_stimulus or bool(_CODE.fullmatch(name))
+    clearing = with_units(path, clearing) if name.endswith(".tsv") else clearing
     for piece in text_pieces(path):
         is_code = is_code or (not heading and piece.startswith("#!"))
         is_prose = is_code or cites or bool(_ABOUT_THE_STUDY.fullmatch(name))

@@ -5,14 +5,16 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date
 from enum import StrEnum
+from glob import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import MAX_JSON_BYTES, parse_json, read_json
-from faceaudit.studies.mri.formats import entities
-from faceaudit.studies.mri.metadata import fields, free_text
+from faceaudit.studies.mri.formats import entities, stem_of
+from faceaudit.studies.mri.metadata import bulk, fields, free_text
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
 
 OfSubject = Callable[[str], Clearing]
@@ -23,12 +25,15 @@ _HEADER = re.compile(
     r'(?i)(?:^|[\r\n\t,;])[" ]*+(?:(?:participant|session|sample)[ _-]id|filename)[" ]*+[\t,;]'
 )
 _LISTS_PEOPLE = re.compile(r"(?i)(?:participant|patient|subject|subj?)[ _-]?(?:id)?")
+_INJECTION = re.compile("(?i)inject|radiopharm|radionuclide|tracer|administ|dose|assay")
+_OF_THE_SCAN = re.compile("(?i)study|scan|series|acq|timezero")
 _DESCRIBES_COLUMN = {"Description", "LongName", "Levels", "Units", "TermURL", "Format"}
 
 
 class Change(StrEnum):
     """What was done to the values under a key or column."""
 
+    BULK = "Bulk data removed"
     CAPPED = f"Capped at {fields.OLDEST}"
     CLEARED = "Cleared"
     MOVED = "Dates moved"
@@ -63,7 +68,7 @@ def scrub(path: Path, clearing: Clearing = USUAL, of_subject: OfSubject | None =
         if not text.strip():
             return Scrubbed(found, content)
         if _is_table(path):
-            text = _scrub_table(text, found, _with_units(path, clearing), of_subject)
+            text = _scrub_table(text, found, with_units(path, clearing), of_subject)
         else:
             # The description of a data set gives its authors' addresses and its ethics approval.
             in_prose = path.name != "dataset_description.json"
@@ -167,7 +172,7 @@ def _record_change(found: Changes, key: str, new: str | None) -> None:
     """Note what became of a value, given the ``new`` one: None if it was removed."""
     if new is None:
         done = Change.CLEARED
-    elif new.strip("0Y") == str(fields.OLDEST):
+    elif fields.is_age(key, "years") and not re.search(r"\d-\d", new):
         done = Change.CAPPED
     else:
         done = Change.RENAMED if key.startswith("B0Field") else Change.MOVED
@@ -180,11 +185,49 @@ class _MustGo(Exception):
 
 def scrub_json(value: Any, found: Changes, clearing: Clearing, in_prose: bool = True) -> Any:
     """Parsed JSON as it may be shared. What is done to it is added to ``found``."""
+    if isinstance(value, dict):
+        heavy = bulk.bulk_keys(
+            {key: item for key, item in value.items() if not fields.is_among(key, clearing.keep)}
+        )
+        for key in heavy:  # The data may be in the keys too, so they are not quoted in full.
+            name = re.sub(r"\d+", "", key)[:40] if len(heavy) > 1 else key[:40]
+            found.setdefault(name or "numbered keys", set()).add(Change.BULK)
+        value = {key: item for key, item in value.items() if key not in heavy}
+    elif bulk.bulk_keys({"": value}):
+        found["its list of values"] = {Change.BULK}
+        return []
+    if clearing.shift_days is None:
+        clearing = replace(clearing, shift_days=_shift_for_decay(value))
     try:
         return _JsonScrubber(found, clearing, in_prose).value("", value)
     except _MustGo:
         _record_change(found, "its list of values", None)
         return []
+
+
+def _shift_for_decay(value: Any) -> int | None:
+    """If a sidecar dates an injection, the days that move its scan to the dummy day; else None.
+
+    Clearing these dates would lose the time for which the tracer decayed.
+    """
+    days = dict(_dates(value))
+    if not any(map(_INJECTION.search, days)):
+        return None
+    of_scan = [d for key, d in days.items() if _OF_THE_SCAN.match(key)]
+    of_injection = [d for key, d in days.items() if _INJECTION.search(key)]
+    return (fields.DUMMY_DAY - min(of_scan or of_injection)).days
+
+
+def _dates(value: Any, key: str = "") -> Iterator[tuple[str, date]]:
+    """Each real date in parsed JSON under a key for a date or time, with that key."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _dates(item, key if name == "Value" else fields.keyword(name))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _dates(item, key)
+    elif re.search("(?i)date|time|start", key) and (day := free_text.first_date(str(value))):
+        yield key, day
 
 
 @dataclass(frozen=True)
@@ -216,9 +259,16 @@ class _JsonScrubber:
                 yield key, item
             else:
                 try:
-                    yield key, self.value(key, item)
+                    yield key, self._with_unit(key, content).value(key, item)
                 except _MustGo:
                     _record_change(self.found, fields.keyword(key), None)
+
+    def _with_unit(self, key: str, content: dict[str, Any]) -> "_JsonScrubber":
+        """The scrubber for a key whose unit may be beside it, as ``AgeUnits`` is beside ``Age``."""
+        unit = content.get(f"{key}Units") or content.get(f"{key}_units")
+        if not isinstance(unit, str):
+            return self
+        return replace(self, clearing=replace(self.clearing, units=((key, unit),)))
 
     def _scalar(self, key: str, item: str | float) -> Any:
         text, is_text, describes = str(item), isinstance(item, str), key in _DESCRIBES_COLUMN
@@ -283,12 +333,26 @@ def _subject_label(row: dict[str, str]) -> str:
     return row.get("participant_id", next(cells, "")).removeprefix("sub-")
 
 
-def _with_units(path: Path, clearing: Clearing) -> Clearing:
-    """Keep ``age`` if the table's sidecar gives it in months, weeks or days, and not years."""
-    with suppress(OSError, ValueError, InputError, LookupError, TypeError):
-        if re.match("(?i)month|week|day", read_json(path.with_suffix(".json"))["age"]["Units"]):
-            return replace(clearing, keep=clearing.keep | ({"age"} - clearing.clear))
-    return clearing
+def with_units(path: Path, clearing: Clearing) -> Clearing:
+    """The rules with the units that a table's own and inherited sidecars declare."""
+    columns: dict[str, Any] = {}
+    for sidecar in _inherited(path):
+        with suppress(OSError, ValueError, InputError, TypeError):
+            columns |= read_json(sidecar)
+    units = {k: v.get("Units") for k, v in columns.items() if isinstance(v, dict)}
+    return replace(clearing, units=tuple((k, v) for k, v in units.items() if isinstance(v, str)))
+
+
+def _inherited(path: Path) -> Iterator[Path]:
+    """The sidecars that apply to a file by the inheritance principle of BIDS, the nearest last."""
+    *parts, suffix = stem_of(path).split("_")
+    folders = path.absolute().parents[:4]
+    top = next((n + 1 for n, folder in enumerate(folders) if folder.name.startswith("sub-")), 0)
+    for folder in reversed(folders[: top + 1]):
+        named = {p: p.stem.split("_") for p in folder.glob(f"*{escape(suffix)}.json")}
+        for sidecar, own in sorted(named.items(), key=lambda pair: (len(pair[1]), pair[0])):
+            if own[-1] == suffix and set(own[:-1]) <= set(parts):
+                yield sidecar
 
 
 def _scrub_table(
@@ -301,6 +365,7 @@ def _scrub_table(
         if of_subject and (label := _subject_label(_row(line))):
             own = of_subject(label)
             rules = replace(own, keep=own.keep | clearing.keep, known=own.known or clearing.known)
+            rules = replace(rules, units=clearing.units)
         for column, cell, end in line:
             value = cell.strip('" ')
             if column is None and not pieces and fields.shareable("", value, rules) != value:

@@ -210,7 +210,7 @@ def judge_other(
     if found is None or not found.changes:
         return None
     keys = listing(sorted(found.changes))
-    return "fail", f"A name, date, id, address or age over 89 may be in {keys}."
+    return "fail", f"A name, date, id, address, age over 89 or bulk data may be in {keys}."
 
 
 def _judge_subject(template: Path | None, jobs: Sequence[Job]) -> list[Row]:
@@ -229,7 +229,7 @@ def _judge_scan(job: Job, subject: Subject) -> Row:
     except InputError as error:
         return Row(name, "unreadable", error.problems[0].what)
     faults = [] if is_faceless else [reason]
-    faults += [f"A name or date is in the header's {listing(fields)}."] if fields else []
+    faults += [f"A name, date or bulk data is in the header's {listing(fields)}."] if fields else []
     return Row(name, "fail", " ".join(faults)) if faults else Row(name, "pass", reason)
 
 

@@ -28,7 +28,7 @@ from faceaudit.studies.mri.formats import (
     unpacked,
     write_pieces,
 )
-from faceaudit.studies.mri.metadata import fields, free_text, sidecars
+from faceaudit.studies.mri.metadata import bulk, fields, free_text, sidecars
 from faceaudit.studies.mri.scans.scan import (
     Scan,
     ScanFile,
@@ -217,12 +217,26 @@ class NiftiScan(RawArrayScan):
             return None
         return value if code is not None and isinstance(value, dict) else None
 
+    @cached_property
+    def _bulk(self) -> set[int]:
+        """Where the extensions that hold bulk data start. One of JSON loses only its keys."""
+        weights = {}
+        for code, place in self._extensions():
+            if (value := self._json(code, place)) is None:
+                weights[place.start] = bulk.weigh_bytes(self._extra[place])
+            else:
+                kept = sidecars.scrub_json(value, sidecars.Changes(), self.clearing)
+                weights[place.start] = bulk.weigh_json(kept)
+        return bulk.heaviest(weights)
+
     def _clear_extension(self, code: int | None, place: slice) -> tuple[bool, bytes | None]:
         """Whether an extension identifies someone, and the bytes to write: None to blank it."""
         content = self._extra[place]
         if fields.is_among("extensions", self.clearing.keep) or not any(content):
             return False, content
         if code == _DICOM_EXTENSION or fields.is_among("extensions", self.clearing.clear):
+            return True, None
+        if place.start in self._bulk:
             return True, None
         if (value := self._json(code, place)) is not None:
             found = sidecars.Changes()
@@ -332,7 +346,14 @@ class MgzScan(RawArrayScan):
         if fields.is_among("tags", self.clearing.keep):
             return False
         is_unwanted = fields.is_among("tags", self.clearing.clear)
+        is_unwanted = is_unwanted or tag in self._bulk
         return is_unwanted or free_text.bytes_identify(tag, self.clearing.known)
+
+    @cached_property
+    def _bulk(self) -> set[bytes]:
+        """The tags that hold bulk data."""
+        tags = [content for _, content in self._tags()]
+        return {tags[n] for n in bulk.heaviest(dict(enumerate(map(bulk.weigh_bytes, tags))))}
 
     def _is_history(self, code: int) -> bool:
         """Whether a tag holds command lines or paths, which go unless ``tags`` is kept."""

@@ -1,0 +1,136 @@
+"""Finding bulk data, such as pixels, in metadata, whatever its key or encoding.
+
+Each part of a file's metadata is weighed: a number counts 1, as does a byte of encoded data, and
+words count nothing. If the parts together weigh more than ``MAX_VALUES``, the heaviest must go.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from faceaudit.studies.mri.metadata.point_clouds import holds_head_shape
+
+Part = TypeVar("Part")
+
+MAX_VALUES = 2000
+"""Fewer than a picture of 45 by 45 pixels has."""
+_LEFT_OVER, _SHORT = 256, 16
+_MAX_ORDINARY, _MAX_ALL_ORDINARY = 4000, 16_000
+_ORDINARY = re.compile(
+    r"tim(?:e|ing)|duration|delay|decay|scatter|rate|factor|b.?(?:val|vec|matri)|diffusion"
+    r"|gradient|direction|angle|levels|uid|sha\d|md5|hash|checksum|digest",
+    re.IGNORECASE,
+)
+"""Keys that rightly have a value for each slice, volume or file."""
+_WORD = re.compile(r"[A-Z]?[a-z]{3,}|(?<![^\W_])[A-Z]{3,12}(?![^\W_])|[\u0370-\ud7ff]")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
+_NUMBERS = re.compile(rf"(?:[-+,;:|/\\()\[\]\"]|(?>{_NUMBER.pattern}))++")
+_UID = re.compile(r"[12](?:\.\d+){3,24}")
+_UNBROKEN = re.compile(r"[A-Za-z0-9]{64}")
+# The start of a JPEG, PNG, GIF or gzip file, in base64 or hex.
+_PACKED = re.compile(
+    r"(?<![\w/+])(?:/9j/|iVBORw0KGgo|R0lGOD|H4sI|(?i:ffd8ff[ed]|89504e47|1f8b080))[\w/+]{60}"
+)
+_PICTURE = re.compile(rb"\xff\xd8\xff[\xdb\xe0-\xef]|\x89PNG\r\n|GIF8[79]a")
+_ENCODED = re.compile(rb"[A-Za-z0-9+/]{32,}")
+_BLOCK = re.compile(rb"(?:[\0\s]*+[^\0\s]){1,512}+")
+_NAME = re.compile(
+    rb"(?<![a-z])[A-Za-z][a-z]{0,2}[aeiou][a-z]{1,9}(?![a-z`{|~\x7f-\xff])|[A-Z_]{5,}"
+)
+
+
+def heaviest(weights: Mapping[Part, float]) -> set[Part]:
+    """The parts that must go: none, or so many that no useful share of the data is left."""
+    left, last, chosen = sum(weights.values()), 0.0, set[Part]()
+    if left > MAX_VALUES:
+        for part, weight in sorted(weights.items(), key=lambda pair: -pair[1]):
+            if left > _LEFT_OVER:
+                last = weight
+            elif weight < max(last / 2, _SHORT):
+                break
+            chosen.add(part)
+            left -= weight
+    return chosen
+
+
+def _share_of_words(text: str) -> float:
+    return sum(map(len, _WORD.findall(text))) / max(len(text), 1)
+
+
+def weigh_text(text: str) -> float:
+    """How many values are written in text, as numbers or in a code such as base64 or hex."""
+    if _PACKED.search(text) or holds_head_shape(text):
+        return len(text) + MAX_VALUES
+    is_prose, weight = _share_of_words(text) > 0.4, 0.0
+    for token in text.split():
+        if _UID.fullmatch(token):
+            continue
+        if _UNBROKEN.search(token):
+            weight += 0.75 * len(token)
+        elif _NUMBERS.fullmatch(token):
+            weight += 0 if is_prose and len(token) < 32 else len(_NUMBER.findall(token))
+        elif (len(token) >= 32 or not is_prose) and _share_of_words(token) < 0.35:
+            weight += 0.75 * len(token)
+    return weight
+
+
+@lru_cache(maxsize=64)  # The slices of a series repeat its protocol.
+def weigh_bytes(content: bytes) -> float:
+    """How many values bytes hold in stretches with no names, which a protocol has throughout."""
+    if _PICTURE.search(content) or holds_head_shape(content.decode("ascii", "ignore")):
+        return len(content) + MAX_VALUES
+    weight = sum(weigh_text(run.decode()) for run in _ENCODED.findall(content))
+    for block in _BLOCK.findall(_ENCODED.sub(b" ", content).rstrip(b"\0 \t\n\r\f\v")):
+        filled = block.translate(None, b"\0 \t\r\n")
+        if sum(map(len, _NAME.findall(block))) < 0.1 * len(filled):
+            is_text = b"\0" not in block and block.isascii() and filled.decode().isprintable()
+            weight += weigh_text(block.decode()) if is_text else len(filled)
+    return weight
+
+
+def bulk_keys(content: dict[str, Any]) -> set[str]:
+    """The keys of a JSON object that hold bulk data. Keys that differ by a number go together."""
+    families: dict[str, dict[str, Any]] = {}
+    for key, value in content.items():
+        families.setdefault(re.sub(r"\d+", "", key), {})[key] = value
+    weights, allowance = {}, float(_MAX_ALL_ORDINARY)
+    for name, family in families.items():
+        sums = Counter[str]()
+        _weigh_json(family, "", sums, is_listed=False)
+        weights[name] = float(sums.pop("", 0))
+        for weight in sums.values():
+            if weight <= min(_MAX_ORDINARY, allowance):
+                allowance -= weight
+            else:
+                weights[name] += weight
+        if holds_head_shape(json.dumps(list(family.values()))):
+            weights[name] += MAX_VALUES + 1
+    return {key for name in heaviest(weights) for key in families[name]}
+
+
+def _weigh_json(value: Any, field: str, sums: Any, *, is_listed: bool) -> None:
+    """Add a value's weight to ``sums``, under the ordinary ``field`` that holds it, or under ""."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            sums[field] += weigh_text(key) if len(key) >= 32 else 0
+            own = field or (re.sub(r"\d+", "", key) if _ORDINARY.search(key) else "")
+            is_named = not is_listed and key.isalpha() and len(key) > 3
+            if is_named and isinstance(item, int | float):
+                sums[own] += 1 / 16  # Pipelines write thousands of named statistics.
+            else:
+                _weigh_json(item, own, sums, is_listed=is_listed)
+    elif isinstance(value, list):
+        for item in value:
+            _weigh_json(item, field, sums, is_listed=True)
+    elif value is not None:
+        sums[field] += weigh_text(value) if isinstance(value, str) else 1
+
+
+def weigh_json(value: Any) -> float:
+    """The weight of parsed JSON, apart from its ordinary long fields."""
+    sums = Counter[str]()
+    _weigh_json(value, "", sums, is_listed=False)
+    return sums[""]
