@@ -69,6 +69,13 @@ def test_a_head_shape_in_any_layout_fails_and_is_not_copied(labels_only, tmp_pat
     assert faceaudit.check_scans(tmp_path / "out").passed
 
 
+def test_points_that_fill_a_head_are_left_out(tmp_path, made_head):
+    values, affine, _ = made_head
+    voxels = np.argwhere(values > values.max() / 8)[::20]
+    np.savetxt(tmp_path / "a.txt", nibabel.affines.apply_affine(affine, voxels), "%.1f")
+    assert "cloud of points" in inspect_file(tmp_path / "a.txt", "a.txt").what
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_other_tables_of_numbers_stay(tmp_path, scalp, seed):
     rng, time = np.random.default_rng(seed), np.arange(3000) / 50
@@ -79,6 +86,7 @@ def test_other_tables_of_numbers_stay(tmp_path, scalp, seed):
         "bvec": DIRECTIONS.T,
         "gradients": DIRECTIONS,
         "motion": motion,
+        "noise": rng.normal(0, 40, (3000, 3)),
         "drift": ndimage.gaussian_filter1d(motion, 5, axis=0),
         "confounds": np.c_[x, np.gradient(x) * 10, x**2],
         "physio": np.c_[np.sin(7 * time), np.sin(1.7 * time), time % 2 < 0.5],

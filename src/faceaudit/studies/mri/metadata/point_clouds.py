@@ -1,7 +1,7 @@
 """Whether the numbers in a text are a digitised head shape, from which a face could be drawn.
 
 The numbers are read in each way that points are commonly written. A head shape is told by its
-geometry, so the file's name and unit do not matter.
+geometry, so the file's name does not matter, nor does a surface's unit.
 """
 
 import re
@@ -24,11 +24,11 @@ _NOT_A_VERTEX = ("vn ", "vt ", "f ", "facet ")  # The normals and faces of OBJ a
 
 
 def holds_head_shape(text: str) -> bool:
-    """Whether text has ``MIN_POINTS`` or more points that lie on a curved surface."""
+    """Whether text has ``MIN_POINTS`` or more points on a curved surface, or filling a head."""
     if len(text) < 6 * MIN_POINTS:
         return False
     return any(
-        _is_surface(table[:, first : first + 3])
+        _is_head(table[:, first : first + 3])
         for reading in {text, _DECIMAL_COMMA.sub(r"\1.\2", text)}
         for table in _tables(reading)
         for first in range(min(table.shape[1], _MAX_COLUMNS) - 2)
@@ -59,10 +59,10 @@ def _tables(text: str) -> Iterator[Table]:
                 yield np.lib.stride_tricks.sliding_window_view(run, width + 2)[::width]
 
 
-def _is_surface(points: Table) -> bool:
-    """Whether points spread in three dimensions, though each neighbourhood spreads in only two.
+def _is_head(points: Table) -> bool:
+    """Whether points spread in three dimensions, as a shell or as a solid head.
 
-    Recordings and motion parameters fill a volume or follow a line.
+    Recordings and motion parameters follow a line, or make a cloud with no edge.
     """
     points = points[(np.abs(points) < 1e12).all(axis=1)]
     if len(points) < MIN_POINTS:
@@ -75,7 +75,7 @@ def _is_surface(points: Table) -> bool:
         return False
     points = np.random.default_rng(0).permutation(points)
     # A dense sample shows fine folds, and a sparse one sees past noise and a stylus's strokes.
-    if not any(_is_shell(points[:size]) for size in (_SAMPLE, MIN_POINTS)):
+    if not (any(_is_shell(points[:n]) for n in (_SAMPLE, MIN_POINTS)) or _fills_head(points)):
         return False
     # A column that follows from another, such as its square, also makes a surface.
     shadows = (np.unique(points[:_SAMPLE, pair], axis=0) for pair in combinations(range(3), 2))
@@ -95,6 +95,18 @@ def _is_shell(points: Table) -> bool:
     outward = points[: len(normals)] - np.linalg.lstsq(terms, (points**2).sum(axis=1))[0][:3]
     faces_out = np.abs((normals * outward).sum(axis=1)) > 0.7 * np.linalg.norm(outward, axis=1)
     return bool(np.mean((middle > 0.45) & (least < 0.45 * middle) & faces_out) > 0.4)
+
+
+def _fills_head(points: Table) -> bool:
+    """Whether points fill a body of a head's size with a sharp edge, as a mesh of all tissues does.
+
+    Noise has no edge: its 99th percentile of distance from the centre is 2.2 times its median.
+    """
+    spans = np.ptp(np.percentile(points, [1, 99], axis=0), axis=0)
+    is_sized = any(spans.min() * mm > 110 and spans.max() * mm < 300 for mm in (1, 10, 1000))
+    distances = np.linalg.norm((points - points.mean(axis=0)) / points.std(axis=0), axis=1)
+    middle, edge = np.percentile(distances, [50, 99])
+    return bool(len(points) >= 4 * MIN_POINTS and is_sized and edge < 1.6 * middle)
 
 
 def _neighbourhoods(points: Table) -> tuple[Table, Table]:
