@@ -213,6 +213,20 @@ def _start_of(path: Path) -> bytes | None:
     return None
 
 
+def check_fetched(path: Path) -> None:
+    """Refuse a link or a pointer that stands for a file which has not been fetched."""
+    start = _start_of(path) or b""
+    annex = "Fetch the file that it points to, with datalad get or git annex get."
+    if path.is_symlink() and not os.path.exists(path):
+        raise refuse("This link points to no file.", annex, path)
+    # Where links cannot be made, git writes the link's target as the file's text.
+    if re.match(rb"(/|(\.\./)*\.git/)annex/objects/\S", start):
+        raise refuse("This is a git-annex pointer, and not the file itself.", annex, path)
+    if re.match(rb"version https://\S+/spec/v1\s+(ext-.*\s+)*oid ", start):
+        fix = "Fetch the file that it points to, with git lfs pull."
+        raise refuse("This is a Git LFS pointer, and not the file itself.", fix, path)
+
+
 def _is_cifti(start: bytes) -> bool:
     """CIFTI borrows NIfTI-2's header for a table of values on the cortex, which is no volume."""
     intent = int.from_bytes(start[504:508], "big" if start[0] == 0 else "little")

@@ -104,6 +104,7 @@ def test_what_was_written_passes_the_check(release, cli, tmp_path):
 
 def test_the_review_sheet_is_marked_self_contained_and_starts_with_the_doubtful(release):
     page = (release[0] / "review.html").read_text()
+    assert page.count('<label><input type="checkbox">') == page.count("<img") > 0
     assert "IDENTIFIABLE" in page
     assert re.findall("<h2>(.*)</h2>", page)[0] == "sub-02/pet/sub-02_pet.nii"
     assert "&lt;b&gt;moved" in page

@@ -5,6 +5,7 @@ Registration is Gauss-Newton from many starts, coarse to fine.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -17,6 +18,7 @@ from faceaudit.studies.mri.head.template import (
     BLURS_MM,
     BRAIN_CENTRE,
     TO_ARMS,
+    TO_GRID,
     Level,
     Model,
     points_of,
@@ -245,6 +247,11 @@ LEAST_INFORMATION = 0.1
 PEAK_MM, LEAST_DROP = 12.0, 0.08
 """The scans must agree less, by this share, when one is moved so far in any direction."""
 
+FURTHEST_MOVE_MM = 30.0
+FOLD_MM, LEAST_SHARPNESS = 4.0, 0.28
+"""A move is followed only if the brain's folds match, as two people's do not: within the brain,
+the scans must agree less, by this share, when one is shifted so far."""
+
 _BLUR_MM, _BINS, _TURN_ARM_MM = 2.0, 16, 70.0
 _FEWEST_POINTS, _MOST_POINTS = 1500, 8000
 
@@ -252,42 +259,80 @@ _FEWEST_POINTS, _MOST_POINTS = 1500, 8000
 def lines_up(volume: Volume, other: Volume, placement: Placement) -> bool:
     """Whether ``volume`` lies so near ``other``, placed by ``placement``, that one cut serves.
 
-    The rigid move that gives the most mutual information round the brain must shift no part of it
-    by more than 5 mm, and must be a clear peak. Contrasts may differ, and either may be defaced.
+    The move that best aligns them must shift no part of the brain by more than 5 mm.
+    """
+    found = _alignment(volume, other, placement)
+    return bool(found and found.apart.mean() <= MOST_MEAN_MM and found.apart.max() <= MOST_MM)
+
+
+def after_movement(volume: Volume, other: Volume, placement: Placement) -> Placement | None:
+    """The placement of ``other``, carried to where the head lies in ``volume``; None if unsure."""
+    found = _alignment(volume, other, placement)
+    if not found or found.sharpness < LEAST_SHARPNESS:
+        return None
+    back = np.linalg.inv(found.move)
+    # A second search, from the end of the first, must stay there.
+    is_settled = lines_up(Volume(volume.values, back @ volume.affine), other, placement)
+    if not is_settled or found.apart.max() > FURTHEST_MOVE_MM:
+        return None
+    return replace(placement, to_template=placement.to_template @ back)
+
+
+class _Alignment(NamedTuple):
+    """A rigid move of the world, how far it takes each point of the brain, and how sharp the match is."""
+
+    move: Affine
+    apart: Points
+    sharpness: float
+
+
+def _alignment(volume: Volume, other: Volume, placement: Placement) -> _Alignment | None:
+    """The move from ``other`` to ``volume`` that gives the most mutual information round the brain.
+
+    None unless it is a clear peak. Contrasts may differ, and either scan may be defaced.
     """
     moving, fixed = (Tissue(v.values, v.affine).blurred(_BLUR_MM) for v in (volume, other))
     rng, anatomy = np.random.default_rng(0), placement.anatomy
     points = rng.permutation(points_of((anatomy.skull < 12) & without_face(anatomy)))
     to_world = np.linalg.inv(placement.to_template).astype(np.float64)
+    to_grid = TO_GRID @ placement.to_template
     points = transformed(to_world, points + rng.uniform(-1, 1, points.shape))
     for scan in (moving, fixed):
         points = points[sample(scan.values, scan.to_index, points)[4] == 1]
     points = points[:_MOST_POINTS]
     if len(points) < _FEWEST_POINTS:
-        return False
+        return None
     here, there = (sample(scan.values, scan.to_index, points)[0] for scan in (moving, fixed))
     span, fixed_span = np.percentile(here, [0, 99]), np.percentile(there, [0, 99])
     if span[0] == span[1] or fixed_span[0] == fixed_span[1]:
-        return False
+        return None
     rows = np.interp(there, fixed_span, (0, _BINS - 1)).round().astype(np.intp) * _BINS
     centre = points.mean(axis=0)
 
-    def shifted(move: Points) -> Points:
-        turn = Rotation.from_rotvec(move[3:] / _TURN_ARM_MM).as_matrix()
-        return np.asarray((points - centre) @ turn.T + centre + move[:3])
+    def matrix(move: Points) -> Affine:
+        rigid = np.eye(4)
+        rigid[:3, :3] = Rotation.from_rotvec(move[3:] / _TURN_ARM_MM).as_matrix()
+        rigid[:3, 3] = centre + move[:3] - rigid[:3, :3] @ centre
+        return rigid
 
-    def loss(move: Points) -> float:
-        found = sample(moving.values, moving.to_index, shifted(move))
-        return -_information(rows, np.interp(found[0], span, (0, _BINS - 1.001)), found[4])
+    def loss(move: Points, among: Points | float = 1.0) -> float:
+        found = sample(moving.values, moving.to_index @ matrix(move), points)
+        columns = np.interp(found[0], span, (0, _BINS - 1.001))
+        return -_information(rows, columns, found[4] * among)
 
     best = optimize.minimize(loss, np.zeros(6), method="Powell", tol=3e-3, options={"maxfev": 600})
-    apart = np.linalg.norm(shifted(best.x) - points, axis=1)
+    apart = np.linalg.norm(transformed(matrix(best.x), points) - points, axis=1)
     # A small head has a smaller margin.
     apart /= min(np.linalg.det(placement.to_template) ** (-1 / 3) / SMALL_HEAD, 1)
-    if apart.mean() > MOST_MEAN_MM or apart.max() > MOST_MM or -best.fun < LEAST_INFORMATION:
-        return False
     rivals = PEAK_MM * np.concatenate([np.eye(6), -np.eye(6)])
-    return all(loss(best.x + move) > (1 - LEAST_DROP) * best.fun for move in rivals)
+    is_peak = all(loss(best.x + move) > (1 - LEAST_DROP) * best.fun for move in rivals)
+    if not is_peak or -best.fun < LEAST_INFORMATION:
+        return None
+    deep = sample(anatomy.skull, to_grid, points)[0] < -8
+    shifts = FOLD_MM * np.concatenate([np.zeros((1, 6)), np.eye(3, 6), -np.eye(3, 6)])
+    peak, *beside = (-loss(best.x + shift, 1.0 * deep) for shift in shifts)
+    sharpness = 1 - float(np.mean(beside)) / peak if peak > LEAST_INFORMATION else 0.0
+    return _Alignment(matrix(best.x), apart, sharpness)
 
 
 def _information(rows: np.ndarray, columns: Points, weights: Points) -> float:

@@ -14,6 +14,7 @@ from faceaudit.errors import InputError
 from faceaudit.studies.mri.formats import (
     DOCUMENTS,
     NotText,
+    check_fetched,
     format_of,
     holds_images,
     is_derived_data,
@@ -102,9 +103,10 @@ def inspect_file(
 
 def _obstacle_by_kind(path: Path, name: str) -> Obstacle | None:
     """The kinds of file that are not shared, whatever they say."""
+    check_fetched(path)
     if not path.is_file():
-        what = "This is a link to nothing, a folder that cannot be listed, or a device."
-        return Obstacle("unreadable", what, "Fetch it, or check its permissions.")
+        what = "This is a folder that cannot be listed, or a device."
+        return Obstacle("unreadable", what, "Check its permissions.")
     path.open("rb").close()
     is_stimulus = _is_stimulus(path, name)
     if not is_stimulus and _may_show_head(path):

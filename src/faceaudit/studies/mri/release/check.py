@@ -195,7 +195,7 @@ def _row_for_other(
         return Row(name, "fail", _STILL_HERE)
     if not (fault := judge_other(path, name, clearing)):
         return None
-    if decision and may_pass(path, decision):
+    if decision and may_pass(path, name, decision, clearing):
         return Row(name, "pass", f"{decision} {fault[1]}")
     return Row(name, *fault)
 
@@ -227,7 +227,7 @@ def _judge_scan(job: Job, subject: Subject) -> Row:
         fields = one.scan.identifiers()
         is_faceless, reason = _is_faceless(one, job, subject)
     except InputError as error:
-        return Row(name, "unreadable", error.problems[0].what)
+        return Row(name, "unreadable", f"{error.problems[0].what} {error.problems[0].fix}")
     faults = [] if is_faceless else [reason]
     faults += [f"A name, date or bulk data is in the header's {listing(fields)}."] if fields else []
     return Row(name, "fail", " ".join(faults)) if faults else Row(name, "pass", reason)
@@ -238,7 +238,7 @@ def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
     found, decision = one.found, job.decision
     if found.state in ("no_face", "no_head"):
         return True, found.reason
-    if decision and not decision.using:
+    if decision and not decision.using and not (decision.is_broad and found.state == "face"):
         return True, f"{decision} {found.reason}"
     if found.state == "face":
         return False, found.reason
@@ -247,8 +247,11 @@ def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
         return True, f"The region that was named is blank. {decision}"
     for reference, reason in subject.references(one, job):
         placement = reference.found.placement if reference.found.state == "no_face" else None
-        if placement and is_blank(volume, placement.removed(one.scan.shape, one.scan.affine)):
+        region = placement and placement.removed(one.scan.shape, one.scan.affine)
+        if region is not None and is_blank(volume, region, may_be_out_of_view=True):
             return True, reason
+    if why := subject.why_faceless(one, job):
+        return True, why
     if one.scan.modality == "MR" and is_noise(volume.values):
         return True, "It holds only noise."
     return False, f"A face cannot be ruled out. {found.reason} {_LOOK}"

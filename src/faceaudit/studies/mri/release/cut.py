@@ -110,7 +110,7 @@ def _choose_cut(one: Examined, job: Job, subject: Subject) -> tuple[Outcome, Mas
     """
     scan, found, decision = one.scan, one.found, job.decision
     outcome = _with_placement(Outcome(job.file.name, "uncut", found.reason), found, found.placement)
-    if decision and decision.word == "uncut":
+    if decision and decision.word == "uncut" and not (decision.is_broad and found.state == "face"):
         return replace(outcome, reason=f"{decision} {found.reason}"), None
     if decision and decision.using and not decision.fallback:
         return _cut_as_decided(one, decision, subject, outcome)
@@ -129,6 +129,8 @@ def _choose_cut(one: Examined, job: Job, subject: Subject) -> tuple[Outcome, Mas
         return _with_placement(Outcome(outcome.name, "defaced", reason), found, placement), removed
     if found.state != "unplaced":
         return outcome, None
+    if why := subject.why_faceless(one, job):
+        return replace(outcome, reason=why, confidence=0.5), None
     if decision and decision.using:
         return _cut_as_decided(one, decision, subject, outcome)
     if decision:

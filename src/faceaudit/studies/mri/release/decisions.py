@@ -1,13 +1,16 @@
 """What becomes of each file in a release, and what a person who has looked decides about it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from os import R_OK, access
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from faceaudit.errors import Problem, Problems
-from faceaudit.studies.mri.formats import format_of
+from faceaudit.studies.mri.formats import format_of, subject_of
+from faceaudit.studies.mri.metadata.fields import Clearing
+from faceaudit.studies.mri.metadata.other_files import Obstacle, inspect_file
 from faceaudit.studies.mri.metadata.sidecars import is_sidecar
 from faceaudit.studies.mri.scans.scan import ScanFile, only_scan
 from faceaudit.text import column_name, count, printable
@@ -89,13 +92,15 @@ class Decision:
     """A person's decision about one file.
 
     ``using`` is the scan to cut like, or the mask. A ``fallback`` is used only if the scan cannot
-    be placed.
+    be placed. One that ``is_broad`` came from a folder or a pattern, so nobody need have looked at
+    this very file: it never passes a face or a name that is found.
     """
 
     word: Word
     reason: str
     using: ScanFile | None = None
     fallback: bool = False
+    is_broad: bool = False
 
     def __str__(self) -> str:
         return f"Decided by a person: {self.reason.rstrip('.')}."
@@ -115,11 +120,22 @@ class Decisions:
                 yield f"A decision names no file here, and was not used: {place}."
 
 
-def may_pass(path: Path, decision: Decision) -> bool:
+def may_pass(path: Path, name: str, decision: Decision, clearing: Clearing) -> bool:
     """Whether a decision lets a file go unchanged. A sidecar or scan must always be cleared."""
     has_header = is_sidecar(path) or format_of(path) is not None
     is_readable = path.is_file() and access(path, R_OK)
-    return decision.word in ("pass", "uncut") and is_readable and not has_header
+    if decision.word not in ("pass", "uncut") or has_header or not is_readable:
+        return False
+    found = inspect_file(path, name, clearing) if decision.is_broad else None
+    return not (isinstance(found, Obstacle) and found.kind == "personal")
+
+
+class _Row(NamedTuple):
+    """A row that applies to a file. ``name`` is its path or pattern within the data set."""
+
+    line: int
+    name: str
+    decision: Decision
 
 
 def read_decisions(
@@ -127,7 +143,7 @@ def read_decisions(
 ) -> Decisions:
     """Read the table of decisions, if there is one, and match its rows to files.
 
-    A row names a file, or a series as the messages do. Only ``leave_out`` takes a folder.
+    A row names a file, a series as the messages do, a folder or a pattern.
     """
     found = Decisions({}, [])
     if path is None:
@@ -136,33 +152,79 @@ def read_decisions(
 
     columns = ["path", "decision", "reason"]
     table = read_table(path, columns, ["using"], aliases=_ALIASES, may_be_empty=True)
-    named: dict[str, list[ScanFile | Path]] = {}
-    within: dict[str, set[ScanFile | Path]] = {}
     files: list[tuple[ScanFile | Path, Path]] = [(file, file) for file in others]
     files += [(scan, file) for scan in scans for file in scan.files]
+    named = {file.relative_to(root).as_posix(): item for item, file in files}
+    named |= {scan.name: scan for scan in scans}
+    within: dict[str, set[ScanFile | Path]] = {name: {item} for name, item in named.items()}
     for item, file in files:
-        inner = file.relative_to(root)
-        named[inner.as_posix()] = [item]
-        for folder in inner.parents[:-1]:
+        for folder in file.relative_to(root).parents[:-1]:
             within.setdefault(folder.as_posix(), set()).add(item)
-    named |= {scan.name: [scan] for scan in scans}
     problems = Problems()
+    rows: dict[ScanFile | Path, list[_Row]] = {}
     for row in table.frame.iter_rows(named=True):
         decision = _decision(row, path, row[ROW], root, problems)
         if decision is None:
             continue
-        items: Sequence[ScanFile | Path] = []
-        for name in _spellings(row["path"], root):
-            inside = within.get(name, ()) if decision.word == "leave_out" else ()
-            items = items or [*inside] or named.get(name, [])
+        name, items = _matched(_spellings(row["path"], root), within)
+        if decision.using:
+            cut = [item for item in items if isinstance(item, ScanFile)]
+            items = {*cut}
+            if len({subject_of(scan.path, root) for scan in cut}) > 1:
+                fault = "One cut cannot serve several subjects.", "Give each subject a row."
+                problems.append(Problem(*fault, path, row[ROW]))
         if not items:
             found.unused.append((f"row {row[ROW]}, {row['path']}", decision))
-        earlier = [found.of.setdefault(item, decision) for item in items]
-        if any((one.word, one.using) != (decision.word, decision.using) for one in earlier):
-            what = f"An earlier row decides otherwise about {row['path']!r}."
-            problems.append(Problem(what, "Keep one of the rows.", path, row[ROW]))
+        broad = replace(decision, is_broad=True, fallback=True)
+        for item in items:
+            applied = decision if named.get(name) == item else broad
+            rows.setdefault(item, []).append(_Row(row[ROW], name, applied))
+    clashes = set()
+    for item, rivals in rows.items():
+        first, *rest = _most_specific(rivals)
+        chosen = found.of[item] = first.decision
+        for other in rest:
+            if (other.decision.word, other.decision.using) != (chosen.word, chosen.using):
+                clashes.add((other.line, first.line, other.name))
+    for line, earlier, name in sorted(clashes):
+        what = f"An earlier row decides otherwise about {name!r} (row {earlier})."
+        problems.append(Problem(what, "Keep one of the rows, or make one narrower.", path, line))
     problems.raise_any()
     return found
+
+
+def _matched(
+    spellings: list[str], within: dict[str, set[ScanFile | Path]]
+) -> tuple[str, set[ScanFile | Path]]:
+    """The first spelling that names any files, and those files. A real name is never a pattern."""
+    for name in spellings:
+        if name in within:
+            return name, within[name]
+    for pattern in (name for name in spellings if set(name) & set("*?[")):
+        if items := {item for name in within if _fits(name, pattern) for item in within[name]}:
+            return pattern, items
+    return spellings[0], set()
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """Whether a path fits a pattern, in which ``*`` spans folders and ``**/`` may be none."""
+    return any(fnmatchcase(name, form) for form in (pattern, pattern.replace("**/", "")))
+
+
+def _most_specific(rows: list[_Row]) -> list[_Row]:
+    """Of the rows that apply to one file, those that no narrower row overrules.
+
+    Where two only overlap, ``leave_out`` wins: no pattern brings back a subject who withdrew.
+    """
+
+    def covers(wide: _Row, narrow: _Row) -> bool:
+        places = [narrow.name, *map(str, PurePosixPath(narrow.name).parents[:-1])]
+        return any(place == wide.name or _fits(place, wide.name) for place in places)
+
+    if exact := [row for row in rows if not row.decision.is_broad]:
+        return exact
+    left = [a for a in rows if not any(covers(a, b) and not covers(b, a) for b in rows)] or rows
+    return [row for row in left if row.decision.word == "leave_out"] or left
 
 
 def _spellings(given: str, root: Path) -> list[str]:

@@ -251,11 +251,11 @@ def _copy_as_decided(
     outcome = copy_other(path, name, target, surveyed.clearing_of(path), surveyed.of_subject)
     if outcome.is_written:
         return outcome
-    if decision and may_pass(path, decision):
+    if decision and may_pass(path, name, decision, surveyed.clearing_of(path)):
         with drafts_of([target]) as (draft,):
             shutil.copyfile(path, draft)
         return Outcome(name, "copied", str(decision))
-    if decision:
+    if decision and not decision.is_broad:
         why = "Only leave_out can be decided for a header that cannot be cleared."
         return replace(outcome, reason=f"{outcome.reason} {why}")
     return outcome

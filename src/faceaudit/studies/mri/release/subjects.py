@@ -24,7 +24,8 @@ from faceaudit.studies.mri.formats import (
 )
 from faceaudit.studies.mri.head.examination import Examination, examine
 from faceaudit.studies.mri.head.face import Placement
-from faceaudit.studies.mri.head.registration import lines_up
+from faceaudit.studies.mri.head.faceless import why_faceless
+from faceaudit.studies.mri.head.registration import after_movement, lines_up
 from faceaudit.studies.mri.head.template import Template
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
 from faceaudit.studies.mri.metadata.sidecars import personal_values
@@ -242,15 +243,28 @@ class Subject:
             yield best, f"Cut like {best.scan.file.path.name}, which is of the same acquisition."
         if one.found.state != "unplaced":
             return
+        volume, near = self.volume_of(one.scan), self._placed_neighbours(job)
+        for other, placement in near:
+            if lines_up(volume, self.volume_of(other.scan), placement):
+                yield other, f"Cut like {other.scan.file.name}, which lines up with it."
+        for other, placement in near if one.scan.modality == "MR" else ():
+            if moved := after_movement(volume, self.volume_of(other.scan), placement):
+                why = f"Cut like {other.scan.file.name}, allowing for the head's movement."
+                yield replace(other, found=replace(other.found, placement=moved)), why
+
+    def _placed_neighbours(self, job: Job) -> list[tuple[Examined, Placement]]:
+        """The placed scans of the job's session, best first."""
         near = []
         for file in job.neighbours:
             with suppress(InputError):
                 near.append(self.examined(file))
-        volume = self.volume_of(one.scan)
-        for other in sorted(near, key=_fitness_as_reference, reverse=True):
-            placement = other.found.placement
-            if placement and lines_up(volume, self.volume_of(other.scan), placement):
-                yield other, f"Cut like {other.scan.file.name}, which lines up with it."
+        near.sort(key=_fitness_as_reference, reverse=True)
+        return [(other, other.found.placement) for other in near if other.found.placement]
+
+    def why_faceless(self, one: Examined, job: Job) -> str | None:
+        """How a scan that cannot be placed is seen to hold no face; None if it is not."""
+        placements = [placement for _, placement in self._placed_neighbours(job)]
+        return why_faceless(self.volume_of(one.scan), self.template, placements)
 
     def decided_cut(self, one: Examined, decision: Decision) -> tuple[Mask, Placement | None]:
         """The region that a person has named, on this scan's grid."""
@@ -270,11 +284,11 @@ class Subject:
         return placement.removed(scan.shape, scan.affine), placement
 
 
-def is_blank(volume: Volume, region: Mask) -> bool:
+def is_blank(volume: Volume, region: Mask, *, may_be_out_of_view: bool = False) -> bool:
     """Whether the scan has one value throughout this region, apart from the region's edge."""
     width = 2 * np.ceil(_SLACK_MM / volume.voxel_size).astype(int) + 1
     core = volume.values[ndimage.minimum_filter(region, tuple(width), mode="nearest")]
-    return bool(core.size and core.min() == core.max())
+    return bool(core.min() == core.max()) if core.size else may_be_out_of_view
 
 
 def _fitness_as_reference(one: Examined) -> tuple[bool, float]:

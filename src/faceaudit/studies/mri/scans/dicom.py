@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from io import BytesIO
-from math import prod
+from math import ceil, prod, sqrt
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -38,6 +38,7 @@ from faceaudit.studies.mri.scans.volume import (
 _CONVERT = "Convert the series to NIfTI, for example with dcm2niix."
 _DECOMPRESS = "Export the series again without compression, or convert it with dcm2niix."
 _SERIES_TAGS = ["SOPClassUID", "SeriesInstanceUID", "SeriesNumber", "Rows"]
+_PIXEL_TAGS = ["PixelData", "FloatPixelData", "DoubleFloatPixelData"]
 
 
 _SAME_PLACE_MM = 0.02
@@ -59,6 +60,13 @@ class Plane:
     order: tuple[float, ...]
     padding: tuple[int, ...]
     """The limits of the stored values that fill a CT picture outside the scanned circle."""
+    corner: tuple[int, int] = (0, 0)
+    """The column and row at which it starts, if it is one tile of a mosaic."""
+
+    def within(self, pictures: NDArray[Any]) -> NDArray[Any]:
+        """A view of its rows and columns among a file's pictures."""
+        (left, top), (width, height) = self.corner, self.size
+        return pictures[self.index, top : top + height, left : left + width]
 
     def is_padding(self, stored: NDArray[Any]) -> Mask:
         if not self.padding:
@@ -85,7 +93,7 @@ class DicomScan(Scan):
             planes.extend(_planes_of(header, path))
         self._modality = modality_named(str(header.get("Modality") or ""))
         self._planes, self.affine = _stack(planes, file.path, may_vary=self._modality == "CT")
-        self.shape, self.frames = (*size, len(self._planes[0])), len(self._planes)
+        self.shape, self.frames = (*planes[0].size, len(self._planes[0])), len(self._planes)
         check_size(self.shape, self.frames, file.path)
         check_affine(self.affine, file.path)
 
@@ -97,7 +105,7 @@ class DicomScan(Scan):
         for planes in self._planes:
             values = np.empty(self.shape, np.float32, order="F")
             for place, plane in enumerate(planes):
-                stored = pictures(plane.path)[plane.index].T
+                stored = plane.within(pictures(plane.path)).T
                 values[:, :, place] = scaled(stored, plane.slope, plane.intercept)
                 values[:, :, place][plane.is_padding(stored)] = HOUNSFIELD_AIR
             yield values
@@ -142,9 +150,12 @@ class DicomScan(Scan):
 
 
 def series_of(path: Path) -> tuple[str, str] | None:
-    """The UID and number of an image's series; None for a directory, a report or the like."""
-    header = _read(path, stop_before_pixels=True, specific_tags=_SERIES_TAGS)
-    if "Rows" in header:
+    """The UID and number of an image's series; None for a directory, a report or the like.
+
+    Raw data and spectra have ``Rows`` too, and may share an image's series. They have no pixels.
+    """
+    header = _read(path, specific_tags=_SERIES_TAGS + _PIXEL_TAGS, defer_size=1024)
+    if "Rows" in header and any(keyword in header for keyword in _PIXEL_TAGS):
         return str(header.get("SeriesInstanceUID", "")), str(header.get("SeriesNumber") or "")
     kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
     if not kind or "Image Storage" in kind.name:
@@ -172,8 +183,6 @@ def _read(path: Path, **options: Any) -> Dataset:
 
 def _check_pixels(header: Dataset, path: Path) -> None:
     """Refuse pixel data that cannot be decoded as grey slices."""
-    if "MOSAIC" in (header.get("ImageType") or ()):
-        raise refuse("This series is a Siemens mosaic, which is not read.", _CONVERT, path)
     if header.get("SamplesPerPixel", 1) != 1 or header.BitsAllocated not in (8, 16, 32):
         raise refuse("This DICOM image is not grey, of 8, 16 or 32 bits.", _CONVERT, path)
     syntax = header.file_meta.TransferSyntaxUID
@@ -186,11 +195,19 @@ def _decoded(path: Path) -> NDArray[Any]:
     dataset = _read(path)
     with reading(path):
         try:
-            return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+            pictures = dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
         except RuntimeError as error:
             name = dataset.file_meta.TransferSyntaxUID.name
             what = f"No installed decoder reads this {name} file."
             raise refuse(what, _DECOMPRESS, path) from error
+    if _is_mosaic(dataset):
+        # What lies in the spare tiles would be copied without being judged or cut.
+        spare = np.ones(pictures.shape, bool)
+        for plane in _planes_of(dataset, path):
+            plane.within(spare)[:] = False
+        if len(np.unique(pictures[spare])) > 1:
+            raise refuse("This mosaic has more slices than its header says.", _CONVERT, path)
+    return pictures
 
 
 def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask]], air: float) -> None:
@@ -209,7 +226,7 @@ def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask]], air: float) -> None:
     lowest = -(2 ** (bits - 1)) if is_signed else 0
     for plane, mask in cuts:
         stored = int(stored_as(air, dtype, plane.slope, plane.intercept))
-        picture = pictures[plane.index]
+        picture = plane.within(pictures)
         picture[mask & ~plane.is_padding(picture)] = min(max(stored, lowest), lowest + 2**bits - 1)
     for keyword, extreme in (
         ("SmallestImagePixelValue", np.min),
@@ -255,7 +272,39 @@ def _planes_of(header: Dataset, path: Path) -> Iterator[Plane]:
         )
         size = (int(header.Columns), int(header.Rows))
         scaling = float(slope or 1), float(intercept or 0)
-        yield Plane(path, index, size, position, steps, *scaling, (*order, index), _padding(header))
+        plane = Plane(
+            path, index, size, position, steps, *scaling, (*order, index), _padding(header)
+        )
+        yield from _tiles_of(plane, header) if _is_mosaic(header) else [plane]
+
+
+def _is_mosaic(header: Dataset) -> bool:
+    return "MOSAIC" in (header.get("ImageType") or ())
+
+
+def _tiles_of(mosaic: Plane, header: Dataset) -> Iterator[Plane]:
+    """The slices of a Siemens mosaic, which fill a square of tiles row by row.
+
+    The header's position is that of a picture as large as the whole mosaic, centred on the first
+    slice. Only the CSA header says how many slices there are and which way they run. See
+    "Siemens mosaic format" in nibabel's manual.
+    """
+    from nibabel.nicom import csareader  # It warns when imported, so only while ``reading``.
+
+    reader: Any = csareader
+    csa = reader.get_csa_header(header)
+    count, normal = (reader.get_n_mosaic(csa), reader.get_slice_normal(csa)) if csa else (0, None)
+    gap = abs(float(header.get("SpacingBetweenSlices") or header.get("SliceThickness") or 0))
+    across = ceil(sqrt(count or 1))
+    if not (count and gap) or normal is None or any(side % across for side in mosaic.size):
+        what = "This Siemens mosaic does not say how its slices are laid out."
+        raise refuse(what, "Export it again, with its private CSA header.", mosaic.path)
+    width, height = size = mosaic.size[0] // across, mosaic.size[1] // across
+    check_size((*size, count), 1, mosaic.path)
+    first = mosaic.position + np.subtract(mosaic.size, size) / 2 @ mosaic.steps
+    for tile in range(count):
+        corner = tile % across * width, tile // across * height
+        yield replace(mosaic, size=size, position=first + tile * gap * normal, corner=corner)
 
 
 def _padding(header: Dataset) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from faceaudit.extras import require_extra
 from faceaudit.memory import Input
 from faceaudit.studies.mri.formats import (
     Format,
+    check_fetched,
     drafts_of,
     format_of,
     identities,
@@ -160,6 +161,8 @@ def open_scan(file: ScanFile, clearing: Clearing = USUAL) -> Scan:
 
     scan: Scan
     with reading(file.path):
+        for path in file.files:
+            check_fetched(path)
         if file.format == "dicom":
             from faceaudit.studies.mri.scans.dicom import DicomScan
 
@@ -285,9 +288,6 @@ def reading(path: Path) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        if path.is_symlink() and not path.exists():
-            fix = "Fetch the file that it points to (in DataLad: datalad get)."
-            raise refuse("This link points to no file.", fix, path) from error
         if isinstance(error, OSError) and error.strerror:
             what = f"This scan cannot be read or copied ({error.strerror})."
             raise refuse(what, "Check the path, its permissions and the disk.", path) from error
