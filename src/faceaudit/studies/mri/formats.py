@@ -217,7 +217,7 @@ def check_fetched(path: Path) -> None:
     """Refuse a link or a pointer that stands for a file which has not been fetched."""
     start = _start_of(path) or b""
     annex = "Fetch the file that it points to, with datalad get or git annex get."
-    if path.is_symlink() and not os.path.exists(path):
+    if path.is_symlink() and not path.exists():
         raise refuse("This link points to no file.", annex, path)
     # Where links cannot be made, git writes the link's target as the file's text.
     if re.match(rb"(/|(\.\./)*\.git/)annex/objects/\S", start):

@@ -279,7 +279,7 @@ def after_movement(volume: Volume, other: Volume, placement: Placement) -> Place
 
 
 class _Alignment(NamedTuple):
-    """A rigid move of the world, how far it takes each point of the brain, and how sharp the match is."""
+    """A rigid move, how far it takes each point of the brain, and how sharp the match is."""
 
     move: Affine
     apart: Points

@@ -247,7 +247,7 @@ def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
         return True, f"The region that was named is blank. {decision}"
     for reference, reason in subject.references(one, job):
         placement = reference.found.placement if reference.found.state == "no_face" else None
-        region = placement and placement.removed(one.scan.shape, one.scan.affine)
+        region = placement.removed(one.scan.shape, one.scan.affine) if placement else None
         if region is not None and is_blank(volume, region, may_be_out_of_view=True):
             return True, reason
     if why := subject.why_faceless(one, job):

@@ -1,6 +1,6 @@
 """What becomes of each file in a release, and what a person who has looked decides about it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from os import R_OK, access
@@ -152,14 +152,7 @@ def read_decisions(
 
     columns = ["path", "decision", "reason"]
     table = read_table(path, columns, ["using"], aliases=_ALIASES, may_be_empty=True)
-    files: list[tuple[ScanFile | Path, Path]] = [(file, file) for file in others]
-    files += [(scan, file) for scan in scans for file in scan.files]
-    named = {file.relative_to(root).as_posix(): item for item, file in files}
-    named |= {scan.name: scan for scan in scans}
-    within: dict[str, set[ScanFile | Path]] = {name: {item} for name, item in named.items()}
-    for item, file in files:
-        for folder in file.relative_to(root).parents[:-1]:
-            within.setdefault(folder.as_posix(), set()).add(item)
+    named, within = _names(root, scans, others)
     problems = Problems()
     rows: dict[ScanFile | Path, list[_Row]] = {}
     for row in table.frame.iter_rows(named=True):
@@ -179,18 +172,38 @@ def read_decisions(
         for item in items:
             applied = decision if named.get(name) == item else broad
             rows.setdefault(item, []).append(_Row(row[ROW], name, applied))
-    clashes = set()
-    for item, rivals in rows.items():
-        first, *rest = _most_specific(rivals)
-        chosen = found.of[item] = first.decision
-        for other in rest:
-            if (other.decision.word, other.decision.using) != (chosen.word, chosen.using):
-                clashes.add((other.line, first.line, other.name))
-    for line, earlier, name in sorted(clashes):
+    left = {item: _most_specific(rivals) for item, rivals in rows.items()}
+    Problems([*problems, *_clashes(left.values(), path)]).raise_any()
+    return Decisions({item: rivals[0].decision for item, rivals in left.items()}, found.unused)
+
+
+def _names(
+    root: Path, scans: Sequence[ScanFile], others: Sequence[Path]
+) -> tuple[dict[str, ScanFile | Path], dict[str, set[ScanFile | Path]]]:
+    """What each file's or series' name stands for; and all that each name or folder takes in."""
+    files: list[tuple[ScanFile | Path, Path]] = [(file, file) for file in others]
+    files += [(scan, file) for scan in scans for file in scan.files]
+    named = {file.relative_to(root).as_posix(): item for item, file in files}
+    named |= {scan.name: scan for scan in scans}
+    within: dict[str, set[ScanFile | Path]] = {name: {item} for name, item in named.items()}
+    for item, file in files:
+        for folder in file.relative_to(root).parents[:-1]:
+            within.setdefault(folder.as_posix(), set()).add(item)
+    return named, within
+
+
+def _clashes(groups: Iterable[list[_Row]], table: Path) -> Iterator[Problem]:
+    """A problem for each pair of rows that decide differently about one file."""
+    pairs = {
+        (other.line, first.line, other.name)
+        for first, *rest in groups
+        for other in rest
+        if (other.decision.word, other.decision.using)
+        != (first.decision.word, first.decision.using)
+    }
+    for line, earlier, name in sorted(pairs):
         what = f"An earlier row decides otherwise about {name!r} (row {earlier})."
-        problems.append(Problem(what, "Keep one of the rows, or make one narrower.", path, line))
-    problems.raise_any()
-    return found
+        yield Problem(what, "Keep one of the rows, or make one narrower.", table, line)
 
 
 def _matched(
