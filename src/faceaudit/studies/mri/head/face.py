@@ -109,6 +109,8 @@ LEAST_SHARE = 0.1
 LEAST_FAINT_SHARE = 0.35
 LIKENESS = (0.25, 0.97)
 """How anatomy correlates with itself 4 mm away: more than noise, and less than a smooth field."""
+LEAST_SKIN, SKIN_OVER_AIR = 0.01, 3.0
+"""Dim skin has an outline if it has this share of the brightest tissue, and so many times air."""
 LEAST_WRAPPED_CELLS = 12
 
 _PARTS = {
@@ -137,12 +139,18 @@ def parts_left(tissue: Tissue, to_world: Affine, anatomy: Anatomy) -> dict[str, 
 
 
 def faint_parts(volume: Volume, to_world: Affine, anatomy: Anatomy) -> dict[str, float]:
-    """As ``parts_left``, for parts too dim to count as tissue that still show structure."""
+    """As ``parts_left``, for parts too dim to count as tissue that show structure or outline."""
     small = shrunk(volume, FINEST_MM)
     beyond = _beyond_margin(small, to_world, anatomy)
     to_index = np.linalg.inv(small.affine) @ to_world
     finest = np.argsort(small.voxel_size)[:2]
     steps = np.eye(3)[finest] * np.maximum(np.rint(4 / small.voxel_size), 2)
+    in_front = points_of((anatomy.scalp > 12) & (anatomy.scalp < 40) & (Y > 15) & (Z < 10))
+    air, *_, seen = sample(small.values, to_index, in_front)
+    skin = max(
+        SKIN_OVER_AIR * np.median(air[seen > 0]) if seen.any() else np.inf,
+        LEAST_SKIN * np.percentile(small.values[::2, ::2, ::2], 99),
+    )
     left = {}
     for name, part in _PARTS.items():
         cells = transformed(to_index, points_of((ellipsoids(*part) < 0) & beyond))
@@ -151,6 +159,10 @@ def faint_parts(volume: Volume, to_world: Affine, anatomy: Anatomy) -> dict[str,
             for step in (0, *steps, *-steps)
         )
         if not here.any():
+            continue
+        # Coarse voxels hide a face's structure, but not its outline against the air.
+        if (share := float(np.mean(here > skin))) > 0.5:
+            left[name] = share
             continue
         low, high = np.percentile(here, [5, 95])
         if high - low < _RIPPLE * small.values.mean():
