@@ -136,7 +136,8 @@ def with_ranks(result, test, **ranks):
     )
     record = result.record
     enrolled = dict.fromkeys(ranks, record.scans.enrolled["main"])
-    scans = record.scans.model_copy(update={"every_view": test, "enrolled": enrolled})
+    update = {"every_view": test, "enrolled": enrolled, "whole_copy": None}
+    scans = record.scans.model_copy(update=update)
     return analyse(record.model_copy(update={"scans": scans}), main, pl.concat(variants))
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.groups import group_of
-from faceaudit.core.provenance import Origin
+from faceaudit.core.provenance import Origin, sha256_of_all
 from faceaudit.core.record import MAIN, Condition, Intake, SystemUsed
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
@@ -32,6 +32,7 @@ from faceaudit.studies.mri.matching import Scores, match_by_lists, score_scans
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import People, map_people, read_people
 from faceaudit.studies.mri.report import PAGE
+from faceaudit.studies.mri.statement import take_inventory
 from faceaudit.studies.mri.verdict import (
     CHANCE,
     DEFACED,
@@ -65,6 +66,9 @@ def audit_mri(
     checkpoint: StrPath | None = None,
     defaced: StrPath | None = None,
     template: StrPath | None = None,
+    decisions: StrPath | None = None,
+    keep: str | Sequence[str] | None = None,
+    clear: str | Sequence[str] | None = None,
     name: str | None = None,
     subjects: TableLike | None = None,
     by: str | Sequence[str] | None = None,
@@ -90,7 +94,9 @@ def audit_mri(
     input : path or table
         A BIDS data set, a folder with one scan a person, or a manifest.
     defaced : path, optional
-        The same scans after any tool's defacing.
+        The same scans after any tool's defacing. The whole folder is checked, as by `check_scans`.
+    decisions, keep, clear
+        As in `check_scans`, for that check.
     template : path, optional
         A reference head in MNI space.
     by : str or list of str, optional
@@ -131,12 +137,20 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     assert options.input is not None
     problems = Problems()
     system = problems.attempt(partial(_load, options))
-    found = problems.attempt(partial(read_people, options.input, options.defaced))
+    found = problems.attempt(
+        partial(read_people, options.input, options.defaced, options.decisions)
+    )
     problems.attempt(partial(load_template, options.template))
     problems.raise_any()
     assert system is not None
     assert found is not None
     people, grouping = _grouped(found, options)
+    hashes, tested, inventory = found.hashes(), found.people, None
+    if options.defaced:
+        hashes["defaced"] = sha256_of_all(options.defaced)  # The statement is of every file.
+        inventory = take_inventory(found, options, progress)
+        tested = inventory.people
+        people = people.filter(pl.Series([bool(own.defaced) for own in found.people]))
 
     sit = partial(
         PersonViews,
@@ -149,11 +163,11 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     if isinstance(system, System):
         metric = system.metric
         work, spread = partial(embed_person, system, sit), partial(map_with, system)
-        portraits = map_people(work, found.people, spread, "Rendering and embedding", progress)
+        portraits = map_people(work, tested, spread, "Rendering and embedding", progress)
     else:
-        portraits, scored = match_by_lists(system, found.people, sit, found.notes, progress)
+        portraits, scored = match_by_lists(system, tested, sit, found.notes, progress)
     galleries = {name: [own.enrolled[name] for own in portraits] for name in portraits[0].enrolled}
-    people = people.with_columns(probe=pl.Series([own.probe_kind for own in found.people]))
+    people = people.with_columns(probe=pl.Series([own.probe_kind for own in tested]))
     personal = personal_factors(people, grouping.factors, [])
     transactions, conditions = {}, {}
     for gallery, enrolled in galleries.items():
@@ -171,11 +185,12 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     lost = sum(int(np.isnan(own[:, 0]).sum()) for own in probes)
     origin = Origin(
         SystemUsed(name=system.name, metric=metric, provenance=dict(system.provenance)),
-        found.hashes(),
+        hashes,
         [Intake(role="probe", listed=sum(map(len, probes)), lost={NO_FACE: lost})],
         found.notes,
     )
     defaced = scored.get(DEFACED_EVERY_VIEW)
+    undrawn = {scan for own in portraits for scan in own.undrawn}
     scans = Scans(
         probes=Counter(people["probe"]),
         enrolled={name: _enrolment(enrolled) for name, enrolled in galleries.items()},
@@ -184,6 +199,7 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
             unplaced=sum(own.unplaced for own in portraits),
             p=own_match_p(defaced.means()) if defaced else None,
         ),
+        whole_copy=inventory.after_trying(undrawn) if inventory else None,
     )
     return Findings(
         transactions,

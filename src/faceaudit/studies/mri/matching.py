@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from faceaudit.progress import Progress
 from faceaudit.search import pair_scores
 from faceaudit.studies.mri.people import Person, map_people
 from faceaudit.studies.mri.render import SIDE
+from faceaudit.studies.mri.scans.scan import ScanFile
 from faceaudit.studies.mri.scans.volume import Floats
 from faceaudit.studies.mri.views import Embedded, Enrolled, PersonViews, Vectors, as_rgb
 from faceaudit.systems.lists import open_gallery
@@ -105,7 +107,7 @@ class _Pictures(NamedTuple):
     """One person's pictures, by condition. Renders are compressed, since everyone's are held."""
 
     probes: dict[str, list[Pixels]]
-    renders: dict[str, list[bytes]]
+    renders: dict[str, list[tuple[ScanFile, bytes]]]
     repaired: bool
     unplaced: int
 
@@ -127,12 +129,14 @@ def match_by_lists(
     pictures = map_people(partial(_draw, views_of), people, map_on_all_cores, "Rendering", progress)
     names = [f"person-{at}" for at in range(len(people))]
     scores, enrolled = {}, {}
+    tried: set[ScanFile] = set()
     for condition in pictures[0].renders:
         with open_gallery(system, notes) as gallery:
             usable, lists = [], []
             for name, own in zip(names, pictures, strict=True):
-                renders = map(_unpacked, own.renders[condition])
-                usable.append([gallery.enrol(name, image) for image in renders])
+                renders = own.renders[condition]
+                usable.append([gallery.enrol(name, _unpacked(image)) for _, image in renders])
+                tried.update(file for file, _ in compress(renders, usable[-1]))
                 progress("Enrolling", len(usable), len(people))
             for own in pictures:
                 lists.append(gallery.search(own.probes[condition]))
@@ -163,6 +167,7 @@ def match_by_lists(
             {name: everyone[at] for name, everyone in enrolled.items()},
             own.repaired,
             own.unplaced,
+            set(people[at].further) - tried,
         )
         for at, own in enumerate(pictures)
     ]
@@ -190,8 +195,12 @@ def _draw(views_of: Callable[[Person], PersonViews], person: Person) -> _Picture
     probes: dict[str, list[Pixels]] = {}
     for pictures, heads, views in drawn.rounds:
         probes |= {name: [picture for _, picture in pictures] for name in heads}
-        for name, head in heads.items():
-            renders[name] = [zlib.compress(one[..., 0].tobytes()) for one in head.pictures(views)]
+        for name, own in heads.items():
+            renders[name] = [
+                (head.file, zlib.compress(one[..., 0].tobytes()))
+                for head in own
+                for one in head.pictures(views)
+            ]
     return _Pictures(probes, renders, drawn.repaired, drawn.unplaced)
 
 

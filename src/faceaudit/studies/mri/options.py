@@ -16,6 +16,7 @@ from faceaudit.core.option_groups import (
 from faceaudit.core.options import Flag, Terms
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
+from faceaudit.studies.mri.release.options import Names
 
 
 class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
@@ -31,6 +32,11 @@ class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
     ] = None
     defaced: Annotated[Path | None, Flag("The same scans after any tool's defacing.", "DIR")] = None
     template: Template = None
+    decisions: Annotated[
+        Path | None, Flag("The table of decisions with which the copy is checked.", "TABLE")
+    ] = None
+    keep: Names = []
+    clear: Names = []
     metric: Metric = None
     allow_upload: AllowUpload = False
     checkpoint: Checkpoint = None
@@ -43,6 +49,8 @@ class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
             yield Problem(
                 "An audit is of named scans and a named system.", "Give INPUT and --system."
             )
+        if self.decisions and not self.defaced:
+            yield Problem("--decisions is about a defaced copy.", "Add --defaced.")
 
 
 OPTIONS = RiskOptions

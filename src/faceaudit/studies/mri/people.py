@@ -1,10 +1,11 @@
 """Whose scans a risk audit tests, from a BIDS data set, a plain folder or a manifest."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from os.path import commonpath
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,8 +20,10 @@ from faceaudit.inputs.tables import ROW, Table, about, read_table
 from faceaudit.memory import Input, is_folder
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
-from faceaudit.studies.mri.formats import entities, is_bids, stem_of
+from faceaudit.studies.mri.formats import entities, is_bids, stem_of, subject_of
+from faceaudit.studies.mri.release.decisions import read_decisions
 from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, only_scan
+from faceaudit.studies.mri.scans.volume import Affine
 
 ROLES = ("scan", "rescan", "photo")
 _BEST_FIRST = ("t1w", "flair", "t2w", "pdw")
@@ -35,6 +38,10 @@ class Person:
     rescan: ScanFile | None = None
     photos: tuple[Path, ...] = ()
     defaced: ScanFile | None = None
+    further: tuple[ScanFile, ...] = ()
+    """Their other scans in the copy that may hold a face."""
+    to_template: Affine | None = None
+    """From the world of ``scan`` to MNI millimetres, if it has been placed already."""
 
     @property
     def probe_kind(self) -> str:
@@ -55,6 +62,8 @@ class People:
     table: Table
     notes: list[Note]
     sha256: list[str]
+    originals: list[ScanFile]
+    """Every scan of the input, tested or not."""
 
     def hashes(self) -> dict[str, str]:
         """Hashes of the input for the record. A folder's also covers whose scans are whose."""
@@ -67,11 +76,19 @@ class People:
         return hashes
 
 
-def read_people(path: Input, defaced: Path | None) -> People:
-    """Read everyone's scans, and pair each with its copy in ``defaced`` if that is given."""
+def read_people(path: Input, defaced: Path | None, decisions: Path | None = None) -> People:
+    """Read everyone's scans, and pair each with its copy in ``defaced`` if that is given.
+
+    Only a scan that ``decisions`` leaves out may lack a copy.
+    """
     if isinstance(path, Path) and not path.exists():
         raise refuse("There is no such file or folder.", "Check the path.", path)
-    people, table, notes = _from_folder(path) if is_folder(path) else _from_manifest(path)
+    if is_folder(path):
+        originals = find_scans(path).scans
+        people, table, notes = _from_folder(path, originals, note_unused=not defaced)
+    else:
+        people, table, notes = _from_manifest(path)
+        originals = [scan for own in people for scan in (own.scan, own.rescan) if scan]
     if len(people) < 2:
         raise refuse(
             f"Matching needs the scans of several people, and this has {len(people)}.",
@@ -79,13 +96,24 @@ def read_people(path: Input, defaced: Path | None) -> People:
             path,
         )
     if defaced:
-        people = _with_defaced(people, defaced)
-    return People(people, table, notes, _hashes(people))
+        root = path if is_folder(path) else Path(commonpath([s.path.parent for s in originals]))
+        decided = read_decisions(decisions, root, originals, []).of
+        left_out = {
+            scan for scan in originals if scan in decided and decided[scan].word == "leave_out"
+        }
+        paired = _with_defaced(people, defaced, left_out)
+        if sum(bool(own.defaced) for own in paired) < 2:
+            what = "Matching needs the scans of several people, and these decisions leave too few."
+            raise refuse(what, "Audit a copy that holds more people.", decisions)
+        return People(paired, table, notes, _hashes(people), originals)
+    return People(people, table, notes, _hashes(people), originals)
 
 
-def _from_folder(root: Path) -> tuple[list[Person], Table, list[Note]]:
+def _from_folder(
+    root: Path, scans: list[ScanFile], *, note_unused: bool
+) -> tuple[list[Person], Table, list[Note]]:
     """One person for each top folder or loose file, with their first two scans."""
-    scans, bids = find_scans(root).scans, is_bids(root)
+    bids = is_bids(root)
     by_person = defaultdict(list)
     for scan in _anatomical(scans, root) if bids else scans:
         top, *below = scan.path.relative_to(root).parts
@@ -95,7 +123,8 @@ def _from_folder(root: Path) -> tuple[list[Person], Table, list[Note]]:
         for subject, own in sorted(by_person.items())
     ]
     notes = []
-    if unused := len(scans) - sum(1 + bool(person.rescan) for person in people):
+    unused = len(scans) - sum(1 + bool(person.rescan) for person in people)
+    if unused and note_unused:
         notes.append(
             for_board(
                 "scans_untested",
@@ -193,37 +222,89 @@ def _check_rows(table: Table, problems: Problems) -> None:
     )
 
 
-def _with_defaced(people: list[Person], folder: Path) -> list[Person]:
-    """Pair each scan with the one of the same file name in ``folder``.
-
-    Of several, the one is taken whose parent folders are named most like the original's.
-    """
-    by_stem = defaultdict(list)
-    for scan in find_scans(folder).scans:
-        for file in scan.files:
-            by_stem[stem_of(file)].append((file, scan))
+def _with_defaced(people: list[Person], folder: Path, left_out: set[ScanFile]) -> list[Person]:
+    """Pair each person's scan with its copy. If it was left out, their rescan takes its place."""
+    copies = _by_stem(find_scans(folder).scans)
     problems, paired, taken = Problems(), [], set()
     for person in people:
-        wanted = person.scan.path
-        likeness = {
-            scan: (_shared_tail(file.parent, wanted.parent), -len(file.parts))
-            for file, scan in by_stem[stem_of(wanted)]
-        }
-        best = [scan for scan in likeness if likeness[scan] == max(likeness.values())]
-        if len(best) == 1 and best[0] not in taken:
+        if person.scan in left_out and person.rescan:
+            person = replace(person, scan=person.rescan, rescan=person.scan)
+        best = _likest(person.scan, copies)
+        if person.scan in left_out:
+            paired.append(person)
+        elif len(best) == 1 and best[0] not in taken:
             taken.add(best[0])
             paired.append(replace(person, defaced=best[0]))
-            continue
-        problems.append(
-            Problem(
-                f"No {'one ' if best else ''}scan here is the defaced {wanted.name!r} of subject "
-                f"{person.subject!r}.",
-                "Keep the originals' file and folder names, or take that subject out of INPUT.",
-                folder,
+        else:
+            what = (
+                f"No {'one ' if best else ''}scan here is the defaced {person.scan.path.name!r} of "
+                f"subject {person.subject!r}."
             )
-        )
+            fix = "Keep the originals' file and folder names, or say leave_out in --decisions."
+            problems.append(Problem(what, fix, folder))
     problems.raise_any()
     return paired
+
+
+def originals_of(copies: Sequence[ScanFile], found: People) -> dict[ScanFile, ScanFile]:
+    """The original of each scan of a copy that has one: each is the other's likest by name."""
+    pairs = {own.defaced: own.scan for own in found.people if own.defaced}
+    taken, among_copies, among_originals = (
+        {*pairs.values()},
+        *map(_by_stem, (copies, found.originals)),
+    )
+    for copy in (copy for copy in copies if copy not in pairs):
+        best = _likest(copy, among_originals)
+        if len(best) == 1 and best[0] not in taken and _likest(best[0], among_copies) == [copy]:
+            pairs[copy] = best[0]
+    return pairs
+
+
+def owners_of(
+    copies: Sequence[ScanFile], originals: Mapping[ScanFile, ScanFile], found: People, root: Path
+) -> dict[ScanFile, str]:
+    """Whose each scan of a copy is, where it is a tested person's.
+
+    It is known by its original, or else by a BIDS label or top folder that is one person's alone.
+    """
+
+    def label(scan: ScanFile) -> str:
+        return subject_of(scan.path, root) or scan.path.relative_to(root).parts[0]
+
+    by_original: dict[ScanFile, str] = {}
+    by_label = defaultdict(set)
+    for own in found.people:
+        if own.defaced:
+            by_original |= dict.fromkeys((own.scan, own.rescan or own.scan), own.subject)
+            by_label[label(own.defaced)].add(own.subject)
+    owners = {}
+    for scan in copies:
+        if scan in originals and originals[scan] in by_original:
+            owners[scan] = by_original[originals[scan]]
+        elif len(by_label[label(scan)]) == 1:
+            (owners[scan],) = by_label[label(scan)]
+    return owners
+
+
+ByStem = dict[str, list[tuple[Path, ScanFile]]]
+
+
+def _by_stem(scans: Iterable[ScanFile]) -> ByStem:
+    by_stem = defaultdict(list)
+    for scan in scans:
+        for file in scan.files:
+            by_stem[stem_of(file)].append((file, scan))
+    return by_stem
+
+
+def _likest(wanted: ScanFile, among: ByStem) -> list[ScanFile]:
+    """The scans of the same file name whose parent folders are named most like this one's."""
+    likeness = {
+        scan: (_shared_tail(file.parent, wanted.path.parent), -len(file.parts))
+        for file, scan in among.get(stem_of(wanted.path), [])
+    }
+    most = max(likeness.values(), default=None)
+    return [scan for scan in likeness if likeness[scan] == most]
 
 
 def _shared_tail(one: Path, other: Path) -> int:

@@ -15,9 +15,11 @@ from faceaudit.studies.mri.verdict import (
     DEFACED_EVERY_VIEW,
     EVERY_VIEW,
     FEWEST_PEOPLE,
+    Copy,
     Matches,
     MriRecord,
     Scans,
+    Treatment,
     deciding,
     matches,
 )
@@ -37,6 +39,14 @@ _GALLERIES = {
     EVERY_VIEW: "Original, every view",
     DEFACED_EVERY_VIEW: "Defaced, every view",
 }
+
+_TREATED: dict[Treatment, str] = {
+    "cut": "cut",
+    "refaced": "refaced",
+    "uncut": "copied uncut",
+}
+
+_LINKS = {"time": "time of scanning", "uid": "UIDs"}
 
 _EVERY_VIEW = (
     " The verdict does not rest on that draw. Each head was turned upright, so that its pose in "
@@ -87,7 +97,101 @@ def _facts(view: View) -> list[Point]:
 
 
 def _findings(view: View) -> list[Answer | None]:
-    return [_originals(_original(view)), _defaced(view, _original(view)), _narrowed(view)]
+    original, copy = _original(view), _scans(view).whole_copy
+    statement = _statement(copy) if copy else None
+    return [statement, _originals(original), _defaced(view, original), _narrowed(view)]
+
+
+def _statement(copy: Copy) -> Answer:
+    """What a board signs for: the whole copy, and not only the scans that were tried."""
+    scans = sum(copy.scans.values())
+    holds = f"{count(copy.files, 'file')}, which hold {count(scans, 'scan')}."
+    treated = [f"{copy.scans.get(key, 0):,} {words}" for key, words in _TREATED.items()]
+    if altered := copy.scans.get("altered"):
+        treated.append(f"{altered:,} changed in another way")
+    if unknown := copy.scans.get("not_compared"):
+        treated.append(f"{unknown:,} that could not be compared with an original")
+    done = f"{listing(treated)}."
+    if copy.without_original:
+        done += f" For {count(copy.without_original, 'scan')}, no original was given."
+    left_out = f"{copy.left_out or 'None'} of the original scans."
+    if copy.people_left_out:
+        left_out += f" That leaves {count(copy.people_left_out, 'person', 'people')} untested."
+    decided = f"{_scans_and_files(copy.scans_decided, copy.others_decided)}."
+    found = "No face, name or date."
+    if not copy.passes_check:
+        found = (
+            f"{_scans_and_files(copy.scans_failed, copy.others_failed)} may hold a face, a name or "
+            "a date, or could not be read. The command mri check lists them."
+        )
+    elif copy.scans_decided or copy.others_decided:
+        found = "No face, name or date, apart from what was passed by decision."
+    fields = [
+        f"{_LINKS.get(kind, kind)} ({', '.join(names)})"
+        for kind, names in copy.linking_fields.items()
+    ]
+    linking = f"{'; '.join(fields)}." if fields else "none of the usual ones."
+    points = [
+        Point("Scans:", done),
+        Point("Left out:", left_out),
+        Point("Passed only by someone's decision:", decided),
+        Point("The check found:", found),
+        Point("The recogniser was tried on:", _tried(copy)),
+        Point("Fields kept that could link a person:", linking[0].upper() + linking[1:]),
+        Point("Nearest change to the brain:", _clearance(copy)),
+    ]
+    check = "It passes the check." if copy.passes_check else "It fails the check."
+    return Answer("What is in the copy to be shared?", f"{holds} {check}", points=points)
+
+
+def _scans_and_files(scans: int, others: int) -> str:
+    parts = [count(n, noun) for n, noun in ((scans, "scan"), (others, "other file")) if n]
+    return listing(parts or ["Nothing"])
+
+
+def _tried(copy: Copy) -> str:
+    def kinds(counts: dict[str, int]) -> str:
+        words = {"other": "of no named kind"}
+        return listing(f"{n:,} {words.get(kind, kind)}" for kind, n in counts.items())
+
+    text = f"Each person's first scan ({kinds(copy.tried_first)})"
+    if copy.tried_further:
+        text += (
+            f", and every other that the check did not pass by itself ({kinds(copy.tried_further)})"
+        )
+    text += "."
+    tried = sum(copy.tried_first.values()) + sum(copy.tried_further.values())
+    if rest := sum(copy.scans.values()) - tried - copy.untried:
+        text += f" Not on {count(rest, 'further scan')}, in which the check saw no face."
+    if copy.untried:
+        text += (
+            f" It could not be tried on {count(copy.untried, 'scan')}, being of nobody in the test "
+            "or giving no usable picture."
+        )
+    return text
+
+
+def _clearance(copy: Copy) -> str:
+    changed, near = sum(copy.scans.values()) - copy.scans.get("uncut", 0), copy.clearance
+    if near is None:
+        return "Not measured." if changed else "No scan was cut."
+    least = f"{near.least_mm:.0f} mm"
+    if near.touched:
+        least = f"It reached the brain in {count(near.touched, 'scan')}"
+    return (
+        f"{least}; the median is {near.median_mm:.0f} mm, measured in {near.scans:,} of "
+        f"{count(changed, 'changed scan')}. The brain's edge is an estimate, and may be several "
+        "millimetres out."
+    )
+
+
+def _obstacle(copy: Copy | None) -> str | None:
+    """Why few matches say nothing about this copy as a whole, if that is so."""
+    if copy and not copy.passes_check:
+        return "the copy fails the check for faces, names and dates"
+    if copy and copy.untried:
+        return f"{count(copy.untried, 'scan')} in the copy could not be tried"
+    return None
 
 
 def _rates(view: View) -> list[Point]:
@@ -97,7 +201,13 @@ def _rates(view: View) -> list[Point]:
     )
     if found:
         after = f"{_counted(found)} were matched (95% range {span(vars(found))})."
-    return [Point("Original scans:", before), Point("Faces removed:", after)]
+    return [Point("Original scans:", before), Point(f"{_copy_label(view)}:", after)]
+
+
+def _copy_label(view: View) -> str:
+    """What the page calls the defaced scans. It says that faces are gone only if none is seen."""
+    copy = _scans(view).whole_copy
+    return "The copy" if copy and (copy.scans_failed or copy.scans_decided) else "Faces removed"
 
 
 def _meaning(view: View) -> Point:
@@ -115,13 +225,19 @@ def _meaning(view: View) -> Point:
             else "With faces removed, people were still closer to their own scans than by chance.",
             "not_shown": "With faces removed, there is no sign that matching beats guessing.",
         }.get(str(_scans(view).verdict), "This test cannot tell whether removing the faces works.")
+    if obstacle := _obstacle(_scans(view).whole_copy):
+        recognised = _scans(view).verdict == "recognisable"
+        lead = "People can be recognised, and" if recognised else "Not shown to be safe:"
+        verdict = f"{lead} {obstacle}."
     return Point("What it means:", f"{verdict} Guessing would match {percent(original.chance)}.")
 
 
 def _chart(view: View) -> Figure:
     blocks: dict[str, list[Dot]] = {}
     for rank, heading in _RANKS.items():
-        for condition, label in zip(_shown(view), ("Original scans", "Faces removed"), strict=True):
+        for condition, label in zip(
+            _shown(view), ("Original scans", _copy_label(view)), strict=True
+        ):
             if found := _matches(view, condition, rank):
                 blocks.setdefault(heading, []).append(
                     Dot(label, found.value, found.low, found.high)
@@ -228,7 +344,8 @@ def _originals(found: Matches) -> Answer:
 
 
 def _defaced(view: View, original: Matches) -> Answer:
-    question = "Can they be matched once the faces are removed?"
+    where = "to the copy" if _copy_label(view) == "The copy" else "once the faces are removed"
+    question = f"Can they be matched {where}?"
     condition, scans = _shown(view)[1], _scans(view)
     found, verdict, test = _matches(view, condition), scans.verdict, scans.every_view
     if found is None:
@@ -252,6 +369,7 @@ def _defaced(view: View, original: Matches) -> Answer:
             if original.clearly_beats_chance
             else "the recogniser did not clearly match the originals"
         )
+        why = _obstacle(scans.whole_copy) or why
         if test and condition == DEFACED:
             why = f"it takes at least {FEWEST_PEOPLE} people"
         answer = f"This test cannot tell, since {why}. It matched {_counted(found)}."
@@ -298,6 +416,13 @@ def _limits(view: View) -> list[str]:
     if scans.probes.keys() != {"photo"}:
         flattery = " Two views of one scan are easier to match." * ("same scan" in scans.probes)
         limits.append(f"How often a photograph would be matched to a scan.{flattery}")
+    if DEFACED in scans.enrolled and not scans.whole_copy:
+        limits.append("That the rest of the copy is safe: only each person's first scan was tried.")
+    if scans.whole_copy and scans.whole_copy.tried_further and "rescan" in scans.probes:
+        limits.append(
+            "That every match is between two scans: one that was tried may be a copy of the one "
+            "searched with, which is easier to match."
+        )
     if scans.every_view and scans.every_view.unplaced:
         limits.append(
             f"That every match is by anatomy: {count(scans.every_view.unplaced, 'scan')} could not "

@@ -57,6 +57,47 @@ class EveryView(Part):
     """The defaced scans' permutation test. It needs everyone's scores, which are never saved."""
 
 
+Treatment = Literal["cut", "refaced", "uncut", "altered", "not_compared"]
+"""``altered`` differs from its original, but was not seen to be cut or refaced."""
+
+
+class Clearance(Part):
+    """From the estimated brain to the nearest changed voxel, over the scans that were measured."""
+
+    scans: int
+    least_mm: float
+    median_mm: float
+    touched: int
+    """The scans in which some of that brain was changed."""
+
+
+class Copy(Part):
+    """What the defaced copy holds, in counts of scans unless a name says otherwise."""
+
+    files: int
+    scans: dict[Treatment, int]
+    without_original: int
+    left_out: int
+    """Originals that have no copy."""
+    people_left_out: int
+    scans_decided: int
+    others_decided: int
+    """Scans, and other files, that pass the check only by a person's decision."""
+    scans_failed: int
+    others_failed: int
+    tried_first: dict[str, int]
+    tried_further: dict[str, int] = {}
+    """By kind: each person's first scan, and the others that do not pass without a decision."""
+    untried: int
+    """Those that called for the recogniser, but are of nobody tested or could not be drawn."""
+    linking_fields: dict[str, list[str]]
+    clearance: Clearance | None
+
+    @property
+    def passes_check(self) -> bool:
+        return not (self.scans_failed or self.others_failed)
+
+
 class Scans(Part):
     probes: dict[str, int]
     """How many people were searched for with each kind of probe."""
@@ -67,6 +108,8 @@ class Scans(Part):
     """On the defaced scans if there are any, else on the originals."""
     every_view: EveryView | None = None
     """None in a result of release 0.2.0, whose verdict rests on the seed's draw."""
+    whole_copy: Copy | None = None
+    """None without defaced scans, and up to release 0.3.0, which tried only the first scans."""
 
 
 class MriRecord(Record):
@@ -84,6 +127,8 @@ class MriRecord(Record):
         scans = self.scans
         probes = recount.renewed("the count of people searched for", scans.probes, kinds)
         recount.stale.append("the counts of renders")
+        if scans.whole_copy:
+            recount.stale.append("the figures of the defaced copy")
         if scans.every_view and scans.every_view.p is not None:
             recount.stale.append("the permutation test's p")
         return {"scans": scans.model_copy(update={"probes": probes})}
@@ -91,6 +136,8 @@ class MriRecord(Record):
     def hash_of(self, option: str, path: Path, unchanged: Callable[..., Path]) -> str | None:
         if option not in ("scans", "defaced") and not (option == "input" and path.is_dir()):
             return None
+        if option == "defaced" and self.scans.whole_copy:
+            return None  # Every file in it was hashed, as for any folder.
         require_extra("mri", "Reading head scans")
         if option == "defaced":
             people = read_people(unchanged("the original scans", "scans", "input"), path)
@@ -204,6 +251,8 @@ def judged(scans: Scans, estimates: pl.DataFrame, chance: pl.DataFrame) -> Scans
         verdict = "uninformative"
     elif defaced is None:
         verdict = "recognisable"
+    elif (copy := scans.whole_copy) and (copy.untried or not copy.passes_check):
+        verdict = "uninformative"
     else:
         verdict = "uninformative" if defaced.untested > MOST_LOST * defaced.trials else "not_shown"
     return scans.model_copy(update={"verdict": verdict})

@@ -3,10 +3,10 @@
 After Schwarz and others (2019, appendix 1.3 and 1.4).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from scipy.linalg import polar
 from scipy.spatial.transform import Rotation
 
 from faceaudit.core.record import MAIN
-from faceaudit.errors import refuse
+from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
 from faceaudit.studies.mri.head.examination import examine
 from faceaudit.studies.mri.head.face import Placement
@@ -25,7 +25,7 @@ from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.people import Person
 from faceaudit.studies.mri.render import LIGHTS, POSES, cast
 from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
-from faceaudit.studies.mri.scans.volume import Volume
+from faceaudit.studies.mri.scans.volume import Affine, Volume
 from faceaudit.studies.mri.surface import prepare
 from faceaudit.studies.mri.verdict import DEFACED, DEFACED_EVERY_VIEW, EVERY_VIEW
 from faceaudit.systems import System
@@ -87,13 +87,18 @@ class Embedded:
     enrolled: dict[str, Enrolled]
     repaired: bool
     unplaced: int
+    undrawn: set[ScanFile]
+    """Those of their further scans that the recogniser could not be tried on."""
 
 
 class Round(NamedTuple):
-    """Probes, each with its file, and the ``heads`` whose ``views`` are enrolled to match them."""
+    """Probes, each with its file, and the ``heads`` whose ``views`` are enrolled to match them.
+
+    A gallery may have several heads of one person. Each is made when needed, to save memory.
+    """
 
     probes: list[tuple[Path, Pixels]]
-    heads: dict[str, "Head"]
+    heads: dict[str, Iterator["Head"]]
     views: list[View]
 
 
@@ -107,23 +112,39 @@ class PersonViews:
     def __init__(
         self, person: Person, views: Views, template: Path | None, *, every_view: bool
     ) -> None:
-        heads = {MAIN: LoadedScan(person.scan, template)}
+        def load(file: ScanFile) -> LoadedScan:
+            return LoadedScan(file, template, person.to_template if file == person.scan else None)
+
+        def further(*, upright: bool) -> Iterator[Head]:
+            for file in person.further:
+                try:
+                    scan = load(file)
+                    head = Head(scan, scan.upright if upright else None)
+                except InputError:
+                    continue  # It is never enrolled, and so is counted as untried.
+                self.unplaced += upright and scan.placement is None
+                yield head
+
+        def galleries(first: dict[str, Head], *, upright: bool) -> dict[str, Iterator[Head]]:
+            more = dict.fromkeys((DEFACED, DEFACED_EVERY_VIEW), further(upright=upright))
+            return {name: chain([head], more.get(name, ())) for name, head in first.items()}
+
+        heads = {MAIN: load(person.scan)}
         if person.defaced:
-            heads[DEFACED] = LoadedScan(person.defaced, template)
+            heads[DEFACED] = load(person.defaced)
         photos = [(file, _read_photo(file)) for file in person.photos]
-        source = (
-            LoadedScan(person.rescan, template) if person.rescan and not photos else heads[MAIN]
-        )
+        source = load(person.rescan) if person.rescan and not photos else heads[MAIN]
 
         as_lay = {name: Head(scan) for name, scan in heads.items()}
         own = as_lay[MAIN] if source is heads[MAIN] else Head(source)
-        self.rounds = [Round(photos or own.probes(views.probes), as_lay, views.enrolled)]
+        probes = photos or own.probes(views.probes)
+        self.rounds = [Round(probes, galleries(as_lay, upright=False), views.enrolled)]
         self.repaired, self.unplaced = as_lay[MAIN].surface.repaired, 0
         if every_view:
             probes = photos or Head(source, HALF_STEP * source.upright).probes(NINE_VIEWS)
             names = {MAIN: EVERY_VIEW, DEFACED: DEFACED_EVERY_VIEW}
             upright = {names[name]: Head(scan, scan.upright) for name, scan in heads.items()}
-            self.rounds.append(Round(probes, upright, ALL_VIEWS))
+            self.rounds.append(Round(probes, galleries(upright, upright=True), ALL_VIEWS))
             self.unplaced = sum(scan.placement is None for scan in {source, *heads.values()})
 
 
@@ -134,11 +155,16 @@ def embed_person(
     drawn = views_of(person)
     probes: dict[str, Vectors] = {}
     enrolled: dict[str, Enrolled] = {}
+    undrawn = set(person.further)
     for pictures, heads, views in drawn.rounds:
         files, images = zip(*pictures, strict=True)
         probes |= dict.fromkeys(heads, embed_checked(system, list(images), files))
-        enrolled |= {name: head.enrol(system, views) for name, head in heads.items()}
-    return Embedded(probes, enrolled, drawn.repaired, drawn.unplaced)
+        for name, own in heads.items():
+            each = {head.file: head.enrol(system, views) for head in own}
+            undrawn -= {file for file, one in each.items() if not np.isnan(one.vectors).all()}
+            vectors, by_geometry = zip(*each.values(), strict=True)
+            enrolled[name] = Enrolled(np.concatenate(vectors), sum(by_geometry))
+    return Embedded(probes, enrolled, drawn.repaired, drawn.unplaced, undrawn)
 
 
 def _read_photo(file: Path) -> Pixels:
@@ -154,15 +180,23 @@ def as_rgb(grey: Pixels) -> Pixels:
 
 
 class LoadedScan:
-    """A scan's volume, on which the reference head is placed only if that is needed."""
+    """A scan's volume, on which the reference head is placed only if that is needed.
 
-    def __init__(self, file: ScanFile, template: Path | None) -> None:
-        self.path, self._template = file.path, template
+    ``to_template`` is its placement, if that is known already.
+    """
+
+    def __init__(
+        self, file: ScanFile, template: Path | None, to_template: Affine | None = None
+    ) -> None:
+        self.file, self._template, self._to_template = file, template, to_template
         self.volume = open_scan(file).volume()
 
     @cached_property
     def placement(self) -> Placement | None:
-        return examine(self.volume, load_template(self._template)).placement
+        template = load_template(self._template)
+        if self._to_template is not None:
+            return Placement(self._to_template, template.anatomy)
+        return examine(self.volume, template).placement
 
     @property
     def upright(self) -> Rotation:
@@ -176,7 +210,7 @@ class Head:
     """A scan that is ready to draw, as it lay or after a ``turn``. Each pose is cast once."""
 
     def __init__(self, scan: LoadedScan, turn: Rotation | None = None) -> None:
-        self.path, self._scan = scan.path, scan
+        self.file, self.path, self._scan = scan.file, scan.file.path, scan
         self._turn = np.eye(3) if turn is None else turn.as_matrix()
         affine = np.vstack([self._turn @ scan.volume.affine[:3], scan.volume.affine[3]])
         self.surface = prepare(Volume(scan.volume.values, affine), self.path)
@@ -190,12 +224,13 @@ class Head:
 
         Without that, a detector's failure would read as safety.
         """
-        vectors = embed_checked(system, self.pictures(views), [self.path] * len(views))
+        pictures = self.pictures(views)
+        vectors = embed_checked(system, pictures, [self.path] * len(views))
         missed = np.flatnonzero(np.isnan(vectors[:, 0]))
         if not missed.size or not isinstance(system, Pipeline):
             return Enrolled(vectors, 0)
         again = [views[at] for at in missed.tolist()]
-        pictures = self.pictures(again)
+        pictures = [pictures[at] for at in missed.tolist()]
         if placement := self._scan.placement:
             points = placement.landmarks() @ self._turn.T
             faces = [Face.around(self._cast(POSES[pose]).project(points)) for pose, _ in again]

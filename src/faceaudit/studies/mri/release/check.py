@@ -121,7 +121,7 @@ def check_scans(
     dataset, template = Path(dataset), options.template
     file = None if output is None else Path(output, TABLE)
     root = dataset if dataset.is_dir() else dataset.parent
-    scans, others = _contents(dataset, root)
+    scans, others = contents_of(dataset, root)
     load_template(template)  # A bad one is refused before anything is written.
     decided = read_decisions(options.decisions, root, scans, others)
     surveyed = survey(root, scans, others, options)
@@ -164,7 +164,7 @@ def _prepare_output(file: Path) -> None:
     file.unlink(missing_ok=True)  # An older pass must not outlive a run that is killed.
 
 
-def _contents(dataset: Path, root: Path) -> tuple[list[ScanFile], list[Path]]:
+def contents_of(dataset: Path, root: Path) -> tuple[list[ScanFile], list[Path]]:
     """The scans and other files, even in hidden folders, where git-annex keeps the originals."""
     found = find_scans(dataset)
     scans, others, hidden = found.scans, found.others, found.hidden
