@@ -1,7 +1,10 @@
-"""What `faceaudit.deface` costs and what it leaves.
+"""What `faceaudit.deface` and `faceaudit.reface` cost and what they leave.
 
 python benchmarks/deface.py HEADS speed [--heads 4]
-    Time and brain voxels lost, beside `niimath -deface`. Each tool is given one scan at a time.
+    Processor time and brain voxels lost, beside `niimath -deface`. Each tool is given one scan at a
+    time, but for `reface`, which is given them all and so makes their average too.
+python benchmarks/deface.py HEADS registration [--defaced DIR]
+    How far `reface` moves SimpleITK's affine fit of each head to the whole-head template.
 python benchmarks/deface.py HEADS risk --models DIR [--defaced DIR]
     Brain voxels lost, and the risk audit's verdict with dlib.
 python benchmarks/deface.py HEADS pose --models DIR [--defaced DIR]
@@ -12,10 +15,10 @@ of ours. Exits 1 if a target is missed.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -30,8 +33,10 @@ from faceaudit.studies.mri.people import read_people
 from faceaudit.studies.mri.views import HALF_STEP, NINE_VIEWS, Head, LoadedScan
 from faceaudit.systems.catalogue import load_system
 
-SPEED_TARGET = 10
+SPEED_TARGET, REFACE_SPEED_TARGET = 10, 5
+MOST_MM, MOST_VOLUME = 1.5, 0.02
 TEMPLATE = "MNI152_T1_2mmEXT.nii.gz"
+BRAIN = "derived_tight_brain_mask.nii.gz"
 MASK = "MNI152_T1_2mmEXT_mask.nii.gz"  # 11 mm wider than the brain.
 
 
@@ -54,23 +59,76 @@ def brain_lost(scans, folder):
     return sum(lost)
 
 
-def timed(name, tool, scans, folder):
+def each(tool, scans, folder):
     folder.mkdir()
-    start = time.perf_counter()
     for scan in scans:
         tool(scan, folder / scan.name)
-    seconds = (time.perf_counter() - start) / len(scans)
+
+
+def timed(name, run, scans, folder):
+    start = sum(os.times()[:4])  # This process and its children, whatever else is running.
+    run(scans, folder)
+    seconds = (sum(os.times()[:4]) - start) / len(scans)
     print(f"{name}: {seconds:.2f} s a head")
     return seconds, brain_lost(scans, folder)
 
 
 def speed(given, scans, folder):
     faceaudit.deface(scans[0], folder / scans[0].name)  # A data set loads the reference once.
-    ours, lost = timed("faceaudit", faceaudit.deface, scans, folder / "ours")
-    peer = partial(niimath, given.folder / "template")
-    ratio = timed("niimath", peer, scans, folder / "peer")[0] / ours
-    print(f"{ratio:.1f} times as fast (target {SPEED_TARGET})")
-    return ratio >= SPEED_TARGET and not lost
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+    every = sorted(scans[0].parent.glob("*.nii.gz"))
+    cut, lost = timed("deface", partial(each, faceaudit.deface), scans, folder / "cut")
+    filled, changed = timed(
+        "reface", lambda _, out: faceaudit.reface(every[0].parent, out), every, folder / "filled"
+    )
+    tool = partial(niimath, given.folder / "template")
+    peer, _ = timed("niimath", partial(each, tool), scans, folder / "peer")
+    print(f"deface is {peer / cut:.1f} times as fast (target {SPEED_TARGET})")
+    print(f"reface is {peer / filled:.1f} times as fast (target {REFACE_SPEED_TARGET})")
+    is_fast = peer / cut >= SPEED_TARGET and peer / filled >= REFACE_SPEED_TARGET
+    return is_fast and not lost + changed
+
+
+def fitted(template, scan):
+    """SimpleITK's affine from the template to a scan: 12 parameters, correlation, 4 mm."""
+    import SimpleITK as sitk
+
+    fixed, moving = (sitk.ReadImage(file, sitk.sitkFloat32) for file in (template, scan))
+    fixed, moving = (
+        sitk.BinShrink(image, [max(1, round(4 / size)) for size in image.GetSpacing()])
+        for image in (fixed, moving)
+    )
+    transform = sitk.CenteredTransformInitializer(fixed, moving, sitk.AffineTransform(3))
+    method = sitk.ImageRegistrationMethod()
+    method.SetMetricAsCorrelation()
+    method.SetInterpolator(sitk.sitkLinear)
+    method.SetOptimizerAsRegularStepGradientDescent(2.0, 0.01, 200, 0.7, 1e-8)
+    method.SetOptimizerScalesFromPhysicalShift()
+    method.SetShrinkFactorsPerLevel([2, 1])
+    method.SetSmoothingSigmasPerLevel([4, 0])
+    method.SetInitialTransform(transform, inPlace=True)
+    method.SetNumberOfThreads(1)
+    method.Execute(fixed, moving)
+    matrix = np.reshape(transform.GetParameters()[:9], (3, 3))
+    return matrix, np.array(transform.TransformPoint((0, 0, 0)))
+
+
+def registration(given, scans, folder, fitted=fitted):
+    if not given.defaced:
+        faceaudit.reface(given.folder / "ixi", folder / "filled")
+    copies, template = given.defaced or folder / "filled", given.folder / "template" / TEMPLATE
+    mask = nibabel.load(template.with_name(BRAIN))
+    brain = nibabel.affines.apply_affine(mask.affine, np.argwhere(mask.get_fdata() > 0))
+    brain *= (-1, -1, 1)  # SimpleITK's world is LPS.
+    moves, volumes = [], []
+    for scan in scans:
+        (before, start), (after, end) = (fitted(template, f) for f in (scan, copies / scan.name))
+        moves.append(np.linalg.norm(brain @ (after - before).T + end - start, axis=1).mean())
+        volumes.append(np.linalg.det(after) / np.linalg.det(before) - 1)
+        print(f"{scan.name}: {moves[-1]:.2f} mm, {volumes[-1]:+.1%}", flush=True)
+    move, volume = np.median(moves), np.median(np.abs(volumes))
+    print(f"The brain moves by a median of {move:.2f} mm, and its volume by {volume:.1%}")
+    return move <= MOST_MM and volume <= MOST_VOLUME and not brain_lost(scans, copies)
 
 
 def defaced(given, folder):
@@ -117,7 +175,7 @@ def report(name, ranks):
 
 
 def main():
-    parts = {"speed": speed, "risk": risk, "pose": pose}
+    parts = {"speed": speed, "registration": registration, "risk": risk, "pose": pose}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from faceaudit.studies.mri.audit import audit_mri
     from faceaudit.studies.mri.release.check import check_scans
     from faceaudit.studies.mri.release.decisions import NotDefaced
-    from faceaudit.studies.mri.release.deface import deface
+    from faceaudit.studies.mri.release.deface import deface, reface
     from faceaudit.studies.mri.render import render_scan
     from faceaudit.studies.pairs.audit import audit_pairs
     from faceaudit.systems.conformance import check_conformance
@@ -64,6 +64,7 @@ __all__ = [
     "pair_rate",
     "plan",
     "rate",
+    "reface",
     "render_scan",
     "top_k",
     "verify",
@@ -91,6 +92,7 @@ _HOMES = {
     "compare": "stats",
     "compare_results": "studies.compare.audit",
     "deface": "studies.mri.release.deface",
+    "reface": "studies.mri.release.deface",
     "embed": "tools.embed",
     "export_corpus": "tools.corpus.export",
     "forget": "tools.custody.forget",

@@ -1,5 +1,6 @@
 """The commands for head scans."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,7 +36,7 @@ def render(
 
 
 @app.command()
-@flags.takes(ReleaseOptions)
+@flags.takes(ReleaseOptions, ReleaseOptions.model_fields.keys() - {"average"})
 def deface(
     options: ReleaseOptions,
     input: Annotated[Path, flags.argument("A file, a DICOM folder or a BIDS data set.", "INPUT")],
@@ -44,9 +45,33 @@ def deface(
     ],
 ) -> None:
     """Write a copy without faces, names or dates. Run it again to resume."""
+    _release(faceaudit.deface, options, input, output, without="average")
+
+
+@app.command()
+@flags.takes(ReleaseOptions)
+def reface(
+    options: ReleaseOptions,
+    input: Annotated[Path, flags.argument("A file, a DICOM folder or a BIDS data set.", "INPUT")],
+    output: Annotated[
+        Path, flags.option("The new file or folder.", "-o", "--output", "--out", metavar="OUTPUT")
+    ],
+) -> None:
+    """As deface, with an average face in each cut. Use it if the brain will be measured."""
+    _release(faceaudit.reface, options, input, output)
+
+
+def _release(
+    run: Callable[..., "Defaced"],
+    options: ReleaseOptions,
+    input: Path,
+    output: Path,
+    without: str = "",
+) -> None:
+    given = {name: value for name, value in options if name != without}
     try:
         with progress_bar() as progress:
-            result = faceaudit.deface(input, output, **dict(options), progress=progress)
+            result = run(input, output, **given, progress=progress)
     except faceaudit.NotDefaced as error:
         result = error.result
     _print_defaced(result)
@@ -83,8 +108,10 @@ def _print_defaced(result: "Defaced") -> None:
     for note in result.notes:
         say(note, "yellow")
     refused = sum(not outcome.is_written for outcome in result.scans)
+    refaced = sum(outcome.is_refaced for outcome in result.scans)
     say(
-        f"{count(len(result.scans), 'scan')}: {len(result.having('defaced')):,} defaced, "
+        f"{count(len(result.scans), 'scan')}: {f'{refaced:,} refaced, ' if refaced else ''}"
+        f"{len(result.having('defaced')) - refaced:,} defaced, "
         f"{len(result.having('uncut')):,} copied uncut, {refused:,} not written.",
         "bold",
     )

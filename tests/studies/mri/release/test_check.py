@@ -7,6 +7,8 @@ import nibabel
 import numpy as np
 from PIL import Image
 
+import faceaudit
+
 
 def verdicts(folder):
     with (folder / "check.csv").open(encoding="utf-8") as file:
@@ -91,3 +93,10 @@ def test_stray_files_that_name_people_fail_and_are_left_out(labels_only, tmp_pat
     assert {name for name in strays | kept if (out / name).exists()} == {*kept}
     code, printed = cli("mri", "check", out, "-o", tmp_path)
     assert (code, "run_2021-03-14.log" in printed) == (0, True)
+
+
+def test_the_result_says_which_scans_were_cut(tmp_path, save_scan, mask):
+    faceaudit.deface(save_scan(tmp_path / "whole.nii"), tmp_path / "cut.nii")
+    save_scan(tmp_path / "brain.nii", mask)
+    treatments = faceaudit.check_scans(tmp_path).treatments
+    assert treatments == {"whole.nii": "uncut", "cut.nii": "cut", "brain.nii": "uncut"}

@@ -48,6 +48,8 @@ class Examination:
     confidence: float
     placement: Placement | None = None
     caution: str = ""
+    has_scalp: bool = False
+    """Whether it was placed as a whole head, and not as a bare brain or a mask."""
 
 
 def examine(volume: Volume, template: Template, modality: str = "MR") -> Examination:
@@ -70,7 +72,7 @@ def examine(volume: Volume, template: Template, modality: str = "MR") -> Examina
         segmented, fits, _ = max(placed, key=lambda attempt: attempt.merit)
         best = fits[0]
         confidence = min(best.score / 0.7, 0.4 + 3 * _lead_over_rivals(fits), 0.2 + best.seen, 1)
-        return _look_for_face(segmented, best, template, confidence)
+        return replace(_look_for_face(segmented, best, template, confidence), has_scalp=True)
     first = attempts[0]
     # What seems empty once its noise is gone, or in the window of a CT, need not be.
     if (

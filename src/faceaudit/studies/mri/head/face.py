@@ -91,11 +91,11 @@ class Placement:
         x, y, z = map(int, shape)
         return ~exceeds(self.anatomy.skull, TO_GRID @ self.to_template @ affine, (x, y, z), 0.0)
 
-    def agrees_with(self, other: "Placement") -> bool:
+    def agrees_with(self, other: "Placement", within_mm: float = SAME_PLACE_MM) -> bool:
         """Whether one cut serves both placements. Both or neither must have a wrapped nose."""
         apart = self._in_world(_LANDMARKS_AND_POLES) - other._in_world(_LANDMARKS_AND_POLES)
         alike = (self.wrapped is None) == (other.wrapped is None)
-        return alike and bool(np.linalg.norm(apart, axis=1).max() <= SAME_PLACE_MM)
+        return alike and bool(np.linalg.norm(apart, axis=1).max() <= within_mm)
 
     def _in_world(self, points: Points) -> Points:
         return transformed(np.linalg.inv(self.to_template).astype(np.float64), points)

@@ -99,13 +99,13 @@ def register(tissue: Tissue, model: Model, detail: Tissue | None = None) -> list
     """The best fit, then its rivals in other places. The finer levels use ``detail`` if given."""
     scans = (tissue, detail or tissue, detail or tissue)
     pyramid = [scan.blurred(blur) for scan, blur in zip(scans, BLURS_MM, strict=True)]
-    fits = [_refine(pyramid[0], model[0], start, 10, 1.0) for start in _starts(pyramid[0])]
+    fits = [refine(pyramid[0], model[0], start, 10, 1.0) for start in _starts(pyramid[0])]
     best, *others = (fit.to_world for fit in _distinct(fits))
     starts = [best @ nudge for nudge in _NUDGES] + [other @ _NUDGES[1] for other in others]
 
     def refined(level: int, start: Affine, steps: int, stiffness: float) -> Fit:
-        fit = _refine(pyramid[level], model[level], start, steps, stiffness)
-        return replace(fit, coarse=_refine(pyramid[0], model[0], fit.to_world, 0, 0).score)
+        fit = refine(pyramid[level], model[level], start, steps, stiffness)
+        return replace(fit, coarse=refine(pyramid[0], model[0], fit.to_world, 0, 0).score)
 
     fits = _distinct([refined(1, start, 20, 0.3) for start in starts])
     far = [fit for fit in fits[1:] if fit.distance_to(fits[0]) > FAR_MM]
@@ -138,7 +138,7 @@ def _starts(tissue: Tissue) -> list[Affine]:
     return starts
 
 
-def _refine(tissue: Tissue, level: Level, to_world: Affine, steps: int, stiffness: float) -> Fit:
+def refine(tissue: Tissue, level: Level, to_world: Affine, steps: int, stiffness: float) -> Fit:
     """Least squares of ``expected - gain * scan - offset``, with a pull toward an even shape."""
     for step in range(steps + 1):
         onto = tissue.to_index @ to_world

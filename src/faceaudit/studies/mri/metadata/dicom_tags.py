@@ -65,6 +65,7 @@ _DEFACED = {"113102": "Clean Recognizable Visual Features Option"}
 _METHODS = (
     "faceaudit: PS3.15 annex E with options; times of day kept",
     "faceaudit: face and ears removed",
+    "faceaudit: the face is an average, and is not the person's",
     "faceaudit: further attributes kept by the study's choice",
 )
 
@@ -185,7 +186,7 @@ class Header:
             if loss and element.VR != "TM" and not self._identifies(owner, element):
                 yield loss
 
-    def clean(self, salt: bytes, *, is_defaced: bool) -> None:
+    def clean(self, salt: bytes, *, is_defaced: bool, is_refaced: bool = False) -> None:
         """Apply the profile, clear all that ``identifiers`` finds, and record it."""
         dataset, has_dates = self._dataset, False
         for owner, element in _elements(dataset):
@@ -197,7 +198,13 @@ class Header:
                 del owner[element.tag]
             elif not element.is_empty:
                 self._clean(owner, element, salt)
-        _record_methods(dataset, self._clearing, is_defaced=is_defaced, has_dates=has_dates)
+        _record_methods(
+            dataset,
+            self._clearing,
+            is_defaced=is_defaced,
+            is_refaced=is_refaced,
+            has_dates=has_dates,
+        )
         syntax = dataset.file_meta.TransferSyntaxUID
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = syntax
@@ -432,7 +439,7 @@ def _apply_profile(owner: Dataset, element: DataElement) -> None:
 
 
 def _record_methods(
-    dataset: Dataset, clearing: Clearing, *, is_defaced: bool, has_dates: bool
+    dataset: Dataset, clearing: Clearing, *, is_defaced: bool, is_refaced: bool, has_dates: bool
 ) -> None:
     """Add what was done to the header's record of its de-identification."""
     codes = _CODES | (_SHIFTED if clearing.shift_days else {}) | (_DEFACED if is_defaced else {})
@@ -444,7 +451,7 @@ def _record_methods(
     dataset.DeidentificationMethodCodeSequence = items
     earlier = dataset.get("DeidentificationMethod") or []
     methods = [earlier] if isinstance(earlier, str) else list(earlier)
-    applies = (True, is_defaced, bool(clearing.keep))
+    applies = (True, is_defaced, is_refaced, bool(clearing.keep))
     methods += [method for method, is_so in zip(_METHODS, applies, strict=True) if is_so]
     dataset.DeidentificationMethod = list(dict.fromkeys(methods))
     dataset.PatientIdentityRemoved = "NO" if dataset.get("BurnedInAnnotation") == "YES" else "YES"

@@ -14,6 +14,7 @@ from faceaudit.studies.mri.formats import drafts_of, format_by_name, is_bids, st
 from faceaudit.text import listing
 
 _METHOD = "Face and ears removed by faceaudit"
+_REFACED = "Face and ears replaced by faceaudit with an average: the face is not the person's"
 _DESCRIPTION = "dataset_description.json"
 _LINKS = ("IntendedFor", "AnatomicalImage", "Sources", "RawSources", "BasedOn", "SpatialReference")
 _UID_OR_DATE = re.compile(r"\d+(\.\d+){4}|(?<!\d)(19|20)\d\d[-_.]?(0[1-9]|1[0-2])[-_.]?[0-3]\d")
@@ -77,17 +78,22 @@ def dangling(root: Path) -> list[tuple[str, str]]:
     return sorted(found)
 
 
-def record_defacing(output_folder: Path, defaced: Iterable[str]) -> None:
+def record_defacing(
+    output_folder: Path, defaced: Iterable[str], refaced: Iterable[str] = ()
+) -> None:
     """Note the defacing in these scans' sidecars and in the data set's description, once."""
     scans = [path for name in defaced if (path := output_folder / name).is_file()]
+    filled = {output_folder / name for name in refaced}
     for scan in scans:
         sidecar = scan.with_name(f"{stem_of(scan)}.json")
         if format_by_name(scan) != "nifti":
             continue
         is_in_bids = scan.name.startswith("sub-") and is_bids(_dataset_root(scan, output_folder))
         if sidecar.exists() or (is_in_bids and not _inherits_beside(scan)):
-            _append(sidecar, "DeidentificationMethod", _METHOD, lambda old: old == _METHOD)
-    entry = {"Name": "faceaudit", "Version": version("faceaudit"), "Description": _METHOD}
+            method = _REFACED if scan in filled else _METHOD
+            _append(sidecar, "DeidentificationMethod", method, (_METHOD, _REFACED).__contains__)
+    method = _REFACED if filled else _METHOD
+    entry = {"Name": "faceaudit", "Version": version("faceaudit"), "Description": method}
     for top in (
         {output_folder, *(_dataset_root(scan, output_folder) for scan in scans)} if scans else ()
     ):

@@ -1,6 +1,7 @@
 """The gate before release: no face, name or date anywhere in a tree."""
 
 from codecs import BOM_UTF8
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -16,16 +17,25 @@ from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, private_folder, write_private
 from faceaudit.inputs.spreadsheet import to_csv
 from faceaudit.progress import Progress, quietly
+from faceaudit.studies.mri.head.average import on_reference
+from faceaudit.studies.mri.head.shared_face import Face, Panel
 from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
 from faceaudit.studies.mri.metadata.other_files import Obstacle, inspect_file
+from faceaudit.studies.mri.release.averages import (
+    FOLDER,
+    AverageFile,
+    given_averages,
+    kept_averages,
+    kind_to_reface,
+)
 from faceaudit.studies.mri.release.bids import dangling, dated_names
 from faceaudit.studies.mri.release.decisions import Decision, may_pass, read_decisions
-from faceaudit.studies.mri.release.destination import UNFINISHED
+from faceaudit.studies.mri.release.destination import UNFINISHED, ledger_folder
 from faceaudit.studies.mri.release.options import ReleaseOptions
 from faceaudit.studies.mri.release.subjects import Examined, Job, Subject, is_blank, survey
 from faceaudit.studies.mri.scans.scan import ScanFile, find_scans
-from faceaudit.studies.mri.scans.volume import is_noise
+from faceaudit.studies.mri.scans.volume import Affine, is_noise
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import listing, printable
 
@@ -40,6 +50,25 @@ class Row(NamedTuple):
     reason: str
 
 
+Treatment = Literal["cut", "refaced", "uncut"]
+
+
+class Judged(NamedTuple):
+    """A scan's row, what its voxels show was done to it, and where its head lies."""
+
+    row: Row
+    treatment: Treatment = "uncut"
+    to_template: Affine | None = None
+
+
+class Suspect(NamedTuple):
+    """A face that is no known average's, and its scan's verdict if others share it."""
+
+    kind: str
+    face: Face
+    if_shared: Judged
+
+
 @dataclass(frozen=True)
 class CheckedScans:
     """``table`` has every scan, and every other file that does not pass."""
@@ -48,6 +77,10 @@ class CheckedScans:
     scans: int
     others: int
     notes: list[str]
+    treatments: dict[str, Treatment]
+    """By each scan's ``path``. One that still has its face, or never had one, is ``uncut``."""
+    to_template: dict[str, Affine]
+    """For each head that was placed, the affine from its world to MNI millimetres."""
 
     @property
     def faults(self) -> pl.DataFrame:
@@ -65,6 +98,7 @@ def check_scans(
     output: StrPath | None = None,
     template: StrPath | None = None,
     decisions: StrPath | None = None,
+    average: StrPath | None = None,
     keep: str | Sequence[str] | None = None,
     clear: str | Sequence[str] | None = None,
     study: StrPath | None = None,
@@ -84,6 +118,9 @@ def check_scans(
         A reference head in MNI space, in place of the built-in one.
     decisions : str or path-like, optional
         The table that ``deface`` takes. It can pass a picture, but never a header.
+    average : str or path-like, optional
+        The head that ``reface`` was given. Without it, a refaced scan passes if its face is that of
+        the average kept beside the data set, or is shared by two other people's scans.
     keep, clear : str or list of str, optional
         DICOM keywords, sidecar keys and columns to keep or to clear, against the usual rule.
     study : str or path-like, optional
@@ -97,7 +134,8 @@ def check_scans(
         ``passed`` says whether all is well. ``table`` is a polars data frame with ``path``,
         ``verdict`` (``pass``, ``fail`` or ``unreadable``) and ``reason``, for every scan and every
         other file that does not pass; ``faults`` is the part that does not. ``scans`` and
-        ``others`` count the files, and ``notes`` warn of dates in their names.
+        ``others`` count the files, and ``notes`` warn of dates in their names. ``treatments`` says
+        by ``path`` whether each scan's voxels show it to be ``cut``, ``refaced`` or ``uncut``.
 
     Raises
     ------
@@ -123,6 +161,8 @@ def check_scans(
     root = dataset if dataset.is_dir() else dataset.parent
     scans, others = contents_of(dataset, root)
     load_template(template)  # A bad one is refused before anything is written.
+    averages = [*given_averages(options.average, scans).items()]
+    averages += kept_averages(ledger_folder(dataset) / FOLDER).items()
     decided = read_decisions(options.decisions, root, scans, others)
     surveyed = survey(root, scans, others, options)
     clearing = surveyed.clearing
@@ -133,17 +173,13 @@ def check_scans(
     rows += [Row(name, "fail", why) for name, why in dangling(dataset) if name not in judged]
     if file:
         _prepare_output(file)
-    done = 0
     near = surveyed.neighbours()
     subjects = [
         [Job(scan, clearing, near[scan], decided.of.get(scan)) for scan in group]
         for group in surveyed.groups(scans)
     ]
-    with closing(map_on_all_cores(partial(_judge_subject, template), subjects)) as results:
-        for of_subject in results:
-            rows += of_subject
-            done += len(of_subject)
-            progress("Checking", done, len(scans))
+    judged_scans = _judge_scans(subjects, surveyed.people, template, averages, progress)
+    rows += [one.row for one in judged_scans]
     cells = [tuple(map(printable, row)) for row in sorted(rows)]
     table = pl.DataFrame(cells, Row._fields, orient="row")
     if file:
@@ -151,7 +187,10 @@ def check_scans(
     paths = [*(file for scan in scans for file in scan.files), *others]
     notes = dated_names(path.relative_to(root).as_posix() for path in paths)
     notes += decided.notes(expect_absent=True)
-    return CheckedScans(table, len(scans), len(others), notes)
+    named = {printable(one.row.path): one for one in judged_scans}
+    treatments = {name: one.treatment for name, one in named.items()}
+    placed = {name: one.to_template for name, one in named.items() if one.to_template is not None}
+    return CheckedScans(table, len(scans), len(others), notes, treatments, placed)
 
 
 def _prepare_output(file: Path) -> None:
@@ -213,24 +252,86 @@ def judge_other(
     return "fail", f"A name, date, id, address, age over 89 or bulk data may be in {keys}."
 
 
-def _judge_subject(template: Path | None, jobs: Sequence[Job]) -> list[Row]:
+def _judge_scans(
+    subjects: list[list[Job]],
+    people: dict[ScanFile, str],
+    template: Path | None,
+    averages: list[tuple[str, AverageFile]],
+    progress: Progress,
+) -> list[Judged]:
+    """Judge each subject on all cores, and here compare the faces that are left with each other."""
+    judged: dict[str, Judged] = {}
+    if_shared: dict[str, Judged] = {}
+    panels: dict[str, Panel] = defaultdict(Panel)
+    with closing(
+        map_on_all_cores(partial(_judge_subject, template, averages), subjects)
+    ) as results:
+        for jobs, of_subject in zip(subjects, results, strict=True):
+            for job, (one, suspect) in zip(jobs, of_subject, strict=True):
+                judged[name := str(job.file.path)] = one
+                if suspect:
+                    if_shared[name] = suspect.if_shared
+                    panels[suspect.kind].add(name, people[job.file], suspect.face)
+            progress("Checking", len(judged), len(people))
+    judged |= {name: if_shared[name] for panel in panels.values() for name in panel.shared}
+    return list(judged.values())
+
+
+def _judge_subject(
+    template: Path | None, averages: list[tuple[str, AverageFile]], jobs: Sequence[Job]
+) -> list[tuple[Judged, Suspect | None]]:
     subject = Subject(jobs, load_template(template))
-    return [_judge_scan(job, subject) for job in jobs]
+    return [_judge_scan(job, subject, averages) for job in jobs]
 
 
-def _judge_scan(job: Job, subject: Subject) -> Row:
+def _judge_scan(
+    job: Job, subject: Subject, averages: list[tuple[str, AverageFile]]
+) -> tuple[Judged, Suspect | None]:
     name = job.file.name
     if job.decision and job.decision.word == "leave_out":
-        return Row(name, "fail", _STILL_HERE)
+        return Judged(Row(name, "fail", _STILL_HERE)), None
     try:
         one = subject.own_scan(job)
         fields = one.scan.identifiers()
         is_faceless, reason = _is_faceless(one, job, subject)
+        is_cut = is_faceless and _is_cut(one, job, subject)
+        kind, face = _face_in(one, subject) or ("", None)
     except InputError as error:
-        return Row(name, "unreadable", f"{error.problems[0].what} {error.problems[0].fix}")
-    faults = [] if is_faceless else [reason]
-    faults += [f"A name, date or bulk data is in the header's {listing(fields)}."] if fields else []
-    return Row(name, "fail", " ".join(faults)) if faults else Row(name, "pass", reason)
+        why = f"{error.problems[0].what} {error.problems[0].fix}"
+        return Judged(Row(name, "unreadable", why)), None
+
+    def judged(passes: bool, reason: str, treatment: Treatment) -> Judged:
+        faults = [] if passes else [reason]
+        if fields:
+            faults.append(f"A name, date or bulk data is in the header's {listing(fields)}.")
+        row = Row(name, "fail", " ".join(faults)) if faults else Row(name, "pass", reason)
+        return Judged(row, treatment, one.found.placement and one.found.placement.to_template)
+
+    if face and any(face.is_that_of(average.head()) for of, average in averages if of == kind):
+        return judged(True, "Its face is the average's.", "refaced"), None
+    shared = judged(True, "Its face is the one that other people's scans share.", "refaced")
+    suspect = Suspect(kind, face, shared) if face else None
+    return judged(is_faceless, reason, "cut" if is_cut else "uncut"), suspect
+
+
+def _face_in(one: Examined, subject: Subject) -> tuple[str, Face] | None:
+    """A scan's kind and its face, if it has one that may be an average. A wrapped nose is none."""
+    placement = one.found.placement
+    if one.found.state != "face" or placement is None or placement.wrapped is not None:
+        return None
+    kind = kind_to_reface(one, subject)
+    head = on_reference(subject.volume_of(one.scan), placement) if kind else None
+    return (kind, Face(head, placement)) if kind and head else None
+
+
+def _is_cut(one: Examined, job: Job, subject: Subject) -> bool:
+    """Whether a scan that passes is a head that lost its face, and not one that never had any."""
+    found = one.found
+    if found.state == "no_face":
+        return found.has_scalp
+    if found.state != "unplaced" or (job.decision and not job.decision.using):
+        return False
+    return not is_noise(subject.volume_of(one.scan).values)
 
 
 def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
@@ -246,7 +347,7 @@ def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
     if decision and is_blank(volume, subject.decided_cut(one, decision)[0]):
         return True, f"The region that was named is blank. {decision}"
     for reference, reason in subject.references(one, job):
-        placement = reference.found.placement if reference.found.state == "no_face" else None
+        placement = reference.found.placement  # If its face is real, it fails by itself.
         region = placement.removed(one.scan.shape, one.scan.affine) if placement else None
         if region is not None and is_blank(volume, region, may_be_out_of_view=True):
             return True, reason

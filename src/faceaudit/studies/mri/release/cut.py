@@ -14,23 +14,24 @@ from faceaudit.studies.mri.formats import (
     stated_modality,
     write_pieces,
 )
+from faceaudit.studies.mri.head.average import LEAST_PEOPLE, fill_from
 from faceaudit.studies.mri.head.examination import Examination
 from faceaudit.studies.mri.head.face import Placement
 from faceaudit.studies.mri.head.registration import lines_up
 from faceaudit.studies.mri.head.template import load_template
+from faceaudit.studies.mri.release.averages import Averages, kind_to_reface
 from faceaudit.studies.mri.release.decisions import Decision, Outcome
 from faceaudit.studies.mri.release.destination import Ledger, contents_of, digest_of
 from faceaudit.studies.mri.release.subjects import Examined, Job, Subject
 from faceaudit.studies.mri.scans.scan import Scan, ScanFile
-from faceaudit.studies.mri.scans.volume import Mask
+from faceaudit.studies.mri.scans.volume import Field, Mask
 from faceaudit.studies.mri.surface import wrapped_voxels
 
 _IF_UNPLACED = (
     "Give --cut-like a scan in which the head lies in the same place, or --mask a region to "
     "remove. In a data set, give it a row in --decisions: cut_like, mask, uncut or leave_out."
 )
-
-
+ONLY_CUT = "Only cut, because"
 _CHECK_MASK = "Give a mask on this scan that is 1 over the face, and 0 over all that stays."
 
 
@@ -42,21 +43,26 @@ class Cut:
     was_done: bool = False
 
 
-def cut_subject(template_path: Path | None, ledger: Ledger, jobs: Sequence[Job]) -> Cut:
-    """Write a subject's copies, unless an earlier run did.
+def cut_subject(
+    template_path: Path | None, averages: Averages | None, ledger: Ledger, jobs: Sequence[Job]
+) -> Cut:
+    """Write a subject's copies, unless an earlier run did. With ``averages``, cuts are filled.
 
     If one scan has changed they are all done again, since they share a placement.
     """
     template = load_template(template_path)
     targets = [target for job in jobs for target in job.targets]
     if receipt := ledger.receipt(jobs[0].file.name):
-        inputs = digest_of(__version__, template.digest, ledger.salt.hex(), *map(_inputs_of, jobs))
+        faces = None if averages is None else sorted(one.digest for one in averages.values())
+        inputs = digest_of(
+            __version__, template.digest, faces, ledger.salt.hex(), *map(_inputs_of, jobs)
+        )
         if saved := receipt.outcomes(inputs, targets):
             return Cut({job.file: one for job, one in zip(jobs, saved, strict=True)}, was_done=True)
         for target in targets:
             target.unlink(missing_ok=True)
     subject = Subject(jobs, template)
-    outcomes = {job.file: _cut(job, subject, ledger) for job in jobs}
+    outcomes = {job.file: _cut(job, subject, averages, ledger) for job in jobs}
     # A refused scan may be readable next time, or have a neighbour; and neighbours change.
     if receipt and not subject.consulted and not any(one.fix for one in outcomes.values()):
         receipt.save(inputs, targets, list(outcomes.values()))
@@ -71,7 +77,7 @@ def _inputs_of(job: Job) -> object:
     return file.name, stated_modality(file.path), contents, rules, repr(job.decision), job.mask
 
 
-def _cut(job: Job, subject: Subject, ledger: Ledger) -> Outcome:
+def _cut(job: Job, subject: Subject, averages: Averages | None, ledger: Ledger) -> Outcome:
     """Write one scan's copy and mask, or say why not."""
     name = job.file.name
     if job.decision and job.decision.word == "leave_out":
@@ -81,9 +87,15 @@ def _cut(job: Job, subject: Subject, ledger: Ledger) -> Outcome:
         outcome, removed = _choose_cut(one, job, subject)
         if not outcome.is_written:
             return outcome
+        face = None
+        if averages is not None and removed is not None and outcome.status == "defaced":
+            face, said = _face_for(one, subject, removed, averages, ledger.salt)
+            outcome = replace(
+                outcome, reason=f"{outcome.reason} {said}", is_refaced=face is not None
+            )
 
         def fill(targets: Sequence[Path]) -> None:
-            one.scan.write(targets[: len(job.copies)], removed, ledger.salt)
+            one.scan.write(targets[: len(job.copies)], removed, ledger.salt, face)
             if job.mask and removed is not None:
                 _save_mask(removed, one.scan, targets[-1])
 
@@ -93,6 +105,22 @@ def _cut(job: Job, subject: Subject, ledger: Ledger) -> Outcome:
         if job.file not in subject.unread and getattr(error.__cause__, "errno", None):
             raise error.__cause__ or error from None  # A full disk is no scan's fault.
         return Outcome(name, "refused", error.problems[0].what, fix=error.problems[0].fix)
+
+
+def _face_for(
+    one: Examined, subject: Subject, removed: Mask, averages: Averages, salt: bytes
+) -> tuple[Field | None, str]:
+    """What fills a scan's cut, if anything can, and a sentence that says so."""
+    kind, placement = kind_to_reface(one, subject), one.found.placement
+    if not (kind and placement):
+        return None, f"{ONLY_CUT} it is not a single picture of a whole head that could be placed."
+    if kind not in averages:
+        why = f"an average needs {kind} scans of {LEAST_PEOPLE} people"
+        return None, f"{ONLY_CUT} {why}. Give --average a {kind} head in MNI space."
+    face = fill_from(averages[kind].head(), subject.volume_of(one.scan), placement, removed, salt)
+    if not face.any():
+        return None, f"{ONLY_CUT} the average does not reach its cut."
+    return face, f"An average of {kind} scans took its place."
 
 
 def _save_mask(removed: Mask, scan: Scan, target: Path) -> None:

@@ -37,6 +37,8 @@ class Outcome:
     """What the copy lost that is no identifier."""
     caution: str = ""
     """Why its placement calls for a close look, if it does."""
+    is_refaced: bool = False
+    """Whether the cut was filled with an average face."""
 
     @property
     def is_written(self) -> bool:

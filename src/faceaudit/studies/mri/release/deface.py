@@ -1,11 +1,13 @@
 """A copy of a scan, a series or a data set with no face, name or date in it."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from faceaudit.compute import using
 from faceaudit.errors import Problems, names_arguments, refuse
@@ -19,8 +21,15 @@ from faceaudit.studies.mri.metadata.other_files import Obstacle, inspect_file
 from faceaudit.studies.mri.metadata.sidecars import (
     OfSubject,
 )
+from faceaudit.studies.mri.release.averages import (
+    FOLDER,
+    Averages,
+    custody_notes,
+    given_averages,
+    make_averages,
+)
 from faceaudit.studies.mri.release.bids import dated_names, record_defacing, remove_references
-from faceaudit.studies.mri.release.cut import cut_subject
+from faceaudit.studies.mri.release.cut import ONLY_CUT, cut_subject
 from faceaudit.studies.mri.release.decisions import (
     Decision,
     Decisions,
@@ -131,14 +140,95 @@ def deface(
     True
     """
     given = {name: value for name, value in locals().items() if name in ReleaseOptions.model_fields}
+    return _release(Path(input), Path(output), given, progress, refaces=False)
+
+
+@names_arguments
+def reface(
+    input: StrPath,
+    output: StrPath,
+    *,
+    average: StrPath | None = None,
+    template: StrPath | None = None,
+    review: StrPath | None = None,
+    cut_like: StrPath | None = None,
+    mask: StrPath | None = None,
+    decisions: StrPath | None = None,
+    shift_dates: bool | None = None,
+    date_key: StrPath | None = None,
+    masks: StrPath | None = None,
+    participants: str | Sequence[str] | None = None,
+    kinds: str | Sequence[str] | None = None,
+    keep: str | Sequence[str] | None = None,
+    clear: str | Sequence[str] | None = None,
+    study: StrPath | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = quietly,
+) -> Defaced:
+    """Write a copy of head scans as ``deface`` does, with an average face in place of each cut.
+
+    A hole misleads tools that fit the whole head, so use this if the brain will be measured. Each
+    kind of scan that 20 people have is averaged once. The average is kept beside the output and
+    reused, because two averages that differ by a few people give away those people's faces. A scan
+    for which there is no average is only cut, and ``notes`` says so. This needs the extra ``mri``.
+
+    Parameters
+    ----------
+    input : str or path-like
+        A NIfTI or MGZ file, a DICOM folder or a BIDS data set.
+    output : str or path-like
+        The new file or folder.
+    average : str or path-like, optional
+        A whole head in MNI space that fills the scans of its kind, or a folder of several kinds.
+    template, review, cut_like, mask, decisions, date_key, masks, study : str or path-like, optional
+        As for ``deface``.
+    shift_dates, participants, kinds, keep, clear, workers, scheduler, progress : optional
+        As for ``deface``.
+
+    Returns
+    -------
+    Defaced
+        As from ``deface``. A scan whose cut was filled is ``defaced``, with ``is_refaced`` true.
+
+    Raises
+    ------
+    NotDefaced
+        Once all else is written, if a scan could not be. Its ``result`` is the ``Defaced``.
+    InputError
+        As ``deface`` does; or if ``average`` is no head in MNI space, or a kept average is lost.
+
+    Examples
+    --------
+    >>> import nibabel
+    >>> import numpy as np
+    >>> import faceaudit
+    >>> from faceaudit.simulate.head import simulate_head
+    >>> for seed, name in enumerate(["head.nii", "average.nii"]):
+    ...     head, _ = simulate_head(np.random.default_rng(seed), voxel=3.0)
+    ...     nibabel.save(nibabel.Nifti1Image(head.values, head.affine), name)
+    >>> faceaudit.reface("head.nii", "refaced.nii", average="average.nii").scans[0].is_refaced
+    True
+    >>> faceaudit.check_scans("refaced.nii", average="average.nii").treatments
+    {'refaced.nii': 'refaced'}
+    """
+    given = {name: value for name, value in locals().items() if name in ReleaseOptions.model_fields}
+    return _release(Path(input), Path(output), given, progress, refaces=True)
+
+
+def _release(
+    input: Path, output: Path, given: dict[str, Any], progress: Progress, *, refaces: bool
+) -> Defaced:
+    """The run of ``deface`` and of ``reface``, which differ only in what goes into the cuts."""
     require_extra("mri", "Defacing")
     options = ReleaseOptions.gather(given)
     Problems(options.conflicts()).raise_any()
-    plan, everything = plan_copy(Path(input), Path(output), options)
+    plan, everything = plan_copy(input, output, options)
     decided = _decisions(plan, everything, options)
     load_template(options.template)  # A bad one is refused before anything is written.
+    averages = given_averages(options.average, everything.scans) if refaces else None
     if options.review:
-        check_sheet_path(options.review, plan.input, Path(output))
+        check_sheet_path(options.review, plan.input, output)
     with using(options.workers, options.scheduler):
         surveyed = survey(plan.root, everything.scans, everything.others, options)
         with open_ledger(plan) as ledger:
@@ -151,7 +241,11 @@ def deface(
                 return Job(s, *rules, plan.targets(s), plan.masks.get(s))
 
             tasks = [list(map(job, group)) for group in surveyed.groups(plan.found.scans)]
-            scans, resumed = _cut_scans(plan, tasks, options.template, ledger, progress)
+            if averages is not None and ledger.folder:
+                folder, people = ledger.folder / FOLDER, _by_person(tasks, surveyed)
+                made = make_averages(folder, people, averages, options.template, progress)
+                averages = made | averages
+            scans, resumed = _cut_scans(plan, tasks, options.template, averages, ledger, progress)
             others = list(_copy_others(plan, scans, surveyed, decided, progress))
             edited = _finish_tree(plan, everything, scans) if plan.input.is_dir() else []
         first, *more = scans.values()
@@ -161,17 +255,12 @@ def deface(
         if options.review:
             write_sheet(options.review, plan, scans, progress)
     notes = [*_notes(plan, scans, others), *decided.notes()]
+    notes += [*_only_cut(scans), *custody_notes(averages or {})]
     if edited:
         notes.append(f"Scans that were not copied were taken out of {listing(edited)}.")
     if unchosen := len(everything.scans) - len(scans):
         notes.append(f"Not chosen, and so not copied: {count(unchosen, 'scan')}.")
-    if options.shift_dates:
-        place = options.date_key or ledger.folder
-        notes.append(
-            f"The secret of the dates is in {place}. Keep it, and do not share it."
-            if place
-            else "The offset was not kept. To use one offset for several files, give --date-key."
-        )
+    notes += _where_dates_key_is(options, ledger)
     notes += _rows_for_check(options, scans)
     result = Defaced(plan.output, [first, *more], others, resumed, notes)
     if result.having("refused"):
@@ -198,10 +287,30 @@ def _decisions(plan: CopyPlan, everything: ScanListing, options: ReleaseOptions)
     return decided
 
 
+def _by_person(tasks: list[list[Job]], surveyed: Survey) -> list[list[Job]]:
+    """Each person's scans, less those about which someone has had to decide."""
+    people = defaultdict(list)
+    for job in (job for jobs in tasks for job in jobs):
+        if job.decision is None or job.decision.word == "pass":
+            people[surveyed.people[job.file]].append(job)
+    return list(people.values())
+
+
+def _only_cut(scans: dict[ScanFile, Outcome]) -> Iterator[str]:
+    """Say which scans were to be refaced and were only cut, once for each reason."""
+    names = defaultdict(list)
+    for one in scans.values():
+        if why := one.reason.partition(ONLY_CUT)[2]:
+            names[why].append(one.name)
+    for why, (first, *more) in names.items():
+        yield f"{first}{f' and {len(more):,} more' if more else ''}: {ONLY_CUT}{why}"
+
+
 def _cut_scans(
     plan: CopyPlan,
     tasks: list[list[Job]],
     template: Path | None,
+    averages: Averages | None,
     ledger: Ledger,
     progress: Progress,
 ) -> tuple[dict[ScanFile, Outcome], int]:
@@ -210,7 +319,7 @@ def _cut_scans(
     outcomes: dict[ScanFile, Outcome] = {}
     resumed = 0
     progress("Defacing", 0, len(scans))
-    with closing(map_on_all_cores(partial(cut_subject, template, ledger), tasks)) as cuts:
+    with closing(map_on_all_cores(partial(cut_subject, template, averages, ledger), tasks)) as cuts:
         for cut in cuts:
             outcomes |= cut.outcomes
             resumed += cut.was_done * sum(one.is_written for one in cut.outcomes.values())
@@ -296,7 +405,7 @@ def _finish_tree(
     names = [plan.name(file) for scan in everything.scans for file in scan.files]
     edited = remove_references(plan.folder, names)
     cut = [plan.name(scan.path) for scan in scans if scans[scan].status == "defaced"]
-    record_defacing(plan.folder, cut)
+    record_defacing(plan.folder, cut, [plan.name(s.path) for s in scans if scans[s].is_refaced])
     return edited
 
 
@@ -314,6 +423,16 @@ def _notes(plan: CopyPlan, scans: dict[ScanFile, Outcome], others: list[Outcome]
                 f"The output also holds {count(len(foreign), 'file')} that the input does not, "
                 f"such as {foreign[0]}. Nothing was done to them."
             )
+
+
+def _where_dates_key_is(options: ReleaseOptions, ledger: Ledger) -> Iterator[str]:
+    if options.shift_dates:
+        place = options.date_key or ledger.folder
+        yield (
+            f"The secret of the dates is in {place}. Keep it, and do not share it."
+            if place
+            else "The offset was not kept. To use one offset for several files, give --date-key."
+        )
 
 
 def _rows_for_check(options: ReleaseOptions, scans: dict[ScanFile, Outcome]) -> list[str]:

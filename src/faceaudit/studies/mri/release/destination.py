@@ -44,7 +44,7 @@ from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, find_scans
 _FORMATS = "Give a NIfTI or MGZ file, a DICOM folder or a BIDS data set."
 
 UNFINISHED = "DEFACING_UNFINISHED.txt"
-_WARNING = b"This copy is not complete. Run the same faceaudit mri deface command again.\n"
+_WARNING = b"This copy is not complete. Run the same faceaudit mri command again.\n"
 _NOT_OURS = "This file would be replaced, and is not as a run on this input wrote it."
 _ELSEWHERE = "Name another output, or move this file away."
 _DRAFT = re.compile(r"\.(.+)\.\w{8}")
@@ -311,11 +311,16 @@ class Ledger:
         return key
 
 
+def ledger_folder(output: Path) -> Path:
+    """Where the state and the keys of the runs that write to this output are kept."""
+    output = Path(realpath(output))
+    return output.parent / f".{output.name}.faceaudit"
+
+
 @contextmanager
 def open_ledger(plan: CopyPlan) -> Iterator[Ledger]:
     """Hold the output against other runs, and mark a tree as unfinished until the block ends."""
-    output = Path(realpath(plan.output))
-    folder = output.parent / f".{output.name}.faceaudit"
+    folder = ledger_folder(plan.output)
     if not folder.parent.exists():
         private_folder(folder.parent)
     with ExitStack() as stack:

@@ -11,7 +11,7 @@ from faceaudit.core.options import Flag, Options, listed
 from faceaudit.errors import Problem
 from faceaudit.text import listing
 
-OF_CHECK = ("template", "decisions", "study")
+OF_CHECK = ("template", "decisions", "average", "study")
 
 
 def _names(value: Any) -> Any:
@@ -27,6 +27,9 @@ class ReleaseOptions(Options):
     """What is cut, cleared and copied."""
 
     template: Template = None
+    average: Annotated[
+        Path | None, Flag("The average head in MNI space that fills the cuts.", "FILE")
+    ] = None
     review: Annotated[
         Path | None, Flag("Also write an HTML sheet of each head before and after.", "PATH")
     ] = None

@@ -129,21 +129,29 @@ class DicomScan(Scan):
         return lost
 
     def _copy(
-        self, targets: Sequence[Path], drafts: Sequence[Path], removed: Mask | None, salt: bytes
+        self,
+        targets: Sequence[Path],
+        drafts: Sequence[Path],
+        removed: Mask | None,
+        salt: bytes,
+        fill: Field | None,
     ) -> None:
-        cuts: dict[Path, list[tuple[Plane, Mask]]] = defaultdict(list)
+        cuts: dict[Path, list[tuple[Plane, Mask, float | Field]]] = defaultdict(list)
         is_defaced = removed is not None and bool(removed.any())
         if removed is not None:
             for planes in self._planes:
                 for place, plane in enumerate(planes):
+                    values = self._air if fill is None else self._air + fill[:, :, place].T
                     cuts[plane.path].append(
-                        (plane, removed[:, :, place].T.astype(bool, copy=False))
+                        (plane, removed[:, :, place].T.astype(bool, copy=False), values)
                     )
         for path, target, draft in zip(self.file.files, targets, drafts, strict=True):
             dataset = _read(path)
             if cuts[path]:
-                _cut(dataset, cuts[path], self._air)
-            dicom_tags.Header(dataset, self.clearing).clean(salt, is_defaced=is_defaced)
+                _cut(dataset, cuts[path])
+            dicom_tags.Header(dataset, self.clearing).clean(
+                salt, is_defaced=is_defaced, is_refaced=fill is not None
+            )
             content = BytesIO()
             dcmwrite(content, dataset, enforce_file_format=True)
             write_pieces([content.getvalue()], draft, target, path)
@@ -210,8 +218,8 @@ def _decoded(path: Path) -> NDArray[Any]:
     return pictures
 
 
-def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask]], air: float) -> None:
-    """Put air in the pixel data. Of the compressions only RLE is applied again."""
+def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask, float | Field]]) -> None:
+    """Put new values under each mask. Of the compressions only RLE is applied again."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax.is_compressed:
         dataset.decompress(generate_instance_uid=False)
@@ -224,10 +232,11 @@ def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask]], air: float) -> None:
     shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
     pictures = np.frombuffer(content, dtype, prod(shape)).reshape(shape)
     lowest = -(2 ** (bits - 1)) if is_signed else 0
-    for plane, mask in cuts:
-        stored = int(stored_as(air, dtype, plane.slope, plane.intercept))
+    for plane, mask, values in cuts:
+        stored = stored_as(values, dtype, plane.slope, plane.intercept)
         picture = plane.within(pictures)
-        picture[mask & ~plane.is_padding(picture)] = min(max(stored, lowest), lowest + 2**bits - 1)
+        stored = stored.clip(lowest, lowest + 2**bits - 1)
+        np.copyto(picture, stored, where=mask & ~plane.is_padding(picture))
     for keyword, extreme in (
         ("SmallestImagePixelValue", np.min),
         ("LargestImagePixelValue", np.max),

@@ -91,15 +91,20 @@ class RawArrayScan(Scan):
             for _, stored in self._stored(stream):
                 yield scaled(stored, self._slope, self._intercept)
 
-    def _edited(self, removed: Mask | None) -> Iterator[bytearray]:
-        """Each frame's bytes, with air in the voxels that are ``removed``."""
+    @property
+    def takes_fill(self) -> bool:
+        return self._dtype.kind in "iuf" and super().takes_fill
+
+    def _edited(self, removed: Mask | None, fill: Field | None) -> Iterator[bytearray]:
+        """Each frame's bytes, with air or the ``fill`` in the voxels that are ``removed``."""
         if removed is not None:
-            air = stored_as(self._air, self._dtype, self._slope, self._intercept)
+            values = self._air if fill is None else self._air + fill
+            new = stored_as(values, self._dtype, self._slope, self._intercept)
             removed = np.asfortranarray(removed, dtype=bool)
         with unpacked(self.file.files[-1]) as stream:
             for content, stored in self._stored(stream):
                 if removed is not None:
-                    np.copyto(stored, air, where=removed)
+                    np.copyto(stored, new, where=removed)
                 yield content
 
 
@@ -286,14 +291,19 @@ class NiftiScan(RawArrayScan):
         return bytes(header.binaryblock + extra)
 
     def _copy(
-        self, targets: Sequence[Path], drafts: Sequence[Path], removed: Mask | None, salt: bytes
+        self,
+        targets: Sequence[Path],
+        drafts: Sequence[Path],
+        removed: Mask | None,
+        salt: bytes,
+        fill: Field | None,
     ) -> None:
         self._check_name(targets[0])
         start = self._clean_header()
         if len(targets) == 2:
             write_pieces([start], drafts[0], targets[0], self.file.path)
             start = bytes(self._offset)
-        pieces = chain[bytes | bytearray]([start], self._edited(removed))
+        pieces = chain[bytes | bytearray]([start], self._edited(removed, fill))
         write_pieces(pieces, drafts[-1], targets[-1], self.file.files[-1])
 
 
@@ -372,7 +382,12 @@ class MgzScan(RawArrayScan):
             return sorted({_HISTORY[code] for code, _ in self._tags() if self._is_history(code)})
 
     def _copy(
-        self, targets: Sequence[Path], drafts: Sequence[Path], removed: Mask | None, salt: bytes
+        self,
+        targets: Sequence[Path],
+        drafts: Sequence[Path],
+        removed: Mask | None,
+        salt: bytes,
+        fill: Field | None,
     ) -> None:
         self._check_name(targets[0])
         tags = [
@@ -381,5 +396,5 @@ class MgzScan(RawArrayScan):
             if not (self._is_history(code) or self._identifies(content))
         ]
         footer = [self._footer[:_SCAN_PARAMETER_BYTES], *tags]
-        pieces = chain[bytes | bytearray]([self._start], self._edited(removed), footer)
+        pieces = chain[bytes | bytearray]([self._start], self._edited(removed, fill), footer)
         write_pieces(pieces, drafts[0], targets[0], self.file.path)

@@ -88,7 +88,12 @@ class Scan(ABC):
 
     @abstractmethod
     def _copy(
-        self, targets: Sequence[Path], drafts: Sequence[Path], removed: Mask | None, salt: bytes
+        self,
+        targets: Sequence[Path],
+        drafts: Sequence[Path],
+        removed: Mask | None,
+        salt: bytes,
+        fill: Field | None,
     ) -> None:
         """Fill the drafts that will become ``targets``."""
 
@@ -106,6 +111,12 @@ class Scan(ABC):
     def is_coarse_spectroscopy(self) -> bool:
         """Whether this is NIfTI-MRS of one voxel, or of voxels too large to show a face."""
         return False
+
+    @property
+    def takes_fill(self) -> bool:
+        """Whether this is one frame of plain values, in which tissue is brighter than air."""
+        low, high = np.percentile(self._sample.whole, [1, 99]) - self._air
+        return self.frames == 1 and (self.modality == "CT" or -low < high / 2)
 
     @property
     def _air(self) -> float:
@@ -136,9 +147,12 @@ class Scan(ABC):
         """Describe what a copy loses besides identifiers."""
         return []
 
-    def write(self, targets: Sequence[Path], removed: Mask | None, salt: bytes) -> None:
+    def write(
+        self, targets: Sequence[Path], removed: Mask | None, salt: bytes, fill: Field | None = None
+    ) -> None:
         """Copy each file to its target, with air under ``removed`` and no identifiers.
 
+        ``fill`` has values above air to put there instead, on the scan's grid.
         No target appears until all are complete. New DICOM UIDs come from ``salt`` and the old UID.
         """
         if len(set(targets)) != len(self.file.files):
@@ -151,7 +165,7 @@ class Scan(ABC):
                 if inputs & identities([target]):
                     raise refuse("This is the input itself.", "Name another output.", target)
             with drafts_of(targets) as drafts:
-                self._copy(targets, drafts, removed, salt)
+                self._copy(targets, drafts, removed, salt, fill)
 
 
 def open_scan(file: ScanFile, clearing: Clearing = USUAL) -> Scan:

@@ -194,9 +194,11 @@ def scaled(stored: NDArray[Any], slope: float, intercept: float) -> Field:
     return values
 
 
-def stored_as(value: float, dtype: np.dtype[Any], slope: float, intercept: float) -> NDArray[Any]:
-    """The number of this type that reads nearest to ``value``."""
-    number = (value - intercept) / slope + 0.0
+def stored_as(
+    value: float | Field, dtype: np.dtype[Any], slope: float, intercept: float
+) -> NDArray[Any]:
+    """The number or numbers of this type that read nearest to ``value``."""
+    number = (np.asarray(value, np.float64) - intercept) / slope + 0.0
     if dtype.kind in "iu":
-        return np.array(min(max(round(number), np.iinfo(dtype).min), np.iinfo(dtype).max), dtype)
+        return np.array(np.clip(np.rint(number), np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
     return np.array(number, dtype) if dtype.kind == "f" else np.zeros((), dtype)

@@ -1,0 +1,212 @@
+"""The average heads of a release: given by the user, or made once and kept with its keys.
+
+Two averages that differ by a few people give away those people's faces, by subtraction. So one that
+has been made is never made again, whoever joins or leaves the data set.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from faceaudit.errors import InputError, refuse
+from faceaudit.files import private_folder, read_json, sha256_of, write_private
+from faceaudit.progress import Progress
+from faceaudit.studies.mri.formats import entities, identities
+from faceaudit.studies.mri.head.average import (
+    LEAST_PEOPLE,
+    RunningAverage,
+    kind_by_name,
+    kind_of,
+    on_reference,
+    share_of_average,
+)
+from faceaudit.studies.mri.head.examination import examine
+from faceaudit.studies.mri.head.face import Placement
+from faceaudit.studies.mri.head.template import fsaverage, load_template
+from faceaudit.studies.mri.release.destination import digest_of
+from faceaudit.studies.mri.release.subjects import Examined, Job, Subject
+from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, open_scan
+from faceaudit.studies.mri.scans.volume import Field, Volume
+from faceaudit.systems.workers import map_on_all_cores
+from faceaudit.text import listing
+
+FOLDER = "averages"
+_RECORD = "made.json"
+_FROM_MNI_MM = 15.0
+_FIX = "Give a whole head with its face in MNI space, such as an average that reface has kept."
+
+
+@dataclass(frozen=True)
+class AverageFile:
+    """An average on disk. One that a run has not ``made`` is placed like any other head."""
+
+    file: ScanFile
+    digest: str
+    made: bool
+
+    def head(self) -> Volume:
+        return _load(self)[1]
+
+
+Averages = Mapping[str, AverageFile]
+"""By the kind of scan."""
+
+
+@lru_cache(maxsize=4)
+def _load(average: AverageFile) -> tuple[str, Volume]:
+    """An average's kind, and its values in MNI millimetres."""
+    scan = open_scan(average.file)
+    volume, path = scan.volume(), average.file.path
+    if average.made:
+        return str(kind_by_name(path)), Volume(np.ascontiguousarray(volume.values), volume.affine)
+    found = examine(volume, load_template(None), scan.modality)
+    if found.placement and found.state == "face" and found.has_scalp:
+        unmoved = Placement(np.eye(4), fsaverage(), found.placement.wrapped)
+        head = on_reference(volume, found.placement)
+        if head and found.placement.agrees_with(unmoved, _FROM_MNI_MM):
+            return kind_of(path, scan.modality, volume, found.placement), head
+    raise refuse("This average is not a whole head in MNI space.", _FIX, path)
+
+
+def given_averages(path: Path | None, scans: Sequence[ScanFile]) -> dict[str, AverageFile]:
+    """The head that ``--average`` names, or those in its folder. None may be one of the scans."""
+    files = find_scans(path).scans if path else []
+    if path and not files:
+        raise refuse("There is no average here.", _FIX, path)
+    averages: dict[str, AverageFile] = {}
+    for file in files:
+        if identities([file.path]) & identities([scan.path for scan in scans]):
+            raise refuse("This is one of the scans, and so no average.", _FIX, file.path)
+        is_kept = file.path.with_name(_RECORD).is_file()
+        average = AverageFile(file, sha256_of(file.files[-1]), made=False)
+        kept = kept_averages(file.path.parent).values() if is_kept else ()
+        average = next((one for one in kept if one.digest == average.digest), average)
+        if averages.setdefault(kind := _load(average)[0], average) is not average:
+            raise refuse(f"There are several {kind} heads here.", "Name one of them.", path)
+    return averages
+
+
+def kept_averages(folder: Path) -> dict[str, AverageFile]:
+    """The averages that earlier runs made, and that are still as they made them."""
+    averages = {}
+    for kind, digest in _record(folder)["averages"].items():
+        path = folder / f"average_{kind}.nii"
+        if path.is_file() and sha256_of(path) == digest:
+            averages[kind] = AverageFile(ScanFile(path, (path,), "nifti", path.name), digest, True)
+    return averages
+
+
+def _record(folder: Path) -> dict[str, dict[str, str]]:
+    """The hash of each average that was made, and one of the scans that were last tried."""
+    path = folder / _RECORD
+    return read_json(path) if path.is_file() else {"averages": {}, "tried": {}}
+
+
+def kind_to_reface(one: Examined, subject: Subject) -> str | None:
+    """The kind of average that a scan needs. None unless it is one picture of a whole head."""
+    scan, placement = one.scan, one.found.placement
+    is_magnitude = entities(scan.file.path).get("part", "mag") == "mag"
+    if not (placement and one.found.has_scalp and is_magnitude and scan.takes_fill):
+        return None
+    return kind_of(scan.file.path, scan.modality, subject.volume_of(scan), placement)
+
+
+def make_averages(
+    folder: Path,
+    people: Sequence[Sequence[Job]],
+    given: Averages,
+    template: Path | None,
+    progress: Progress,
+) -> dict[str, AverageFile]:
+    """The averages in ``folder``, with one added for each further kind that enough people have."""
+    record, kept = _record(folder), kept_averages(folder)
+    for kind in sorted(record["averages"].keys() - kept.keys() - given.keys()):
+        raise refuse(
+            f"The release's average of {kind} scans is lost or changed. A second one would give "
+            "away the faces in which the two differ.",
+            "Put it back, or give --average a published head.",
+            folder / f"average_{kind}.nii",
+        )
+    done = frozenset({*kept, *given})
+    tasks = _worth_reading(people, done)
+    tried = digest_of([[(job.file.name, _stamp(job.file)) for job in jobs] for jobs in tasks])
+    if not tasks or record["tried"].get("scans") == tried:
+        return kept
+    sums: dict[str, RunningAverage] = defaultdict(RunningAverage)
+    progress("Averaging", 0, len(tasks))
+    with closing(map_on_all_cores(partial(_shares_of, template, done), tasks)) as results:
+        for number, shares in enumerate(results, 1):
+            for kind, share in shares.items():
+                sums[kind].add(share)
+            progress("Averaging", number, len(tasks))
+    private_folder(folder)
+    for kind, running in sums.items():
+        if len(running.heads) >= LEAST_PEOPLE:
+            record["averages"][kind] = _save(running.mean(), folder / f"average_{kind}.nii")
+    write_private(folder / _RECORD, json.dumps(record | {"tried": {"scans": tried}}).encode())
+    return kept_averages(folder)
+
+
+def _worth_reading(people: Sequence[Sequence[Job]], done: frozenset[str]) -> list[list[Job]]:
+    """Each person's scans, less those whose names show that they can make no new average."""
+    having: dict[str | None, set[int]] = defaultdict(set)
+    for number, jobs in enumerate(people):
+        for job in jobs:
+            having[kind_by_name(job.file.path)].add(number)
+    unnamed = having[None]
+    wanted = {kind for kind in having if len(having[kind] | unnamed) >= LEAST_PEOPLE} - done
+    wanted |= {None} if wanted else set()
+    tasks = [[job for job in jobs if kind_by_name(job.file.path) in wanted] for jobs in people]
+    tasks = [jobs for jobs in tasks if jobs]
+    return tasks if len(tasks) >= LEAST_PEOPLE else []
+
+
+def _stamp(file: ScanFile) -> object:
+    with suppress(OSError):
+        return [(found.st_size, found.st_mtime_ns) for found in map(Path.stat, file.files)]
+    return None
+
+
+def _shares_of(
+    template: Path | None, done: frozenset[str], jobs: Sequence[Job]
+) -> dict[str, Field]:
+    """One person's first whole head of each kind. A raw scan comes before its derivatives."""
+    shares: dict[str, Field] = {}
+    for job in sorted(jobs, key=lambda job: len(job.file.path.parts)):
+        with suppress(InputError):  # It is reported when the scan is cut.
+            if kind_by_name(job.file.path) in shares or open_scan(job.file).frames > 1:
+                continue
+            subject = Subject([job], load_template(template))
+            one = subject.own_scan(job)
+            kind, placement = kind_to_reface(one, subject), one.found.placement
+            is_new = kind not in shares and kind not in done and one.found.state == "face"
+            head = placement and on_reference(subject.volume_of(one.scan), placement)
+            if kind and head and is_new:
+                shares[kind] = share_of_average(head)
+    return shares
+
+
+def _save(average: Volume, path: Path) -> str:
+    """Write an average as NIfTI, and give its hash."""
+    import nibabel
+
+    image = nibabel.Nifti1Image(average.values, average.affine)  # type: ignore[no-untyped-call]
+    write_private(path, image.to_bytes())
+    return sha256_of(path)
+
+
+def custody_notes(averages: Averages) -> Iterator[str]:
+    """Tell the custodian where the averages that were made are, and why they must be kept."""
+    if made := {kind: one.file.path.parent for kind, one in averages.items() if one.made}:
+        yield (
+            f"The average of the {listing(sorted(made))} scans is in {min(made.values())}. Keep "
+            "it, and do not share it. It is reused when scans are added or withdrawn, because two "
+            "averages that differ by a few people give away those people's faces. For another "
+            "release of these people, give that folder to --average."
+        )
