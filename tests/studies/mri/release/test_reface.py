@@ -29,7 +29,7 @@ def stored(path):
 def add_person(root, number):
     """A simulated head with a face and a brain of its own, stored with a slope."""
     rng = np.random.default_rng(number)
-    head, brain = simulate_head(rng, voxel=4.0)
+    head, brain = simulate_head(rng, voxel=3.0)
     texture = ndimage.gaussian_filter(rng.standard_normal(brain.shape), 1.5)
     values = head.values * (1 + 0.15 * texture / texture.std() * brain)
     image = nibabel.Nifti1Image((2 * values).astype(np.int16), head.affine)

@@ -16,7 +16,7 @@ from faceaudit.studies.mri.formats import entities
 from faceaudit.studies.mri.head.face import Placement
 from faceaudit.studies.mri.head.template import GRID, TO_GRID, Z, ellipsoids, fsaverage, points_of
 from faceaudit.studies.mri.head.tissue import exceeds, sample, shrunk
-from faceaudit.studies.mri.scans.volume import Field, Mask, Points, Volume, has_noisy_air
+from faceaudit.studies.mri.scans.volume import Affine, Field, Mask, Points, Volume, has_noisy_air
 
 LEAST_PEOPLE = 20
 BRAIN = 1000.0
@@ -118,8 +118,7 @@ def fill_from(
     The person's own face is blanked first, so brightness, seam and noise all come from what stays.
     """
     kept = Volume(np.where(removed, np.float32(0), volume.values), volume.affine)
-    onto = np.linalg.inv(average.affine) @ placement.to_template @ volume.affine
-    face = ndimage.affine_transform(average.values, onto, 0, removed.shape, order=1)
+    face = _as_scanned(average, removed.shape, placement.to_template @ volume.affine)
     # Behind the head, where a wrapped nose was cut, the average's neck would float in the air.
     where = removed & (face > 0)
     where &= Placement(placement.to_template, placement.anatomy).removed(removed.shape, kept.affine)
@@ -139,6 +138,20 @@ def fill_from(
     fill = np.zeros(removed.shape, np.float32)
     fill[where] = np.abs(values + noise * np.interp(values, (0, brightness / 3), levels))
     return fill
+
+
+def _as_scanned(average: Volume, shape: tuple[int, ...], to_mni: Affine) -> Field:
+    """An average on a scan's grid. A thick voxel takes the mean of all that it covers."""
+    onto = np.linalg.inv(average.affine) @ to_mni
+    parts = np.ceil(np.linalg.norm(to_mni[:3, :3], axis=0) / 2.5).astype(int)
+    total = np.zeros(shape, np.float32)
+    for part in np.ndindex(*parts):
+        moved = onto.copy()
+        moved[:, 3] += onto[:, :3] @ ((np.array(part) + 0.5) / parts - 0.5)
+        total += ndimage.affine_transform(
+            average.values, moved, 0, shape, order=1, mode="grid-constant"
+        )
+    return total / np.float32(parts.prod())
 
 
 def _noise_levels(kept: Volume, placement: Placement, removed: Mask) -> tuple[float, float]:

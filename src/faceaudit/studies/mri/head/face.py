@@ -19,6 +19,7 @@ from faceaudit.studies.mri.head.template import (
     ellipsoids,
     face_and_ears,
     points_of,
+    rims_of_ears,
 )
 from faceaudit.studies.mri.head.tissue import (
     FINEST_MM,
@@ -56,12 +57,21 @@ class Placement:
     anatomy: Anatomy
     wrapped: Mask | None = None
 
-    def removed(self, shape: Sequence[int], affine: Affine, aliased: Mask | None = None) -> Mask:
+    def removed(
+        self,
+        shape: Sequence[int],
+        affine: Affine,
+        aliased: Mask | None = None,
+        *,
+        rims: bool = True,
+    ) -> Mask:
         """The voxels to clear, on any grid in the same world.
 
         ``aliased`` marks further voxels of that grid, which go too unless they are near the brain.
+        Without ``rims``, the backs of the ears are left out, which no check asks for.
         """
-        region = face_and_ears() if self.wrapped is None else face_and_ears() | self.wrapped
+        region = face_and_ears() | (rims and rims_of_ears())
+        region = region if self.wrapped is None else region | self.wrapped
         cut = self._clear_of_brain(region, shape, affine)
         if aliased is not None and aliased.any():
             cut |= aliased & self._clear_of_brain(np.ones(SHAPE, bool), shape, affine)

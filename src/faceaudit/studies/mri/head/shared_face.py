@@ -10,18 +10,19 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from faceaudit.studies.mri.head.average import SEAM_MM
+from faceaudit.studies.mri.head.average import BRAIN, SEAM_MM
 from faceaudit.studies.mri.head.face import Placement, margin_on_reference
 from faceaudit.studies.mri.head.registration import refine
 from faceaudit.studies.mri.head.template import (
     SHAPE,
     STEP,
+    TO_GRID,
     Level,
     face_and_ears,
     fsaverage,
     points_of,
 )
-from faceaudit.studies.mri.head.tissue import FINEST_MM, Tissue, sample, shrunk
+from faceaudit.studies.mri.head.tissue import FINEST_MM, Tissue, sample, shrunk, transformed
 from faceaudit.studies.mri.scans.volume import Mask, Points, Volume
 
 MOST_DIFFERENCE = 0.12
@@ -32,19 +33,17 @@ WITNESSES = 2
 """How many other people must have a face before it counts as shared."""
 
 _BLUR_MM, _PLACE_MM = 2.5, 4.0
-_DEPTH_MM = SEAM_MM + 2 * _BLUR_MM
 _FEWEST_CELLS, _FITTED_CELLS = 300, 5000
 _OTHER_HEAD = 2.0
 """Two people's brains differ at least so many times as much as a face that they share."""
 
 
-def smoothed(head: Volume) -> Tissue:
-    """A head from ``on_reference``, with its noise smoothed away and its brain at about 1."""
-    small = shrunk(head, FINEST_MM)
-    # Large voxels have blurred it already.
-    sigma = np.sqrt(np.maximum(_BLUR_MM**2 - small.voxel_size**2 / 6, 0)) / small.voxel_size
-    values = ndimage.gaussian_filter(small.values, sigma, mode="nearest", truncate=3)
-    return Tissue(values / np.float32(1000), small.affine)
+def smoothed(head: Volume, blur_mm: float) -> Tissue:
+    """A head from ``on_reference``, with its brain at about 1, and blurred by this much in all."""
+    # Voxels, and reading between them, have blurred it already.
+    sigma = np.sqrt(np.maximum(blur_mm**2 - head.voxel_size**2 / 4, 0)) / head.voxel_size
+    values = ndimage.gaussian_filter(head.values, sigma, mode="nearest", truncate=3)
+    return Tissue(values / np.float32(BRAIN), head.affine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +65,22 @@ class Patch:
         """The brightness of its tissue: the mean of its values, each weighted by itself."""
         return float(self.values @ self.values / max(self.values.sum(), 1e-9))
 
-    def difference(self, other: Tissue) -> tuple[float, Mask]:
-        """How much another head differs at the worst place, and which values could be compared."""
+    def difference(self, other: Tissue, zone: Mask | None = None) -> tuple[float, Mask]:
+        """How much another head differs at the worst place, and which values could be compared.
+
+        Only the other's ``zone`` is used. With none, all that it has out of view counts as air.
+        """
         points = points_of(self.cells)
         some = slice(None, None, 1 + len(points) // _FITTED_CELLS)
         if len(points) < _FEWEST_CELLS or not self.level:
             return np.inf, np.zeros(len(points), bool)
         fit = refine(other, Level(1.0, points[some], self.values[some]), np.eye(4), 20, 0.02)
         theirs, is_seen = _read(other, fit.to_world, points)
+        if zone is None:
+            is_seen[:] = True
+        else:
+            cells = transformed(TO_GRID @ fit.to_world, points).T
+            is_seen &= ndimage.map_coordinates(zone, cells, order=0)
         if np.count_nonzero(theirs[is_seen]) < _FEWEST_CELLS:
             return np.inf, is_seen
         theirs *= (self.values * theirs)[is_seen].sum() / (theirs**2)[is_seen].sum()
@@ -87,7 +94,7 @@ class Patch:
 def _read(head: Tissue, to_world: Points, points: Points) -> tuple[Points, Mask]:
     """A head's values at points, and which are so far inside its view that no edge blurs them."""
     onto = head.to_index @ to_world
-    cells, rim = points @ onto[:3, :3].T + onto[:3, 3], 1.5 * _BLUR_MM / head.voxel_size
+    cells, rim = transformed(onto, points), np.maximum(1.5 * _BLUR_MM / head.voxel_size, 1)
     is_seen = ((cells >= rim) & (cells <= np.array(head.values.shape) - 1 - rim)).all(axis=1)
     return sample(head.values, onto, points)[0], is_seen
 
@@ -96,45 +103,43 @@ class Face:
     """The face in one scan, and how much of it has been found in other heads."""
 
     def __init__(self, head: Volume, placement: Placement) -> None:
-        self.head = smoothed(head)
+        small = shrunk(head, FINEST_MM)
+        # What is finer than a thick slice cannot be compared.
+        self.blur = max(_BLUR_MM, float(np.rint(0.8 * small.voxel_size.max())))
+        self.head = smoothed(small, self.blur)
         margin = margin_on_reference(float(1 / np.cbrt(np.linalg.det(placement.to_template))))
         cut = face_and_ears() & (placement.anatomy.kept > margin)
         depth = ndimage.distance_transform_edt(cut, STEP)
-        self.patch = Patch.of(self.head, depth > _DEPTH_MM + STEP / 2)
+        self.patch = Patch.of(self.head, depth > SEAM_MM + 2 * self.blur + STEP / 2)
         self.witnesses: set[str] = set()
         self._compared = np.zeros(len(self.patch.values), bool)
 
-    def _is_mostly(self, compared: Mask) -> bool:
-        values = self.patch.values
-        return bool(values[compared].sum() >= LEAST_COMPARED * values.sum())
-
     def is_that_of(self, average: Volume) -> bool:
         """Whether this is an average's face. Beyond an average's view, a fill is air."""
-        rim = int(4 * _BLUR_MM / average.voxel_size.min()) + 1
-        affine = average.affine.copy()
+        average = shrunk(average, FINEST_MM)
+        rim, affine = int(4 * self.blur / average.voxel_size.min()) + 1, average.affine.copy()
         affine[:, 3] -= rim * affine[:, :3].sum(axis=1)
-        worst, compared = self.patch.difference(
-            smoothed(Volume(np.pad(average.values, rim), affine))
-        )
-        is_air = self.patch.values < MOST_DIFFERENCE * self.patch.level
-        return worst < MOST_DIFFERENCE and bool((compared | is_air).all())
+        padded = smoothed(Volume(np.pad(average.values, rim), affine), self.blur)
+        return self.patch.difference(padded)[0] < MOST_DIFFERENCE
 
     def compare(self, person: str, other: "Face") -> None:
         """Count another person as a witness, if they have this face on another brain.
 
         Copies and rescans of one head agree as well in the brain as in the face.
         """
-        worst, compared = self.patch.difference(other.head)
+        worst, compared = self.patch.difference(other.head, other.patch.cells)
         if worst < MOST_DIFFERENCE:
-            brain = Patch.of(self.head, fsaverage().skull < 0)
+            inside = fsaverage().skull < 0
             least = max(_OTHER_HEAD * worst, MOST_DIFFERENCE)
-            if least < brain.difference(other.head)[0] < np.inf:
+            if least < Patch.of(self.head, inside).difference(other.head, inside)[0] < np.inf:
                 self.witnesses.add(person)
                 self._compared |= compared
 
     @property
     def is_shared(self) -> bool:
-        return len(self.witnesses) >= WITNESSES and self._is_mostly(self._compared)
+        values = self.patch.values
+        is_covered = values[self._compared].sum() >= LEAST_COMPARED * values.sum()
+        return len(self.witnesses) >= WITNESSES and bool(is_covered)
 
 
 _PANEL = 8

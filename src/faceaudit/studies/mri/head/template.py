@@ -48,7 +48,11 @@ class Anatomy:
     @cached_property
     def kept(self) -> Field:
         """What the cut stays clear of: the inner skull, widened where a brain often passes it."""
-        extras = (((38, 44, -10), (22, 24, 19)), ((0, -38, -66), (16, 18, 24)))
+        extras = (
+            ((38, 44, -10), (22, 24, 19)),  # Over the orbits.
+            ((0, -38, -66), (16, 18, 24)),  # The brainstem.
+            ((32, -63, -49), (27, 27, 21)),  # Under the cerebellum.
+        )
         kept = reduce(np.minimum, (ellipsoids(*extra) for extra in extras), self.skull)
         # The fit is at its surest at the forehead, and the brow lies close to the brain.
         return (kept + np.interp(Y, (60, 75), (0, 2))).astype(np.float32)
@@ -100,6 +104,12 @@ def face_and_ears(*, neck: bool = True) -> Mask:
     jaw = ((Y > -10) | neck & (Y > -75) & (np.abs(X) > 45)) & (Z < -69)
     ears = (np.abs(X) > 69) & (Y > -57) & (Z < 0) & (Z > -87)
     region: Mask = front | jaw | ears
+    return region
+
+
+def rims_of_ears() -> Mask:
+    """Behind the ears' roots, where their rims stand. Fits may use it, as few points lie there."""
+    region: Mask = (np.abs(X) > 69) & (Y > -84) & (Y <= -57) & (Z < -9) & (Z > -87)
     return region
 
 

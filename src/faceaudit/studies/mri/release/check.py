@@ -161,8 +161,8 @@ def check_scans(
     root = dataset if dataset.is_dir() else dataset.parent
     scans, others = contents_of(dataset, root)
     load_template(template)  # A bad one is refused before anything is written.
-    averages = [*given_averages(options.average, scans).items()]
-    averages += kept_averages(ledger_folder(dataset) / FOLDER).items()
+    averages = [*given_averages(options.average, scans).values()]
+    averages += kept_averages(ledger_folder(dataset) / FOLDER).values()
     decided = read_decisions(options.decisions, root, scans, others)
     surveyed = survey(root, scans, others, options)
     clearing = surveyed.clearing
@@ -256,7 +256,7 @@ def _judge_scans(
     subjects: list[list[Job]],
     people: dict[ScanFile, str],
     template: Path | None,
-    averages: list[tuple[str, AverageFile]],
+    averages: list[AverageFile],
     progress: Progress,
 ) -> list[Judged]:
     """Judge each subject on all cores, and here compare the faces that are left with each other."""
@@ -278,14 +278,14 @@ def _judge_scans(
 
 
 def _judge_subject(
-    template: Path | None, averages: list[tuple[str, AverageFile]], jobs: Sequence[Job]
+    template: Path | None, averages: list[AverageFile], jobs: Sequence[Job]
 ) -> list[tuple[Judged, Suspect | None]]:
     subject = Subject(jobs, load_template(template))
     return [_judge_scan(job, subject, averages) for job in jobs]
 
 
 def _judge_scan(
-    job: Job, subject: Subject, averages: list[tuple[str, AverageFile]]
+    job: Job, subject: Subject, averages: list[AverageFile]
 ) -> tuple[Judged, Suspect | None]:
     name = job.file.name
     if job.decision and job.decision.word == "leave_out":
@@ -305,9 +305,10 @@ def _judge_scan(
         if fields:
             faults.append(f"A name, date or bulk data is in the header's {listing(fields)}.")
         row = Row(name, "fail", " ".join(faults)) if faults else Row(name, "pass", reason)
-        return Judged(row, treatment, one.found.placement and one.found.placement.to_template)
+        placement = one.found.placement
+        return Judged(row, treatment, placement.to_template if placement else None)
 
-    if face and any(face.is_that_of(average.head()) for of, average in averages if of == kind):
+    if face and any(face.is_that_of(average.head()) for average in averages):
         return judged(True, "Its face is the average's.", "refaced"), None
     shared = judged(True, "Its face is the one that other people's scans share.", "refaced")
     suspect = Suspect(kind, face, shared) if face else None
@@ -348,7 +349,9 @@ def _is_faceless(one: Examined, job: Job, subject: Subject) -> tuple[bool, str]:
         return True, f"The region that was named is blank. {decision}"
     for reference, reason in subject.references(one, job):
         placement = reference.found.placement  # If its face is real, it fails by itself.
-        region = placement.removed(one.scan.shape, one.scan.affine) if placement else None
+        region = (
+            placement.removed(one.scan.shape, one.scan.affine, rims=False) if placement else None
+        )
         if region is not None and is_blank(volume, region, may_be_out_of_view=True):
             return True, reason
     if why := subject.why_faceless(one, job):
