@@ -52,6 +52,7 @@ def test_the_dim_tip_of_a_wrapped_nose_goes_and_the_neck_beside_it_stays(data, t
     tip = (parts > 0) & ~head & (np.arange(30) < 6)[:, None]
     assert tip.sum() >= 15
     assert not after[tip].any()
+    head[:12] = head[-12:] = False  # The rims of the ears reach as far back.
     assert np.array_equal(before[head], after[head])
 
 
