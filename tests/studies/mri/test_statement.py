@@ -109,7 +109,7 @@ def test_decisions_strangers_and_people_left_out_are_each_counted(trees, write):
     assert sorted(result.transactions["subject"]) == ["sub-00", "sub-01"]
     assert (copy.left_out, copy.people_left_out, copy.without_original) == (1, 1, 2)
     assert (copy.scans_decided, copy.scans_failed, copy.tried_further) == (1, 1, {"FLAIR": 1})
-    assert copy.scans == {"cut": 2, "uncut": 1, "not_compared": 2}
+    assert copy.scans == {"cut": 3, "uncut": 1, "not_compared": 1}
     assert copy.untried == 2  # The stranger, and the damaged file.
 
 

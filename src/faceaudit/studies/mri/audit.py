@@ -67,6 +67,7 @@ def audit_mri(
     defaced: StrPath | None = None,
     template: StrPath | None = None,
     decisions: StrPath | None = None,
+    average: StrPath | None = None,
     keep: str | Sequence[str] | None = None,
     clear: str | Sequence[str] | None = None,
     name: str | None = None,
@@ -95,7 +96,7 @@ def audit_mri(
         A BIDS data set, a folder with one scan a person, or a manifest.
     defaced : path, optional
         The same scans after any tool's defacing. The whole folder is checked, as by `check_scans`.
-    decisions, keep, clear
+    decisions, average, keep, clear
         As in `check_scans`, for that check.
     template : path, optional
         A reference head in MNI space.

@@ -35,6 +35,9 @@ class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
     decisions: Annotated[
         Path | None, Flag("The table of decisions with which the copy is checked.", "TABLE")
     ] = None
+    average: Annotated[
+        Path | None, Flag("The average head with which the copy was refaced.", "FILE")
+    ] = None
     keep: Names = []
     clear: Names = []
     metric: Metric = None
@@ -49,8 +52,8 @@ class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
             yield Problem(
                 "An audit is of named scans and a named system.", "Give INPUT and --system."
             )
-        if self.decisions and not self.defaced:
-            yield Problem("--decisions is about a defaced copy.", "Add --defaced.")
+        if (self.decisions or self.average) and not self.defaced:
+            yield Problem("--decisions and --average are about a defaced copy.", "Add --defaced.")
 
 
 OPTIONS = RiskOptions

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os.path import commonpath
 from pathlib import Path
@@ -40,8 +40,8 @@ class Person:
     defaced: ScanFile | None = None
     further: tuple[ScanFile, ...] = ()
     """Their other scans in the copy that may hold a face."""
-    to_template: Affine | None = None
-    """From the world of ``scan`` to MNI millimetres, if it has been placed already."""
+    placed: Mapping[ScanFile, Affine | None] = field(default_factory=dict)
+    """From world to MNI millimetres, for those of their scans that have been placed already."""
 
     @property
     def probe_kind(self) -> str:

@@ -64,21 +64,23 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
     Those are each person's first, and any other of theirs that does not pass without a decision.
     """
     assert options.defaced is not None
-    rules = {name: getattr(options, name) for name in ("template", "keep", "clear")}
+    rules = {name: getattr(options, name) for name in ("template", "average", "keep", "clear")}
     check = partial(check_scans, options.defaced, **rules, progress=progress)
     checked = check(decisions=options.decisions)
     scans, others = contents_of(options.defaced, options.defaced)
     failed = _failed(checked, scans)
     doubtful = failed | _failed(check() if options.decisions else checked, scans)
+    seen = {scan: checked.treatments[printable(scan.name)] for scan in scans}
+    placed = {scan: checked.to_template.get(printable(scan.name)) for scan in scans}
 
     original = originals_of(scans, found)
     owner = owners_of(scans, original, found, options.defaced)
     changes: dict[ScanFile, Change] = {}
-    pairs = [(scan, original.get(scan)) for scan in scans]
-    with closing(map_on_all_cores(partial(compare, options.template), pairs)) as results:
-        for scan, change in zip(scans, results, strict=True):
-            changes[scan] = change
-            progress("Comparing with the originals", len(changes), len(scans))
+    work = partial(compare, options.template)
+    with closing(map_on_all_cores(work, list(original.items()))) as results:
+        for scan, change in zip(original, results, strict=True):
+            changes[scan], placed[original[scan]] = change, change.to_template
+            progress("Comparing with the originals", len(changes), len(original))
 
     theirs = defaultdict(list)
     for scan, subject in owner.items():
@@ -87,19 +89,15 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
         replace(
             own,
             further=tuple(s for s in theirs[own.subject] if s in doubtful and s != own.defaced),
-            to_template=changes[own.defaced].to_template,
+            placed={s: placed.get(s) for s in (own.scan, own.rescan, *theirs[own.subject]) if s},
         )
         for own in found.people
         if own.defaced
     ]
-    # A new face counts as refaced only where the check agrees that it is nobody's own.
-    treated = Counter(
-        "altered" if change.treatment == "refaced" and scan in doubtful else change.treatment
-        for scan, change in changes.items()
-    )
+    treated = Counter(_treatment(seen[scan], changes.get(scan)) for scan in scans)
     mm = [change.mm for change in changes.values() if change.mm is not None]
-    # With nobody to search for, a head cannot be tried. A mask or an empty image need not be.
-    heads = [scan for scan in scans if scan in doubtful or changes[scan].to_template is not None]
+    # With nobody to search for, a head cannot be tried. A mask or a bare brain need not be.
+    heads = [scan for scan in scans if scan in doubtful or seen[scan] != "uncut"]
     figures = Copy(
         files=checked.others + sum(len(scan.files) for scan in scans),
         scans=dict(treated),
@@ -112,7 +110,7 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
         others_failed=checked.faults.height - len(failed),
         tried_first=_by_kind([own.scan for own in people]),
         untried=sum(scan not in owner for scan in heads),
-        linking_fields=linking_fields(others, dict(pairs)),
+        linking_fields=linking_fields(others, {scan: original.get(scan) for scan in scans}),
         clearance=Clearance(
             scans=len(mm), least_mm=min(mm), median_mm=median(mm), touched=mm.count(0)
         )
@@ -125,6 +123,15 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
 def _failed(checked: CheckedScans, scans: Sequence[ScanFile]) -> set[ScanFile]:
     names = set(checked.faults["path"])
     return {scan for scan in scans if printable(scan.name) in names}
+
+
+def _treatment(seen: Treatment, change: "Change | None") -> Treatment:
+    """What the check saw in a scan, corrected by whether it differs from its original."""
+    if change is None or change.differs is None:
+        return "not_compared" if seen == "uncut" else seen
+    if not change.differs:
+        return "uncut"
+    return "altered" if seen == "uncut" else seen
 
 
 def _by_kind(scans: Sequence[ScanFile]) -> dict[str, int]:
@@ -143,46 +150,42 @@ _BRAIN_LEVEL, _BRIDGE_MM = 0.55, 5.0
 
 
 class Change(NamedTuple):
-    """``mm`` is from the brain to the nearest changed voxel.
+    """``mm`` is from the brain to the nearest changed voxel. The placement is the original's."""
 
-    ``to_template`` places the original's head, or the copy's if it has no original.
-    """
-
-    treatment: Treatment
+    differs: bool | None
+    """None if the two could not be compared."""
     mm: float | None = None
     to_template: Affine | None = None
 
 
-def compare(template: Path | None, pair: tuple[ScanFile, ScanFile | None]) -> Change:
+def compare(template: Path | None, pair: tuple[ScanFile, ScanFile]) -> Change:
     """How a copy differs from its original, which is the second of the pair."""
     copy, original = pair
     try:
-        scan = open_scan(original or copy)
+        scan = open_scan(original)
         before = scan.volume()
-        after = open_scan(copy).volume() if original else None
+        after = open_scan(copy).volume()
     except InputError:
-        return Change("not_compared")
-    look = partial(examine, template=load_template(template), modality=scan.modality)
-    placement = look(before).placement
+        return Change(None)
+    values = _on_grid_of(before, after)
+    if values is not None and np.array_equal(before.values, values):
+        return Change(False)
+    placement = examine(before, load_template(template), scan.modality).placement
     to_template = placement.to_template if placement else None
-    if after is None or (values := _on_grid_of(before, after)) is None:
-        return Change("not_compared", None, to_template)
-    if np.array_equal(before.values, values):
-        return Change("uncut", None, to_template)
+    if values is None:
+        return Change(None, None, to_template)
     brain = estimate_brain(before, placement) if placement else None
     kept = (before.values > 0) & (values > 0) & (True if brain is None else brain)
     slack = _ROUNDING * np.median(before.values[kept]) if kept.any() else 0
     values = values * (np.median(before.values[kept] / values[kept]) if kept.any() else 1)
     changed = np.abs(values - before.values) > slack
     if not changed.any():
-        return Change("uncut", None, to_template)
+        return Change(False, None, to_template)
     mm = None
     if brain is not None and brain.any():
         away = np.asarray(ndimage.distance_transform_edt(~brain, before.voxel_size))
         mm = round(float(away[changed].min()), 1)
-    if np.ptp(values[changed]) <= slack:
-        return Change("cut", mm, to_template)
-    return Change("refaced" if look(after).state == "face" else "altered", mm, to_template)
+    return Change(True, mm, to_template)
 
 
 def _on_grid_of(original: Volume, copy: Volume) -> Field | None:

@@ -113,7 +113,7 @@ class PersonViews:
         self, person: Person, views: Views, template: Path | None, *, every_view: bool
     ) -> None:
         def load(file: ScanFile) -> LoadedScan:
-            return LoadedScan(file, template, person.to_template if file == person.scan else None)
+            return LoadedScan(file, template, person.placed.get(file))
 
         def further(*, upright: bool) -> Iterator[Head]:
             for file in person.further:

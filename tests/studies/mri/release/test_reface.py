@@ -163,3 +163,19 @@ def test_a_dicom_series_of_thick_slices_is_refaced(data, tmp_path):
     assert "not the person's" in header.DeidentificationMethod[-1]
     assert faceaudit.check_scans(tmp_path / "out", average=average).passed
     assert not faceaudit.check_scans(tmp_path / "out").passed
+
+
+def test_the_risk_audit_states_what_was_refaced(release, kept, tmp_path):
+    for side in ("raw", "out"):
+        for subject in ("sub-01", "sub-02"):
+            shutil.copytree(release[0] / side / subject, tmp_path / side / subject)
+
+    def audited(**more):
+        given = {"system": lambda images: np.ones((len(images), 2)), "metric": "l2", **more}
+        result = faceaudit.audit_mri(tmp_path / "raw", defaced=tmp_path / "out", **given)
+        return result.record.scans.whole_copy
+
+    known, unknown = audited(average=kept), audited()
+    assert (known.scans, known.passes_check) == ({"refaced": 2}, True)
+    assert (unknown.scans, unknown.passes_check) == ({"altered": 2}, False)
+    assert known.clearance.least_mm > 3
