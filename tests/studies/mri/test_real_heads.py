@@ -14,9 +14,9 @@ import faceaudit
 def journey(data, models, cli, tmp_path):
     """Asserts that every face goes and no brain does; gives the risk and what was printed."""
 
-    def run(originals, listed, people):
+    def run(originals, listed, people, command="deface"):
         cut = tmp_path / "cut"
-        assert cli("mri", "deface", originals, "-o", cut)[0] == 0
+        assert cli("mri", command, originals, "-o", cut)[0] == 0
         for scan in originals.iterdir():
             (labels,) = (data / "heads" / "ixi-labels").glob(f"{scan.name[:6]}*")
             before, after, brain = (
@@ -65,3 +65,10 @@ def test_real_heads_from_originals_to_the_boards_page(data, journey, pick):
     assert pick(result.estimates, "tpir", condition="defaced_every_view", rank=1)["events"] <= 3
     assert result.comparisons.filter(pl.col("primary"))["verdict"].to_list() == ["differs"]
     assert "Guessing would match 4.5%" in printed
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("all_cores")
+def test_real_heads_are_refaced_and_not_recognised(data, journey):
+    result, _ = journey(data / "heads" / "ixi", data / "heads" / "ixi.csv", 22, "reface")
+    assert result.record.scans.verdict == "not_shown"

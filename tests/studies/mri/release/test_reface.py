@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import ndimage
 
 import faceaudit
 from faceaudit.simulate.head import simulate_head
-from faceaudit.studies.mri.head.average import RunningAverage, fill_from
+from faceaudit.studies.mri.head.average import RunningAverage, fill_from, kind_of
 from faceaudit.studies.mri.head.face import Placement
 from faceaudit.studies.mri.head.template import fsaverage
 from faceaudit.studies.mri.scans.volume import Volume
@@ -106,6 +107,15 @@ def test_a_real_face_fails_among_refaced_ones_whatever_its_sidecar_says(release,
     assert list(result.treatments.values()) == ["refaced", "uncut", *["refaced"] * 3]
 
 
+def test_a_real_nose_in_an_average_face_fails(release, kept, tmp_path):
+    image = nibabel.load(release[0] / "out" / name(4))
+    values, own = image.get_fdata(), nibabel.load(release[0] / "raw" / name(4)).get_fdata()
+    nose = np.s_[28:42, 66:, 22:38]
+    values[nose] = own[nose]
+    nibabel.save(nibabel.Nifti1Image(values, image.affine), tmp_path / "a.nii")
+    assert not faceaudit.check_scans(tmp_path / "a.nii", average=kept).passed
+
+
 def test_copies_of_one_real_head_do_not_vouch_for_each_other(release, tmp_path):
     for number in range(4):
         shutil.copy(release[0] / "raw" / name(1), tmp_path / f"sub-{number}_T1w.nii")
@@ -128,6 +138,25 @@ def test_an_average_outside_mni_space_is_refused(tmp_path, save_scan, made_head)
     scan, average = save_scan(tmp_path / "a.nii"), save_scan(tmp_path / "b.nii", affine=moved)
     with pytest.raises(faceaudit.InputError, match="MNI space"):
         faceaudit.reface(scan, tmp_path / "out.nii", average=average)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fluid_grey_white"),
+    [
+        ("T1w", (130, 470, 720)),
+        ("T2w", (1000, 450, 320)),
+        ("FLAIR", (80, 520, 400)),
+        ("PDw", (750, 720, 620)),
+    ],
+)
+def test_a_scan_with_no_bids_name_is_known_by_its_contrast(made_head, kind, fluid_grey_white):
+    values, affine, brain = made_head
+    values = values.copy()
+    values[33:37][brain[33:37]] = 470  # The cortex between the hemispheres.
+    scan = Volume(
+        np.interp(values, (0, 130, 470, 720), (0, *fluid_grey_white)).astype("f4"), affine
+    )
+    assert kind_of(Path("a.nii"), "MR", scan, Placement(np.eye(4), fsaverage())) == kind
 
 
 def test_a_voxel_needs_twenty_different_heads():

@@ -5,7 +5,8 @@ Heads are averaged where they lie on the reference, each in thousandths of its b
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,17 @@ from scipy import ndimage
 
 from faceaudit.studies.mri.formats import entities
 from faceaudit.studies.mri.head.face import Placement
-from faceaudit.studies.mri.head.template import GRID, TO_GRID, Z, ellipsoids, fsaverage, points_of
-from faceaudit.studies.mri.head.tissue import exceeds, sample, shrunk
+from faceaudit.studies.mri.head.template import (
+    GRID,
+    TO_GRID,
+    X,
+    Y,
+    Z,
+    ellipsoids,
+    fsaverage,
+    points_of,
+)
+from faceaudit.studies.mri.head.tissue import exceeds, resampled, sample, shrunk, transformed
 from faceaudit.studies.mri.scans.volume import Affine, Field, Mask, Points, Volume, has_noisy_air
 
 LEAST_PEOPLE = 20
@@ -49,13 +59,14 @@ def kind_of(path: Path, modality: str, volume: Volume, placement: Placement) -> 
     if has_noisy_air(volume.values):
         return "UNIT1"
     white = np.median(_values_in(ellipsoids(*_WHITE_MATTER) < 0, volume, placement))
-    slab = _values_in((placement.anatomy.skull < -6) & (Z > 15) & (Z < 45), volume, placement)
-    darkest, brightest = np.percentile(slab, [5, 90])
-    if brightest > 1.6 * white:
-        return "T2w"
-    if darkest > 0.8 * white:
-        return "PDw"
-    return "T1w" if brightest < 1.2 * white else "FLAIR"
+    slab = (placement.anatomy.skull < -6) & (Z > 15) & (Z < 48)
+    centre = slab & (np.abs(X) < 30) & (np.abs(Y + 15) < 30)
+    whole, inner = (_values_in(zone, volume, placement) for zone in (slab, centre))
+    if np.percentile(inner, 3) > 0.75 * white:  # The ventricles are not dark.
+        return "T2w" if np.percentile(inner, 97) > 1.6 * white else "PDw"
+    # A coil can brighten the brain's rim or its centre, but bright cortex shows in both.
+    is_cortex_bright = all(np.percentile(values, 90) > 1.15 * white for values in (whole, inner))
+    return "FLAIR" if is_cortex_bright else "T1w"
 
 
 def _values_in(zone: Mask, volume: Volume, placement: Placement) -> Points:
@@ -79,13 +90,14 @@ def on_reference(volume: Volume, placement: Placement) -> Volume | None:
 
 def share_of_average(head: Volume) -> Field:
     """A head from ``on_reference`` on the grid of averages. It is NaN where it is out of view."""
-    small = shrunk(head, _STEP + 0.1)
-    onto = np.linalg.inv(small.affine) @ _FINE_GRID
-    values: Field = ndimage.affine_transform(small.values, onto, 0, _SHAPE, order=1, cval=np.nan)
-    # Zeros deep in a head are padding or an earlier cut.
-    is_deep = ~exceeds(fsaverage().scalp, TO_GRID @ _FINE_GRID, _SHAPE, -10.0)
-    values[(values == 0) & is_deep] = np.nan
+    values = resampled(shrunk(head, _STEP + 0.1), _FINE_GRID, np.ones(_SHAPE, bool), np.nan)
+    values[(values == 0) & _deep_in_head()] = np.nan  # Padding, or an earlier cut.
     return values
+
+
+@cache
+def _deep_in_head() -> Mask:
+    return ~exceeds(fsaverage().scalp, TO_GRID @ _FINE_GRID, _SHAPE, -10.0)
 
 
 @dataclass
@@ -118,10 +130,11 @@ def fill_from(
     The person's own face is blanked first, so brightness, seam and noise all come from what stays.
     """
     kept = Volume(np.where(removed, np.float32(0), volume.values), volume.affine)
-    face = _as_scanned(average, removed.shape, placement.to_template @ volume.affine)
-    # Behind the head, where a wrapped nose was cut, the average's neck would float in the air.
-    where = removed & (face > 0)
-    where &= Placement(placement.to_template, placement.anatomy).removed(removed.shape, kept.affine)
+    where = removed
+    if placement.wrapped is not None:  # There, the average's neck would float in the air.
+        where = removed & replace(placement, wrapped=None).removed(removed.shape, kept.affine)
+    face = _as_scanned(average, where, placement.to_template @ volume.affine)
+    where = face > 0
     brightness = _brightness(kept, placement)
     values = face[where] * np.float32(brightness / BRAIN)
 
@@ -140,17 +153,14 @@ def fill_from(
     return fill
 
 
-def _as_scanned(average: Volume, shape: tuple[int, ...], to_mni: Affine) -> Field:
-    """An average on a scan's grid. A thick voxel takes the mean of all that it covers."""
-    onto = np.linalg.inv(average.affine) @ to_mni
-    parts = np.ceil(np.linalg.norm(to_mni[:3, :3], axis=0) / 2.5).astype(int)
-    total = np.zeros(shape, np.float32)
+def _as_scanned(average: Volume, where: Mask, to_mni: Affine) -> Field:
+    """An average at some of a scan's voxels. A thick one takes the mean of all that it covers."""
+    parts = np.ceil(np.linalg.norm(to_mni[:3, :3], axis=0) / 2.6).astype(int)
+    total = np.zeros(where.shape, np.float32)
     for part in np.ndindex(*parts):
-        moved = onto.copy()
-        moved[:, 3] += onto[:, :3] @ ((np.array(part) + 0.5) / parts - 0.5)
-        total += ndimage.affine_transform(
-            average.values, moved, 0, shape, order=1, mode="grid-constant"
-        )
+        moved = to_mni.copy()
+        moved[:, 3] += to_mni[:, :3] @ ((np.array(part) + 0.5) / parts - 0.5)
+        total += resampled(average, moved, where, 0.0)
     return total / np.float32(parts.prod())
 
 
@@ -163,10 +173,10 @@ def _noise_levels(kept: Volume, placement: Placement, removed: Mask) -> tuple[fl
     first, second = map(int, np.argsort(kept.voxel_size, kind="stable")[:2])
     values = np.where(removed, np.nan, kept.values)
     detail = np.abs(np.diff(np.diff(values, axis=first), axis=second)) / 2
-    to_index = np.linalg.inv(placement.to_template @ kept.affine)
+    to_index = np.linalg.inv(placement.to_template @ kept.affine).astype(np.float64)
     anatomy, levels = placement.anatomy, []
     for zone in (anatomy.scalp > 10, anatomy.skull < -15):
-        cells = np.rint(points_of(zone) @ to_index[:3, :3].T + to_index[:3, 3]).astype(np.intp)
+        cells = np.rint(transformed(to_index, points_of(zone)[::5])).astype(np.intp)
         sizes = detail[tuple(cells[((cells >= 0) & (cells < detail.shape)).all(axis=1)].T)]
         sizes = sizes[np.isfinite(sizes)]
         # For normal noise, the smaller half of the sizes has a mean of 0.325 standard deviations.

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from faceaudit.studies.mri.head.average import BRAIN, SEAM_MM
 from faceaudit.studies.mri.head.face import Placement, margin_on_reference
-from faceaudit.studies.mri.head.registration import refine
+from faceaudit.studies.mri.head.registration import Fit, refine
 from faceaudit.studies.mri.head.template import (
     SHAPE,
     STEP,
@@ -34,6 +34,8 @@ WITNESSES = 2
 
 _BLUR_MM, _PLACE_MM = 2.5, 4.0
 _FEWEST_CELLS, _FITTED_CELLS = 300, 5000
+_LEAST_SCORE = 0.98
+"""Faces that correlate less on a few cells are unlike, which spares the full comparison."""
 _OTHER_HEAD = 2.0
 """Two people's brains differ at least so many times as much as a face that they share."""
 
@@ -65,23 +67,31 @@ class Patch:
         """The brightness of its tissue: the mean of its values, each weighted by itself."""
         return float(self.values @ self.values / max(self.values.sum(), 1e-9))
 
+    @cached_property
+    def points(self) -> Points:
+        return points_of(self.cells)
+
+    def fit(self, other: Tissue, cells: int) -> Fit:
+        """Line another head up with this patch, by about so many of its cells."""
+        if len(self.values) < _FEWEST_CELLS or not self.level:
+            return Fit(np.eye(4), 0.0, 0.0)
+        some = slice(None, None, 1 + len(self.values) // cells)
+        level = Level(1.0, self.points[some].copy(), self.values[some].copy())
+        return refine(other, level, np.eye(4), 20, 0.02)
+
     def difference(self, other: Tissue, zone: Mask | None = None) -> tuple[float, Mask]:
         """How much another head differs at the worst place, and which values could be compared.
 
         Only the other's ``zone`` is used. With none, all that it has out of view counts as air.
         """
-        points = points_of(self.cells)
-        some = slice(None, None, 1 + len(points) // _FITTED_CELLS)
-        if len(points) < _FEWEST_CELLS or not self.level:
-            return np.inf, np.zeros(len(points), bool)
-        fit = refine(other, Level(1.0, points[some], self.values[some]), np.eye(4), 20, 0.02)
+        points, fit = self.points, self.fit(other, _FITTED_CELLS)
         theirs, is_seen = _read(other, fit.to_world, points)
         if zone is None:
             is_seen[:] = True
         else:
             cells = transformed(TO_GRID @ fit.to_world, points).T
             is_seen &= ndimage.map_coordinates(zone, cells, order=0)
-        if np.count_nonzero(theirs[is_seen]) < _FEWEST_CELLS:
+        if not self.level or np.count_nonzero(theirs[is_seen]) < _FEWEST_CELLS:
             return np.inf, is_seen
         theirs *= (self.values * theirs)[is_seen].sum() / (theirs**2)[is_seen].sum()
         sums = np.zeros((2, *SHAPE), np.float32)
@@ -127,6 +137,8 @@ class Face:
 
         Copies and rescans of one head agree as well in the brain as in the face.
         """
+        if self.patch.fit(other.head, 2 * _FEWEST_CELLS).score < _LEAST_SCORE:
+            return
         worst, compared = self.patch.difference(other.head, other.patch.cells)
         if worst < MOST_DIFFERENCE:
             inside = fsaverage().skull < 0

@@ -221,3 +221,30 @@ def exceeds(field: Field, to_index: Affine, shape: tuple[int, int, int], level: 
                 value = _between(field, x + m[0, 2] * k, y + m[1, 2] * k, z + m[2, 2] * k)[0]
                 above[i, j, k] = value > level
     return above
+
+
+@compiled
+def _between_each(field: Field, to_index: Affine, where: Mask) -> Field:
+    values = np.zeros(where.shape, np.float32)
+    m = to_index
+    for i in range(where.shape[0]):
+        for j in range(where.shape[1]):
+            x = m[0, 0] * i + m[0, 1] * j + m[0, 3]
+            y = m[1, 0] * i + m[1, 1] * j + m[1, 3]
+            z = m[2, 0] * i + m[2, 1] * j + m[2, 3]
+            for k in range(where.shape[2]):
+                if where[i, j, k]:
+                    found = _between(field, x + m[0, 2] * k, y + m[1, 2] * k, z + m[2, 2] * k)
+                    values[i, j, k] = found[0]
+    return values
+
+
+def resampled(volume: Volume, affine: Affine, where: Mask, outside: float) -> Field:
+    """A volume's values at some voxels of another grid, and 0 at the rest.
+
+    This is several times as quick as ``scipy.ndimage``. Beyond the volume, all is ``outside``.
+    """
+    onto = np.linalg.inv(volume.affine) @ affine
+    onto[:3, 3] += 1
+    padded = np.ascontiguousarray(np.pad(volume.values, 1, constant_values=outside))
+    return _between_each(padded, onto, np.ascontiguousarray(where))

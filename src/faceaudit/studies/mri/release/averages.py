@@ -135,7 +135,8 @@ def make_averages(
         )
     done = frozenset({*kept, *given})
     tasks = _worth_reading(people, done)
-    tried = digest_of([[(job.file.name, _stamp(job.file)) for job in jobs] for jobs in tasks])
+    stamps = [[(job.file.name, _stamp(job.file)) for job in jobs] for jobs in tasks]
+    tried = digest_of(stamps, sorted(given))
     if not tasks or record["tried"].get("scans") == tried:
         return kept
     sums: dict[str, RunningAverage] = defaultdict(RunningAverage)
