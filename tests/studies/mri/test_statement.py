@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
@@ -13,8 +14,10 @@ from scipy import ndimage
 import faceaudit
 from faceaudit.core.result import analyse
 from faceaudit.simulate.head import simulate_head
+from faceaudit.studies.mri.report import _clearance
 from faceaudit.studies.mri.scans.scan import only_scan, open_scan
 from faceaudit.studies.mri.statement import compare, linking_fields
+from faceaudit.studies.mri.verdict import Clearance
 
 
 class Outline:
@@ -135,3 +138,12 @@ def test_a_dicom_uid_links_only_if_it_is_the_originals(data, copied, tmp_path):
     kept = linking_fields([], {copy: original})
     assert "uid" not in kept
     assert kept["sex"] == ["PatientSex"]
+
+
+@pytest.mark.parametrize(("mm", "shown", "warns"), [(2.6, 2, True), (7.9, 7, False)])
+def test_the_page_does_not_overstate_the_gap(mm, shown, warns):
+    near = Clearance(scans=1, least_mm=mm, median_mm=mm, touched=0)
+    text = _clearance(SimpleNamespace(scans={"cut": 1}, clearance=near))
+    assert text.startswith(f"An estimated {shown} mm; the median is {shown} mm")
+    assert "true gap may be smaller" in text
+    assert ("may have been reached" in text) == warns

@@ -171,18 +171,26 @@ def _tried(copy: Copy) -> str:
     return text
 
 
+_OVERSTATED_MM = 3
+"""The most by which the estimated gap exceeded that to labelled brains (2.6 mm), rounded up."""
+
+
 def _clearance(copy: Copy) -> str:
     changed, near = sum(copy.scans.values()) - copy.scans.get("uncut", 0), copy.clearance
     if near is None:
         return "Not measured." if changed else "No scan was cut."
-    least = f"{near.least_mm:.0f} mm"
+    # Both figures are rounded down, so that rounding never widens the gap.
+    least = f"An estimated {int(near.least_mm)} mm"
     if near.touched:
-        least = f"It reached the brain in {count(near.touched, 'scan')}"
-    return (
-        f"{least}; the median is {near.median_mm:.0f} mm, measured in {near.scans:,} of "
-        f"{count(changed, 'changed scan')}. The brain's edge is an estimate, and may be several "
-        "millimetres out."
+        least = f"It reached the estimated brain in {count(near.touched, 'scan')}"
+    text = (
+        f"{least}; the median is {int(near.median_mm)} mm, in {near.scans:,} of "
+        f"{count(changed, 'changed scan')}. The true gap may be smaller: in tests the estimate was "
+        f"up to {_OVERSTATED_MM} mm too wide, and it may be further out here."
     )
+    if not near.touched and near.least_mm <= _OVERSTATED_MM:
+        text += " So the brain may have been reached."
+    return text
 
 
 def _obstacle(copy: Copy | None) -> str | None:

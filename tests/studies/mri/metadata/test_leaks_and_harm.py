@@ -15,7 +15,7 @@ from pydicom.dataset import FileMetaDataset
 from scipy import ndimage
 
 import faceaudit
-from faceaudit.studies.mri.metadata import dicom_tags, free_text
+from faceaudit.studies.mri.metadata import bulk, dicom_tags, free_text
 from faceaudit.studies.mri.metadata.fields import Clearing
 from faceaudit.studies.mri.metadata.other_files import inspect_file
 from faceaudit.studies.mri.metadata.sidecars import scrub
@@ -244,3 +244,77 @@ def test_a_build_stamp_is_no_date_but_a_date_beside_it_is():
     assert not free_text.has_date(stamp)
     assert free_text.has_date(f"{stamp}_20190314")
     assert free_text.shifted(f"{stamp}_20190314", 1) == f"{stamp}_20190315"
+
+
+@pytest.mark.parametrize("level", [30, 80, 110, 200])
+def test_pixels_are_weighed_even_if_they_are_letters(level):
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(46, 46)), 1)
+    picture = np.pad((level + 8 * field / field.std()).clip(1, 255).astype("u1"), 5)
+    assert bulk.weigh_bytes(picture.tobytes()) == pytest.approx(46 * 46, rel=0.05)
+
+
+def test_checksums_paths_and_surfaces_are_not_bulk_data(tmp_path, write):
+    path = "sub-NDARINV0{0}/ses-01/func/sub-NDARINV0{0}_ses-01_task-rest_run-1_bold.nii.gz"
+    lines = [f"{row.tobytes().hex()[:64]}  {path.format(n)}" for n, row in enumerate(PIXELS)]
+    assert inspect_file(write("SHA256SUMS", "\n".join(lines)), "SHA256SUMS") is None
+    thickness = nibabel.gifti.GiftiDataArray(RNG.random(5000, "f4"))
+    nibabel.save(nibabel.GiftiImage(darrays=[thickness]), tmp_path / "a.shape.gii")
+    assert inspect_file(tmp_path / "a.shape.gii", "a.shape.gii") is None
+
+
+def test_a_data_set_with_every_leak_goes_through_the_commands(cli, tmp_path, made_head, scalp):
+    raw, out = tmp_path / "raw", tmp_path / "out"
+    scan, pet = "sub-01/anat/sub-01_T1w", "sub-01/pet/sub-01_pet.json"
+    times = {"AcquisitionDateTime": "2019-03-04T01:00", "InjectionDateTime": "2019-03-01T00:00"}
+    settings = {key: value for key, value in ORDINARY.items() if key != "IntendedFor"}
+    left_out = {
+        "sub-01/meg/sub-01_headshape.pos": LAYOUTS["a_headshape.pos"](scalp),
+        "sub-01/anat/dump.txt": base64.encodebytes(PIXELS.tobytes()).decode(),
+        "sub-01/anat/dump.log": PIXELS.tobytes().hex("\n", 32),
+        "sub-01/func/sub-01_events.tsv": f"onset\tnote\n0\t{BASE64}\n",
+    }
+    mended = {
+        f"{scan}.json": json.dumps(settings | DUMPS["base64"]),
+        pet: json.dumps(times),
+        "participants.tsv": f"participant_id\tsex\tthumb\nsub-01\tF\t{BASE64}\n",
+    }
+    kept = {
+        "sessions.json": json.dumps({"age_at_scan": {"Units": "months"}}),
+        "sub-01/sub-01_sessions.tsv": "age_at_scan\n126\n",
+        "sub-01/eeg/sub-01_electrodes.tsv": "x\ty\tz\n" + rows(scalp[:64], "{:f}\t{:f}\t{:f}"),
+    }
+    for name, text in (left_out | mended | kept).items():
+        (raw / name).parent.mkdir(parents=True, exist_ok=True)
+        (raw / name).write_text(text)
+    values, affine, brain = made_head
+    image = nibabel.Nifti1Image(values, affine)
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension(6, PIXELS.tobytes()))
+    nibabel.save(image, raw / f"{scan}.nii")
+    extra, person = Dataset(), Dataset()
+    person.add_new(0x00100012, "LT", "Okafor")
+    extra.add_new(0x00100011, "SQ", [person])
+    extra.add_new(0x00102162, "UC", "Igbo")
+    extra.ImageComments = "Okafor moved"
+    (raw / "sourcedata").mkdir()
+    series(raw / "sourcedata", extra)
+    decisions = tmp_path / "decisions.csv"
+    decisions.write_text("path,decision,reason\nsourcedata,uncut,noise\n")
+
+    assert {*left_out, *mended, f"{scan}.nii"} <= set(faceaudit.check_scans(raw).faults["path"])
+    assert cli("mri", "deface", raw, "-o", out, "--decisions", decisions)[0] == 0
+    code, said = cli("mri", "check", out, "-o", tmp_path / "checked", "--decisions", decisions)
+    assert code == 0, said
+
+    assert not [name for name in left_out if (out / name).exists()]
+    assert {name: (out / name).read_text() for name in kept} == kept
+    assert (out / "participants.tsv").read_text().split()[3:] == ["sub-01", "F", "n/a"]
+    assert json.loads((out / f"{scan}.json").read_text()).items() >= settings.items()
+    late, early = map(datetime.fromisoformat, json.loads((out / pet).read_text()).values())
+    assert late - early == timedelta(hours=73)
+    assert dcmread(out / "sourcedata/0.dcm")[0x00102162].value == "Igbo"
+    everything = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
+    for leak in (b"Okafor", b"2019-03", BASE64[:60].encode(), PIXELS[0].tobytes()):
+        assert leak not in everything
+    after = np.asarray(nibabel.load(out / f"{scan}.nii").dataobj)
+    assert (after != values).any()
+    assert (after == values)[brain].all()

@@ -40,6 +40,13 @@ _BLOCK = re.compile(rb"(?:[\0\s]*+[^\0\s]){1,512}+")
 _NAME = re.compile(
     rb"(?<![a-z])[A-Za-z][a-z]{0,2}[aeiou][a-z]{1,9}(?![a-z`{|~\x7f-\xff])|[A-Z_]{5,}"
 )
+_SPELLING = re.compile(rb"(?i)a[lmnrst]|[lmnprt]a|e[nrst]|[rst]e|t[hi]|[rs]i|i[st]|co|nd|[lr]u|ct")
+"""Pairs of letters that are common in words, and too far apart to be usual in adjacent pixels."""
+_PADDING = re.compile(rb"\0+|\s{4,}")
+_CODE_RUN = re.compile(r"[A-Za-z0-9+/_-]{40,}")
+_CODE_CORE = re.compile(r"[A-Za-z0-9]{28}")
+_CHECKSUM = re.compile(r"(?im)(?!^\w+\r?$)(?<![a-z0-9])(?:[0-9a-f]{8}){4,16}(?![a-z0-9])")
+"""Hex that stands alone on its line is a dump's, since a checksum comes with what it is of."""
 
 
 def heaviest(weights: Mapping[Part, float]) -> set[Part]:
@@ -82,13 +89,33 @@ def weigh_bytes(content: bytes) -> float:
     """How many values bytes hold in stretches with no names, which a protocol has throughout."""
     if _PICTURE.search(content) or holds_head_shape(content.decode("ascii", "ignore")):
         return len(content) + MAX_VALUES
-    weight = sum(weigh_text(run.decode()) for run in _ENCODED.findall(content))
-    for block in _BLOCK.findall(_ENCODED.sub(b" ", content).rstrip(b"\0 \t\n\r\f\v")):
+    weight, texts = 0.0, []
+    for block in _BLOCK.findall(content.rstrip(b"\0 \t\n\r\f\v")):
         filled = block.translate(None, b"\0 \t\r\n")
-        if sum(map(len, _NAME.findall(block))) < 0.1 * len(filled):
-            is_text = b"\0" not in block and block.isascii() and filled.decode().isprintable()
-            weight += weigh_text(block.decode()) if is_text else len(filled)
-    return weight
+        is_text = b"\0" not in block and block.isascii() and filled.decode().isprintable()
+        if _has_names(block, len(filled)):
+            texts += _ENCODED.findall(block)
+        elif is_text:
+            texts.append(block)
+        else:
+            weight += len(_PADDING.sub(b"", block))
+    return weight + sum(weigh_text(text.decode()) for text in texts)
+
+
+def _has_names(block: bytes, filled: int) -> bool:
+    """Whether bytes are spelt like words. Pixels of 65 to 122 are letters too, but not so spelt."""
+    in_names = sum(map(len, _NAME.findall(block)))
+    return in_names >= 0.1 * filled and len(_SPELLING.findall(block)) >= 0.03 * filled
+
+
+def weigh_encoded(text: str) -> float:
+    """How many bytes text holds as base64 or hex. Plain numbers, paths and checksums count 0."""
+    runs = _CODE_RUN.findall(_CHECKSUM.sub(" ", text))
+    return sum(
+        len(run) + MAX_VALUES if _PACKED.match(run) else 0.75 * len(run)
+        for run in runs
+        if _CODE_CORE.search(run) and _share_of_words(run) < 0.5
+    )
 
 
 def bulk_keys(content: dict[str, Any]) -> set[str]:

@@ -22,7 +22,7 @@ from faceaudit.studies.mri.formats import (
     unpacked,
     unpacked_name,
 )
-from faceaudit.studies.mri.metadata import fields, free_text
+from faceaudit.studies.mri.metadata import bulk, fields, free_text
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
 from faceaudit.studies.mri.metadata.point_clouds import holds_head_shape
 from faceaudit.studies.mri.metadata.sidecars import (
@@ -177,7 +177,12 @@ def _search_text(path: Path, clearing: Clearing, is_stimulus: bool) -> str | Non
     cites = is_stimulus or bool(_CREDITS.fullmatch(name))
     is_code = is_stimulus or bool(_CODE.fullmatch(name))
     clearing = with_units(path, clearing) if name.endswith(".tsv") else clearing
+    # GIFTI writes a cortical surface, or the values on one, as base64.
+    encoded, may_encode = 0.0, is_stimulus or name.endswith((".gii", ".gii.dset"))
     for piece in text_pieces(path):
+        encoded += 0 if may_encode else bulk.weigh_encoded(piece)
+        if encoded > bulk.MAX_VALUES:
+            return "This text holds bulk data as base64 or hex, which may be a picture."
         is_code = is_code or (not heading and piece.startswith("#!"))
         is_prose = is_code or cites or bool(_ABOUT_THE_STUDY.fullmatch(name))
         if not is_prose and (columns := personal_columns(heading + piece, clearing)):

@@ -360,6 +360,11 @@ def _scrub_table(
 ) -> str:
     """Clear a table's cells in its text, since a CSV library would trim and requote the others."""
     pieces: list[str] = []
+    weights: dict[str | None, float] = {}
+    for column, cell, _ in _cells(text):
+        if not (column and fields.is_among(column, clearing.keep)):
+            weights[column] = weights.get(column, 0) + bulk.weigh_encoded(cell)
+    heavy = bulk.heaviest(weights)
     for line in _lines(text):
         rules = clearing
         if of_subject and (label := _subject_label(_row(line))):
@@ -368,7 +373,11 @@ def _scrub_table(
             rules = replace(rules, units=clearing.units)
         for column, cell, end in line:
             value = cell.strip('" ')
-            if column is None and not pieces and fields.shareable("", value, rules) != value:
+            if column in heavy and bulk.weigh_encoded(cell):
+                name = column if column and not bulk.weigh_encoded(column) else "the headings"
+                found.setdefault(name, set()).add(Change.BULK)
+                cell = "n/a" if pieces else ""
+            elif column is None and not pieces and fields.shareable("", value, rules) != value:
                 _record_change(found, "the lines above the headings", None)
                 cell = ""
             elif column:
