@@ -1,0 +1,1 @@
+"""The dossier: several saved results as one document."""

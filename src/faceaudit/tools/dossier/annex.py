@@ -1,0 +1,251 @@
+"""Where a dossier's results hold evidence on what three published texts ask, and where none do.
+
+The texts are paraphrased, and their numbering is kept. Nothing here judges conformity.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+import polars as pl
+
+from faceaudit.core.groups import ALL
+from faceaudit.core.record import IN_TRAINING, SYSTEM
+from faceaudit.report.parts import Section, TextTable
+from faceaudit.report.phrases import quoted
+from faceaudit.report.view import View
+from faceaudit.text import listing
+
+NONE = "None in these results."
+_OUTSIDE = "None: a test of accuracy cannot show these."
+_USE = "image_type"
+_OF_TRAINING = {IN_TRAINING, "training_images"}
+
+Held = Callable[[View], list[str]]
+"""What a result holds of one kind of evidence, in a few words each. Empty if it holds none."""
+
+
+def annex(views: Mapping[str, View]) -> list[Section]:
+    """The annex of a dossier, from its results by name."""
+    # A study of scans measures a risk to privacy, and not a system in the use that it is for.
+    tests = {name: view for name, view in views.items() if view.record.audit != "mri"}
+    opening = [
+        "This annex says which results hold evidence on each point, whether that evidence is good "
+        "or bad for the system. It claims no conformity with any text. The points are paraphrased, "
+        "so read them in the original. A file named here is in the folder of each result named."
+    ]
+    if simulated := [quoted(name) for name, view in views.items() if view.record.simulated]:
+        opening.append(f"Simulated, and so no evidence on any real system: {listing(simulated)}.")
+    tables = {
+        "The NPL equitability study's test strategy (2022), Table 1": _npl(tests),
+        "NIST SP 800-63A-4, section 3.11, on biometrics in identity proofing": _nist(tests),
+        "The EU AI Act, Regulation (EU) 2024/1689, Annex IV: technical documentation": _act(tests),
+    }
+    columns = ["What is asked", "Where the evidence is"]
+    blocks = [TextTable(caption, columns, rows, labels=2) for caption, rows in tables.items()]
+    return [Section("Annex: where the evidence is", [*opening, *blocks])]
+
+
+def _npl(views: Mapping[str, View]) -> list[tuple[str, str]]:
+    uses = _where(views, "interactions.csv", _uses)
+    if uses != NONE:
+        uses += " This is evidence only where what is compared stands for different uses."
+    return [
+        (
+            "(a) Accuracy in each use: by threshold if live, and by rank otherwise",
+            _where(views, "estimates.csv and thresholds.csv", _accuracy),
+        ),
+        (
+            "(b) How accuracy varies between demographic groups",
+            _where(views, "estimates.csv", _groups),
+        ),
+        (
+            "(c) Whether that variation is statistically significant",
+            _where(views, "comparisons.csv", _tested),
+        ),
+        ("(d) Whether it is alike in live, retrospective and operator-initiated use", uses),
+        (
+            "(e) Whether the environment, such as weather, light or crowding, affects it",
+            _where(views, "interactions.csv", _environment),
+        ),
+        (
+            "(f) How the threshold, and the make-up of the watchlist or gallery, affect it",
+            _where(views, "interactions.csv", _system_factors),
+        ),
+    ]
+
+
+def _nist(views: Mapping[str, View]) -> list[tuple[str, str]]:
+    """The numbers are those of the section's first list. Its second starts again from 1."""
+    pairs = {name: view for name, view in views.items() if _rates(view, {"fmr", "fnmr"})}
+    searches = {name: view for name, view in views.items() if view.has_gallery}
+    return [
+        (
+            "6. Independent tests from time to time, which cover demographic groups",
+            _but(_where(views, "estimates.csv", _groups), "who tested, or how often"),
+        ),
+        (
+            "7. Tests in conditions, and with users and devices, much like those of the service",
+            "None in the figures. Only the lab's account of the test can show it.",
+        ),
+        (
+            "8. In 1:1 verification, at most 1 false match in 10,000 and 1 false non-match in 100",
+            _where(pairs, "estimates.csv", lambda view: _rates(view, {"fmr", "fnmr"})),
+        ),
+        (
+            "9. In 1:N searches, at most 1 false positive identification in 1,000",
+            _where(searches, "estimates.csv", lambda view: _rates(view, {"fpir"})),
+        ),
+        (
+            "10. That rate tested on a gallery at least 90% as large as the one in service",
+            _but(_where(searches, "estimates.csv", _gallery), "the size in service"),
+        ),
+        (
+            "12. In verification, no group more than 25% worse than everyone, at one fixed "
+            "threshold; groups to include sex, age and skin tone where these affect performance",
+            _where(pairs, "estimates.csv", _groups),
+        ),
+        (
+            "13. Tests that conform to ISO/IEC 19795-1:2021 and 19795-10:2024",
+            "None. The method is described, and has not been assessed against either.",
+        ),
+        (
+            "1 to 5, 11 and 14: notice, consent, deletion, manual review and publishing results. "
+            "The second list: collecting from the right person, and presentation attacks",
+            _OUTSIDE,
+        ),
+    ]
+
+
+def _act(views: Mapping[str, View]) -> list[tuple[str, str]]:
+    def in_part(held: Held, unshown: str) -> str:
+        return _but(_where(views, "estimates.csv", held), unshown)
+
+    return [
+        (
+            "2(g) Test procedures and data; measures of accuracy, robustness and discriminatory "
+            "impact; test logs, and reports that are dated and signed",
+            _but(
+                _where(views, "result.json", lambda _: ["settings, inputs and date"]),
+                "the provider's own tests, or a signature",
+            ),
+        ),
+        (
+            "3. The accuracy to expect overall, for the intended purpose",
+            in_part(_rates, "that the test was like that purpose"),
+        ),
+        (
+            "3. The accuracy for the persons or groups on whom it is to be used",
+            in_part(_groups, "that these are all such groups"),
+        ),
+        (
+            "4. Why the measures of performance suit this system",
+            "None. The measures are defined, and the case for them is the provider's to make.",
+        ),
+        (
+            "1, the rest of 2 and 3, and 5 to 9: description, development, oversight, risks, "
+            "changes, standards, the declaration of conformity and post-market monitoring",
+            _OUTSIDE,
+        ),
+    ]
+
+
+def _where(views: Mapping[str, View], files: str, held: Held) -> str:
+    """The results that hold some evidence, with what each holds. Those alike are named together."""
+    names: dict[str, list[str]] = {}
+    for name, view in views.items():
+        if found := held(view):
+            names.setdefault(listing(found), []).append(quoted(name))
+    said = "; ".join(f"{listing(alike)}: {what}" for what, alike in names.items())
+    return f"{said}. See {files}." if said else NONE
+
+
+def _but(evidence: str, unshown: str) -> str:
+    return evidence if evidence == NONE else f"{evidence} This does not show {unshown}."
+
+
+def _measured(view: View) -> pl.DataFrame:
+    """The estimates that have a value, under the conditions that the result is about."""
+    primary = pl.col("condition").is_in(view.analysis.primary_conditions)
+    return view.result.estimates.filter(primary, pl.col("value").is_not_null())
+
+
+def _rates(view: View, wanted: Collection[str] = ()) -> list[str]:
+    """The rates of error that were measured: those wanted, or else all."""
+    wanted = wanted or {one.name for kind in view.kinds for one in kind.metrics if one.error}
+    found = _measured(view)["metric"].unique(maintain_order=True)
+    return [
+        name.replace("_", " ") if "_" in name else name.upper() for name in found if name in wanted
+    ]
+
+
+def _accuracy(view: View) -> list[str]:
+    found = _rates(view)
+    if found and view.analysis.thresholds and len(view.swept_thresholds) > 1:
+        found.append("rates by threshold")
+    if found and _measured(view)["rank"].drop_nulls().n_unique() > 1:
+        found.append("rates by rank")
+    return found
+
+
+def _gallery(view: View) -> list[str]:
+    """The size of the gallery in which false positives were measured, if it is known."""
+    sizes = _measured(view).filter(metric="fpir", factor=ALL)["gallery_size"].drop_nulls()
+    return [f"a gallery of {size:,}" for size in sizes.unique().sort()]
+
+
+def _of_people(view: View, terms: Iterable[str]) -> list[str]:
+    """The names of those terms that sort people by who they are. Intersections add no factor."""
+    analysis, held = view.analysis, set(terms)
+    return [
+        view.name(term)
+        for term in analysis.terms
+        if term in held
+        and (term in analysis.primary or analysis.is_personal(term))
+        and not view.is_condition(term)
+        and not _OF_TRAINING & set(term.split(":"))
+        and not (":" in term and set(term.split(":")) <= held)
+    ]
+
+
+def _groups(view: View) -> list[str]:
+    """The factors that have rates for two groups or more."""
+    sizes = _measured(view).group_by("factor").agg(pl.col("group").n_unique())
+    return _by(_of_people(view, sizes.filter(pl.col("group") > 1)["factor"]), "rates by")
+
+
+def _tested(view: View) -> list[str]:
+    tests = view.result.comparisons.filter(pl.col("p").is_not_null())
+    return _by(_of_people(view, tests["factor"]), "tests by")
+
+
+def _by(names: list[str], lead: str) -> list[str]:
+    return [f"{lead} {listing(names)}"] if names else []
+
+
+def _across(view: View) -> list[str]:
+    """What the gaps between groups of people were tested against."""
+    tests = view.result.interactions
+    if tests.is_empty():
+        return []
+    crossed = tests.filter(pl.col("p").is_not_null()).select("factor", "across").unique()
+    return sorted({across for term, across in crossed.rows() if _of_people(view, [term])})
+
+
+def _uses(view: View) -> list[str]:
+    across = _across(view)
+    compared = [quoted(name) for name in view.analysis.of_kind(SYSTEM) if SYSTEM in across]
+    if _USE in across:
+        compared.append("image types")
+    return _by(compared, "gaps across")
+
+
+def _environment(view: View) -> list[str]:
+    factors = [one for one in _across(view) if one in view.analysis.groups and one != _USE]
+    return _by([view.name(one) for one in factors if view.is_condition(one)], "gaps by")
+
+
+def _system_factors(view: View) -> list[str]:
+    across = _across(view)
+    varied = ["threshold"] if "threshold" in across else []
+    if "condition" in across and view.analysis.of_kind("gallery"):
+        varied.append("gallery" if view.has_gallery else "watchlist")
+    return _by(varied, "gaps by")
