@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from faceaudit.core.record import Planted
 from faceaudit.core.result import Result
@@ -23,6 +24,7 @@ from faceaudit.simulate.embeddings import (
     simulate_study,
 )
 from faceaudit.simulate.live import TrialDesign, save_trial
+from faceaudit.studies.compare.audit import COMPARE
 from faceaudit.studies.equity.audit import EQUITY
 from faceaudit.studies.inclusion.audit import INCLUSION
 from faceaudit.studies.live.audit import LIVE
@@ -30,22 +32,40 @@ from faceaudit.studies.pairs.audit import PAIRS
 
 _NAME = "A simulated recogniser"
 _MARK = "SIMULATED.txt"
+_USES = {"live": "Live", "equity": "Retrospective", "operator": "Operator-initiated"}
+"""The folders of the NPL study's three uses, and what each use is called."""
 
 
 def run_demo(folder: Path, seed: int, progress: Progress) -> Iterator[tuple[Path, Result]]:
     """Run each study in a folder of its own, which keeps its inputs under ``inputs``."""
     private_folder(folder)
-    yield folder / "equity", _equity(folder / "equity", seed, progress)
+    photographs, cohort = _photographs(folder / "equity", seed)
+    yield folder / "equity", _equity(folder / "equity", photographs, seed, progress)
     yield folder / "pairs", _pairs(folder / "pairs", seed, progress)
-    yield folder / "live", _live(folder / "live", seed, progress)
+    yield folder / "live", _live(folder / "live", cohort, seed, progress)
     yield folder / "inclusion", _inclusion(folder / "inclusion", seed, progress)
+    yield folder / "operator", _operator(folder / "operator", photographs, seed, progress)
+    yield folder / "uses", _uses(folder / "uses", seed, progress)
 
 
-def _equity(folder: Path, seed: int, progress: Progress) -> Result:
+def _photographs(folder: Path, seed: int) -> tuple[dict[str, object], pl.DataFrame]:
+    """The options that both uses of still images share, and the people of all three uses."""
     design = StudyDesign()
-    files = simulate_study(design, np.random.default_rng(seed)).save(_inputs_folder(folder))
-    settings = {"metric": "cosine", "threshold": THRESHOLD, "by": "ethnicity,gender"}
-    options = files | settings | {"name": _NAME, "seed": seed, "output": folder}
+    study = simulate_study(design, np.random.default_rng(seed))
+    # Every other probe is labelled dim. The label has no effect, as the audit should find.
+    light = pl.when(pl.int_range(pl.len()) % 2 == 0).then(pl.lit("bright")).otherwise(pl.lit("dim"))
+    manifest = study.manifest.with_columns(light=pl.when(role="probe").then(light))
+    files = replace(study, manifest=manifest).save(_inputs_folder(folder))
+    settings = {"metric": "cosine", "by": "ethnicity,gender", "environment": "light"}
+    return {**files, **settings}, study.subjects.head(design.people)
+
+
+def _equity(folder: Path, photographs: dict[str, object], seed: int, progress: Progress) -> Result:
+    """Retrospective use: the best candidate, if it passes a threshold."""
+    design = StudyDesign()
+    uneven = {"shares": {"ethnicity": {"A": 1, "B": 4, "C": 1}}, "size": design.fillers // 3}
+    settings = {"threshold": [THRESHOLD, 0.5], "galleries": {"mostly_B": uneven}}
+    options = photographs | settings | {"name": _NAME, "seed": seed, "output": folder}
     tpir = {group: 1 - missed for group, missed in design.misses.items()}
     alike = dict.fromkeys(GENDERS, float(np.mean(list(tpir.values()))))
     planted = [
@@ -53,6 +73,24 @@ def _equity(folder: Path, seed: int, progress: Progress) -> Result:
         Planted(factor="gender", metric="tpir", values=alike),
     ]
     return run(_with_truth(EQUITY, planted), options, progress)
+
+
+def _operator(
+    folder: Path, photographs: dict[str, object], seed: int, progress: Progress
+) -> Result:
+    """Operator-initiated use: an officer sees the best six candidates, whatever their scores."""
+    _inputs_folder(folder)
+    options = photographs | {"rank": 6, "name": _NAME, "seed": seed, "output": folder}
+    return run(_with_truth(EQUITY, []), options, progress)
+
+
+def _uses(folder: Path, seed: int, progress: Progress) -> Result:
+    """The three uses side by side, each as it is run."""
+    _inputs_folder(folder)
+    first, second, *more = (folder.with_name(use) for use in _USES)
+    results = {"first": first, "second": second, "more": more, "names": list(_USES.values())}
+    options = results | {"own_thresholds": True, "seed": seed, "output": folder}
+    return run(_with_truth(COMPARE, []), options, progress)
 
 
 def _pairs(folder: Path, seed: int, progress: Progress) -> Result:
@@ -67,9 +105,9 @@ def _pairs(folder: Path, seed: int, progress: Progress) -> Result:
     return run(_with_truth(PAIRS, planted), options, progress)
 
 
-def _live(folder: Path, seed: int, progress: Progress) -> Result:
+def _live(folder: Path, cohort: pl.DataFrame, seed: int, progress: Progress) -> Result:
     design = TrialDesign()
-    study = save_trial(design, _inputs_folder(folder), np.random.default_rng(seed))
+    study = save_trial(design, _inputs_folder(folder), np.random.default_rng(seed), cohort)
     options = {"study": study, "name": _NAME, "seed": seed, "output": folder}
     tpir = {group: 1 - missed for group, missed in design.misses.items()}
     planted = [Planted(factor="ethnicity", metric="tpir", values=tpir)]

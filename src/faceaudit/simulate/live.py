@@ -57,16 +57,22 @@ class TrialDesign:
     )
 
 
-def save_trial(design: TrialDesign, folder: Path, rng: np.random.Generator) -> Path:
-    """Write the logs, and give the study file."""
+def save_trial(
+    design: TrialDesign,
+    folder: Path,
+    rng: np.random.Generator,
+    subjects: pl.DataFrame | None = None,
+) -> Path:
+    """Write the logs, and give the study file. ``subjects`` are another study's, to take part."""
     groups, number = list(design.misses), np.arange(design.people)
-    subjects = pl.DataFrame(
-        {
-            "subject": [f"v{at:04}" for at in number],
-            "ethnicity": np.array(groups)[number % len(groups)],
-            "gender": np.array(GENDERS)[number // len(groups) % 2],
-        }
-    )
+    if subjects is None:
+        subjects = pl.DataFrame(
+            {
+                "subject": [f"v{at:04}" for at in number],
+                "ethnicity": np.array(groups)[number % len(groups)],
+                "gender": np.array(GENDERS)[number // len(groups) % 2],
+            }
+        )
     who = np.repeat(number, design.passes)
     turn = design.hours * _HOUR / design.passes
     start = (
