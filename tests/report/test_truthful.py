@@ -10,7 +10,7 @@ import pytest
 import faceaudit
 from faceaudit import audit_counts, audit_equity, audit_live, audit_pairs
 from faceaudit.core.result import page_of
-from faceaudit.report import headlines, tables, thresholds
+from faceaudit.report import headlines, requirements, tables, thresholds
 from faceaudit.report.charts import drawing
 from faceaudit.report.view import View
 
@@ -83,7 +83,7 @@ def test_the_answer_on_a_requirement_is_the_gates(each, unlabelled, answer):
         assert answer != "Yes"
     else:
         assert answer == "Yes"
-    assert headlines.requirements_met(View(result)).answer.startswith(answer)
+    assert requirements.answer_of(View(result)).answer.startswith(answer)
 
 
 def test_equal_rates_put_no_burden_on_the_larger_group():

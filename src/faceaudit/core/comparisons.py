@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from faceaudit.core.counting import Cell
-from faceaudit.core.groups import ALL, NOT_GIVEN
+from faceaudit.core.groups import ALL, NOT_GIVEN, with_axis
 from faceaudit.core.metrics import Measure, Metric, headline
 from faceaudit.core.record import (
     ACQUIRED_ONLY,
@@ -118,7 +118,7 @@ def comparisons_of(
 
 def _row(a: Cell, b: Cell, analysis: Analysis, known: dict[object, Comparison]) -> dict[str, Any]:
     (first, second), paired = aligned([a, b])
-    further = _further([a, b], (+1, -1))
+    further = threshold_doubt([a, b], (+1, -1))
     key = (a, b) if paired else (first.limits, second.limits, further)
     if (found := known.get(key)) is None:
         found = known[key] = contrast(first, second, paired=paired, further=further)
@@ -137,10 +137,12 @@ def verdicts_of(pairs: Sequence[Pair], analysis: Analysis, family: int) -> list[
     return [row["verdict"] for row in judged([*rows, *others])[: len(pairs)]]
 
 
-def _further(cells: Sequence[Cell], signs: Sequence[int]) -> Further:
+def threshold_doubt(
+    cells: Sequence[Cell], signs: Sequence[float], earlier: int | None = None
+) -> Further:
     """How far a sum of two systems' cells could move with the later one's matched threshold."""
     # A system has shifts against each one before it, so their number is its place in the order.
-    earlier = min(len(cell.shifts) for cell in cells)
+    earlier = min(len(cell.shifts) for cell in cells) if earlier is None else earlier
     if not (moved := [i for i, cell in enumerate(cells) if len(cell.shifts) > earlier]):
         return NO_FURTHER
     ends = [sum(signs[i] * cells[i].shifts[earlier][end] for i in moved) for end in (0, 1)]
@@ -235,7 +237,7 @@ def _false_matches_needed(
 
     That doubt shrinks with the root of their number.
     """
-    if (further := _further([a, b], (+1, -1))) == NO_FURTHER:
+    if (further := threshold_doubt([a, b], (+1, -1))) == NO_FURTHER:
         return None
     estimates, paired = aligned([a, b])
     plain = SignedSum(estimates, (+1, -1), paired)
@@ -261,15 +263,11 @@ def uncovered(cells: Sequence[Cell], analysis: Analysis) -> list[Uncovered]:
     That is each compared group of a primary term, for each kind of error that was measured at all.
     """
     counted = [cell for cell in cells if cell.condition in analysis.primary_conditions]
-    unscored = {
+    usable = Counter(
         (cell.common, cell.factor, cell.group)
-        for cell in cells
-        if cell.condition == ACQUIRED_ONLY and not cell.metric.mated and cell.status
-    }
-    judged_ = Counter(
-        key
         for cell in counted
-        if not cell.status and (key := (cell.common, cell.factor, cell.group)) not in unscored
+        # Attempts that all failed show nothing of false matches.
+        if not cell.status and (cell.metric.mated or not (cell.scored and cell.scored.status))
     )
     measured = {cell.metric.name for cell in counted}
     fewest, found = 1 if analysis.axis == SYSTEM else 2, []
@@ -280,7 +278,7 @@ def uncovered(cells: Sequence[Cell], analysis: Analysis) -> list[Uncovered]:
             lacking: list[str | None] = [
                 group
                 for group in groups
-                if judged_[measure, term, group] < len(analysis.primary_conditions)
+                if usable[measure, term, group] < len(analysis.primary_conditions)
             ]
             lacking += [None] * (len(groups) < fewest)
             found += [Uncovered(metric=measure.metric, factor=term, group=one) for one in lacking]
@@ -289,11 +287,8 @@ def uncovered(cells: Sequence[Cell], analysis: Analysis) -> list[Uncovered]:
 
 def as_factor(cell: Cell, axis: str) -> Cell:
     """The same cell with its condition as a group of the factor ``axis``."""
-    if cell.factor == ALL:
-        return replace(cell, condition=MAIN, factor=axis, group=cell.condition)
-    return replace(
-        cell, condition=MAIN, factor=f"{cell.factor}:{axis}", group=f"{cell.group}:{cell.condition}"
-    )
+    factor, group = with_axis(cell.factor, cell.group, axis, cell.condition)
+    return replace(cell, condition=MAIN, factor=factor, group=group)
 
 
 def _pairs_of_groups(cells: Sequence[Cell]) -> Iterator[Pair]:
@@ -377,7 +372,7 @@ def _is_net(four: list[Cell], analysis: Analysis) -> bool:
 def _change(four: list[Cell], across: str, analysis: Analysis) -> Change:
     (a, b, c, d), paired = aligned(four)
     net = _is_net(four, analysis)
-    further = _further(four, (+1, -1, -1, +1))
+    further = threshold_doubt(four, (+1, -1, -1, +1))
     test = net_gap(d, c, b, a) if net else interaction(a, b, c, d, paired=paired, further=further)
     return Change(
         four, across, test, bounds_of_change(test, four[0].metric, (a, b, c, d), analysis)

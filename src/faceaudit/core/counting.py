@@ -19,6 +19,7 @@ from faceaudit.core.metrics import Measure, Metric, Unit, metrics_of
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, SYSTEM, Analysis
 from faceaudit.core.transactions import ACQUIRED, Transactions
 from faceaudit.stats import Estimate
+from faceaudit.stats.estimates import clustered
 
 Counts = NDArray[np.int64]
 
@@ -99,6 +100,10 @@ class Cell:
     """The trials that have no outcome, and may be events of this group's."""
     given: Estimate | None = None
     """An estimate that the counts alone do not give, such as an adjusted rate's."""
+    effect: float = 1.0
+    """What the variance is multiplied by, beyond what the counts show."""
+    scored: "Cell | None" = None
+    """The same cell over only the attempts that were acquired."""
     own_threshold: bool = False
     """Whether each group has a threshold of its own, so that groups meet under ``common``."""
 
@@ -139,7 +144,22 @@ class Cell:
 
     @cached_property
     def estimate(self) -> Estimate:
-        return self.given or self.metric.unit.estimate(self)
+        plain = self.given or self.metric.unit.estimate(self)
+        return plain if self.effect == 1 else clustered(plain, self.effect)
+
+    def scaled(self, by: float) -> "Cell":
+        """The cell with its variance multiplied, as by clustering or in a smaller test."""
+        return replace(self, effect=self.effect * by, scored=self.scored and self.scored.scaled(by))
+
+    def without(self, part: "Cell") -> "Cell":
+        """The rest of this cell's attempts, of which ``part`` holds some."""
+        rest = Tally.of(
+            np.concatenate([self.people, part.people]),
+            np.concatenate([self.events, -part.events]),
+            np.concatenate([self.trials, -part.trials]),
+        )
+        rest = Tally(*(column[rest.trials > 0] for column in rest))
+        return replace(self, **rest._asdict(), given=None, effect=max(self.effect, part.effect))
 
     @property
     def key(self) -> dict[str, Any]:
@@ -272,11 +292,17 @@ def count(conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Ce
             wanted = _wanted(metrics, rows, analysis, condition)
             if len({metric.mated for metric in metrics}) == 1:
                 rows = rows.with_table(rows.table.filter(metrics[0].rows))
-            cells += _cells(rows, people, groups, analysis, wanted, condition)
-            if condition == MAIN:
+            scored = {}
+            if condition in analysis.primary_conditions:
                 known = {m for m in metrics if m.has_acquired_only and m.is_known(rows, "acquired")}
-                again = [(metric, at, at) for metric, at, _ in wanted if metric in known]
-                repeats += _cells(rows, people, groups, analysis, again, ACQUIRED_ONLY)
+                again = [one for one in wanted if one[0] in known]
+                found = _cells(rows, people, groups, analysis, again, ACQUIRED_ONLY)
+                scored = {(one.measure, one.factor, one.group, one.within): one for one in found}
+            cells += [
+                replace(one, scored=scored.get((one.measure, one.factor, one.group, one.within)))
+                for one in _cells(rows, people, groups, analysis, wanted, condition)
+            ]
+            repeats += scored.values() if condition == MAIN else ()
         cells += repeats
     return cells
 
@@ -295,17 +321,16 @@ def _wanted(
     # Systems meet at their own operating points. A variant with no threshold has no such point.
     meets = own.thresholds or analysis.axis == SYSTEM
 
-    def common(metric: Metric, measure: Measure) -> Measure:
-        if meets and metric.error and measure == metric.at_operating_point(own):
-            return metric.at_operating_point(analysis)
-        return replace(measure, threshold=matching.get(measure.threshold))
-
-    return [
-        (metric, measure, common(metric, measure))
-        for metric in metrics
-        if metric.is_known(transactions)
-        for measure in metric.measures(transactions, own.rank)
-    ]
+    wanted: Wanted = []
+    for metric in (one for one in metrics if one.is_known(transactions)):
+        point, common_point = (metric.at_operating_point(one) for one in (own, analysis))
+        for measure in metric.measures(transactions, own.rank):
+            common = replace(measure, threshold=matching.get(measure.threshold))
+            if meets and metric.error and measure == point:
+                wanted.append((metric, measure, common_point))
+            elif not (meets and metric.error and common == common_point):  # That place is taken.
+                wanted.append((metric, measure, common))
+    return wanted
 
 
 def _cells(

@@ -1,138 +1,23 @@
-"""Gates: limits on rates such as ``fnir<=0.05``, judged by the interval, and when a run fails."""
+"""Gates: when a run fails, and what it then says. A gate opens only on evidence."""
 
-import operator
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from faceaudit.core.groups import ALL, NOT_GIVEN
-from faceaudit.core.metrics import Measure, Metric, metrics_of
+from faceaudit.core.groups import ALL
+from faceaudit.core.metrics import Metric
 from faceaudit.core.option_groups import (
     RequirementOptions,
     ResultOptions,
     VerdictOptions,
 )
-from faceaudit.core.record import ACQUIRED_ONLY, AT_TARGET, MAIN, Analysis
+from faceaudit.core.requirements import BASELINE, OVERALL, Requirement, closing
 from faceaudit.errors import Problem, choose_from, refuse
 from faceaudit.text import count, listing
 
 if TYPE_CHECKING:
     from faceaudit.core.result import Result
-
-REQUIREMENTS = pl.Schema(
-    {
-        **dict.fromkeys(["requirement", "factor", "group"], pl.String()),
-        **dict.fromkeys(["value", "low", "high"], pl.Float64()),
-        "verdict": pl.String(),
-    }
-)
-
-_HOLDS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
-_SPELLINGS = {"=<": "<=", "=>": ">="} | dict.fromkeys("≤≦⩽", "<=") | dict.fromkeys("≥≧⩾", ">=")
-_FORM = re.compile(
-    r"([a-z_]+)\s*([<>]\s*=?|=\s*[<>]|[≤≦⩽≥≧⩾])\s*"
-    r"((?:\d{1,20}[.,]?\d{0,30}|[.,]\d{1,30})(?:e[-+]?\d\d?)?)\s*(%?)"
-)
-
-
-@dataclass(frozen=True)
-class Requirement:
-    rate: str
-    sign: str
-    limit: Decimal
-
-    @classmethod
-    def read(cls, text: str) -> Self:
-        """From text as a person types it. Raises ValueError, with the fix."""
-        plain = unicodedata.normalize("NFKC", text).lower().strip().strip("\"'“”").strip()
-        if not (found := _FORM.fullmatch(plain)):
-            raise ValueError(
-                'Write one rate, then <=, <, >= or >, then a number, in quotes: "fnir<=0.05"'
-            )
-        rate, sign, number, per_cent = found.groups()
-        sign = "".join(sign.split())
-        limit = Decimal(number.replace(",", ".")).scaleb(-2 if per_cent else 0)
-        return cls(rate, _SPELLINGS.get(sign, sign), limit.normalize())
-
-    def __str__(self) -> str:
-        return f"{self.rate}{self.sign}{self.limit:f}"
-
-    def metric(self, metrics: Iterable[Metric]) -> Metric | None:
-        """The one that it limits, or whose complement it limits."""
-        found = (one for one in metrics if self.rate in (one.name, one.complement))
-        return min(found, key=lambda one: one.name != self.rate, default=None)
-
-    def verdict(self, low: float | None, high: float | None) -> str:
-        if low is None or high is None:
-            return "not_shown"
-        ends = [_HOLDS[self.sign](end, float(self.limit)) for end in (low, high)]
-        return "met" if all(ends) else "not_shown" if any(ends) else "not_met"
-
-
-def requirements_of(estimates: pl.DataFrame, analysis: Analysis) -> pl.DataFrame:
-    """Each requirement at the operating point, for everyone and each group of a primary term."""
-    rows = [
-        row
-        for text in analysis.requirements
-        for term in [ALL, *analysis.primary]
-        for row in _judged(Requirement.read(text), estimates, analysis, term)
-    ]
-    return pl.DataFrame(rows, schema=REQUIREMENTS, orient="row")
-
-
-def _judged(
-    required: Requirement, estimates: pl.DataFrame, analysis: Analysis, term: str
-) -> Iterator[tuple[Any, ...]]:
-    """A row for each of a term's groups, whether or not it has this rate."""
-    metric = required.metric(metrics_of(analysis).values())
-    if metric is None:
-        raise ValueError(f"This analysis has no {required.rate}.")
-    if metric.unit.once_a_person and term != ALL and not analysis.is_personal(term):
-        return  # A rate of people has no value for an occasion, such as light.
-    measure = metric.at_operating_point(analysis) if metric.by_threshold else Measure(metric.name)
-    of_term = estimates.filter(factor=term)
-    own = of_term.filter(pl.col(name).eq_missing(value) for name, value in vars(measure).items())
-    rows = {(row["condition"], row["group"]): row for row in own.iter_rows(named=True)}
-
-    def judged(condition: str, group: str) -> tuple[Any, ...]:
-        row = rows.get((condition, group))
-        if not row or row["value"] is None:
-            return None, None, None, "not_shown"
-        value, low, high = row["value"], row["low"], row["high"]
-        if required.rate == metric.complement:
-            value, low, high = (row["trials"] - row["events"]) / row["trials"], 1 - high, 1 - low
-        return value, low, high, required.verdict(low, high)
-
-    named = of_term["group"].unique(maintain_order=True).to_list() or [ALL]
-    for group in (one for one in named if one != NOT_GIVEN or (MAIN, one) in rows):
-        # A threshold that the data chose adds to the doubt in the misses.
-        found = judged(AT_TARGET if (AT_TARGET, group) in rows else MAIN, group)
-        # An attempt with no score cannot match, so a limit must hold among the others too.
-        if not metric.mated and (ACQUIRED_ONLY, group) in rows:
-            scored = judged(ACQUIRED_ONLY, group)
-            found = scored if found[-1] == "met" != scored[-1] or scored[0] is None else found
-        yield str(required), term, group, *found
-
-
-def closing(requirements: pl.DataFrame, analysis: Analysis) -> pl.DataFrame:
-    """The rows of the requirements that close the gate.
-
-    A label that names no group does so only when ``not_met``, unless its factor has no other.
-    """
-    rows = requirements.select("factor", "group", "verdict").rows()
-    with_groups = {term for term, group, _ in rows if analysis.compares(term, group)}
-    closes = [
-        verdict == "not_met"
-        or term not in with_groups
-        or (verdict != "met" and analysis.compares(term, group))
-        for term, group, verdict in rows
-    ]
-    return requirements.filter(pl.Series(closes, dtype=pl.Boolean))
 
 
 class DifferenceFound(Exception):
@@ -164,7 +49,9 @@ class RequirementNotMet(Exception):
         self.result = result
 
 
-def unjudgeable(metrics: Sequence[Metric], options: ResultOptions) -> Iterator[Problem]:
+def unjudgeable(
+    metrics: Sequence[Metric], options: ResultOptions, *, is_comparison: bool = False
+) -> Iterator[Problem]:
     """The requirements that no data could answer."""
     # An audit that can set a threshold by a target has none in its data to fall back on.
     fields = type(options).model_fields
@@ -178,7 +65,12 @@ def unjudgeable(metrics: Sequence[Metric], options: ResultOptions) -> Iterator[P
             yield Problem(what, choose_from(required.rate, names))
         elif not metric.events:
             yield Problem(f"--require cannot limit {required.rate}.", "Limit fnmr or fmr.")
-        elif metric.is_share and required.limit > 1:
+        elif required.against == OVERALL and not options.by:
+            yield Problem(f"--require has {text}, and no groups were named.", "Add --by.")
+        elif required.against == BASELINE and not is_comparison:
+            fix = "Save two results, and give the limit to faceaudit compare."
+            yield Problem(f"--require has {text}, and only a comparison has a baseline.", fix)
+        elif metric.is_share and abs(required.limit) > 1:
             fix = f"Give a fraction, or write {required.limit:f}% for per cent."
             yield Problem(f"--require has {text}, and {required.rate} is at most 1.", fix)
         elif metric.by_threshold and not metric.by_rank and not has_threshold:

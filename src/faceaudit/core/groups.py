@@ -71,3 +71,8 @@ def groups_of(frame: pl.DataFrame, term: str, groups: Mapping[str, list[str]]) -
         frame.select(factors).unique().filter(in_a_group(term)).sort(label == NOT_GIVEN, *order)
     )
     return present.select(label).to_series().unique(maintain_order=True).to_list()
+
+
+def with_axis(term: str, group: str, axis: str, condition: str) -> tuple[str, str]:
+    """The term and group that have a condition as one more factor, called ``axis``."""
+    return (axis, condition) if term == ALL else (f"{term}:{axis}", f"{group}:{condition}")

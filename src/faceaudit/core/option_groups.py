@@ -41,7 +41,7 @@ def _as_fraction(value: Any) -> Any:
 
 
 def _requirements(texts: list[str]) -> list[str]:
-    from faceaudit.core.gates import Requirement  # It loads polars.
+    from faceaudit.core.requirements import Requirement
 
     return list(dict.fromkeys(str(Requirement.read(text)) for text in texts))
 

@@ -50,6 +50,9 @@ class Condition(Part):
     thresholds: list[float] | None = None
     lower_is_closer: bool | None = None
     ranked: bool | None = None
+    rank: int | None = None
+    audited_at: tuple[int | None, float | None] | None = None
+    """In a comparison, the rank and threshold that the result had in its own audit."""
 
 
 class Analysis(Part):
@@ -112,7 +115,9 @@ class Analysis(Part):
         own = self.conditions.get(condition)
         if own is None:
             return self
-        changes = own.model_dump(include={"thresholds", "lower_is_closer"}, exclude_none=True)
+        changes = own.model_dump(
+            include={"thresholds", "lower_is_closer", "rank"}, exclude_none=True
+        )
         changes |= {"kind": own.rows or self.kind}
         return self.model_copy(update=changes | ({"rank": None} if own.ranked is False else {}))
 
@@ -128,9 +133,7 @@ class Analysis(Part):
         )
 
         parts = zip(term.split(":"), parts_of(term, group), strict=False)
-        return group != NOT_GIVEN and not any(
-            part in self.set_aside.get(factor, ()) for factor, part in parts
-        )
+        return not any(part in (NOT_GIVEN, *self.set_aside.get(one, ())) for one, part in parts)
 
     def of_kind(self, kind: str) -> list[str]:
         return [name for name, condition in self.conditions.items() if condition.kind == kind]

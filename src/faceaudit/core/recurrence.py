@@ -8,17 +8,14 @@ evidence allows. Where nothing limits that number, no verdict is given.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import polars as pl
 
 from faceaudit.core.comparisons import Pair, families_of, is_primary, verdicts_of
-from faceaudit.core.counting import Cell, estimates_of
-from faceaudit.core.gates import requirements_of
-from faceaudit.core.groups import ALL
+from faceaudit.core.counting import Cell
 from faceaudit.core.record import Analysis
-from faceaudit.stats.estimates import clustered
+from faceaudit.core.requirements import Limit
 
 AT_WORST = {
     "worst_low": pl.Float64(),
@@ -46,18 +43,16 @@ def at_worst(cell: Cell, analysis: Analysis, attempts: float | None = None) -> C
     effect = attempts or most_attempts(cell, analysis)
     if math.isfinite(effect):
         effect = min(effect, int(cell.trials.sum()))
-    return replace(cell, given=clustered(cell.estimate, effect))
+    return cell.scaled(effect)
 
 
 def beside(plain: pl.DataFrame, worst: pl.DataFrame, stands: Sequence[int | None]) -> pl.DataFrame:
     """The plain table with the verdicts of the worst. The same cells gave the same rows in both."""
-    # A rate that nothing bounds runs from 0 to 1, and no bounded one does.
-    unbounded = worst["high"] - worst["low"] >= 1
-    if "ratio_high" in worst.columns:
-        unbounded &= (
-            (worst["ratio_low"] == 0) & worst["ratio_high"].is_infinite() & (worst["p"] == 1)
-        )
-    ends = (worst[end].set(unbounded.fill_null(False), None) for end in ("low", "high"))
+    ends = [worst["low"], worst["high"]]
+    if "ratio_high" in worst.columns:  # A rate that nothing bounds runs from 0 to 1.
+        unbounded = (worst["ratio_low"] == 0) & worst["ratio_high"].is_infinite()
+        unbounded &= (ends[1] - ends[0] >= 1) & (worst["p"] == 1)
+        ends = [end.set(unbounded.fill_null(False), None) for end in ends]
     padded = [*stands, *[None] * (plain.height - len(stands))]
     return plain.with_columns(
         *worst.select(pl.col("verdict", "^p_adjusted$")),
@@ -85,17 +80,14 @@ def comparisons_stand(pairs: Sequence[Pair], analysis: Analysis) -> list[int | N
     return [last for family in families_of(pairs, analysis).values() for last in stand(family)]
 
 
-def requirements_stand(cells: Sequence[Cell], analysis: Analysis) -> list[int | None]:
+def requirements_stand(limits: Sequence[Limit], analysis: Analysis) -> list[int | None]:
     """The same for each row of the requirements."""
-    terms = (ALL, *analysis.primary)
-    judged = [cell for cell in cells if cell.factor in terms and not cell.own_threshold]
 
-    @cache
-    def every(attempts: int) -> list[str]:
-        worst = estimates_of(at_worst(cell, analysis, attempts) for cell in judged)
-        return requirements_of(worst, analysis)["verdict"].to_list()
+    def verdicts(rows: list[int], attempts: int) -> list[str]:
+        worst = partial(at_worst, analysis=analysis, attempts=attempts)
+        return [limits[row].changed(worst).judgement.verdict for row in rows]
 
-    return _last_standing(len(every(1)), lambda rows, at: [every(at)[row] for row in rows])
+    return _last_standing(len(limits), verdicts)
 
 
 def _last_standing(rows: int, verdicts: Callable[[list[int], int], list[str]]) -> list[int | None]:

@@ -9,7 +9,7 @@ import polars as pl
 from faceaudit.compute import using
 from faceaudit.core.folder import check_destination
 from faceaudit.core.gates import apply_gates, unjudgeable
-from faceaudit.core.metrics import Metric
+from faceaudit.core.metrics import Metric, metrics_of
 from faceaudit.core.option_groups import (
     RankOptions,
     RecurrenceOptions,
@@ -36,9 +36,9 @@ def run(
 ) -> Result:
     """Run an audit, save its result if the options name a folder, and apply the gate."""
     options = study.options.gather(given) if isinstance(given, Mapping) else given
-    Problems(
-        [*options.conflicts(), *unjudgeable(_metrics(study, study.kinds), options)]
-    ).raise_any()
+    # A comparison has no kinds of its own, so its limits are checked once its results are read.
+    unanswerable = unjudgeable(_metrics(study, study.kinds), options) if study.kinds else ()
+    Problems([*options.conflicts(), *unanswerable]).raise_any()
     if options.output:
         files = (path for _, path in options.paths() if isinstance(path, Path))
         tables = [*STANDARD.values(), *study.tables, *(t for k in study.kinds for t in k.tables)]
@@ -50,6 +50,10 @@ def run(
         findings = study.recipe(with_exports(options), progress)
 
     analysis = _analysis(study, options, findings)
+    if not study.kinds:
+        named = options.model_copy(update={"by": analysis.primary})
+        metrics = list(metrics_of(analysis).values())
+        Problems(unjudgeable(metrics, named, is_comparison=True)).raise_any()
     primary = analysis.primary_conditions
     for name in primary:
         _check_rank(findings.transactions[name], analysis.under(name).rank, findings.origin)

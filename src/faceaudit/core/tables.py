@@ -13,9 +13,16 @@ import polars as pl
 from faceaudit.core import comparisons, recurrence, sweep
 from faceaudit.core.comparisons import Change, Pair
 from faceaudit.core.counting import ESTIMATES, Cell, estimates_of
-from faceaudit.core.gates import REQUIREMENTS, requirements_of
 from faceaudit.core.privacy import Groups, renamed
 from faceaudit.core.record import SYSTEM, Record
+from faceaudit.core.requirements import (
+    REMEDIES,
+    REQUIREMENTS,
+    Limit,
+    limits_of,
+    remedies_of,
+    requirements_of,
+)
 from faceaudit.core.study import kind_named, study_named
 from faceaudit.core.transactions import Transactions
 
@@ -90,6 +97,11 @@ class Workings:
         return comparisons.pairs_of(self.cells, self.analysis)
 
     @cached_property
+    def limits(self) -> list[Limit]:
+        """Each requirement, as it bears on each group."""
+        return limits_of(self.cells, self.analysis)
+
+    @cached_property
     def changes(self) -> list[list[Change]]:
         """The families of tests of whether a gap changes with something else."""
         return comparisons.changes_of(self._every_cell, self.analysis)
@@ -150,7 +162,13 @@ STANDARD = {
             "requirements",
             "Each required limit, with its verdict.",
             REQUIREMENTS,
-            lambda work: requirements_of(work.table("estimates"), work.analysis),
+            lambda work: requirements_of(work.limits),
+        ),
+        Table(
+            "remedies",
+            "What would show each limit that was not met.",
+            REMEDIES,
+            lambda work: remedies_of(work.limits, work.swept, work.analysis),
         ),
     )
 }
@@ -165,11 +183,14 @@ def _judged_at_worst(name: str, stand: Callable[[Workings], list[int | None]]) -
     )
 
 
+def _made_at_worst(name: str) -> Table:
+    return replace(STANDARD[name], make=lambda work: work.at_worst.table(name))
+
+
 _RECURRING = (
     _judged_at_worst("comparisons", lambda w: recurrence.comparisons_stand(w.pairs, w.analysis)),
-    _judged_at_worst("requirements", lambda w: recurrence.requirements_stand(w.cells, w.analysis)),
-    replace(STANDARD["interactions"], make=lambda work: work.at_worst.table("interactions")),
-    replace(STANDARD["threshold_gaps"], make=lambda work: work.at_worst.table("threshold_gaps")),
+    _judged_at_worst("requirements", lambda w: recurrence.requirements_stand(w.limits, w.analysis)),
+    *map(_made_at_worst, ("interactions", "threshold_gaps", "remedies")),
 )
 """The tables that hold verdicts, for attempts whose people are not known."""
 

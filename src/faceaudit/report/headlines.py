@@ -1,33 +1,15 @@
-"""What leads a report: the four lines, how often each error is made, and any required limits."""
-
-from collections.abc import Callable
+"""What leads a report: the four lines, and how often each error is made."""
 
 from faceaudit.core.adjusted import adjusted_for
-from faceaudit.core.gates import Requirement, closing
-from faceaudit.core.groups import ALL
-from faceaudit.core.metrics import Measure, metrics_of
+from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, AT_TARGET
-from faceaudit.report import recurrence, thresholds
-from faceaudit.report.findings import Gap, some_of
-from faceaudit.report.parts import Answer, Point, Section, TextTable
-from faceaudit.report.phrases import RARE, number, one_in, percent, span
-from faceaudit.report.tables import with_range
+from faceaudit.report import thresholds
+from faceaudit.report.findings import Gap
+from faceaudit.report.parts import Answer, Point
+from faceaudit.report.phrases import RARE, one_in, percent, span
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import count, listing
 
-_SIGNS = {"<=": "at most", "<": "under", ">=": "at least", ">": "over"}
-_RATES = {
-    "fnir": "Misses",
-    "tpir": "People found",
-    "tmr": "True matches",
-    "eer": "Equal error rate",
-    "accuracy": "Accuracy",
-    "fpir": "False matches",
-    "false_alert_share": "The share of alerts that are false",
-    "selectivity": "Wrong people returned in each search",
-    "fta": "Attempts with no usable face",
-    "fte": "People who could not be put on the list",
-}
 _FEWEST_ERRORS = 5
 """With no gap shown, a group with fewer errors is named further down, not under the title."""
 
@@ -220,119 +202,3 @@ def _gaps(view: View) -> list[Gap]:
     terms = view.analysis.terms
     found = [Gap(view, error, term) for error in view.errors for term in terms]
     return [gap for gap in found if view.estimates(gap.error.measure, gap.term)]
-
-
-def requirements_met(view: View) -> Answer | None:
-    """The verdict on the limits that were required of the rates."""
-    table = view.result.requirements
-    if table.is_empty():
-        return None
-    closed = closing(table, view.analysis).to_dicts()
-    unmeasured = [note.statement for note in view.record.remarks if note.closes_gates]
-    if any(row["verdict"] == "not_met" for row in closed):
-        answer = "No."
-    elif closed and recurrence.held_back(closed) == closed:
-        answer = f"Not shown: {recurrence.reason(closed)}."
-    elif closed:
-        answer = "Not shown: this test cannot confirm it, or rule it out."
-    elif unmeasured:
-        answer = "Not shown: some of what it covers was not measured, as the notes say."
-    else:
-        answer = f"Yes, for everyone{' and for each group' if view.analysis.primary else ''}."
-    points = []
-    for text in view.analysis.requirements:
-        words, show = _in_words(view, text)
-        rows = [
-            row
-            for row in table.filter(requirement=text).to_dicts()
-            if row in closed or view.analysis.compares(row["factor"], row["group"])
-        ]
-        said = [_outcome(view, rows, show), *recurrence.falls(rows), *_judged_by(view, text)]
-        points.append(Point(f"{words}.", " ".join(said)))
-    several = "s" if len(points) > 1 else ""
-    detail = (
-        "A limit counts as met only if the whole 95% range keeps to it. “Not shown” means that "
-        "the test cannot tell either way."
-    )
-    return Answer(f"Does it meet the requirement{several}?", answer, detail, points)
-
-
-def _judged_by(view: View, text: str) -> list[str]:
-    """Where a limit's figures may not be those of the headline."""
-    metric = Requirement.read(text).metric(metrics_of(view.analysis).values())
-    assert metric is not None
-    measure = metric.at_operating_point(view.analysis)
-    if view.overall(measure, AT_TARGET):
-        return ["These are the ranges at the target rate of false matches."]
-    every, scored = view.overall(measure), view.overall(measure, ACQUIRED_ONLY)
-    if not metric.mated and every and (scored or every)["trials"] < every["trials"]:
-        return [
-            "It must also hold among the scored attempts, whose rate is given where it does not."
-        ]
-    return []
-
-
-def requirements_section(view: View) -> list[Section]:
-    rows = []
-    for row in view.result.requirements.iter_rows(named=True):
-        words, show = _in_words(view, row["requirement"])
-        verdict = row["verdict"].replace("_", " ")
-        rows.append(
-            [words, view.title(row["factor"]), view.label(row), verdict, with_range(row, show)]
-        )
-    columns = ["Requirement", "Factor", "Group", "Verdict", "Value (95% range)"]
-    table = TextTable("Each limit and group, as in requirements.csv", columns, rows, 4)
-    return [Section("Requirements", [table])] if rows else []
-
-
-def _in_words(view: View, text: str) -> tuple[str, Callable[[float | None], str]]:
-    """A requirement as a phrase, and how its rate is written."""
-    required = Requirement.read(text)
-    metric = required.metric(metrics_of(view.analysis).values())
-    assert metric is not None
-    name = _RATES.get(required.rate, "Rate")
-    if metric.error and metric.is_success == (required.rate == metric.complement):
-        name = metric.error.title
-    limit = f"{required.limit.scaleb(2):f}%" if metric.is_share else f"{required.limit:f}"
-    words = f"{name} ({required.rate}) {_SIGNS[required.sign]} {limit}"
-    return words, percent if metric.is_share else number
-
-
-def _outcome(view: View, rows: list[Row], show: Callable[[float | None], str]) -> str:
-    def who(row: Row) -> str:
-        group = f"{view.name(row['factor'])} {view.named(row['factor'], row['group'])}"
-        return "everyone together" if row["factor"] == ALL else group
-
-    held = recurrence.held_back(rows)
-
-    def rated(verdict: str) -> list[str]:
-        return [
-            f"{who(row)} at {with_range(row, show)}"
-            for row in rows
-            if row["verdict"] == verdict and row["value"] is not None and row not in held
-        ]
-
-    said = []
-    if failed := rated("not_met"):
-        said.append(f"Not met for {some_of(failed)}.")
-    if len(unsure := rated("not_shown")) > 3:
-        said.append(f"Not shown for {len(unsure):,} groups, whose ranges cross the limit.")
-    elif unsure:
-        said.append(f"Not shown for {some_of(unsure)}.")
-    if held:
-        said.append(
-            f"Not shown for {some_of([who(row) for row in held])}: {recurrence.reason(held)}."
-        )
-    if nameless := [
-        view.name(row["factor"])
-        for row in rows
-        if row["verdict"] == "met" and not view.analysis.compares(row["factor"], row["group"])
-    ]:
-        said.append(f"Not shown by {listing(dict.fromkeys(nameless))}, which names no group.")
-    if unrated := [who(row) for row in rows if row["value"] is None]:
-        said.append(f"Not shown for {some_of(unrated)}: not measured, or too few people.")
-    overall, *groups = rows
-    met = rated("met")[:1] if overall["verdict"] == "met" else []
-    passed = [who(row) for row in groups if row["verdict"] == "met"]
-    met += passed if len(passed) <= 2 else [f"{len(passed):,} of {len(groups):,} groups"]
-    return " ".join([*said, f"Met for {listing(met)}."] if met else said)

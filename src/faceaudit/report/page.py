@@ -8,7 +8,16 @@ from faceaudit.core.record import METHODS
 from faceaudit.core.result import Result, completed
 from faceaudit.errors import refuse
 from faceaudit.notes import Note, for_board
-from faceaudit.report import defaults, figures, headlines, markup, recurrence, tables, thresholds
+from faceaudit.report import (
+    defaults,
+    figures,
+    headlines,
+    markup,
+    recurrence,
+    requirements,
+    tables,
+    thresholds,
+)
 from faceaudit.report.findings import larger_test
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, figures_in
 from faceaudit.report.view import Factor, View
@@ -74,7 +83,7 @@ class Page:
             for note in self._notes(view)
             if for_operator or note.audience == "board"
         ]
-        findings = headlines.requirements_met(view), *self.findings(view)
+        findings = requirements.answer_of(view), *self.findings(view)
         return FirstPage(
             title,
             self.facts(view),
@@ -89,7 +98,7 @@ class Page:
     def chapter(self, view: View) -> list[Section]:
         """The sections that hold this result's evidence, without its long tables or its method."""
         explorer = thresholds.explorer(view) if self.has_explorer else []
-        return [*headlines.requirements_section(view), *explorer, *self.evidence(view)]
+        return [*requirements.section_of(view), *explorer, *self.evidence(view)]
 
     def sections(self, view: View) -> list[Section]:
         """All that follows the first page."""

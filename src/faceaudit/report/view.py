@@ -159,6 +159,18 @@ class View:
         is_band = self.analysis.compares(term, group) and are_bands([group])
         return quoted(f"{self.name(term)} {name}" if is_band and ":" not in term else name)
 
+    def result_in(self, group: str) -> str:
+        """In a comparison, the result that a row's group belongs to."""
+        names = (one for one in self.analysis.conditions if f":{group}".endswith(f":{one}"))
+        return max(names, key=len)
+
+    def without_result(self, term: str, group: str) -> tuple[str, str, str]:
+        """A comparison's term and group as an audit would name them, and then the result."""
+        name = self.result_in(group)
+        if term == SYSTEM:
+            return ALL, ALL, name
+        return term.removesuffix(f":{SYSTEM}"), group.removesuffix(f":{name}"), name
+
     @property
     def may_recur(self) -> bool:
         """Whether some attempts name nobody, so that one person may have made many."""

@@ -425,14 +425,14 @@ class _Unbounded(NamedTuple):
 
 
 def clustered(estimate: Estimate, effect: float) -> Estimate:
-    """An estimate of independent trials as it would be with this design effect, even ``inf``."""
+    """The estimate with its design effect multiplied by ``effect``, which may be ``inf``."""
 
     def scaled(limits: Limits) -> Limits:
         if isinstance(limits, _Widened):
             down, up = (move * math.sqrt(effect) for move in (limits.down, limits.up))
             return limits._replace(own=scaled(limits.own), down=down, up=up)
-        assert isinstance(limits, BetaInterval)
-        return limits.at(effect)
+        assert isinstance(limits, BetaInterval | GammaInterval)
+        return limits.at(limits.effect * effect)
 
     limits = scaled(estimate.limits) if math.isfinite(effect) else _Unbounded()
     term = estimate.with_limits(limits)

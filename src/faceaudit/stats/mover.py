@@ -57,12 +57,14 @@ NO_FURTHER = Further()
 class SignedSum:
     """The sum of ``signs[i] * terms[i]``, with limits at the confidence level 1 - ``alpha``.
 
+    A sign may be any weight, except for a ratio.
+
     If ``paired``, the terms' counts list the same people. An audit makes tens of thousands of
     these, of a few terms each, so the arithmetic is on plain numbers and not on arrays.
     """
 
     terms: Sequence[Estimate]
-    signs: Sequence[int]
+    signs: Sequence[float]
     paired: bool
     alpha: float = ALPHA
     further: Further = NO_FURTHER
@@ -132,13 +134,16 @@ class SignedSum:
 
     def _unseen(self, direction: int) -> Floats:
         """What unseen people could add to the squared reach, down (-1) or up (+1)."""
-        return unseen_moves(self.terms, [sign * direction for sign in self.signs])
+        directions = [1 if sign * direction > 0 else -1 for sign in self.signs]
+        weights: Floats = np.abs(np.outer(self.signs, self.signs))
+        return unseen_moves(self.terms, directions) * weights
 
     def _moves(self, direction: int, alpha: float) -> list[float]:
         """Each term's move to its own limit, as it takes the sum down (-1) or up (+1)."""
         if (direction, alpha) not in self._found:
             self._found[direction, alpha] = [
-                sign * abs((t.limits.high if sign == direction else t.limits.low)(alpha) - t.value)
+                sign
+                * abs((t.limits.high if sign * direction > 0 else t.limits.low)(alpha) - t.value)
                 for sign, t in zip(self.signs, self.terms, strict=True)
             ]
         return self._found[direction, alpha]

@@ -73,7 +73,7 @@ def test_images_are_checked_in_folders_and_behind_tables(system, picture, write,
     faceaudit.audit_equity(
         tmp_path / "people", system=system, fillers=fillers, output=out, no_report=True
     )
-    assert cli("verify", out)[1].endswith("13 same, 0 changed, 0 unchecked.")
+    assert cli("verify", out)[1].endswith("14 same, 0 changed, 0 unchecked.")
     picture(8, "9.png")
     picture(7, "people/a/1.png")
     code, said = cli("verify", out)

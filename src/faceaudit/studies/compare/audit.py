@@ -45,6 +45,7 @@ def compare_results(
     min_group: int | None = None,
     seed: int | None = None,
     fail_on_difference: bool | None = None,
+    require: str | Sequence[str] | None = None,
     cover: Mapping[str, object] | None = None,
     no_report: bool | None = None,
     study: StrPath | None = None,
@@ -64,7 +65,10 @@ def compare_results(
     target_fmr : float, optional
         The same for results of pairs, which are matched by their false match rate.
     own_thresholds : bool, default False
-        Leave each result at its own threshold.
+        Leave each result at its own rank and threshold, or its lack of one, as it is used.
+    require : str or list of str, optional
+        Limits on each result after the first, overall and in each group. ``"fnmr<=baseline+0.02"``
+        and ``"fnmr<=1.5*baseline"`` set them against the first.
     by, rank, margin, fpir_margin, min_group
         As in `audit_equity`. They are those of the first result unless given.
     seed, fail_on_difference, cover, no_report, study, output
@@ -118,9 +122,10 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
             note = for_board("groups_left_out", wording, groups=lost, factor=factor)
             notes.append(replace(note, closes_gates=True))
     grouping, absent = _with_groups_held(grouping, sides, analyses)
-    sides, rank = _same_rank(sides, options, analyses, notes)
+    ranks = _ranks(sides, options, analyses, notes)
+    sides = {name: replace(side, ranked=bool(ranks[name])) for name, side in sides.items()}
     sides, matched_fpir = _operating_points(sides, options)
-    if rank is None and not all(side.thresholds or _has_alerts(side) for side in sides.values()):
+    if not all(side.ranked or side.thresholds or _has_alerts(side) for side in sides.values()):
         what = "These results have neither ranks nor thresholds in common to compare."
         raise refuse(what, "Run each audit with --threshold.")
 
@@ -143,14 +148,17 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
         Origin(results[0].record.system),
         {
             name: Condition(
-                description=record.settings.get("name") or record.system.name or name, kind=SYSTEM
+                description=record.settings.get("name") or record.system.name or name,
+                kind=SYSTEM,
+                rank=ranks[name],
+                audited_at=(record.analysis.rank, record.analysis.threshold),
             )
             for name, record in records.items()
         },
         notes,
         analysis={name: getattr(analyses[0], name) for name in unstated}
         | {
-            "rank": rank,
+            "rank": next(filter(None, ranks.values()), None),
             "crossed": [(term, SYSTEM) for term in terms if term in personal],
             "matched_fpir": matched_fpir,
             "attempts_each": None if None in each else max(filter(None, each), default=None),
@@ -383,26 +391,29 @@ def _same_groups(
     return tables, False, [note]
 
 
-def _same_rank(
+def _ranks(
     sides: Sides, options: CompareOptions, analyses: Sequence[Analysis], notes: list[Note]
-) -> tuple[Sides, int | None]:
-    """The headline rank. If one result's searches have no ranks, no result is judged by rank."""
-    searches = [
-        (name, analysis.rank)
-        for (name, side), analysis in zip(sides.items(), analyses, strict=True)
-        if side.kind.has_gallery
-    ]
+) -> dict[str, int | None]:
+    """Each result's headline rank: its own, or else one that all the searches share.
+
+    If one result's searches have no ranks, there is none to share.
+    """
+    own = {name: analysis.rank for name, analysis in zip(sides, analyses, strict=True)}
     stated = "rank" in options.model_fields_set
-    unranked = [name for name, rank in searches if rank is None]
+    if options.own_thresholds and not stated:
+        return own
+    searches = [name for name, side in sides.items() if side.kind.has_gallery]
+    unranked = [name for name in searches if own[name] is None]
     if searches and not unranked:
-        return sides, options.rank if stated else searches[0][1]
+        rank = options.rank if stated else own[searches[0]]
+        return {name: rank if name in searches else None for name in sides}
     if stated and (unranked or options.rank > 1):
         what = f"The result {(unranked or [*sides])[0]!r} has no ranks, so --rank cannot apply."
         raise refuse(what, "Drop --rank: the results are then compared by threshold alone.")
     if len(unranked) < len(searches):
         wording = "{results} had no ranks, so every result was judged by its threshold alone."
         notes.append(for_board("unranked", wording, results=unranked))
-    return {name: replace(side, ranked=False) for name, side in sides.items()}, None
+    return dict.fromkeys(sides)
 
 
 def _operating_points(sides: Sides, options: CompareOptions) -> tuple[Sides, float | None]:
@@ -412,10 +423,7 @@ def _operating_points(sides: Sides, options: CompareOptions) -> tuple[Sides, flo
     if not all(side.kind.has_every_score for side in sides.values()):
         if target:
             raise refuse("A live result is compared at its own threshold.", "Drop --target-fpir.")
-    elif options.own_thresholds:
-        if not all(own.values()):
-            raise refuse("--own-thresholds needs a threshold in each result.", "Drop it.")
-    else:
+    elif not options.own_thresholds:
         errors = {name: TradeOff.of(side) for name, side in sides.items()}
         if stated or (any(own.values()) and all(len(e.others.scores) for e in errors.values())):
             rates = {

@@ -7,7 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from faceaudit.core.option_groups import RankOptions, ResultOptions, VerdictOptions
+from faceaudit.core.option_groups import (
+    RankOptions,
+    RequirementOptions,
+    ResultOptions,
+    VerdictOptions,
+)
 from faceaudit.core.options import Flag, listed
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
 from faceaudit.errors import Problem
@@ -39,7 +44,7 @@ def are_usable(names: list[str]) -> bool:
     return len(set(names)) == len(names) and not {MAIN, ACQUIRED_ONLY, ""} & set(names)
 
 
-class CompareOptions(RankOptions, VerdictOptions, ResultOptions):
+class CompareOptions(RankOptions, VerdictOptions, RequirementOptions, ResultOptions):
     """Compare two or more results on the same people.
 
     Factors, rank and margins are those of the first result unless given. Thresholds are matched to
@@ -69,7 +74,7 @@ class CompareOptions(RankOptions, VerdictOptions, ResultOptions):
         Field(gt=0, lt=1),
         Flag("For pairs: set every threshold to give this false match rate.", "FRACTION"),
     ] = None
-    own_thresholds: Annotated[bool, Flag("Leave each at its own threshold.")] = False
+    own_thresholds: Annotated[bool, Flag("Leave each at its own rank and threshold.")] = False
 
     def conflicts(self) -> Iterator[Problem]:
         results = 2 + len(self.more)

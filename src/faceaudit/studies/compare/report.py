@@ -6,7 +6,7 @@ from itertools import product
 import polars as pl
 
 from faceaudit.core.groups import ALL
-from faceaudit.core.metrics import headline, metrics_of
+from faceaudit.core.metrics import metrics_of
 from faceaudit.core.record import METHODS, SYSTEM, Analysis
 from faceaudit.report import defaults, figures, recurrence
 from faceaudit.report.charts.drawing import Dot
@@ -40,10 +40,34 @@ def _facts(view: View) -> list[Point]:
         Point("Data", data),
         Point("Threshold", f"{defaults.CUT_OFF}. {setting}"),
     ]
-    if analysis.rank:
-        place = "comes first" if analysis.rank == 1 else f"is in the first {analysis.rank:,}"
-        facts.append(Point("Found if", f"The right person {place}"))
+    ranks = {name: rank for name in analysis.conditions if (rank := analysis.under(name).rank)}
+    places = [
+        ("comes first" if rank == 1 else f"is in the first {rank:,}")
+        + f" for {quoted(name)}" * (len(set(ranks.values())) > 1)
+        for name, rank in ranks.items()
+    ]
+    if places:
+        facts.append(Point("Found if", f"The right person {listing(dict.fromkeys(places))}"))
     return facts
+
+
+def _moved(view: View, side: str, *, briefly: bool = False) -> str:
+    """What stands beside a figure, if its result is not at the rank or threshold of its audit."""
+    now, before = view.analysis.under(side), view.analysis.conditions[side].audited_at
+    if before is None:
+        return ""
+    was, changed = [], []
+    if before[0] != now.rank:
+        was.append(f"rank {before[0]}" if before[0] else "no rank")
+        changed.append(f"rank {now.rank}" if now.rank else "any rank")
+    if before[1] != now.threshold:
+        for said, at in ((was, before[1]), (changed, now.threshold)):
+            said.append("no threshold" if at is None else f"threshold {about(at)}")
+    if not was:
+        return ""
+    if briefly:
+        return f" (not at its own {'threshold' if before[0] == now.rank else 'rank'})"
+    return f", with {listing(changed)} where its own audit had {listing(was)}"
 
 
 def _findings(view: View) -> list[Answer | None]:
@@ -65,11 +89,6 @@ def _findings(view: View) -> list[Answer | None]:
     ]
 
 
-def _side(view: View, group: str) -> str:
-    """The result that a row's group belongs to."""
-    return max((name for name in view.analysis.conditions if group.endswith(name)), key=len)
-
-
 def _is_like_for_like(view: View, row: Row) -> bool:
     """False where a row sets false matches per search against those per passer-by."""
     if row["metric"] != view.false_match.metric.name or len(view.kinds) == 1:
@@ -77,7 +96,7 @@ def _is_like_for_like(view: View, row: Row) -> bool:
     if "level" in row:
         sides = [row["level"], row["versus_level"]]
     elif row["factor"].endswith(SYSTEM):
-        sides = [_side(view, row[end]) for end in ("group", "versus")]
+        sides = [view.result_in(row[end]) for end in ("group", "versus")]
     else:
         return True
     return len({_trials(view, view.false_match, side) for side in sides}) == 1
@@ -143,7 +162,11 @@ def _line(view: View, error: Error) -> str:
         return "Not comparable: one result counts passers-by, and another counts searches."
     rates = [row for row in _estimates(view, error, ALL) if row["value"] is not None]
     low, *_, high = sorted(rates, key=lambda row: row["value"])
-    ends = [f"{percent(row['value'])} for {quoted(row['side'])}" for row in (low, high)]
+    ends = [
+        f"{percent(row['value'])} for {quoted(row['side'])}"
+        + _moved(view, row["side"], briefly=True) * error.is_miss
+        for row in (low, high)
+    ]
     said = " against ".join(ends) if len(rates) == 2 else f"From {' to '.join(ends)}"
     if len({_trials(view, error, row["side"]) for row in rates}) > 1 and not error.is_miss:
         return "Not all comparable: one result counts passers-by, and another counts searches."
@@ -214,18 +237,23 @@ def _describe(view: View, name: str) -> str:
         f"{made:,} {_trials(view, view.miss, name)}",
         (size := defaults.gallery(attempts.filter("mated"))) and f"a list of {size}",
         None if own.threshold is None else f"threshold {about(own.threshold)}",
+        "no threshold" * bool(own.threshold is None and own.rank and view.analysis.thresholds),
     ]
     return "; ".join(filter(None, parts))
 
 
 def _rows(table: pl.DataFrame, error: Error, factor: str, view: View) -> list[Row]:
-    """The rows for one error at the operating point, where each side has a threshold of its own."""
-    sides = (headline(view.analysis.under(name)) for name in view.analysis.conditions)
-    own = {
-        (m.rank, m.threshold) for side in sides for m in side if m.metric == error.measure.metric
+    """The rows for one error at the operating point, where each side has a point of its own."""
+    points = {
+        name: error.metric.at_operating_point(view.analysis.under(name))
+        for name in view.analysis.conditions
     }
-    rows = table.filter(metric=error.measure.metric, factor=factor).to_dicts()
-    return [row for row in rows if (row["rank"], row["threshold"]) in own]
+    return [
+        row
+        for row in table.filter(metric=error.measure.metric, factor=factor).to_dicts()
+        for own in [points[row.get("level") or view.result_in(row["group"])]]
+        if (row["rank"], row["threshold"]) == (own.rank, own.threshold)
+    ]
 
 
 def _factor(term: str) -> str:
@@ -236,7 +264,7 @@ def _estimates(view: View, error: Error, term: str) -> list[Row]:
     """Estimates as errors, each with its ``side``, the group it is ``within``, and an ``order``."""
     rows, seen = [], dict[str, int]()
     for row in _rows(view.result.estimates, error, _factor(term), view):
-        side = _side(view, row["group"])
+        side = view.result_in(row["group"])
         within = view.group(term, row["group"].removesuffix(side).removesuffix(":"))
         rows.append(
             error.of(row)
@@ -285,7 +313,7 @@ def _overall(view: View, error: Error) -> Answer:
 
     rates = listing(
         f"{quoted(row['side'])} {error.verb} {percent(row['value'])} "
-        f"({row['events']:,} of {row['trials']:,})"
+        f"({row['events']:,} of {row['trials']:,}{_moved(view, row['side'])})"
         for row in sorted(measured, key=lambda row: row["value"])
     )
     whose = f"pairs of {'one person' if error.is_miss else 'two people'}"

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from faceaudit.core.gates import Requirement
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.groups import factors_of
 from faceaudit.core.option_groups import AdjustOptions, GroupOptions
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
+from faceaudit.core.requirements import Requirement
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
 from faceaudit.core.slips import Slip
