@@ -31,6 +31,8 @@ def evidence(point, *names):
     [
         ("(a)", "equity", "rates by rank"),
         ("(a)", "live", "rates by threshold"),
+        ("(a)", "compare", "TPIR"),
+        ("(b)", "compare", "rates by ethnicity and age"),
         ("(b)", "counts", "rates by ethnicity and gender"),
         ("(b)", "inclusion", ": rates by gender."),
         ("(c)", "equity", "tests by ethnicity and age"),
@@ -39,6 +41,7 @@ def evidence(point, *names):
         ("(f)", "equity", "gaps by threshold and gallery"),
         ("(f)", "live", "gaps by threshold."),
         ("8.", "pairs", "FNMR"),
+        ("8.", "compare-pairs", "FMR"),
         ("9.", "equity", "FPIR"),
         ("10.", "equity", "a gallery of"),
         ("12.", "pairs", ": rates by ethnicity."),

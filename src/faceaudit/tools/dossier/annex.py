@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 import polars as pl
 
 from faceaudit.core.groups import ALL
-from faceaudit.core.record import IN_TRAINING, SYSTEM
+from faceaudit.core.record import IN_TRAINING, MAIN, SYSTEM
 from faceaudit.report.parts import Section, TextTable
 from faceaudit.report.phrases import quoted
 from faceaudit.report.view import View
@@ -163,9 +163,11 @@ def _but(evidence: str, unshown: str) -> str:
 
 
 def _measured(view: View) -> pl.DataFrame:
-    """The estimates that have a value, under the conditions that the result is about."""
-    primary = pl.col("condition").is_in(view.analysis.primary_conditions)
-    return view.result.estimates.filter(primary, pl.col("value").is_not_null())
+    """The main estimates that have a value. A comparison's stand under their plain factors."""
+    found = view.result.estimates.filter(pl.col("value").is_not_null(), condition=MAIN)
+    if not view.analysis.of_kind(SYSTEM):
+        return found
+    return found.with_columns(pl.col("factor").replace(SYSTEM, ALL).str.strip_suffix(f":{SYSTEM}"))
 
 
 def _rates(view: View, wanted: Collection[str] = ()) -> list[str]:
