@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from faceaudit.tools.corpus.export import export_corpus
     from faceaudit.tools.custody.forget import forget
     from faceaudit.tools.custody.verify import verify
+    from faceaudit.tools.dossier.document import dossier
     from faceaudit.tools.embed import embed
     from faceaudit.tools.plan.sizes import plan
 
@@ -56,6 +57,7 @@ __all__ = [
     "compare",
     "compare_results",
     "deface",
+    "dossier",
     "embed",
     "export_corpus",
     "forget",
@@ -93,6 +95,7 @@ _HOMES = {
     "compare_results": "studies.compare.audit",
     "deface": "studies.mri.release.deface",
     "reface": "studies.mri.release.deface",
+    "dossier": "tools.dossier.document",
     "embed": "tools.embed",
     "export_corpus": "tools.corpus.export",
     "forget": "tools.custody.forget",

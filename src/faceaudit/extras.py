@@ -15,6 +15,7 @@ _PACKAGES = {
     "heif": ("pillow_heif",),
     "mri": ("nibabel", "pydicom", "mne", "dicomanonymizer"),
     "mtcnn": ("mtcnn", "joblib", "lz4"),
+    "pdf": ("weasyprint",),
     "video": ("av",),
 }
 

@@ -36,7 +36,14 @@ for _command in (audits.demo, audits.plan, tools.check, tools.embed, tools.galle
 for _study, _words in COMMANDS.items():
     *_group, _name = _words.split()
     (mri.app if _group else app).command(_name)(audits.command_for(_study))
-for _command in (tools.overlap, audits.report, tools.verify, tools.forget, tools.systems):
+for _command in (
+    tools.overlap,
+    audits.report,
+    tools.dossier,
+    tools.verify,
+    tools.forget,
+    tools.systems,
+):
     app.command()(_command)
 app.add_typer(mri.app, name="mri")
 

@@ -184,10 +184,25 @@ def overlap(
     say(f"Table: {output}", "bold")
 
 
+def dossier(
+    results: Annotated[list[Path], flags.argument("Saved results, of any kinds.", "RESULT...")],
+    output: Annotated[
+        Path, flags.option("The folder for the document.", "-o", "--output", metavar="DIR")
+    ],
+    text: Annotated[
+        Path | None, flags.option("The lab's own words, in Markdown.", metavar="FILE.md")
+    ] = None,
+    pdf: Annotated[bool, flags.option("Write a PDF too. Needs the extra 'pdf'.", "--pdf")] = False,
+) -> None:
+    """Make one document, to be signed once, from several results."""
+    for file in faceaudit.dossier(*results, output=output, text=text, pdf=pdf):
+        say(str(file), "bold")
+
+
 def forget(
     subject: Annotated[str, flags.argument("The person's id, as in the manifest.", "SUBJECT")],
     folders: Annotated[
-        list[Path], flags.argument("Stores, results, corpora and checkpoints.", "DIR...")
+        list[Path], flags.argument("Stores, results, corpora, dossiers and checkpoints.", "DIR...")
     ],
     key: Annotated[
         list[Path] | None,
@@ -204,7 +219,7 @@ def forget(
 
 
 def verify(
-    folder: Annotated[Path, flags.argument("A result or a corpus.", "DIR")],
+    folder: Annotated[Path, flags.argument("A result, a corpus or a dossier.", "DIR")],
     inputs: Annotated[
         list[Path] | None,
         flags.option(

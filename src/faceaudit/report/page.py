@@ -19,6 +19,7 @@ from faceaudit.report import (
     thresholds,
 )
 from faceaudit.report.findings import larger_test
+from faceaudit.report.objectives import Answers
 from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, figures_in
 from faceaudit.report.view import Factor, View
 
@@ -56,6 +57,8 @@ class Page:
     chart: Callable[[View], Figure | None] = figures.by_group
     limits: Callable[[View], Sequence[str]] = defaults.limits
     evidence: Callable[[View], Sequence[Section]] = defaults.evidence
+    objectives: Callable[[View], Answers] = lambda _: {}
+    """What a dossier takes from it for the NPL study's objectives."""
     numbers: Callable[[View], Section] = defaults.every_number
     definitions: Callable[[View], Sequence[Point]] = defaults.definitions
     method: Callable[[View], str] = defaults.design

@@ -107,6 +107,8 @@ class View:
         self.miss = next(error for error in errors if error.is_miss)
         self.false_match = next(error for error in errors if not error.is_miss)
         self._indexes: dict[tuple[str, ...], dict[tuple[object, ...], list[int]]] = {}
+        self.swept_rows: set[int] = set()
+        """The places in ``thresholds`` of the rows that were looked up, which a dossier saves."""
         self.miss_by_rank = replace(self.miss, measure=replace(self.miss.measure, threshold=None))
 
     def own(self, record: type[RecordT]) -> RecordT:
@@ -287,4 +289,6 @@ class View:
             places = table.with_row_index().group_by(*key).agg("index").iter_rows()
             self._indexes[name, *key] = {row[:-1]: row[-1] for row in places}
         found = self._indexes[name, *key].get(tuple(key.values()), [])
+        if name == "thresholds":
+            self.swept_rows.update(found)
         return [table.row(place, named=True) for place in found]

@@ -449,6 +449,7 @@ PAGE = Page(
     chart=_chart,
     limits=_limits,
     evidence=lambda _: (),
+    objectives=lambda view: {"d": _findings(view)[-1:]},
     numbers=_numbers,
     method=_method,
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from faceaudit.core.record import ADJUSTED, MAIN
-from faceaudit.report import defaults, headlines, tables
+from faceaudit.report import defaults, headlines, objectives, tables
 from faceaudit.report.findings import adjusted_gap, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Point, Section, TextTable
@@ -139,5 +139,6 @@ PAGE = Page(
     findings=_findings,
     limits=_limits,
     evidence=_evidence,
+    objectives=objectives.answers,
     method=_method,
 )

@@ -11,7 +11,7 @@ from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN
 from faceaudit.core.sweep import round_thresholds
 from faceaudit.core.transactions import MATED
-from faceaudit.report import defaults, headlines, tables, thresholds
+from faceaudit.report import defaults, headlines, objectives, tables, thresholds
 from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import Gap, changes, gaps, headline_tests, some_of
@@ -286,13 +286,25 @@ def _by_threshold(view: View) -> TextTable:
     return TextTable("Each run, watchlist and threshold", columns, rows, 2)
 
 
-def _changes_in_gaps(view: View) -> list[Block | None]:
+def _objectives(view: View) -> objectives.Answers:
+    found = _changes(view)
+    system = [found.pop(across) for across in ("threshold", "condition") if across in found]
+    return {**objectives.answers(view), "e": [*found.values()], "f": system}
+
+
+def _changes(view: View) -> dict[str, Answer]:
+    """Whether the gaps change with each thing that they were tested against."""
     names = {"condition": "the watchlist", "threshold": "the threshold"}
-    blocks: list[Block | None] = []
+    found = {}
     for across in dict.fromkeys(other for _, other in view.analysis.crossed):
         name = names.get(across, view.name(across))
         question = f"Does {name} change a gap?"
-        blocks.append(changes(view, question, headline_tests(view, across), name))
+        found[across] = changes(view, question, headline_tests(view, across), name)
+    return found
+
+
+def _changes_in_gaps(view: View) -> list[Block | None]:
+    blocks = [*_changes(view).values()]
     return [
         "These tests are exploratory: each is corrected on its own, so among many, one may show a "
         "change by chance. They need groups of people, and also recorded conditions, a second "
@@ -430,6 +442,7 @@ _DEPLOYMENT = Page(
     findings=_deployed_findings,
     limits=_deployed_limits,
     evidence=_deployed_evidence,
+    objectives=objectives.answers,
     method=_deployed_method,
 )
 PAGE = Page(
@@ -439,6 +452,7 @@ PAGE = Page(
     findings=_findings,
     limits=_limits,
     evidence=_evidence,
+    objectives=_objectives,
     method=_method,
     for_kinds={ALERTS.name: _DEPLOYMENT},
 )

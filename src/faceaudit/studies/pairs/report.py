@@ -10,7 +10,7 @@ from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
-from faceaudit.report import defaults, figures, tables, thresholds
+from faceaudit.report import defaults, figures, objectives, tables, thresholds
 from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import MOST_LINES, Scale
 from faceaudit.report.page import Page
@@ -351,6 +351,7 @@ PAGE = Page(
     findings=partial(defaults.findings, also=_caveats),
     limits=_limits,
     evidence=_evidence,
+    objectives=objectives.answers,
     definitions=_definitions,
     method=_method,
 )

@@ -40,6 +40,7 @@ from faceaudit.systems.store import Store
 from faceaudit.text import count, listing
 from faceaudit.tools import corpus
 from faceaudit.tools.corpus import is_corpus
+from faceaudit.tools.dossier import folder as dossier
 
 State = Literal["same", "changed", "missing", "unchecked", "note"]
 FAILURES = ("changed", "missing")
@@ -103,6 +104,35 @@ def check_corpus(folder: Path) -> list[FileCheck]:
             for name in _listed(folder, checks)
         ),
     ]
+
+
+def check_dossier(folder: Path, inputs: Sequence[Path]) -> list[FileCheck]:
+    """Its files, and then each of its results: beside it or in it, or else under ``inputs``."""
+    checks = list(_against(folder, read_sums(folder / dossier.SUMS), dossier.own_files(folder)))
+    if FileCheck("same", dossier.SOURCES) not in checks:
+        return checks
+    near = folder.resolve().parent
+    records = (
+        [file for top in inputs for file in top.rglob(saved.RECORD)]
+        if inputs
+        else [
+            *near.glob(f"*/{saved.RECORD}"),
+            near / saved.RECORD,
+            *folder.glob(f"*/{saved.RECORD}"),
+        ]
+    )
+    places = [file.resolve().parent for file in records if file.is_file()]
+    for name, source in dossier.sources(folder).items():
+        label = f"the result {name!r}"
+        if source in map(dossier.source_of, places):
+            checks.append(FileCheck("same", label))
+        elif name in (place.name for place in places):
+            why = "it is no longer the one that was quoted, so make the dossier again"
+            checks.append(FileCheck("changed", label, why))
+        else:
+            why = "not found; name a folder above it with --inputs"
+            checks.append(FileCheck("missing" if inputs else "unchecked", label, why))
+    return checks
 
 
 def folded(checks: list[FileCheck], subfolder: str) -> list[FileCheck]:

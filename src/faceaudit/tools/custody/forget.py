@@ -37,10 +37,12 @@ from faceaudit.systems.store import Store, cut_tails, erase_images, images_of, t
 from faceaudit.text import count, listing
 from faceaudit.tools import corpus as contents
 from faceaudit.tools.corpus import Corpus, read_key
+from faceaudit.tools.dossier import folder as dossier
 
 OUT_OF_REACH = (
     "The photographs, scans, videos, tables and embedding files that the audits read.",
-    "Folders that were not named: other stores, comparisons, review folders, exports and backups.",
+    "Folders that were not named: other stores, comparisons, dossiers, review folders, exports "
+    "and backups.",
     f"A blind trial's {KEY_FILE}, truth.csv and vendor/, and the vendor's own copy.",
     "Images that a store holds under no id, or only under another.",
     "Other people's ranks and scores, which still reflect the old gallery. Run the audit again "
@@ -156,6 +158,8 @@ class _Folder:
     result: Result | None = None
     corpus: Corpus | None = None
     checkpoint: CheckpointFolder | None = None
+    quoted: dict[str, dossier.Source] | None = None
+    """The results of a dossier."""
     steps: list[Erasure] = field(default_factory=list)
 
     @property
@@ -220,8 +224,9 @@ def forget(
     subject : str
         The person's id, as in the manifest, or their pseudonym in a corpus.
     folders : str, path-like or a list of them
-        The stores, results, corpora and Azure checkpoints. A checkpoint does not say whose answers
-        it holds, so all of them are erased.
+        The stores, results, corpora, dossiers and Azure checkpoints. A checkpoint does not say
+        whose answers it holds, so all of them are erased. A dossier is deleted if it quotes one of
+        these results as it was before.
     key : str, path-like or a list of them, optional
         Corpora's keys, so that the person is erased under each of their ids. A key that still lies
         beside a corpus in ``folders`` need not be named.
@@ -282,10 +287,18 @@ def _erase(
         problems.raise_any()
         _plan_checkpoints(folders, any(key.rows_of(ids).any() for key in keys))
 
+        _plan_dossiers(folders)
+
         if others := sorted(ids - spellings):
             say(f"By the key, {subject!r} is also {listing(map(repr, others))}.")
         for folder in sorted(
-            folders, key=lambda one: (bool(one.corpus), bool(known[one.path]), not one.checkpoint)
+            folders,
+            key=lambda one: (
+                bool(one.corpus),
+                bool(known[one.path]),
+                not one.checkpoint,
+                not one.quoted,
+            ),
         ):
             folder.change(say)
         # Only with its corpus: without the key's rows they could never be found there again.
@@ -313,6 +326,20 @@ def _plan_checkpoints(folders: Sequence[_Folder], in_a_key: bool) -> None:
                 folder.steps.insert(0, Erasure(checkpoint.erase, checkpoint.erased))
 
 
+def _plan_dossiers(folders: Sequence[_Folder]) -> None:
+    """A dossier names nobody, but set beside the new figures, its own would give theirs away."""
+    outdated = set()
+    for folder in folders:
+        if folder.result:
+            outdated |= {*folder.result.record.superseded}
+            outdated |= {sha256_of_transactions(folder.path)} if folder.changes else set()
+    for folder in folders:
+        quoted = folder.quoted or {}
+        if names := [repr(name) for name, one in quoted.items() if one.transactions in outdated]:
+            done = f"deleted the dossier, which quoted {listing(names)} from before. Make it again."
+            folder.steps.append(Erasure(partial(dossier.delete, folder.path), done))
+
+
 def _distinct(paths: Sequence[Path]) -> list[Path]:
     return list({path.resolve(): path for path in paths}.values())
 
@@ -324,7 +351,8 @@ def _open(path: Path, locks: ExitStack) -> _Folder:
     is_corpus = contents.is_corpus(path)
     never_finished = (path / saved.SAVE.draft).is_dir() and (path / LOCK_NAME).exists()
     is_checkpoint = bool(checkpoint_files(path))
-    if not (is_store or is_result or is_corpus or is_checkpoint or never_finished):
+    is_dossier = dossier.is_dossier(path)
+    if not (is_store or is_result or is_corpus or is_checkpoint or is_dossier or never_finished):
         if (path / KEY_FILE).is_file():
             raise refuse(
                 "This is a blind trial, whose key is needed whole to read the vendor's lists.",
@@ -346,6 +374,7 @@ def _open(path: Path, locks: ExitStack) -> _Folder:
         load_result(path) if is_result else None,
         Corpus(path) if is_corpus else None,
         CheckpointFolder(path) if is_checkpoint else None,
+        dossier.sources(path) if is_dossier else None,
     )
 
 
@@ -363,7 +392,10 @@ def _read_keys(files: Sequence[Path], corpora: Sequence[Corpus], problems: Probl
 def _remarks(
     folder: _Folder, folders: Sequence[_Folder], keys: Sequence[Key], ids: Set[str]
 ) -> Iterator[str]:
-    if not folder.changes:
+    if folder.quoted and not folder.changes:
+        results = listing(map(repr, folder.quoted))
+        yield f"this dossier names nobody. It goes only if a result of it is named too: {results}."
+    elif not folder.changes:
         yield "held nothing under this id."
     if alike := _alike(ids, folder.people):
         yield f"it holds {listing(map(repr, alike))}. If that is the same person, forget it too."
@@ -373,6 +405,7 @@ def _remarks(
             yield "its key was not reached. Name it with --key."
     else:
         ours = {LOCK_NAME, disk.HEADER, disk.ENTRIES, disk.VECTORS, *saved.own_files(folder.path)}
+        ours |= {*dossier.FILES} if folder.quoted else set()
         ours |= {file.name for file in checkpoint_files(folder.path)}
         others = [name for name in saved.names_in(folder.path) if name not in ours]
     if others:

@@ -22,10 +22,12 @@ from faceaudit.tools.custody.checks import (
     FAILURES,
     FileCheck,
     check_corpus,
+    check_dossier,
     check_recorded_inputs,
     check_result_files,
     folded,
 )
+from faceaudit.tools.dossier.folder import is_dossier
 
 _ROUNDING = 1e-9
 """Another processor or release of a library may differ in a number's last digits."""
@@ -69,7 +71,7 @@ def verify(folder: StrPath, *, inputs: StrPath | Iterable[StrPath] = ()) -> Veri
     Parameters
     ----------
     folder : str or path-like
-        A result or a corpus.
+        A result, a corpus or a dossier, whose inputs are its results.
     inputs : str, path-like or a list of them, optional
         Folders under which the inputs lie, at any depth. With these, an input that is not found
         is a failure. Without them, inputs are sought near the result and in the working directory.
@@ -84,7 +86,7 @@ def verify(folder: StrPath, *, inputs: StrPath | Iterable[StrPath] = ()) -> Veri
     Raises
     ------
     InputError
-        If ``folder`` holds neither a result nor a corpus.
+        If ``folder`` holds no result, corpus or dossier.
 
     Examples
     --------
@@ -113,6 +115,13 @@ def _checks(folder: Path, inputs: Sequence[Path]) -> list[FileCheck]:
         if inputs:
             raise refuse("A corpus has no inputs to check.", "Drop --inputs.", folder)
         return check_corpus(folder)
+    if is_dossier(folder):
+        return check_dossier(folder, inputs)
+    return check_result(folder, inputs)
+
+
+def check_result(folder: Path, inputs: Sequence[Path] | None) -> list[FileCheck]:
+    """With None for ``inputs``, only what is in the folder is checked."""
     try:
         result = load_result(folder)
     except InputError as error:
@@ -130,7 +139,8 @@ def _checks(folder: Path, inputs: Sequence[Path]) -> list[FileCheck]:
     files = check_result_files(folder, promised=result.record.checksums)
     merged = _merged(files, _tables(result, folder), other_versions=bool(versions))
     notes = [*_erasures(result.record), *versions]
-    return [*folded(merged, FIGURES), *check_recorded_inputs(result.record, folder, inputs), *notes]
+    read = [] if inputs is None else check_recorded_inputs(result.record, folder, inputs)
+    return [*folded(merged, FIGURES), *read, *notes]
 
 
 def _merged(
