@@ -269,8 +269,8 @@ def intervals_used(view: View) -> str:
     return f" The intervals used were: {'; '.join(used)}." if used else ""
 
 
-def statistics(view: View) -> str:
-    """The part of the methods paragraph that every audit shares."""
+def statistics(view: View) -> list[str]:
+    """The sentences of the methods paragraph that every audit shares."""
     pooling = adjusting = ""
     if view.analysis.methods == METHODS:
         pooling = " In a comparison, a group with fewer errors borrowed the other's design effect."
@@ -296,16 +296,20 @@ def statistics(view: View) -> str:
         )
     elif view.false_match.of_crowd and view.mated.is_empty():
         pooling, sampling = "", "Intervals for rates are 95% intervals."
-    given = " All intervals are conditional on the gallery used." * view.has_gallery
-    return (
-        f"{sampling} Differences and ratios combine these intervals by the method "
-        "of variance estimates recovery (MOVER; Zou and Donner 2008), paired where groups "
-        f"share people and then widened for discordant people who were not seen."
-        f"{pooling}{adjusting} The primary comparisons were "
-        "corrected as one family by Holm's (1979) method, and the exploratory ones within each "
-        f"factor and measure.{intervals_used(view)}{given} The analysis was "
-        f"made with faceaudit {view.record.versions['faceaudit']}."
-    )
+    sentences = [
+        sampling,
+        "Differences and ratios combine these intervals by the method of variance estimates "
+        "recovery (MOVER; Zou and Donner 2008), paired where groups share people and then widened "
+        "for discordant people who were not seen.",
+        pooling,
+        adjusting,
+        "The primary comparisons were corrected as one family by Holm's (1979) method, and the "
+        "exploratory ones within each factor and measure.",
+        intervals_used(view),
+        "All intervals are conditional on the gallery used." * view.has_gallery,
+        f"The analysis was made with faceaudit {view.record.versions['faceaudit']}.",
+    ]
+    return [sentence.strip() for sentence in sentences if sentence]
 
 
 def definitions(view: View) -> list[Point]:
@@ -340,7 +344,7 @@ def method(view: View, paragraph: str, definitions: Sequence[Point]) -> list[Sec
     ]
     return [
         Section("Definitions", [Glossary([*definitions, *verdicts])]),
-        Section("Method", [f"{paragraph} {statistics(view)}"]),
+        Section("Method", [f"{paragraph} {' '.join(statistics(view))}"]),
         Section(
             "Provenance",
             [

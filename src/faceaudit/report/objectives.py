@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from faceaudit.report import thresholds
 from faceaudit.report.findings import Gap, changes, headline_tests
 from faceaudit.report.headlines import how_often
 from faceaudit.report.parts import Answer, Point
@@ -40,8 +41,13 @@ def answers(view: View) -> Answers:
         "c": [_significance(view)],
         "d": [_uses(view)],
         "e": [_environment(view)],
-        "f": [_system_factors(view)],
+        "f": [_system_factors(view), *at_other_thresholds(view)],
     }
+
+
+def at_other_thresholds(view: View) -> list[Answer]:
+    """What the sweep shows of (f), though no second threshold was asked for."""
+    return [block for block in thresholds.blocks(view) if isinstance(block, Answer)]
 
 
 def _variation(view: View) -> Answer:

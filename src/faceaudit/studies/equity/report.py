@@ -1,7 +1,5 @@
 """The equity audit's report: how often the system is wrong, and for whom."""
 
-from itertools import chain
-
 from faceaudit.core.metrics import Measure
 from faceaudit.core.transactions import MATED
 from faceaudit.report import defaults, figures, objectives
@@ -102,7 +100,7 @@ def _objectives(view: View) -> Section:
             "Terms are those of ISO/IEC 19795-1, with the study's in brackets. Ranges are 95% "
             "intervals.",
             objectives.EXPLORATORY,
-            *chain(*_answers(view).values()),
+            *(some[0] for some in _answers(view).values()),
         ],
     )
 

@@ -289,6 +289,7 @@ def _by_threshold(view: View) -> TextTable:
 def _objectives(view: View) -> objectives.Answers:
     found = _changes(view)
     system = [found.pop(across) for across in ("threshold", "condition") if across in found]
+    system += objectives.at_other_thresholds(view)
     return {**objectives.answers(view), "e": [*found.values()], "f": system}
 
 

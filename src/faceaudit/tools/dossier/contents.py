@@ -61,7 +61,8 @@ def chapter(name: str, result: Result) -> Chapter:
     page, view = study.read(result)
     first, answers = page.first(view), page.objectives(view)
     said = [answer for some in answers.values() for answer in some]
-    findings = Section("Findings", [*first.findings, page.chart(view)])
+    chart = page.chart(view)
+    findings = Section("Findings", [*first.findings, chart])
     sections, left_out = [], []
     for section in [findings, *page.chapter(view)]:
         blocks = [block for block in section.blocks if block]
@@ -69,7 +70,9 @@ def chapter(name: str, result: Result) -> Chapter:
             continue
         long = [one for one in blocks if isinstance(one, TextTable) and _is_long(one)]
         left_out += [table.caption for table in long]
-        kept = [_own(one, name) for one in blocks if one not in said and one not in long]
+        kept = [
+            _own(one, name, with_table=one is chart) for one in blocks if one not in [*said, *long]
+        ]
         # Words that led up to what is gone go with it.
         if kept and (len(kept) == len(blocks) or not all(isinstance(one, str) for one in kept)):
             sections.append(Section(section.title, kept))
@@ -80,12 +83,13 @@ def _is_long(table: TextTable) -> bool:
     return table.folded or len(table.rows) > _MOST_ROWS
 
 
-def _own(block: Block, result: str) -> Block:
-    """A figure under a name that no other chapter's has. Only the chart's table is kept."""
+def _own(block: Block, result: str, *, with_table: bool) -> Block:
+    """A figure under a name that no other chapter's has. A folded table is not set."""
     if not isinstance(block, Figure):
         return block
     mark = hashlib.sha256(result.encode()).hexdigest()[:8]
-    table = replace(block.table, folded=bool(block.panels) and _is_long(block.table))
+    keep = not block.panels or (with_table and not _is_long(block.table))
+    table = replace(block.table, folded=not keep)
     return replace(block, name=f"{block.name}-{mark}", table=table)
 
 
@@ -127,7 +131,7 @@ def method(chapters: Sequence[Chapter]) -> list[Section]:
         provenance.append(
             Glossary([Point(quoted(one.name), one.view.record.command), *_entries(source)])
         )
-    statistics = [(one.name, defaults.statistics(one.view)) for one in chapters]
+    statistics = [(one.name, said) for one in chapters for said in defaults.statistics(one.view)]
     return [
         Section("Design", [_by_result(own)]),
         Section("Statistics", [_by_result(statistics)]),
