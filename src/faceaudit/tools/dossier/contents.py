@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from faceaudit.core.result import Result, page_of
-from faceaudit.report import defaults, headlines, objectives
+from faceaudit.report import defaults, objectives, requirements
 from faceaudit.report.page import Page
 from faceaudit.report.parts import (
     Answer,
@@ -44,7 +44,7 @@ class Chapter:
     @property
     def gate(self) -> Answer | None:
         """Whether it met the limits that were required of it, if any were."""
-        return headlines.requirements_met(self.view)
+        return requirements.answer_of(self.view)
 
 
 class Objective(NamedTuple):
