@@ -174,6 +174,41 @@ STANDARD = {
 }
 
 
+def _joint_summaries(work: Workings) -> pl.DataFrame:
+    """With the summaries that join both errors. Their limits join the two errors' limits."""
+    joined: dict[str, tuple[str, Callable[[pl.Expr, pl.Expr], pl.Expr]]] = {
+        "inequity_rate": ("worst_over_best", lambda a, b: (a * b).sqrt()),
+        "garbe": ("gini", lambda a, b: (a + b) / 2),
+        "fdr": ("spread", lambda a, b: 1 - (a + b) / 2),
+    }
+    of_each_error = STANDARD["summaries"].make(work)
+    key, parts = ["condition", "factor", "summary"], []
+    # The summaries of tpir are of its misses, so it stands in where fnir is not given.
+    for match, *misses in (("fmr", "fnmr"), ("fpir", "fnir", "tpir")):
+        missed = pl.concat(of_each_error.filter(metric=name) for name in misses)
+        missed = missed.unique(key, keep="first", maintain_order=True)
+        both = of_each_error.filter(metric=match).join(missed, on=key, maintain_order="left")
+        for name, (source, join) in joined.items():
+            value, *ends = (
+                join(pl.col(end), pl.col(f"{end}_right")) for end in ("value", "low", "high")
+            )
+            low, high = ends[::-1] if name == "fdr" else ends
+            parts.append(
+                both.filter(summary=source).with_columns(
+                    metric=pl.lit(f"{match},{misses[0]}"),
+                    summary=pl.lit(name),
+                    value=value,
+                    low=low,
+                    high=high,
+                    method=pl.lit(f"from the limits of {source}"),
+                )
+            )
+    return pl.concat([of_each_error, *(part.select(of_each_error.columns) for part in parts)])
+
+
+JOINT_SUMMARIES = replace(STANDARD["summaries"], make=_joint_summaries)
+
+
 def _judged_at_worst(name: str, stand: Callable[[Workings], list[int | None]]) -> Table:
     def make(work: Workings) -> pl.DataFrame:
         return recurrence.beside(work.plain(name), work.at_worst.table(name), stand(work))

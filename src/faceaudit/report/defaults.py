@@ -318,7 +318,10 @@ def definitions(view: View) -> list[Point]:
     reported = set(view.result.estimates["metric"])
     metrics = [metric for kind in view.kinds for metric in kind.metrics]
     defined = [Point(one.name, one.definition) for one in metrics if one.name in reported]
-    return list(dict.fromkeys([*terms, *defined]))
+    joint = [
+        Point(*one) for one in tables.JOINT.items() if one[0] in view.result.summaries["summary"]
+    ]
+    return list(dict.fromkeys([*terms, *defined, *joint]))
 
 
 def method(view: View, paragraph: str, definitions: Sequence[Point]) -> list[Section]:

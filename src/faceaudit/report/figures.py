@@ -18,7 +18,8 @@ from faceaudit.report.phrases import about, percent, score, whole
 from faceaudit.report.tables import RATE_COLUMNS, labels, rate_cells
 from faceaudit.report.view import Error, Row, View
 
-_MISSED = Scale("Right person missed", percent=True, anchor=0)
+_FPIR = Scale("Strangers falsely matched (FPIR)", percent=True, log=True)
+_FNIR = Scale("Right person missed (FNIR)", percent=True, log=True)
 
 
 def by_group(view: View) -> Figure | None:
@@ -124,7 +125,7 @@ def rank_curves(view: View) -> Figure | None:
 
 
 def trade_off(view: View) -> Figure | None:
-    """Misses against false matches, as the threshold moves."""
+    """The DET plot of searches: FNIR against FPIR as the threshold moves, both logarithmic."""
     best = (
         view.attempts.filter(~MATED)["score"]
         .drop_nulls()
@@ -139,7 +140,7 @@ def trade_off(view: View) -> Figure | None:
     overall = curves.error_curves(view.attempts, grid, view.analysis)[1]
     near = [float(score(grid[np.abs(overall - rate).argmin()])) for rate in (0.001, 0.01, 0.1)]
     grid = np.unique([*grid, *near])
-    marker = np.searchsorted(grid, operating).tolist()
+    in_use = np.isin(grid, operating)
     shown = np.searchsorted(grid, np.unique([*operating, *near]))
     panels, rows = [], []
     for term in [ALL, *view.analysis.terms]:
@@ -149,15 +150,12 @@ def trade_off(view: View) -> Figure | None:
         errors = {
             name: curves.error_curves(part, grid, view.analysis) for name, part in parts.items()
         }
-        series = {
-            view.group(term, name): (false, missed) for name, (missed, false) in errors.items()
-        }
-        if len(series) <= MOST_LINES and any(
-            np.any((f > 0) & (m >= 0)) for f, m in series.values()
-        ):
-            x = Scale("Searches for a stranger falsely matched", percent=True, log=True)
-            marks = dict.fromkeys(series, marker)
-            panels.append(drawing.lines(view.title(term), x, _MISSED, series, marked=marks))
+        if len(errors) <= MOST_LINES:
+            series = {
+                view.group(term, name): (false, missed, in_use)
+                for name, (missed, false) in errors.items()
+            }
+            panels += drawing.det(view.title(term), _FPIR, _FNIR, series)
         rows += [
             [
                 view.title(term),
@@ -172,9 +170,11 @@ def trade_off(view: View) -> Figure | None:
     return Figure(
         "trade-off",
         "What does one kind of error cost in the other?",
-        "Each curve follows one group as the threshold moves. Lower and further left is better. "
+        "Detection error trade-off (DET) curves, on logarithmic axes. Each follows one group as "
+        "the threshold moves. Lower and further left is better. "
         "The marker is the threshold in use: groups can share a curve and still sit at "
-        "different places on it. A rate of zero is off the logarithmic scale." + left_out(view),
+        "different places on it. A rate of zero is off the scale, so a group with no misses or "
+        "no false matches is in the table only." + left_out(view),
         panels,
         TextTable(
             "Both errors at a few thresholds",

@@ -8,6 +8,7 @@ from faceaudit.core import curves
 from faceaudit.core.chosen import at_rate
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
+from faceaudit.core.record import MAIN
 from faceaudit.report.parts import TextTable
 from faceaudit.report.phrases import NONE, about, between, number, p_value, percent, signed, whole
 from faceaudit.report.view import Row, View
@@ -220,3 +221,30 @@ def planted(view: View) -> TextTable | None:
     rates = "shares found" if miss.as_success else "miss rates"
     caption = f"These data are simulated, so the true {rates} are known. Did the audit find them?"
     return TextTable(caption, columns, rows, 2) if rows else None
+
+
+JOINT = {
+    "inequity_rate": "The square root of (highest fmr over lowest) times (highest fnmr over "
+    "lowest). It is 1 for equal groups, and grows with the gaps.",
+    "garbe": "The mean of the Gini coefficients of the groups' fmr and fnmr (Howard and others "
+    "2022). It is 0 for equal groups, and at most 1.",
+    "fdr": "Fairness discrepancy rate: 1 minus the mean of the widest gaps in fmr and in fnmr (de "
+    "Freitas Pereira and Marcel 2021). It is 1 for equal groups, and near 1 whenever errors are "
+    "rare.",
+}
+
+
+def inequity(view: View) -> TextTable | None:
+    """The summaries that join both errors, for a result that has them."""
+    found = view.result.summaries.filter(pl.col("summary").is_in(list(JOINT)), condition=MAIN)
+    several = found["metric"].n_unique() > 1
+    rows = [
+        [
+            view.title(row["factor"]),
+            row["summary"] + f" ({row['metric']})" * several,
+            with_range(row, number),
+        ]
+        for row in found.sort("factor", maintain_order=True).to_dicts()
+    ]
+    caption = "Both errors together. Equal groups have an inequity_rate of 1, garbe 0 and fdr 1"
+    return TextTable(caption, ["Factor", "Summary", "Value (95% range)"], rows, 2) if rows else None

@@ -176,7 +176,8 @@ class View:
     @property
     def may_recur(self) -> bool:
         """Whether some attempts name nobody, so that one person may have made many."""
-        return self.analysis.may_recur or any(one.metric.unit.may_recur for one in self._errors)
+        reported = (one.metric for one in self._errors if one.metric.name in self.analysis.metrics)
+        return self.analysis.may_recur or any(metric.unit.may_recur for metric in reported)
 
     @property
     def allows_for_recurrence(self) -> bool:

@@ -23,5 +23,6 @@ KINDS = {
     "pairs": "studies.pairs.metrics",
     "unnamed_pairs": "studies.pairs.metrics",
     "counts": "studies.counts.metrics",
+    "deployments": "studies.counts.metrics",
 }
 """Each kind of transactions, with the module that defines it."""

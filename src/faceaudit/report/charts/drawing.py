@@ -22,7 +22,7 @@ from faceaudit.report.charts.panels import (
 from faceaudit.report.phrases import percent, rounded
 from faceaudit.text import printable
 
-__all__ = ["COLOURS", "MOST_LINES", "Dot", "Scale", "dots", "heat_map", "lines"]
+__all__ = ["COLOURS", "MOST_LINES", "Dot", "Scale", "det", "dots", "heat_map", "lines"]
 
 MOST_LINES = len(COLOURS)
 _TITLE = 52  # letters
@@ -128,8 +128,12 @@ def lines(
     marked: Mapping[str, Sequence[int]] | None = None,
     guide: float | None = None,
     steps: bool = False,
+    legend: bool = False,
 ) -> Panel:
-    """Curves. ``marked`` picks each one's points to mark; ``guide`` is a vertical line's place."""
+    """Curves. ``marked`` picks each one's points to mark; ``guide`` is a vertical line's place.
+
+    A single curve is named only with ``legend``.
+    """
     curves = [
         Curve(
             _short(label),
@@ -141,9 +145,25 @@ def lines(
     ]
     longest = max(len(curve.label) for curve in curves)
     columns = 3 if longest <= 9 else 2 if longest <= 19 else 1
-    legend_rows = -(-len(curves) // columns) if len(curves) > 1 else 0
+    legend_rows = -(-len(curves) // columns) if legend or len(curves) > 1 else 0
     plot = Lines(curves, x, y, guide, steps, columns if legend_rows else 0)
     return Panel(_short(title, _TITLE), plot, 2.2, 0.8, 0.2, 0.58 + 0.21 * legend_rows)
+
+
+def det(
+    title: str, x: Scale, y: Scale, groups: Mapping[str, tuple[ArrayLike, ArrayLike, ArrayLike]]
+) -> list[Panel]:
+    """Detection error trade-off curves, as one panel, or none if no point is on the scales.
+
+    Each group has its false matches, its misses, and whether each point is the operating one.
+    """
+    series, marks = {}, {}
+    for name, (false, missed, operating) in groups.items():
+        rates = np.array([false, missed], float)
+        if (inside := ((rates > 0) & ((rates < 1) | x.log)).all(axis=0)).any():
+            series[name] = rates[0, inside], rates[1, inside]
+            marks[name] = np.flatnonzero(np.asarray(operating)[inside]).tolist()
+    return [lines(title, x, y, series, marked=marks, legend=len(groups) > 1)] if series else []
 
 
 def heat_map(

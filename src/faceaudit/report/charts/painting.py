@@ -168,8 +168,12 @@ def _lines(axes: Axes, plot: Lines) -> None:
         elif scale.log:
             set_scale("log", nonpositive="mask")
             low, high = axis.get_view_interval()
+            steps = (1, 2, 5) if high < 150 * low else (1,)
+            is_narrow = high < 5 * low  # Too few of those steps would fall within it.
             axis.set_major_locator(
-                mpl.ticker.LogLocator(subs=(1, 2, 5) if high < 150 * low else (1,), numticks=9)
+                MaxNLocator(4, steps=[1, 2, 5, 10])
+                if is_narrow
+                else mpl.ticker.LogLocator(subs=steps, numticks=9)
             )
             axis.set_minor_locator(NullLocator())
         else:

@@ -1,12 +1,13 @@
 """The audit of published totals: what do so many errors in so many attempts show?"""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from faceaudit.core.grouping import Grouping, fit_grouping
-from faceaudit.core.groups import factors_of
+from faceaudit.core.groups import NOT_GIVEN, factors_of
 from faceaudit.core.option_groups import AdjustOptions, GroupOptions
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
@@ -21,10 +22,27 @@ from faceaudit.files import StrPath
 from faceaudit.memory import TableLike
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
-from faceaudit.studies.counts.metrics import BREAKDOWN, COHORT, COUNTS, breakdown, people_in
+from faceaudit.studies.counts.metrics import (
+    BREAKDOWN,
+    COHORT,
+    COUNTS,
+    DEPLOYMENTS,
+    GROUP_COUNTS,
+    CountsRecord,
+    GroupCount,
+    breakdown,
+    people_in,
+)
 from faceaudit.studies.counts.options import CountsOptions
 from faceaudit.studies.counts.report import PAGE
-from faceaudit.studies.counts.totals import NAMES, OF_A_PERSON, Counts, read_counts
+from faceaudit.studies.counts.totals import (
+    NAMES,
+    OF_A_PERSON,
+    Count,
+    Counts,
+    group_factors,
+    read_counts,
+)
 from faceaudit.text import listing
 
 
@@ -32,6 +50,7 @@ from faceaudit.text import listing
 def audit_counts(
     table: TableLike | None = None,
     *,
+    rate: Sequence[Mapping[str, object]] | None = None,
     attempts_each: int | None = None,
     add_up: str | Sequence[str] | None = None,
     name: str | None = None,
@@ -62,8 +81,12 @@ def audit_counts(
     Parameters
     ----------
     table : table or path
-        ``metric`` (tpir, fnir, fpir, fmr or fnmr), ``events`` and ``trials``; perhaps ``people``
-        and ``threshold``. Other columns are attributes, in which ``all`` marks a total.
+        ``metric`` (tpir, fnir, fpir, false_alert_share, fmr or fnmr), ``events`` and ``trials``;
+        perhaps ``people`` and ``threshold``. Other columns are attributes, in which ``all`` marks
+        a total.
+    rate : list of dict, optional
+        For a table with one row a deployment: each rate's ``metric``, and the names of the columns
+        with its ``events`` and ``trials``. With a ``group``, ``trials`` may be left out.
     threshold : float or list of float, optional
         Which of the table's thresholds is the operating one. By default, its first.
     attempts_each : int, optional
@@ -103,7 +126,13 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
     assert options.table is not None
     named = factors_of([*options.by, *options.adjust_for, *options.groups, *options.bands])
     add_up = factors_of(options.add_up)
-    counts = read_counts(options.table, named, add_up)
+    counts = read_counts(options.table, named, add_up, options.rate)
+    stated = [*named, *(factor for rate in options.rate for factor in rate.group)]
+    group_counts = list(_group_counts(counts.numerators, stated))
+    unrated = {one.factor for one in group_counts} - {*counts.attributes}
+    asked = [term for term in options.by if term in unrated]
+    options = options.model_copy(update={"by": [term for term in options.by if term not in asked]})
+    named = [name for name in named if name not in asked]
     Problems(
         Problem(
             f"There is no column {name!r} to {'group by' if name in named else 'add up'}.",
@@ -128,22 +157,71 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
     metrics = [name for name in NAMES if name in table["metric"]]
     plain = [name for name in metrics if not table.filter(metric=name)["threshold"].count()]
     _check(table, metrics, options)
+    kind = DEPLOYMENTS if options.rate and options.attempts_each is None else COUNTS
+    recurs = [one.unit.may_recur for one in kind.metrics if one.name in metrics]
     return Findings(
-        {MAIN: Transactions(table, COUNTS, thresholds=thresholds, ranked=False)},
+        {MAIN: Transactions(table, kind, thresholds=thresholds, ranked=False)},
         grouping,
         Origin(),
         notes=[
             *counts.notes,
+            *[_PASSERS_BY] * (not all(recurs)),
+            *_no_denominators(group_counts, table, asked),
             *_not_judged(table, thresholds, options),
             *_assumed(table, labels, apart, options),
             *_more_attempts(table, options.attempts_each),
         ],
-        analysis={"metrics": metrics, "no_threshold": plain},
+        analysis={"metrics": metrics, "no_threshold": plain, "may_recur": any(recurs)},
+        details={"group_counts": group_counts},
         slips=[Slip(note) for note in counts.warnings],
     )
 
 
-TOTALS = Study("counts", CountsOptions, totals, [COUNTS], PAGE)
+TOTALS = Study(
+    "counts", CountsOptions, totals, [COUNTS, DEPLOYMENTS], PAGE, CountsRecord, [GROUP_COUNTS]
+)
+
+_PASSERS_BY = for_board(
+    "passers_by",
+    "Each row was taken as a deployment, and its passers-by as different people.",
+    "If the same people were tried again and again, give --attempts-each.",
+)
+
+
+def _group_counts(rows: list[Count], named: list[str]) -> Iterator[GroupCount]:
+    """Each group's events, from the coarsest rows that are split by its factor."""
+    splits: dict[tuple[str, float | None, str], dict[frozenset[str], list[Count]]] = {}
+    for row in rows:
+        for factor in group_factors(row, named):
+            own = splits.setdefault((row.metric, row.threshold, factor), {})
+            own.setdefault(row.split, []).append(row)
+    for (metric, threshold, factor), own in splits.items():
+        events, names = Counter[object](), dict[object, str]()
+        for row in own[min(own, key=len)]:
+            events[key := row.under([factor])] += row.events
+            names.setdefault(key, row.labels[factor] or NOT_GIVEN)
+        for group, n in sorted((names[key], n) for key, n in events.items()):
+            yield GroupCount(
+                metric=metric, threshold=threshold, factor=factor, group=group, events=n
+            )
+
+
+def _no_denominators(
+    found: list[GroupCount], table: pl.DataFrame, asked: list[str]
+) -> Iterator[Note]:
+    """Notes on counts by group. Those by a factor that was ``asked`` for close the gates."""
+    sums = Counter[tuple[str, float | None, str]]()
+    for one in found:
+        sums[one.metric, one.threshold, one.factor] += one.events
+    for factor in dict.fromkeys(one.factor for one in found):
+        what = "The counts by {factor} have no denominators, so no verdict covers them."
+        note = for_board("no_denominators", what, factor=factor)
+        yield replace(note, closes_gates=factor in asked)
+    for (metric, threshold, factor), n in sums.items():
+        rows = table.filter(pl.col("threshold").eq_missing(threshold), metric=metric)
+        if (whole := breakdown(rows, [])) is not None and (total := whole["events"].sum()) != n:
+            what = "The counts of {metric} by {factor} add up to {n:,}, but its rate has {total:,}."
+            yield for_board("counts_differ", what, metric=metric, factor=factor, n=n, total=total)
 
 
 class _Groups(GroupOptions, AdjustOptions):

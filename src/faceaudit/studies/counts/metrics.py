@@ -13,12 +13,13 @@ import polars as pl
 from faceaudit.core.adjusted import adjusted_cells, adjusted_for
 from faceaudit.core.counting import Cell, Tally
 from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of
-from faceaudit.core.metrics import INDEPENDENT, Measure, Metric, metrics_of
-from faceaudit.core.record import MAIN, Analysis
+from faceaudit.core.metrics import INDEPENDENT, Independent, Measure, Metric, metrics_of
+from faceaudit.core.record import MAIN, Analysis, Part, Record
 from faceaudit.core.searches import FMR, FNMR, FPIR, TPIR
-from faceaudit.core.tables import STANDARD
+from faceaudit.core.tables import JOINT_SUMMARIES, STANDARD, Table, Workings
 from faceaudit.core.transactions import Kind, Transactions
 
+FALSE_SHARE = "false_alert_share"
 BREAKDOWN = "_breakdown"
 """The columns that a row is split by, joined by colons."""
 COHORT = "_cohort"
@@ -101,6 +102,7 @@ class Totals(Kind):
     has_scores = has_every_score = False
     is_pairable = False
     tables = (
+        JOINT_SUMMARIES,
         replace(
             STANDARD["thresholds"],
             make=lambda work: (
@@ -123,6 +125,13 @@ _METRICS = (
         complement="tpir",
     ),
     FPIR,
+    Metric(
+        FALSE_SHARE,
+        "The share of alerts that were false. It rises as fewer passers-by are on the list.",
+        mated=False,
+        events=None,
+        by_threshold=True,
+    ),
     replace(FNMR, definition="False non-match rate: the share of mated pairs that do not match."),
     replace(FMR, definition="False match rate: the share of non-mated pairs that match."),
 )
@@ -132,4 +141,58 @@ COUNTS = Totals(
         replace(one, events=lambda *_: pl.col("events"), unit=INDEPENDENT, by_rank=False)
         for one in _METRICS
     ],
+)
+
+
+class PasserBy(Independent):
+    """A face in a deployment's crowd. Passers-by are taken to be different people."""
+
+    may_recur = False
+
+
+def _of_a_crowd(metric: Metric) -> Metric:
+    if metric.name not in ("fpir", FALSE_SHARE):
+        return metric
+    faces = {"trials": "faces seen", "trial": "face seen", "among": "faces seen"}
+    words = metric.error and replace(metric.error, **faces)
+    return replace(metric, unit=PasserBy(), error=words)
+
+
+DEPLOYMENTS = Totals("deployments", [_of_a_crowd(one) for one in COUNTS.metrics])
+
+
+class GroupCount(Part):
+    """A group's events, published with no trials."""
+
+    metric: str
+    threshold: float | None
+    factor: str
+    group: str
+    events: int
+
+
+class CountsRecord(Record):
+    """With the counts that are in no rate, and so in no transaction."""
+
+    group_counts: list[GroupCount] = []
+
+
+_GROUP_COUNTS = pl.Schema(
+    {
+        "metric": pl.String(),
+        "threshold": pl.Float64(),
+        "factor": pl.String(),
+        "group": pl.String(),
+        "events": pl.Int64(),
+    }
+)
+
+
+def _group_counts(work: Workings) -> pl.DataFrame:
+    assert isinstance(work.record, CountsRecord)
+    return pl.DataFrame([one.model_dump() for one in work.record.group_counts], _GROUP_COUNTS)
+
+
+GROUP_COUNTS = Table(
+    "group_counts", "Counts by group that have no denominators.", _GROUP_COUNTS, _group_counts
 )

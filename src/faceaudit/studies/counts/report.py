@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import polars as pl
 
+from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ADJUSTED, MAIN
 from faceaudit.report import defaults, headlines, objectives, tables
 from faceaudit.report.findings import adjusted_gap, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, rounded, whole
+from faceaudit.report.phrases import NONE, exactly, percent, rounded, span, whole
 from faceaudit.report.view import Error, Row, View
+from faceaudit.studies.counts.metrics import FALSE_SHARE
 from faceaudit.text import count, listing
 
 _RARE = 1e-4
@@ -23,14 +25,44 @@ _WORST = (
 
 
 def _findings(view: View) -> list[Answer | None]:
-    findings = [_rate(view, error) for error in view.errors]
+    findings = [*(_rate(view, error) for error in view.errors), _false_share(view)]
     for error in view.errors:
         split = [term for term in view.analysis.terms if view.estimates(error.measure, term)]
         if split:
             does = error.words.does
             question = f"Does it {does} some groups more than others{_which(view, error)}?"
             findings.append(gaps(view, error, question, split))
-    return [*findings, adjusted_gap(view)]
+    return [*findings, adjusted_gap(view), *_only_counts(view)]
+
+
+def _false_share(view: View) -> Answer | None:
+    at = None if FALSE_SHARE in view.analysis.no_threshold else view.analysis.threshold
+    if not (row := view.overall(Measure(FALSE_SHARE, None, at))):
+        return None
+    return Answer(
+        f"How many of its alerts are false ({FALSE_SHARE})?",
+        f"{percent(row['value'])} of alerts were false ({row['events']:,} of {row['trials']:,}).",
+        f"The true share is likely {span(row)} (95% range{', at its narrowest' * view.is_narrowest}"
+        "). It would be higher where fewer of those passing are on the list.",
+    )
+
+
+def _only_counts(view: View) -> list[Answer]:
+    """Counts by group that have no denominators, with what they cannot show."""
+    parts = view.result.tables["group_counts"].partition_by(
+        "metric", "threshold", "factor", as_dict=True
+    )
+    return [
+        Answer(
+            f"What was counted by {view.name(factor)} ({metric}"
+            f"{'' if at is None else f', at threshold {exactly(at)}'})?",
+            "; ".join(f"{group}: {n:,}" for group, n in rows["group", "events"].rows()) + ".",
+            "These are counts, not rates. Nobody said how many of each group were seen, so they "
+            "cannot show that one group fares worse, nor that the groups fare alike: a group may "
+            "have more only because more of it passed by.",
+        )
+        for (metric, at, factor), rows in parts.items()
+    ]
 
 
 def _facts(view: View) -> list[Point]:
@@ -56,7 +88,11 @@ def _method(view: View) -> str:
 
 
 def _evidence(view: View) -> list[Section]:
-    return [Section("The rates, as they were named", [_rates(view)]), *_clustering(view)]
+    return [
+        Section("The rates, as they were named", [_rates(view)]),
+        Section("Inequity in one figure", [tables.inequity(view)]),
+        *_clustering(view),
+    ]
 
 
 def _which(view: View, error: Error) -> str:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, permutations, product
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import polars as pl
 
@@ -15,11 +15,13 @@ from faceaudit.inputs.values import is_total
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.stats.coincidence import agreement
+from faceaudit.studies.counts.options import MetricName, Rate
+from faceaudit.studies.counts.records import DASHES, read_record
 from faceaudit.text import column_name
 
 REQUIRED = ("metric", "events", "trials")
 OPTIONAL = ("people", "threshold")
-NAMES = ("tpir", "fnir", "fpir", "fnmr", "fmr")
+NAMES: tuple[str, ...] = get_args(MetricName)
 
 _REMARK = re.compile(r"(.*_)?(rate|value|percent(age)?|pct|low|high|ci|notes?|comments?|page)")
 """The name of a column that says something of a row, and not of its attempts."""
@@ -72,24 +74,37 @@ class Counts:
     notes: list[Note]
     warnings: list[Note]
     """Signs that some attempts are counted twice, which chance could also explain."""
+    numerators: list[Count]
+    """The rows that give a group's events and no trials. They are in no rate."""
 
 
-def read_counts(path: Input, named: Sequence[str] = (), add_up: Sequence[str] = ()) -> Counts:
+def read_counts(
+    path: Input, named: Sequence[str] = (), add_up: Sequence[str] = (), rates: Sequence[Rate] = ()
+) -> Counts:
     """Read and check the table. The ``named`` columns are attributes, whatever they hold.
 
-    So are those to ``add_up``, whose rows the user has declared to be different attempts.
+    So are those to ``add_up``, whose rows the user has declared to be different attempts. With
+    ``rates``, the table is a record with one row a deployment.
     """
-    table = _widened(read_table(path, REQUIRED, OPTIONAL))
+    table = read_record(path, rates) if rates else _widened(read_table(path, REQUIRED, OPTIONAL))
+    named = [*named, *(factor for rate in rates for factor in rate.group)]
     others, named = table.other_columns((*REQUIRED, *OPTIONAL)), [*named, *add_up]
     attributes = [name for name in others if name in named or not _is_remark(table.frame[name])]
+    if rates:
+        figures = [name for name in attributes if _is_figure(table, name)]
+        attributes = [name for name in attributes if name in named or name not in figures]
     if "rank" in attributes and table.frame["rank"].drop_nulls().n_unique() > 1:
         what = "The table has several ranks, and so the same attempts more than once."
         raise refuse(what, "Keep the rows of one rank.", path)
-    rows = _typed(table, attributes)
+    rows, numerators = _typed(table, attributes, named)
+    only_counted = {name for one in numerators for name in one.split}
+    only_counted -= {name for one in rows for name in one.split}
     problems, kept, warnings = Problems(), [], []
     notes = about("The table of counts", table.notes)
     if ignored := [name for name in others if name not in attributes]:
         what = "Columns of rates or remarks were not used: {columns:quoted}."
+        if rates:
+            what = "Columns of other figures or remarks were not used: {columns:quoted}."
         notes.append(for_referee("columns_ignored", what, columns=ignored))
     _check_thresholds(rows, path)
     cells = {row[ROW]: row for row in table.frame.select(ROW, *others).to_dicts()}
@@ -122,7 +137,9 @@ def read_counts(path: Input, named: Sequence[str] = (), add_up: Sequence[str] = 
                     "ways. The sums agree, and each attempt was counted once.",
                 )
             )
-    _check_merged(sorted(settled, key=lambda one: one.row), attributes, path)
+    attributes = [name for name in attributes if name not in only_counted]
+    settled.sort(key=lambda one: (one.metric if rates else "", one.row))
+    _check_merged(settled, attributes, path)
     problems.raise_any()
     Problems(_contradictions(kept, path)).raise_any()
     if unknown:
@@ -137,7 +154,7 @@ def read_counts(path: Input, named: Sequence[str] = (), add_up: Sequence[str] = 
             )
         )
     kept.sort(key=lambda one: one.row)
-    return Counts(kept, attributes, list(dict.fromkeys(notes)), warnings)
+    return Counts(kept, attributes, list(dict.fromkeys(notes)), warnings, numerators)
 
 
 def _holds_different(name: str) -> bool:
@@ -150,6 +167,13 @@ def _is_remark(column: pl.Series) -> bool:
     """Whether a column holds a rate or a comment, and so is no attribute."""
     is_rate = column.drop_nulls().str.contains(r"%$|^1 in \d|^0$|^0?[.,]\d+$|\d[eE]-\d+$").all()
     return bool(is_rate or column.name in NAMES or _REMARK.fullmatch(column.name))
+
+
+def _is_figure(table: Table, name: str) -> bool:
+    """Whether a record's column holds some other number, such as the arrests or the hours."""
+    cells = table.given(name).drop_nulls()
+    is_number = cells.str.contains(r"^[\d\s.,'%\-\u2013\u2014]+$")
+    return bool(is_number.all()) and not _holds_different(name)
 
 
 def _widened(table: Table) -> Table:
@@ -168,8 +192,10 @@ def _widened(table: Table) -> Table:
     return replace(table, frame=frame.with_columns(**columns).drop("factor", "group"))
 
 
-def _typed(table: Table, attributes: list[str]) -> list[Count]:
-    """The rows as counts. Any that cannot be one is refused."""
+def _typed(
+    table: Table, attributes: list[str], named: Sequence[str]
+) -> tuple[list[Count], list[Count]]:
+    """The rows that have trials, and those that have only events. Any other is refused."""
     problems, metric = Problems(), pl.col("metric").str.to_lowercase()
     problems += table.problems(
         ~metric.is_in(NAMES).fill_null(False),
@@ -202,25 +228,48 @@ def _typed(table: Table, attributes: list[str]) -> list[Count]:
         (pl.col("threshold").is_infinite(), "The threshold is infinite.", "Leave it empty."),
     ):
         problems += Table(table.path, numbers).problems(where, what.format_map, fix)
-    problems.raise_any()
     labels = table.frame.select(ROW, *(without_missing(pl.col(name)) for name in attributes))
-    return [
+    rows = [
         Count(
             row.pop(ROW),
             **row,
             labels={name: own[name] for name in attributes if _is_group(own[name])},
-            blank=frozenset(name for name in attributes if own[name] in (None, *_DASHES)),
+            blank=frozenset(name for name in attributes if own[name] in (None, *DASHES)),
         )
         for row, own in zip(numbers.to_dicts(), labels.to_dicts(), strict=True)
     ]
+    lacking = table.given("trials").is_null()
+    counted = [one for one, lacks in zip(rows, lacking, strict=True) if not lacks]
+    numerators = [replace(one, trials=0) for one, lacks in zip(rows, lacking, strict=True) if lacks]
+    # Only a whole breakdown by groups may lack its trials. One empty cell among others is a slip.
+    rated = {(one.metric, one.split) for one in counted}
+    slips = [
+        one.row
+        for one in numerators
+        if (one.metric, one.split) in rated or not group_factors(one, named)
+    ]
+    problems += table.problems(
+        lacking & table.frame[ROW].is_in(slips), "The column 'trials' is empty here.", _GIVE_COUNT
+    )
+    # A fault in a record's row comes up once for each rate.
+    Problems(dict.fromkeys(problems)).raise_any()
+    if not counted:
+        what = "No row has any trials, and counts alone do not say how often the system is wrong."
+        raise refuse(what, "Add the events and trials of everyone together.", table.path)
+    return counted, numerators
 
 
+def group_factors(row: Count, named: Sequence[str]) -> list[str]:
+    """Of the columns that a row is split by, those that say who, or that the user named."""
+    return [name for name in row.labels if name in named or OF_A_PERSON.search(name)]
+
+
+_GIVE_COUNT = "Give the count, or remove the row."
 _FILL_IN = "If cells were merged, repeat the value in each of their rows."
-_DASHES = ("-", "\N{EN DASH}", "\N{EM DASH}")
 
 
 def _is_group(label: str | None) -> bool:
-    if label is None or label in _DASHES:
+    if label is None or label in DASHES:
         return False
     return not is_total(label)
 
@@ -235,9 +284,10 @@ def _whole(table: Table, name: str, problems: Problems) -> pl.Series:
         "Give the counts behind it, one in events and one in trials. A rate alone does not say "
         "how much evidence there is.",
     )
-    if name in REQUIRED:
-        fix = "Give the count, or remove the row."
-        problems += table.problems(text.is_null(), f"The column {name!r} is empty here.", fix)
+    if name == "events":
+        problems += table.problems(
+            text.is_null(), "The column 'events' is empty here.", _GIVE_COUNT
+        )
     rest = Table(table.path, table.frame.with_columns(text.set(is_rate, None)))
     value = rest.whole_numbers(name, problems)
     problems += table.problems(

@@ -1,6 +1,6 @@
 """How pairs become rates, and what only they have: crossings, folds, the matrix and inequity."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations_with_replacement
 from typing import Any
@@ -16,7 +16,7 @@ from faceaudit.core.metrics import INDEPENDENT, Measure, Metric, Unit, metrics_o
 from faceaudit.core.privacy import name_of
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, Analysis
 from faceaudit.core.searches import FMR, FNMR, FTA
-from faceaudit.core.tables import STANDARD, Table, Workings
+from faceaudit.core.tables import JOINT_SUMMARIES, Table, Workings
 from faceaudit.core.transactions import ACQUIRED, MATCHED, MATED, Kind, Transactions
 from faceaudit.stats import Estimate, Strata, standardised
 from faceaudit.stats.estimates import equal_error_rate, rate_of_sides, widened
@@ -250,35 +250,6 @@ def _entry(
     }
 
 
-def _summaries(work: Workings) -> pl.DataFrame:
-    """With the summaries that join both errors. Their limits join the two errors' limits."""
-    joined: dict[str, tuple[str, Callable[[pl.Expr, pl.Expr], pl.Expr]]] = {
-        "inequity_rate": ("worst_over_best", lambda a, b: (a * b).sqrt()),
-        "garbe": ("gini", lambda a, b: (a + b) / 2),
-        "fdr": ("spread", lambda a, b: 1 - (a + b) / 2),
-    }
-    of_each_error = STANDARD["summaries"].make(work)
-    key, parts = ["condition", "factor", "summary"], []
-    matches, misses = (of_each_error.filter(metric=name) for name in ("fmr", "fnmr"))
-    both = matches.join(misses, on=key, maintain_order="left")
-    for name, (source, join) in joined.items():
-        value, *ends = (
-            join(pl.col(end), pl.col(f"{end}_right")) for end in ("value", "low", "high")
-        )
-        low, high = ends[::-1] if name == "fdr" else ends
-        parts.append(
-            both.filter(summary=source).with_columns(
-                metric=pl.lit("fmr,fnmr"),
-                summary=pl.lit(name),
-                value=value,
-                low=low,
-                high=high,
-                method=pl.lit(f"from the limits of {source}"),
-            )
-        )
-    return pl.concat([of_each_error, *(part.select(of_each_error.columns) for part in parts)])
-
-
 class Pair(Unit):
     """A pair of two people, which counts for each of them. A row holds ``trials``."""
 
@@ -330,7 +301,7 @@ class Pairs(Kind):
     }
     people = {"subject": "", "subject_b": MATCHED}
     tables = (
-        replace(STANDARD["summaries"], make=_summaries),
+        JOINT_SUMMARIES,
         Table("fmr_matrix", "False matches between every two groups.", FMR_MATRIX, _fmr_matrix),
     )
 

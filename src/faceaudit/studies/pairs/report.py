@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 import numpy as np
-import polars as pl
 
 from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, group_of
@@ -15,7 +14,7 @@ from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import MOST_LINES, Scale
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Figure, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, about, number, percent, score, span
+from faceaudit.report.phrases import NONE, about, percent, score, span
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats
@@ -28,15 +27,6 @@ Curves = dict[str, dict[str, TradeOff]]
 _AT_OWN_THRESHOLD = {
     "eer": ("Equal error rate", ", at the cut-off that makes both errors equally common"),
     "accuracy": ("Accuracy", " of pairs judged rightly, averaged over the test's folds"),
-}
-_JOINT = {
-    "inequity_rate": "The square root of (highest fmr over lowest) times (highest fnmr over "
-    "lowest). It is 1 for equal groups, and grows with the gaps.",
-    "garbe": "The mean of the Gini coefficients of the groups' fmr and fnmr (Howard and others "
-    "2022). It is 0 for equal groups, and at most 1.",
-    "fdr": "Fairness discrepancy rate: 1 minus the mean of the widest gaps in fmr and in fnmr (de "
-    "Freitas Pereira and Marcel 2021). It is 1 for equal groups, and near 1 whenever errors are "
-    "rare.",
 }
 
 
@@ -53,11 +43,6 @@ def _limits(view: View) -> list[str]:
     return limits
 
 
-def _definitions(view: View) -> list[Point]:
-    joint = [Point(*one) for one in _JOINT.items() if one[0] in view.result.summaries["summary"]]
-    return [*defaults.definitions(view), *joint]
-
-
 def _evidence(view: View) -> list[Section]:
     curves = _curves(view)
     return [
@@ -72,7 +57,7 @@ def _evidence(view: View) -> list[Section]:
         ),
         Section("Thresholds", [*thresholds.blocks(view), _equal_fmr(view), _scores(view, curves)]),
         Section("False matches between groups", [_matrix(view)]),
-        Section("Inequity in one figure", [_inequity(view)]),
+        Section("Inequity in one figure", [tables.inequity(view)]),
     ]
 
 
@@ -184,17 +169,13 @@ def _det(view: View, curves: Curves) -> Figure | None:
     y = Scale("False non-match rate (fnmr)", percent=True, deviate=True)
     panels = []
     for term, groups in curves.items():
-        series, marks = {}, {}
+        series = {}
         for name, one in groups.items():
             if all(name in _rated(view, error, term) for error in view.errors):
                 grid = np.unique([*_tails(one.mates.scores), *_tails(one.others.scores), operating])
                 grid = grid[grid >= one.floor]
-                rates = np.array([one.false_matches(grid), one.misses(grid)])
-                if (inside := ((rates > 0) & (rates < 1)).all(axis=0)).any():
-                    series[name] = rates[0, inside], rates[1, inside]
-                    marks[name] = np.flatnonzero(grid[inside] == operating).tolist()
-        if series:
-            panels.append(drawing.lines(view.title(term), x, y, series, marked=marks))
+                series[name] = one.false_matches(grid), one.misses(grid), grid == operating
+        panels += drawing.det(view.title(term), x, y, series)
     fixed = tables.at_fixed_rates(view, FIXED_FMRS)
     if not panels and not fixed:
         return None
@@ -311,16 +292,6 @@ def _matrix(view: View) -> Figure | None:
     )
 
 
-def _inequity(view: View) -> TextTable | None:
-    found = view.result.summaries.filter(pl.col("summary").is_in(list(_JOINT)), condition=MAIN)
-    rows = [
-        [view.title(row["factor"]), row["summary"], with_range(row, number)]
-        for row in found.sort("factor", maintain_order=True).to_dicts()
-    ]
-    caption = "Both errors together. Equal groups have an inequity_rate of 1, garbe 0 and fdr 1"
-    return TextTable(caption, ["Factor", "Summary", "Value (95% range)"], rows, 2) if rows else None
-
-
 def _method(view: View) -> str:
     text = (
         f"One-to-one verification was evaluated offline, on {_data(view)}. A score equal to the "
@@ -352,6 +323,5 @@ PAGE = Page(
     limits=_limits,
     evidence=_evidence,
     objectives=objectives.answers,
-    definitions=_definitions,
     method=_method,
 )
