@@ -1,8 +1,11 @@
 """The DET plot of searches, against a case worked by hand."""
 
+import pytest
+
 from faceaudit import audit_equity
 
 
+@pytest.mark.filterwarnings("error")
 def test_searches_have_both_errors_on_logarithmic_axes():
     scores = [0.4] * 4 + [0.9] * 36 + [0.7] * 2 + [0.2] * 38
     searches = {

@@ -166,6 +166,9 @@ def _lines(axes: Axes, plot: Lines) -> None:
         if scale.deviate:
             _space_as_deviates(axes, plot, upright=axis is axes.yaxis)
         elif scale.log:
+            least, most = axis.get_data_interval()
+            if 0 < least <= most < 1.001 * least:  # A flat curve gives the axis no length.
+                (axes.set_ylim if axis is axes.yaxis else axes.set_xlim)(least / 2, 2 * most)
             set_scale("log", nonpositive="mask")
             low, high = axis.get_view_interval()
             steps = (1, 2, 5) if high < 150 * low else (1,)
