@@ -55,6 +55,14 @@ def test_the_demo_finds_what_was_planted_and_nothing_else(cli, tmp_path, monkeyp
         ("fmr", "A", "B"),
         ("fmr", "B", "C"),
     ]
+    uses = load_result(tmp_path / "demo" / "uses")
+    everyone = uses.estimates.filter(metric="tpir", factor="system")
+    assert set(everyone["subjects"]) == {400}
+    assert "as one document" in printed
+    page = (tmp_path / "demo" / "dossier" / "dossier.html").read_text("utf-8")
+    assert "Everything here is simulated" in page
+    annex = page[page.index("(a) Accuracy in each use") : page.index("6. Independent tests")]
+    assert "None in these results" not in annex
     head = tmp_path / "demo" / "mri"
     assert len(list((head / "renders").glob("*.png"))) == 81
     assert cli("mri", "check", head / "inputs", "-o", tmp_path / "before")[0] == 3

@@ -57,16 +57,18 @@ def demo(
 ) -> None:
     """Audit simulated studies. Needs no model or network."""
     with painter_at_hand(), progress_bar() as progress:
-        from faceaudit.simulate.demo import run_demo, run_head_demo
+        from faceaudit.simulate.demo import run_demo, run_head_demo, write_dossier
 
         results = list(run_demo(output, seed, progress))
         head = run_head_demo(output / "mri", seed, progress) if has_extra("mri") else None
+        dossier = write_dossier(output)
     for folder, result in results:
         _show(result, folder)
     if head:
         say(f"A simulated head: rendered in {head[0]}, and defaced in {head[1]}", "bold")
     else:
         say(f"The simulated head was left out. For it, run: {install_command('mri')}", "yellow")
+    say(f"The simulated NPL study, as one document: {dossier}", "bold")
 
 
 @flags.takes(PlanOptions)

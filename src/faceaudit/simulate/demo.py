@@ -29,11 +29,44 @@ from faceaudit.studies.equity.audit import EQUITY
 from faceaudit.studies.inclusion.audit import INCLUSION
 from faceaudit.studies.live.audit import LIVE
 from faceaudit.studies.pairs.audit import PAIRS
+from faceaudit.tools.dossier.document import dossier
 
 _NAME = "A simulated recogniser"
 _MARK = "SIMULATED.txt"
 _USES = {"live": "Live", "equity": "Retrospective", "operator": "Operator-initiated"}
 """The folders of the NPL study's three uses, and what each use is called."""
+_WORDS = """# A simulated equitability study
+
+## About this study
+
+**Everything here is simulated.** No person, camera or recogniser was tested, and the groups A, B
+and C stand for no real people. A lab would put its own words here.
+
+The result "live" is live use, "equity" is retrospective use and "operator" is operator-initiated
+use. The result "uses" compares the three.
+
+## Recruitment
+
+The same simulated people take part in live, retrospective and operator-initiated use, ten times
+each. They are shared about evenly between three ethnicities and two genders.
+
+## Equipment
+
+A random number generator stands in for the cameras and the recogniser. Retrospective use takes the
+best candidate, if it passes a threshold. Operator-initiated use shows the best six, whatever their
+scores.
+
+## Deviations
+
+Both uses of still images search with the same photographs. The second gallery, which is mostly of
+group B, is also smaller than the first.
+
+## Conclusions
+
+Group C was set to be missed more often than A and B at the thresholds in use, and group B to raise
+more false alerts in live use. Gender and light were given no effect. The findings can be held
+against these truths.
+"""
 
 
 def run_demo(folder: Path, seed: int, progress: Progress) -> Iterator[tuple[Path, Result]]:
@@ -122,6 +155,14 @@ def _inclusion(folder: Path, seed: int, progress: Progress) -> Result:
     cells = {":".join(cell): rate for cell, rate in design.rates.items()}
     planted = [Planted(factor="in_training:gender", metric="tpir", values=cells)]
     return run(_with_truth(INCLUSION, planted), options, progress)
+
+
+def write_dossier(folder: Path) -> Path:
+    """Bind the NPL study's results, which ``run_demo`` saved, into one document. Gives its page."""
+    words = _inputs_folder(folder / "dossier") / "words.md"
+    write_private(words, _WORDS.encode())
+    results = [folder / name for name in (*_USES, "uses")]
+    return dossier(*results, text=words, output=folder / "dossier")[0]
 
 
 def run_head_demo(folder: Path, seed: int, progress: Progress) -> list[Path]:

@@ -41,7 +41,7 @@ def annex(views: Mapping[str, View]) -> list[Section]:
     }
     columns = ["What is asked", "Where the evidence is"]
     blocks = [TextTable(caption, columns, rows, labels=2) for caption, rows in tables.items()]
-    return [Section("Annex: where the evidence is", [*opening, *blocks])]
+    return [Section("Three published texts, point by point", [*opening, *blocks])]
 
 
 def _npl(views: Mapping[str, View]) -> list[tuple[str, str]]:
