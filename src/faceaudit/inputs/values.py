@@ -167,7 +167,7 @@ def _day(text: str, formats: tuple[str, ...]) -> int | None:
 TOTAL = r"(?i)^(?:(?:grand|sub)[ _-]?)?totals?(?:$|[ :(])|\s\(?(?:sub-?)?totals?[:)]?$"
 """Strict enough for an id or a place, where All or Sum may be a name."""
 _LABEL = TOTAL + r"|^(?:all|overall)(?:$|[ :(])|^(?:everyone|both|any|combined|sum|\*|\(all\))\W*$"
-_REST = r"(?i)^all (?:other|remaining)"
+_REST = r"(?i)^all (?:other|remaining|saints|souls|hallows)"
 
 
 def is_total(label: str) -> bool:

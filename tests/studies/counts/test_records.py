@@ -141,3 +141,17 @@ def test_both_errors_give_the_joint_summaries(miss, events):
     # The Gini coefficient of two rates is their difference over their sum.
     by_hand = {"inequity_rate": 12**0.5, "garbe": (0.6 + 0.5) / 2, "fdr": 1 - (0.03 + 0.2) / 2}
     assert dict(found["summary", "value"].rows()) == pytest.approx(by_hand)
+
+
+def test_a_place_called_all_saints_is_no_total(audit):
+    assert overall(audit(ROWS[0].replace("Market", "All Saints Road"), *ROWS[1:])) == SUMS
+
+
+def test_counts_with_no_rate_beside_them_are_shown_and_open_no_gate():
+    table = {"metric": ["fpir"] * 2, "events": [8, 2], "trials": ["", ""], "gender": ["f", "m"]}
+    with pytest.raises(faceaudit.RequirementNotMet) as gate:
+        audit_counts(table, require="fpir<=0.5")
+    result = gate.value.result
+    assert result.tables["group_counts"]["group", "events"].rows() == [("f", 8), ("m", 2)]
+    assert not result.estimates["value"].count()
+    assert "counts_differ" not in notes(result)

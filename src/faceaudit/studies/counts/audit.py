@@ -156,6 +156,8 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
     thresholds = _thresholds(table, options)
     metrics = [name for name in NAMES if name in table["metric"]]
     plain = [name for name in metrics if not table.filter(metric=name)["threshold"].count()]
+    if not table["trials"].sum() and not group_counts:
+        raise refuse("No row has any trials.", "Fill in the counts.", options.table)
     _check(table, metrics, options)
     kind = DEPLOYMENTS if options.rate and options.attempts_each is None else COUNTS
     recurs = [one.unit.may_recur for one in kind.metrics if one.name in metrics]
@@ -218,7 +220,9 @@ def _no_denominators(
         note = for_board("no_denominators", what, factor=factor)
         yield replace(note, closes_gates=factor in asked)
     for (metric, threshold, factor), n in sums.items():
-        rows = table.filter(pl.col("threshold").eq_missing(threshold), metric=metric)
+        rows = table.filter(
+            pl.col("threshold").eq_missing(threshold), pl.col("trials") > 0, metric=metric
+        )
         if (whole := breakdown(rows, [])) is not None and (total := whole["events"].sum()) != n:
             what = "The counts of {metric} by {factor} add up to {n:,}, but its rate has {total:,}."
             yield for_board("counts_differ", what, metric=metric, factor=factor, n=n, total=total)
@@ -273,8 +277,6 @@ def _thresholds(table: pl.DataFrame, options: CountsOptions) -> list[float]:
 
 def _check(table: pl.DataFrame, metrics: list[str], options: CountsOptions) -> None:
     """Refuse what the options ask of the table and it cannot give."""
-    if not table["trials"].sum():
-        raise refuse("No row has any trials.", "Fill in the counts.", options.table)
     for required in map(Requirement.read, options.require):
         if not required.metric(one for one in COUNTS.metrics if one.name in metrics):
             what = f"--require names {required.rate}, and the table has no such rows."

@@ -253,9 +253,13 @@ def _typed(
     )
     # A fault in a record's row comes up once for each rate.
     Problems(dict.fromkeys(problems)).raise_any()
-    if not counted:
-        what = "No row has any trials, and counts alone do not say how often the system is wrong."
-        raise refuse(what, "Add the events and trials of everyone together.", table.path)
+    if not counted:  # Each metric still has its row among the estimates, which is of no trials.
+        first = (
+            own[0] for own in _by(numerators, lambda one: (one.metric, one.threshold)).values()
+        )
+        counted = [
+            replace(one, events=0, people=None, labels={}, blank=frozenset()) for one in first
+        ]
     return counted, numerators
 
 
