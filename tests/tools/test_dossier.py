@@ -50,6 +50,7 @@ def test_it_answers_each_objective_once_and_saves_its_figures(trial, tmp_path):
     assert said.count("Zou and Donner") == 1
     assert "from 10.0% for “A” to 50.0% for “B”" in said
     assert "(e) Does the environment change the variation? These data cannot answer" in said
+    assert re.search(r"Tested at: (Rank 1 and t|T)hreshold 0\.5\.", said)
     assert "person1" not in said
     assert str(tmp_path) not in said
     saved = pl.read_csv(out / "dossier.csv", infer_schema_length=None)

@@ -50,7 +50,7 @@ def by_group(view: View) -> Figure | None:
         "likely to lie: a long bar means little evidence. The dotted line is the rate for "
         "everyone.",
         panels,
-        TextTable(f"{title}, at {_operating_point(view)}", columns, cells, labels=3),
+        TextTable(f"{title}, at {operating_point(view)}", columns, cells, labels=3),
     )
 
 
@@ -72,7 +72,7 @@ def error_panels(
     return drawing.dots(title, axis, blocks, COLOURS[not error.is_miss], guide=guide)
 
 
-def _operating_point(view: View) -> str:
+def operating_point(view: View) -> str:
     rank, threshold = view.analysis.rank, view.analysis.threshold
     point = [f"rank {rank:,}"] if rank else []
     point += ["no threshold" if threshold is None else f"threshold {about(threshold)}"]

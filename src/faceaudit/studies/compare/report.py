@@ -11,6 +11,7 @@ from faceaudit.core.record import METHODS, SYSTEM, Analysis
 from faceaudit.report import defaults, figures, recurrence
 from faceaudit.report.charts.drawing import Dot
 from faceaudit.report.findings import changes, false_matches_needed, some_of
+from faceaudit.report.objectives import QUESTIONS
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
 from faceaudit.report.phrases import about, likely, percent, quoted, widest
@@ -72,21 +73,25 @@ def _moved(view: View, side: str, *, briefly: bool = False) -> str:
 
 def _findings(view: View) -> list[Answer | None]:
     errors = _errors(view)
-    alike = {
-        f"{error.name} by {view.name(term)}": (error, rows)
-        for error in errors
-        for term, _ in view.analysis.crossed
-        for every in [_rows(view.result.interactions, error, term, view)]
-        if (rows := [row for row in every if _is_like_for_like(view, row)]) or not every
-    }
     another = "the other" if len(view.analysis.conditions) == 2 else "another"
     question = f"Do the gaps between groups change from one to {another}?"
     return [
         *(_overall(view, error) for error in errors),
         _equal_errors(view),
         _by_group(view, errors),
-        changes(view, question, alike, "the system or use") if alike else None,
+        _change_in_gaps(view, question, "Yes"),
     ]
+
+
+def _change_in_gaps(view: View, question: str, yes: str) -> Answer | None:
+    alike = {
+        f"{error.name} by {view.name(term)}": (error, rows)
+        for error in _errors(view)
+        for term, _ in view.analysis.crossed
+        for every in [_rows(view.result.interactions, error, term, view)]
+        if (rows := [row for row in every if _is_like_for_like(view, row)]) or not every
+    }
+    return changes(view, question, alike, "the system or use", yes) if alike else None
 
 
 def _is_like_for_like(view: View, row: Row) -> bool:
@@ -449,7 +454,7 @@ PAGE = Page(
     chart=_chart,
     limits=_limits,
     evidence=lambda _: (),
-    objectives=lambda view: {"d": _findings(view)[-1:]},
+    objectives=lambda view: {"d": [_change_in_gaps(view, QUESTIONS["d"], "No, a gap changes")]},
     numbers=_numbers,
     method=_method,
 )

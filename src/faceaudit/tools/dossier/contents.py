@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
+from faceaudit.core.record import SYSTEM
 from faceaudit.core.result import Result, page_of
-from faceaudit.report import defaults, objectives, requirements
+from faceaudit.report import defaults, figures, objectives, requirements
 from faceaudit.report.page import Page
 from faceaudit.report.parts import (
     Answer,
@@ -23,7 +24,7 @@ from faceaudit.report.phrases import quoted
 from faceaudit.report.view import View
 from faceaudit.text import listing
 
-_MOST_ROWS = 24
+_MOST_ROWS = 20
 """A longer table stays in the result's own report and CSV files."""
 
 T = TypeVar("T", bound=Hashable)
@@ -40,6 +41,12 @@ class Chapter:
     """Its findings and evidence, less what stands under the objectives."""
     left_out: list[str]
     """The captions of its long tables."""
+
+    @property
+    def setting(self) -> str | None:
+        """The rank and threshold of its error rates, where it has one of each."""
+        has_one = "a" in self.answers and self.view.kind.has_scores
+        return figures.operating_point(self.view) if has_one else None
 
     @property
     def gate(self) -> Answer | None:
@@ -88,7 +95,7 @@ def _own(block: Block, result: str, *, with_table: bool) -> Block:
     if not isinstance(block, Figure):
         return block
     mark = hashlib.sha256(result.encode()).hexdigest()[:8]
-    keep = not block.panels or (with_table and not _is_long(block.table))
+    keep = not block.panels or (with_table and len(block.table.rows) <= 2 * _MOST_ROWS)
     table = replace(block.table, folded=not keep)
     return replace(block, name=f"{block.name}-{mark}", table=table)
 
@@ -110,6 +117,21 @@ def objectives_of(chapters: Sequence[Chapter]) -> list[Objective]:
     return found
 
 
+def other_names(chapters: Sequence[Chapter]) -> list[str]:
+    """What each comparison calls the results, where that is not their chapters' name."""
+    names, said = {one.name for one in chapters}, []
+    for one in chapters:
+        compared = [file.name for file in one.view.record.inputs if file.option != "study"]
+        sides = zip(compared, one.view.analysis.of_kind(SYSTEM), strict=False)
+        if renamed := [
+            f"{quoted(name)} is called {quoted(side)}"
+            for name, side in sides
+            if name in names and name.casefold() != side.casefold()
+        ]:
+            said.append(f"In {quoted(one.name)}, {listing(renamed)}.")
+    return said
+
+
 def shared(said: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
     """Each thing once, under the names of the results that say it."""
     who: dict[T, dict[str, None]] = {}
@@ -123,20 +145,26 @@ def shared(said: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
 
 def method(chapters: Sequence[Chapter]) -> list[Section]:
     """The method, the definitions and the provenance of all the results."""
-    own, terms, provenance = [], [], list[Block]()
+    own, terms, provenance = [], [], []
     for one in chapters:
         own.append((one.name, one.page.method(one.view)))
         glossary, _, source = defaults.method(one.view, "", one.page.definitions(one.view))
         terms += [(one.name, entry) for entry in _entries(glossary)]
-        provenance.append(
-            Glossary([Point(quoted(one.name), one.view.record.command), *_entries(source)])
-        )
+        command = Point("Command", one.view.record.command)
+        provenance += [(one.name, entry) for entry in [command, *_entries(source)]]
     statistics = [(one.name, said) for one in chapters for said in defaults.statistics(one.view)]
     return [
         Section("Design", [_by_result(own)]),
         Section("Statistics", [_by_result(statistics)]),
         Section("Definitions", [_definitions(terms)]),
-        Section("Provenance", provenance),
+        Section(
+            "Provenance",
+            [
+                block
+                for who, some in shared(provenance).items()
+                for block in (f"Of {who}:", Glossary(some))
+            ],
+        ),
     ]
 
 

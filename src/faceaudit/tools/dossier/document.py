@@ -158,6 +158,7 @@ def _html(chapters: Sequence[Chapter], words: _Words) -> str:
     finish = start_svgs([panel for own in figures for one in own.values() for panel in one.panels])
     parts = {
         "objectives": contents.objectives_of(chapters),
+        "other_names": contents.other_names(chapters),
         "method": contents.method(chapters),
         "annex": annex({one.name: one.view for one in chapters}),
     }
