@@ -21,6 +21,7 @@ from faceaudit.report.phrases import (
     upward,
 )
 from faceaudit.report.tables import with_range
+from faceaudit.report.thresholds import rates_at
 from faceaudit.report.view import Row, View
 from faceaudit.text import listing
 
@@ -156,8 +157,9 @@ def _remedies(view: View, text: str, judged: list[Row]) -> list[str]:
     if for_all := [at for row in rows if (at := row["threshold_for_all"]) is not None]:
         said.append(
             f"These data would show it for all at a threshold of {about(for_all[0])}, which would "
-            "change the other error and need confirming on new data."
+            "change both errors and need confirming on new data."
         )
+        said += rates_at(view, for_all[0])
     elif rows and metric.by_threshold and len(view.swept_thresholds) > 1:
         own = [
             f"{_who(view, row)} at {about(row['threshold'])}"

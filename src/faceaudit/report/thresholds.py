@@ -187,6 +187,16 @@ def _shown(view: View, error: Error, threshold: float) -> Row:
     return error.shown(view.swept(replace(error.measure, threshold=threshold), ALL)[0])
 
 
+def rates_at(view: View, threshold: float) -> list[str]:
+    """A sentence for each of everyone's errors, at a threshold of the sweep and as it is now."""
+    return [
+        f"There, {error.name.lower()} are {percent(_shown(view, error, threshold)['value'])}, "
+        f"against {percent(error.shown(now)['value'])} now."
+        for error in view.errors
+        if _overall(view, error, threshold) and (now := view.overall(error.measure))
+    ]
+
+
 def _state(view: View, error: Error, term: str, threshold: float, gap: Row | None) -> str:
     if gap is None:
         return "not compared"
