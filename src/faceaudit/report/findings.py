@@ -394,6 +394,18 @@ def changes(view: View, question: str, tests: Tests, about: str, yes: str = "Yes
     return Answer(question, answer, points=details)
 
 
+def _unchanged(rows: list[Row]) -> str:
+    """A sentence for each two results between which no gap was shown to change."""
+    between: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        between[listing(quoted(row[end]) for end in ("level", "versus_level"))].append(row)
+    return "".join(
+        f" Between {names} no change was shown, though there could be one of up to {widest(own)}."
+        for names, own in list(between.items())[:_FEW_PAIRS]
+        if all(row["verdict"] != "differs" for row in own)
+    )
+
+
 def _change(view: View, error: Error, rows: list[Row]) -> str:
     if not rows:
         return _UNTESTED
@@ -416,6 +428,8 @@ def _change(view: View, error: Error, rows: list[Row]) -> str:
     if narrow:
         other = f"the gap was {points(narrow)}{'' if wide * narrow > 0 else ' the other way'}"
     more = f" This is the largest of {len(differing)} such differences." * (len(differing) > 1)
+    if row["across"] == SYSTEM:
+        more += _unchanged(rows)
     kind = "" if row["across"] in ("condition", SYSTEM) else f"{view.name(row['across'])} "
     return (
         f"For {kind}{quoted(here)}, it {error.verb} {worse} more often than {better}, by "

@@ -46,7 +46,9 @@ def answers(view: View) -> Answers:
 
 
 def at_other_thresholds(view: View) -> list[Answer]:
-    """What the sweep shows of (f), though no second threshold was asked for."""
+    """What the sweep shows of (f). A use with no threshold has none to move."""
+    if view.analysis.threshold is None:
+        return []
     return [block for block in thresholds.blocks(view) if isinstance(block, Answer)]
 
 
@@ -122,6 +124,9 @@ def _significance(view: View) -> Answer:
                 said = listing(
                     f"{seen[verdict]} {word}" for verdict, word in words.items() if seen[verdict]
                 )
+                if (gap := Gap(view, error, term)).differ:
+                    worse, better = map(gap.name, gap.widest_pair())
+                    said += f". The widest gap shown has {worse} faring worse than {better}"
                 details.append(Point(f"{_iso(error)} by {view.name(term)}:", f"{said}."))
     differ = primary.filter(verdict="differs").height
     total = count(primary.height, "primary comparison")

@@ -149,7 +149,7 @@ def _why_not(view: View, measure: Measure) -> str:
     if measure.metric in ("tpir", "fta", "fte"):
         return "not measured, with no mated searches."
     if measure.threshold is None:
-        return "not measured, with no threshold. Give --threshold or --target-fpir to measure it."
+        return "not measured, with no threshold."
     if view.false_match in view.errors:
         return "not measured: the input gives only each search's best score."
     return "not measured, with no non-mated searches."
