@@ -70,9 +70,11 @@ def read_manifest(path: Input, *, need_images: bool, need_roles: bool) -> Manife
 
 
 def check_manifest(
-    path: Input, need_images: bool, need_roles: bool, problems: Problems
+    path: Input | Table, need_images: bool, need_roles: bool, problems: Problems
 ) -> Manifest:
     """Read as much of a manifest as can be read, adding its faults to ``problems``."""
+    if isinstance(path, Table):
+        return _build(path, need_images, problems)
     if is_folder(path):
         table = list_folder(path)
         check_layout(table, problems)
@@ -294,15 +296,15 @@ def _check_fillers_are_strangers(path: Input, frame: pl.DataFrame, problems: Pro
 
 
 def read_cohort(
-    manifest: Input, subjects: Input | None, *, need_images: bool, need_roles: bool
+    given: Input | Table, subjects: Input | None, *, need_images: bool, need_roles: bool
 ) -> Manifest:
     """A manifest with its subjects' attributes joined on. Raises the problems of both at once."""
     problems = Problems()
-    images = problems.attempt(lambda: check_manifest(manifest, need_images, need_roles, problems))
+    images = problems.attempt(lambda: check_manifest(given, need_images, need_roles, problems))
     people = read_subjects(subjects, problems)
     if images is None:
         raise InputError(*problems)
-    roles = images.frame["role"]
+    manifest, roles = images.path, images.frame["role"]
     if need_roles and roles.count() and "probe" not in roles:
         fix = "Give a subject a second image, with the role probe if the manifest has roles."
         problems.append(Problem("There is no probe to search with.", fix, manifest))

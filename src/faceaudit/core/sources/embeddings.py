@@ -40,6 +40,7 @@ from faceaudit.inputs.embeddings import Embeddings, read_embeddings
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
 from faceaudit.inputs.megaface import marked_noise, read_features
+from faceaudit.inputs.tables import Table
 from faceaudit.memory import is_folder
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
@@ -198,13 +199,18 @@ class Inputs:
         return self.embed_photos(photos_of(frame), measure, self.central)
 
 
-def read_inputs(options: SourceOptions, progress: Progress, *, need_roles: bool) -> Inputs:
-    """Read everything that the options name, and report all its problems at once."""
+def read_inputs(
+    options: SourceOptions, progress: Progress, *, need_roles: bool, manifest: Table | None = None
+) -> Inputs:
+    """Read everything that the options name, and report all its problems at once.
+
+    A study whose ``manifest`` has a layout of its own reads that itself.
+    """
     assert options.manifest is not None
     problems = Problems()
     source = problems.attempt(lambda: _source(options, progress))
     images = options.embeddings is None and bool(options.given("system", "store"))
-    read = partial(read_cohort, options.manifest, options.subjects)
+    read = partial(read_cohort, manifest or options.manifest, options.subjects)
     cohort = problems.attempt(lambda: read(need_images=images, need_roles=need_roles))
     fillers = None
     if options.fillers:

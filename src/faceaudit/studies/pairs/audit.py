@@ -38,7 +38,7 @@ def audit_pairs(
     embeddings: ArrayLike | None = None,
     metric: EmbeddingMetric | None = None,
     feature_ending: str | None = None,
-    pairs: TableLike | None = None,
+    pairs: TableLike | Sequence[TableLike] | None = None,
     template: str | None = None,
     scores: TableLike | Sequence[TableLike] | None = None,
     format: str | None = None,
@@ -82,8 +82,10 @@ def audit_pairs(
         meets every other once.
     system, models, detector, device, workers, scheduler, store, embeddings, metric, feature_ending
         Where the embeddings come from, as in `audit_equity`.
-    pairs : table or path, optional
-        Compare only these pairs: an LFW or RFW ``pairs.txt``, or a table of two paths.
+    pairs : table, path or a list of them, optional
+        Compare only these pairs: an LFW or RFW ``pairs.txt``, or a table of two paths. Each keeps
+        its own folds. IJB's ``template_pair_label.txt`` goes with its ``face_tid_mid.txt`` as the
+        manifest.
     template : str, optional
         A column of the manifest. The images that share a value of it are pooled into one.
     scores : table, path or a list of them, optional

@@ -24,6 +24,7 @@ from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
 from faceaudit.search import pair_scores
 from faceaudit.search.within import Found, Side, pairs_within, sample_scores
+from faceaudit.studies.pairs.ijb import TEMPLATE, Ijb, read_ijb
 from faceaudit.studies.pairs.listing import PairList
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.protocols import read_protocol
@@ -45,12 +46,14 @@ IMAGES_PER_BLOCK = 8192
 
 def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     """Embed a manifest's images and compare them. Its faults are found before the slow work."""
-    inputs = read_inputs(options, progress, need_roles=False)
+    assert options.manifest is not None
+    ijb = read_ijb(options.manifest, options.pairs)
+    inputs = read_inputs(options, progress, need_roles=False, manifest=ijb.images if ijb else None)
     metric, own = inputs.metric, inputs.cohort.attributes
     measured = [name for name in MEASURES if name not in own and inputs.embed_photos]
     check_names([*own, *measured], options, options.adjust_for)
     check_against_metric(options.threshold, metric, [])
-    images, roles, pairs, notes, central = _design(inputs.cohort, options)
+    images, roles, pairs, notes, central = _design(inputs.cohort, options, ijb)
     inputs = replace(inputs, central=central)
 
     inputs, images = with_measures(inputs, images, options)
@@ -60,8 +63,8 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     counted = intake("image", [faces])
     if roles:
         counted = [one for r in ("reference", "probe") for one in intake(r, [faces.where(role=r)])]
-    if options.template:
-        faces, more = _pooled(faces, metric, options.factors)
+    if options.template or ijb:
+        faces, more = _pooled(faces, metric, options.factors, keep_lengths=not options.template)
         notes += more
 
     described = faces.frame.select(
@@ -89,7 +92,7 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
 
 
 def _design(
-    manifest: Manifest, options: PairsOptions
+    manifest: Manifest, options: PairsOptions, ijb: Ijb | None
 ) -> tuple[pl.DataFrame, bool, pl.DataFrame, list[Note], bool]:
     """The images in use, whether probes meet references, the pairs known so far, and notes.
 
@@ -105,26 +108,31 @@ def _design(
                 n=fillers,
             )
         )
-    roles = options.pairs is None and images["role"].count() > 0
-    if options.pairs is None:
+    roles = not options.pairs and images["role"].count() > 0
+    if not options.pairs:
         notes += _check_sides(Table(manifest.path, images), roles)
     place = pl.int_range(pl.len())
-    if options.template:
-        images = _with_templates(Table(manifest.path, images), options.template, roles)
+    if ijb and column_name(options.template or TEMPLATE) != TEMPLATE:
+        what = f"IJB's pairs are of the list's own templates, not of {options.template!r}."
+        raise refuse(what, f"Drop --template, or give --template {TEMPLATE}.")
+    if column := TEMPLATE if ijb else options.template:
+        images = _with_templates(Table(manifest.path, images), column, roles)
         units = images.unique("_template", keep="first", maintain_order=True)
     else:
         units = images = images.with_columns(_name="path", _template=place)
-    if options.pairs is None:
+    if not options.pairs:
         if units.height < 2:
             what = f"It takes two {'templates' if options.template else 'images'} to make a pair."
             raise refuse(what, "Add more.", manifest.path)
         return images, roles, _mated_pairs(units, roles), notes, False
 
-    protocol = read_protocol(
-        options.pairs, units["_name"], units["subject"], bool(options.template)
-    )
-    used = pl.concat([protocol.frame["a"], protocol.frame["b"]]).unique().sort()
-    renumbered = pl.col("a", "b").replace_strict(used, pl.int_range(len(used), eager=True))
+    if ijb:
+        protocol = ijb.protocol
+    else:
+        protocol = read_protocol(options.pairs, units["_name"], units["subject"], bool(column))
+    used = pl.concat(protocol.frame[side].unique() for side in "ab").unique().sort().cast(pl.Int64)
+    places = pl.int_range(units.height, eager=True).is_in(used.implode()).cum_sum() - 1
+    renumbered = [places.gather(protocol.frame[side]).alias(side) for side in "ab"]
     kept = images.filter(pl.col("_template").is_in(used.implode()))
     if idle := images.height - kept.height:
         notes.append(
@@ -329,8 +337,15 @@ def _with_templates(images: Table, column: str, by_role: bool) -> pl.DataFrame:
     return table.frame.drop("_first").with_columns(_template=start.rank("dense").cast(pl.Int64) - 1)
 
 
-def _pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple[Faces, list[Note]]:
-    """One row a template, in order of number, and notes. Each of its media counts equally."""
+def _pooled(
+    images: Faces, metric: EmbeddingMetric, factors: list[str], *, keep_lengths: bool
+) -> tuple[Faces, list[Note]]:
+    """One row a template, in order of number, and notes. It is the mean of its media's means.
+
+    Under cosine, each embedding is first scaled to length 1. With ``keep_lengths``, as InsightFace
+    pools, a longer embedding counts for more, and it is the template that is scaled.
+    """
+    scale_each = metric == "cosine" and not keep_lengths
     usable = images.frame.filter(EMBEDDED)
     media = next((name for name in MEDIA if name in usable.columns), None)
     alone = pl.format("row {}", ROW)
@@ -342,11 +357,14 @@ def _pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple
     weighted = usable.select("_template", "_vector", weight=1 / shares)
     for block in weighted.iter_slices(IMAGES_PER_BLOCK):
         vectors = images.vectors[block["_vector"].to_numpy()].astype(np.float64)
-        if metric == "cosine":
+        if scale_each:
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         templates, places = np.unique(block["_template"].to_numpy(), return_inverse=True)
         weights = csr_array((block["weight"].to_numpy(), (places, np.arange(block.height))))
         means[templates] += weights @ vectors
+    if keep_lengths:
+        lengths = np.linalg.norm(means, axis=1, keepdims=True)
+        np.divide(means, lengths, out=means, where=lengths > 0)
 
     labels = [name for name in factors if images.frame[name].dtype == pl.String]
     values = {name: pl.col(name).drop_nulls() for name in labels}
@@ -359,17 +377,18 @@ def _pooled(images: Faces, metric: EmbeddingMetric, factors: list[str]) -> tuple
         _images=pl.len(),
     )
     has_score = pl.col("_usable") > 0
-    if metric == "cosine":
+    if metric == "cosine" or keep_lengths:
         has_score &= pl.Series(np.count_nonzero(means, axis=1)) > 0
     frame = frame.sort("_template").with_columns(_vector=pl.when(has_score).then("_template"))
     notes = [
         for_referee(
             "templates",
             "{images:image/images} made {n:template/templates}, each the mean of its {embeddings}"
-            + (", by media first." if media else "."),
+            + (", by media first" if media else "")
+            + (", then scaled to length 1, as InsightFace pools them." if keep_lengths else "."),
             images=len(images),
             n=frame.height,
-            embeddings="unit embeddings" if metric == "cosine" else "embeddings",
+            embeddings="unit embeddings" if scale_each else "embeddings",
         )
     ]
     if partly := frame.filter(EMBEDDED, pl.col("_usable") < pl.col("_images")).height:

@@ -1,5 +1,6 @@
 """How pairs become rates, and what only they have: crossings, folds, the matrix and inequity."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations_with_replacement
@@ -43,6 +44,7 @@ OWN = "own_"
 PAIR: dict[str, pl.DataType] = {
     "subject_b": pl.Categorical(),
     "fold": pl.Categorical(),
+    "fold_set": pl.Categorical(),  # the list that the fold is of, where there are several
     "role": pl.Categorical(),  # only in the row of an image, from which unlisted pairs are counted
 }
 """The columns that only pairs have."""
@@ -143,7 +145,10 @@ def _eer(group: GroupErrors, condition: str) -> Cell:
 
 
 def _accuracies(transactions: Transactions, people: pl.Enum, analysis: Analysis) -> Iterator[Cell]:
-    """As LFW defines it: the mean over folds, each at the threshold that is best on the others."""
+    """As LFW defines it: the mean over folds, each at the threshold that is best on the others.
+
+    Where there are several lists of pairs, as in RFW, the others are those of the same list.
+    """
     table, metric = transactions.table, metrics_of(analysis)["accuracy"]
     if "fold" not in table.columns or table["fold"].n_unique() < 2:
         return
@@ -151,15 +156,19 @@ def _accuracies(transactions: Transactions, people: pl.Enum, analysis: Analysis)
         *(pl.when(pl.col(f) == pl.col(MATCHED + f)).then(f) for f in analysis.groups),
         _person=person_code(people),
         _other=person_code(people, "subject_b"),
+        _list=pl.col("fold_set") if "fold_set" in table.columns else 1,
     )
     for term in [ALL, *analysis.terms]:
         for name, part in parts(rows, term, analysis):
-            folds, fold = np.unique(part["fold"].to_physical().to_numpy(), return_inverse=True)
-            if len(folds) > 1:
-                right = _right(part, fold, transactions.sign)
-                mean = float((np.bincount(fold, right) / np.bincount(fold)).mean())
+            lists = part.partition_by("_list")
+            if lists and all(one["fold"].n_unique() > 1 for one in lists):
+                judged = pl.concat(
+                    one.with_columns(_right=_right(one, transactions.sign)) for one in lists
+                )
+                folds = judged.group_by("_list", "fold").agg(pl.mean("_right"))["_right"]
+                right, mean = judged["_right"].to_numpy(), math.fsum(folds) / len(folds)
                 person = np.concatenate(
-                    [part[side] for side in ("_person", "_other")[: metric.unit.sides]]
+                    [judged[side] for side in ("_person", "_other")[: metric.unit.sides]]
                 )
                 tally = Tally.of(person, np.tile(right, metric.unit.sides), np.ones(len(person)))
                 cell = Cell.of(analysis, metric, Measure(metric.name), term, name, tally)
@@ -167,9 +176,10 @@ def _accuracies(transactions: Transactions, people: pl.Enum, analysis: Analysis)
                 yield replace(cell, given=widened(cell.estimate, 0, 0, method, mean))
 
 
-def _right(rows: pl.DataFrame, fold: NDArray[np.intp], sign: float) -> NDArray[np.bool_]:
+def _right(rows: pl.DataFrame, sign: float) -> NDArray[np.bool_]:
     """Whether each pair is judged rightly, at the most lenient best score of the other folds."""
     scores, mated = (sign * rows["score"]).fill_null(-np.inf).to_numpy(), rows["mated"].to_numpy()
+    fold = np.unique(rows["fold"].to_physical().to_numpy(), return_inverse=True)[1]
     order = np.argsort(scores, kind="stable")
     right = np.zeros(len(scores), bool)
     for left_out in range(fold.max() + 1):

@@ -52,8 +52,11 @@ class PairsOptions(
     impostor: Annotated[Input | None, Flag("The scores of the other pairs.", "FILE")] = None
     lower_is_closer: Annotated[bool, Flag("The scores are distances.")] = False
     pairs: Annotated[
-        Input | None, Flag("Compare only these pairs, such as LFW's pairs.txt.", "FILE")
-    ] = None
+        Inputs,
+        Flag(
+            "Compare only these pairs, such as LFW's, RFW's or IJB's. Repeatable.", "FILE", "many"
+        ),
+    ] = []
     template: Annotated[
         str | None, Flag("Pool the images that share this column's value.", "COLUMN")
     ] = None

@@ -1,10 +1,11 @@
 """A protocol says which pairs to compare: LFW's or RFW's ``pairs.txt``, or a table of pairs."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from posixpath import normpath, splitext
 
+import numpy as np
 import polars as pl
 
 from faceaudit.errors import Problems, refuse
@@ -18,21 +19,24 @@ SIDES = ("path_a", "path_b")
 FOLDS = 10
 """Those of a ``pairs.txt`` that does not say, as in RFW."""
 
-_ALIASES = {"label": "mated", "p1": "path_a", "p2": "path_b"} | {
+ALIASES = {"label": "mated", "p1": "path_a", "p2": "path_b"} | {
     f"{stem}{ending}": side
     for stem in ("path", "image", "template")
     for side, endings in zip(SIDES, [("_a", "1", "_1"), ("_b", "2", "_2")], strict=True)
     for ending in endings
 }
 # BFW's columns p1 and p2 show no header, since people are so named too.
-_HEADER = {*SIDES, *_ALIASES, "mated", "fold"} - {"p1", "p2"}
+_HEADER = {*SIDES, *ALIASES, "mated", "fold"} - {"p1", "p2"}
 _LAYOUT = "Write 'name 1 2' or 'name 1 other 2' on each line, or give a table of path_a and path_b."
 _ABSENT, _SEVERAL = -1, -2
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """``frame`` has ``a`` and ``b``, which are places among the images, and perhaps ``fold``."""
+    """``frame`` has ``a`` and ``b``, which are places among the images, and perhaps ``fold``.
+
+    Where several files have folds, ``fold_set`` says which file a pair's fold is of.
+    """
 
     frame: pl.DataFrame
     notes: list[Note]
@@ -40,13 +44,49 @@ class Protocol:
     """Whether it is laid out as LFW's and RFW's are, which label each picture's central face."""
 
 
-def read_protocol(path: Input, names: pl.Series, subjects: pl.Series, templates: bool) -> Protocol:
-    """The pairs of a file, among images with these paths or templates with these ids."""
+def read_protocol(
+    paths: Sequence[Input], names: pl.Series, subjects: pl.Series, templates: bool
+) -> Protocol:
+    """The pairs of all the files, among images with these paths or templates with these ids."""
+    files = [_read_file(path, names, subjects, templates) for path in paths]
+    if len({one.central for one in files}) > 1:
+        raise refuse(
+            "This file is laid out as LFW's, which labels each picture's central face, and another "
+            "is not.",
+            "Audit them separately, or give them all in one layout.",
+            next(path for path, one in zip(paths, files, strict=True) if one.central),
+        )
+    frames = [one.frame for one in files]
+    notes = list({str(note): note for one in files for note in one.notes}.values())
+    folded = ["fold" in frame.columns and frame["fold"].n_unique() > 1 for frame in frames]
+    if len(files) > 1 and all(folded):
+        frames = [one.with_columns(fold_set=pl.lit(str(at))) for at, one in enumerate(frames, 1)]
+    elif len(files) > 1:
+        if any("fold" in frame.columns for frame in frames):
+            wording = "No accuracy is given: not every list of pairs has two folds or more."
+            fix = "Give each list its own folds, or audit them separately."
+            notes.append(for_board("lists_without_folds", wording, fix))
+        frames = [frame.select("a", "b") for frame in frames]
+    frame = pl.concat(frames)
+    return Protocol(frame, [*notes, *repeated_pairs(frame)], files[0].central)
+
+
+def repeated_pairs(pairs: pl.DataFrame) -> list[Note]:
+    """A note on the rows that repeat a pair, in either order, if there are any."""
+    low, high = pl.min_horizontal("a", "b"), pl.max_horizontal("a", "b")
+    keys = pairs.select(low.cast(pl.Int64) * 2**32 + high).to_series().to_numpy(writable=True)
+    keys.sort()
+    repeats = int(np.count_nonzero(keys[1:] == keys[:-1]))
+    wording = "The list of pairs has {n:row/rows} repeating a pair; each row is counted."
+    return [for_board("repeated_pairs", wording, n=repeats)] if repeats else []
+
+
+def _read_file(path: Input, names: pl.Series, subjects: pl.Series, templates: bool) -> Protocol:
     problems = Problems()
     grid = read_grid(path, Layout(_HEADER, needs_header=False))
     central = False
     if names_in(grid.header):
-        table = table_of(path, grid, SIDES, ("mated", "fold"), aliases=_ALIASES)
+        table = table_of(path, grid, SIDES, ("mated", "fold"), aliases=ALIASES)
     else:
         table, central = _without_header(path, grid, templates)
     stated = table.yes_no("mated", problems)
@@ -97,17 +137,7 @@ def read_protocol(path: Input, names: pl.Series, subjects: pl.Series, templates:
         "Correct the row or the manifest.",
     )
     problems.raise_any()
-    notes = about("The list of pairs", table.notes)
-    unordered = pl.struct(a=pl.min_horizontal("a", "b"), b=pl.max_horizontal("a", "b"))
-    if repeats := frame.height - frame.select(unordered.n_unique()).item():
-        notes.append(
-            for_board(
-                "repeated_pairs",
-                "The list of pairs has {n:row/rows} repeating a pair; each row is counted.",
-                n=repeats,
-            )
-        )
-    return Protocol(frame, notes, central)
+    return Protocol(frame, about("The list of pairs", table.notes), central)
 
 
 def _without_header(path: Input, grid: Grid, templates: bool) -> tuple[Table, bool]:
