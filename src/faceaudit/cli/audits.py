@@ -1,7 +1,8 @@
 """The commands that run an audit, plan one, or draw its report again."""
 
+import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,33 +21,43 @@ if TYPE_CHECKING:
     from faceaudit.core.result import Result
 
 
+_AsJson = Annotated[bool, flags.option("Print one JSON object instead.", "--json")]
+
+
 def command_for(name: str) -> Callable[..., None]:
     """The command that runs a study. Only the study's options are imported until it does."""
 
-    def command(options: ResultOptions) -> None:
+    def command(options: ResultOptions, as_json: _AsJson = False) -> None:
         # The painter starts first, to load while the audit does.
         with nullcontext() if options.no_report else painter_at_hand():
-            _run(name, options)
+            _run(name, options, as_json=as_json)
 
     return flags.takes(import_module(f"faceaudit.studies.{name}.options").OPTIONS)(command)
 
 
-def _run(name: str, options: ResultOptions) -> None:
+def _run(name: str, options: ResultOptions, *, as_json: bool) -> None:
     from faceaudit.core.gates import DifferenceFound, RequirementNotMet
     from faceaudit.core.runner import run
     from faceaudit.core.study import study_named
+    from faceaudit.report import pipeline
 
     if options.output is None:
         raise refuse("No folder was named for the result.", "Add -o DIR.")
+    closed = None
     try:
-        with progress_bar() as progress:
+        # Whatever the user's own model prints must not spoil the JSON.
+        with redirect_stdout(sys.stderr if as_json else sys.stdout), progress_bar() as progress:
             result = run(study_named(name), options, progress)
     except (DifferenceFound, RequirementNotMet) as gate:
-        _show(gate.result, options.output)
         flag = "--fail-on-difference" if isinstance(gate, DifferenceFound) else "--require"
-        say(f"{gate} ({flag})", "red", stderr=True)
-        raise typer.Exit(3) from None
-    _show(result, options.output)
+        result, closed = gate.result, f"{gate} ({flag})"
+    if as_json:
+        typer.echo(pipeline.summary(result, closed))
+    else:
+        _show(result, options.output)
+    if closed:
+        say(closed, "red", stderr=True)
+        raise typer.Exit(3)
 
 
 def demo(
@@ -74,7 +85,7 @@ def demo(
 @flags.takes(PlanOptions)
 def plan(
     options: PlanOptions,
-    as_json: Annotated[bool, flags.option("Print one JSON object instead.", "--json")] = False,
+    as_json: _AsJson = False,
 ) -> None:
     from faceaudit.tools.plan.sizes import plan_study
 

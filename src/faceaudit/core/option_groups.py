@@ -246,6 +246,14 @@ class RequirementOptions(Options):
     ] = []
 
 
+class CaseOptions(Options):
+    """Whether to say which attempts went wrong."""
+
+    cases: Annotated[
+        Path | None, Flag("List the errors by subject and picture. Personal data.", "FILE.csv")
+    ] = None
+
+
 class RecurrenceOptions(Options):
     """What is known of attempts that name nobody."""
 

@@ -30,6 +30,7 @@ _NO_TABLES = (
     "study",
     "output",
     "review",
+    "cases",
     "store",
     "checkpoint",
     "models",
@@ -231,7 +232,7 @@ class Options(BaseModel):
             (name, path)
             for name, value in self
             for path in (value if isinstance(value, list) else [value])
-            if isinstance(path, Input) and name not in ("output", "review", "checkpoint")
+            if isinstance(path, Input) and name not in ("output", "review", "checkpoint", "cases")
         ]
 
 

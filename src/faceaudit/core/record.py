@@ -278,6 +278,10 @@ class Record(Part):
         """Each system that ran, under the option that named it."""
         return {"system": self.system}
 
+    def verdicts(self) -> dict[str, Any]:
+        """The study's own findings that a program may act on."""
+        return {}
+
     def concluded(self, work: "Workings") -> dict[str, Any]:
         """The study's own fields that follow from the attempts, as its tables do."""
         return {}

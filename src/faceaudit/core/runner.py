@@ -7,10 +7,12 @@ from typing import Any
 import polars as pl
 
 from faceaudit.compute import using
+from faceaudit.core import cases
 from faceaudit.core.folder import check_destination
 from faceaudit.core.gates import apply_gates, unjudgeable
 from faceaudit.core.metrics import Metric, metrics_of
 from faceaudit.core.option_groups import (
+    CaseOptions,
     RankOptions,
     RecurrenceOptions,
     RequirementOptions,
@@ -25,7 +27,7 @@ from faceaudit.core.result import Result, analyse
 from faceaudit.core.slips import slips_in, warnings_of
 from faceaudit.core.study import Findings, OptionsT, Study, command_of
 from faceaudit.core.tables import STANDARD
-from faceaudit.core.transactions import Kind, Transactions
+from faceaudit.core.transactions import AS_TYPED, Kind, Transactions
 from faceaudit.errors import Problems, refuse
 from faceaudit.notes import Note, for_operator
 from faceaudit.progress import Progress, quietly
@@ -43,6 +45,8 @@ def run(
         files = (path for _, path in options.paths() if isinstance(path, Path))
         tables = [*STANDARD.values(), *study.tables, *(t for k in study.kinds for t in k.tables)]
         check_destination(options.output, [f"{table.name}.csv" for table in tables], files)
+    if cases_file := options.part(CaseOptions).cases:
+        cases.check_destination(cases_file)
     options, notes = _without_unused(options)
 
     place = options.part(SystemOptions)
@@ -65,8 +69,9 @@ def run(
         remarks=[*notes, *findings.notes, *findings.grouping.notes],
         **findings.details,
     )
+    listed = cases.cases_of(findings.transactions, analysis) if cases_file else None
     attempts = {
-        name: one.table.with_columns(condition=pl.lit(name, pl.Categorical))
+        name: one.table.drop(f"^{AS_TYPED}.*$").with_columns(condition=pl.lit(name, pl.Categorical))
         for name, one in findings.transactions.items()
     }
     transactions = pl.concat([attempts.pop(name) for name in primary], how="diagonal")
@@ -75,6 +80,8 @@ def run(
 
     if options.output:
         result.save(options.output, no_report=options.no_report)
+    if cases_file and listed is not None:
+        cases.write(listed, cases_file)
     apply_gates(result, options)
     return result
 

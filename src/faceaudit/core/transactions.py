@@ -39,6 +39,9 @@ MATE_ENROLLED = "mate_enrolled"
 MATCHED = "matched_"
 """Before a factor's name: the group of a search's best candidate, or of a pair's second side."""
 
+AS_TYPED = "_as_typed_"
+"""Before ``path_a``, ``subject_b`` or ``path_b``: held for a list of cases, and never saved."""
+
 PROBE_LOST, REFERENCE_LOST = "probe: ", "reference: "
 """What a search's ``reason`` starts with, to say which image could not be used."""
 
@@ -191,8 +194,16 @@ def in_layout(frame: pl.DataFrame, factors: list[str], kind: Kind | None = None)
     optional = {**(kind.columns if kind else {}), MATE_ENROLLED: pl.Boolean()}
     others = [pl.col(name).cast(dtype) for name, dtype in optional.items() if name in frame.columns]
     return frame.select(
-        *fixed, *others, *(pl.col(name).cast(pl.Categorical) for name in [*factors, *matched])
+        *fixed,
+        *others,
+        pl.col(f"^{AS_TYPED}.*$"),
+        *(pl.col(name).cast(pl.Categorical) for name in [*factors, *matched]),
     )
+
+
+def saved_name(path: pl.Expr) -> pl.Expr:
+    """An image is known in a result by its path, without the folders of an absolute one."""
+    return path.cast(pl.String).str.replace(r"^(?:/|\\|\w:).*[/\\]", "")
 
 
 def passes(threshold: float, lower_is_closer: bool, column: str = "score") -> pl.Expr:

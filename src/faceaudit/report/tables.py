@@ -1,5 +1,6 @@
 """The tables that audits share."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import polars as pl
@@ -8,7 +9,7 @@ from faceaudit.core import curves
 from faceaudit.core.chosen import at_rate
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
-from faceaudit.core.record import MAIN
+from faceaudit.core.record import MAIN, SYSTEM
 from faceaudit.report.parts import TextTable
 from faceaudit.report.phrases import NONE, about, between, number, p_value, percent, signed, whole
 from faceaudit.report.view import Row, View
@@ -135,6 +136,27 @@ def estimates(view: View) -> TextTable:
     return TextTable(caption, [*columns, "Value (95% interval)"], rows, 5, folded=True)
 
 
+def _later_first(view: View, row: Row) -> Row:
+    """A comparison of two results as the later one against the earlier, whatever their names."""
+    if view.analysis.axis != SYSTEM:
+        return row
+    place, versus = (
+        list(view.analysis.conditions).index(view.result_in(row[end]))
+        for end in ("group", "versus")
+    )
+    if place > versus:
+        return row
+    turned = {"group": row["versus"], "versus": row["group"]}
+    for name, source in zip(DIFFERENCE, ("difference", "high", "low"), strict=True):
+        turned[name] = row[source] and -row[source]
+    for name, source in (("ratio",) * 2, ("ratio_low", "ratio_high"), ("ratio_high", "ratio_low")):
+        turned[name] = None if row[source] is None else 1 / row[source] if row[source] else math.inf
+    own = view.analysis.under(view.result_in(row["versus"]))
+    if row["threshold"] is not None and (row["rank"] in (None, own.rank)):
+        turned["threshold"] = own.threshold
+    return row | turned
+
+
 def comparisons(view: View, *, primary: bool) -> TextTable | None:
     listed = every = view.result.comparisons.filter(primary=primary)
     if every.height > MOST_COMPARISONS:
@@ -155,7 +177,7 @@ def comparisons(view: View, *, primary: bool) -> TextTable | None:
             with_range(row, number, ("ratio", "ratio_low", "ratio_high")),
             p_value(row["p_adjusted"]),
         ]
-        for row in listed.iter_rows(named=True)
+        for row in (_later_first(view, one) for one in listed.iter_rows(named=True))
     ]
     words = [
         "Measure",

@@ -34,6 +34,7 @@ from faceaudit.core.sources.fillers import (
     read_fillers,
 )
 from faceaudit.core.sources.warnings import several_faces, shared_embeddings
+from faceaudit.core.transactions import saved_name
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings
@@ -54,10 +55,7 @@ from faceaudit.text import listing
 
 SystemOptionsT = TypeVar("SystemOptionsT", bound=SystemOptions)
 
-PROBE = pl.coalesce(
-    pl.col("path").str.replace(r"^(?:/|\\|\w:).*[/\\]", ""), pl.format("row {}", "_row")
-)
-"""An image is known in the result by its path, without the folders of an absolute one."""
+PROBE = pl.coalesce(saved_name(pl.col("path")), pl.format("row {}", "_row"))
 
 EmbedPhotos = Callable[[Sequence[Photo], Measuring, bool], Embeddings]
 

@@ -46,6 +46,7 @@ def compare_results(
     seed: int | None = None,
     fail_on_difference: bool | None = None,
     require: str | Sequence[str] | None = None,
+    cases: StrPath | None = None,
     cover: Mapping[str, object] | None = None,
     no_report: bool | None = None,
     study: StrPath | None = None,
@@ -69,6 +70,8 @@ def compare_results(
     require : str or list of str, optional
         Limits on each result after the first, overall and in each group. ``"fnmr<=baseline+0.02"``
         and ``"fnmr<=1.5*baseline"`` set them against the first.
+    cases : path, optional
+        Write a CSV file of the attempts that each later result broke or mended. Personal data.
     by, rank, margin, fpir_margin, min_group
         As in `audit_equity`. They are those of the first result unless given.
     seed, fail_on_difference, cover, no_report, study, output
@@ -105,6 +108,9 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
     given = [options.first, options.second, *options.more]
     results = [_opened(one) for one in given]
     names = options.names or _names(given, results)
+    if options.cases and not all(one.record.audit in ("equity", "pairs") for one in results):
+        what = "--cases is only for results of equity and pairs, and not for scans or a crowd."
+        raise refuse(what, "Drop it.")
     analyses = [result.record.analysis for result in results]
     grouping = _shared_groups(options.by, results)
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from faceaudit.core.option_groups import (
+    CaseOptions,
     RankOptions,
     RequirementOptions,
     ResultOptions,
@@ -44,7 +45,7 @@ def are_usable(names: list[str]) -> bool:
     return len(set(names)) == len(names) and not {MAIN, ACQUIRED_ONLY, ""} & set(names)
 
 
-class CompareOptions(RankOptions, VerdictOptions, RequirementOptions, ResultOptions):
+class CompareOptions(RankOptions, VerdictOptions, RequirementOptions, CaseOptions, ResultOptions):
     """Compare two or more results on the same people.
 
     Factors, rank and margins are those of the first result unless given. Thresholds are matched to

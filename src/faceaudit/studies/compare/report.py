@@ -167,6 +167,8 @@ def _line(view: View, error: Error) -> str:
         return "Not comparable: one result counts passers-by, and another counts searches."
     rates = [row for row in _estimates(view, error, ALL) if row["value"] is not None]
     low, *_, high = sorted(rates, key=lambda row: row["value"])
+    if len(rates) == 2:  # The later against the first.
+        low, high = sorted(rates, key=lambda row: row["side"] == view.analysis.baseline)
     ends = [
         f"{percent(row['value'])} for {quoted(row['side'])}"
         + _moved(view, row["side"], briefly=True) * error.is_miss

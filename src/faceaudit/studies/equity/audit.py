@@ -82,6 +82,7 @@ def audit_equity(
     set_aside: Mapping[str, str | Sequence[str]] | None = None,
     columns: Mapping[str, Mapping[str, str]] | None = None,
     encoding: str | None = None,
+    cases: StrPath | None = None,
     cover: Mapping[str, object] | None = None,
     no_report: bool | None = None,
     study: StrPath | None = None,
@@ -178,6 +179,9 @@ def audit_equity(
         ``{"subjects": {"subject": "Volunteer No"}}``.
     encoding : str, optional
         The encoding of the tables, such as ``"cp1252"``, if it is not UTF-8.
+    cases : path, optional
+        Write a CSV file with a row for each error, naming its people and pictures. It is personal
+        data, which `forget` cannot reach.
     cover : dict, optional
         What the report says of the test itself: any of ``lab``, ``client``, ``reference``,
         ``dates`` and ``system_version``, as text. ``dates`` may be a first and a last date.

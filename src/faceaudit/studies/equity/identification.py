@@ -18,6 +18,7 @@ from faceaudit.core.sources.embeddings import read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
 from faceaudit.core.sources.galleries import among, filler_sets
 from faceaudit.core.transactions import (
+    AS_TYPED,
     MATCHED,
     MATE_ENROLLED,
     PROBE_LOST,
@@ -53,7 +54,8 @@ class Identification:
         self._fillers = [usable for faces in fillers if len(usable := faces.where(EMBEDDED))]
         self._is_enrolled = pl.col("subject").is_in(self._enrolled.frame["subject"].implode())
         self._sign = sign_of(metric)
-        self._mate_scores = self._score_mates()
+        self._mates = self._score_mates()
+        self._mate_scores: NDArray[np.float64] = self._mates["score"].to_numpy()
 
         vectors = probes.vectors[self._found.rows]
         # A list must outlast a probe's own references, to show the best of everyone else's.
@@ -69,7 +71,7 @@ class Identification:
         """A search for each probe whose subject has a reference, usable or not."""
         # The mate passes its own score, and so does whoever ties with it: the count is its rank.
         rank = self._count(self._lists, self._mate_scores[:, None])[:, 0]
-        scored = pl.DataFrame({"score": self._mate_scores, "rank": rank}, nan_to_null=True)
+        scored = self._mates.with_columns(rank=pl.Series(rank))
         lost_reference = self._references.frame.group_by("subject").agg(
             _lost=REFERENCE_LOST + pl.col("_reason").min()
         )
@@ -106,12 +108,12 @@ class Identification:
         # With nobody else in the gallery there is no such search, and a rate of 0 would mislead.
         return in_layout(searches.filter(pl.col("gallery_size") > 0), factors)
 
-    def _score_mates(self) -> NDArray[np.float64]:
-        """Each usable probe's best score among its subject's references; NaN if there are none."""
+    def _score_mates(self) -> pl.DataFrame:
+        """Each usable probe's best score among its subject's references, if there are any."""
         pairs = (
             self._found.frame.select("subject", probe="_vector")
             .with_row_index("index")
-            .join(self._enrolled.frame.select("subject", mate="_vector"), on="subject")
+            .join(self._enrolled.frame.select("subject", "path", mate="_vector"), on="subject")
         )
         scores = pair_scores(
             self._found.vectors,
@@ -120,9 +122,15 @@ class Identification:
             pairs["mate"].to_numpy(),
             self._metric,
         )
-        best = np.full(len(self._found), np.nan)
-        np.fmax.at(best, pairs["index"].to_numpy(), self._sign * scores)
-        return -best if lower_is_closer(self._metric) else best
+        best = (
+            pairs.with_columns(score=pl.Series(scores, dtype=pl.Float64))
+            .sort(self._sign * pl.col("score"), "path")
+            .unique("index", keep="last")
+        )
+        places = self._found.frame.select(index=pl.int_range(pl.len(), dtype=pl.UInt32))
+        return places.join(best, on="index", how="left", maintain_order="left").select(
+            "score", pl.col("path").alias(AS_TYPED + "path_b")
+        )
 
     def _best_non_mates(self, matched: list[str]) -> pl.DataFrame:
         """Each usable probe's best candidate who is not its subject: the score, and the groups."""
@@ -166,7 +174,13 @@ class Identification:
         """The usable probes' outcomes, spread over all probes; null for those with no face."""
         place = pl.when(EMBEDDED).then(EMBEDDED.cum_sum() - 1)
         probes = self._probes.frame.select(
-            "subject", "probe", "_vector", "_reason", *factors, _place=place
+            "subject",
+            "probe",
+            "_vector",
+            "_reason",
+            *factors,
+            pl.col("path").alias(AS_TYPED + "path_a"),
+            _place=place,
         )
         return probes.join(
             outcomes.with_row_index("_place"), on="_place", how="left", maintain_order="left"
@@ -183,7 +197,12 @@ def _candidates(
         for factor in matched
         if factor in pool.frame.columns and pool.frame[factor].count()
     ]
-    return pl.DataFrame([pl.Series("score", found.scores[at], pl.Float64), *groups])
+    names = [
+        pool.frame[name].gather(found.entries[at]).cast(pl.String).alias(f"{AS_TYPED}{name}_b")
+        for name in ("subject", "path")
+        if name in pool.frame.columns
+    ]
+    return pl.DataFrame([pl.Series("score", found.scores[at], pl.Float64), *groups, *names])
 
 
 class EmbeddingSearches:

@@ -9,6 +9,7 @@ from faceaudit.core.option_groups import (
     AdjustOptions,
     AllowSlips,
     AllowUpload,
+    CaseOptions,
     Checkpoint,
     GalleryName,
     GalleryOptions,
@@ -41,6 +42,7 @@ class EquityOptions(
     VerdictOptions,
     AdjustOptions,
     RequirementOptions,
+    CaseOptions,
     ResultOptions,
 ):
     """Measure how often a system is wrong, and for whom.

@@ -117,6 +117,9 @@ class MriRecord(Record):
 
     LISTED = "scans"
 
+    def verdicts(self) -> dict[str, Any]:
+        return {"verdict": self.scans.verdict}
+
     def concluded(self, work: Workings) -> dict[str, Any]:
         return {"scans": judged(self.scans, work.table("estimates"), work.table("chance"))}
 

@@ -66,6 +66,7 @@ def audit_pairs(
     set_aside: Mapping[str, str | Sequence[str]] | None = None,
     columns: Mapping[str, Mapping[str, str]] | None = None,
     encoding: str | None = None,
+    cases: StrPath | None = None,
     cover: Mapping[str, object] | None = None,
     no_report: bool | None = None,
     study: StrPath | None = None,
@@ -116,7 +117,7 @@ def audit_pairs(
         As in `audit_equity`.
     set_aside, columns, encoding
         As in `audit_equity`.
-    cover, no_report, study, output
+    cases, cover, no_report, study, output
         As in `audit_equity`.
 
     Returns

@@ -13,9 +13,9 @@ from scipy.sparse import csr_array
 
 from faceaudit.core.grouping import check_names
 from faceaudit.core.provenance import Origin
-from faceaudit.core.sources.embeddings import read_inputs, with_measures
+from faceaudit.core.sources.embeddings import PROBE, read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
-from faceaudit.core.transactions import MATCHED
+from faceaudit.core.transactions import AS_TYPED, MATCHED
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.manifest import IS_FILLER, Manifest
@@ -67,9 +67,11 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
         faces, more = _pooled(faces, metric, options.factors, keep_lengths=not options.template)
         notes += more
 
-    described = faces.frame.select(
-        "subject", pl.col(options.factors).cast(pl.String).cast(pl.Categorical)
-    )
+    is_pooled = "path" not in faces.frame.columns
+    names = {"probe": pl.col("_name") if is_pooled else PROBE}
+    names |= {AS_TYPED + "path_a": pl.col("path")} if options.cases and not is_pooled else {}
+    described = faces.frame.select("subject", *options.factors, **names)
+    described = described.with_columns(pl.exclude("subject").cast(pl.String).cast(pl.Categorical))
     pairs = _scored(faces, pairs, metric)
     if options.pairs:
         frame = _with_sides(pairs, described)
@@ -192,7 +194,8 @@ def _scored(faces: Faces, pairs: pl.DataFrame, metric: EmbeddingMetric) -> pl.Da
 
 def _with_sides(pairs: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
     """The pairs with the subject and attributes of each side, in place of ``a`` and ``b``."""
-    second = described.rename(lambda name: "subject_b" if name == "subject" else MATCHED + name)
+    own = {"subject": "subject_b", "probe": "probe_b", AS_TYPED + "path_a": AS_TYPED + "path_b"}
+    second = described.rename(lambda name: own.get(name, MATCHED + name))
     frame = described[pairs["a"]].hstack(second[pairs["b"]]).hstack(pairs.drop("a", "b"))
     return frame.with_columns(
         mated=pl.col("subject") == pl.col("subject_b"), acquired=pl.col("score").is_not_null()
@@ -369,7 +372,7 @@ def _pooled(
     labels = [name for name in factors if images.frame[name].dtype == pl.String]
     values = {name: pl.col(name).drop_nulls() for name in labels}
     frame = images.frame.group_by("_template").agg(
-        pl.col("subject", "role").first(),
+        pl.col("subject", "role", "_name").first(),
         *(pl.when(one.n_unique() == 1).then(one.first()).alias(n) for n, one in values.items()),
         *(pl.col(name).mean() for name in factors if name not in labels),
         *((one.n_unique() > 1).alias(f"_mixed_{name}") for name, one in values.items()),

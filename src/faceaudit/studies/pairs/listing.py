@@ -8,7 +8,15 @@ import polars as pl
 from faceaudit.core.grouping import Grouping, check_names, fit_grouping
 from faceaudit.core.groups import EITHER
 from faceaudit.core.provenance import Origin
-from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout, personal_factors
+from faceaudit.core.transactions import (
+    AS_TYPED,
+    MATCHED,
+    MATED,
+    Transactions,
+    in_layout,
+    personal_factors,
+    saved_name,
+)
 from faceaudit.errors import refuse
 from faceaudit.notes import Note, for_board
 from faceaudit.studies.pairs.metrics import PAIRS, UNNAMED_PAIRS
@@ -23,7 +31,8 @@ class PairList:
     """Pairs before they are grouped.
 
     ``frame`` has ``subject`` and ``subject_b`` (both null throughout if the pairs have no ids),
-    ``mated``, ``acquired`` and ``score`` (null where not acquired), and perhaps ``fold``. Each
+    ``mated``, ``acquired`` and ``score`` (null where not acquired), and perhaps ``fold``, and
+    the images' names in ``probe`` and ``probe_b``. Each
     attribute that the options name has a column of text for the first side, and one after
     ``matched_`` for the second. An attribute of the pair itself is the same in both.
 
@@ -60,7 +69,13 @@ def scored_pairs(options: PairsOptions) -> PairList:
     sides = {"subject": "subject_a", "subject_b": "subject_b"}
     for name in options.factors:
         sides |= {name: f"{name}_a", MATCHED + name: f"{name}_b"}
+    images = {side: pl.col(f"image_{side}") for side in "ab" if "image_a" in rows.frame.columns}
     frame = rows.frame.select(
+        *(
+            saved_name(path).cast(pl.Categorical).alias(name)
+            for name, path in zip(("probe", "probe_b"), images.values(), strict=False)
+        ),
+        *(path.alias(f"{AS_TYPED}path_{side}") for side, path in images.items() if options.cases),
         "mated",
         "score",
         pl.col("score").is_not_null().alias("acquired"),

@@ -43,6 +43,7 @@ OWN = "own_"
 
 PAIR: dict[str, pl.DataType] = {
     "subject_b": pl.Categorical(),
+    "probe_b": pl.Categorical(),
     "fold": pl.Categorical(),
     "fold_set": pl.Categorical(),  # the list that the fold is of, where there are several
     "role": pl.Categorical(),  # only in the row of an image, from which unlisted pairs are counted

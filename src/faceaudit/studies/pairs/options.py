@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from faceaudit.core.option_groups import (
     AdjustOptions,
     AllowSlips,
+    CaseOptions,
     GroupOptions,
     RecurrenceOptions,
     RequirementOptions,
@@ -31,6 +32,7 @@ class PairsOptions(
     VerdictOptions,
     AdjustOptions,
     RequirementOptions,
+    CaseOptions,
     RecurrenceOptions,
     ResultOptions,
 ):

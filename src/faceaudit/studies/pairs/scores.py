@@ -236,7 +236,7 @@ def _typed(table: Table) -> pl.DataFrame:
         "score",
         "^fold$",
         ROW,
-        *([either_way.alias(_PAIR)] if named else []),
+        *([either_way.alias(_PAIR), first, second] if named else []),
         whole.alias(_WHOLE),
     )
 

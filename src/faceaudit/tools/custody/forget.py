@@ -44,6 +44,7 @@ OUT_OF_REACH = (
     "Folders that were not named: other stores, comparisons, dossiers, review folders, exports "
     "and backups.",
     f"A blind trial's {KEY_FILE}, truth.csv and vendor/, and the vendor's own copy.",
+    "Any list written with --cases. Delete it, or their rows in it.",
     "Images that a store holds under no id, or only under another.",
     "Other people's ranks and scores, which still reflect the old gallery. Run the audit again "
     "without this person to renew them.",
