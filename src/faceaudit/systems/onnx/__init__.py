@@ -38,6 +38,7 @@ _TYPES = {
 }
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 _GPU_BATCH = 16
+_RAW = "Write mean = 0 and std = 1, and leave out standardise."
 _EXPORT = "Export the recogniser alone: one batch of faces in, one embedding for each out."
 
 
@@ -53,14 +54,12 @@ def load(
         raise refuse(f"The model {description.file!r} is not there.", fix, file)
     traits = read_traits(path)
     shrunk = max(description.std) >= PIXEL_SIZED
-    if (traits.centres and (any(description.mean) or max(description.std) != 1)) or (
-        traits.shrinks and shrunk
-    ):
-        raise refuse(
-            f"{path.name} normalises its own input, so each face would be normalised twice.",
-            "Write mean = 0 and std = 1." if traits.centres else "Write std = 1.",
-            file,
-        )
+    twice = f"{path.name} normalises its own input, so each face would be normalised twice."
+    if description.standardise and (traits.centres or traits.shrinks):
+        raise refuse(twice, _RAW, file)
+    if (traits.centres and description.rescales) or (traits.shrinks and shrunk):
+        fix = "Write mean = 0 and std = 1." if traits.centres else "Write std = 1."
+        raise refuse(twice, fix, file)
     return _assemble(description, path.absolute(), traits, models, detector, device)
 
 
@@ -113,7 +112,7 @@ def _assemble(
         },
         dimension=network.dimension(),
         detect=detect,
-        align=Aligner(description.alignment, description.size, predictor),
+        align=Aligner(description.alignment, description.size, predictor, description.margin),
         describe=network,
         find_points=partial(landmarks_in, predictor) if predictor else None,
     )
@@ -176,8 +175,8 @@ class Network:
             raise refuse(f"This model takes {takes or 'nothing'}.", _EXPORT, path)
         (put,) = inputs
         dtype = _TYPES[put.type]
-        if dtype == "uint8" and (any(description.mean) or max(description.std) != 1):
-            raise refuse("This model takes raw bytes.", "Write mean = 0 and std = 1.", path)
+        if dtype == "uint8" and (description.rescales or description.standardise):
+            raise refuse("This model takes raw bytes.", _RAW, path)
         fixed, *shape = (n if isinstance(n, int) and n > 0 else None for n in put.shape)
         output = _output([out.name for out in session.get_outputs()], description.output, path)
         first = _channels_first(shape, description, path)
@@ -190,8 +189,9 @@ class Network:
         return self._run([np.full((height, width, 3), 100, np.uint8)], "cpu").size
 
     def __call__(self, faces: Sequence[Pixels]) -> NDArray[np.float32]:
-        starts = range(0, len(faces), self.batch)
-        vectors = np.vstack([self._run(faces[at : at + self.batch], self.device) for at in starts])
+        vectors = self._in_batches(faces)
+        if self.description.mirror:
+            vectors += self._in_batches([face[:, ::-1] for face in faces])
         # Passed on, NaN would count as no face found, and zeros would tie with everyone.
         if not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
             raise refuse(
@@ -202,6 +202,10 @@ class Network:
         if self.description.unit_length:
             vectors /= np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
         return vectors
+
+    def _in_batches(self, faces: Sequence[Pixels]) -> NDArray[np.float32]:
+        starts = range(0, len(faces), self.batch)
+        return np.vstack([self._run(faces[at : at + self.batch], self.device) for at in starts])
 
     def _run(self, faces: Sequence[Pixels], device: str) -> NDArray[np.float32]:
         """The embeddings of at most one batch of faces."""
@@ -229,6 +233,10 @@ class Network:
         elif description.channels == "grey":
             pixels = np.rint(pixels @ _LUMA)
         mean, std = np.array([description.mean, description.std], np.float32)[:, : pixels.shape[-1]]
+        if description.standardise:
+            # FaceNet's prewhiten: over all of a face's channels, with a floor for a blank one.
+            mean = pixels.mean((1, 2, 3), np.float64, keepdims=True)
+            std = pixels.std((1, 2, 3), np.float64, keepdims=True).clip(pixels[0].size ** -0.5)
         pixels = (pixels - mean) / std
         laid = pixels.transpose(0, 3, 1, 2) if self.channels_first else pixels
         return np.ascontiguousarray(laid, self.dtype)

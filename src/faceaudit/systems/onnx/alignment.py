@@ -35,15 +35,19 @@ _HOG_CORNERS = np.reshape(Face.around(FIVE_POINTS).box, (2, 2)).astype(np.float6
 
 @dataclass(frozen=True)
 class Aligner:
-    """``predictor`` is dlib's file of landmark weights, for faces that come with none."""
+    """``predictor`` is dlib's file of landmark weights, for faces that come with none.
+
+    ``margin`` is the pixels that a box gains in width and in height.
+    """
 
     method: str
     size: tuple[int, int]
     predictor: Path | None = None
+    margin: int | None = None
 
     def __call__(self, image: Pixels, face: Face) -> Pixels:
         if face.aligned or self.method != "five-point":
-            return _boxed(image, face.box, self.size)
+            return _boxed(image, face.box, self.size, self.margin)
         if face.landmarks is not None:
             points, places = face.landmarks, FIVE_POINTS
         elif face.dlib_points is not None:
@@ -77,6 +81,11 @@ def _warped(image: Pixels, points: Points, places: Points, size: tuple[int, int]
     return np.stack(planes, axis=2).astype(np.uint8)
 
 
-def _boxed(image: Pixels, box: Box, size: tuple[int, int]) -> Pixels:
+def _boxed(image: Pixels, box: Box, size: tuple[int, int], margin: int | None) -> Pixels:
     edges = (box.left, box.top, box.right + 1, box.bottom + 1)
+    if margin is not None:
+        # As in FaceNet's align_dataset_mtcnn.py: half on each side, rounded down, within the image.
+        grown = np.add(edges, np.array([-1, -1, 1, 1]) * margin / 2)
+        left, top, right, bottom = map(int, grown.clip(0, image.shape[1::-1] * 2))
+        edges = (left, top, right, bottom)
     return np.asarray(Image.fromarray(image).crop(edges).resize(size, Image.Resampling.BILINEAR))

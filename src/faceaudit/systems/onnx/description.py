@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
-from faceaudit.errors import InputError, Problem, choose_from
+from faceaudit.errors import InputError, Problem, choose_from, refuse
 from faceaudit.inputs.study import read_study
 from faceaudit.systems.weights import Weights, find_recogniser
 
@@ -33,7 +33,8 @@ _FIXES = {
     "std": f"Write std = 127.5, say, or 1 for none. {_SCALE}",
     "alignment": 'Write alignment = "five-point", "box" or "none".',
     "metric": f"Use one of: {', '.join(METRICS)}.",
-    "unit_length": "Write true or false.",
+    "margin": f"Write margin = 32, say: a whole number of pixels, from 0 to {MAX_SIDE}.",
+    **dict.fromkeys(["unit_length", "mirror", "standardise"], "Write true or false."),
 }
 
 ARCFACE = Weights(
@@ -81,9 +82,20 @@ class Description(BaseModel):
     licence: _Text = "not stated"
     output: _Text | None = None
     unit_length: bool = False
+    mirror: bool = False
+    standardise: bool = False
+    margin: Annotated[int, Field(ge=0, le=MAX_SIDE)] | None = None
+
+    @property
+    def rescales(self) -> bool:
+        """Whether ``mean`` and ``std`` change a pixel."""
+        return any(self.mean) or max(self.std) != 1
 
     def settings(self) -> dict[str, str]:
-        """What decides an embedding, beside the weights and the detector."""
+        """What decides an embedding, beside the weights and the detector.
+
+        These make a store's fingerprint, so an optional step is named only where it is taken.
+        """
         return {
             "size": "{} x {}".format(*self.size),
             "channels": self.channels,
@@ -92,18 +104,30 @@ class Description(BaseModel):
             "alignment": self.alignment,
             "metric": self.metric,
             "unit_length": "yes" if self.unit_length else "no",
+            **({"mirror": "yes"} if self.mirror else {}),
+            **({"standardise": "yes"} if self.standardise else {}),
+            **({} if self.margin is None else {"margin": str(self.margin)}),
         }
 
 
 def read_description(path: Path) -> Description:
     settings = read_study(path)
-    if "license" in settings and "licence" not in settings:
-        settings["licence"] = settings.pop("license")
+    for american, ours in (("license", "licence"), ("standardize", "standardise")):
+        if american in settings and ours not in settings:
+            settings[ours] = settings.pop(american)
+    unscaled = {"mean": 0, "std": 1} if settings.get("standardise") else {}
     try:
-        return Description.model_validate({"name": path.stem} | settings)
+        description = Description.model_validate({"name": path.stem} | unscaled | settings)
     except ValidationError as error:
         faults = {str(fault["loc"][0]): fault for fault in error.errors()}
         raise InputError(*(_problem(*pair, settings, path) for pair in faults.items())) from None
+    if description.standardise and description.rescales:
+        what = "With standardise = true, each face is scaled by its own mean and std."
+        raise refuse(what, "Remove mean and std, or standardise.", path)
+    if description.margin is not None and description.alignment != "box":
+        what = f'With alignment = "{description.alignment}", margin would go unused.'
+        raise refuse(what, 'Remove margin, or write alignment = "box".', path)
+    return description
 
 
 def _problem(key: str, fault: ErrorDetails, settings: dict[str, Any], path: Path) -> Problem:
