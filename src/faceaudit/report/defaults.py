@@ -35,6 +35,12 @@ _INTERVALS = {
             Method.TWO_WAY,
             Method.STANDARDISED_TWO_WAY,
         ),
+        (
+            "for areas under the ROC curve, the wider of DeLong's (1988) and Newcombe's (2006) "
+            "limits",
+            Method.DELONG,
+            Method.PAIRED_DELONG,
+        ),
         ("gamma intervals for mean counts (Fay and Feuer 1997)", Method.FAY_FEUER),
         (
             "standardised Clopper-Pearson intervals for adjusted rates",

@@ -17,6 +17,8 @@ class Method(StrEnum):
     STANDARDISED_CLOPPER_PEARSON = "standardised clopper-pearson"
     STANDARDISED_KORN_GRAUBARD = "standardised korn-graubard"
     STANDARDISED_TWO_WAY = "standardised two-way korn-graubard"
+    DELONG = "delong-newcombe"
+    PAIRED_DELONG = "paired delong-newcombe"
     WIDER_ERROR = "wider of fnmr and fmr"
     NO_GROUP = "widened for {} with no group"
     NO_OUTCOME = "widened for {} with no outcome"

@@ -39,6 +39,7 @@ from faceaudit.studies.inclusion.embeddings import (
     embedding_warnings,
     read_control,
 )
+from faceaudit.studies.inclusion.membership import WITH_MEMBERSHIP
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.record import (
     DOSE,
@@ -260,6 +261,7 @@ INCLUSION = Study(
     [SEARCHES],
     PAGE,
     InclusionRecord,
+    tables=[WITH_MEMBERSHIP],
     omits=["selectivity", "fte"],
 )
 

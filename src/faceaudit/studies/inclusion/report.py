@@ -18,6 +18,7 @@ from faceaudit.report.phrases import NONE, about, likely, percent, points, score
 from faceaudit.report.tables import DIFFERENCE, with_range
 from faceaudit.report.view import Factor, Row, View
 from faceaudit.stats.comparisons import comparable_range, has_room, says_something
+from faceaudit.studies.inclusion import membership
 from faceaudit.studies.inclusion.record import (
     DOSE,
     WITHOUT_SUSPECTS,
@@ -62,6 +63,7 @@ DEFINITIONS = [
         "A second model, trained on neither group and given with --control. The net gap is the "
         "gap that is left once the control's is allowed for.",
     ),
+    *membership.DEFINITIONS,
 ]
 
 
@@ -95,6 +97,7 @@ def _findings(view: View) -> list[Answer | None]:
     study = _study(view)
     return [
         *([_net_gap(view), _gap(view)] if study.control else [_gap(view), _NO_CONTROL]),
+        membership.answer(view),
         _by_factor(view),
         _dose(view, study),
         _labels(view, study),
