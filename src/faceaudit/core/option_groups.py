@@ -233,6 +233,33 @@ class AdjustOptions(Options):
     ] = []
 
 
+def _degradations(kinds: list[str]) -> list[str]:
+    from faceaudit.systems.degrade import DEGRADATIONS  # --help must not load NumPy.
+
+    for kind in kinds:
+        if kind not in DEGRADATIONS:
+            raise ValueError(f"{kind!r} is no degradation. {choose_from(kind, DEGRADATIONS)[:-1]}")
+    return list(dict.fromkeys(kinds))
+
+
+class DegradeOptions(Options):
+    """Simulated conditions, made from the user's own probes."""
+
+    degrade: Annotated[
+        Terms,
+        AfterValidator(_degradations),
+        Flag("Test the probes again, made dark, blur, jpeg, small or covered.", "KINDS", "commas"),
+    ] = []
+
+    def degrade_conflicts(self) -> Iterator[Problem]:
+        if self.degrade and self.part(SystemOptions).system is None:
+            yield Problem(
+                "--degrade alters photographs and embeds them again, which embeddings, scores or "
+                "a store alone do not allow.",
+                "Give a MANIFEST of images with --system, or drop --degrade.",
+            )
+
+
 class RequirementOptions(Options):
     """Limits that the rates must be shown to keep."""
 

@@ -24,6 +24,7 @@ METHODS = 3
 """The edition of the statistical methods. It rises whenever the same attempts give other tables."""
 
 MAIN = "main"
+DEGRADED = "degraded"
 ACQUIRED_ONLY = "acquired_only"
 ADJUSTED = "adjusted"
 AT_TARGET = "at_target"
@@ -44,7 +45,7 @@ class Condition(Part):
 
     description: str
     kind: str = "variant"
-    """Or ``gallery``, ``size`` (a gallery that is only smaller) or ``system``."""
+    """Or ``gallery``, ``size`` (a gallery that is only smaller), ``degraded`` or ``system``."""
     rows: str | None = None
     """The kind of its transactions."""
     thresholds: list[float] | None = None

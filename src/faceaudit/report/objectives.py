@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from faceaudit.core.record import DEGRADED
 from faceaudit.report import thresholds
-from faceaudit.report.findings import Gap, changes, headline_tests
+from faceaudit.report.findings import Gap, Tests, changes, headline_tests
 from faceaudit.report.headlines import how_often
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import number, percent, points, signed
@@ -154,20 +155,27 @@ def _uses(view: View) -> Answer:
 
 def _environment(view: View) -> Answer:
     question = QUESTIONS["e"]
-    factors = [f for f in view.analysis.groups if f != _USE and headline_tests(view, f)]
-    if not factors:
+    found = {view.name(f): headline_tests(view, f) for f in view.analysis.groups if f != _USE}
+    found["simulated degradation"] = _across_conditions(view, DEGRADED)
+    if not (names := [name for name in found if found[name]]):
         return Answer(
             question,
             CANNOT,
             "Record light, weather or the like for each image, and name the columns with "
             "--environment.",
         )
-    tests = {
-        f"{lead} (with {view.name(factor)})": test
-        for factor in factors
-        for lead, test in headline_tests(view, factor).items()
+    tests = {f"{lead} (with {name})": test for name in names for lead, test in found[name].items()}
+    return changes(view, question, tests, listing(names, "or"))
+
+
+def _across_conditions(view: View, kind: str) -> Tests:
+    """The tests of whether gaps change under the conditions of one kind."""
+    if not (names := set(view.analysis.of_kind(kind))):
+        return {}
+    return {
+        lead: (error, [row for row in rows if names & {row["level"], row["versus_level"]}])
+        for lead, (error, rows) in headline_tests(view, "condition").items()
     }
-    return changes(view, question, tests, listing(map(view.name, factors), "or"))
 
 
 def _system_factors(view: View) -> Answer:
@@ -175,7 +183,7 @@ def _system_factors(view: View) -> Answer:
     needs = {"threshold": "a second --threshold", "gallery": "galleries in a study file"}
     found = {
         "threshold": headline_tests(view, "threshold"),
-        "gallery": headline_tests(view, "condition"),
+        "gallery": _across_conditions(view, "gallery"),
     }
     untested = " ".join(
         f"To test the {what}, give {needs[what]}." for what in found if not found[what]

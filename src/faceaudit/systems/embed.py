@@ -1,6 +1,6 @@
 """Embedding a list of photographs, each distinct image once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -11,10 +11,17 @@ from numpy.typing import NDArray
 
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.embeddings import Embeddings
-from faceaudit.inputs.images import NO_FACE, count_pixels
+from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, count_pixels, read_image
 from faceaudit.progress import Progress, quietly
-from faceaudit.systems.batches import ImageResult, embed_batch, map_with, measure_batch
-from faceaudit.systems.pipeline import Pipeline
+from faceaudit.systems.batches import (
+    ImageResult,
+    embed_batch,
+    embed_checked,
+    map_with,
+    measure_batch,
+)
+from faceaudit.systems.degrade import Level, eyes_of
+from faceaudit.systems.pipeline import Face, Pipeline, distinct, most_central
 from faceaudit.systems.protocol import System, check_system
 from faceaudit.systems.store import (
     CENTRAL,
@@ -90,8 +97,8 @@ def _add(
     stored: bool = False,
 ) -> None:
     """Embed photos into ``kept``. ``stored`` ones gain only their count and their central face."""
-    distinct = {photo.sha256: photo for photo in photos}
-    groups = _in_batches(distinct.values())
+    unique = {photo.sha256: photo for photo in photos}
+    groups = _in_batches(unique.values())
     files = [[photo.file for photo in group] for group in groups]
     batches = map_with(system, partial(embed_batch, system, measure=measure, stored=stored), files)
 
@@ -102,7 +109,7 @@ def _add(
     done, step = 0, "Counting faces" if stored else "Embedding"
     with closing(batches):
         if groups:
-            progress(step, done, len(distinct))
+            progress(step, done, len(unique))
         for group, (vectors, results) in zip(groups, batches, strict=True):
             _refuse_change_of_dimension(system, kept.dimension, vectors.shape[1])
             entries = []
@@ -117,7 +124,7 @@ def _add(
                     entries += measured(entry_of(sha256 + CENTRAL, subject, other), other.measures)
             kept.add(entries, vectors)
             done += len(group)
-            progress(step, done, len(distinct))
+            progress(step, done, len(unique))
 
 
 def _add_measures(
@@ -144,6 +151,51 @@ def _add_measures(
             kept.add(entries, np.empty((0, 0), dtype=np.float32))
             done += len(group)
             progress("Measuring", done, len(lacking))
+
+
+def embed_degraded(
+    system: System,
+    photos: Sequence[Photo],
+    levels: Sequence[Level],
+    seed: int,
+    central: bool,
+    progress: Progress,
+) -> list[Embeddings]:
+    """The photos' embeddings at each level. No picture is written, and no store is touched."""
+    if central and isinstance(system, Pipeline):
+        system = replace(system, detect=partial(_central_only, system.detect))
+    unique = list({photo.sha256: photo for photo in photos}.values())
+    kept = [_Memory() for _ in levels]
+    with closing(map_with(system, partial(_at_levels, system, levels, seed), unique)) as found:
+        for done, (photo, vectors) in enumerate(zip(unique, found, strict=True), 1):
+            for memory, vector in zip(kept, vectors, strict=False):
+                _refuse_change_of_dimension(system, memory.dimension, vector.shape[1])
+                usable = vector[~np.isnan(vector[:, 0])]
+                outcome = memory.count if len(usable) else NO_FACE
+                memory.add([Entry(photo.sha256, photo.subject, outcome)], usable)
+            progress("Degrading", done, len(unique))
+    return [memory.embeddings([photo.sha256 for photo in photos]) for memory in kept]
+
+
+def _at_levels(
+    system: System, levels: Sequence[Level], seed: int, photo: Photo
+) -> list[NDArray[np.float32]]:
+    """A one-row matrix for each level, or none if the file is unreadable.
+
+    The eyes are found in the unaltered picture. The system must then find the face again.
+    """
+    try:
+        image = read_image(photo.file)
+    except UnreadableImage:
+        return []
+    (face,) = system.find([image]) if isinstance(system, Pipeline) else [None]
+    # The noise follows the picture's content, so that the order of the manifest does not matter.
+    eyes, seeds = eyes_of(image, face), [seed, int(photo.sha256, 16)]
+    return [embed_checked(system, [one.apply(image, eyes, seeds)], [photo.file]) for one in levels]
+
+
+def _central_only(detect: Callable[[Pixels], Sequence[Face]], image: Pixels) -> list[Face]:
+    return [most_central(seen, image)] if (seen := distinct(detect(image))) else []
 
 
 def _in_batches(photos: Iterable[Photo]) -> list[list[Photo]]:

@@ -97,8 +97,8 @@ class Inputs:
     system: SystemUsed
     embed_photos: EmbedPhotos | None
     """None for an array, which is tied to its manifest."""
-    finds_faces: bool | None
-    """Whether the system says where a face is. None unless a system is to be run."""
+    recogniser: System | None
+    """None unless a system is to be run."""
     notes: Sequence[Note]
     cohort: Manifest
     fillers: Fillers | None
@@ -106,6 +106,11 @@ class Inputs:
     """The numbers and embeddings of rows that were embedded early, to be measured."""
     central: bool = False
     """Whether to take the central face of each picture, and not the largest."""
+
+    @property
+    def finds_faces(self) -> bool | None:
+        """Whether the system says where a face is. None unless a system is to be run."""
+        return None if self.recogniser is None else isinstance(self.recogniser, Pipeline)
 
     @property
     def metric(self) -> EmbeddingMetric:
@@ -224,16 +229,15 @@ def read_inputs(
 
 def _source(
     options: SourceOptions, progress: Progress
-) -> tuple[SystemUsed, EmbedPhotos | None, bool | None, list[Note]]:
-    """Whose embeddings are audited, what gives them, whether that finds faces, and notes."""
+) -> tuple[SystemUsed, EmbedPhotos | None, System | None, list[Note]]:
+    """Whose embeddings are audited, what gives them, the system to be run, and notes."""
     if options.embeddings:
         return SystemUsed(metric=options.metric), None, None, []
     embed: EmbedPhotos
-    finds_faces = None
+    recogniser = None
     if options.system is not None:
-        ready = load_system(*_how_to_load(options))
+        recogniser = ready = load_system(*_how_to_load(options))
         name, metric, provenance = ready.name, ready.metric, ready.provenance
-        finds_faces = isinstance(ready, Pipeline)
 
         def embed(photos: Sequence[Photo], measure: Measuring, central: bool) -> Embeddings:
             return embed_photos(ready, photos, options.store, progress, measure, central)
@@ -246,7 +250,7 @@ def _source(
     wording = "{system} is built for {metric}, and was tested with {used}."
     note = for_board("other_metric", wording, system=name, metric=metric, used=used)
     system = SystemUsed(name=name, metric=used, provenance=dict(provenance))
-    return system, embed, finds_faces, [] if used == metric else [note]
+    return system, embed, recogniser, [] if used == metric else [note]
 
 
 def _second_detector(found: Embeddings, which: str) -> list[Note]:

@@ -40,6 +40,7 @@ def audit_equity(
     device: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    degrade: str | Sequence[str] | None = None,
     allow_upload: bool | None = None,
     checkpoint: StrPath | None = None,
     store: StrPath | None = None,
@@ -106,6 +107,9 @@ def audit_equity(
         The folder with the system's weights; what finds the face; ``"cpu"`` or ``"cuda"``.
     workers, scheduler : optional
         Run on Dask, with so many local workers or at this address.
+    degrade : str or list of str, optional
+        Any of ``dark``, ``blur``, ``jpeg``, ``small`` and ``covered``. The probes are tested again
+        at three simulated levels of each, as the conditions ``dark_1`` to ``dark_3`` and so on.
     allow_upload : bool, default False
         Let a cloud system send the images to its service.
     checkpoint : path, optional
@@ -242,12 +246,12 @@ def equity(options: EquityOptions, progress: Progress) -> Findings:
             "It needs non-mated searches and, for candidate lists, --gallery-size.",
         )
 
-    # 8.10: the same searches, in galleries of other sizes and compositions.
+    # 8.10: the same searches, in galleries of other sizes and compositions, or degraded.
     galleries = {name: source.search(name, thresholds) for name in source.galleries}
 
     # 9.3: accuracy overall, by class and by intersection, and the significance of the differences.
     # 9.4: whether those differences change with the gallery, the type of image or the threshold.
-    composed = any(gallery.kind == "gallery" for gallery in source.galleries.values())
+    composed = any(gallery.kind != "size" for gallery in source.galleries.values())
     changes = crossed(main, source.grouping.factors, galleries=composed)
     # Beside score files, the subjects table may describe the gallery too.
     listed = options.subjects if options.transactions else None
@@ -279,5 +283,8 @@ def _source(options: EquityOptions, progress: Progress) -> SearchSource:
 
     loaded = with_plugin_loaded(options, options.checkpoint)
     if is_list_system(loaded.system):
+        if options.degrade:
+            what = "--degrade needs a system that gives embeddings, and this one gives lists."
+            raise refuse(what, "Drop --degrade.")
         return ListSearches(loaded.system, options, progress)
     return EmbeddingSearches(loaded, progress)

@@ -14,6 +14,7 @@ from faceaudit.core.metrics import RANKS
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
 from faceaudit.core.searches import SEARCHES
+from faceaudit.core.sources.degraded import degrade
 from faceaudit.core.sources.embeddings import read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
 from faceaudit.core.sources.galleries import among, filler_sets
@@ -237,9 +238,14 @@ class EmbeddingSearches:
                 what = f"No filler of the gallery {name!r} has a usable face."
                 raise refuse(what, "Widen it.", options.study)
         self.galleries = {name: design.conditions[name] for name in self._drawn}
+        is_probe = pl.col("role") == "probe"
+        worse = degrade(inputs, self._cohort, is_probe, options.degrade, options.seed, progress)
+        self._degraded = worse.faces
+        self._drawn |= dict.fromkeys(worse.conditions, fillers)
+        self.galleries |= worse.conditions
 
         self._metric, self._progress = metric, progress
-        self._main = self._identify(fillers)
+        self._main = self._identify(self._cohort, fillers)
         self._origin = Origin(
             inputs.system,
             found.hashes,
@@ -254,6 +260,7 @@ class EmbeddingSearches:
                     inputs.cohort.frame.filter(~IS_FILLER), self.grouping, options.min_group
                 ),
                 *design.notes,
+                *worse.notes,
             ],
         )
 
@@ -261,7 +268,8 @@ class EmbeddingSearches:
         return self._transactions([one.non_mated([], []) for one in self._main], ())
 
     def search(self, gallery: str, thresholds: Sequence[float]) -> Transactions:
-        rounds = self._main if gallery == MAIN else self._identify(self._drawn[gallery])
+        cohort = self._degraded.get(gallery, self._cohort)
+        rounds = self._main if gallery == MAIN else self._identify(cohort, self._drawn[gallery])
         factors, personal = self.grouping.factors, self._design.personal
         mated = [one.mated(factors) for one in rounds]
         non_mated = [one.non_mated(factors, personal, thresholds) for one in rounds]
@@ -270,12 +278,12 @@ class EmbeddingSearches:
     def origin(self) -> Origin:
         return self._origin
 
-    def _identify(self, fillers: list[Faces]) -> list[Identification]:
+    def _identify(self, cohort: Faces, fillers: list[Faces]) -> list[Identification]:
         """The searches of each round of the day swap, among these fillers."""
         return [
             Identification(
-                self._cohort.where(turn.probes),
-                self._cohort.where(turn.references),
+                cohort.where(turn.probes),
+                cohort.where(turn.references),
                 fillers,
                 self._metric,
                 self._progress,

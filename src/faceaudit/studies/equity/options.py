@@ -11,6 +11,7 @@ from faceaudit.core.option_groups import (
     AllowUpload,
     CaseOptions,
     Checkpoint,
+    DegradeOptions,
     GalleryName,
     GalleryOptions,
     RankOptions,
@@ -39,6 +40,7 @@ class EquityOptions(
     SourceOptions,
     GalleryOptions,
     RankOptions,
+    DegradeOptions,
     VerdictOptions,
     AdjustOptions,
     RequirementOptions,
@@ -117,6 +119,10 @@ class EquityOptions(
                 "needs a threshold.",
                 "Add --threshold or --target-fpir.",
             )
+        for name in self.galleries:
+            if name[:-2] in self.degrade and name[-2:] in ("_1", "_2", "_3"):
+                yield Problem(f"--degrade makes a condition {name!r}.", "Rename that gallery.")
+        yield from self.degrade_conflicts()
         yield from super().conflicts()
 
     def unused(self) -> list[str]:

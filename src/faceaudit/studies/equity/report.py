@@ -2,7 +2,7 @@
 
 from faceaudit.core.metrics import Measure
 from faceaudit.core.transactions import MATED
-from faceaudit.report import defaults, figures, objectives
+from faceaudit.report import defaults, degraded, figures, objectives
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Point, Section
 from faceaudit.report.phrases import number, percent
@@ -51,6 +51,7 @@ def _evidence(view: View) -> list[Section]:
         *defaults.evidence(view),
         Section("False matches", [figures.false_match_map(view) or _no_map(view)]),
         Section("Galleries", galleries.blocks(view)),
+        *degraded.sections(view),
     ]
 
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from faceaudit.core.comparisons import SPREAD_CHANGE
 from faceaudit.core.groups import ALL
-from faceaudit.core.record import MAIN
+from faceaudit.core.record import DEGRADED, MAIN
 from faceaudit.report import figures
 from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import Scale
 from faceaudit.report.parts import Answer, Block, Figure, Point, TextTable
 from faceaudit.report.phrases import NONE, amount, p_value, percent, quoted, rounded, signed, whole
 from faceaudit.report.tables import with_range
-from faceaudit.report.view import View
+from faceaudit.report.view import Row, View
 from faceaudit.stats.extrapolation import MOST_TIMES, PEOPLE_A_TIME, Floats
 from faceaudit.studies.equity.projection import EquityRecord, Projection, extrapolation_of
 from faceaudit.text import count
@@ -112,8 +112,13 @@ def _recipes(view: View) -> TextTable | None:
     return TextTable("The galleries, with everyone's rates", columns, rows, 2) if rows else None
 
 
-def _spread_finding(view: View) -> Answer | None:
+def _changes_of_spread(view: View) -> list[Row]:
     rows = view.result.summaries.filter(summary=SPREAD_CHANGE).to_dicts()
+    return [row for row in rows if row["condition"] not in view.analysis.of_kind(DEGRADED)]
+
+
+def _spread_finding(view: View) -> Answer | None:
+    rows = _changes_of_spread(view)
     if not rows:
         return None
     question = "Does the gallery's make-up change the spread between groups?"
@@ -194,7 +199,7 @@ def _spread_changes(view: View) -> TextTable | None:
             with_range(row, signed),
             p_value(row["p_adjusted"]),
         ]
-        for row in view.result.summaries.filter(summary=SPREAD_CHANGE).to_dicts()
+        for row in _changes_of_spread(view)
     ]
     columns = ["Measure", "Gallery", "Versus", "Verdict", "Change, in points (95%)", "Adjusted p"]
     return (

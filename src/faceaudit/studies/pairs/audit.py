@@ -34,6 +34,7 @@ def audit_pairs(
     device: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    degrade: str | Sequence[str] | None = None,
     store: StrPath | None = None,
     embeddings: ArrayLike | None = None,
     metric: EmbeddingMetric | None = None,
@@ -83,6 +84,9 @@ def audit_pairs(
         meets every other once.
     system, models, detector, device, workers, scheduler, store, embeddings, metric, feature_ending
         Where the embeddings come from, as in `audit_equity`.
+    degrade : str or list of str, optional
+        Any of ``dark``, ``blur``, ``jpeg``, ``small`` and ``covered``. The probes are tested again
+        at three simulated levels of each, as the conditions ``dark_1`` to ``dark_3`` and so on.
     pairs : table, path or a list of them, optional
         Compare only these pairs: an LFW or RFW ``pairs.txt``, or a table of two paths. Each keeps
         its own folds. IJB's ``template_pair_label.txt`` goes with its ``face_tid_mid.txt`` as the
@@ -148,16 +152,24 @@ def verification(options: PairsOptions, progress: Progress) -> Findings:
     if options.attempts_each and pairs.kind is metrics.PAIRS:
         wording = "The pairs have ids, which say how often each person recurs."
         chosen.append(for_operator("ids_known", wording, "So --attempts-each was not used."))
+    every = {MAIN: pairs}
+    for name in listed.conditions:
+        assert listed.frame_under is not None
+        every[name], _ = grouped(
+            replace(listed, frame=listed.frame_under(name, thresholds)), options
+        )
+    changes = [(factor, "condition") for factor in pairs.personal if listed.conditions]
     return Findings(
-        {MAIN: replace(pairs, thresholds=thresholds)},
+        {name: replace(one, thresholds=thresholds) for name, one in every.items()},
         grouping,
         listed.origin,
+        listed.conditions,
         notes=[
             *listed.bystanders(grouping, options.min_group),
             *notes_on(pairs, grouping),
             *chosen,
         ],
-        analysis={"matched_fpir": options.target_fmr},
+        analysis={"matched_fpir": options.target_fmr, "crossed": changes},
         slips=unmatched(options.subjects if options.has_scores else None, pairs, grouping.factors),
     )
 

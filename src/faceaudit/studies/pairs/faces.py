@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 
 from faceaudit.core.grouping import check_names
 from faceaudit.core.provenance import Origin
+from faceaudit.core.sources.degraded import degrade
 from faceaudit.core.sources.embeddings import PROBE, read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
 from faceaudit.core.transactions import AS_TYPED, MATCHED
@@ -55,6 +56,12 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     check_against_metric(options.threshold, metric, [])
     images, roles, pairs, notes, central = _design(inputs.cohort, options, ijb)
     inputs = replace(inputs, central=central)
+    if options.degrade and not (roles or options.pairs):
+        raise refuse(
+            "--degrade alters the probes, and with no roles every image meets every other.",
+            "Add a role column with probe or reference, or give --pairs.",
+            inputs.cohort.path,
+        )
 
     inputs, images = with_measures(inputs, images, options)
     found = inputs.embed(inputs.embedded[0] if inputs.embedded else images[ROW])
@@ -63,24 +70,28 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     counted = intake("image", [faces])
     if roles:
         counted = [one for r in ("reference", "probe") for one in intake(r, [faces.where(role=r)])]
+    # Of a listed pair, the second picture is the probe.
+    is_probe = (
+        pl.col("role") == "probe" if roles else pl.col("_template").is_in(pairs["b"].implode())
+    )
+    worse = degrade(inputs, faces, is_probe, options.degrade, options.seed, progress)
+    notes += worse.notes
     if options.template or ijb:
         faces, more = _pooled(faces, metric, options.factors, keep_lengths=not options.template)
         notes += more
 
-    is_pooled = "path" not in faces.frame.columns
-    names = {"probe": pl.col("_name") if is_pooled else PROBE}
-    names |= {AS_TYPED + "path_a": pl.col("path")} if options.cases and not is_pooled else {}
-    described = faces.frame.select("subject", *options.factors, **names)
-    described = described.with_columns(pl.exclude("subject").cast(pl.String).cast(pl.Categorical))
-    pairs = _scored(faces, pairs, metric)
-    if options.pairs:
-        frame = _with_sides(pairs, described)
-    else:
-        others = _best_non_mated(faces, roles, metric, options, progress)
-        role = pl.col("role") if roles else pl.lit("any")
-        each = faces.frame.select(acquired=EMBEDDED, mated=False, role=role.cast(pl.Categorical))
-        listed = _with_sides(pl.concat([pairs, others]), described)
-        frame = pl.concat([listed, described.hstack(each)], how="diagonal")
+    def frame_under(condition: str, thresholds: list[float]) -> pl.DataFrame:
+        altered = worse.faces[condition]
+        if options.template or ijb:
+            altered, _ = _pooled(
+                altered, metric, options.factors, keep_lengths=not options.template
+            )
+        fixed = options.model_copy(update={"threshold": thresholds, "target_fmr": None})
+        return _compared(
+            altered if roles else faces, altered, pairs, roles, metric, fixed, progress
+        )
+
+    frame = _compared(faces, faces, pairs, roles, metric, options, progress)
     origin = Origin(inputs.system, found.hashes, counted, [*found.notes, *notes])
     named = [name for name in measured if name in options.factors]
     return PairList(
@@ -90,7 +101,34 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
         origin,
         named,
         partial(found.bystanders, images),
+        worse.conditions,
+        frame_under,
     )
+
+
+def _compared(
+    faces: Faces,
+    second: Faces,
+    pairs: pl.DataFrame,
+    roles: bool,
+    metric: EmbeddingMetric,
+    options: PairsOptions,
+    progress: Progress,
+) -> pl.DataFrame:
+    """The frame of a ``PairList``. Side ``b`` of the ``pairs`` is embedded as in ``second``."""
+    is_pooled = "path" not in faces.frame.columns
+    names = {"probe": pl.col("_name") if is_pooled else PROBE}
+    names |= {AS_TYPED + "path_a": pl.col("path")} if options.cases and not is_pooled else {}
+    described = faces.frame.select("subject", *options.factors, **names)
+    described = described.with_columns(pl.exclude("subject").cast(pl.String).cast(pl.Categorical))
+    pairs = _scored(faces, second, pairs, metric)
+    if options.pairs:
+        return _with_sides(pairs, described)
+    others = _best_non_mated(faces, roles, metric, options, progress)
+    role = pl.col("role") if roles else pl.lit("any")
+    each = faces.frame.select(acquired=EMBEDDED, mated=False, role=role.cast(pl.Categorical))
+    listed = _with_sides(pl.concat([pairs, others]), described)
+    return pl.concat([listed, described.hstack(each)], how="diagonal")
 
 
 def _design(
@@ -181,14 +219,21 @@ def _check_sides(images: Table, roles: bool) -> list[Note]:
     return [note] if copies else []
 
 
-def _scored(faces: Faces, pairs: pl.DataFrame, metric: EmbeddingMetric) -> pl.DataFrame:
+def _scored(
+    faces: Faces, second: Faces, pairs: pl.DataFrame, metric: EmbeddingMetric
+) -> pl.DataFrame:
     """The pairs with their ``score``, which is null where either side has no embedding."""
-    rows = pl.DataFrame({side: faces.frame["_vector"].gather(pairs[side]) for side in "ab"})
+    rows = pl.DataFrame(
+        {
+            side: one.frame["_vector"].gather(pairs[side])
+            for side, one in (("a", faces), ("b", second))
+        }
+    )
     rows = rows.with_row_index().drop_nulls()
     scores = pl.repeat(None, pairs.height, dtype=pl.Float64, eager=True)
     if rows.height:
         a, b = rows["a"].to_numpy(), rows["b"].to_numpy()
-        scores.scatter(rows["index"], pair_scores(faces.vectors, faces.vectors, a, b, metric))
+        scores.scatter(rows["index"], pair_scores(faces.vectors, second.vectors, a, b, metric))
     return pairs.with_columns(score=scores)
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from faceaudit.core.grouping import Grouping, check_names, fit_grouping
 from faceaudit.core.groups import EITHER
 from faceaudit.core.provenance import Origin
+from faceaudit.core.record import Condition
 from faceaudit.core.transactions import (
     AS_TYPED,
     MATCHED,
@@ -50,6 +51,9 @@ class PairList:
     """The attributes that are known to belong to an image, and not to its person."""
     bystanders: Callable[[Grouping, int], list[Note]] = lambda grouping, min_group: []
     """The warnings of pictures with several faces, once the groups are known."""
+    conditions: dict[str, Condition] = field(default_factory=dict)
+    frame_under: Callable[[str, list[float]], pl.DataFrame] | None = None
+    """The ``frame`` under one of the ``conditions``, with every pair that passes the thresholds."""
 
 
 def scored_pairs(options: PairsOptions) -> PairList:

@@ -9,6 +9,7 @@ from faceaudit.core.option_groups import (
     AdjustOptions,
     AllowSlips,
     CaseOptions,
+    DegradeOptions,
     GroupOptions,
     RecurrenceOptions,
     RequirementOptions,
@@ -29,6 +30,7 @@ _OF_FACES = ("manifest", "system", "detector", "store", "embeddings", "metric", 
 class PairsOptions(
     SourceOptions,
     GroupOptions,
+    DegradeOptions,
     VerdictOptions,
     AdjustOptions,
     RequirementOptions,
@@ -102,6 +104,7 @@ class PairsOptions(
             yield from self.source_conflicts()
         if self.given("fillers"):
             yield Problem("Pairs have no gallery to fill.", "Drop --fillers.")
+        yield from self.degrade_conflicts()
         yield from super().conflicts()
 
     def unused(self) -> list[str]:

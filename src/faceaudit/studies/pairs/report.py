@@ -9,7 +9,7 @@ from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
-from faceaudit.report import defaults, figures, objectives, tables, thresholds
+from faceaudit.report import defaults, degraded, figures, objectives, tables, thresholds
 from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import MOST_LINES, Scale
 from faceaudit.report.page import Page
@@ -57,6 +57,7 @@ def _evidence(view: View) -> list[Section]:
         ),
         Section("Thresholds", [*thresholds.blocks(view), _equal_fmr(view), _scores(view, curves)]),
         Section("False matches between groups", [_matrix(view)]),
+        *degraded.sections(view),
         Section("Inequity in one figure", [tables.inequity(view)]),
     ]
 
