@@ -85,6 +85,17 @@ def totals(rows, folder, form=as_it_is, **options):
     return faceaudit.audit_counts(form(table, "totals"), **{"attempts_each": 2} | options)
 
 
+def record(rows, folder, form=as_it_is, **options):
+    split = ["team", "hand"] if "hand" in options["by"] else ["team"]
+    table = (
+        rows.filter(~MATED)
+        .group_by(split, maintain_order=True)
+        .agg(false=(SCORE >= 0.5).sum(), faces=pl.len())
+    )
+    rate = [{"metric": "fpir", "events": "false", "trials": "faces"}]
+    return faceaudit.audit_counts(form(table, "record"), rate=rate, **options)
+
+
 def live(folder, tables, *more, **options):
     for name, table in tables.items():
         table.write_csv(folder / f"{name}.csv")
@@ -177,6 +188,7 @@ CASES = {
     "pairs": Case("pairs", "pairs", pairs, "fnmr", "fmr"),
     "unnamed": Case("pairs", "unnamed_pairs", unnamed_pairs, "fnmr", "fmr"),
     "totals": Case("counts", "counts", totals, "fnmr", "fmr"),
+    "record": Case("counts", "deployments", record, None, "fpir"),
     "trial": Case("live", "passes", trial, "tpir", "fpir"),
     "deployment": Case("live", "alerts", deployment, None, "fpir"),
     "inclusion": Case("inclusion", "searches", inclusion, "tpir"),
@@ -491,7 +503,7 @@ def test_a_lone_group_is_not_named_before_forget_or_after(case, run, tmp_path):
         run(rows, output=out, **options)
     assert not naming(out, LONE)
     assert faceaudit.verify(out).passed
-    if case not in ("unnamed", "totals", "deployment"):
+    if case not in ("unnamed", "totals", "record", "deployment"):
         faceaudit.forget("p2", out)
         assert not naming(out, LONE)
         assert faceaudit.verify(out).passed
