@@ -132,9 +132,12 @@ def _row(a: Cell, b: Cell, analysis: Analysis, known: dict[object, Comparison]) 
 
 def verdicts_of(pairs: Sequence[Pair], analysis: Analysis, family: int) -> list[str]:
     """The verdicts of some pairs from a ``family`` of so many, whose others show no gap."""
-    rows = [_row(a, b, analysis, {}) for a, b in pairs]
-    others = [{"p": 1.0, "bounds": (0, 0, 0, 0)}] * (family - len(pairs))
-    return [row["verdict"] for row in judged([*rows, *others])[: len(pairs)]]
+    return [row["verdict"] for row in judged([compared(a, b, analysis) for a, b in pairs], family)]
+
+
+def compared(a: Cell, b: Cell, analysis: Analysis) -> dict[str, Any]:
+    """The row of two cells, ready to be ``judged``."""
+    return _row(a, b, analysis, {})
 
 
 def threshold_doubt(
@@ -149,14 +152,16 @@ def threshold_doubt(
     return Further(-min(*ends, 0.0), max(*ends, 0.0), moved[0])
 
 
-def judged(family: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def judged(family: list[dict[str, Any]], size: int = 0) -> list[dict[str, Any]]:
     """One family's rows with Holm's correction and the verdicts added.
 
-    A row's ``bounds`` are the two ends of its interval, then its two margins.
+    A row's ``bounds`` are the two ends of its interval, then its two margins. A ``size`` larger
+    than the family counts further tests, as if they showed no gap.
     """
+    p = [*(row["p"] for row in family), *[1.0] * (size - len(family))]
     return [
         row | {"p_adjusted": float(adjusted), "verdict": verdict(adjusted, *row["bounds"])}
-        for row, adjusted in zip(family, holm([row["p"] for row in family]), strict=True)
+        for row, adjusted in zip(family, holm(p), strict=False)
     ]
 
 

@@ -76,3 +76,9 @@ def groups_of(frame: pl.DataFrame, term: str, groups: Mapping[str, list[str]]) -
 def with_axis(term: str, group: str, axis: str, condition: str) -> tuple[str, str]:
     """The term and group that have a condition as one more factor, called ``axis``."""
     return (axis, condition) if term == ALL else (f"{term}:{axis}", f"{group}:{condition}")
+
+
+def joined(term: str, group: str, factor: str, level: str) -> tuple[str, str]:
+    """The term and group that have one more factor, named as ``group_of`` would name them."""
+    parts = (part.replace(":", r"\:") for part in [*parts_of(term, group), level])
+    return f"{term}:{factor}", ":".join(parts)

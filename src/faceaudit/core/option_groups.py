@@ -25,6 +25,7 @@ from faceaudit.core.record import ACQUIRED_ONLY, MAIN
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import Problem, Problems, choose_from
 from faceaudit.memory import Export, Input, as_decimal, export_for, exported_as
+from faceaudit.text import column_name
 
 
 def _thresholds(value: Any) -> Any:
@@ -260,6 +261,15 @@ class DegradeOptions(Options):
             )
 
 
+class QualityOptions(Options):
+    """What says how good each picture is."""
+
+    quality: Annotated[
+        Annotated[str, AfterValidator(column_name)] | None,
+        Flag("Give errors as the pictures lowest in this are discarded.", "COLUMN"),
+    ] = None
+
+
 class RequirementOptions(Options):
     """Limits that the rates must be shown to keep."""
 
@@ -391,6 +401,11 @@ class SourceOptions(SystemOptions):
         return [name for name in self.given(*needs) if not self.given(*needs[name])]
 
 
+Environment = Annotated[
+    Terms, Flag("Columns such as light, that a gap may change with.", "COLUMNS", "commas")
+]
+
+
 class GalleryOptions(GroupOptions):
     """The fillers that galleries are drawn from, and what gaps between groups may change with."""
 
@@ -398,9 +413,7 @@ class GalleryOptions(GroupOptions):
     filler_attributes: Annotated[
         Input | None, Flag("A table with one row for each row of a fillers array.", "TABLE")
     ] = None
-    environment: Annotated[
-        Terms, Flag("Columns such as light, that a gap may change with.", "COLUMNS", "commas")
-    ] = []
+    environment: Environment = []
     seed: Seed = 0
 
 

@@ -110,6 +110,8 @@ class Analysis(Part):
     """Whether some attempts name nobody, so that one person may have made many."""
     attempts_each: int | None = None
     """If so, the most that anyone made, where the user said."""
+    quality: str | None = None
+    """The column or measure by which pictures are discarded."""
 
     def under(self, condition: str) -> Self:
         """The analysis as it applies to one condition's transactions."""

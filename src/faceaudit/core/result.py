@@ -144,7 +144,7 @@ class Result:
             By default, the chart of the first page: ``"errors-by-group"``, or ``"matches"`` for
             head scans. Where the result has the data, there are also ``"rank-curves"``,
             ``"trade-off"``, ``"thresholds"``, ``"false-match-map"``, ``"by-gallery"``,
-            ``"by-size"`` and ``"distances"``.
+            ``"by-size"``, ``"discard"`` and ``"distances"``.
 
         Returns
         -------

@@ -13,6 +13,7 @@ from faceaudit.core.gates import apply_gates, unjudgeable
 from faceaudit.core.metrics import Metric, metrics_of
 from faceaudit.core.option_groups import (
     CaseOptions,
+    QualityOptions,
     RankOptions,
     RecurrenceOptions,
     RequirementOptions,
@@ -26,8 +27,8 @@ from faceaudit.core.record import MAIN, Analysis
 from faceaudit.core.result import Result, analyse
 from faceaudit.core.slips import slips_in, warnings_of
 from faceaudit.core.study import Findings, OptionsT, Study, command_of
-from faceaudit.core.tables import STANDARD
-from faceaudit.core.transactions import AS_TYPED, Kind, Transactions
+from faceaudit.core.tables import OF_CONDITIONS, OF_QUALITY, STANDARD
+from faceaudit.core.transactions import AS_TYPED, QUALITY, Kind, Transactions
 from faceaudit.errors import Problems, refuse
 from faceaudit.notes import Note, for_operator
 from faceaudit.progress import Progress, quietly
@@ -44,6 +45,7 @@ def run(
     if options.output:
         files = (path for _, path in options.paths() if isinstance(path, Path))
         tables = [*STANDARD.values(), *study.tables, *(t for k in study.kinds for t in k.tables)]
+        tables += [*OF_CONDITIONS, *[OF_QUALITY] * bool(options.part(QualityOptions).quality)]
         check_destination(options.output, [f"{table.name}.csv" for table in tables], files)
     if cases_file := options.part(CaseOptions).cases:
         cases.check_destination(cases_file)
@@ -61,6 +63,8 @@ def run(
     primary = analysis.primary_conditions
     for name in primary:
         _check_rank(findings.transactions[name], analysis.under(name).rank, findings.origin)
+    if analysis.quality:
+        _check_quality(findings.transactions[MAIN], analysis.quality)
     notes = [*warnings_for(options, findings), *notes, *findings.origin.notes]
     record = study.record(
         audit=study.name,
@@ -142,10 +146,18 @@ def _analysis(study: Study[OptionsT], options: OptionsT, findings: Findings) -> 
         "matched_fpir": options.part(RankOptions).target_fpir,
         "may_recur": any(one.kind.false_match.unit.may_recur for one in every),
         "attempts_each": options.part(RecurrenceOptions).attempts_each,
+        "quality": options.part(QualityOptions).quality,
         "conditions": conditions,
         "baseline": next(iter(findings.transactions)),
     }
     return Analysis.model_validate({**usual, **findings.analysis})
+
+
+def _check_quality(transactions: Transactions, name: str) -> None:
+    table = transactions.table
+    if QUALITY not in table.columns or not table[QUALITY].count():
+        fix = "Give the probes, or both pictures of the pairs, a number there. Or drop --quality."
+        raise refuse(f"No attempt has a value of {name!r} to take as its quality.", fix)
 
 
 def _check_rank(transactions: Transactions, rank: int | None, origin: Origin) -> None:

@@ -10,11 +10,11 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from faceaudit.core import comparisons, recurrence, sweep
+from faceaudit.core import comparisons, discard, environment, recurrence, sweep
 from faceaudit.core.comparisons import Change, Pair
 from faceaudit.core.counting import ESTIMATES, Cell, estimates_of
 from faceaudit.core.privacy import Groups, renamed
-from faceaudit.core.record import SYSTEM, Record
+from faceaudit.core.record import MAIN, SYSTEM, Record
 from faceaudit.core.requirements import (
     REMEDIES,
     REQUIREMENTS,
@@ -90,6 +90,11 @@ class Workings:
     def cells(self) -> list[Cell]:
         """Those that have a row among the estimates."""
         return [cell for cell in self._every_cell if cell.within is None]
+
+    @cached_property
+    def in_conditions(self) -> list[Cell]:
+        """Those of one level of a factor, or of another condition than the main one."""
+        return [cell for cell in self._every_cell if cell.within or cell.condition != MAIN]
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -230,8 +235,33 @@ _RECURRING = (
 """The tables that hold verdicts, for attempts whose people are not known."""
 
 
+def _gaps_within(work: Workings) -> pl.DataFrame:
+    planned = int(work.plain("comparisons")["primary"].sum())
+    judged = work.at_worst if work.analysis.may_recur else work
+    return environment.gaps_within(judged.in_conditions, judged.analysis, planned)
+
+
+OF_CONDITIONS = (
+    Table(
+        "within",
+        "Each group's rates within each condition.",
+        ESTIMATES,
+        lambda work: environment.rates_within(work.in_conditions, work.analysis),
+    ),
+    Table("within_gaps", "The gaps within each condition.", environment.WITHIN_GAPS, _gaps_within),
+)
+OF_QUALITY = Table(
+    "discard",
+    "Errors as the poorest pictures are discarded, and whose those are.",
+    discard.DISCARD,
+    lambda work: discard.discard_of(work.conditions[MAIN], work.analysis, work.hidden),
+)
+
+
 def tables_of(record: Record) -> dict[str, Table]:
     """The tables that such a result has today, by name."""
     own = *kind_named(record.analysis.kind).tables, *study_named(record.audit).tables
     recurring = _RECURRING if record.analysis.may_recur else ()
-    return STANDARD | {table.name: table for table in (*recurring, *own)}
+    asked = [*OF_CONDITIONS] if environment.has_conditions(record.analysis) else []
+    asked += [OF_QUALITY] if record.analysis.quality else []
+    return STANDARD | {table.name: table for table in (*recurring, *asked, *own)}

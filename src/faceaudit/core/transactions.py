@@ -36,6 +36,9 @@ SCHEMA: dict[str, pl.DataType] = {
 MATE_ENROLLED = "mate_enrolled"
 """Only where faceaudit did the enrolling: whether the person had a usable reference."""
 
+QUALITY = "picture_quality"
+"""Only with ``--quality``: that of the probe, or of a pair's worse picture. Higher is better."""
+
 MATCHED = "matched_"
 """Before a factor's name: the group of a search's best candidate, or of a pair's second side."""
 
@@ -191,7 +194,11 @@ def in_layout(frame: pl.DataFrame, factors: list[str], kind: Kind | None = None)
         for name, dtype in SCHEMA.items()
     ]
     matched = [MATCHED + factor for factor in factors if MATCHED + factor in frame.columns]
-    optional = {**(kind.columns if kind else {}), MATE_ENROLLED: pl.Boolean()}
+    optional = {
+        **(kind.columns if kind else {}),
+        MATE_ENROLLED: pl.Boolean(),
+        QUALITY: pl.Float64(),
+    }
     others = [pl.col(name).cast(dtype) for name, dtype in optional.items() if name in frame.columns]
     return frame.select(
         *fixed,

@@ -4,6 +4,7 @@ from faceaudit.core.adjusted import adjusted_for
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, AT_TARGET
 from faceaudit.report import thresholds
+from faceaudit.report.conditions import shown_within
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import RARE, one_in, percent, span
@@ -106,6 +107,17 @@ def error_line(view: View, error: Error) -> Point:
 
 
 def worst_line(view: View) -> Point:
+    """The widest gaps shown over all attempts, and then the widest within any condition."""
+    line, within = _worst_overall(view), shown_within(view)
+    if not within:
+        return line
+    shown = [gap for gap in _gaps(view) if gap.differ]
+    if any(gap.primary or not view.is_condition(gap.term) for gap in shown):
+        return Point(line.lead, f"{line.text} {within[0]}")
+    return Point(line.lead, str(within[0]))
+
+
+def _worst_overall(view: View) -> Point:
     """For each kind of error, the widest gap shown. Those planned in advance come first."""
     lead, gaps = "Who fares worst:", _gaps(view)
     shown = [gap for gap in gaps if gap.differ]
@@ -185,7 +197,8 @@ def _explanation(gap: Gap, worse: str, better: str) -> str:
 def unknown(view: View, elsewhere: str = "how it does with other people, cameras or places") -> str:
     """The gaps that were left open, and then what no test of this kind can show."""
     terms: dict[str, list[str]] = {}
-    for gap in _gaps(view):
+    within = [(gap.error or view.miss, gap.term) for gap in shown_within(view)]
+    for gap in (gap for gap in _gaps(view) if (gap.error, gap.term) not in within):
         if gap.primary and not gap.differ and (gap.unjudged or not gap.settled):
             terms.setdefault(gap.error.name.lower(), []).append(view.name(gap.term))
     if not terms:

@@ -9,6 +9,7 @@ from faceaudit.core.result import Result, completed
 from faceaudit.errors import refuse
 from faceaudit.notes import Note, for_board
 from faceaudit.report import (
+    conditions,
     defaults,
     figures,
     headlines,
@@ -86,7 +87,7 @@ class Page:
             for note in self._notes(view)
             if for_operator or note.audience == "board"
         ]
-        findings = requirements.answer_of(view), *self.findings(view)
+        findings = requirements.answer_of(view), *self.findings(view), *conditions.findings(view)
         return FirstPage(
             title,
             self.facts(view),
@@ -101,7 +102,12 @@ class Page:
     def chapter(self, view: View) -> list[Section]:
         """The sections that hold this result's evidence, without its long tables or its method."""
         explorer = thresholds.explorer(view) if self.has_explorer else []
-        return [*requirements.section_of(view), *explorer, *self.evidence(view)]
+        return [
+            *requirements.section_of(view),
+            *explorer,
+            *self.evidence(view),
+            *conditions.sections(view),
+        ]
 
     def sections(self, view: View) -> list[Section]:
         """All that follows the first page."""
@@ -144,7 +150,7 @@ class Page:
         chart = page.chart(view)
         if chart and name in (None, chart.name):
             return painting.figure(chart.panels)
-        every = figures_in(chart, page.evidence(view)).values()
+        every = figures_in(chart, [*page.evidence(view), *conditions.sections(view)]).values()
         panels = {figure.name: figure.panels for figure in every if figure.panels}
         if not isinstance(name, str) or name not in panels:
             names = ", ".join(map(repr, panels))

@@ -256,6 +256,12 @@ class View:
     def swept(self, measure: Measure, term: str) -> list[Row]:
         return self._select("thresholds", measure, term, MAIN)
 
+    def within(self, measure: Measure, term: str) -> list[Row]:
+        return self._select("within", measure, term, MAIN)
+
+    def discard(self, measure: Measure, term: str) -> list[Row]:
+        return self._select("discard", measure, term, MAIN)
+
     def comparisons(self, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
         return self._select("comparisons", measure, term, condition)
 
@@ -285,7 +291,7 @@ class View:
 
     def _rows(self, name: str, key: Row) -> list[Row]:
         """The rows of a table that have the values in ``key``. A page asks hundreds of times."""
-        table = getattr(self.result, name)
+        table = self.result.tables[name]
         if (name, *key) not in self._indexes:
             places = table.with_row_index().group_by(*key).agg("index").iter_rows()
             self._indexes[name, *key] = {row[:-1]: row[-1] for row in places}

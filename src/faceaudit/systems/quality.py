@@ -22,6 +22,8 @@ MEASURES = {
 }
 """Each measure's name and meaning."""
 
+HIGHER_IS_BETTER = ("face_size", "sharpness")
+"""Of the others, a good picture has less."""
 SHARES = ("clipped", "dark")
 """These are kept to one decimal, and the others as whole numbers."""
 POSE = ("yaw", "roll")

@@ -20,6 +20,7 @@ from faceaudit.core.option_groups import (
     AdjustOptions,
     GalleryOptions,
     GroupOptions,
+    QualityOptions,
     SourceOptions,
     SystemOptions,
 )
@@ -33,6 +34,7 @@ from faceaudit.core.sources.fillers import (
     own_embeddings,
     read_fillers,
 )
+from faceaudit.core.sources.quality import quality_of
 from faceaudit.core.sources.warnings import several_faces, shared_embeddings
 from faceaudit.core.transactions import saved_name
 from faceaudit.embedding_metrics import EmbeddingMetric
@@ -367,10 +369,19 @@ def with_image_measures(
     return _with_measure_columns(cohort, texts, names, whole=True)
 
 
+def with_quality(cohort: Manifest, rows: pl.DataFrame, options: GroupOptions) -> pl.DataFrame:
+    """``rows`` of a manifest with the quality of each, if one is asked for. Measure them first."""
+    if not (name := options.part(QualityOptions).quality):
+        return rows
+    return rows.with_columns(quality_of(Table(cohort.path, rows), name, cohort.attributes))
+
+
 def _measures_named(cohort: Manifest, options: GroupOptions) -> list[str]:
     """The measures that the options name. A column of the user's own comes first."""
     others = [*options.part(GalleryOptions).environment, *options.part(AdjustOptions).adjust_for]
-    named = factors_of([*options.by, *others])
+    named = factors_of(
+        [*options.by, *others, *filter(None, [options.part(QualityOptions).quality])]
+    )
     names = [name for name in named if name in MEASURES and name not in cohort.attributes]
     if names:  # A mistyped name is refused before the slow work.
         check_names([*cohort.attributes, *names], options, others)

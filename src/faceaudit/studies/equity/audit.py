@@ -63,6 +63,7 @@ def audit_equity(
     lower_is_closer: bool | None = None,
     allow_slips: bool | None = None,
     environment: str | Sequence[str] | None = None,
+    quality: str | None = None,
     deployed_size: int | None = None,
     daily_searches: int | None = None,
     name: str | None = None,
@@ -146,6 +147,9 @@ def audit_equity(
         Warn of what looks like a slip in the data, and do not refuse.
     environment : str or list of str, optional
         Columns of the occasion, such as light, that a gap may change with.
+    quality : str, optional
+        A column of numbers, higher being better, or a measure of the photographs. The table
+        ``discard`` then gives the errors as the poorest pictures are discarded.
     deployed_size, daily_searches : int, optional
         Extrapolate false matches to a gallery this large, and to so many searches a day.
     name : str, optional

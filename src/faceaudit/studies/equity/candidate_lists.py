@@ -10,6 +10,7 @@ from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
 from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.galleries import FILLER, among, condition_of, draw_galleries, pooled
+from faceaudit.core.sources.quality import quality_of
 from faceaudit.core.transactions import (
     MATCHED,
     MATE_ENROLLED,
@@ -21,6 +22,7 @@ from faceaudit.core.transactions import (
 from faceaudit.errors import InputError, Problems, refuse
 from faceaudit.inputs.score_files import holds_pairs
 from faceaudit.inputs.subjects import read_subjects
+from faceaudit.inputs.tables import Table
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.studies.equity.design import read_listing
@@ -111,6 +113,10 @@ class RecordedSearches:
 
     def __init__(self, options: EquityOptions) -> None:
         main = _read_main(options)
+        if options.quality:
+            file = options.transactions or options.truth or options.scores[0]
+            quality = quality_of(Table(file, main.frame), options.quality, main.attributes)
+            main = replace(main, frame=main.frame.with_columns(quality))
         recipes = {name: recipe for name, recipe in options.galleries.items() if recipe.scores}
         self.galleries = {name: condition_of(recipe) for name, recipe in recipes.items()}
         self._read = {MAIN: main} | {

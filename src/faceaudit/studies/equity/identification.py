@@ -15,7 +15,7 @@ from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
 from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.degraded import degrade
-from faceaudit.core.sources.embeddings import read_inputs, with_measures
+from faceaudit.core.sources.embeddings import read_inputs, with_measures, with_quality
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
 from faceaudit.core.sources.galleries import among, filler_sets
 from faceaudit.core.transactions import (
@@ -23,6 +23,7 @@ from faceaudit.core.transactions import (
     MATCHED,
     MATE_ENROLLED,
     PROBE_LOST,
+    QUALITY,
     REFERENCE_LOST,
     Transactions,
     in_layout,
@@ -179,6 +180,7 @@ class Identification:
             "probe",
             "_vector",
             "_reason",
+            f"^{QUALITY}$",
             *factors,
             pl.col("path").alias(AS_TYPED + "path_a"),
             _place=place,
@@ -217,6 +219,8 @@ class EmbeddingSearches:
         check_against_metric(options.threshold, metric, [])
         listed = filler_sets(inputs.cohort, inputs.fillers, options)
         inputs, _ = with_measures(inputs, inputs.cohort.frame, options)
+        rated = with_quality(inputs.cohort, inputs.cohort.frame, options)
+        inputs = replace(inputs, cohort=replace(inputs.cohort, frame=rated))
         self._design = design = design_searches(inputs.cohort, listed, options, nested=True)
         self.grouping, self.rounds = design.grouping, len(design.rounds)
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import polars as pl
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, Intake, SystemUsed
 from faceaudit.core.searches import SEARCHES
-from faceaudit.core.sources.embeddings import PROBE, with_image_measures
+from faceaudit.core.sources.embeddings import PROBE, with_image_measures, with_quality
 from faceaudit.core.sources.faces import wrong_scale
 from faceaudit.core.sources.fillers import Fillers, digest, overlaps, read_fillers
 from faceaudit.core.sources.galleries import among, filler_sets, pooled
@@ -22,6 +22,7 @@ from faceaudit.core.transactions import (
     MATCHED,
     MATE_ENROLLED,
     PROBE_LOST,
+    QUALITY,
     REFERENCE_LOST,
     Transactions,
 )
@@ -164,6 +165,7 @@ class ListSearches:
         system = with_checkpoint(system, options.checkpoint)
         fillers = filler_sets(cohort, extra, options)
         cohort = with_image_measures(cohort, options, system.name, progress)
+        cohort = replace(cohort, frame=with_quality(cohort, cohort.frame, options))
         self._design = design = design_searches(cohort, fillers, options)
         self.grouping, self.galleries = design.grouping, design.conditions
         self.rounds = len(design.rounds)
@@ -200,7 +202,9 @@ class ListSearches:
         candidates = self.grouping.apply(enrolled.unique(NAME, keep="first")).select(
             pl.col(design.personal).name.prefix(MATCHED), candidate=NAME
         )
-        probes = self._listed.select(ITEM, "subject", "probe", *self.grouping.factors)
+        probes = self._listed.select(
+            ITEM, "subject", "probe", f"^{QUALITY}$", *self.grouping.factors
+        )
         searches = Transactions(
             lists.join(probes, on=ITEM, maintain_order="left"),
             SEARCHES,

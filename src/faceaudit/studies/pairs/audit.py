@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from faceaudit.core.curves import TradeOff, thresholds_for
+from faceaudit.core.groups import factors_of
 from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
@@ -50,6 +51,8 @@ def audit_pairs(
     lower_is_closer: bool | None = None,
     allow_slips: bool | None = None,
     attempts_each: int | None = None,
+    environment: str | Sequence[str] | None = None,
+    quality: str | None = None,
     name: str | None = None,
     subjects: TableLike | None = None,
     by: str | Sequence[str] | None = None,
@@ -119,7 +122,7 @@ def audit_pairs(
         The largest gap in ``fnmr``, and the largest ratio of ``fmr``, that do not matter.
     name, subjects, by, groups, bands, min_group, seed, fail_on_difference, adjust_for, require
         As in `audit_equity`.
-    set_aside, columns, encoding
+    environment, quality, set_aside, columns, encoding
         As in `audit_equity`.
     cases, cover, no_report, study, output
         As in `audit_equity`.
@@ -169,12 +172,22 @@ def verification(options: PairsOptions, progress: Progress) -> Findings:
             *notes_on(pairs, grouping),
             *chosen,
         ],
-        analysis={"matched_fpir": options.target_fmr, "crossed": changes},
+        analysis={
+            "matched_fpir": options.target_fmr,
+            "crossed": [*_crossed(pairs, options), *changes],
+        },
         slips=unmatched(options.subjects if options.has_scores else None, pairs, grouping.factors),
     )
 
 
 PAIRS = Study("pairs", PairsOptions, verification, [metrics.PAIRS, metrics.UNNAMED_PAIRS], PAGE)
+
+
+def _crossed(pairs: Transactions, options: PairsOptions) -> list[tuple[str, str]]:
+    """Each factor of the person with each of the environment. Without ids, those of ``--by``."""
+    occasion = factors_of(options.environment)
+    personal = pairs.personal if pairs.kind is metrics.PAIRS else factors_of(options.by)
+    return [(one, across) for one in personal if one not in occasion for across in occasion]
 
 
 def _source(options: PairsOptions, progress: Progress) -> PairList:

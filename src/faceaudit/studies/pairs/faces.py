@@ -14,9 +14,10 @@ from scipy.sparse import csr_array
 from faceaudit.core.grouping import check_names
 from faceaudit.core.provenance import Origin
 from faceaudit.core.sources.degraded import degrade
-from faceaudit.core.sources.embeddings import PROBE, read_inputs, with_measures
+from faceaudit.core.sources.embeddings import PROBE, read_inputs, with_measures, with_quality
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
-from faceaudit.core.transactions import AS_TYPED, MATCHED
+from faceaudit.core.sources.quality import worse_of
+from faceaudit.core.transactions import AS_TYPED, MATCHED, QUALITY
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.manifest import IS_FILLER, Manifest
@@ -52,7 +53,7 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     inputs = read_inputs(options, progress, need_roles=False, manifest=ijb.images if ijb else None)
     metric, own = inputs.metric, inputs.cohort.attributes
     measured = [name for name in MEASURES if name not in own and inputs.embed_photos]
-    check_names([*own, *measured], options, options.adjust_for)
+    check_names([*own, *measured], options, [*options.environment, *options.adjust_for])
     check_against_metric(options.threshold, metric, [])
     images, roles, pairs, notes, central = _design(inputs.cohort, options, ijb)
     inputs = replace(inputs, central=central)
@@ -64,6 +65,8 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
         )
 
     inputs, images = with_measures(inputs, images, options)
+    images = with_quality(inputs.cohort, images, options)
+    rated = [QUALITY] if options.quality else []
     found = inputs.embed(inputs.embedded[0] if inputs.embedded else images[ROW])
     faces = found.cohort.where(pl.col(ROW).is_in(images[ROW].implode())).described_by(images)
     check_against_metric(options.threshold, metric, [faces])
@@ -77,14 +80,16 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
     worse = degrade(inputs, faces, is_probe, options.degrade, options.seed, progress)
     notes += worse.notes
     if options.template or ijb:
-        faces, more = _pooled(faces, metric, options.factors, keep_lengths=not options.template)
+        faces, more = _pooled(
+            faces, metric, [*options.factors, *rated], keep_lengths=not options.template
+        )
         notes += more
 
     def frame_under(condition: str, thresholds: list[float]) -> pl.DataFrame:
         altered = worse.faces[condition]
         if options.template or ijb:
             altered, _ = _pooled(
-                altered, metric, options.factors, keep_lengths=not options.template
+                altered, metric, [*options.factors, *rated], keep_lengths=not options.template
             )
         fixed = options.model_copy(update={"threshold": thresholds, "target_fmr": None})
         return _compared(
@@ -119,8 +124,11 @@ def _compared(
     is_pooled = "path" not in faces.frame.columns
     names = {"probe": pl.col("_name") if is_pooled else PROBE}
     names |= {AS_TYPED + "path_a": pl.col("path")} if options.cases and not is_pooled else {}
-    described = faces.frame.select("subject", *options.factors, **names)
-    described = described.with_columns(pl.exclude("subject").cast(pl.String).cast(pl.Categorical))
+    rated = [QUALITY] if options.quality else []
+    described = faces.frame.select("subject", *rated, *options.factors, **names)
+    described = described.with_columns(
+        pl.exclude("subject", *rated).cast(pl.String).cast(pl.Categorical)
+    )
     pairs = _scored(faces, second, pairs, metric)
     if options.pairs:
         return _with_sides(pairs, described)
@@ -242,6 +250,9 @@ def _with_sides(pairs: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
     own = {"subject": "subject_b", "probe": "probe_b", AS_TYPED + "path_a": AS_TYPED + "path_b"}
     second = described.rename(lambda name: own.get(name, MATCHED + name))
     frame = described[pairs["a"]].hstack(second[pairs["b"]]).hstack(pairs.drop("a", "b"))
+    if QUALITY in described.columns:
+        both = frame[QUALITY], frame[MATCHED + QUALITY]
+        frame = frame.with_columns(worse_of(*both)).drop(MATCHED + QUALITY)
     return frame.with_columns(
         mated=pl.col("subject") == pl.col("subject_b"), acquired=pl.col("score").is_not_null()
     )

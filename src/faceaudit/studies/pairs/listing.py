@@ -13,6 +13,7 @@ from faceaudit.core.transactions import (
     AS_TYPED,
     MATCHED,
     MATED,
+    QUALITY,
     Transactions,
     in_layout,
     personal_factors,
@@ -66,10 +67,11 @@ def scored_pairs(options: PairsOptions) -> PairList:
             options.format,
             subjects=options.subjects,
             factors=options.factors,
+            quality=options.quality,
             score_column=options.score_column,
             probes_in_rows=options.probes_in_rows,
         )
-    check_names(rows.attributes, options, options.adjust_for)
+    check_names(rows.attributes, options, [*options.environment, *options.adjust_for])
     sides = {"subject": "subject_a", "subject_b": "subject_b"}
     for name in options.factors:
         sides |= {name: f"{name}_a", MATCHED + name: f"{name}_b"}
@@ -82,6 +84,7 @@ def scored_pairs(options: PairsOptions) -> PairList:
         *(path.alias(f"{AS_TYPED}path_{side}") for side, path in images.items() if options.cases),
         "mated",
         "score",
+        f"^{QUALITY}$",
         pl.col("score").is_not_null().alias("acquired"),
         *([] if "fold" in sides else [pl.col("^fold$").cast(pl.String)]),
         **{name: pl.col(column) for name, column in sides.items()},
@@ -125,9 +128,10 @@ def grouped(pairs: PairList, options: PairsOptions) -> tuple[Transactions, Group
         tested = tested.with_columns(subject=pl.int_range(pl.len()))
     tested = tested.cast({pl.Categorical: pl.String}).cast({"subject": pl.String}).sort(pl.all())
     offered = [name for name in pairs.attributes if name != "image_type" or name in named]
-    grouping = fit_grouping(tested, offered, options)
+    grouping = fit_grouping(tested, offered, options, (), options.environment)
     factors = grouping.factors
-    personal = personal_factors(grouping.apply(tested), factors, pairs.measured) if has_ids else []
+    occasion = [*pairs.measured, *options.environment]
+    personal = personal_factors(grouping.apply(tested), factors, occasion) if has_ids else []
 
     frame = frame.with_columns(
         pl.col(side + factor)

@@ -10,7 +10,9 @@ from faceaudit.core.option_groups import (
     AllowSlips,
     CaseOptions,
     DegradeOptions,
+    Environment,
     GroupOptions,
+    QualityOptions,
     RecurrenceOptions,
     RequirementOptions,
     ResultOptions,
@@ -33,6 +35,7 @@ class PairsOptions(
     DegradeOptions,
     VerdictOptions,
     AdjustOptions,
+    QualityOptions,
     RequirementOptions,
     CaseOptions,
     RecurrenceOptions,
@@ -64,6 +67,7 @@ class PairsOptions(
     template: Annotated[
         str | None, Flag("Pool the images that share this column's value.", "COLUMN")
     ] = None
+    environment: Environment = []
     allow_slips: AllowSlips = False
     threshold: Thresholds = []
     target_fmr: Annotated[
@@ -79,7 +83,7 @@ class PairsOptions(
     @property
     def factors(self) -> list[str]:
         """The attributes that a source has to supply."""
-        terms = [*self.by, *self.adjust_for]
+        terms = [*self.by, *self.environment, *self.adjust_for]
         return list(dict.fromkeys(factor for term in terms for factor in term.split(":")))
 
     def conflicts(self) -> Iterator[Problem]:

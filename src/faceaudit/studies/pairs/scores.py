@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 import polars as pl
 
+from faceaudit.core.sources.quality import quality_of, worse_of
 from faceaudit.errors import Problems, choose_from, refuse
 from faceaudit.inputs.score_files import (
     IDS,
@@ -59,6 +60,7 @@ def read_pair_scores(
     *,
     subjects: Input | None,
     factors: Sequence[str],
+    quality: str | None = None,
     score_column: str | None = None,
     probes_in_rows: bool = False,
 ) -> PairRows:
@@ -81,7 +83,8 @@ def read_pair_scores(
     problems.raise_any()
     files = score_files(paths)
     read = [
-        _one_file(path, readers[format or format_of(path)](path), people, factors) for path in files
+        _one_file(path, readers[format or format_of(path)](path), people, factors, quality)
+        for path in files
     ]
     for what, has in (("subject ids", "subject_a"), ("folds", "fold")):
         given = [has in one.frame.columns and one.frame[has].count() > 0 for one in read]
@@ -116,7 +119,11 @@ def read_pair_lists(genuine: Input, impostor: Input, subjects: Input | None) -> 
 
 
 def _one_file(
-    path: Input, batches: Iterable[Table], people: Table | None, factors: Sequence[str]
+    path: Input,
+    batches: Iterable[Table],
+    people: Table | None,
+    factors: Sequence[str],
+    quality: str | None = None,
 ) -> PairRows:
     """One file's pairs, checked, with both sides' values of the ``factors``."""
     frames, notes = [], []
@@ -130,6 +137,12 @@ def _one_file(
             for side, column in zip(SIDES, own[name], strict=True)
         }
         frames.append(_typed(table).hstack(table.frame.select(**sides)))
+        if quality:
+            columns = own.get(quality, (quality, quality))
+            known = [*own, *columns] if quality in own else list(own)
+            frames[-1] = frames[-1].with_columns(
+                worse_of(*(quality_of(table, c, known) for c in columns))
+            )
         notes += about("The score file", table.notes)
     if not sum(map(len, frames)):
         raise refuse("There are no pairs here.", "Name a file that holds scores.", path)
