@@ -6,8 +6,8 @@ At full size there are 469,375 images of 512 dimensions, in 23,124 templates of 
 15,658,489 pairs. --share takes that part of each. The peer, if asked for, follows InsightFace's
 recipe in NumPy: it pools and scores, and gives one ROC with no intervals. Its misses must be ours.
 
-Each run is a process of its own, and the audit draws no report. Exits 1 if the audit takes a minute
-or 4 GB, which counts the mapped embeddings.
+Each run is a process of its own. The audit compares four groups, and draws no report. Exits 1 if it
+takes a minute or 4 GB, which counts the mapped embeddings.
 """
 
 import argparse
@@ -50,7 +50,10 @@ def simulate(folder, share):
     }
     for name, rows in lists.items():
         rows.write_csv(folder / f"{name}.txt", separator=" ", include_header=False)
-    return {name: folder / f"{name}.txt" for name in lists} | {"embeddings": folder / "e.npy"}
+    groups = {"subject": range(people), "group": rng.choice(list("ABCD"), people)}
+    pl.DataFrame(groups).write_csv(folder / "subjects.csv")
+    others = {"embeddings": folder / "e.npy", "subjects": folder / "subjects.csv", "by": "group"}
+    return {name: folder / f"{name}.txt" for name in lists} | others
 
 
 def audit(files):
@@ -60,7 +63,8 @@ def audit(files):
 
     def work():
         result = audit_pairs(**files, metric="cosine", threshold=THRESHOLD, no_report=True)
-        misses.append(result.estimates.filter(metric="fnmr", condition="main")["events"].item())
+        overall = result.estimates.filter(metric="fnmr", condition="main", factor="all")
+        misses.append(overall["events"].item())
 
     return *cost(work), *misses
 

@@ -100,10 +100,13 @@ def parts(rows: pl.DataFrame, term: str, analysis: Analysis) -> Iterator[tuple[s
     if term == ALL:
         yield ALL, rows
         return
-    by_group = rows.with_columns(_group=group_of(term)).partition_by("_group", as_dict=True)
+    # One group's rows are copied at a time, since there may be tens of millions in all.
+    numbered = rows.with_row_index("_at").group_by(term.split(":")).agg("_at")
+    names, places = numbered.select(group_of(term), "_at")
+    by_group = dict(zip(names, places, strict=True))
     for name in groups_of(rows, term, analysis.groups):
         if name != NOT_GIVEN:
-            yield name, by_group[name,]
+            yield name, rows[by_group[name]]
 
 
 def group_errors(
@@ -115,7 +118,7 @@ def group_errors(
     rows = rows.select(
         pl.col("mated", "^trials$", *analysis.groups),
         pl.when(~missed).then("score"),
-        _person=person_code(people),
+        _person=person_code(people).cast(pl.Int32),
     )
     for term in [ALL, *analysis.terms]:
         for name, part in parts(rows, term, analysis):

@@ -135,7 +135,7 @@ def grouped(pairs: PairList, options: PairsOptions) -> tuple[Transactions, Group
 
     frame = frame.with_columns(
         pl.col(side + factor)
-        .cast(pl.String)
+        .cast(pl.Categorical)
         .replace_strict(labels, default=None, return_dtype=pl.Categorical)
         for factor, labels in grouping.labels.items()
         for side in ("", MATCHED)
