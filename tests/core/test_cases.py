@@ -123,3 +123,31 @@ def test_a_page_gives_the_later_result_against_the_first(names, tmp_path):
     assert f"2.0% for “{names[2]}” against 30.0% for “{names[0]}”" in page
     assert "+28.0 (" in page
     assert "\N{MINUS SIGN}28.0 (" not in page
+
+
+def test_leaving_out_hard_pictures_does_not_beat_the_baseline(tmp_path, capsys):
+    for name, scores in (("old", [0.9, 0.1]), ("new", [0.9])):
+        rows = [(f"s{n}", score, True) for n in range(100) for score in scores]
+        table = pl.DataFrame(rows, ["subject", "score", "mated"], orient="row")
+        faceaudit.audit_equity(
+            transactions=table, threshold=0.5, output=tmp_path / name, no_report=True
+        )
+    old, new, both = (str(tmp_path / name) for name in ("old", "new", "both"))
+    with pytest.raises(SystemExit) as end:
+        main(["compare", old, new, "--require", "fnir<=baseline+0.02", "--json", "-o", both])
+    assert end.value.code == 3
+    assert "same pictures" in json.loads(capsys.readouterr().out)["gate"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        ([f"/photos/{path}" for path in PATHS], "name no attempt alike"),
+        ([f"/photos/{path}/face.jpg" for path in PATHS], "under one name"),
+    ],
+)
+def test_pictures_that_cannot_be_paired_give_no_list(paths, cause, tmp_path):
+    moved = MANIFEST.with_columns(path=pl.Series(paths))
+    new = faceaudit.audit_pairs(moved, embeddings=vectors(2), metric="cosine", threshold=AT)
+    with pytest.raises(faceaudit.InputError, match=cause):
+        faceaudit.compare_results(pairs(1), new, cases=tmp_path / "cases.csv")

@@ -48,6 +48,10 @@ def cases_of(conditions: Mapping[str, Transactions], analysis: Analysis) -> pl.D
     if analysis.axis != SYSTEM:
         return named[first].drop_nulls("error").select(_COLUMNS).sort(_COLUMNS)
     keyed = {name: _keyed(attempts, name) for name, attempts in named.items()}
+    for name in later:
+        if keyed[name].join(keyed[first], _ATTEMPT, "semi").is_empty():
+            what = f"{first!r} and {name!r} name no attempt alike, so --cases cannot pair them."
+            raise refuse(what, "Run both audits with the same relative paths.")
     changes = [
         _only_in(keyed[wrong], keyed[right], conditions[right])
         .select(*_COLUMNS, change=pl.lit(change), result=pl.lit(name))
@@ -101,6 +105,13 @@ def _keyed(attempts: pl.DataFrame, result: str) -> pl.DataFrame:
             "its attempts is which.",
             "Run that audit again from a manifest, or from a table with probe, or with path_a and "
             "path_b.",
+        )
+    # A pair that is listed twice has one score, so it does not matter which is which.
+    if keyed.filter("_mated").filter(pl.col("score").n_unique().over(_ATTEMPT[:3]) > 1).height:
+        raise refuse(
+            f"The result {result!r} has different pictures of one person under one name, so "
+            "--cases cannot tell which is which. A result keeps no folder of an absolute path.",
+            "Run both audits with relative paths.",
         )
     return keyed
 

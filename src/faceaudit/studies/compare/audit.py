@@ -14,10 +14,11 @@ from faceaudit.core.groups import EITHER, WITHHELD, factors_of
 from faceaudit.core.labels import BAND, folded
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, SYSTEM, Analysis, Condition
+from faceaudit.core.requirements import BASELINE, Requirement
 from faceaudit.core.result import Result, load_result
 from faceaudit.core.runner import run
 from faceaudit.core.study import Findings, Study, kind_named
-from faceaudit.core.transactions import MATCHED, Transactions, in_layout
+from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout
 from faceaudit.errors import choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.notes import Note, for_board
@@ -137,6 +138,8 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
 
     records = {name: result.record for name, result in zip(names, results, strict=True)}
     notes += _unlike(sides)
+    if any(Requirement.read(one).against == BASELINE for one in options.require):
+        notes += _other_tests(sides)
     notes += [
         replace(kept, result=name, source="slip" if note.source == "slip" else "inputs")
         for name, record in records.items()
@@ -479,6 +482,21 @@ def _matched(
             f"Raise {flag}, or add {trials}.",
         )
     return float(np.nextafter(scores[-1], np.inf))
+
+
+def _other_tests(sides: Sides) -> Iterator[Note]:
+    """Close the gate on a result that could beat the baseline by leaving out hard pictures."""
+    first, *later = sides
+    each = {
+        name: set(side.table.filter(MATED).group_by("subject").len().rows())
+        for name, side in sides.items()
+    }
+    if others := [name for name in later if each[name] != each[first]]:
+        wording = (
+            "People made other numbers of mated attempts in {results} than in the baseline, so "
+            "the test itself may be easier. Run every audit on the same pictures."
+        )
+        yield replace(for_board("other_attempts", wording, results=others), closes_gates=True)
 
 
 def _unlike(sides: Sides) -> Iterator[Note]:
