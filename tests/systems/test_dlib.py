@@ -11,7 +11,7 @@ from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
 from faceaudit.systems import Photo, dlib_graph, load_system, open_store
-from faceaudit.systems.detectors import hog
+from faceaudit.systems.detectors import hog, hog_scan
 from faceaudit.systems.dlib import LANDMARKS, NETWORK, landmarks_in
 from faceaudit.systems.pipeline import Box, Face
 
@@ -57,7 +57,7 @@ def test_the_network_agrees_with_dlib_on_any_input(system, reference):
 
 
 def test_the_whole_pipeline_agrees_with_dlib(system, reference, models, people):
-    detector = hog._detector()  # dlib's own object, which takes a second to make.
+    detector = hog_scan._detector()  # dlib's own object, which takes a second to make.
     predictor = dlib.shape_predictor(str(models / LANDMARKS.name))
     small = resized(people[0], 130)
     assert not detector(small, 0)
@@ -65,6 +65,43 @@ def test_the_whole_pipeline_agrees_with_dlib(system, reference, models, people):
         (box,) = detector(image, 0) or detector(image, 1)
         expected = reference.compute_face_descriptor(image, predictor(image, box))
         np.testing.assert_allclose(system.embed([image])[0], expected, atol=2e-6, rtol=0)
+
+
+def corners(rectangles):
+    return [(one.left(), one.top(), one.right(), one.bottom()) for one in rectangles]
+
+
+@pytest.mark.parametrize("upsample", [False, True])
+@pytest.mark.parametrize(
+    ("size", "part"),
+    [
+        ((301, 283), (0, 0, 450, 450)),
+        ((84, 77), (120, 130, 330, 340)),
+        ((112, 112), (150, 90, 420, 360)),
+        ((32, 90), (0, 0, 99, 450)),
+        ((31, 40), (120, 130, 330, 340)),
+        ((1, 1), (0, 0, 9, 9)),
+    ],
+)
+def test_the_scan_gives_dlibs_own_boxes_and_scores(people, size, part, upsample):
+    """The threshold is low enough for many windows, at every scale and over the edges."""
+    image = Image.fromarray(people[0]).resize(size, box=part)
+    boxes, scores, _ = hog_scan._detector().run(np.asarray(image), int(upsample), -3)
+    found = hog_scan.scan(image, -3, upsample)
+    assert [box for box, _ in found] == corners(boxes)
+    assert [score for _, score in found] == pytest.approx(scores, abs=1e-3)
+
+
+def test_photographs_get_dlibs_own_boxes_at_the_first_try_or_the_second(data):
+    files = [*sorted((data / "london").glob("*/*.jpg"))[::51], *(data / "images").iterdir()]
+    detector, retried = hog_scan._detector(), 0
+    for whole in map(read_image, files):
+        for image in (whole, resized(whole, 120)):
+            first = detector(image, 0)
+            expected = corners(first or detector(image, 1))
+            assert [face.box for face in hog.detect(image)] == expected
+            retried += bool(expected and not first)
+    assert retried >= 10
 
 
 def test_london_gives_the_known_answers(embedded):

@@ -4,16 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from faceaudit.errors import InputError
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.live import Walk, draw_frames, write_video
-from faceaudit.studies.live.video import hog, open_video, reading, watch
+from faceaudit.studies.live.video import open_video, reading, watch
 from faceaudit.studies.live.video.detection import Detection, square
 from faceaudit.studies.live.video.tracking import MOST_EMBEDDINGS, Sighting, Tracker
 from faceaudit.systems import load_system
-from faceaudit.systems.detectors.hog import _detector as detector
 from faceaudit.systems.pipeline import Face
 
 
@@ -43,19 +41,6 @@ def test_real_clips_give_one_track_a_person(data, dlib, clip, people):
     assert len(tracks) == people
     assert watching.damaged == []
     assert all(np.diff(t.times).max() < 0.6 and t.crops == [] for t in tracks)
-
-
-@pytest.mark.parametrize(
-    ("size", "part"),
-    [((301, 283), (0, 0, 450, 450)), ((84, 77), (120, 130, 330, 340)), ((32, 90), (0, 0, 99, 450))],
-)
-def test_the_scan_gives_dlibs_own_boxes_and_scores(photographs, size, part):
-    """The threshold is low enough for many windows, at every scale and over the edges."""
-    image = Image.fromarray(photographs["a"]).resize(size, box=part)
-    boxes, scores, _ = detector().run(np.asarray(image), 0, -3)
-    found = hog.scan(image, -3)
-    assert [box for box, _ in found] == [(b.left(), b.top(), b.right(), b.bottom()) for b in boxes]
-    assert [score for _, score in found] == pytest.approx(scores, abs=0.02)
 
 
 def test_a_refusal_while_reading_ahead_reaches_the_caller(tmp_path, photographs, dlib, monkeypatch):

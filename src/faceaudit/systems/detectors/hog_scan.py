@@ -4,8 +4,10 @@ The features are those of Felzenszwalb, Girshick, McAllester and Ramanan (2010),
 windows and rounding are dlib's. A pixel is one 32-bit word: red, green, blue and a spare byte.
 """
 
+import math
+from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, int32
@@ -13,7 +15,6 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from faceaudit.compute.compiled import compiled, compiled_in_any_order, inlined
-from faceaudit.systems.detectors.hog import parameters
 from faceaudit.systems.pipeline import Box
 
 Words = NDArray[np.int32]
@@ -21,6 +22,8 @@ Floats = NDArray[np.float32]
 
 _CELL, _WINDOW, _PLANES, _BINS = 8, 10, 31, 18
 _STEP, _SMALLEST_LEVEL = 6 / 5, 64
+# The loops need a few cells each way. dlib itself scans a narrower image, which takes no time.
+_NARROWEST = 32
 # The first quadrant's directions, 20 degrees apart.
 _COS = tuple(map(float32, (1, 0.9397, 0.7660, 0.5, 0.1736)))
 _SIN = tuple(map(float32, (0, 0.3420, 0.6428, 0.8660, 0.9848)))
@@ -37,14 +40,26 @@ class _Filters(NamedTuple):
     rows: Floats
 
 
-def scan(image: Image.Image, least: float) -> list[tuple[Box, float]]:
+def scan(image: Image.Image, least: float, upsample: bool = False) -> list[tuple[Box, float]]:
     """The faces that score ``least`` or more, surest first, as dlib's ``run`` gives them.
 
-    Neither side of the image may be under 32 pixels.
+    With ``upsample`` the image is scanned at twice its size, which shows faces from 40 pixels up.
     """
-    filters, thresholds, overlaps = _model()
+    if min(image.size) < _NARROWEST:
+        rectangles, scores, _ = _detector().run(np.asarray(image), int(upsample), least)
+        boxes = (Box(one.left(), one.top(), one.right(), one.bottom()) for one in rectangles)
+        return list(zip(boxes, scores, strict=True))
     pixels = np.frombuffer(bytearray(image.tobytes("raw", "RGBX")), "<i4").reshape(image.height, -1)
-    found, level, last = [], 0, min(image.size) - 1
+    if not upsample:
+        return _search(pixels, least)
+    doubled = _resized(pixels, 2 * image.height + 1, 2 * image.width + 2)
+    return [(_halved(box), score) for box, score in _search(doubled, least)]
+
+
+def _search(pixels: Words, least: float) -> list[tuple[Box, float]]:
+    """Score the windows at every level of the pyramid, and keep the surest of any that overlap."""
+    filters, thresholds, overlaps = _model()
+    found, level, last = [], 0, min(pixels.shape) - 1
     while True:
         scores = _scores(_features(pixels), filters, thresholds)
         for pose, y, x in np.argwhere(scores >= least).tolist():
@@ -52,7 +67,7 @@ def scan(image: Image.Image, least: float) -> list[tuple[Box, float]]:
         last = round((last - 0.3) / _STEP)  # The next level's last row or column.
         if last + 1 < _SMALLEST_LEVEL:
             break
-        pixels, level = _shrunk(pixels), level + 1
+        pixels, level = _resized(pixels, *(side * 5 // 6 for side in pixels.shape)), level + 1
     kept: list[tuple[Box, float]] = []
     for box, score in sorted(found, key=lambda one: -one[1]):
         if not any(_overlap(box, other, *overlaps) for other, _ in kept):
@@ -61,8 +76,31 @@ def scan(image: Image.Image, least: float) -> list[tuple[Box, float]]:
 
 
 @cache
+def _detector() -> Any:
+    import dlib
+
+    return dlib.get_frontal_face_detector()
+
+
+def _parameters() -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Two limits on the overlap of boxes, and a row for each pose: its filter, then its threshold.
+
+    dlib saves only integers here. Each is a byte with its sign and length, then its digits. A real
+    number is a mantissa and an exponent, and a row starts with its shape.
+    """
+    (saved,), numbers, at = _detector().__getstate__(), [], 0
+    while at < len(saved):
+        end = at + 1 + (saved[at] & 0x0F)
+        size = int.from_bytes(saved[at + 1 : end], "little")
+        numbers.append(-size if saved[at] & 0x80 else size)
+        at = end
+    overlaps, rows = np.reshape(numbers[14:18], (2, 2)), np.reshape(numbers[19:], (5, -1, 2))[:, 1:]
+    return np.ldexp(*overlaps.T), np.ldexp(rows[..., 0], rows[..., 1])
+
+
+@cache
 def _model() -> tuple[_Filters, Floats, list[float]]:
-    overlaps, weights = parameters()
+    overlaps, weights = _parameters()
     squares = weights[:, :-1].reshape(-1, _PLANES, _WINDOW, _WINDOW).swapaxes(0, 1)
     columns, strengths, rows = np.linalg.svd(squares)
     used = strengths > np.maximum(strengths[..., :1] / 1000, 1e-4)
@@ -78,7 +116,18 @@ def _box(x: int, y: int, level: int) -> Box:
     edges = [edge + (4 if edge >= 0 else -4) for edge in edges]
     for _ in range(level):
         edges = [edge * _STEP + 0.3 for edge in edges]
-    return Box(*(int((edge + 0.5) // 1) for edge in edges))
+    return _rounded(edges)
+
+
+def _rounded(edges: Iterable[float]) -> Box:
+    """Halves go away from zero, as in dlib."""
+    return Box(*(int(edge + math.copysign(0.5, edge)) for edge in edges))
+
+
+def _halved(box: Box) -> Box:
+    """A box in the upsampled image, as dlib places it in the original."""
+    shifts = (1.25, 0.75, 1.25, 0.75)
+    return _rounded(edge / 2 - by for edge, by in zip(box, shifts, strict=True))
 
 
 def _overlap(a: Box, b: Box, of_both: float, of_either: float) -> bool:
@@ -88,18 +137,19 @@ def _overlap(a: Box, b: Box, of_both: float, of_either: float) -> bool:
     return meet and inner.area > min(of_both * outer.area, of_either * min(a.area, b.area))
 
 
-def _shrunk(pixels: Words) -> Words:
-    """Five sixths of the size. Places are summed as dlib sums them, to round as it does."""
-    height, width = (side * 5 // 6 for side in pixels.shape)
+def _resized(pixels: Words, height: int, width: int) -> Words:
+    """Bilinear resizing. Places are summed as dlib sums them, to round as it does."""
     down, across = (pixels.shape[0] - 1) / (height - 1), (pixels.shape[1] - 1) / (width - 1)
     steps = np.full((width // 4 + 2, 4), 4 * across, float32)
     steps[0] = np.arange(-4, 0) * across
     xs = steps.cumsum(axis=0).ravel()[4 : 4 + width]
     lefts = np.minimum(xs, pixels.shape[1] - 2).astype(np.uint32)
-    smaller = np.empty((height, width), int32)
+    resized = np.empty((height, width), int32)
     corners = np.empty((4, width), int32)
-    _blend(pixels, down, lefts, np.minimum(xs - float32(lefts), 1), corners, smaller)
-    return smaller
+    _blend(pixels, down, lefts, np.minimum(xs - float32(lefts), 1), corners, resized)
+    in_fours = 4 * int(np.count_nonzero(xs[3::4] < pixels.shape[1] - 1))
+    _blend_last_columns(pixels, down, across, in_fours, resized)
+    return resized
 
 
 @compiled
@@ -125,6 +175,25 @@ def _blend(
                 word = int32(word | int32(value) << 8 * colour)
             out[y, x] = word
         place += down
+
+
+@compiled
+def _blend_last_columns(pixels: Words, down: float, across: float, first: int, out: Words) -> None:
+    """dlib blends these in double precision. A level's difference there can move a box."""
+    y_place = -down
+    for y in range(len(out)):
+        y_place += down
+        top, x_place = int(y_place), first * across - across
+        above, below, lower = pixels[top], pixels[min(top + 1, len(pixels) - 1)], y_place - top
+        for x in range(first, out.shape[1]):
+            x_place += across
+            at, word = int(x_place), 0
+            after, right = min(at + 1, len(above) - 1), x_place - at
+            for colour in range(3):
+                a = (1 - right) * _colour(above[at], colour) + right * _colour(above[after], colour)
+                b = (1 - right) * _colour(below[at], colour) + right * _colour(below[after], colour)
+                word |= int((1 - lower) * a + lower * b) << 8 * colour
+            out[y, x] = word
 
 
 @inlined
@@ -179,12 +248,14 @@ def _histograms(
 def _gradients(pixels: Words, y: int, bins: NDArray[np.uint32], lengths: Floats) -> None:
     """The direction and length of the gradient at each pixel of a row, from the second on."""
     above, here, below = pixels[y - 1], pixels[y], pixels[y + 1]
+    in_eights = len(bins) // 8 * 8
+    # Of equal colours dlib uses the last, and past this the first.
     for x in range(len(bins)):
         dx = dy = most = float32(0)
         for colour in range(3):  # The strongest counts.
             u = _colour(here[x + 2], colour) - _colour(here[x], colour)
             v = _colour(below[x + 1], colour) - _colour(above[x + 1], colour)
-            if u * u + v * v >= most:
+            if u * u + v * v >= most + float32(x >= in_eights):
                 dx, dy, most = u, v, u * u + v * v
         turn = float32(0)  # The nearest direction, at first within the quadrant.
         for k in range(4):
