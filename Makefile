@@ -10,10 +10,15 @@ QUICK := $(addprefix tests/, frozen studies/equity/test_s*.py studies/live/test_
 	inputs search/test_by_hand.py stats/test_comparisons.py stats/test_estimates.py \
 	stats/test_people.py stats/test_verdicts.py systems/test_store.py)
 
+# What the tests need, in whichever releases go with the oldest numpy and Pillow.
+ORACLES := axe-playwright-python dcm2niix face-recognition-models faiss-cpu hypothesis niimath \
+	opencv-python-headless pandas playwright pypdf pytest pytest-xdist scikit-image score-analysis \
+	statsmodels xlsxwriter
+
 # Without compiled modules, every worker process would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-quick test-all ruff lint pytest
+.PHONY: demo docs test test-quick test-floors test-all ruff lint pytest
 
 demo: .venv/installed
 	$(BIN)/faceaudit demo -o demo
@@ -30,7 +35,16 @@ test: .venv/installed-dev
 test-quick: ruff
 	$(PYTEST) $(QUICK)
 
-test-all: test
+# The tests again, with the oldest release of each requirement that pyproject.toml allows.
+test-floors: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/floors
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra all --resolution lowest-direct \
+		--no-deps --no-header --no-annotate --python build/floors > build/floors.txt
+	$(BIN)/uv pip install --quiet --python build/floors -r build/floors.txt --editable . $(ORACLES)
+	$(BIN)/uv pip install --quiet --python build/floors --no-deps "insightface>=2.1,<3"
+	$(subst $(BIN),build/floors/bin,$(PYTEST))
+
+test-all: test test-floors
 	$(BIN)/pytest -q -m thorough
 
 ruff: .venv/installed-dev

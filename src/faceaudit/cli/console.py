@@ -6,12 +6,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import TextIOWrapper
+from time import monotonic
 
 from rich.console import Console
 
 from faceaudit.errors import Problem
-from faceaudit.progress import Progress, quietly
+from faceaudit.progress import Progress
 from faceaudit.text import count, printable
+
+_SECONDS_BETWEEN_LINES = 30
 
 
 def allow_any_text() -> None:
@@ -56,12 +59,24 @@ def print_failure(error: OSError) -> None:
     say(f"Stopped{cause}: {error}", "red", stderr=True)
 
 
+def _in_lines() -> Progress:
+    last = monotonic()
+
+    def show(step: str, done: int, total: int) -> None:
+        nonlocal last
+        if monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            last = monotonic()
+            say(f"{step}: {done / max(total, 1):.0%}", stderr=True)
+
+    return show
+
+
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """One bar that follows whichever step is running. It shows only on a terminal."""
+    """One bar that follows whichever step is running; or, in a log, a line now and then."""
     screen = console(stderr=True)
     if not screen.is_terminal:
-        yield quietly
+        yield _in_lines()
         return
     from rich import progress as bars
 

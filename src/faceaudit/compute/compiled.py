@@ -1,11 +1,13 @@
 """Compiling inner loops with numba, and helpers for writing loops directly in LLVM."""
 
+import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit
+from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -64,10 +66,29 @@ def prefetch(code: Any, address: Any) -> None:
     call(code, "llvm.prefetch.p0", ir.VoidType(), address, reading, every_cache, data)
 
 
+class _ForgivingCache(FunctionCache):
+    """numba's cache, but a full disk or a damaged file only means compiling again."""
+
+    _FAULTS = (OSError, EOFError, pickle.UnpicklingError)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        except self._FAULTS:
+            with suppress(OSError):
+                self.flush()  # type: ignore[no-untyped-call]
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(*self._FAULTS):
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
+
+
 def _compile(function: F, fastmath: bool | set[str]) -> F:
-    """Compile with numba's cache on disk, or without it where no folder can be written to."""
+    """Compile with a cache on disk, or without one where no folder can be written to."""
     options: dict[str, Any] = _OPTIONS | {"fastmath": fastmath}
-    try:
-        return cast(F, njit(cache=True, **options)(function))
-    except RuntimeError:  # Neither the install nor the user's cache folder can be written to.
-        return cast(F, njit(**options)(function))
+    dispatcher: Any = njit(**options)(function)
+    with suppress(RuntimeError, OSError):
+        # As cache=True does. numba has no public way to choose the class.
+        dispatcher._cache = _ForgivingCache(function)  # type: ignore[no-untyped-call]
+    return cast(F, dispatcher)

@@ -180,6 +180,8 @@ def _lines(axes: Axes, plot: Lines) -> None:
             )
             axis.set_minor_locator(NullLocator())
         else:
+            if scale.percent and not any(axis.get_data_interval()):  # No rate is below nothing.
+                (axes.set_ylim if axis is axes.yaxis else axes.set_xlim)(-0.002, 0.05)
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axis.set_major_formatter(_PERCENT if scale.percent else _PLAIN)
         axis.set_label_text(scale.label)

@@ -118,7 +118,8 @@ class NearNames:
                 continue
             signatures, letters, positions = self._by_length[length + gap]
             passed = np.flatnonzero(
-                np.bitwise_count(signatures ^ signature) <= 2 * edits - abs(gap)
+                pl.Series(signatures ^ signature).bitwise_count_ones().to_numpy()
+                <= 2 * edits - abs(gap)
             )
             candidates = letters[passed].tolist()
             for turn in turns:

@@ -85,7 +85,9 @@ def _refine(picture: Image.Image, rows: Rows, network: str, side: int, device: s
     sizes = boxes[:, 2:] - boxes[:, :2]
     columns = [boxes + shifts * np.tile(sizes, 2), scores[:, 1]]
     for shares in points:  # Five of x, then five of y. A pixel's centre is half a pixel in.
-        landmarks = boxes[:, None, :2] + shares.reshape(-1, 2, 5).mT * sizes[:, None] - 0.5
+        landmarks = (
+            boxes[:, None, :2] + shares.reshape(-1, 2, 5).swapaxes(1, 2) * sizes[:, None] - 0.5
+        )
         columns.append(landmarks.reshape(-1, 10))
     refined = np.column_stack(columns)
     return refined[refined[:, SCORE] > _LEAST_SCORES[network]]

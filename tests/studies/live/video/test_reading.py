@@ -274,3 +274,35 @@ def test_the_package_imports_without_av(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "av", None)
     assert import_module("faceaudit.studies.live.video").open_video is not open_video
+
+
+def tagged(path, matrix, *planes):
+    """A lossless video of one colour, given as its three stored values at full range."""
+    frame = np.stack([np.full((32, 32), value, np.uint8) for value in planes])
+    with av.open(path, "w") as file:
+        stream = file.add_stream("ffv1", rate=5, width=32, height=32, pix_fmt="yuv444p")
+        stream.codec_context.colorspace, stream.codec_context.color_range = matrix, 2
+        for _ in range(5):
+            one = av.VideoFrame.from_ndarray(frame, format="yuv444p")
+            one.colorspace, one.color_range = matrix, 2
+            file.mux(stream.encode(one))
+        file.mux(stream.encode())
+    return Footage(open_video(path)).samples(0.2)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "stored", "colour"),
+    [
+        # YCgCo: (R + 2G + B) / 4, (2G - R - B) / 4 and (R - B) / 2.
+        (8, (140, 128 - 20, 128 + 40), (200, 120, 120)),
+        (10, (90, 128, 128), (90, 90, 90)),
+    ],
+)
+def test_colours_that_ffmpeg_does_not_convert_are_read(tmp_path, matrix, stored, colour):
+    _, image = next(tagged(tmp_path / "clip.mkv", matrix, *stored))
+    assert image[16, 16] == pytest.approx(colour, abs=1)
+
+
+def test_any_other_such_colours_are_refused(tmp_path):
+    with pytest.raises(InputError, match="colours cannot be converted"):
+        next(tagged(tmp_path / "clip.mkv", 14, 90, 128, 128))

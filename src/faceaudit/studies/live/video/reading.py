@@ -7,6 +7,7 @@ sizes do not show it, since laced sound, padding and indexes also lie between fr
 follows the file's own structure from each video packet to the next.
 """
 
+import errno
 import math
 import os
 import re
@@ -297,7 +298,7 @@ class Footage:
         width = max(round(frame.width * max(aspect, 1)), 1)
         height = max(round(frame.height / min(aspect, 1)), 1)
         check_size(width, height, self.video.path)
-        image = frame.to_ndarray(width=width, height=height, format="rgb24")
+        image = _as_rgb(frame, self.video.path, width=width, height=height)
         # Not frame.rotation, which is 0 for a vertical flip and 180 for a horizontal one.
         if (display := frame.side_data.get("DISPLAYMATRIX")) is not None:
             matrix = np.frombuffer(bytes(display), dtype=np.int32)
@@ -306,6 +307,28 @@ class Footage:
                 image, across, down = image.swapaxes(0, 1), matrix[3], matrix[1]
             image = image[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
         return np.ascontiguousarray(image, dtype=np.uint8)
+
+
+_YCGCO, _BT2020_CONSTANT_LUMINANCE = 8, 10
+"""Matrices of ITU-T H.273 that FFmpeg's scaler does not convert."""
+
+
+def _as_rgb(frame: "VideoFrame", path: Path, **size: Any) -> Any:
+    if frame.colorspace == _YCGCO:
+        unconverted: dict[str, Any] = {"src_colorspace": "ITU709", "dst_colorspace": "ITU709"}
+        planes = frame.to_ndarray(format="yuv444p", dst_color_range="JPEG", **unconverted, **size)
+        luma, green, orange = planes.astype(np.int16) - np.reshape([0, 128, 128], (3, 1, 1))
+        colours = [luma - green + orange, luma + green, luma - green - orange]
+        return np.stack(colours, axis=-1).clip(0, 255)
+    # The usual form of BT.2020 gives the same greys, and differs most in vivid colours.
+    nearest = "BT2020" if frame.colorspace == _BT2020_CONSTANT_LUMINANCE else None
+    try:
+        return frame.to_ndarray(format="rgb24", src_colorspace=nearest, **size)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        what = f"This video's colours cannot be converted (matrix {frame.colorspace} of H.273)."
+        raise refuse(what, "Export it again in BT.709.", path) from error
 
 
 # Matroska's elements, by their ids. Those of four bytes are the file's main parts.

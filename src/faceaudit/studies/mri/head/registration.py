@@ -77,7 +77,7 @@ class Fit:
 
     @cached_property
     def stretches(self) -> Points:
-        return np.linalg.svdvals(self.to_world[:3, :3]).astype(np.float64)
+        return np.linalg.svd(self.to_world[:3, :3], compute_uv=False).astype(np.float64)
 
     @property
     def size(self) -> float:
