@@ -29,7 +29,7 @@ def required(system, machine):
 
 @pytest.fixture(autouse=True)
 def _nothing_cached():
-    for cached in (caches := (installed_versions, devices._onnxruntime, devices.product_on)):
+    for cached in (caches := (installed_versions, devices._onnxruntime, devices.open_card)):
         cached.cache_clear()
     yield
     for cached in caches:
@@ -96,7 +96,10 @@ def test_builds_over_each_other_are_reported_and_cuda_is_preloaded(
     code, said = cli(
         "embed", table, "--system", "dlib", "--device", "cuda", "-o", table.parent / "o"
     )
-    assert (code, calls) == (2, ["preload", "providers"])
+    assert code == 2
+    with pytest.raises(faceaudit.InputError, match="this build of onnxruntime lacks"):
+        devices.start_session(b"", "cuda")
+    assert calls == ["preload", "providers"]
     assert "onnxruntime 1.32.0 and onnxruntime-gpu 1.32.1 are installed over each other" in said
     assert "pip install ./gpu" in said
 
@@ -111,7 +114,8 @@ def test_a_missing_driver_is_named_before_onnxruntime_can_blame_cuda(install, mo
 def test_the_gpu_install_meets_the_requirement_that_would_undo_it():
     stand_in = project(ROOT / "gpu")
     (ours,) = (one for one in required("linux", "x86_64") if one.name == stand_in["name"])
-    (real,) = map(Requirement, stand_in["dependencies"])
+    real, cupy = map(Requirement, stand_in["dependencies"])
+    assert [cupy] == list(map(Requirement, project(ROOT)["optional-dependencies"]["cuda"]))
     assert stand_in["version"] in ours.specifier
     assert stand_in["version"] in real.specifier
 

@@ -12,6 +12,7 @@ from faceaudit.errors import InputError, Problem, refuse
 _PACKAGES = {
     "azure": ("azure.ai.vision.face",),
     "cluster": ("distributed",),
+    "cuda": ("cupy",),
     "heif": ("pillow_heif",),
     "mri": ("nibabel", "pydicom", "mne", "dicomanonymizer"),
     "mtcnn": ("mtcnn", "joblib", "lz4"),

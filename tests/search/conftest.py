@@ -1,7 +1,13 @@
+import sys
+import threading
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from faceaudit.search import kernels, ranking, sweep
+from faceaudit import compute
+from faceaudit.compute import devices
+from faceaudit.search import card, kernels, ranking, sweep
 
 
 def clustered(rng, shape):
@@ -94,6 +100,97 @@ def kernel(request, monkeypatch):
     return request.param
 
 
+class OnCard:
+    """A NumPy array that behaves as CuPy's does: it never mixes with an array on the host."""
+
+    __array_ufunc__ = None
+    __hash__ = None
+
+    def __init__(self, held):
+        self.held, self.shape = held, held.shape
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __len__(self):
+        return len(self.held)
+
+    def __getitem__(self, index):
+        return OnCard(self.held[index if isinstance(index, slice | tuple) else held(index)])
+
+    def __setitem__(self, index, values):
+        self.held[index] = held(values)
+
+    def __mul__(self, other):
+        return OnCard(self.held * held(other))
+
+    def __ge__(self, other):
+        return OnCard(self.held >= held(other))
+
+    def __matmul__(self, other):
+        """Sums in float32, and loses the smallest float16 values, as the bound lets a card do."""
+        assert self.held.dtype == held(other).dtype == np.float16
+        assert sys.modules["cupy"].modes[threading.get_ident()] == 16
+        a, b = (np.where(abs(x) < 2**-14, 0, x).astype("f4") for x in (self.held, other.held))
+        return OnCard((a @ b).astype(np.float16))
+
+    @property
+    def T(self):
+        return OnCard(self.held.T)
+
+    def ravel(self):
+        return OnCard(self.held.ravel())
+
+    def view(self, kind):
+        return OnCard(self.held.view(kind))
+
+
+def held(array):
+    if not isinstance(array, OnCard):
+        raise TypeError(f"Unsupported type {type(array)}")
+    return array.held
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    """Stands in for CuPy and NVIDIA's driver, with NumPy's arithmetic."""
+    modes = {}
+    module = SimpleNamespace(
+        __spec__=SimpleNamespace(),
+        ndarray=OnCard,
+        modes=modes,
+        asarray=lambda array: array if isinstance(array, OnCard) else OnCard(np.array(array)),
+        asnumpy=lambda array: held(array).copy(),
+        zeros=lambda shape, kind: OnCard(np.zeros(shape, kind)),
+        flatnonzero=lambda array: OnCard(np.flatnonzero(held(array))),
+        cuda=SimpleNamespace(
+            device=SimpleNamespace(get_cublas_handle=threading.get_ident),
+            cublas=SimpleNamespace(setMathMode=modes.__setitem__),
+        ),
+    )
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    monkeypatch.setattr(devices, "_require_driver", lambda: None)
+    devices.open_card.cache_clear()
+    yield module
+    devices.open_card.cache_clear()
+
+
+@pytest.fixture
+def on_card(cupy):
+    with compute.using(device="cuda"):
+        yield
+
+
+@pytest.fixture(params=[*kernels.available_kernels(), "card"])
+def any_screen(request, monkeypatch):
+    """Each kernel that this processor can run, and the stand-in for a GPU."""
+    if request.param == "card":
+        request.getfixturevalue("on_card")
+        monkeypatch.setattr(card, "WORDS_FETCHED", 12)
+    else:
+        monkeypatch.setenv("FACEAUDIT_KERNEL", request.param)
+
+
 @pytest.fixture
 def force_guesses(monkeypatch):
     """Guess floors in small galleries too, and so boldly that many guesses are too high."""
@@ -107,6 +204,8 @@ def force_blocks(monkeypatch):
     def force(probes, entries, threads, values_per_pass=sweep.PROBE_VALUES_PER_PASS):
         monkeypatch.setattr(sweep, "PROBES_PER_BLOCK", probes)
         monkeypatch.setattr(sweep, "ENTRIES_PER_BLOCK", entries)
+        monkeypatch.setattr(card, "PROBES_PER_BLOCK", probes)
+        monkeypatch.setattr(card, "ENTRIES_PER_BLOCK", entries)
         monkeypatch.setattr(sweep, "ENTRIES_IN_FIRST_BLOCK", entries)
         monkeypatch.setattr(sweep, "PROBE_VALUES_PER_PASS", values_per_pass)
         monkeypatch.setattr(sweep, "cpu_count", lambda: threads)

@@ -136,7 +136,7 @@ def test_a_high_floor_does_not_shorten_vectors_beyond_what_eight_bits_can_bear(
 
 
 def test_lists_and_counts_equal_brute_force(
-    hard_data, metric, kernel, force_blocks, force_guesses, request, monkeypatch
+    hard_data, metric, any_screen, force_blocks, force_guesses, request, monkeypatch
 ):
     rng = np.random.default_rng(list(request.node.name.encode()))
     dimensions, k = rng.choice([2, 7, 64]), rng.choice([1, 5, 30])

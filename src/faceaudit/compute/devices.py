@@ -1,29 +1,30 @@
-"""The one place where onnxruntime is imported and set up."""
+"""The one place that imports and sets up onnxruntime, for networks, and CuPy, for the search."""
 
 import ctypes
 import logging
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from faceaudit.errors import choose_from, refuse
-from faceaudit.extras import builds_of
+from faceaudit.errors import InputError, choose_from, refuse
+from faceaudit.extras import builds_of, require_extra
 from faceaudit.text import listing
 
-Matrix = NDArray[np.float32]
-Product = Callable[[Matrix, Matrix], Matrix]
+Result = TypeVar("Result")
 
 # TF32, which CUDA's provider uses unless told, keeps only 10 of float32's 23 bits.
 PROVIDERS: dict[str, tuple[str, dict[str, str]]] = {
     "cpu": ("CPUExecutionProvider", {}),
     "cuda": ("CUDAExecutionProvider", {"use_tf32": "0"}),
 }
+
+_DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # In cuBLAS's cublasMath_t.
 
 _DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 
@@ -46,8 +47,7 @@ _log = logging.getLogger(__name__)
 
 def start_session(model: bytes | Path, device: str = "cpu") -> Any:
     """An onnxruntime session for an ONNX model, on one thread: workers share cores."""
-    if device not in PROVIDERS:
-        raise refuse(f"There is no device {device!r}.", choose_from(device, PROVIDERS))
+    check_name(device)
     onnxruntime = _onnxruntime(device)
     provider, settings = PROVIDERS[device]
     if provider not in onnxruntime.get_available_providers():
@@ -56,9 +56,14 @@ def start_session(model: bytes | Path, device: str = "cpu") -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     # Left to itself, onnxruntime turns to the CPU when a provider fails, now or in a later run.
-    session = onnxruntime.InferenceSession(
-        model, options, providers=[(provider, settings)], enable_fallback=0
-    )
+    try:
+        session = onnxruntime.InferenceSession(
+            model, options, providers=[(provider, settings)], enable_fallback=0
+        )
+    except RuntimeError as error:
+        if device == "cpu":
+            raise
+        raise _not_started(error) from error
     if provider not in session.get_providers():
         raise refuse(f"onnxruntime has {provider}, but could not start it.", _GET_DRIVER)
     return session
@@ -81,7 +86,7 @@ def _onnxruntime(device: str) -> Any:
 
 
 def _require_driver() -> None:
-    """Without a driver, onnxruntime would tell the user to install CUDA and cuDNN."""
+    """Without a driver, the libraries would tell the user to install CUDA and cuDNN."""
     try:
         ctypes.CDLL(_DRIVER)
     except OSError as error:
@@ -99,45 +104,71 @@ def warn_of_mixed_builds() -> None:
         )
 
 
+def _not_started(error: Exception) -> InputError:
+    return refuse(f"The device 'cuda' could not be started: {error}", _GET_DRIVER)
+
+
+def check_name(device: str) -> None:
+    """Refuse a device that does not exist."""
+    if device not in PROVIDERS:
+        raise refuse(f"There is no device {device!r}.", choose_from(str(device), PROVIDERS))
+
+
 def check_device(device: str) -> None:
-    """Refuse a device that cannot be used, before any work is done."""
+    """Refuse a device that cannot be used, before any work is done.
+
+    onnxruntime's GPU build is asked for only when a network starts, since embeddings need none.
+    """
     warn_of_mixed_builds()
+    check_name(device)
     if device != "cpu":
-        product_on(device)
+        open_card()
+
+
+class Card:
+    """A graphics card's array module, and the one thread that uses it.
+
+    CuPy sums a float16 product in float32: ``tensordot_core_v11``, in its _routines_linalg.pyx,
+    asks cuBLAS for CUBLAS_COMPUTE_32F. But cuBLAS may split a sum and add the pieces in float16,
+    unless told not to. That setting belongs to a thread. One thread also bounds the card's memory.
+    """
+
+    def __init__(self, xp: Any) -> None:
+        self._xp, self._thread = xp, ThreadPoolExecutor(1, "card")
+
+    def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """``work(xp, *arguments)`` on the card's thread, where ``xp`` is the array module."""
+        try:
+            return self._thread.submit(work, self._xp, *arguments).result()
+        except MemoryError as error:
+            fix = "Close other programs that use it, give fewer --workers, or use --device cpu."
+            raise refuse(f"The GPU has too little free memory ({error}).", fix) from error
 
 
 @cache
-def product_on(device: str) -> Product:
-    """``a @ b.T`` on ``device``, checked to keep every bit of float32."""
+def open_card() -> Card:
+    """The first GPU that this process sees, checked to sum float16 products in float32."""
+    require_extra("cuda", "The device 'cuda'")
+    _require_driver()
     try:
-        session = start_session(_product_model(), device)
-    except RuntimeError as error:  # No driver, or no GPU.
-        what = f"The device {device!r} could not be started: {error}"
-        raise refuse(what, _GET_DRIVER) from error
+        import cupy
 
-    def product(a: Matrix, b: Matrix) -> Matrix:
-        result: Matrix = session.run(None, {"a": a, "b": b})[0]
-        return result
-
-    # Large enough to be given to tensor cores, which would round these values.
-    values = np.random.default_rng(0).uniform(0.5, 1, (512, 256)).astype(np.float32)
-    if not np.array_equal(product(values, np.eye(256, dtype=np.float32)), values):
-        raise refuse(
-            f"The device {device!r} multiplies in less than float32, so ranks would not be exact.",
-            "Set NVIDIA_TF32_OVERRIDE=0, or use --device cpu.",
-        )
-    return product
+        card = Card(cupy)
+        exact = card.run(_sum_in_float32)
+    except (ImportError, OSError, RuntimeError) as error:  # No GPU, or none of CUDA's libraries.
+        raise _not_started(error) from error
+    if not exact:
+        what = "The device 'cuda' sums in less than float32, so ranks would not be exact."
+        raise refuse(what, "Use --device cpu.")
+    return card
 
 
-def _product_model() -> bytes:
-    """An ONNX model of ``a @ b.T``, by which the search multiplies on a GPU."""
-    from onnx import TensorProto, helper
-
-    a, b, product = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
-        for name, shape in (("a", ["m", "d"]), ("b", ["n", "d"]), ("product", ["m", "n"]))
-    )
-    node = helper.make_node("Gemm", ["a", "b"], ["product"], transB=1)
-    graph = helper.make_graph([node], "product", [a, b], [product])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return bytes(model.SerializeToString())
+def _sum_in_float32(cupy: Any) -> bool:
+    """Ask this thread's products to sum in float32 throughout. Gives whether a trial did."""
+    handle = cupy.cuda.device.get_cublas_handle()
+    cupy.cuda.cublas.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+    # In float16, each small value would be lost beside the large one.
+    values = np.full((64, 4104), 1 / 32, np.float16)
+    values[:, :8] = 256
+    sums = cupy.asarray(values) @ cupy.asarray(np.ones_like(values)).T
+    return bool((cupy.asnumpy(sums) == 2048 + 4096 / 32).all())

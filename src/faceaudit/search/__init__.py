@@ -1,10 +1,10 @@
 """Exact search: arrays in, arrays out.
 
 Scores and ranks are those of float64 arithmetic on the stored values. ``gallery`` says what is
-searched and ``score`` defines the score. ``screen`` and ``quantised`` rule pairs out cheaply, the
-second with the machine code of ``kernels``. ``sweep`` takes these over a gallery, and ``ranking``
-and ``within`` keep what is wanted of the result. ``shards`` shares the work among a cluster's
-workers.
+searched and ``score`` defines the score. ``screen`` rules pairs out cheaply. ``quantised`` does so
+in 8 bits, with the machine code of ``kernels``, and ``card`` on a GPU. ``sweep`` takes these over a
+gallery, and ``ranking`` and ``within`` keep what is wanted of the result. ``shards`` shares the
+work among a cluster's workers.
 """
 
 from typing import TYPE_CHECKING

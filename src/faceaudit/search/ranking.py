@@ -4,14 +4,17 @@
 reach a cutoff is read from that list where it can be, and otherwise takes another sweep.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 
+from faceaudit.compute import current, working_at
 from faceaudit.compute.compiled import compiled, inlined
+from faceaudit.compute.devices import check_name
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import refuse
 from faceaudit.progress import Progress, quietly
@@ -96,7 +99,12 @@ def shortlist(
 
 
 def top_k(
-    probes: ArrayLike, gallery: ArrayLike, k: int, metric: EmbeddingMetric = "cosine"
+    probes: ArrayLike,
+    gallery: ArrayLike,
+    k: int,
+    metric: EmbeddingMetric = "cosine",
+    *,
+    device: Literal["cpu", "cuda"] = "cpu",
 ) -> tuple[Floats, Integers]:
     """Find the ``k`` rows of ``gallery`` that are closest to each row of ``probes``, exactly.
 
@@ -111,6 +119,8 @@ def top_k(
         How many to find for each probe.
     metric : {"cosine", "l2", "dot"}, default "cosine"
         ``l2`` is the plain, unsquared distance, for which lower is closer.
+    device : {"cpu", "cuda"}, default "cpu"
+        ``cuda`` searches on an NVIDIA GPU, and needs the extra ``cuda``. The answer is the same.
 
     Returns
     -------
@@ -121,6 +131,7 @@ def top_k(
     ------
     InputError
         For shapes that do not fit, NaN or infinite values, and, under ``cosine``, a row of zeros.
+        Also for a device that cannot be used.
 
     Examples
     --------
@@ -129,7 +140,9 @@ def top_k(
     >>> scores.tolist(), indices.tolist()
     ([[1.0, 5.0]], [[2, 1]])
     """
-    found = shortlist(probes, Gallery(gallery), metric, k)
+    check_name(device)
+    with working_at(replace(current(), device=device)):
+        found = shortlist(probes, Gallery(gallery), metric, k)
     return found.scores, found.entries
 
 

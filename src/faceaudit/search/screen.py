@@ -7,10 +7,10 @@ probe is c + x and an entry c + y. Each metric is then x.y plus an offset for ea
     l2              -score^2 / 2 = x.y - x.x / 2 - y.y / 2
 
 Only x.y involves both, and only that is computed in low precision: in float32 here, in 8 bits in
-``quantised``. So its error shrinks with the spread of the data, however far they lie from the
-origin. Every rounding error is added to the estimate, which makes it an upper bound. The bound on a
-sum of products, in any order, is that of Higham, Accuracy and Stability of Numerical Algorithms
-(2002), section 3.1.
+``quantised``, and in float16 in ``card``. So its error shrinks with the spread of the data, however
+far they lie from the origin. Every rounding error is added to the estimate, which makes it an upper
+bound. The bound on a sum of products, in any order, is that of Higham, Accuracy and Stability of
+Numerical Algorithms (2002), section 3.1.
 """
 
 from collections.abc import Callable
@@ -20,10 +20,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.compute.compiled import compiled, compiled_in_any_order
-from faceaudit.compute.devices import Matrix, Product
 from faceaudit.search.gallery import Floats, Gallery, Integers, Pairs, Stored
 from faceaudit.search.kernels import Int8Kernel
 from faceaudit.search.score import SHORTEST, Block, read_block
+
+Matrix = NDArray[np.float32]
 
 # More than a float64 sum of products can lose to underflow.
 UNDERFLOW = 1e-290
@@ -38,10 +39,6 @@ FLOAT32_COST, SCORING_COST = 4, 60
 LEAST_GAIN = 0.1
 
 
-def product_here(a: Matrix, b: Matrix) -> Matrix:
-    return a @ b.T
-
-
 @dataclass(frozen=True)
 class Sketch:
     """Vectors as the float32 screen sees them: x = radius * direction, and the offset.
@@ -53,12 +50,12 @@ class Sketch:
     radii: Floats
     offsets: Floats
 
-    def survivors(self, entries: "Sketch", bars: Floats, product: Product = product_here) -> Pairs:
+    def survivors(self, entries: "Sketch", bars: Floats) -> Pairs:
         """Pairs (probe, entry) whose bound reaches the probe's bar."""
         # Two conversions and the sum lose about (dimensions + 2) eps / 2. Twice that also covers
-        # the float64 steps, and a GPU that flushes values under 2**-126 to zero.
+        # the float64 steps, and a processor that flushes values under 2**-126 to zero.
         error = (self.directions.shape[1] + 2) * float(np.finfo(np.float32).eps)
-        cosines = product(self.directions, entries.directions)
+        cosines = self.directions @ entries.directions.T
         possible = self.may_reach(entries, bars, cosines, error)
         return np.divmod(np.flatnonzero(possible), len(entries.radii))
 

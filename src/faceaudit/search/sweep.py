@@ -11,25 +11,27 @@ from loky import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from faceaudit.compute import current
-from faceaudit.compute.devices import Product, product_on
+from faceaudit.compute.devices import open_card
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.progress import Progress, quietly
-from faceaudit.search.gallery import Floats, Gallery, Integers, Stored
+from faceaudit.search import card
+from faceaudit.search.card import CardEntries, CardProbes
+from faceaudit.search.gallery import Floats, Gallery, Integers, Pairs, Stored
 from faceaudit.search.kernels import choose_kernel
 from faceaudit.search.quantised import Entries, Probes, can_build
 from faceaudit.search.score import Block, read_block
-from faceaudit.search.screen import Screen, Sketch, product_here, quickest_axes
+from faceaudit.search.screen import Screen, Sketch, quickest_axes
 
 PROBES_PER_BLOCK = 512
 ENTRIES_PER_BLOCK = 2048
 ENTRIES_IN_FIRST_BLOCK = 64
-BLOCKS_READ_AT_ONCE = 8
+BLOCKS_READ_AT_ONCE = 8  # Or one a thread, up to twice this.
 PROBE_VALUES_PER_PASS = 2**26  # 131,072 probes of 512 dimensions.
 CENTRE_SAMPLE = 256
 # With more than this left of a block, the float32 screen costs less than scoring them all.
 SURVIVORS_PER_PROBE = 128
 
-Rounded = TypeVar("Rounded", Probes, Entries)
+Rounded = TypeVar("Rounded", Probes | CardProbes, Entries | CardEntries)
 
 
 class Collector(Protocol):
@@ -79,34 +81,42 @@ def sweep(
     sample = wanted[:: max(1, len(wanted) // CENTRE_SAMPLE)]
     screen = Screen(read_block(probes, sample, metric, "probes"))
     place = current()
-    kernel = choose_kernel(probes.shape[1]) if place.device == "cpu" else None
+    dimensions = probes.shape[1]
+    gpu = open_card() if place.device != "cpu" and dimensions <= card.MOST_DIMENSIONS else None
+    kernel = None if gpu else choose_kernel(dimensions)
     kernel = kernel if kernel and can_build(kernel) else None
-    product = product_here if place.device == "cpu" else product_on(place.device)
-    batches = _runs(wanted, max(1, PROBE_VALUES_PER_PASS // probes.shape[1]))
+    probes_per_block, entries_per_block = PROBES_PER_BLOCK, ENTRIES_PER_BLOCK
+    if gpu:
+        probes_per_block = card.PROBES_PER_BLOCK
+        entries_per_block = min(card.ENTRIES_PER_BLOCK, card.VALUES_PER_BLOCK // dimensions)
+    batches = _runs(wanted, max(1, PROBE_VALUES_PER_PASS // dimensions))
     if kernel:
         screen.axes = quickest_axes(probes, batches[0], collector.floors, gallery, screen, kernel)
 
-    def load_probes(rows: Integers) -> _Loaded[Probes]:
+    def load_probes(rows: Integers) -> _Loaded[Probes | CardProbes]:
         block = read_block(probes, rows, metric, "probes")
-        rounded = Probes.encode(block, screen, kernel) if kernel else None
+        on_card = CardProbes.encode(screen.sketch(block), gpu) if gpu else None
+        rounded = Probes.encode(block, screen, kernel) if kernel else on_card
         return _Loaded(rows, block, rounded, screen)
 
-    def load_entries(entries: Integers) -> _Loaded[Entries]:
+    def load_entries(entries: Integers) -> _Loaded[Entries | CardEntries]:
         block = read_block(gallery.vectors, gallery.rows[entries], metric, "gallery")
-        rounded = Entries.encode(block, screen, kernel) if kernel else None
+        on_card = CardEntries.encode(screen.sketch(block), gpu) if gpu else None
+        rounded = Entries.encode(block, screen, kernel) if kernel else on_card
         return _Loaded(entries, block, rounded, screen)
 
     threads = place.threads or cpu_count()
+    at_once = entries_per_block * min(max(threads, BLOCKS_READ_AT_ONCE), 2 * BLOCKS_READ_AT_ONCE)
     done, total = 0, len(wanted) * (len(wanted) - 1) // 2
     total = total if triangle else len(wanted) * len(gallery.rows)
     # Each thread runs its own products, so that screening and scoring use every core too.
     with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
         for batch in batches:
-            probe_blocks = list(pool.map(load_probes, _share_out(batch, threads)))
+            probe_blocks = list(pool.map(load_probes, _share_out(batch, threads, probes_per_block)))
             # Each task is short, so Ctrl-C is answered even where it cannot end a wait.
-            for stretch in _stretches(gallery.reading_order):
-                entry_blocks = list(pool.map(load_entries, _runs(stretch, ENTRIES_PER_BLOCK)))
-                compare = partial(_compare, collector, product, triangle, entry_blocks)
+            for stretch in _stretches(gallery.reading_order, at_once):
+                entry_blocks = list(pool.map(load_entries, _runs(stretch, entries_per_block)))
+                compare = partial(_compare, collector, triangle, entry_blocks)
                 for pairs in pool.map(compare, probe_blocks):
                     done += pairs
                     progress("Searching", done, total)
@@ -116,29 +126,40 @@ def sweep(
 
 def _compare(
     collector: Collector,
-    product: Product,
     triangle: bool,
-    blocks: list[_Loaded[Entries]],
-    ours: _Loaded[Probes],
+    blocks: list[_Loaded[Entries | CardEntries]],
+    ours: _Loaded[Probes | CardProbes],
 ) -> int:
     """Screen, score and collect a block of probes against ``blocks``. Gives the number of pairs."""
-    rounded, limit = ours.rounded, SURVIVORS_PER_PROBE * len(ours.numbers)
     if triangle:
         blocks = [theirs for theirs in blocks if theirs.numbers[-1] > ours.numbers[0]]
-    for theirs in blocks:
-        bars = ours.screen.bars(collector.floors(ours.numbers))
-        pairs = None
-        if rounded and theirs.rounded:
-            pairs = rounded.survivors(theirs.rounded, bars, limit)
-        if pairs is None:
-            rounded = None  # Eight bits are too coarse here, and likely for the next blocks too.
-            pairs = ours.sketch.survivors(theirs.sketch, bars, product)
-        i, j = pairs
+    for theirs, (i, j) in _survivors(collector, blocks, ours):
         closeness = sign_of(ours.exact.metric) * ours.exact.scores(theirs.exact, i, j)
         collector.add(ours.numbers[i], theirs.numbers[j], closeness)
     if triangle:
         return sum(int(np.searchsorted(ours.numbers, theirs.numbers).sum()) for theirs in blocks)
     return len(ours.numbers) * sum(len(theirs.numbers) for theirs in blocks)
+
+
+def _survivors(
+    collector: Collector,
+    blocks: list[_Loaded[Entries | CardEntries]],
+    ours: _Loaded[Probes | CardProbes],
+) -> Iterator[tuple[_Loaded[Entries | CardEntries], Pairs]]:
+    """The pairs that each block's screen leaves, at the floors in force when its turn comes."""
+    rounded, limit = ours.rounded, SURVIVORS_PER_PROBE * len(ours.numbers)
+    for theirs in blocks:
+        bars = ours.screen.bars(collector.floors(ours.numbers))
+        if isinstance(rounded, CardProbes) and isinstance(theirs.rounded, CardEntries):
+            yield from ((theirs, run) for run in rounded.survivors(theirs.rounded, bars))
+            continue
+        pairs = None
+        if isinstance(rounded, Probes) and isinstance(theirs.rounded, Entries):
+            pairs = rounded.survivors(theirs.rounded, bars, limit)
+        if pairs is None:
+            rounded = None  # Eight bits are too coarse here, and likely for the next blocks too.
+            pairs = ours.sketch.survivors(theirs.sketch, bars)
+        yield theirs, pairs
 
 
 @cache
@@ -152,17 +173,17 @@ def _runs(numbers: Integers, size: int) -> list[Integers]:
     return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
 
-def _share_out(probes: Integers, threads: int) -> list[Integers]:
+def _share_out(probes: Integers, threads: int, most: int) -> list[Integers]:
     """Blocks of about equal size, as many for each thread."""
-    each = -(-len(probes) // (threads * PROBES_PER_BLOCK))
+    each = -(-len(probes) // (threads * most))
     return np.array_split(probes, min(each * threads, len(probes)))
 
 
-def _stretches(entries: Integers) -> Iterator[Integers]:
+def _stretches(entries: Integers, most: int) -> Iterator[Integers]:
     """The entries to read at once. The first stretches are short, since little can be ruled out
     until the floors have risen."""
     start = 0
     while start < len(entries):
-        size = min(max(start, ENTRIES_IN_FIRST_BLOCK), BLOCKS_READ_AT_ONCE * ENTRIES_PER_BLOCK)
+        size = min(max(start, ENTRIES_IN_FIRST_BLOCK), most)
         yield entries[start : start + size]
         start += size
