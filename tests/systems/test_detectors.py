@@ -1,6 +1,7 @@
 import pickle
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
 from faceaudit.studies.live.video import open_video, watch
-from faceaudit.systems import Photo, embed_photos, load_system, open_store
+from faceaudit.systems import Photo, detectors, embed_photos, load_system, open_store
 from faceaudit.systems.detectors import load_detector, mtcnn, yunet
 from faceaudit.systems.pipeline import largest
 
@@ -81,9 +82,40 @@ def test_yunet_finds_a_face_that_fills_a_large_photograph(weights, view):
 def test_mtcnn_imports_neither_its_package_nor_tensorflow(monkeypatch):
     for name in "mtcnn", "tensorflow":
         monkeypatch.delitem(sys.modules, name, raising=False)
-    mtcnn._session.cache_clear()
+    detectors._kept_session.cache_clear()
     load_detector("mtcnn")(np.zeros((40, 40, 3), "u1"))
     assert not {"mtcnn", "tensorflow"} & set(sys.modules)
+
+
+def test_on_a_gpu_each_session_meets_one_shape_and_few_are_kept(data, monkeypatch):
+    """The CPU stands in for the card."""
+    start, shapes = mtcnn._start, []
+
+    def watched(network, device):
+        session, seen = start(network, "cpu"), set()
+        shapes.append(seen)
+
+        def run(names, feed):
+            seen.add(feed["images"].shape)
+            return session.run(names, feed)
+
+        return SimpleNamespace(run=run)
+
+    image = np.asarray(Image.open(data / "images/clean.png").convert("RGB").resize((120, 120)))
+    (expected,) = mtcnn.detect("cpu", image)
+    monkeypatch.setattr(mtcnn, "_start", watched)
+    (found,) = mtcnn.detect("cuda", image)
+    np.testing.assert_allclose(found.landmarks, expected.landmarks, atol=1e-3)
+    started = len(shapes)
+    mtcnn.detect("cuda", image)
+    assert len(shapes) == started > 3
+    assert all(len(seen) == 1 for seen in shapes)
+
+    def fresh(network, device):
+        return object()
+
+    first, *_ = [detectors.session_for(fresh, "net", "cuda", (side,)) for side in range(100)]
+    assert detectors.session_for(fresh, "net", "cuda", (0,)) is not first
 
 
 def test_mtcnn_refuses_other_weights_than_the_known_ones(monkeypatch):

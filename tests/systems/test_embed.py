@@ -1,13 +1,17 @@
 import subprocess
 import sys
+import threading
+import warnings
 
 import numpy as np
 import pytest
 
+import faceaudit
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs import images
-from faceaudit.systems import Photo, System, embed_photos
+from faceaudit.systems import Photo, System, batches, embed_photos
+from faceaudit.systems.workers import map_ahead
 
 
 @pytest.fixture(params=["in memory", "in a store"])
@@ -39,7 +43,7 @@ def test_without_a_store_nothing_is_written(swatch, photo, tmp_path, monkeypatch
 def test_progress_runs_from_none_to_all(swatch, photo, reds, store):
     calls = []
     photos = [photo(red) for red in range(1, 41)]
-    embedded = embed_photos(swatch, photos, store, lambda *call: calls.append(call))
+    embedded = embed_photos(swatch, photos, store, lambda *call: calls.append(call), batch_size=16)
     assert calls == [("Embedding", done, 40) for done in (0, 16, 32, 40)]
     assert reds(embedded) == list(range(1, 41))
 
@@ -49,6 +53,59 @@ def test_large_photographs_are_held_one_at_a_time(swatch, photo):
     photos = [photo(1, size=(2000, 1500)), photo(2, size=(2000, 1500)), photo(3)]
     embed_photos(swatch, photos, progress=lambda step, count, _: done.append(count))
     assert done == [0, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("side", "batch_size", "expected"),
+    [(4, None, [40]), (400, None, [25, 15]), (400, 30, [30, 10])],
+)
+def test_a_function_is_called_in_order_from_this_thread(
+    photo, tmp_path, side, batch_size, expected
+):
+    calls, threads = [], set()
+
+    def model(images):
+        calls.append([image[0, 0, 0] for image in images])
+        threads.add(threading.current_thread())
+        return np.ones((len(images), 2))
+
+    files = [str(photo(red, size=(side, side)).file) for red in range(1, 41)]
+    how = {"metric": "l2", "revision": "1", "batch_size": batch_size}
+    faceaudit.embed(
+        {"subject": ["a"] * 40, "path": files}, system=model, output=tmp_path / "s", **how
+    )
+    assert [len(call) for call in calls] == expected
+    assert np.concatenate(calls).tolist() == list(range(1, 41))
+    assert threads == {threading.current_thread()}
+    assert images._IGNORE_DECODERS not in warnings.filters
+
+
+def test_the_next_batch_is_read_while_the_model_works(swatch, photo, monkeypatch):
+    photos, working, read = [photo(1), photo(2)], threading.Event(), threading.Event()
+    threads = threading.active_count()
+
+    def read_image(file):
+        if file == photos[1].file and working.wait(30):
+            read.set()
+        return images.read_image(file)
+
+    def embed(_):
+        working.set()
+        assert read.wait(30)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(batches, "read_image", read_image)
+    swatch.embed = embed
+    with pytest.raises(KeyboardInterrupt):
+        embed_photos(swatch, photos, batch_size=1)
+    assert threading.active_count() <= threads
+
+
+def test_no_more_is_taken_ahead_than_there_is_room_for():
+    sizes, started = [4, 4, 4, 50, 4, 4], []
+    for at in map_ahead(lambda at: started.append(at) or at, range(6), sizes, room=10):
+        assert max(started) <= [1, 2, 2, 3, 5, 5][at]
+    assert sorted(started) == list(range(6))
 
 
 def test_refused_images_are_all_named_before_any_work(swatch, photo, monkeypatch):
@@ -83,7 +140,7 @@ def test_a_faulty_system_is_refused(swatch, photo, returned, message):
 def test_a_change_of_length_is_refused(swatch, photo, store):
     swatch.embed = lambda images: np.ones((len(images), len(images)))
     with pytest.raises(InputError, match="length 16, and now of 4"):
-        embed_photos(swatch, [photo(red) for red in range(20)], store)
+        embed_photos(swatch, [photo(red) for red in range(20)], store, batch_size=16)
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,7 @@ def test_a_disk_that_fills_at_any_write_costs_one_batch(swatch, photo, tmp_path,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(InputError, match="No space left"):
-            embed_photos(swatch, photos, store)
+            embed_photos(swatch, photos, store, batch_size=16)
     # The empty header takes one write, and each batch three.
     assert embed_photos(swatch, photos, store).reused == (16 if writes >= 4 else 0)
     embed_photos(swatch, photos, tmp_path / "undisturbed")

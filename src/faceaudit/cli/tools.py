@@ -89,6 +89,7 @@ def embed(
     models: Annotated[Path | None, flags.shared(SystemOptions, "models")] = None,
     detector: Annotated[str | None, flags.shared(SystemOptions, "detector")] = None,
     device: Annotated[str | None, flags.shared(SystemOptions, "device")] = None,
+    batch_size: Annotated[int | None, flags.shared(SourceOptions, "batch_size")] = None,
     workers: Annotated[int | None, flags.shared(SystemOptions, "workers")] = None,
     scheduler: Annotated[str | None, flags.shared(SystemOptions, "scheduler")] = None,
     as_fillers: Annotated[
@@ -104,6 +105,7 @@ def embed(
             models=models,
             detector=detector,
             device=device,
+            batch_size=batch_size,
             workers=workers,
             scheduler=scheduler,
             as_fillers=as_fillers,

@@ -357,6 +357,11 @@ class SourceOptions(SystemOptions):
             positional=True,
         ),
     ] = None
+    batch_size: Annotated[
+        int | None,
+        Field(ge=1, le=10**6),
+        Flag("Embed this many images at a time. By default their size decides.", "N"),
+    ] = None
     store: Store = None
     embeddings: Annotated[
         Input | None,
@@ -395,6 +400,7 @@ class SourceOptions(SystemOptions):
         """The options whose subject is absent, such as weights with no system to load."""
         needs = {
             "models": ["system"],
+            "batch_size": ["system"],
             "filler_features": ["fillers"],
             "feature_ending": ["embeddings", "filler_features"],
         }

@@ -1,11 +1,12 @@
 """Photographs, as cameras, phones and editors save them."""
 
 import errno
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,7 @@ _FORMATS = {
 NO_FACE = "no face found"
 IMAGE_SUFFIXES = frozenset({".heic", ".heif", ".hif"}.union(*_FORMATS.values()))
 
+_IGNORE_DECODERS = ("ignore", None, Warning, re.compile(rf"PIL\.|pillow_heif|{__name__}"), 0)
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 
@@ -74,8 +76,7 @@ def count_pixels(path: Path) -> int:
 def _opened(path: Path) -> Iterator[Image.Image]:
     """Open an image, and sort whatever goes wrong with it into this module's errors."""
     try:
-        # Pillow warns of damaged metadata, and of sizes that are within our limit.
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        with _without_warnings(), path.open("rb") as file:
             image = _open_heif(file, path) if _is_heif(file) else Image.open(file, "r", [*_FORMATS])
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
@@ -95,6 +96,22 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise InaccessibleImage(error.strerror) from error
         raise UnreadableImage(str(error)) from error
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Pillow warns of damaged metadata, and of sizes that are within our limit.
+
+    Images are read on several threads beside a user's model. There ``catch_warnings`` would hide
+    the model's warnings, and could leave them hidden for good.
+    """
+    filters = cast(list[Any], warnings.filters)
+    filters.insert(0, _IGNORE_DECODERS)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # Another thread has reset the filters.
+            filters.remove(_IGNORE_DECODERS)
 
 
 def _is_heif(file: BinaryIO) -> bool:

@@ -1,6 +1,8 @@
 """Running a system on one batch of image files, and checking what it returns."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +17,15 @@ from faceaudit.memory import unmasked
 from faceaudit.systems.pipeline import Face, Pipeline, distinct, most_central
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import as_text, measure_face, measure_image
-from faceaudit.systems.workers import map_on_all_cores
+from faceaudit.systems.workers import map_ahead, map_on_all_cores
 
 UNREADABLE = "unreadable image"
 
 Outcome = int | str
 """The row of an image's embedding, or the reason why it has none."""
+
+# The most that is held for a user's model, about 100 MB, unless one batch is more.
+_PIXELS_AHEAD = 32_000_000
 
 _CONTRACT = "Make it return one row of numbers for each image, all NaN where it finds no face."
 
@@ -38,32 +43,76 @@ class ImageResult(NamedTuple):
     """What came of its central face, where that is not the largest."""
 
 
+Embedded = tuple[NDArray[np.float32], dict[int, ImageResult]]
+
+
+class Prepared(NamedTuple):
+    """A batch that is ready for the model. The last four lists have an item for each embedding."""
+
+    files: Sequence[Path]
+    unreadable: list[int]
+    counts: dict[int, int]
+    places: list[int]
+    """The position of each image's file, by which ``unreadable`` and ``counts`` go too."""
+    pixels: list[Pixels]
+    faces: list[Face | None]
+    measures: list[str | None]
+
+
+def embed_batches(
+    system: System, files: Sequence[Sequence[Path]], pixels: list[int], measure: bool, stored: bool
+) -> Generator[Embedded, None, None]:
+    """``embed_batch`` of each list of ``files``, whose images hold so many ``pixels``.
+
+    A built-in system runs on all cores. Any other is called from this thread, in order, while
+    other threads prepare the next batches.
+    """
+    if isinstance(system, Pipeline):
+        work = partial(embed_batch, system, measure=measure, stored=stored)
+        yield from map_on_all_cores(work, files)
+        return
+    prepare = partial(prepare_batch, system, measure=measure, stored=stored)
+    with closing(map_ahead(prepare, files, pixels, _PIXELS_AHEAD)) as batches:
+        yield from map(partial(embed_prepared, system), batches)
+
+
 def embed_batch(
     system: System, files: Sequence[Path], measure: bool = False, stored: bool = False
-) -> tuple[NDArray[np.float32], dict[int, ImageResult]]:
+) -> Embedded:
     """The embeddings of the faces in some files, of width 0 if none could be read.
 
     Then what came of each file, by its position. A file that could not be opened is left out,
     since another run may be able to read it. If the files are ``stored`` already, their faces are
     counted, and only a central one that is not the largest is embedded.
     """
+    return embed_prepared(system, prepare_batch(system, files, measure, stored))
+
+
+def prepare_batch(system: System, files: Sequence[Path], measure: bool, stored: bool) -> Prepared:
+    """All that comes before the model. It calls nothing of a user's, so any thread may do it."""
     images: dict[int, Pixels] = {}
-    outcomes: dict[int, ImageResult] = {}
+    unreadable = []
     for at, file in enumerate(files):
         try:
             images[at] = read_image(file)
         except InaccessibleImage:
             continue
         except UnreadableImage:
-            outcomes[at] = ImageResult(UNREADABLE)
-    if not images:
-        return np.empty((0, 0), dtype=np.float32), outcomes
-
+            unreadable.append(at)
     places, faces, counts = _faces_to_embed(system, images, stored)
     pixels = [images[at] for at in places]
     measures: list[str | None] = [None] * len(pixels)
-    if measure:  # First, since a user's system may change the images that it is given.
+    if measure:  # Now, since a user's system may change the images that it is given.
         measures = [_measured(system, *pair) for pair in zip(pixels, faces, strict=True)]
+    return Prepared(files, unreadable, counts, places, pixels, faces, measures)
+
+
+def embed_prepared(system: System, batch: Prepared) -> Embedded:
+    """The rest of ``embed_batch``: run the model, and check what it returns."""
+    files, unreadable, counts, places, pixels, faces, measures = batch
+    outcomes = dict.fromkeys(unreadable, ImageResult(UNREADABLE))
+    if not pixels:
+        return np.empty((0, 0), dtype=np.float32), outcomes
     output = (
         system.embed_faces(pixels, faces) if isinstance(system, Pipeline) else system.embed(pixels)
     )
@@ -128,11 +177,11 @@ def embed_checked(
 def _checked(system: System, output: object, files: Sequence[Path]) -> NDArray[np.float32]:
     """A system's output as a matrix. A row that is all zeros, infinite or partly NaN is refused."""
     vectors = _as_matrix(output, len(files), system.name)
-    for file, vector in zip(files, vectors, strict=True):
-        if not np.isnan(vector).all() and not (vector.any() and np.isfinite(vector).all()):
-            fault = "infinite or partly NaN" if vector.any() else "all zeros"
-            what = f"The system {system.name!r} gave this image an embedding that is {fault}."
-            raise refuse(what, _CONTRACT, file)
+    usable = vectors.any(axis=1) & np.isfinite(vectors).all(axis=1)
+    if (faulty := np.flatnonzero(~usable & ~np.isnan(vectors).all(axis=1))).size:
+        fault = "infinite or partly NaN" if vectors[faulty[0]].any() else "all zeros"
+        what = f"The system {system.name!r} gave this image an embedding that is {fault}."
+        raise refuse(what, _CONTRACT, files[faulty[0]])
     return vectors
 
 

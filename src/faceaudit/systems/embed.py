@@ -1,5 +1,6 @@
 """Embedding a list of photographs, each distinct image once."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -15,7 +16,7 @@ from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, count_pixe
 from faceaudit.progress import Progress, quietly
 from faceaudit.systems.batches import (
     ImageResult,
-    embed_batch,
+    embed_batches,
     embed_checked,
     map_with,
     measure_batch,
@@ -34,9 +35,10 @@ from faceaudit.systems.store import (
     writing_store,
 )
 
-# A batch ends at either limit, so that large photographs are held in memory one at a time.
-_BATCH_IMAGES = 16
+# A batch ends at this many pixels, so that a model gets many small crops or one large photograph.
 _BATCH_PIXELS = 4_000_000
+# It also ends at a number of images. A built-in system's batches are shared among the cores.
+_MOST_IMAGES, _MOST_FOR_A_WORKER = 256, 16
 
 
 class _Memory(Index):
@@ -65,12 +67,14 @@ def embed_photos(
     progress: Progress = quietly,
     measure: Measuring = "none",
     central: bool = False,
+    batch_size: int | None = None,
 ) -> Embeddings:
     """Embed the photos that ``store`` lacks, adding to it batch by batch.
 
     With no store, nothing is written. ``progress`` counts the distinct images that need
     embedding. A built-in system runs on all cores, any other in this process. With ``central``,
     a photo stands for its central face and not its largest, if the system says where faces are.
+    ``batch_size`` is a number of images, in place of the limit on a batch's pixels.
     """
     check_system(system)
     with writing_store(store, system) if store else nullcontext(_Memory()) as kept:
@@ -78,9 +82,9 @@ def embed_photos(
             _add_measures(kept, system, photos, progress)
         if isinstance(system, Pipeline) and (central or measure == "all"):
             earlier = [photo for photo in photos if kept.uncounted(photo.sha256)]
-            _add(kept, system, earlier, progress, measure=True, stored=True)
+            _add(kept, system, earlier, progress, batch_size, measure=True, stored=True)
         new = [photo for photo in photos if photo.sha256 not in kept.outcomes]
-        _add(kept, system, new, progress, measure=measure != "none")
+        _add(kept, system, new, progress, batch_size, measure=measure != "none")
         if isinstance(kept, WritableStore):
             kept.refile(photos)
         found = kept.embeddings([photo.sha256 for photo in photos], central)
@@ -92,15 +96,16 @@ def _add(
     system: System,
     photos: Sequence[Photo],
     progress: Progress,
+    batch_size: int | None,
     *,
     measure: bool,
     stored: bool = False,
 ) -> None:
     """Embed photos into ``kept``. ``stored`` ones gain only their count and their central face."""
     unique = {photo.sha256: photo for photo in photos}
-    groups = _in_batches(unique.values())
+    groups, pixels = _in_batches(system, unique.values(), batch_size)
     files = [[photo.file for photo in group] for group in groups]
-    batches = map_with(system, partial(embed_batch, system, measure=measure, stored=stored), files)
+    batches = embed_batches(system, files, pixels, measure, stored)
 
     def entry_of(key: str, subject: str | None, result: ImageResult) -> Entry:
         placed = result.outcome if isinstance(result.outcome, str) else kept.count + result.outcome
@@ -138,7 +143,7 @@ def _add_measures(
         return sha256 not in kept.measures and (whole or isinstance(outcome, int))
 
     lacking = {photo.sha256: photo for photo in photos if is_lacking(photo.sha256)}
-    groups = _in_batches(lacking.values())
+    groups, _ = _in_batches(system, lacking.values())
     files = [[photo.file for photo in group] for group in groups]
     done = 0
     with closing(map_with(system, partial(measure_batch, system), files)) as batches:
@@ -198,20 +203,24 @@ def _central_only(detect: Callable[[Pixels], Sequence[Face]], image: Pixels) -> 
     return [most_central(seen, image)] if (seen := distinct(detect(image))) else []
 
 
-def _in_batches(photos: Iterable[Photo]) -> list[list[Photo]]:
-    """Split photos into batches. Reading their sizes finds every refusal before work starts."""
+def _in_batches(
+    system: System, photos: Iterable[Photo], batch_size: int | None = None
+) -> tuple[list[list[Photo]], list[int]]:
+    """Batches, and the pixels in each. Reading sizes finds every refusal before work starts."""
+    most = batch_size or (_MOST_FOR_A_WORKER if isinstance(system, Pipeline) else _MOST_IMAGES)
+    room = math.inf if batch_size else _BATCH_PIXELS
     problems = Problems()
     groups: list[list[Photo]] = []
-    pixels = 0
+    pixels: list[int] = []
     for photo in photos:
         size = problems.attempt(partial(count_pixels, photo.file)) or 0
-        if not groups or len(groups[-1]) == _BATCH_IMAGES or pixels + size > _BATCH_PIXELS:
+        if not groups or len(groups[-1]) == most or pixels[-1] + size > room:
             groups.append([])
-            pixels = 0
+            pixels.append(0)
         groups[-1].append(photo)
-        pixels += size
+        pixels[-1] += size
     problems.raise_any()
-    return groups
+    return groups, pixels
 
 
 def _refuse_change_of_dimension(system: System, before: int, now: int) -> None:

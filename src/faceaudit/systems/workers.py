@@ -5,8 +5,8 @@ import signal
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
@@ -21,6 +21,8 @@ _TASKS_TO_PAY_FOR_A_WORKER = 2
 _TASKS_AHEAD_PER_WORKER = 8
 # Each process holds its own copy of the networks in the GPU's memory.
 _WORKERS_PER_GPU = 4
+# Part of reading an image holds Python's lock, so more threads would only wait for each other.
+_READING_THREADS = 4
 
 
 def map_on_all_cores(
@@ -68,6 +70,30 @@ def map_on_all_cores(
         for thread in set(threading.enumerate()) - earlier:
             if thread.name == "QueueFeederThread":
                 thread.join(timeout=1)
+
+
+def map_ahead(
+    work: Callable[[Task], Result], tasks: Iterable[Task], sizes: Iterable[int], room: int
+) -> Generator[Result, None, None]:
+    """``map(work, tasks)``, in order, on other threads while the caller uses earlier results.
+
+    The ``sizes`` of the tasks in hand, with the one that the caller has, add up to ``room`` at
+    most. A task that is larger than that is done alone.
+    """
+    threads = min(loky.cpu_count(), _READING_THREADS)
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[tuple[Future[Result], int]] = deque()
+    try:
+        for task, size in zip(tasks, sizes, strict=True):
+            while pending and (
+                len(pending) > 2 * threads or size + sum(held for _, held in pending) > room
+            ):
+                yield _result_of(pending.popleft()[0])
+            pending.append((pool.submit(work, task), size))
+        while pending:
+            yield _result_of(pending.popleft()[0])
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _result_of(future: Future[Result]) -> Result:

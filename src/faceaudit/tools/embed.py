@@ -16,6 +16,7 @@ from faceaudit.progress import Progress, quietly
 from faceaudit.systems import embed_photos, load_system
 from faceaudit.systems.catalogue import GivenSystem
 from faceaudit.systems.protocol import FunctionSystem
+from faceaudit.systems.store import Measuring
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def embed(
     models: StrPath | None = None,
     detector: str | None = None,
     device: str | None = None,
+    batch_size: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     as_fillers: bool = False,
@@ -73,6 +75,9 @@ def embed(
         after a comma, takes what the first misses.
     device : {"cpu", "cuda"}, optional
         Where networks run. By default it is the CPU.
+    batch_size : int, optional
+        How many images to embed at a time. By default it is as many as hold 4 megapixels, up to
+        256, or 16 for a built-in system.
     workers : int, optional
         Run on Dask, with this many local workers.
     scheduler : str, optional
@@ -113,7 +118,8 @@ def embed(
     """
     chosen = {"system": system, "metric": metric, "name": name, "models": models}
     place = {"detector": detector, "device": device, "workers": workers, "scheduler": scheduler}
-    run, source = SourceOptions.gather(chosen | place), as_input("manifest", manifest)
+    run = SourceOptions.gather(chosen | place | {"batch_size": batch_size})
+    source = as_input("manifest", manifest)
     with using(run.workers, run.scheduler, run.device):
         ready = load_system(run.system, run.models, run.detector, run.device, run.metric, run.name)
         if revision is not None:
@@ -125,7 +131,10 @@ def embed(
         else:
             listed = read_manifest(source, need_images=True, need_roles=False)
         photos = photos_of(listed.frame)
-        done = embed_photos(ready, photos, Path(output), progress, "none" if as_fillers else "all")
+        measure: Measuring = "none" if as_fillers else "all"
+        done = embed_photos(
+            ready, photos, Path(output), progress, measure, batch_size=run.batch_size
+        )
     return Stored(
         store=Path(output),
         images=listed.frame.height,

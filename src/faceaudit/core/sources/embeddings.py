@@ -242,7 +242,8 @@ def _source(
         name, metric, provenance = ready.name, ready.metric, ready.provenance
 
         def embed(photos: Sequence[Photo], measure: Measuring, central: bool) -> Embeddings:
-            return embed_photos(ready, photos, options.store, progress, measure, central)
+            store, size = options.store, options.batch_size
+            return embed_photos(ready, photos, store, progress, measure, central, size)
 
     else:
         assert options.store is not None

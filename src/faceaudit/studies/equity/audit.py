@@ -38,6 +38,7 @@ def audit_equity(
     models: StrPath | None = None,
     detector: str | None = None,
     device: str | None = None,
+    batch_size: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     degrade: str | Sequence[str] | None = None,
@@ -106,6 +107,9 @@ def audit_equity(
         needs ``metric``.
     models, detector, device : optional
         The folder with the system's weights; what finds the face; ``"cpu"`` or ``"cuda"``.
+    batch_size : int, optional
+        How many images to embed at a time. By default it is as many as hold 4 megapixels, up to
+        256, or 16 for a built-in system.
     workers, scheduler : optional
         Run on Dask, with so many local workers or at this address.
     degrade : str or list of str, optional

@@ -71,6 +71,7 @@ def audit_inclusion(
     models: StrPath | None = None,
     detector: str | None = None,
     device: str | None = None,
+    batch_size: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     store: StrPath | None = None,
@@ -135,7 +136,7 @@ def audit_inclusion(
         The control's embeddings of the fillers, and its metric, where it cannot give them itself.
     review : path, optional
         A CSV file in which to list the suspect fillers and images.
-    system, models, detector, device, workers, scheduler, store, embeddings, metric
+    system, models, detector, device, batch_size, workers, scheduler, store, embeddings, metric
         As in `audit_equity`.
     filler_features, feature_ending, name, by, groups, bands, threshold, target_fpir, rank
         As in `audit_equity`.

@@ -95,7 +95,8 @@ class InclusionOptions(
 
     def unused(self) -> list[str]:
         runs_a_control = self.control is not None and not isinstance(self.control, Input)
-        return [name for name in self.unused_by_source() if name != "models" or not runs_a_control]
+        for_control = ("models", "batch_size") if runs_a_control else ()
+        return [name for name in self.unused_by_source() if name not in for_control]
 
 
 OPTIONS = InclusionOptions

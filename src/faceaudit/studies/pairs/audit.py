@@ -33,6 +33,7 @@ def audit_pairs(
     models: StrPath | None = None,
     detector: str | None = None,
     device: str | None = None,
+    batch_size: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     degrade: str | Sequence[str] | None = None,
@@ -87,6 +88,8 @@ def audit_pairs(
         meets every other once.
     system, models, detector, device, workers, scheduler, store, embeddings, metric, feature_ending
         Where the embeddings come from, as in `audit_equity`.
+    batch_size : int, optional
+        How many images to embed at a time, as in `audit_equity`.
     degrade : str or list of str, optional
         Any of ``dark``, ``blur``, ``jpeg``, ``small`` and ``covered``. The probes are tested again
         at three simulated levels of each, as the conditions ``dark_1`` to ``dark_3`` and so on.

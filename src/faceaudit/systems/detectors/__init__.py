@@ -5,9 +5,10 @@ Each detector is the module of its name, imported only when it is chosen.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,9 @@ from faceaudit.systems.pipeline import Box, Face
 NAMES = ("hog", "yunet", "mtcnn", "scrfd", "none")
 # InsightFace's packs hold SCRFD networks, which its own code has called RetinaFace.
 _ALIASES = {"retinaface": "scrfd"}
+
+# Enough for the pyramid of one size of photograph in mtcnn, and for its batches of patches.
+_SESSIONS_KEPT = 32
 
 Detect = Callable[[Pixels], list[Face]]
 
@@ -83,6 +87,24 @@ def _parse(names: str) -> tuple[str, ...]:
             "Name it alone, or second.",
         )
     return chosen
+
+
+def session_for(
+    start: Callable[[Any, str], Any], network: str | Path, device: str, shape: tuple[int, ...] = ()
+) -> Any:
+    """The session that ``start(network, device)`` gives, kept for inputs of this ``shape``.
+
+    On a GPU, onnxruntime plans its convolutions again whenever a session's input changes shape.
+    The CPU does not, so there one session serves for all.
+    """
+    return _kept_session(start, network, device, () if device == "cpu" else shape)
+
+
+@lru_cache(_SESSIONS_KEPT)
+def _kept_session(
+    start: Callable[[Any, str], Any], network: str | Path, device: str, shape: tuple[int, ...]
+) -> Any:
+    return start(network, device)
 
 
 def suppress(rows: Rows, limit: float, *, of_smaller: bool = False, edge: int = 0) -> Rows:

@@ -5,7 +5,7 @@ never imported, since that would import TensorFlow.
 """
 
 import io
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from PIL import Image
 from faceaudit.compute.devices import start_session
 from faceaudit.extras import require_extra
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import SCORE, Detect, Rows, as_faces, suppress
+from faceaudit.systems.detectors import SCORE, Detect, Rows, as_faces, session_for, suppress
 from faceaudit.systems.pipeline import Face
 from faceaudit.systems.weights import read_published
 
@@ -114,7 +114,11 @@ def _run(network: str, device: str, images: NDArray[np.uint8]) -> list[NDArray[n
     It gives the shifts of their boxes, any landmarks, and the probabilities of no face and of a
     face.
     """
-    return list(_session(network, device).run(None, {"images": images}))
+    count = len(images)
+    if device != "cpu":  # A stack is filled to a power of two, so that few shapes need a session.
+        images = np.resize(images, (1 << (count - 1).bit_length(), *images.shape[1:]))
+    outputs = session_for(_start, network, device, images.shape).run(None, {"images": images})
+    return [output[:count] for output in outputs]
 
 
 def read_checked(network: str) -> bytes:
@@ -124,8 +128,7 @@ def read_checked(network: str) -> bytes:
     return read_published(path, WEIGHTS[network], fix)
 
 
-@cache
-def _session(network: str, device: str) -> Any:
+def _start(network: str, device: str) -> Any:
     import joblib
 
     return start_session(_build(network, joblib.load(io.BytesIO(read_checked(network)))), device)

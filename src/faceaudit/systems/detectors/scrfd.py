@@ -1,7 +1,7 @@
 """SCRFD (Guo, Deng, Lattas and Zafeiriou, 2022), the detector in InsightFace's model packs."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,15 @@ from PIL import Image
 
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import Detect, Rows, as_faces, as_rows, cells, suppress
+from faceaudit.systems.detectors import (
+    Detect,
+    Rows,
+    as_faces,
+    as_rows,
+    cells,
+    session_for,
+    suppress,
+)
 from faceaudit.systems.graph import open_model
 from faceaudit.systems.pipeline import Face
 from faceaudit.systems.weights import DETECTORS, Weights, find_detector, find_weights, provenance_of
@@ -30,15 +38,16 @@ def load(
     found = find_detector(models, recogniser)
     weights = Weights(found.name if found else DETECTORS[0], None, _SOURCE, _LICENCE)
     (path,) = find_weights([weights], found.parent if found else models)
-    _session(path, device)  # With no hash to go by, only loading it shows a wrong file.
+    session_for(_start, path, device)  # With no hash to go by, only loading it shows a wrong file.
     return partial(detect, path, device), provenance_of(weights, path) | {"scrfd revision": "1"}
 
 
 def detect(weights: Path, device: str, image: Pixels) -> list[Face]:
-    session = _session(weights, device)
-    height, width = session.get_inputs()[0].shape[2:]
+    height, width = session_for(_start, weights, device).get_inputs()[0].shape[2:]
     sizes = [(width, height)] if isinstance(width, int) and isinstance(height, int) else _SIZES
-    rows = [found for size in sizes for found in _scan(session, image, *size)]
+    rows: list[Rows] = []
+    for size in sizes:
+        rows += _scan(session_for(_start, weights, device, size), image, *size)
     return as_faces(suppress(np.concatenate(rows), _OVERLAP, edge=1))
 
 
@@ -66,8 +75,7 @@ def _scan(session: Any, image: Pixels, width: int, height: int) -> Iterator[Rows
         yield as_rows(corners, scores.ravel()[sure], landmarks, stride * tall / fitted[1])
 
 
-@cache
-def _session(weights: Path, device: str) -> Any:
+def _start(weights: Path, device: str) -> Any:
     fix = f"Download {_SOURCE} again."
     session = open_model(weights, device, fix)
     ranks = [len(given.shape) for given in session.get_inputs()]

@@ -1,7 +1,7 @@
 """YuNet (Wu, Peng and Yu, 2023), as OpenCV's model zoo publishes it."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,15 @@ from PIL import Image
 
 from faceaudit.compute.devices import start_session
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import Detect, Rows, as_faces, as_rows, cells, suppress
+from faceaudit.systems.detectors import (
+    Detect,
+    Rows,
+    as_faces,
+    as_rows,
+    cells,
+    session_for,
+    suppress,
+)
 from faceaudit.systems.pipeline import Face
 from faceaudit.systems.weights import Weights, find_weights, provenance_of, read_published
 
@@ -36,17 +44,17 @@ def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
 def detect(weights: Path, device: str, image: Pixels) -> list[Face]:
     side = max(image.shape[:2])
     sides = [side] if side <= _ONE_SCAN else [min(side, _LONGEST), _COARSE]
-    session = _session(weights, device)
-    rows = [found for longest in sides for found in _scan(session, image, longest / side)]
+    rows = [found for longest in sides for found in _scan(weights, device, image, longest / side)]
     return as_faces(suppress(np.concatenate(rows), OVERLAP))
 
 
-def _scan(session: Any, image: Pixels, zoom: float) -> Iterator[Rows]:
+def _scan(weights: Path, device: str, image: Pixels, zoom: float) -> Iterator[Rows]:
     size = np.array(image.shape[1::-1])
     width, height = (max(round(side * zoom), 1) for side in size.tolist())
     small = Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR)
     padded = np.zeros((1, 3, height + -height % 32, width + -width % 32), dtype=np.float32)
     padded[0, ::-1, :height, :width] = np.asarray(small).transpose(2, 0, 1)  # It reads BGR.
+    session = session_for(_start, weights, device, padded.shape)
     outputs = [output[0] for output in session.run(None, {"input": padded})]
 
     for level, stride in enumerate(_STRIDES):
@@ -60,8 +68,7 @@ def _scan(session: Any, image: Pixels, zoom: float) -> Iterator[Rows]:
         yield as_rows(corners, scores[sure], landmarks, stride * size / (width, height))
 
 
-@cache
-def _session(weights: Path, device: str) -> Any:
+def _start(weights: Path, device: str) -> Any:
     """The file declares images of 640 pixels square, but its layers take any multiple of 32."""
     import onnx
 
