@@ -1,15 +1,18 @@
 """Time the audit of pairs against two peers, on simulated data.
 
-python benchmarks/pairs.py [--images 100000] [--scores 10000000] [--only faces|scores]
+python benchmarks/pairs.py [--images 100000] [--scores 10000000] [--only faces|lenient|scores]
 
 faces: embeddings of 512 dimensions, ten a person, all against all. The peer is a blocked float32
 matrix product of the same triangle of pairs, which keeps nothing.
+
+lenient: 20,000 such embeddings, at a threshold that a tenth of the pairs pass. Only its memory is
+judged.
 
 scores: genuine and impostor lists. The peer is pyeer's EER of the same scores, timed without the
 reading of the files, which the audit's time includes. Install it first: pip install pyeer
 
 Each run is a process of its own, and the audit draws no report. Exits 1 if the audit takes longer
-than a peer, or all against all takes 4 GB.
+than a peer, if all against all takes 4 GB, or if the lenient case takes 2 GB.
 """
 
 import argparse
@@ -27,7 +30,8 @@ from threadpoolctl import threadpool_limits
 DIMENSIONS = 512
 IMAGES_EACH = 10
 BLOCK = 2048
-TARGET_GB = 4
+TARGET_GB = {"faces": 4, "lenient": 2}
+A_TENTH_PASS = 1.2816 / DIMENSIONS**0.5
 
 
 def simulate_faces(folder, images):
@@ -51,6 +55,10 @@ def simulate_faces(folder, images):
     }
 
 
+def simulate_lenient(folder, images):
+    return simulate_faces(folder, images) | {"threshold": A_TENTH_PASS}
+
+
 def simulate_scores(folder, scores):
     folder.mkdir(exist_ok=True)
     rng = np.random.default_rng(0)
@@ -71,7 +79,8 @@ def cost(work):
 def audit(options):
     from faceaudit import audit_pairs
 
-    return cost(lambda: audit_pairs(**options, target_fmr=1e-4, no_report=True))
+    target = None if "threshold" in options else 1e-4
+    return cost(lambda: audit_pairs(**options, target_fmr=target, no_report=True))
 
 
 def product(options):
@@ -99,24 +108,26 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--scores", type=int, default=10_000_000)
-    parser.add_argument("--only", choices=["faces", "scores"])
+    parser.add_argument("--only", choices=["faces", "lenient", "scores"])
     arguments = parser.parse_args()
     cases = {
         "faces": (simulate_faces, arguments.images, product),
+        "lenient": (simulate_lenient, min(arguments.images, 20_000), product),
         "scores": (simulate_scores, arguments.scores, pyeer),
     }
     missed = False
     for name in [arguments.only] if arguments.only else cases:
         simulate, size, peer = cases[name]
         with tempfile.TemporaryDirectory() as folder:
-            if name == "faces":  # The first search after an install compiles its kernels.
+            if name != "scores":  # The first search after an install compiles its kernels.
                 alone(audit, simulate(Path(folder, "small"), 1000))
             options = alone(simulate, Path(folder), size)
             ours, theirs = alone(audit, options), alone(peer, options)
         for who, (seconds, used, gb) in ("faceaudit", ours), (peer.__name__, theirs):
             print(f"{size:,} {name}, {who}: {seconds:.1f} s, {used:.1f} CPU s, {gb:.2f} GB")
         print(f"  {ours[0] / theirs[0]:.2f} of the peer's time")
-        missed |= ours[0] > theirs[0] or (name == "faces" and ours[2] >= TARGET_GB)
+        missed |= name != "lenient" and ours[0] > theirs[0]
+        missed |= ours[2] >= TARGET_GB.get(name, np.inf)
     return int(missed)
 
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from faceaudit.core.metrics import errors_of
 from faceaudit.core.record import SYSTEM, Analysis
-from faceaudit.core.transactions import ACQUIRED, AS_TYPED, MATED, Transactions
+from faceaudit.core.transactions import ACQUIRED, AS_TYPED, COUNTED, MATED, Transactions
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.inputs.spreadsheet import to_csv
@@ -65,6 +65,14 @@ def cases_of(conditions: Mapping[str, Transactions], analysis: Analysis) -> pl.D
 def _named(transactions: Transactions, analysis: Analysis) -> pl.DataFrame:
     """Every attempt under the columns of the list. ``error`` is null where it went well."""
     table, errors = transactions.table, []
+    if COUNTED in table.columns:
+        if table.filter(transactions.accepts(analysis.threshold))[COUNTED].count():
+            raise refuse(
+                "A result counted its false matches and did not list them all, as --cases needs.",
+                "Run that audit again with --cases, or compare at a stricter --target-fmr.",
+            )
+        table = table.filter(pl.col(COUNTED).is_null()).drop(COUNTED)
+        transactions = transactions.with_table(table)
     for metric in errors_of(analysis):
         at = metric.at_operating_point(analysis)
         if metric.mated or at.threshold is not None:

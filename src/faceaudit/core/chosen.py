@@ -20,7 +20,7 @@ from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of
 from faceaudit.core.metrics import Measure, Metric, errors_of
 from faceaudit.core.record import AT_TARGET, MAIN, SYSTEM, Analysis
 from faceaudit.core.sweep import cells_at
-from faceaudit.core.transactions import Transactions
+from faceaudit.core.transactions import COUNTED, Transactions
 from faceaudit.stats import Estimate
 from faceaudit.stats.estimates import widened
 from faceaudit.stats.intervals import ALPHA
@@ -116,7 +116,7 @@ def group_errors(
     rows = transactions.by_person.table.filter(*where) if where else transactions.by_person.table
     missed = pl.col("mated") & ~transactions.within_rank(analysis.rank)
     rows = rows.select(
-        pl.col("mated", "^trials$", *analysis.groups),
+        pl.col("mated", "^trials$", f"^{COUNTED}$", *analysis.groups),
         pl.when(~missed).then("score"),
         _person=person_code(people).cast(pl.Int32),
     )

@@ -1,7 +1,7 @@
 """Rates over every rank and threshold: what reports draw, and what a threshold is chosen by.
 
 Groups that are too small for a rate of their own are left out here too. A threshold that the data
-choose is always an observed score, and a score at it is accepted.
+choose is always an observed score, or a rung on which pairs were counted. A score at it passes.
 """
 
 import math
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from faceaudit.core.groups import ALL, NOT_GIVEN, factors_of, group_of, groups_of
 from faceaudit.core.metrics import Measure, Metric, errors_of
 from faceaudit.core.record import Analysis
-from faceaudit.core.transactions import ACQUIRED, MATCHED, MATED, Transactions, passes
+from faceaudit.core.transactions import ACQUIRED, COUNTED, MATCHED, MATED, Transactions, passes
 from faceaudit.errors import refuse
 
 Floats = NDArray[np.float64]
@@ -102,27 +102,47 @@ def false_matches(
 
 
 class Scores:
-    """One group's mated attempts, or its others, with higher scores closer, in rising order."""
+    """One group's mated attempts, or its others, with higher scores closer, in rising order.
+
+    A row of pairs that were counted and not listed weighs as many as it stands for.
+    """
 
     def __init__(self, rows: pl.DataFrame, sign: float) -> None:
         person, trials = rows["_person"].to_numpy(), rows["trials"].to_numpy()
         totals = np.bincount(person + 1, trials).astype(np.int64)
         self.people = np.flatnonzero(totals) - 1
         self.trials, self.total = totals[self.people + 1], int(totals.sum())
-        scored = rows.select("_person", pl.col("score") * sign).drop_nulls()
+        scored = rows.select("_person", pl.col("score") * sign, f"^{COUNTED}$").drop_nulls("score")
         scores, self._person = scored["score"].to_numpy(), scored["_person"].to_numpy()
-        if len(self.people) > 1:
+        self._before: NDArray[np.int64] | None = None
+        """Where rows have weights: the sum of those before each row, and last that of all."""
+        if len(self.people) > 1 or COUNTED in scored.columns:
             order = np.argsort(scores)
             self.scores, self._person = scores[order], self._person[order]
+            if COUNTED in scored.columns:
+                self._before = np.append(0, scored[COUNTED].fill_null(1).to_numpy()[order].cumsum())
         else:
             self.scores = np.sort(scores)
 
+    @property
+    def scored(self) -> int:
+        """How many attempts have a score."""
+        return len(self.scores) if self._before is None else int(self._before[-1])
+
+    def closest(self, n: int) -> float:
+        """The score of the ``n``th closest attempt, from 1 to ``scored``."""
+        if self._before is None:
+            return float(self.scores[-n])
+        return float(self.scores[np.searchsorted(self._before, self.scored - n, "right") - 1])
+
     def passing(self, thresholds: Any) -> Any:
-        return len(self.scores) - np.searchsorted(self.scores, thresholds)
+        failing = np.searchsorted(self.scores, thresholds)
+        return self.scored - (failing if self._before is None else self._before[failing])
 
     def passing_each(self, threshold: float) -> NDArray[np.int64]:
-        person = self._person[len(self.scores) - self.passing(threshold) :]
-        counts = np.bincount(person + 1, minlength=self.people.max(initial=-1) + 2)
+        first = np.searchsorted(self.scores, threshold)
+        weights = None if self._before is None else np.diff(self._before[first:])
+        counts = np.bincount(self._person[first:] + 1, weights, self.people.max(initial=-1) + 2)
         return counts[self.people + 1].astype(np.int64)
 
 
@@ -133,7 +153,10 @@ class TradeOff:
     mates: Scores
     others: Scores
     floor: float
-    """Non-mated attempts that score less than this were counted, and not listed."""
+    """Non-mated attempts that score less than this were counted, and not listed.
+
+    Below it, false matches are known only at the rungs among the ``others``' scores.
+    """
 
     @classmethod
     def of(cls, transactions: Transactions, rows: pl.DataFrame | None = None) -> "TradeOff":
@@ -143,7 +166,8 @@ class TradeOff:
         rows = rows.with_columns(trials=metric.unit.trials(transactions, Measure(metric.name)))
         if "_person" not in rows.columns:
             rows = rows.with_columns(_person=pl.lit(-1))
-        sign, rows = transactions.sign, rows.select("_person", "mated", "score", "trials")
+        rows = rows.select("_person", "mated", "score", "trials", f"^{COUNTED}$")
+        sign = transactions.sign
         floor = -math.inf if transactions.scored_from is None else sign * transactions.scored_from
         return cls(Scores(rows.filter(MATED), sign), Scores(rows.filter(~MATED), sign), floor)
 
@@ -157,18 +181,18 @@ class TradeOff:
         """The most lenient non-mated score that keeps false matches to ``target``, if any does."""
         scores = self.others.scores
         allowed = math.floor(target * self.others.total * (1 + 1e-12))
-        if allowed >= len(scores):
+        if allowed >= self.others.scored:
             return float(scores[0]) if len(scores) and self.floor == -math.inf else None
-        place = np.searchsorted(scores, scores[-allowed - 1], side="right")
+        place = np.searchsorted(scores, self.others.closest(allowed + 1), side="right")
         return float(scores[place]) if place < len(scores) else None
 
     def best_at(self, target: float) -> float | None:
         """The most lenient score of either kind that keeps to ``target``: a point of the ROC."""
-        others, mates = self.others.scores, self.mates.scores
+        others, mates = self.others.scores, self._mates_in_range
         allowed = math.floor(target * self.others.total * (1 + 1e-12))
-        if allowed >= len(others):
+        if allowed >= self.others.scored:
             return self.threshold_for(target)
-        rejected = others[-allowed - 1]
+        rejected = self.others.closest(allowed + 1)
         above = [each[np.searchsorted(each, rejected, "right") :][:1] for each in (others, mates)]
         found = np.concatenate(above)
         return (
@@ -177,14 +201,18 @@ class TradeOff:
             else None
         )
 
+    @property
+    def _mates_in_range(self) -> Floats:
+        """The mated scores at which false matches are known."""
+        return self.mates.scores[np.searchsorted(self.mates.scores, self.floor) :]
+
     @cached_property
     def crossing(self) -> float | None:
         """The score at which the two rates are closest; of two such, the more lenient."""
         if not (self.mates.total and self.others.total):
             return None
         near = []
-        for scores in (self.mates.scores, self.others.scores):
-            known = scores[np.searchsorted(scores, self.floor) :]
+        for known in (self._mates_in_range, self.others.scores):
             first, last = 0, len(known)
             while first < last:
                 middle = (first + last) // 2

@@ -20,7 +20,7 @@ from faceaudit.core.privacy import Groups, without_groups
 from faceaudit.core.record import METHODS, Intake, Record
 from faceaudit.core.result import Result, recomputed
 from faceaudit.core.study import kind_named
-from faceaudit.core.transactions import MATCHED, PROBE_LOST
+from faceaudit.core.transactions import COUNTED, MATCHED, PROBE_LOST
 from faceaudit.notes import Note, for_board
 
 T = TypeVar("T")
@@ -101,8 +101,9 @@ def without(result: Result, ids: Set[str], sha256: str) -> tuple[Result, list[No
     ``sha256`` is that of the saved transactions that held them.
     """
     record, lone = result.record, _lone_groups(result, ids)
+    kind = kind_named(record.analysis.kind)
     transactions, variants = (
-        _rows_without(table.filter(~rows_of(table, ids, result)), lone)
+        _rows_without(kind.without(table, rows_of(table, ids, result)), lone)
         for table in (result.transactions, result.variants)
     )
     mention = re.compile(rf"(?<![^\W_])({'|'.join(map(re.escape, ids))})(?![^\W_])", re.IGNORECASE)
@@ -114,6 +115,8 @@ def without(result: Result, ids: Set[str], sha256: str) -> tuple[Result, list[No
     left = replace(result, transactions=transactions, variants=variants, logs=logs)
 
     recount = Recount(result, left)
+    if COUNTED in transactions.columns:
+        recount.stale.append("other people's shares of the pairs that were counted and not listed")
     changes = {"intake": [_intake(recount, own) for own in record.intake]}
     record = record.model_copy(update=changes | record.recounted(recount))
     added = [
@@ -155,6 +158,8 @@ def _intake(recount: Recount, recorded: Intake) -> Intake:
 def _lone_groups(result: Result, ids: Set[str]) -> Groups:
     """The groups that nobody else is in, whose names would still tell of this person."""
     attempts = pl.concat([result.transactions, result.variants], how="diagonal")
+    if COUNTED in attempts.columns:  # Such a row has a partner's group, and not their id.
+        attempts = attempts.filter(pl.col(COUNTED).is_null())
     theirs = rows_of(attempts, ids, result)
 
     def held(factor: str, rows: pl.Series) -> set[str]:

@@ -18,7 +18,7 @@ from faceaudit.core.labels import (
     measure_labels,
 )
 from faceaudit.core.option_groups import AdjustOptions, GroupOptions
-from faceaudit.core.transactions import MATCHED, MATE_ENROLLED, QUALITY, SCHEMA
+from faceaudit.core.transactions import COUNTED, MATCHED, MATE_ENROLLED, QUALITY, SCHEMA
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.notes import Note, for_board, for_operator, for_referee
 from faceaudit.systems.quality import MEASURES
@@ -34,7 +34,7 @@ MAX_GROUPS = 60
 """In one term. Its comparisons grow with the square of this."""
 
 _OF_SOME_KINDS = ("crowd_passes", "merged_at", "subject_b", "trials", MATE_ENROLLED, QUALITY)
-_RESERVED = (*SCHEMA, *_OF_SOME_KINDS, ALL, "system")
+_RESERVED = (*SCHEMA, *_OF_SOME_KINDS, COUNTED, ALL, "system")
 """The names that a result uses itself, which no factor may have."""
 
 

@@ -39,6 +39,9 @@ MATE_ENROLLED = "mate_enrolled"
 QUALITY = "picture_quality"
 """Only with ``--quality``: that of the probe, or of a pair's worse picture. Higher is better."""
 
+COUNTED = "pairs_counted"
+"""Only where pairs were too many to list: how many a row stands for. They reach its ``score``."""
+
 MATCHED = "matched_"
 """Before a factor's name: the group of a search's best candidate, or of a pair's second side."""
 
@@ -89,6 +92,10 @@ class Kind:
     def scored_from(self, transactions: "Transactions") -> float | None:
         """Where only the best non-mated scores were kept, the most lenient of them."""
         return None
+
+    def without(self, table: pl.DataFrame, theirs: pl.Series) -> pl.DataFrame:
+        """The attempts once one person's rows are erased."""
+        return table.filter(~theirs)
 
     def cells(self, conditions: Mapping[str, "Transactions"], analysis: Analysis) -> list["Cell"]:
         """Every cell of the result."""

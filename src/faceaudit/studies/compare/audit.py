@@ -18,8 +18,8 @@ from faceaudit.core.requirements import BASELINE, Requirement
 from faceaudit.core.result import Result, load_result
 from faceaudit.core.runner import run
 from faceaudit.core.study import Findings, Study, kind_named
-from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout
-from faceaudit.errors import choose_from, names_arguments, refuse
+from faceaudit.core.transactions import COUNTED, MATCHED, MATED, Transactions, in_layout
+from faceaudit.errors import InputError, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
@@ -327,6 +327,8 @@ def _same_people(sides: Sides, factors: list[str]) -> tuple[Sides, list[Note]]:
 
     tables = []
     for name, side in sides.items():
+        if COUNTED in side.table.columns and set(side.table["subject"].unique()) - shared:
+            raise _not_listed(f"{name!r} has people whom another result lacks", "people")
         ends = pl.col(*side.kind.people)
         kept = pl.all_horizontal(ends.is_in(list(shared)) | ends.is_null())
         table = side.table.filter(kept) if others else side.table
@@ -345,6 +347,13 @@ def _same_people(sides: Sides, factors: list[str]) -> tuple[Sides, list[Note]]:
         name: replace(side, table=table, personal=personal)
         for (name, side), table in zip(sides.items(), tables, strict=True)
     }, notes
+
+
+def _not_listed(what: str, same: str) -> InputError:
+    return refuse(
+        f"{what}, and pairs that were counted and not listed cannot be counted again.",
+        f"Run every audit with the same {same}, or at a stricter threshold.",
+    )
 
 
 def _same_spellings(
@@ -383,6 +392,8 @@ def _same_groups(
         return tables, True, []
     names = [frozenset(own[factor].drop_nulls()) for own in labels]
     if len(set(names)) > 1 and all(re.fullmatch(BAND, name) for own in names for name in own):
+        if any(COUNTED in table.columns for table in tables[1:]):
+            raise _not_listed(f"The results have different bands of {factor}", "--bands")
         first = {
             own: pl.col(end).replace_strict(*labels[0], default=pl.col(own))
             for end, own in ends.items()
@@ -464,14 +475,14 @@ def _matched(
         what = f"{name!r} has no non-mated {trials} with a score, to set a threshold by."
         raise refuse(what, f"Give --own-thresholds, and no {flag}.")
     # Lists that were cut, or that kept only their best scores, say nothing of what lies below.
-    if len(scores) + 1 <= target * total:
+    if (scored := errors.others.scored) + 1 <= target * total:
         raise refuse(
             f"No threshold is known to give {name!r} an {metric.name} of {target:.3g}: only "
-            f"{len(scores) // metric.unit.sides:,} of {total // metric.unit.sides:,} non-mated "
+            f"{scored // metric.unit.sides:,} of {total // metric.unit.sides:,} non-mated "
             f"{trials} have a score.",
-            f"Give {flag} {int(1e6 * len(scores) / total) / 1e6:g} or less, or --own-thresholds.",
+            f"Give {flag} {int(1e6 * scored / total) / 1e6:g} or less, or --own-thresholds.",
         )
-    if len(scores) <= target * total * (1 + 1e-12):
+    if scored <= target * total * (1 + 1e-12):
         return float(scores[0])
     if (found := errors.threshold_for(target)) is not None:
         return found

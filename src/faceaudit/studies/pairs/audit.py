@@ -154,6 +154,7 @@ def audit_pairs(
 def verification(options: PairsOptions, progress: Progress) -> Findings:
     listed = _source(options, progress)
     pairs, grouping = grouped(listed, options)
+    pairs = listed.with_counted(pairs)
     thresholds, chosen = _thresholds(pairs, options)
     if options.attempts_each and pairs.kind is metrics.PAIRS:
         wording = "The pairs have ids, which say how often each person recurs."

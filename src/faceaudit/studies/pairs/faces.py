@@ -17,7 +17,7 @@ from faceaudit.core.sources.degraded import degrade
 from faceaudit.core.sources.embeddings import PROBE, read_inputs, with_measures, with_quality
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
 from faceaudit.core.sources.quality import worse_of
-from faceaudit.core.transactions import AS_TYPED, MATCHED, QUALITY
+from faceaudit.core.transactions import AS_TYPED, MATCHED, QUALITY, Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.manifest import IS_FILLER, Manifest
@@ -25,8 +25,10 @@ from faceaudit.inputs.tables import ROW, Table
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
 from faceaudit.search import pair_scores
+from faceaudit.search.gallery import Floats
 from faceaudit.search.within import Found, Side, pairs_within, sample_scores
 from faceaudit.studies.pairs.ijb import TEMPLATE, Ijb, read_ijb
+from faceaudit.studies.pairs.ladder import with_counted
 from faceaudit.studies.pairs.listing import PairList
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.protocols import read_protocol
@@ -35,7 +37,10 @@ from faceaudit.text import column_name
 
 USUAL_SHARE = 0.25
 USUAL_MOST = 2_000_000
-"""The share and the number of non-mated pairs that are listed, unless a threshold needs more."""
+"""The share and the number of non-mated pairs that are listed, unless an option needs more.
+
+A threshold may raise the share. Past the number, its pairs are counted on a ladder of scores.
+"""
 MOST = 30_000_000
 MARGIN = 1.25
 """How many times the pairs that a target needs are sought, to allow for the sample's error."""
@@ -108,6 +113,7 @@ def compared_pairs(options: PairsOptions, progress: Progress) -> PairList:
         partial(found.bystanders, images),
         worse.conditions,
         frame_under,
+        partial(_with_counted, faces, roles, metric, options, progress),
     )
 
 
@@ -274,9 +280,7 @@ def _best_non_mated(
     faces: Faces, roles: bool, metric: EmbeddingMetric, options: PairsOptions, progress: Progress
 ) -> pl.DataFrame:
     """``a``, ``b`` and ``score`` of exactly the non-mated pairs at or past one floor."""
-    owner = pl.col("subject").rank("dense").cast(pl.Int64)
-    usable = faces.frame.select("subject", "role", "_vector", owner=owner)
-    usable = usable.with_row_index("place").filter(EMBEDDED)
+    usable = _usable(faces)
     ours, theirs = _sides(usable, roles)
     i, j, scores = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
     if scored := _count(usable, roles)[1]:
@@ -286,6 +290,50 @@ def _best_non_mated(
     return pl.DataFrame(
         {"a": ours["place"].gather(i), "b": theirs["place"].gather(j), "score": scores}
     )
+
+
+def _usable(faces: Faces) -> pl.DataFrame:
+    """The faces that have an embedding, each with its ``place`` and its ``owner``'s number."""
+    owner = pl.col("subject").rank("dense").cast(pl.Int64)
+    usable = faces.frame.select("subject", "role", "_vector", owner=owner)
+    return usable.with_row_index("place").filter(EMBEDDED)
+
+
+def _sample(
+    first: Side, second: Side | None, metric: EmbeddingMetric, total: int, seed: int
+) -> Floats:
+    """Enough non-mated scores to place the floor by. They rise, and higher is closer."""
+    size = int(np.clip(SAMPLED_PAST_FLOOR / min(USUAL_SHARE, USUAL_MOST / total), *SAMPLE_SIZES))
+    return np.sort(sign_of(metric) * sample_scores(first, second, metric, size, seed))
+
+
+def _is_counted(threshold: float, sample: Floats, total: int, options: PairsOptions) -> bool:
+    """Whether so many pairs pass that they are counted. Some options need each one listed."""
+    passing = total * float(np.mean(sample >= threshold)) if len(sample) else total
+    return passing > USUAL_MOST and not (options.cases or options.quality or options.degrade)
+
+
+def _with_counted(
+    faces: Faces,
+    roles: bool,
+    metric: EmbeddingMetric,
+    options: PairsOptions,
+    progress: Progress,
+    pairs: Transactions,
+) -> Transactions:
+    """The pairs, with counts of those that pass a threshold and were left off the list."""
+    if (last := pairs.scored_from) is None:
+        return pairs
+    beyond = [pairs.sign * at for at in options.threshold if pairs.sign * at < pairs.sign * last]
+    usable = _usable(faces)
+    if not beyond or (total := _count(usable, roles)[1]) <= USUAL_MOST:
+        return pairs
+    ours, theirs = _sides(usable, roles)
+    sides = _side(faces, ours), _side(faces, theirs) if roles else None
+    sample = _sample(*sides, metric, total, options.seed)
+    if not _is_counted(min(beyond), sample, total, options):
+        return pairs
+    return with_counted(pairs, sides, metric, sample, beyond, progress)
 
 
 def _search(
@@ -303,8 +351,7 @@ def _search(
     then the floor is lowered and the search is run again.
     """
     sign, usual = sign_of(metric), min(USUAL_SHARE, USUAL_MOST / total)
-    size = int(np.clip(SAMPLED_PAST_FLOOR / usual, *SAMPLE_SIZES))
-    sample = np.sort(sign * sample_scores(first, second, metric, size, options.seed))
+    sample = _sample(first, second, metric, total, options.seed)
 
     def floor_keeping(share: float) -> float:
         kept = int(np.ceil(share * len(sample)))
@@ -317,8 +364,9 @@ def _search(
     if listed(floor) > MOST:  # A great many pairs tie there.
         floor = float(np.nextafter(floor, np.inf))
     for threshold in options.threshold:
-        _check_listable(listed(sign * threshold), total, f"--threshold {threshold:g}")
-        floor = min(floor, sign * threshold)
+        if not _is_counted(sign * threshold, sample, total, options):
+            _check_listable(listed(sign * threshold), total, f"--threshold {threshold:g}")
+            floor = min(floor, sign * threshold)
     if options.target_fmr is None:
         return pairs_within(first, second, metric, sign * floor, progress)
 
@@ -346,7 +394,8 @@ def _check_listable(pairs: float, total: int, option: str) -> None:
         raise refuse(
             f"{option} needs about {pairs:,.0f} of the {total:,} non-mated pairs to be listed, "
             f"and the most is {MOST:,}.",
-            "Choose a stricter one, compare fewer images, or give --pairs.",
+            "Choose a stricter one, compare fewer images, or give --pairs. A --threshold has no "
+            "such limit without --cases, --quality and --degrade.",
         )
 
 

@@ -55,6 +55,8 @@ class PairList:
     conditions: dict[str, Condition] = field(default_factory=dict)
     frame_under: Callable[[str, list[float]], pl.DataFrame] | None = None
     """The ``frame`` under one of the ``conditions``, with every pair that passes the thresholds."""
+    with_counted: Callable[[Transactions], Transactions] = lambda pairs: pairs
+    """Adds the pairs that pass and were too many to list, once the groups are known."""
 
 
 def scored_pairs(options: PairsOptions) -> PairList:

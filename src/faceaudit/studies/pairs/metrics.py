@@ -18,7 +18,7 @@ from faceaudit.core.privacy import name_of
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, Analysis
 from faceaudit.core.searches import FMR, FNMR, FTA
 from faceaudit.core.tables import JOINT_SUMMARIES, Table, Workings
-from faceaudit.core.transactions import ACQUIRED, MATCHED, MATED, Kind, Transactions
+from faceaudit.core.transactions import ACQUIRED, COUNTED, MATCHED, MATED, Kind, Transactions
 from faceaudit.stats import Estimate, Strata, standardised
 from faceaudit.stats.estimates import equal_error_rate, rate_of_sides, widened
 from faceaudit.stats.methods import Method
@@ -47,6 +47,7 @@ PAIR: dict[str, pl.DataType] = {
     "fold": pl.Categorical(),
     "fold_set": pl.Categorical(),  # the list that the fold is of, where there are several
     "role": pl.Categorical(),  # only in the row of an image, from which unlisted pairs are counted
+    COUNTED: pl.Int64(),
 }
 """The columns that only pairs have."""
 
@@ -56,6 +57,7 @@ def _sides(table: pl.DataFrame) -> pl.DataFrame:
 
     A mated pair is one row. A non-mated pair is two, one for each of its people. Pairs that were
     too many to list are one row for each person and each kind of partner, with their ``trials``.
+    Those of them that were counted on a ladder of scores are already in rows of one person.
     """
     factors = [name.removeprefix(MATCHED) for name in table.columns if name.startswith(MATCHED)]
     rows = table.lazy().rename({factor: OWN + factor for factor in factors})
@@ -70,11 +72,38 @@ def _sides(table: pl.DataFrame) -> pl.DataFrame:
     if has_images:
         parts.append(_all_against_all(rows.filter(pl.col("role").is_not_null()), factors))
     kept = ["subject", "mated", "acquired", "score", "trials", "gallery_size"]
+    kept += [COUNTED] if COUNTED in table.columns else []
     return (
         pl.concat(parts, how="diagonal")
         .select(*kept, *(pl.col(OWN + f, MATCHED + f) for f in factors), *map(_shared, factors))
         .collect()
     )
+
+
+def _matches(transactions: Transactions, at: Measure) -> pl.Expr:
+    """Each row's number of pairs that pass."""
+    passing = transactions.accepts(at.threshold)
+    if COUNTED not in transactions.table.columns:
+        return passing
+    return passing.cast(pl.Int64) * pl.col(COUNTED).fill_null(1)
+
+
+def _without(table: pl.DataFrame, theirs: pl.Series) -> pl.DataFrame:
+    """The other people's rows, less the counted pairs that they had with this person.
+
+    The person's own rows say how many those are, for each kind of partner and each rung, and not
+    with whom. They are taken from the people of that kind in proportion, which keeps totals right.
+    """
+    factors = [name.removeprefix(MATCHED) for name in table.columns if name.startswith(MATCHED)]
+    mirror = {f: MATCHED + f for f in factors} | {MATCHED + f: f for f in factors}
+    keys, pairs = ["condition", "score", *mirror], pl.col(COUNTED)
+    gone = table.filter(theirs).group_by(keys).agg(_gone=pairs.sum()).rename(mirror)
+    rest = table.filter(~theirs).join(gone, keys, "left", nulls_equal=True, maintain_order="left")
+    every, so_far = pairs.sum().over(keys), pairs.cum_sum().over(keys).cast(pl.Int128)
+    share = pl.col("_gone").fill_null(0).clip(upper_bound=every)
+    taken = so_far * share // every - (so_far - pairs) * share // every
+    rest = rest.with_columns(pairs - taken.cast(pl.Int64))
+    return rest.filter(pairs.ne_missing(0)).drop("_gone")
 
 
 def _shared(factor: str) -> pl.Expr:
@@ -207,7 +236,10 @@ def _fmr_matrix(work: Workings) -> pl.DataFrame:
 def _matrix(main: Transactions, term: str, analysis: Analysis) -> Iterator[dict[str, Any]]:
     metric, counted = metrics_of(analysis)["fmr"], main.by_person
     keys = [side + factor for side in (OWN, MATCHED) for factor in term.split(":")]
-    events = {f"_{i}": counted.accepts(at).sum() for i, at in enumerate(analysis.thresholds)}
+    events = {
+        f"_{i}": _matches(counted, Measure(metric.name, threshold=at)).sum()
+        for i, at in enumerate(analysis.thresholds)
+    }
     sums = (
         counted.table.lazy()
         .filter(~MATED)
@@ -270,7 +302,8 @@ class Pair(Unit):
         return pl.col("trials")
 
     def estimate(self, cell: Cell) -> Estimate:
-        return rate_of_sides(cell.events, cell.trials)
+        # After an erasure, a person's share of the counted pairs may be a little too large.
+        return rate_of_sides(np.minimum(cell.events, cell.trials), cell.trials)
 
     def standardised(self, strata: Strata) -> Estimate:
         return standardised(strata, "pair")
@@ -279,7 +312,7 @@ class Pair(Unit):
 _PAIR = Pair()
 _METRICS = [
     FNMR,
-    replace(FMR, unit=_PAIR),
+    replace(FMR, unit=_PAIR, events=_matches),
     replace(
         FTA, definition="Failure to acquire: mated pairs in which an image gave no usable face."
     ),
@@ -319,11 +352,15 @@ class Pairs(Kind):
     def by_person(self, table: pl.DataFrame) -> pl.DataFrame:
         return _sides(table)
 
+    def without(self, table: pl.DataFrame, theirs: pl.Series) -> pl.DataFrame:
+        return (_without if COUNTED in table.columns else super().without)(table, theirs)
+
     def scored_from(self, transactions: Transactions) -> float | None:
         table, sign = transactions.table, transactions.sign
         if "role" not in table.columns or not table["role"].count():
             return None
-        least = table.select((sign * pl.col("score")).filter(~MATED).min()).item()
+        listed = ~MATED & pl.col("subject_b").is_not_null()
+        least = table.select((sign * pl.col("score")).filter(listed).min()).item()
         return sign * (np.inf if least is None else float(least))
 
     def cells(self, conditions: Mapping[str, Transactions], analysis: Analysis) -> list[Cell]:

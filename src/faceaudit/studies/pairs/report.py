@@ -9,6 +9,7 @@ from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
+from faceaudit.core.transactions import COUNTED
 from faceaudit.report import defaults, degraded, figures, objectives, tables, thresholds
 from faceaudit.report.charts import drawing
 from faceaudit.report.charts.drawing import MOST_LINES, Scale
@@ -146,7 +147,9 @@ def _curves(view: View) -> Curves:
     for term in view.analysis.terms:
         names = dict.fromkeys(name for error in view.errors for name in _rated(view, error, term))
         if 0 < len(names) <= MOST_LINES:
-            rows = main.by_person.table.select("mated", "score", "trials", _group=group_of(term))
+            rows = main.by_person.table.select(
+                "mated", "score", "trials", f"^{COUNTED}$", _group=group_of(term)
+            )
             curves[term] = {name: TradeOff.of(main, rows.filter(_group=name)) for name in names}
     return curves
 
@@ -155,6 +158,11 @@ def _unlisted(view: View) -> str:
     """The end of a caption, where only the best of the non-mated pairs have a score."""
     if (last := view.result.conditions[MAIN].scored_from) is None:
         return ""
+    if COUNTED in view.result.conditions[MAIN].table.columns:
+        return (
+            f" Non-mated pairs that score worse than {score(last)} were counted in steps, as far "
+            "as the most lenient threshold. A score or threshold given there is one of those steps."
+        )
     return (
         f" Non-mated pairs that score worse than {score(last)} were counted but not listed, so "
         "their curves stop there."
@@ -174,7 +182,7 @@ def _det(view: View, curves: Curves) -> Figure | None:
         for name, one in groups.items():
             if all(name in _rated(view, error, term) for error in view.errors):
                 grid = np.unique([*_tails(one.mates.scores), *_tails(one.others.scores), operating])
-                grid = grid[grid >= one.floor]
+                grid = grid[(grid >= one.floor) | np.isin(grid, one.others.scores)]
                 series[name] = one.false_matches(grid), one.misses(grid), grid == operating
         panels += drawing.det(view.title(term), x, y, series)
     fixed = tables.at_fixed_rates(view, FIXED_FMRS)
@@ -224,8 +232,7 @@ def _scores(view: View, curves: Curves) -> Figure | None:
                 # Counted from the closest score, since the worst may not be listed.
                 places = [math.ceil(share * scores.total) for share in (0.99, 0.5, 0.01)]
                 reached = [
-                    score(sign * scores.scores[-n]) if n <= len(scores.scores) else NONE
-                    for n in places
+                    score(sign * scores.closest(n)) if n <= scores.scored else NONE for n in places
                 ]
                 rows.append([view.title(term), "Everyone" if term == ALL else name, kind, *reached])
         panels += [drawing.lines(t, x, y, s, guide=guide, steps=True) for t, s in drawn.items()]
