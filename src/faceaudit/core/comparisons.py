@@ -44,6 +44,7 @@ from faceaudit.stats import (
     verdict,
 )
 from faceaudit.stats.comparisons import says_something
+from faceaudit.stats.families import LARGE_FAMILY, clearest_and_widest
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.stats.mover import NO_FURTHER, Further, SignedSum
 from faceaudit.stats.power import PeopleNeeded, people_for_change
@@ -74,6 +75,8 @@ class Change(NamedTuple):
     across: str
     test: Interaction
     bounds: tuple[float, ...]
+    family: int
+    """How many tests its family has, with any that were not worked out."""
 
     @property
     def reversed(self) -> Interaction:
@@ -194,7 +197,9 @@ def aligned(cells: Sequence[Cell], *, always: bool = False) -> tuple[list[Estima
         everyone |= cell.members
     if not (always or shared):
         return [cell.estimate for cell in cells], False
-    people = np.unique(np.concatenate([cell.people for cell in cells]))
+    # np.unique hashes before it sorts, which took a tenth of a comparison of ten results.
+    listed = np.sort(np.concatenate([cell.people for cell in cells]))
+    people = np.append(listed[:1], listed[1:][listed[1:] != listed[:-1]])
     return [cell.over(people) for cell in cells], True
 
 
@@ -363,25 +368,26 @@ def changes_of(cells: Sequence[Cell], analysis: Analysis) -> list[list[Change]]:
     families = []
     for term, across in analysis.crossed:
         for levels in _families([cell for cell in usable if cell.factor == term], across):
-            fours = list(_fours(levels, across, analysis))
+            steps = list(_steps(levels, across, analysis))
             for net in (False, True):
-                family = [four for four in fours if _is_net(four, analysis) == net]
-                families.append([_change(four, across, analysis) for four in family])
+                family = [step for step in steps if _is_net(step[0], analysis) == net]
+                size = sum(math.comb(len(step), 2) for step in family)
+                fours = (four for step in family for four in _fours(step, size))
+                families.append([_change(four, across, size, analysis) for four in fours])
     return families
 
 
-def _is_net(four: list[Cell], analysis: Analysis) -> bool:
-    return four[0].condition == CONTROL and four[0].factor == analysis.controlled
+def _is_net(cells: Sequence[Cell], analysis: Analysis) -> bool:
+    return cells[0].condition == CONTROL and cells[0].factor == analysis.controlled
 
 
-def _change(four: list[Cell], across: str, analysis: Analysis) -> Change:
+def _change(four: list[Cell], across: str, family: int, analysis: Analysis) -> Change:
     (a, b, c, d), paired = aligned(four)
     net = _is_net(four, analysis)
     further = threshold_doubt(four, (+1, -1, -1, +1))
     test = net_gap(d, c, b, a) if net else interaction(a, b, c, d, paired=paired, further=further)
-    return Change(
-        four, across, test, bounds_of_change(test, four[0].metric, (a, b, c, d), analysis)
-    )
+    bounds = bounds_of_change(test, four[0].metric, (a, b, c, d), analysis)
+    return Change(four, across, test, bounds, family)
 
 
 def net_of_control(changes: Sequence[list[Change]], analysis: Analysis) -> Change | None:
@@ -403,7 +409,7 @@ def interactions_of(changes: Sequence[list[Change]]) -> pl.DataFrame:
             "bounds": change.bounds,
         }  # fmt: skip
 
-    rows = [one for family in changes for one in judged(list(map(row, family)))]
+    rows = [one for own in changes if own for one in judged(list(map(row, own)), own[0].family)]
     return pl.DataFrame(rows, schema=INTERACTIONS)
 
 
@@ -428,8 +434,8 @@ def _families(cells: list[Cell], across: str) -> list[Levels]:
     return list(families.values())
 
 
-def _fours(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Cell]]:
-    """Each pair of groups at each pair of levels. A threshold meets only the operating one."""
+def _steps(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Pair]]:
+    """For each two levels, every group's two cells. A threshold meets only the operating one."""
     if across == analysis.axis:
         pairs = analysis.condition_pairs
     elif across == "threshold":
@@ -437,8 +443,17 @@ def _fours(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Cel
     else:
         pairs = list(combinations(sorted(levels), 2))
     for here, there in pairs:
-        for groups in combinations(sorted(levels[here].keys() & levels[there].keys()), 2):
-            yield [levels[level][group] for level in (here, there) for group in groups]
+        if groups := sorted(levels[here].keys() & levels[there].keys()):
+            yield [(levels[here][group], levels[there][group]) for group in groups]
+
+
+def _fours(step: list[Pair], family: int) -> list[list[Cell]]:
+    """Each pair of groups at both levels; in a large ``family``, the clearest and widest."""
+    pairs = list(combinations(range(len(step)), 2))
+    if family > LARGE_FAMILY:
+        moves = [SignedSum(rates, (+1, -1), paired) for rates, paired in map(aligned, step)]
+        pairs = clearest_and_widest([(move.value, *move.interval()) for move in moves])
+    return [[step[group][level] for level in (0, 1) for group in pair] for pair in pairs]
 
 
 SUMMARIES = pl.Schema(

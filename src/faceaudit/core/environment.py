@@ -4,6 +4,7 @@ A gap in one condition can vanish from the rates over all of them. The condition
 each factor of the occasion, and the degraded copies of the probes.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from faceaudit.core.groups import NOT_GIVEN, joined
 from faceaudit.core.metrics import Measure, headline
 from faceaudit.core.privacy import renamed, too_few_to_name
 from faceaudit.core.record import DEGRADED, MAIN, Analysis
+from faceaudit.stats.families import LARGE_FAMILY, clearest_and_widest
 
 NO_FACE = Measure("fta")
 
@@ -64,16 +66,25 @@ def gaps_within(cells: Sequence[Cell], analysis: Analysis, planned: int) -> pl.D
     """Every two groups in every condition, corrected as one family.
 
     Any of them can reach the first page, so the family also counts the ``planned`` comparisons.
+    In a large family, only the clearest and widest gaps of each condition are worked out.
     """
     side_by_side: dict[tuple[str, str, str, Measure], list[Cell]] = defaultdict(list)
     for across, level, cell in _placed(cells, analysis):
         if cell.comparable:
             side_by_side[across, level, cell.factor, cell.common].append(cell)
-    rows = [
-        compared(a, b, analysis) | {"condition": MAIN, "across": across, "level": level}
+    tested = [
+        ({"across": across, "level": level}, sorted(groups, key=lambda cell: cell.group))
         for (across, level, _, measure), groups in side_by_side.items()
         if measure != NO_FACE or any(cell.events.any() for cell in groups)
-        for a, b in combinations(sorted(groups, key=lambda cell: cell.group), 2)
     ]
-    family = judged(rows, len(rows) + planned)
+    size, rows = sum(math.comb(len(groups), 2) for _, groups in tested), []
+    for where, groups in tested:
+        pairs = list(combinations(range(len(groups)), 2))
+        if size > LARGE_FAMILY:
+            rates = [cell.estimate for cell in groups]
+            pairs = clearest_and_widest([(rate.value, rate.low, rate.high) for rate in rates])
+        rows += [
+            compared(groups[a], groups[b], analysis) | {"condition": MAIN} | where for a, b in pairs
+        ]
+    family = judged(rows, size + planned)
     return pl.DataFrame(family, schema=WITHIN_GAPS).fill_nan(None)

@@ -17,7 +17,7 @@ from faceaudit.report.findings import changes, headline_tests
 from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
 from faceaudit.report.phrases import likely, percent, quoted
 from faceaudit.report.view import Error, Row, View
-from faceaudit.text import count, listing
+from faceaudit.text import listing
 
 _NAMED = 6
 _QUOTED = 0.2
@@ -80,7 +80,7 @@ def findings(view: View) -> Iterator[Answer]:
     """For the first page: the gaps within conditions, and what discarding would do."""
     if (gaps := view.result.tables.get("within_gaps")) is not None and gaps.height:
         question, shown = "Does a group fare worse in some condition?", shown_within(view)
-        detail = f"This allows for the {count(gaps.height, 'comparison')} made within conditions."
+        detail = "This allows for comparing every two groups in every condition."
         if shown:
             answer = "Yes."
             detail += f" The widest {_NAMED} gaps shown are these." * (len(shown) > _NAMED)

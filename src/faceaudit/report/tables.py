@@ -157,10 +157,15 @@ def _later_first(view: View, row: Row) -> Row:
     return row | turned
 
 
+def _for_a_page(tests: pl.DataFrame) -> pl.DataFrame:
+    """All the tests, or those with the lowest p if there are too many."""
+    if tests.height <= MOST_COMPARISONS:
+        return tests
+    return tests.sort("p_adjusted", "p", maintain_order=True).head(MOST_COMPARISONS)
+
+
 def comparisons(view: View, *, primary: bool) -> TextTable | None:
-    listed = every = view.result.comparisons.filter(primary=primary)
-    if every.height > MOST_COMPARISONS:
-        listed = every.sort("p_adjusted", "p", maintain_order=True).head(MOST_COMPARISONS)
+    listed = _for_a_page(every := view.result.comparisons.filter(primary=primary))
     rows = [
         [
             measure_name(row),
@@ -197,6 +202,7 @@ def comparisons(view: View, *, primary: bool) -> TextTable | None:
 
 
 def interactions(view: View) -> TextTable | None:
+    listed = _for_a_page(every := view.result.interactions)
     rows = [
         [
             f"{measure_name(row)}: {row['factor']} across {row['across']}",
@@ -207,11 +213,15 @@ def interactions(view: View) -> TextTable | None:
             with_range(row, signed, DIFFERENCE),
             p_value(row["p_adjusted"]),
         ]
-        for row in view.result.interactions.iter_rows(named=True)
+        for row in listed.iter_rows(named=True)
     ]
     words = ["Measure", "Group", "Versus", "At", "Versus at", "Verdict"]
     columns = [*words, "Gap", "Other gap", "Change (95%)", "Adjusted p"]
-    caption = f"Tests of whether a gap changes ({len(rows):,}), as in interactions.csv"
+    caption = f"Tests of whether a gap changes ({every.height:,})"
+    if listed is every:
+        caption += ", as in interactions.csv"
+    else:
+        caption += f": the {len(rows):,} with the lowest p. All are in interactions.csv"
     return TextTable(caption, columns, rows, len(words), folded=True) if rows else None
 
 

@@ -66,6 +66,11 @@ class Counts:
         return self.all_events / self.all_trials
 
     @cached_property
+    def highest_mean(self) -> float:
+        """The most events per trial that any one person had."""
+        return float((self.events / np.maximum(self.trials, 1)).max())
+
+    @cached_property
     def residuals(self) -> Floats:
         """Each person's events, less those expected from their number of trials."""
         return self.events - self.mean * self.trials

@@ -266,7 +266,7 @@ def _unseen_move(term: Estimate, direction: int) -> float:
     if not counts.whole_people:
         return 0.0
     # A mean count has no bound, so the highest person's mean stands in for one.
-    ceiling = max(1.0, float((counts.events / np.maximum(counts.trials, 1)).max()))
+    ceiling = max(1.0, counts.highest_mean)
     people = _missable_share(counts.all_trials / counts.attempts)
     clusters = _missable_share(counts.all_trials * ceiling / term.limits.effect)
     room = ceiling - counts.mean if direction > 0 else counts.mean
