@@ -78,15 +78,20 @@ def _middle(image: Pixels, box: Box) -> Pixels:
 
 def _of_pixels(region: Pixels, side: int) -> dict[str, float]:
     rows, columns = (math.ceil(length / _MOST_COUNTED) for length in region.shape[:2])
-    red, green, blue = np.moveaxis(region[::rows, ::columns], 2, 0)
+    # NumPy compares a copy of each colour far quicker than every third byte.
+    red, green, blue = region[::rows, ::columns].transpose(2, 0, 1).copy()
     brightest = np.maximum(np.maximum(red, green), blue)
     grey = Image.fromarray(region).convert("F")
     small = grey.resize((side, side), Image.Resampling.LANCZOS, reducing_gap=3)
     return {
         "sharpness": float(round(100 * _sharpness(np.asarray(small)))),
-        "clipped": round(100 * float((brightest >= CLIPPED_FROM).mean()), 1),
-        "dark": round(100 * float((brightest <= DARK_UP_TO).mean()), 1),
+        "clipped": _per_cent(brightest >= CLIPPED_FROM),
+        "dark": _per_cent(brightest <= DARK_UP_TO),
     }
+
+
+def _per_cent(marked: NDArray[np.bool_]) -> float:
+    return round(100 * (int(np.count_nonzero(marked)) / marked.size), 1)
 
 
 def _sharpness(grey: NDArray[np.float32]) -> float:

@@ -16,7 +16,7 @@ from faceaudit.core.result import analyse
 from faceaudit.simulate.head import simulate_head
 from faceaudit.studies.mri.report import _clearance
 from faceaudit.studies.mri.scans.scan import only_scan, open_scan
-from faceaudit.studies.mri.statement import compare, linking_fields
+from faceaudit.studies.mri.statement import compare, gap_between, linking_fields
 from faceaudit.studies.mri.verdict import Clearance
 
 
@@ -127,6 +127,15 @@ def test_the_distance_to_the_brain_is_measured_for_any_tool(made_head, save_scan
     change = compare(None, (only_scan(cut), only_scan(save_scan(tmp_path / "head.nii"))))
     # Muscle touches the base of this brain, so the estimate may be up to two voxels too near.
     assert max(mm - 6, 0) <= change.mm <= mm
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_gap_between_masks_is_that_of_a_distance_transform(seed):
+    rng, size = np.random.default_rng(seed), np.array([0.9, 1.2, 3.0])
+    field = ndimage.gaussian_filter(rng.standard_normal((30, 24, 20)), 4)
+    first, second = field > np.quantile(field, 0.9), field < np.quantile(field, 0.2 + seed / 9)
+    expected = ndimage.distance_transform_edt(~first, size)[second].min()
+    assert gap_between(first, second, size) == pytest.approx(expected)
 
 
 def test_a_dicom_uid_links_only_if_it_is_the_originals(data, copied, tmp_path):

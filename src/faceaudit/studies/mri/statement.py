@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from faceaudit.errors import InputError
 from faceaudit.files import read_json
@@ -32,7 +33,7 @@ from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import People, Person, originals_of, owners_of
 from faceaudit.studies.mri.release.check import CheckedScans, check_scans, contents_of
 from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
-from faceaudit.studies.mri.scans.volume import Affine, Field, Mask, Volume
+from faceaudit.studies.mri.scans.volume import Affine, Field, Floats, Mask, Volume
 from faceaudit.studies.mri.verdict import Clearance, Copy, Treatment
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import printable
@@ -183,9 +184,29 @@ def compare(template: Path | None, pair: tuple[ScanFile, ScanFile]) -> Change:
         return Change(False, None, to_template)
     mm = None
     if brain is not None and brain.any():
-        away = np.asarray(ndimage.distance_transform_edt(~brain, before.voxel_size))
-        mm = round(float(away[changed].min()), 1)
+        mm = round(gap_between(brain, changed, before.voxel_size), 1)
     return Change(True, mm, to_template)
+
+
+def gap_between(first: Mask, second: Mask, voxel_size: Floats) -> float:
+    """The least distance between the voxels of two masks, neither of which is empty."""
+    if (first & second).any():
+        return 0.0
+    ours, theirs = (np.argwhere(_rim(mask)) * voxel_size for mask in (first, second))
+    tree = KDTree(ours, balanced_tree=False)
+    # A sample gives a bound, which spares the search for every voxel that is further off.
+    bound = np.min(tree.query(theirs[::200])[0])
+    return float(np.min(tree.query(theirs, distance_upper_bound=bound)[0], initial=bound))
+
+
+def _rim(mask: Mask) -> Mask:
+    """The voxels of a mask that have a neighbour outside it. Only they can be the nearest."""
+    beside = np.zeros_like(mask)
+    for axis in range(3):
+        marks, outside = beside.swapaxes(0, axis), ~mask.swapaxes(0, axis)
+        marks[1:] |= outside[:-1]
+        marks[:-1] |= outside[1:]
+    return mask & beside
 
 
 def _on_grid_of(original: Volume, copy: Volume) -> Field | None:
