@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from faceaudit.tools.embed import embed
     from faceaudit.tools.plan.sizes import plan
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "DifferenceFound",

@@ -34,6 +34,11 @@ STORED = {
 }
 
 
+def with_pillow_11(value):
+    is_old = tuple(map(int, Image.__version__.split(".")[:2])) < (11, 3)
+    return pytest.param(value, marks=pytest.mark.skipif(is_old, reason="needs Pillow 11.3"))
+
+
 def assert_shows_the_picture(path):
     pixels = read_image(path)
     assert (pixels.dtype, pixels.shape) == (np.uint8, PICTURE.shape)
@@ -65,11 +70,13 @@ def save_heic(need):
 
 @pytest.mark.parametrize("suffix", sorted(IMAGE_SUFFIXES - {".heic", ".heif", ".hif"}))
 def test_every_format_is_read_whatever_the_file_is_called(tmp_path, suffix):
+    if suffix == ".avif":
+        pytest.importorskip("PIL", "11.3")
     Image.fromarray(PICTURE).save(tmp_path / f"a{suffix}")
     assert_shows_the_picture((tmp_path / f"a{suffix}").rename(tmp_path / "a.JPG"))
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".avif"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", with_pillow_11(".avif")])
 @pytest.mark.parametrize("value", STORED)
 def test_the_picture_is_turned_upright(tmp_path, suffix, value):
     Image.fromarray(STORED[value]).save(tmp_path / f"a{suffix}", exif=orientation(value))
@@ -120,6 +127,8 @@ def test_other_colour_modes(tmp_path, mode, name):
     ],
 )
 def test_deep_grey_is_scaled_and_not_clipped(tmp_path, name, levels):
+    if name.endswith(".pgm"):
+        pytest.importorskip("PIL", "11.3")  # To write it.
     Image.fromarray(levels).save(tmp_path / name)
     assert read_image(tmp_path / name).tolist() == [[[0] * 3, [100] * 3, [255] * 3]]
 
@@ -129,7 +138,9 @@ def test_what_is_transparent_is_white(tmp_path):
     assert read_image(tmp_path / "a.png").tolist() == [[[9, 8, 7], [255, 255, 255]]]
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF"])
+@pytest.mark.parametrize(
+    "format", ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", with_pillow_11("AVIF")]
+)
 @pytest.mark.parametrize("share", [0, 0.05, 0.85])
 def test_a_file_cut_short_is_unreadable_for_good(tmp_path, format, share):
     content = encoded(format)
@@ -167,3 +178,12 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, height):
 @pytest.mark.filterwarnings("error")
 def test_the_limit_itself_passes_without_a_warning(tmp_path):
     assert count_pixels(png_claiming(tmp_path / "a.png", 15_000, 10_000)) == 150_000_000
+
+
+def test_avif_is_refused_where_pillow_cannot_read_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("faceaudit.inputs.images._READS_AVIF", False)
+    (tmp_path / "a.jpg").write_bytes(b"\0\0\0\x20ftypavif" + bytes(40))
+    with pytest.raises(InputError, match="cannot read AVIF"):
+        read_image(tmp_path / "a.jpg")
+    Image.fromarray(PICTURE).save(tmp_path / "b.png")
+    assert_shows_the_picture(tmp_path / "b.png")

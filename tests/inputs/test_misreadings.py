@@ -43,7 +43,7 @@ def test_attacks_are_set_aside_and_added_up_over_files(write):
 
 
 @pytest.mark.parametrize(
-    "words", ["pairs --pairs a --pairs=b", "mri deface x -o a --output b", "embed m -o a -o b"]
+    "words", ["pairs --genuine a --genuine=b", "mri deface x -o a --output b", "embed m -o a -o b"]
 )
 def test_an_option_given_twice_is_refused(cli, words):
     code, said = cli(*words.split())

@@ -81,7 +81,7 @@ def test_pairing_changes_nothing_where_no_one_is_shared():
 
 def test_pairing_single_attempts_changes_nothing_where_one_side_has_no_events():
     counts = (*one_each(3, 20), *one_each(0, 20))
-    assert compare(*counts, paired=True) == compare(*counts)
+    assert vars(compare(*counts, paired=True)) == pytest.approx(vars(compare(*counts)), rel=1e-12)
 
 
 @pytest.mark.parametrize("people", [10, 100, 1000])

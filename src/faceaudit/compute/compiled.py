@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit
-from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -66,29 +65,35 @@ def prefetch(code: Any, address: Any) -> None:
     call(code, "llvm.prefetch.p0", ir.VoidType(), address, reading, every_cache, data)
 
 
-class _ForgivingCache(FunctionCache):
+class _ForgivingCache:
     """numba's cache, but a full disk or a damaged file only means compiling again."""
 
     _FAULTS = (OSError, EOFError, pickle.UnpicklingError)
 
+    def __init__(self, cache: Any) -> None:
+        self._cache = cache
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cache, name)
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+            return self._cache.load_overload(sig, target_context)
         except self._FAULTS:
             with suppress(OSError):
-                self.flush()  # type: ignore[no-untyped-call]
+                self.flush()
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(*self._FAULTS):
-            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
+            self._cache.save_overload(sig, data)
 
 
 def _compile(function: F, fastmath: bool | set[str]) -> F:
     """Compile with a cache on disk, or without one where no folder can be written to."""
     options: dict[str, Any] = _OPTIONS | {"fastmath": fastmath}
     dispatcher: Any = njit(**options)(function)
-    with suppress(RuntimeError, OSError):
-        # As cache=True does. numba has no public way to choose the class.
-        dispatcher._cache = _ForgivingCache(function)  # type: ignore[no-untyped-call]
+    with suppress(RuntimeError, OSError, AttributeError):
+        dispatcher.enable_caching()
+        dispatcher._cache = _ForgivingCache(dispatcher._cache)  # numba has no public way to this.
     return cast(F, dispatcher)

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -32,6 +33,7 @@ _FORMATS = {
     "JPEG2000": (".jp2",),
     "AVIF": (".avif",),
 }
+_READS_AVIF = find_spec("PIL._avif") is not None
 NO_FACE = "no face found"
 IMAGE_SUFFIXES = frozenset({".heic", ".heif", ".hif"}.union(*_FORMATS.values()))
 
@@ -77,7 +79,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     """Open an image, and sort whatever goes wrong with it into this module's errors."""
     try:
         with _without_warnings(), path.open("rb") as file:
-            image = _open_heif(file, path) if _is_heif(file) else Image.open(file, "r", [*_FORMATS])
+            image = _open_heif(file, path) if _is_heif(file) else _open(file, path)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -96,6 +98,14 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise InaccessibleImage(error.strerror) from error
         raise UnreadableImage(str(error)) from error
+
+
+def _open(file: BinaryIO, path: Path) -> Image.Image:
+    if _READS_AVIF:
+        return Image.open(file, "r", [*_FORMATS])
+    if file.read(12)[4:] in (b"ftypavif", b"ftypavis"):  # It must not count as a damaged file.
+        raise refuse("This Pillow cannot read AVIF.", "Install Pillow 11.3 or later.", path)
+    return Image.open(file, "r", [name for name in _FORMATS if name != "AVIF"])
 
 
 @contextmanager

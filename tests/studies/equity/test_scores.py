@@ -50,6 +50,7 @@ def test_bobs_open_set(data, pick, ending, tpir, fpir):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.skipif(not hasattr(np, "concat"), reason="the oracle needs numpy 2")
 def test_agreement_with_score_analysis(data, pick, tmp_path, sign):
     """Real scores with 217 people taken out of the gallery, and without the probe that failed."""
     table = pl.read_csv(data / "scores/bssr1/face-C.csv", infer_schema_length=None).head(300)

@@ -15,6 +15,9 @@ from faceaudit.systems.onnx.alignment import FIVE_POINTS, Aligner
 from faceaudit.systems.pipeline import Face
 
 pytestmark = pytest.mark.filterwarnings("ignore:`estimate` is deprecated")
+with_opencv_5 = pytest.mark.skipif(
+    int(cv2.__version__.split(".")[0]) < 5, reason="earlier oracles warp in coarser steps"
+)
 
 
 @pytest.fixture(params=[(0.3, 1.4, 60), (-0.5, 0.6, 90), (0, 2, -40)], ids=["big", "small", "edge"])
@@ -37,12 +40,14 @@ def norm_crop(need, monkeypatch):
 
 
 @pytest.mark.parametrize("side", [112, 128, 224])
+@with_opencv_5
 def test_the_crop_is_insightfaces(scene, side, norm_crop):
     image, points = scene
     crop = Aligner("five-point", (side, side))(image, Face.around(points))
     assert np.abs(crop.astype(int) - norm_crop(image, points, side)).max() <= 1
 
 
+@with_opencv_5
 def test_arcface_embeds_as_insightface_does(scene, network, tmp_path, norm_crop):
     image, points = scene
     model = network("w600k_r50.onnx", cell=8)
@@ -56,6 +61,7 @@ def test_arcface_embeds_as_insightface_does(scene, network, tmp_path, norm_crop)
     )
 
 
+@with_opencv_5
 def test_sface_embeds_as_opencv_does(scene, network, tmp_path, monkeypatch):
     image, points = scene
     monkeypatch.setattr(description, "SFACE", replace(description.SFACE, sha256=None, hub=None))

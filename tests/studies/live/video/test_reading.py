@@ -184,7 +184,7 @@ def test_a_garbled_time_does_not_hide_that_a_file_was_cut_short(tmp_path):
 def test_a_still_gif_frame_is_not_damage_but_a_missing_end_is(tmp_path):
     path = tmp_path / "a.gif"
     first, *rest = map(Image.fromarray, noise(3))
-    first.save(path, append_images=rest, duration=[100, 3000, 500])
+    first.save(path, save_all=True, append_images=rest, duration=[100, 3000, 500])
     assert read(path)[1:] == ([pytest.approx((0, 3.6))], [])
     os.truncate(path, path.stat().st_size - 500)
     assert read(path)[2] == [(pytest.approx(3.1), math.inf)]
