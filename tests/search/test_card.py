@@ -131,6 +131,15 @@ def test_a_card_that_does_not_start_is_refused(cupy):
         top_k([[1]], [[1]], 1, device="cuda")
 
 
+def test_a_card_that_cannot_compile_is_refused_before_any_work(cupy):
+    def fail(_):
+        raise Exception("cannot open cuda_fp16.h")  # As CuPy's CompileException, of no other kind.
+
+    cupy.flatnonzero = fail
+    with pytest.raises(InputError, match="could not be started: cannot open"):
+        devices.open_card()
+
+
 @pytest.mark.parametrize(("device", "said"), [("cuda", r"\[cuda\]"), ("gpu", "no device 'gpu'")])
 def test_a_missing_extra_or_an_unknown_device_is_refused(cupy, monkeypatch, device, said):
     monkeypatch.setitem(sys.modules, "cupy", None)

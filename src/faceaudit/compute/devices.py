@@ -155,7 +155,9 @@ def open_card() -> Card:
 
         card = Card(cupy)
         exact = card.run(_sum_in_float32)
-    except (ImportError, OSError, RuntimeError) as error:  # No GPU, or none of CUDA's libraries.
+    except InputError:
+        raise
+    except Exception as error:  # No GPU, library or compiler. CuPy's errors share no other base.
         raise _not_started(error) from error
     if not exact:
         what = "The device 'cuda' sums in less than float32, so ranks would not be exact."
@@ -171,4 +173,5 @@ def _sum_in_float32(cupy: Any) -> bool:
     values = np.full((64, 4104), 1 / 32, np.float16)
     values[:, :8] = 256
     sums = cupy.asarray(values) @ cupy.asarray(np.ones_like(values)).T
+    cupy.flatnonzero(sums >= sums)  # A product needs no compiler, but the rest of the search does.
     return bool((cupy.asnumpy(sums) == 2048 + 4096 / 32).all())

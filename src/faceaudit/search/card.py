@@ -18,7 +18,8 @@ inequality, the sizes of the product's terms add up to at most (1 + E) A. The ca
    g (1 + E) A. With E = g / (1 - g) that is E A, which was added above.
 2. P and Q are each multiplied by 2^7, so no sum overflows. A value under 2^-14 may still be lost.
    The sizes of either's values add up to at most 2^7 (sqrt(n) + 2), so such losses come to under
-   2^-5 (sqrt(n) + 2). The bar is lowered by that, which also covers its own float64 rounding.
+   2^-5 (sqrt(n) + 2). The bar is lowered by that. Taking the offsets from the bar in float64 can
+   lose more where they dwarf s, and the half of ``Screen.rounding`` that is spare covers that.
 3. The sum is rounded to float16. The bar is rounded down to float16, so a sum that reached it
    still does.
 
