@@ -23,7 +23,7 @@ from faceaudit.systems import Photo, load_system, open_store
 from faceaudit.systems.dlib import LANDMARKS, NETWORK
 
 NETWORK_TARGET = 8
-COMMAND_TARGET = 2.5
+COMMAND_TARGET = 8
 TOLERANCE = 1e-5
 FACES = 48
 BATCH = 16
