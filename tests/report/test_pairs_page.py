@@ -62,7 +62,7 @@ def test_one_kind_of_pair_is_enough(study, mated):
     scores = study[0].filter((pl.col("subject_a") == pl.col("subject_b")) == mated)
     result = audit(scores, study[1], threshold=0.5)
     page = page_of(result).files(result)["report.html"].decode()
-    assert f"no pair was of {'two people' if mated else 'one person'}" in page
+    assert f"there were no image pairs of {'two people' if mated else 'one person'}" in page
 
 
 @pytest.mark.thorough

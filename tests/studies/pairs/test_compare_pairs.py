@@ -95,7 +95,7 @@ def test_what_cannot_be_compared_is_refused(good):
 @pytest.mark.thorough
 def test_a_rate_past_the_listed_pairs_is_refused():
     large = all_pairs(0.5, who=np.repeat(np.arange(1000), 2), threshold=0.9, by=[])
-    with pytest.raises(InputError, match="only its closest"):
+    with pytest.raises(InputError, match="of 1,998,000 non-mated pairs have a score"):
         faceaudit.compare_results(large, large, target_fmr=0.9)
 
 
