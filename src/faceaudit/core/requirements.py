@@ -90,6 +90,12 @@ class Requirement:
         found = (one for one in metrics if self.rate in (one.name, one.complement))
         return min(found, key=lambda one: one.name != self.rate, default=None)
 
+    def metric_in(self, analysis: Analysis) -> Metric:
+        """The same, for a requirement that an analysis has accepted."""
+        if (metric := self.metric(metrics_of(analysis).values())) is None:
+            raise ValueError(f"This analysis has no {self.rate}.")
+        return metric
+
     def verdict(self, low: float | None, high: float | None) -> str:
         if low is None or high is None:
             return "not_shown"
@@ -175,6 +181,8 @@ def limits_of(cells: Sequence[Cell], analysis: Analysis) -> list[Limit]:
 
     In a comparison these are of each result after the first.
     """
+    if not analysis.requirements:
+        return []
     by_key = {(c.common, c.condition, c.factor, c.group): c for c in cells if not c.own_threshold}
     groups = {
         term: list(dict.fromkeys(cell.group for cell in cells if cell.factor == term)) or [ALL]
@@ -199,9 +207,7 @@ def _limits(
     analysis: Analysis,
 ) -> Iterator[Limit]:
     """One for each of a term's groups, whether or not it has this rate."""
-    metric = required.metric(metrics_of(analysis).values())
-    if metric is None:
-        raise ValueError(f"This analysis has no {required.rate}.")
+    metric = required.metric_in(analysis)
     if metric.unit.once_a_person and term != ALL and not analysis.is_personal(term):
         return  # A rate of people has no value for an occasion, such as light.
     if required.against == OVERALL and term == ALL:

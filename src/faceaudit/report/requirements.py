@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 from faceaudit.core.groups import ALL
-from faceaudit.core.metrics import metrics_of
 from faceaudit.core.record import ACQUIRED_ONLY, AT_TARGET, SYSTEM
 from faceaudit.core.requirements import OVERALL, Requirement, closing
 from faceaudit.report import recurrence
@@ -81,8 +80,7 @@ def answer_of(view: View) -> Answer | None:
 def _judged_by(view: View, text: str) -> list[str]:
     """Where a limit's figures may not be those of the headline."""
     required = Requirement.read(text)
-    metric = required.metric(metrics_of(view.analysis).values())
-    assert metric is not None
+    metric = required.metric_in(view.analysis)
     if required.against:
         unit = ", in percentage points" * metric.is_share
         return [f"Each figure is the rate less {_reference(view, required)}{unit}."]
@@ -113,8 +111,7 @@ def section_of(view: View) -> list[Section]:
 def _in_words(view: View, text: str) -> tuple[str, Callable[[float | None], str]]:
     """A requirement as a phrase, and how its rate is written."""
     required = Requirement.read(text)
-    metric = required.metric(metrics_of(view.analysis).values())
-    assert metric is not None
+    metric = required.metric_in(view.analysis)
     name = _RATES.get(required.rate, "Rate")
     if metric.error and metric.is_success == (required.rate == metric.complement):
         name = metric.error.title
@@ -151,8 +148,7 @@ def _remedies(view: View, text: str, judged: list[Row]) -> list[str]:
     measured = {(row["factor"], row["group"]) for row in judged if row["value"] is not None}
     rows = view.result.tables["remedies"].filter(requirement=text).to_dicts()
     rows = [row for row in rows if (row["factor"], row["group"]) in measured]
-    metric = Requirement.read(text).metric(metrics_of(view.analysis).values())
-    assert metric is not None
+    metric = Requirement.read(text).metric_in(view.analysis)
     said = []
     if for_all := [at for row in rows if (at := row["threshold_for_all"]) is not None]:
         said.append(

@@ -15,6 +15,7 @@ from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.progress import Progress
 from faceaudit.search.gallery import Floats
 from faceaudit.search.within import Found, Side, pairs_within
+from faceaudit.studies.pairs.metrics import factors_in
 
 MOST_RUNGS = 100
 MOST_ROWS = 2**22
@@ -39,7 +40,7 @@ def with_counted(
     table, sign = pairs.table, pairs.sign
     assert pairs.scored_from is not None
     listed_from = sign * pairs.scored_from
-    factors = [name.removeprefix(MATCHED) for name in table.columns if name.startswith(MATCHED)]
+    factors = factors_in(table)
     images = table.filter(pl.col("role").is_not_null(), "acquired")
     images = images.sort(pl.col("role") == "reference", maintain_order=True)
     owners, owner = _distinct(images.select("subject", *factors))

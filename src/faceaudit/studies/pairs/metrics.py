@@ -52,6 +52,11 @@ PAIR: dict[str, pl.DataType] = {
 """The columns that only pairs have."""
 
 
+def factors_in(table: pl.DataFrame) -> list[str]:
+    """The factors of a table of pairs, each of which has a column for the second side."""
+    return [name.removeprefix(MATCHED) for name in table.columns if name.startswith(MATCHED)]
+
+
 def _sides(table: pl.DataFrame) -> pl.DataFrame:
     """Pairs as rows that each belong to one person, which is what every count is made from.
 
@@ -59,7 +64,7 @@ def _sides(table: pl.DataFrame) -> pl.DataFrame:
     too many to list are one row for each person and each kind of partner, with their ``trials``.
     Those of them that were counted on a ladder of scores are already in rows of one person.
     """
-    factors = [name.removeprefix(MATCHED) for name in table.columns if name.startswith(MATCHED)]
+    factors = factors_in(table)
     rows = table.lazy().rename({factor: OWN + factor for factor in factors})
     has_images = "role" in table.columns and table["role"].count() > 0
     listed = rows.filter(pl.col("role").is_null()) if has_images else rows
@@ -94,7 +99,7 @@ def _without(table: pl.DataFrame, theirs: pl.Series) -> pl.DataFrame:
     The person's own rows say how many those are, for each kind of partner and each rung, and not
     with whom. They are taken from the people of that kind in proportion, which keeps totals right.
     """
-    factors = [name.removeprefix(MATCHED) for name in table.columns if name.startswith(MATCHED)]
+    factors = factors_in(table)
     mirror = {f: MATCHED + f for f in factors} | {MATCHED + f: f for f in factors}
     keys, pairs = ["condition", "score", *mirror], pl.col(COUNTED)
     gone = table.filter(theirs).group_by(keys).agg(_gone=pairs.sum()).rename(mirror)
