@@ -1,11 +1,18 @@
-"""Safe use of files: hashing, private and atomic writes, locks, and limits on JSON and TOML."""
+"""Safe use of files: hashing, private and atomic writes, locks, and limits on JSON and TOML.
+
+Telling a pickle by its first bytes. Loading one can run any code, so none is ever loaded.
+
+The study file: a command's options, kept in TOML so that a study can be filed and rerun.
+"""
 
 import glob
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
+import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +21,8 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from faceaudit.errors import InputError, refuse
+from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
+from faceaudit.text import column_name
 
 StrPath = str | os.PathLike[str]
 
@@ -231,3 +239,113 @@ def read_json(path: Path) -> Any:
         what = f"This file is past the limit of {MAX_JSON_BYTES >> 20} MiB for JSON."
         raise refuse(what, "Restore the file.", path)
     return parse_json(path.read_bytes(), path)
+
+
+SYSTEM_NAMES = {
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "icon\r",
+    "__macosx",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+    "lost+found",
+}
+
+
+Parts = tuple[str, ...]
+
+
+def walk(
+    folder: Path, above: Parts = (), entered: tuple[tuple[int, int], ...] = ()
+) -> Iterator[Parts]:
+    """The files below a folder, in no order. Links are followed, except back along the way here."""
+    try:
+        status = folder.stat()
+        if (here := (status.st_dev, status.st_ino)) in entered:
+            return
+        for entry in list(os.scandir(folder)):
+            if entry.name.startswith((".", "~$")) or entry.name.lower() in SYSTEM_NAMES:
+                continue
+            if re.search("[\ud800-\udfff]", entry.name):
+                raise refuse(f"The name {entry.name!a} is not UTF-8.", "Rename it.", folder)
+            if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+                yield from walk(folder / entry.name, (*above, entry.name), (*entered, here))
+            else:
+                yield (*above, entry.name)
+    except OSError as error:
+        raise unreadable(folder, error) from error
+
+
+# Protocols 2 to 5 start with their number; 0 and 1 with the opening of a tuple, list or dict.
+_NUMBERED = rb"\x80[\x02-\x05][^\0]"
+PICKLE = _NUMBERED + rb"|\(+[\](ldc]|[\]}]q"
+IS_PICKLE = "This file is a pickle, as InsightFace's verification sets are; it is never unpickled."
+
+
+def refuse_pickle(path: Path) -> None:
+    """Refuse a pickle. Text may start as the oldest ones do, so those are told by name as well."""
+    start = b""
+    with suppress(OSError):  # The file's own reader says why it cannot be read.
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(16)
+    if re.match(PICKLE if path.suffix.lower() in (".bin", ".pkl") else _NUMBERED, start):
+        raise refuse(
+            IS_PICKLE,
+            "Give the data set's images and its list of pairs, a table of scores, or a .npy array.",
+            path,
+        )
+
+
+MAX_BYTES = 2**20
+# tomllib needs memory by the square of a dotted key's parts, so they are counted before it runs.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_DEPTH}}}")
+
+
+def read_study(path: Path) -> dict[str, Any]:
+    """The file's settings, with top-level keys in plain form: target-fpir is ``target_fpir``."""
+    settings = _parse(path)
+    check_depth(settings, path)
+    problems = Problems()
+    typed: dict[str, str] = {}
+    for key in settings:
+        first = typed.setdefault(column_name(key), key)
+        if first != key:
+            problems.append(Problem(f"{first!r} and {key!r} are one setting.", "Keep one.", path))
+    problems.raise_any()
+    return {name: settings[key] for name, key in typed.items()}
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    """The file's TOML. One that is too large or too deeply nested is refused unparsed."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise refuse(
+                f"This file is past the limit of {MAX_BYTES:,} bytes for a study file.",
+                "Name the TOML file that holds the study's options.",
+                path,
+            )
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except UnicodeError as error:
+        raise refuse("This file is not UTF-8 text.", "Save it as UTF-8.", path) from error
+    if _DEEP_KEY.search(text):
+        raise too_deep(path)
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise too_deep(path) from error
+    except ValueError as error:
+        # tomllib gives the line only in its message, and none for a fault at the very end.
+        line = re.search(r"at line (\d+)", str(error))
+        raise refuse(
+            f"This is not valid TOML: {error}.",
+            'Write each setting once, as name = 0.6 or name = "text", with straight quotes, '
+            "plain spaces, a decimal point, and / in paths.",
+            path,
+            int(line[1]) if line else text.rstrip().count("\n") + 1,
+        ) from error

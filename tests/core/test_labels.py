@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from faceaudit.core.labels import labels_of
+from faceaudit.core.grouping import labels_of
 from faceaudit.core.option_groups import GroupOptions
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from faceaudit import InputError, audit_equity, load_result
 from faceaudit.core import folder
-from faceaudit.inputs.spreadsheet import from_csv, to_csv
+from faceaudit.inputs.tables import from_csv, to_csv
 
 
 @pytest.fixture(scope="module")

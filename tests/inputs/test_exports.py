@@ -9,7 +9,7 @@ from faceaudit.core.erasure import without
 from faceaudit.core.grouping import fit_grouping
 from faceaudit.core.option_groups import GroupOptions
 from faceaudit.errors import InputError, Problems
-from faceaudit.inputs.delimited import MAX_LINE
+from faceaudit.inputs.grid import MAX_LINE
 from faceaudit.inputs.tables import read_table
 from faceaudit.memory import Export, exported_as
 

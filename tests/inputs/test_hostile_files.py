@@ -18,10 +18,9 @@ import polars as pl
 import pytest
 
 from faceaudit.errors import InputError
-from faceaudit.inputs.embeddings import read_embeddings
+from faceaudit.inputs.embeddings import read_embeddings, read_features
 from faceaudit.inputs.images import UnreadableImage, read_image
-from faceaudit.inputs.listings import read_list
-from faceaudit.inputs.megaface import read_features
+from faceaudit.inputs.manifest import read_list
 from faceaudit.inputs.tables import read_table
 from faceaudit.studies.equity.scores import read_scores
 from faceaudit.studies.live import logs
@@ -167,8 +166,8 @@ resource.setrlimit(resource.RLIMIT_DATA, (1500 * 2**20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
 from faceaudit.errors import InputError
-from faceaudit.inputs import images, listings, tables
-from faceaudit.inputs import study
+from faceaudit.inputs import images, manifest, tables
+from faceaudit.files import read_study
 from faceaudit.core.result import load_result
 from faceaudit.studies.mri.metadata import sidecars
 from faceaudit.studies.mri.scans.scan import find_scans, open_scan
@@ -177,9 +176,9 @@ from faceaudit.systems.store import read_header
 READERS = {
     "result.json": load_result,
     "store.json": lambda path: read_header(path.parent),
-    "list.json": listings.read_list,
+    "list.json": manifest.read_list,
     ".json": sidecars.scrub,
-    ".toml": study.read_study,
+    ".toml": read_study,
     ".png": images.read_image,
     ".nii": lambda path: open_scan(find_scans(path).scans[0]).volume(),
 }

@@ -5,10 +5,8 @@ import struct
 import numpy as np
 import pytest
 
-from faceaudit.inputs.embeddings import read_embeddings
-from faceaudit.inputs.listings import list_paths
-from faceaudit.inputs.manifest import read_cohort, read_filler_images
-from faceaudit.inputs.megaface import marked_noise, read_features
+from faceaudit.inputs.embeddings import marked_noise, read_embeddings, read_features
+from faceaudit.inputs.manifest import list_paths, read_cohort, read_filler_images
 
 
 def feature(values, dtype="<f4", shape=None, stride=4):

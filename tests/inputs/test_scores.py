@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from faceaudit.errors import Problems
-from faceaudit.inputs import delimited
+from faceaudit.inputs import grid
 from faceaudit.studies.equity import score_formats
 from faceaudit.studies.equity.scores import FORMATS, READERS, read_scores
 
@@ -117,8 +117,8 @@ def test_parquet_and_workbooks(write, tmp_path, writer):
 
 @pytest.mark.parametrize("prefix", ["g", "g, the "])
 def test_shuffled_distances_in_many_batches_against_numpy(read, monkeypatch, prefix):
-    monkeypatch.setattr(delimited, "BATCH_CHARACTERS", 1)
-    monkeypatch.setattr(delimited, "BATCH_CELLS", 1)
+    monkeypatch.setattr(grid, "BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(grid, "BATCH_CELLS", 1)
     monkeypatch.setattr(score_formats, "FEW_ROWS", 1)
     rng = np.random.default_rng(0)
     distances = rng.integers(0, 20, (40, 40))

@@ -1,6 +1,6 @@
 import pytest
 
-from faceaudit.inputs.study import read_study
+from faceaudit.files import read_study
 
 
 def test_only_top_level_keys_are_normalised(write):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faceaudit.errors import InputError, Problems
-from faceaudit.inputs import delimited, grid
+from faceaudit.inputs import grid
 from faceaudit.inputs.tables import ROW, SHOWN, Table, read_table
 
 NAMES = ("subject", "image_type")
@@ -107,9 +107,9 @@ def test_workbook_errors_are_noted(tmp_path):
 
 @pytest.mark.parametrize("cell", ["1", '"1" '])
 def test_rows_keep_their_cells_across_batches(write, monkeypatch, cell):
-    monkeypatch.setattr(delimited, "BATCH_CHARACTERS", 1)
-    monkeypatch.setattr(delimited, "BATCH_CELLS", 2)
-    monkeypatch.setattr(delimited, "BATCH_ROWS", 1)
+    monkeypatch.setattr(grid, "BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(grid, "BATCH_CELLS", 2)
+    monkeypatch.setattr(grid, "BATCH_ROWS", 1)
     table = read_table(
         write(f"subject,x\n\n\na\nb,{cell},,\n" + "\r\n" * 30 + "c,2\n"), ["subject"]
     )

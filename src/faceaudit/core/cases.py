@@ -14,7 +14,7 @@ from faceaudit.core.record import SYSTEM, Analysis
 from faceaudit.core.transactions import ACQUIRED, AS_TYPED, COUNTED, MATED, Transactions
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
-from faceaudit.inputs.spreadsheet import to_csv
+from faceaudit.inputs.tables import to_csv
 
 _SIDES = ["subject_a", "path_a", "subject_b", "path_b"]
 _COLUMNS = ["error", *_SIDES, "score", "rank"]

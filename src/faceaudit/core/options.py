@@ -19,7 +19,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from faceaudit.errors import InputError, Problem, choose_from, refuse
-from faceaudit.inputs.study import read_study
+from faceaudit.files import read_study
 from faceaudit.memory import InMemory, Input
 from faceaudit.text import column_name
 

@@ -14,8 +14,8 @@ import polars as pl
 
 from faceaudit.core import earlier
 from faceaudit.core.counting import Cell
+from faceaudit.core.grouping import folded
 from faceaudit.core.groups import EITHER, NOT_GIVEN, WITHHELD
-from faceaudit.core.labels import folded
 from faceaudit.core.record import Analysis, Record
 from faceaudit.core.transactions import MATCHED
 

@@ -19,8 +19,7 @@ from faceaudit.core.option_groups import ResultOptions
 from faceaudit.core.record import InputFile, Intake, SystemUsed
 from faceaudit.core.result import Result, sha256_of_transactions, to_parquet
 from faceaudit.extras import builds_of
-from faceaudit.files import sha256_of
-from faceaudit.inputs.listings import walk
+from faceaudit.files import sha256_of, walk
 from faceaudit.memory import InMemory
 from faceaudit.notes import Note
 from faceaudit.systems.catalogue import is_description

@@ -32,7 +32,7 @@ from faceaudit.core.tables import Workings, tables_of
 from faceaudit.core.transactions import Transactions
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import StrPath, as_path, read_json, sha256_of, sole_writer
-from faceaudit.inputs.spreadsheet import from_csv, to_csv
+from faceaudit.inputs.tables import from_csv, to_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -2,17 +2,27 @@
 
 Here are the limits on its size, the rule that finds its header, and the renaming of a vendor's
 headers to ours.
+
+A text file's cells, in batches: where its table starts, and what separates its cells.
 """
 
-from collections.abc import Sequence, Set
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
 from statistics import median_high
+from typing import TextIO
 
 import polars as pl
 
-from faceaudit.errors import Problem, Problems, refuse
-from faceaudit.memory import Input, export_of
-from faceaudit.text import column_name
+from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.memory import Input, export_of, or_map_columns
+from faceaudit.text import column_name, listing
 
 ROW = "_row"
 MAX_BYTES = 2 * 2**30
@@ -151,3 +161,289 @@ def under_our_names(path: Input, grid: Grid) -> Grid:
     trimmed = grid.cells.select(pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None))
     again = trimmed.select(repeats_header(typed)).to_series()
     return replace(grid, header=header, cells=grid.cells.filter(~again))
+
+
+SEPARATORS = ",;\t|"
+SPACE = " "
+SPACES = re.compile("[ \t\u00a0]+")
+MISSING = ["na", "n/a", "#n/a", "null", "nan"]
+SCORE = re.compile(rf"(?i)[+\-\u2212]?([\d.,]+(e[+-]?\d+)?|inf|{'|'.join(MISSING)})")
+FRACTION = r"^[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?$"
+LAST_VALUE = ("score",)
+"""The columns of a list of scores, whose lines may have anything before their last value."""
+MAX_LINE = 2**21
+BATCH_CHARACTERS = 2**22
+BATCH_CELLS = 200_000
+BATCH_ROWS = 200  # At the least, or a wide table would be all overhead.
+_SAVE_AS = (
+    'Save it as "CSV UTF-8" or as xlsx, or name its encoding, such as cp1252, with --encoding.'
+)
+Records = Iterator[tuple[range, list[str]]]
+"""Each record's cells, after the numbers of the lines that it takes."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The table starts after ``skipped`` lines: with a header, unless ``columns`` stand for one.
+
+    The separator ``SPACE`` is any run of blanks.
+    """
+
+    separator: str
+    skipped: int
+    columns: Columns | None = None
+    quotes: bool = True
+
+
+def find_dialect(path: Path, top: list[str], layout: Layout) -> Dialect:
+    """How a file is written, from its ``top`` lines.
+
+    The separator is the one under which a header fits best, unless a line such as sep=; names one.
+    Spaces are the last resort. With no header, it is the one under which most lines fit.
+    """
+    declared = re.match(r'"?sep=(.)"?\s*$', top[0], re.IGNORECASE) if top else None
+    lines = ["", *top[1:]] if declared else top
+    # The first wins a tie. With no names to go by, decimal commas split a row as often as its
+    # real separator does.
+    separators = SEPARATORS if layout.names else SEPARATORS[1:] + ","
+    if declared and declared[1] in SEPARATORS:
+        separators = declared[1]
+    found = {mark: find_header(_split(lines, mark), layout.names) for mark in separators}
+    separator = max(found, key=lambda mark: found[mark][0])
+    (matches, _), above = found[separator]
+    width = width_of(_split([top[above] if top else ""], separator)[0])
+    if layout.spaces:
+        if not "".join(top).strip():
+            raise refuse("This file is empty.", "Name the file that holds the rows.", path)
+        (spaced_matches, _), spaced_above = find_header(_split(top, SPACE), layout.names)
+        if spaced_matches > matches or width < 2:
+            separator, matches, above = SPACE, spaced_matches, spaced_above
+    if layout.bare and matches < min(2, *map(len, layout.bare)):
+        return _without_header(path, top, layout.bare)
+    if layout.plain_tabs or (LAST_VALUE in layout.bare and width == 1):  # 0,75 is then one value.
+        separator = "\t"
+    if matches or layout.needs_header:
+        return Dialect(separator, above, quotes=not layout.plain_tabs)
+    return Dialect(separator, 1 if declared else 0, [], quotes=not layout.plain_tabs)
+
+
+def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> Dialect:
+    """The separator and columns that most lines fit. The table starts below any title."""
+    is_list = LAST_VALUE in bare
+    split = {mark: _split(top, mark) for mark in (" ;|," if is_list else "\t;|, ")}
+    fitting = Counter(
+        {
+            (mark, columns): sum(_fits(row, columns) for row in rows)
+            for mark, rows in split.items()
+            for columns in bare
+        }
+    )
+    [((separator, columns), lines)] = fitting.most_common(1)
+    if not lines and is_list:
+        return Dialect(SPACE, 0, columns)
+    if not lines:
+        expected = listing((repr(" ".join(columns)) for columns in bare), "or")
+        raise refuse(
+            f"The lines of this file are not {expected}.",
+            "Check the file and --format." + or_map_columns(path),
+            path,
+        )
+    ids = {row[0] for row in split[separator] if _fits(row, columns)}
+    for at, row in enumerate(split[separator]):
+        # A faulty first row must not pass for a title: it has a known id, or holds a score.
+        has_score = (
+            top[at].lstrip(" +-.")[:1].isdigit()
+            if is_list
+            else len(row) > 2 and re.fullmatch(FRACTION, row[-1])
+        )
+        if has_score or (row and row[0] in ids):
+            break
+        if width_of(row) == len(columns) and "score" in names_in(row) and row[0][:1] != "#":
+            raise refuse(
+                "The columns of this header are not known.",
+                f"Check --format, or name the columns {' '.join(columns)!r}."
+                + or_map_columns(path),
+                path,
+                at + 1,
+            )
+    return Dialect(separator, at, columns)
+
+
+def _fits(row: list[str], columns: Columns) -> bool:
+    """Whether a row has a value for each column, and a number where the score should be."""
+    if columns == LAST_VALUE:
+        last = row[-1].strip() if row else ""
+        return bool(SCORE.fullmatch(last)) and last.count(",") + last.count(".") < 2
+    if width_of(row) != len(columns):
+        return False
+    return columns[-1] != "score" or bool(SCORE.fullmatch(row[len(columns) - 1].strip()))
+
+
+def _split(lines: Iterable[str], separator: str) -> list[list[str]]:
+    """Each line on its own, so that a stray quote in a title cannot hide the header."""
+    return [next(_parse([line[: csv.field_size_limit()]], separator)) for line in lines]
+
+
+def _parse(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
+    # Not polars' parser: it cannot say which rows are ragged, nor take a space before a quote.
+    if separator == SPACE:
+        lines = (SPACES.sub(SPACE, line).strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def text_grids(path: Path, layout: Layout) -> Iterator[Grid]:
+    """A text file in batches. The first has no rows, so that an empty table shows its header."""
+    name = export_of(path).encoding or "UTF-8"
+    codec = "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+    try:
+        with path.open(encoding=codec, newline="") as file:
+            top = list(islice(_lines(path, file, 1), HEADER_WITHIN))
+            if any("\0" in line for line in top):
+                raise refuse(f"This file is not {name} text: it holds NUL bytes.", _SAVE_AS, path)
+            dialect = find_dialect(path, top, layout)
+            file.seek(0)
+            list(islice(file, dialect.skipped))
+            header, header_row, row = dialect.columns, None, dialect.skipped + 1
+            if header is None:
+                records = _records(path, _lines(path, file, row), dialect, row)
+                lines, header = next(records, (range(row, row), []))
+                header_row, row = row, lines.stop
+                if dialect.separator == SPACE and header[:1] == ["#"]:
+                    header = header[1:]
+            for cells, is_trimmed in _batches(path, file, dialect, row, len(header)):
+                yield Grid(header, header_row, cells, is_text=True, is_trimmed=is_trimmed)
+    except UnicodeError as error:
+        raise refuse(f"This file is not {name} text, xlsx or Parquet.", _SAVE_AS, path) from error
+
+
+def _lines(path: Path, file: TextIO, row: int) -> Iterator[str]:
+    """The lines from ``row`` on. One past the limit is refused before the rest of it is read."""
+    while line := file.readline(MAX_LINE + 1):
+        if len(line) > MAX_LINE:
+            raise _too_long(path, row)
+        yield line
+        row += 1
+
+
+def _too_long(path: Path, row: int) -> InputError:
+    return refuse(
+        f"This line is past the limit of {MAX_LINE:,} characters.",
+        "Check that the file is a table, with one row on each line.",
+        path,
+        row,
+    )
+
+
+def _batches(
+    path: Path, file: TextIO, dialect: Dialect, row: int, width: int
+) -> Iterator[tuple[pl.DataFrame, bool]]:
+    """The rest of a file, whose next line is ``row``, and whether each batch needs no trimming.
+
+    Polars splits it until a quote calls for the CSV parser.
+    """
+    check_size(path, columns=width)
+    yield pl.DataFrame(schema={**{str(at): pl.String for at in range(width)}, ROW: pl.Int64}), True
+    size = max(BATCH_CHARACTERS, 10 * width * BATCH_ROWS)
+    while text := file.read(size) + file.readline(MAX_LINE + 1):
+        last = max(text.rfind("\n", 0, -2), text.rfind("\r", 0, -2)) + 1
+        if len(text) - last > MAX_LINE:
+            raise _too_long(path, row + _breaks(text[:last]))
+        lines = _plain_lines(text, dialect)
+        if lines is None:
+            rest = _lines(path, file, row + _breaks(text))
+            records = _records(path, chain(io.StringIO(text, newline=""), rest), dialect, row)
+            yield from ((cells, False) for cells in _gathered(path, records, width))
+            return
+        marks = lines.str.count_matches(dialect.separator, literal=True).to_numpy()
+        widest = max(width, int(marks.max()) + 1)
+        check_size(path, rows=len(lines), columns=widest)
+        columns = lines.to_frame()
+        if widest > 1:
+            columns = lines.str.split_exact(dialect.separator, widest - 1).struct.unnest()
+        columns.columns = [str(at) for at in range(widest)]
+        untidy = {*BLANKS, "'", "="} - {dialect.separator, "\r", "\n"}
+        is_trimmed = not any(mark in text for mark in untidy)
+        yield columns.with_columns(pl.int_range(row, row + len(lines)).alias(ROW)), is_trimmed
+        row += len(lines)
+
+
+def _breaks(text: str) -> int:
+    """The number of line ends, of any system's kind."""
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
+def _plain_lines(text: str, dialect: Dialect) -> pl.Series | None:
+    """Lines that can be split at every separator; None if they call for the CSV parser."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = pl.Series([text.removesuffix("\n")]).str.split("\n")[0]
+    assert isinstance(lines, pl.Series)
+    if dialect.separator == SPACE:
+        if "\t" in text or "  " in text or "\u00a0" in text:
+            lines = lines.str.replace_all(SPACES.pattern, SPACE)
+        lines = lines.str.strip_chars(SPACE)
+    if not dialect.quotes:
+        return lines
+    if len(text) > (limit := csv.field_size_limit()):
+        cells = lines.filter(lines.str.len_bytes() > limit).str.split(dialect.separator).explode()
+        if (cells.str.len_chars() > limit).any():
+            return None
+    if '"' not in text:
+        return lines
+    mark = rf"\x{ord(dialect.separator):02x}"
+    cell = f'( *"[^"{mark}]*"|[^"{mark}]*)'
+    if lines.str.contains(f"^{cell}({mark}{cell})*$").all():
+        return lines.str.replace_all('"', "", literal=True)
+    return None
+
+
+def _records(path: Path, lines: Iterable[str], dialect: Dialect, row: int) -> Records:
+    """The CSV parser's records from line ``row`` on. A quote that is left open is refused."""
+    taken: list[str] = []
+
+    def take() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+        taken.append("")  # Only a quote that is still open asks for a line past the last.
+
+    try:
+        for record in _parse(take(), dialect.separator):
+            if len(taken) > 1:
+                # A cell may hold line breaks, but a stray quote must not swallow rows.
+                list(_parse(taken, dialect.separator, strict=True))
+            yield range(row, row + len(taken)), record
+            row += len(taken)
+            taken.clear()
+    except csv.Error as error:
+        raise refuse(
+            "A quotation mark opens a cell here and is not closed, or the cell has more than "
+            f"{csv.field_size_limit():,} characters.",
+            "Remove the quotation mark or close it.",
+            path,
+            row,
+        ) from error
+
+
+def _gathered(path: Path, records: Records, width: int) -> Iterator[pl.DataFrame]:
+    """Records as frames, each small enough that few Python strings live at once."""
+    while True:
+        # One flat list: a list for each row would keep the garbage collector busy.
+        cells: list[str] = []
+        rows, lengths = [], []
+        for lines, record in records:
+            cells += record
+            rows.append(lines.start)
+            lengths.append(len(record))
+            if len(cells) + len(rows) >= max(BATCH_CELLS, width * BATCH_ROWS):
+                break
+        if not rows:
+            return
+        width = max(width, *lengths)
+        check_size(path, rows=len(rows), columns=width)
+        flat, length = pl.lit(pl.Series(cells, dtype=pl.String)), pl.col("length")
+        start = length.cum_sum() - length
+        columns = [
+            flat.gather(pl.when(length > at).then(start + at)).alias(str(at)) for at in range(width)
+        ]
+        yield pl.DataFrame({ROW: rows, "length": lengths}).select(*columns, ROW)

@@ -14,9 +14,8 @@ from dataclasses import replace
 import polars as pl
 
 from faceaudit.errors import InputError, Problems, refuse
-from faceaudit.inputs.delimited import FRACTION
-from faceaudit.inputs.grid import BLANKS, Columns, Grid, Layout, joined, names_in
-from faceaudit.inputs.listings import walk
+from faceaudit.files import walk
+from faceaudit.inputs.grid import BLANKS, FRACTION, Columns, Grid, Layout, joined, names_in
 from faceaudit.inputs.tables import ROW, Table, read_batches, row_problems, table_of
 from faceaudit.memory import Input, export_of, exported_as, is_folder
 from faceaudit.notes import Note, for_board

@@ -2,6 +2,8 @@
 
 A file or a data frame first becomes a ``Grid`` of cells, through ``delimited`` or ``typed``. Here
 its columns are named, its cells tidied and its shape checked, which gives a ``Table``.
+
+CSV that a spreadsheet opens without running users' text as a formula.
 """
 
 from collections import Counter
@@ -13,8 +15,7 @@ from typing import Any
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, refuse, unreadable
-from faceaudit.inputs.delimited import MISSING as MISSING
-from faceaudit.inputs.delimited import text_grids
+from faceaudit.files import refuse_pickle
 from faceaudit.inputs.grid import (
     BLANKS,
     Grid,
@@ -22,11 +23,12 @@ from faceaudit.inputs.grid import (
     check_size,
     joined,
     repeats_header,
+    text_grids,
     under_our_names,
     width_of,
 )
+from faceaudit.inputs.grid import MISSING as MISSING
 from faceaudit.inputs.grid import ROW as ROW
-from faceaudit.inputs.pickles import refuse_pickle
 from faceaudit.inputs.typed import frame_grid, parquet_grids, workbook_grid
 from faceaudit.inputs.values import plain_numbers
 from faceaudit.memory import InMemory, Input, export_of, or_map_columns
@@ -382,3 +384,25 @@ def read_batches(path: Input, layout: Layout, *, whole: bool = False) -> Iterato
         yield from (under_our_names(path, grid) for grid in grids)
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+_TEXT = pl.col(pl.String)
+
+# An apostrophe goes before text that starts as a formula does, unless it is a plain number.
+# It also goes before text that starts with one, so that reading can take exactly one off.
+_RISKY = _TEXT.str.contains(r"^[=+\-@\t\r']") & ~_TEXT.str.contains(r"^-\d+(\.\d+)?$")
+
+
+def to_csv(table: pl.DataFrame) -> bytes:
+    safe = pl.when(_RISKY).then(_TEXT.str.replace("^", "'")).otherwise(_TEXT)
+    header = pl.DataFrame({"name": table.columns}, {"name": pl.String}).select(safe)["name"]
+    renamed = dict(zip(table.columns, header, strict=True))
+    return table.with_columns(safe).rename(renamed).write_csv().encode()
+
+
+def from_csv(content: bytes, schema: pl.Schema | None = None) -> pl.DataFrame:
+    """With no ``schema``, every column is text."""
+    table = pl.read_csv(content, schema_overrides=schema, infer_schema=False)
+    table = table.rename(lambda name: name.removeprefix("'"))
+    table = table.select(schema.names()) if schema else table
+    return table.with_columns(_TEXT.str.strip_prefix("'"))

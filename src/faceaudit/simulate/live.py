@@ -12,7 +12,7 @@ from PIL import Image
 from faceaudit.extras import require_extra
 from faceaudit.files import write_private
 from faceaudit.inputs.images import Pixels
-from faceaudit.inputs.spreadsheet import to_csv
+from faceaudit.inputs.tables import to_csv
 from faceaudit.simulate.embeddings import GENDERS
 
 THRESHOLD = 0.6

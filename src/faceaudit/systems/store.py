@@ -29,11 +29,11 @@ from faceaudit.files import (
     open_to_append,
     private_folder,
     read_json,
+    refuse_pickle,
     sole_writer,
     write_private,
 )
 from faceaudit.inputs.embeddings import Embeddings
-from faceaudit.inputs.pickles import refuse_pickle
 from faceaudit.systems.batches import UNREADABLE, Outcome
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import RECORDED

@@ -12,12 +12,11 @@ from faceaudit.core.runner import warnings_for
 from faceaudit.core.sources.sessions import rounds_for
 from faceaudit.core.study import Study, study_named
 from faceaudit.errors import Problems, names_arguments, refuse
-from faceaudit.files import StrPath
+from faceaudit.files import StrPath, read_study
 from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import COLUMNS, Manifest, check_manifest, read_cohort
 from faceaudit.inputs.score_files import holds_pairs
-from faceaudit.inputs.study import read_study
 from faceaudit.inputs.tables import read_table
 from faceaudit.memory import ArrayLike, Input, TableLike, as_input
 from faceaudit.progress import Progress, quietly

@@ -106,8 +106,8 @@ def test_rows_pasted_twice_are_noted_and_chance_ties_are_not():
 
 def test_scores_are_not_held_to_the_limit_on_a_whole_table(file, monkeypatch):
     monkeypatch.setattr("faceaudit.inputs.grid.MAX_ROWS", 150)
-    monkeypatch.setattr("faceaudit.inputs.delimited.BATCH_CHARACTERS", 1)
-    monkeypatch.setattr("faceaudit.inputs.delimited.BATCH_ROWS", 10)
+    monkeypatch.setattr("faceaudit.inputs.grid.BATCH_CHARACTERS", 1)
+    monkeypatch.setattr("faceaudit.inputs.grid.BATCH_ROWS", 10)
     rows = "".join(f"a,{'ab'[at % 2]},{at}\n" for at in range(400))
     assert read(scores=file("subject_a,subject_b,score\n" + rows)).frame.height == 400
 

@@ -39,10 +39,9 @@ from faceaudit.core.sources.warnings import several_faces, shared_embeddings
 from faceaudit.core.transactions import saved_name
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problem, Problems, refuse
-from faceaudit.inputs.embeddings import Embeddings, read_embeddings
+from faceaudit.inputs.embeddings import Embeddings, marked_noise, read_embeddings, read_features
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
-from faceaudit.inputs.megaface import marked_noise, read_features
 from faceaudit.inputs.tables import Table
 from faceaudit.memory import is_folder
 from faceaudit.notes import Note, for_board, for_referee

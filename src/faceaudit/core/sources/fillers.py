@@ -10,10 +10,8 @@ from faceaudit import systems
 from faceaudit.core.option_groups import SourceOptions
 from faceaudit.core.record import SystemUsed
 from faceaudit.errors import Problem, refuse
-from faceaudit.inputs.embeddings import Embeddings, read_embeddings
-from faceaudit.inputs.listings import is_list, list_paths
-from faceaudit.inputs.manifest import NO_CONTENT, Manifest, read_filler_images
-from faceaudit.inputs.megaface import read_features
+from faceaudit.inputs.embeddings import Embeddings, read_embeddings, read_features
+from faceaudit.inputs.manifest import NO_CONTENT, Manifest, is_list, list_paths, read_filler_images
 from faceaudit.inputs.tables import row_problems
 from faceaudit.memory import InMemory, Input, is_folder
 from faceaudit.notes import Note

@@ -12,9 +12,8 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from faceaudit.core.grouping import Grouping
+from faceaudit.core.grouping import Grouping, folded, labels_of
 from faceaudit.core.groups import NOT_GIVEN, factors_of, group_of
-from faceaudit.core.labels import folded, labels_of
 from faceaudit.core.option_groups import Draw, GalleryOptions, Recipe, Span
 from faceaudit.core.record import Condition
 from faceaudit.core.sources.fillers import Fillers

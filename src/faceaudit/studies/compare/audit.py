@@ -9,9 +9,8 @@ import numpy as np
 import polars as pl
 
 from faceaudit.core.curves import TradeOff
-from faceaudit.core.grouping import Grouping
+from faceaudit.core.grouping import BAND, Grouping, folded
 from faceaudit.core.groups import EITHER, WITHHELD, factors_of
-from faceaudit.core.labels import BAND, folded
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, SYSTEM, Analysis, Condition
 from faceaudit.core.requirements import BASELINE, Requirement

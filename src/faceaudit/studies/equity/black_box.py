@@ -24,8 +24,7 @@ from faceaudit.files import Commit, private_folder, sole_writer, write_private
 from faceaudit.inputs.images import count_pixels
 from faceaudit.inputs.manifest import COLUMNS, Manifest
 from faceaudit.inputs.score_files import KEY_FILE
-from faceaudit.inputs.spreadsheet import to_csv
-from faceaudit.inputs.tables import Table
+from faceaudit.inputs.tables import Table, to_csv
 from faceaudit.studies.equity.blind import KEY
 from faceaudit.studies.equity.design import SearchDesign, design_searches, read_listing
 from faceaudit.studies.equity.options import EquityOptions

@@ -10,8 +10,7 @@ import polars as pl
 from faceaudit.core.slips import Slip, warnings_of
 from faceaudit.errors import Problems, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath, private_folder, write_private
-from faceaudit.inputs.spreadsheet import to_csv
-from faceaudit.inputs.tables import ROW, about
+from faceaudit.inputs.tables import ROW, about, to_csv
 from faceaudit.memory import Input, TableLike, as_input
 from faceaudit.notes import for_board
 from faceaudit.studies.inclusion.names import NameList, are_ids, read_names

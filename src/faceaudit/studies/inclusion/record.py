@@ -17,7 +17,7 @@ from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, Part, Record, Syst
 from faceaudit.core.result import Result
 from faceaudit.core.transactions import MATED, Transactions
 from faceaudit.files import clear_drafts, write_private
-from faceaudit.inputs.spreadsheet import from_csv, to_csv
+from faceaudit.inputs.tables import from_csv, to_csv
 from faceaudit.stats import mean_of_people, rank_correlation
 from faceaudit.text import count, listing
 

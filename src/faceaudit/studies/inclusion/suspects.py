@@ -17,7 +17,7 @@ from faceaudit.core.sources.faces import EMBEDDED
 from faceaudit.embedding_metrics import sign_of
 from faceaudit.errors import refuse
 from faceaudit.files import write_private
-from faceaudit.inputs.spreadsheet import to_csv
+from faceaudit.inputs.tables import to_csv
 from faceaudit.search import pair_scores, shortlist
 from faceaudit.studies.inclusion.record import FILLER_SUSPECT, REVIEW_COLUMNS, Flagged
 from faceaudit.studies.inclusion.trials import InclusionProtocol, non_mated_sample

@@ -13,7 +13,7 @@ from faceaudit.core.record import MAIN
 from faceaudit.core.transactions import MATED, Transactions
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, remove_if_empty, write_private
-from faceaudit.inputs.spreadsheet import to_csv
+from faceaudit.inputs.tables import to_csv
 from faceaudit.notes import Note, for_operator
 from faceaudit.studies.live.alerts import ALERT_KEY, CLOSENESS, AlertCounter
 from faceaudit.studies.live.clock import SECOND

@@ -12,8 +12,7 @@ from itertools import chain
 import polars as pl
 
 from faceaudit.errors import InputError, Problems, choose_from, refuse
-from faceaudit.inputs.delimited import LAST_VALUE, SCORE
-from faceaudit.inputs.grid import Grid, Layout, names_in
+from faceaudit.inputs.grid import LAST_VALUE, SCORE, Grid, Layout, names_in
 from faceaudit.inputs.score_files import (
     BFW,
     IDS,

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
 from faceaudit.errors import InputError, Problem, choose_from, refuse
-from faceaudit.inputs.study import read_study
+from faceaudit.files import read_study
 from faceaudit.systems.weights import Weights, find_recogniser
 
 MAX_SIDE = 1024

@@ -15,7 +15,7 @@ from faceaudit import __version__
 from faceaudit.core.folder import RECORD, read_sums, stale, sums_of, to_lines
 from faceaudit.errors import refuse
 from faceaudit.files import LOCK_NAME, REWRITE, write_private
-from faceaudit.inputs.spreadsheet import from_csv, to_csv
+from faceaudit.inputs.tables import from_csv, to_csv
 from faceaudit.text import count, listing
 from faceaudit.tools.corpus.pictures import is_stand_in
 

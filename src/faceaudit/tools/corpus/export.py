@@ -16,10 +16,8 @@ from faceaudit.core.sources.sessions import in_order
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments
 from faceaudit.files import StrPath, private_folder, remove_if_empty, sole_writer, write_private
 from faceaudit.inputs.images import IMAGE_SUFFIXES
-from faceaudit.inputs.listings import with_roles
-from faceaudit.inputs.manifest import Manifest, read_cohort
-from faceaudit.inputs.spreadsheet import to_csv
-from faceaudit.inputs.tables import ROW, Table, about, row_problems
+from faceaudit.inputs.manifest import Manifest, read_cohort, with_roles
+from faceaudit.inputs.tables import ROW, Table, about, row_problems, to_csv
 from faceaudit.progress import Progress, quietly
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import column_name

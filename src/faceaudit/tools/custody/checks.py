@@ -27,12 +27,9 @@ from faceaudit.core.sources.embeddings import in_ranges
 from faceaudit.core.sources.fillers import Fillers, digest, digest_rows, read_fillers
 from faceaudit.errors import InputError
 from faceaudit.extras import MissingExtra
-from faceaudit.files import REWRITE, sha256_of
-from faceaudit.inputs.embeddings import Embeddings
-from faceaudit.inputs.listings import is_list
-from faceaudit.inputs.manifest import read_manifest
-from faceaudit.inputs.megaface import read_features
-from faceaudit.inputs.study import read_study
+from faceaudit.files import REWRITE, read_study, sha256_of
+from faceaudit.inputs.embeddings import Embeddings, read_features
+from faceaudit.inputs.manifest import is_list, read_manifest
 from faceaudit.memory import Export, export_for, exported_as
 from faceaudit.systems import Photo, is_store, open_store
 from faceaudit.systems.catalogue import models_folder

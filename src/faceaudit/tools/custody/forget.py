@@ -30,7 +30,7 @@ from faceaudit.files import (
     write_private,
 )
 from faceaudit.inputs.score_files import KEY_FILE
-from faceaudit.inputs.spreadsheet import to_csv
+from faceaudit.inputs.tables import to_csv
 from faceaudit.systems import store as disk
 from faceaudit.systems.azure.checkpoint import CheckpointFolder, checkpoint_files
 from faceaudit.systems.store import Store, cut_tails, erase_images, images_of, twins_of

@@ -15,7 +15,7 @@ from faceaudit.core.result import Result, load_result, recomputed
 from faceaudit.core.tables import Workings
 from faceaudit.errors import InputError, Problem, Problems, names_arguments, refuse
 from faceaudit.files import StrPath, as_path, as_paths
-from faceaudit.inputs.spreadsheet import to_csv
+from faceaudit.inputs.tables import to_csv
 from faceaudit.text import count, listing
 from faceaudit.tools.corpus import is_corpus
 from faceaudit.tools.custody.checks import (

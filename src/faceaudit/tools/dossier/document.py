@@ -13,7 +13,7 @@ from faceaudit.core.result import folder_of, load_result
 from faceaudit.errors import Problems, names_arguments, refuse, unreadable
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, as_path
-from faceaudit.inputs.spreadsheet import to_csv
+from faceaudit.inputs.tables import to_csv
 from faceaudit.report import objectives
 from faceaudit.report.charts.background import painter_at_hand, start_svgs
 from faceaudit.report.markup import environment

@@ -15,7 +15,7 @@ import polars as pl
 from faceaudit.errors import InputError, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, private_folder, write_private
-from faceaudit.inputs.spreadsheet import to_csv
+from faceaudit.inputs.tables import to_csv
 from faceaudit.progress import Progress, quietly
 from faceaudit.studies.mri.head.average import on_reference
 from faceaudit.studies.mri.head.shared_face import Face, Panel
