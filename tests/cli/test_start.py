@@ -8,7 +8,7 @@ import numpy as np
 
 from faceaudit import load_result
 from faceaudit.core.result import page_of
-from faceaudit.report.charts import background, drawing, painting
+from faceaudit.report import background, drawing, painting
 
 SCRIPT = """
 import os, sys

@@ -10,8 +10,7 @@ import pytest
 import faceaudit
 from faceaudit import audit_counts, audit_equity, audit_live, audit_pairs
 from faceaudit.core.result import page_of
-from faceaudit.report import headlines, requirements, tables, thresholds
-from faceaudit.report.charts import drawing
+from faceaudit.report import drawing, headlines, requirements, tables, thresholds
 from faceaudit.report.view import View
 
 pytestmark = pytest.mark.usefixtures("undrawn")

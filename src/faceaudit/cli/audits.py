@@ -14,7 +14,7 @@ from faceaudit.cli.console import console, progress_bar, say
 from faceaudit.core.option_groups import ResultOptions
 from faceaudit.errors import refuse
 from faceaudit.extras import has_extra, install_command
-from faceaudit.report.charts.background import painter_at_hand
+from faceaudit.report.background import painter_at_hand
 from faceaudit.tools.plan.options import PlanOptions
 
 if TYPE_CHECKING:

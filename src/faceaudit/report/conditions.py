@@ -10,9 +10,8 @@ from faceaudit.core.environment import NO_FACE
 from faceaudit.core.groups import ALL, joined
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import DEGRADED
-from faceaudit.report import tables
-from faceaudit.report.charts import drawing
-from faceaudit.report.charts.drawing import MOST_LINES, Scale
+from faceaudit.report import drawing, tables
+from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import changes, headline_tests
 from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
 from faceaudit.report.phrases import likely, percent, quoted

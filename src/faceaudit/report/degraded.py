@@ -4,8 +4,8 @@ from itertools import groupby
 
 from faceaudit.core.groups import ALL
 from faceaudit.core.record import DEGRADED, MAIN
-from faceaudit.report.charts import drawing
-from faceaudit.report.charts.drawing import MOST_LINES, Scale
+from faceaudit.report import drawing
+from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.parts import Figure, Section, TextTable
 from faceaudit.report.phrases import NONE
 from faceaudit.report.tables import with_range

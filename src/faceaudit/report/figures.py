@@ -10,9 +10,8 @@ from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.core.sweep import round_thresholds
 from faceaudit.core.transactions import MATED
-from faceaudit.report.charts import drawing
-from faceaudit.report.charts.drawing import COLOURS, MOST_LINES, Dot, Scale
-from faceaudit.report.charts.panels import Panel
+from faceaudit.report import drawing
+from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Panel, Scale
 from faceaudit.report.parts import Figure, TextTable
 from faceaudit.report.phrases import about, percent, score, whole
 from faceaudit.report.tables import RATE_COLUMNS, labels, rate_cells

@@ -13,7 +13,7 @@ from faceaudit.core.folder import FIGURES, LOGS, RECORD, REPORT
 from faceaudit.core.option_groups import COVER
 from faceaudit.core.result import Result
 from faceaudit.core.tables import tables_of
-from faceaudit.report.charts.background import start_svgs
+from faceaudit.report.background import start_svgs
 from faceaudit.report.parts import Figure, FirstPage, Section, TextTable, figures_in
 from faceaudit.report.phrases import NONE
 from faceaudit.text import printable

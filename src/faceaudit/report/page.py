@@ -144,7 +144,7 @@ class Page:
 
     def plot(self, result: Result, name: str | None) -> "Plot":
         """The report's figure of this name, or else the chart of its first page."""
-        from faceaudit.report.charts import painting
+        from faceaudit.report import painting
 
         page, view = self.read(result)
         chart = page.chart(view)

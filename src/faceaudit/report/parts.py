@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from faceaudit.report.charts.panels import Panel
+from faceaudit.report.drawing import Panel
 
 _MOST_ROWS = 150
 """About three printed pages."""

@@ -9,7 +9,7 @@ from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import metrics_of
 from faceaudit.core.record import METHODS, SYSTEM, Analysis
 from faceaudit.report import defaults, figures, recurrence
-from faceaudit.report.charts.drawing import Dot
+from faceaudit.report.drawing import Dot
 from faceaudit.report.findings import changes, false_matches_needed, some_of
 from faceaudit.report.objectives import QUESTIONS
 from faceaudit.report.page import Page

@@ -7,9 +7,8 @@ import numpy as np
 from faceaudit.core.comparisons import SPREAD_CHANGE
 from faceaudit.core.groups import ALL
 from faceaudit.core.record import DEGRADED, MAIN
-from faceaudit.report import figures
-from faceaudit.report.charts import drawing
-from faceaudit.report.charts.drawing import Scale
+from faceaudit.report import drawing, figures
+from faceaudit.report.drawing import Scale
 from faceaudit.report.parts import Answer, Block, Figure, Point, TextTable
 from faceaudit.report.phrases import NONE, amount, p_value, percent, quoted, rounded, signed, whole
 from faceaudit.report.tables import with_range

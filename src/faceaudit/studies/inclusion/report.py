@@ -9,8 +9,7 @@ from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, CONTROL, IN_TRAINING, MAIN, NET_OF_CONTROL
 from faceaudit.notes import Note, for_board
-from faceaudit.report import defaults, figures, thresholds
-from faceaudit.report.charts import drawing
+from faceaudit.report import defaults, drawing, figures, thresholds
 from faceaudit.report.findings import adjusted_gap, changes, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable

@@ -11,9 +11,8 @@ from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN
 from faceaudit.core.sweep import round_thresholds
 from faceaudit.core.transactions import MATED
-from faceaudit.report import defaults, headlines, objectives, tables, thresholds
-from faceaudit.report.charts import drawing
-from faceaudit.report.charts.drawing import MOST_LINES, Scale
+from faceaudit.report import defaults, drawing, headlines, objectives, tables, thresholds
+from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import Gap, changes, gaps, headline_tests, some_of
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable

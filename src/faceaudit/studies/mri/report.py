@@ -1,9 +1,8 @@
 """The MRI audit's report: a first page for an ethics board, then the evidence."""
 
 from faceaudit.core.record import MAIN
-from faceaudit.report import defaults, tables
-from faceaudit.report.charts import drawing
-from faceaudit.report.charts.drawing import Dot, Scale
+from faceaudit.report import defaults, drawing, tables
+from faceaudit.report.drawing import Dot, Scale
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable
 from faceaudit.report.phrases import SMALLEST_P, p_value, percent, span, whole

@@ -10,9 +10,8 @@ from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
 from faceaudit.core.transactions import COUNTED
-from faceaudit.report import defaults, degraded, figures, objectives, tables, thresholds
-from faceaudit.report.charts import drawing
-from faceaudit.report.charts.drawing import MOST_LINES, Scale
+from faceaudit.report import defaults, degraded, drawing, figures, objectives, tables, thresholds
+from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Figure, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, about, percent, score, span

@@ -15,7 +15,7 @@ from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, as_path
 from faceaudit.inputs.tables import to_csv
 from faceaudit.report import objectives
-from faceaudit.report.charts.background import painter_at_hand, start_svgs
+from faceaudit.report.background import painter_at_hand, start_svgs
 from faceaudit.report.markup import environment
 from faceaudit.report.parts import figures_in
 from faceaudit.text import listing, printable

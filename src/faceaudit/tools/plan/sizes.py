@@ -12,10 +12,9 @@ from rich.console import RenderableType
 
 from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.files import StrPath, write_private
-from faceaudit.report import terminal
-from faceaudit.report.charts import drawing
-from faceaudit.report.charts.background import start_svgs
-from faceaudit.report.charts.drawing import Scale
+from faceaudit.report import drawing, terminal
+from faceaudit.report.background import start_svgs
+from faceaudit.report.drawing import Scale
 from faceaudit.report.parts import Answer, FirstPage, Point
 from faceaudit.report.phrases import one_in, percent, points
 from faceaudit.stats import power as sizing

@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from faceaudit.report.charts.panels import COLOURS, WIDTH, Dots, HeatMap, Lines, Panel
+from faceaudit.report.drawing import COLOURS, WIDTH, Dots, HeatMap, Lines, Panel
 
 _GAP = 0.24
 _INK, _FAINT, _RULE = "#1c2430", "#5b6675", "#dfe3e8"

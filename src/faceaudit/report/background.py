@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from faceaudit.report.charts.panels import Panel
+    from faceaudit.report.drawing import Panel
 
 _PANELS_FOR_AN_IMPORT = 8
 """About as many as are painted in the time that matplotlib takes to import."""
@@ -78,14 +78,14 @@ def start_svgs(panels: Sequence["Panel"]) -> Callable[[], list[str]]:
 def _paint(panels: Sequence["Panel"]) -> list[str]:
     if not panels:
         return []
-    from faceaudit.report.charts.painting import svgs
+    from faceaudit.report.painting import svgs
 
     return svgs(panels)
 
 
 def _serve() -> None:
     gc.disable()  # It would only walk the libraries as they load.
-    from faceaudit.report.charts.painting import svgs
+    from faceaudit.report.painting import svgs
 
     gc.freeze()
     gc.enable()
