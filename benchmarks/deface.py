@@ -28,9 +28,15 @@ from scipy.spatial.transform import Rotation
 
 import faceaudit
 from faceaudit.stats.people import own_match_p
-from faceaudit.studies.mri.matching import score_scans
+from faceaudit.studies.mri.matching import (
+    HALF_STEP,
+    NINE_VIEWS,
+    Head,
+    LoadedScan,
+    enrol,
+    score_scans,
+)
 from faceaudit.studies.mri.people import read_people
-from faceaudit.studies.mri.views import HALF_STEP, NINE_VIEWS, Head, LoadedScan
 from faceaudit.systems.catalogue import load_system
 
 SPEED_TARGET, REFACE_SPEED_TARGET = 10, 5
@@ -154,7 +160,7 @@ def pose(given, _, folder):
     turns = {
         "as they lay": lambda _: Rotation.identity(),
         "each moved at random": lambda _: Rotation.from_euler("xyz", rng.uniform(-15, 15, 3), True),
-        "upright": lambda scan: scan.upright,
+        "upright": lambda scan: scan.upright(),
     }
     probes, renders = ({name: [] for name in turns} for _ in range(2))
     for person in read_people(given.folder / "ixi", defaced(given, folder)).people:
@@ -162,7 +168,7 @@ def pose(given, _, folder):
         for name, turn in turns.items():
             pictures = Head(whole, HALF_STEP * turn(whole)).pictures(NINE_VIEWS)
             probes[name].append(system.embed(pictures))
-            renders[name].append(Head(cut, turn(cut)).enrol(system, NINE_VIEWS).vectors)
+            renders[name].append(enrol(system, Head(cut, turn(cut)), NINE_VIEWS).vectors)
     for name in turns:
         scores = score_scans(probes[name], renders[name], system.metric).means()
         report(name, (~(scores < np.diag(scores)[:, None])).sum(axis=1))

@@ -9,9 +9,8 @@ from time import process_time
 
 import numpy as np
 
-from faceaudit.studies.mri.render import POSES, Light, Pose, cast
+from faceaudit.studies.mri.render import POSES, Light, Pose, cast, prepare
 from faceaudit.studies.mri.scans.scan import find_scans, open_scan
-from faceaudit.studies.mri.surface import prepare
 from faceaudit.systems.detectors.hog import detect
 
 

@@ -3,8 +3,7 @@ import pytest
 from scipy import ndimage
 
 from faceaudit.simulate.head import simulate_head
-from faceaudit.studies.mri.render import LIGHTS, POSES, cast
-from faceaudit.studies.mri.surface import prepare
+from faceaudit.studies.mri.render import LIGHTS, POSES, cast, prepare
 from faceaudit.systems import dlib
 
 

@@ -4,9 +4,8 @@ Shapes are approximate signed distances in millimetres, negative inside, placed 
 lies in MNI space. Tissues are painted over one another, from the skin inward.
 """
 
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +26,7 @@ def simulate_head(rng: np.random.Generator, voxel: float = 2.0) -> tuple[Volume,
     lines = (np.arange(*ends, voxel, dtype=np.float32) for ends in zip(_LOW, _HIGH, strict=True))
     x, y, z = np.meshgrid(*lines, indexing="ij", sparse=True)
     grid = Coordinates(np.abs(x), y, z)
-    face = FaceShape.draw(rng)
+    face = FaceShape(rng)
     brain = _brain(grid)
     skin = face.skin(grid, blend(brain - 13, grid.ellipsoid((0, -19, 2), (83, 101, 92)), 6))
 
@@ -78,61 +77,33 @@ def blend(a: Distance, b: Distance, fillet: float) -> Distance:
     return np.asarray(np.minimum(a, b) - overlap**2 / (4 * fillet), np.float32)
 
 
-@dataclass(frozen=True)
 class FaceShape:
-    """The positions and sizes of the features in which one made-up face differs from another."""
+    """A random face: the positions and sizes of its features, each within an adult's range."""
 
-    eye_x: float
-    eye_z: float
-    eye_depth: float
-    eye_slant: float
-    brow: float
-    brow_z: float
-    cheek: float
-    fold: float
-    nose_z: float
-    nose_width: float
-    nose_height: float
-    bridge: float
-    mouth_z: float
-    mouth_width: float
-    smile: float
-    lips: float
-    jaw: float
-    chin_z: float
-    chin: float
-
-    @classmethod
-    def draw(cls, rng: np.random.Generator) -> Self:
-        """A random face, with each feature within an adult's range."""
-
+    def __init__(self, rng: np.random.Generator) -> None:
         def within(low: float, high: float) -> float:
             """Favour the ends of the range, so that few faces are alike."""
             return low + (high - low) * rng.beta(0.5, 0.5)
 
-        nose_z = within(-79, -68)
-        mouth_z = nose_z - within(23, 30)
-        return cls(
-            eye_x=within(29, 36),
-            eye_z=within(-37, -32),
-            eye_depth=within(8, 14),
-            eye_slant=within(-0.15, 0.15),
-            brow=within(1, 6),
-            brow_z=within(14, 22),
-            cheek=within(0, 8),
-            fold=within(0, 3),
-            nose_z=nose_z,
-            nose_width=within(10, 17),
-            nose_height=within(16, 25),
-            bridge=within(6, 10),
-            mouth_z=mouth_z,
-            mouth_width=within(19, 29),
-            smile=within(-4, 4),
-            lips=within(3, 6.5),
-            jaw=within(52, 68),
-            chin_z=mouth_z - within(32, 43),
-            chin=within(2, 8),
-        )
+        self.nose_z = within(-79, -68)
+        self.mouth_z = self.nose_z - within(23, 30)
+        self.eye_x = within(29, 36)
+        self.eye_z = within(-37, -32)
+        self.eye_depth = within(8, 14)
+        self.eye_slant = within(-0.15, 0.15)
+        self.brow = within(1, 6)
+        self.brow_z = within(14, 22)
+        self.cheek = within(0, 8)
+        self.fold = within(0, 3)
+        self.nose_width = within(10, 17)
+        self.nose_height = within(16, 25)
+        self.bridge = within(6, 10)
+        self.mouth_width = within(19, 29)
+        self.smile = within(-4, 4)
+        self.lips = within(3, 6.5)
+        self.jaw = within(52, 68)
+        self.chin_z = self.mouth_z - within(32, 43)
+        self.chin = within(2, 8)
 
     def skin(self, grid: Coordinates, scalp: Distance) -> Distance:
         """The whole head: this face, ears and a neck, joined to ``scalp``."""

@@ -8,9 +8,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from faceaudit.errors import InputError
-from faceaudit.studies.mri.render import LIGHTS, POSES, Light, Pose, cast
+from faceaudit.studies.mri.render import LIGHTS, POSES, Light, Pose, cast, prepare, trace
 from faceaudit.studies.mri.scans.volume import Volume, otsu
-from faceaudit.studies.mri.surface import prepare, trace
 
 FRONT, ABOVE = Pose(180, 0), Light(0, 45)
 

@@ -6,9 +6,8 @@ import pytest
 from PIL import Image
 
 from faceaudit.errors import InputError
-from faceaudit.studies.mri.render import Light, Pose, cast, render_scan
+from faceaudit.studies.mri.render import Light, Pose, cast, prepare, render_scan
 from faceaudit.studies.mri.scans.scan import find_scans, open_scan
-from faceaudit.studies.mri.surface import prepare
 from faceaudit.systems.detectors.hog import detect
 
 

@@ -15,13 +15,11 @@ import faceaudit
 from faceaudit.core.result import analyse
 from faceaudit.report.view import View
 from faceaudit.simulate.head import simulate_head
-from faceaudit.studies.mri.matching import score_scans
-from faceaudit.studies.mri.render import LIGHTS, POSES, cast
+from faceaudit.studies.mri.matching import Head, LoadedScan, draw_views, score_scans
+from faceaudit.studies.mri.render import LIGHTS, POSES, cast, prepare
 from faceaudit.studies.mri.report import PAGE
 from faceaudit.studies.mri.scans.scan import find_scans
-from faceaudit.studies.mri.surface import prepare
 from faceaudit.studies.mri.verdict import EveryView
-from faceaudit.studies.mri.views import Head, LoadedScan, draw_views
 
 
 def points(*values):
@@ -34,7 +32,7 @@ def test_a_probe_meets_each_scans_best_render_and_a_persons_probes_are_summed():
     probes = [points(1, 1.75, 16, np.nan), points(1.5), points(5)]
     scores = score_scans(probes, scans, "l2")
 
-    assert scores.summed([None] * 3).select("score", "rank", "reason").rows() == [
+    assert scores.summed().select("score", "rank", "reason").rows() == [
         (-8.75, 1, None),
         (-1.5, 2, None),  # A tie counts against the mate.
         (None, None, "no render enrolled"),
@@ -179,7 +177,7 @@ def test_an_upright_head_looks_the_same_however_it_lay(tmp_path):
     for pitch in (0, 25):
         turned(volume, pitch, tmp_path / "a.nii")
         scan = LoadedScan(find_scans(tmp_path).scans[0], None)
-        heads = Head(scan), Head(scan, scan.upright)
+        heads = Head(scan), Head(scan, scan.upright())
         outlines.append([head.pictures([(4, 4)])[0] > 0 for head in heads])
     as_lay, upright = np.not_equal(*outlines).mean(axis=(1, 2, 3))
     assert upright < as_lay / 5

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from faceaudit.studies.mri.render import Light, Pose, cast
+from faceaudit.studies.mri.render import Light, Pose, cast, prepare
 from faceaudit.studies.mri.scans.volume import Volume
-from faceaudit.studies.mri.surface import prepare
 
 AFFINE = np.diag([2.0, 2.0, 2.0, 1.0])
 

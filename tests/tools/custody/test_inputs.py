@@ -163,7 +163,8 @@ def test_scans_their_defaced_copies_and_a_template(given, recorded, write, state
     write("scans.csv", "subject,path\na,scans/a.nii\nb,scans/b.nii\n")
     folders = {"input": given, "defaced": "cut/scans", "template": "head"}
     options = RiskOptions(**{option: tmp_path / name for option, name in folders.items()})
-    hashes = read_people(options.input, options.defaced).hashes()
+    tried = digest(pl.Series([sha256_of(tmp_path / name) for name in names[2:4]]))
+    hashes = read_people(options.input, options.defaced).hashes() | {"defaced": tried}
     record = recorded("mri", options, hashes)
     assert states(record) == {}
     scan("cut/scans/b.nii", 9)

@@ -1,7 +1,7 @@
 """Can people be matched to their head scans? The protocol of Schwarz and others (2019)."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -28,9 +28,9 @@ from faceaudit.memory import TableLike
 from faceaudit.progress import Progress
 from faceaudit.stats.people import own_match_p
 from faceaudit.studies.mri.head.template import load_template
-from faceaudit.studies.mri.matching import Scores, match_by_lists, score_scans
+from faceaudit.studies.mri.matching import Scores, match
 from faceaudit.studies.mri.options import RiskOptions
-from faceaudit.studies.mri.people import People, map_people, read_people
+from faceaudit.studies.mri.people import People, read_people
 from faceaudit.studies.mri.report import PAGE
 from faceaudit.studies.mri.statement import take_inventory
 from faceaudit.studies.mri.verdict import (
@@ -38,15 +38,11 @@ from faceaudit.studies.mri.verdict import (
     DEFACED,
     DEFACED_EVERY_VIEW,
     EVERY_VIEW,
-    FEWEST_PEOPLE,
-    Enrolment,
     EveryView,
     MriRecord,
     Scans,
 )
-from faceaudit.studies.mri.views import Enrolled, PersonViews, draw_views, embed_person
 from faceaudit.systems import ListSystem, System, is_list_system
-from faceaudit.systems.batches import map_with
 from faceaudit.systems.lists import check_permitted, with_checkpoint
 from faceaudit.systems.protocol import EmbedFunction
 
@@ -153,53 +149,34 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
         tested = inventory.people
         people = people.filter(pl.Series([bool(own.defaced) for own in found.people]))
 
-    sit = partial(
-        PersonViews,
-        views=draw_views(options.seed),
-        template=options.template,
-        every_view=people.height >= FEWEST_PEOPLE,
-    )
-    scored: dict[str, Scores] = {}
-    metric = None
-    if isinstance(system, System):
-        metric = system.metric
-        work, spread = partial(embed_person, system, sit), partial(map_with, system)
-        portraits = map_people(work, tested, spread, "Rendering and embedding", progress)
-    else:
-        portraits, scored = match_by_lists(system, tested, sit, found.notes, progress)
-    galleries = {name: [own.enrolled[name] for own in portraits] for name in portraits[0].enrolled}
+    galleries, repaired, unplaced = match(system, tested, options, found.notes, progress)
     people = people.with_columns(probe=pl.Series([own.probe_kind for own in tested]))
     personal = personal_factors(people, grouping.factors, [])
     transactions, conditions = {}, {}
-    for gallery, enrolled in galleries.items():
-        renders = [own.vectors for own in enrolled]
-        if metric:
-            scored[gallery] = score_scans([p.probes[gallery] for p in portraits], renders, metric)
-        ways = _conditions(gallery, scored[gallery], people, grouping)
-        for name, (description, attempts) in ways.items():
+    for gallery, searched in galleries.items():
+        for name, description, attempts in _conditions(gallery, searched.scores, people, grouping):
             table = in_layout(attempts.hstack(people[attempts["_person"]]), grouping.factors)
             transactions[name] = Transactions(table, SEARCHES, personal=personal)
             conditions[name] = Condition(description=description)
     del conditions[MAIN]
 
-    probes = [own.probes[MAIN] for own in portraits]
-    lost = sum(int(np.isnan(own[:, 0]).sum()) for own in probes)
+    lost = np.isnan(np.concatenate(galleries[MAIN].scores.of)[:, 0])
+    metric = system.metric if isinstance(system, System) else None
     origin = Origin(
         SystemUsed(name=system.name, metric=metric, provenance=dict(system.provenance)),
         hashes,
-        [Intake(role="probe", listed=sum(map(len, probes)), lost={NO_FACE: lost})],
+        [Intake(role="probe", listed=len(lost), lost={NO_FACE: int(lost.sum())})],
         found.notes,
     )
-    defaced = scored.get(DEFACED_EVERY_VIEW)
-    undrawn = {scan for own in portraits for scan in own.undrawn}
+    defaced = galleries.get(DEFACED_EVERY_VIEW)
+    p = own_match_p(defaced.scores.means()) if defaced else None
+    tried = {scan for gallery in galleries.values() for scan in gallery.tried}
+    undrawn = {scan for own in tested for scan in own.further} - tried
     scans = Scans(
         probes=Counter(people["probe"]),
-        enrolled={name: _enrolment(enrolled) for name, enrolled in galleries.items()},
-        repaired=sum(own.repaired for own in portraits),
-        every_view=EveryView(
-            unplaced=sum(own.unplaced for own in portraits),
-            p=own_match_p(defaced.means()) if defaced else None,
-        ),
+        enrolled={name: gallery.enrolment for name, gallery in galleries.items()},
+        repaired=repaired,
+        every_view=EveryView(unplaced=unplaced, p=p),
         whole_copy=inventory.after_trying(undrawn) if inventory else None,
     )
     return Findings(
@@ -245,28 +222,16 @@ def _grouped(found: People, options: RiskOptions) -> tuple[pl.DataFrame, Groupin
 
 def _conditions(
     gallery: str, scores: Scores, people: pl.DataFrame, grouping: Grouping
-) -> dict[str, tuple[str, pl.DataFrame]]:
-    """Each way to search one gallery, by its condition's name: in words, and its attempts."""
+) -> Iterator[tuple[str, str, pl.DataFrame]]:
+    """Each way to search one gallery: the condition's name, its description, and its attempts."""
+    scans = "Original scans" if gallery in (MAIN, EVERY_VIEW) else "Defaced scans"
     if gallery in (EVERY_VIEW, DEFACED_EVERY_VIEW):
-        words = f"{'Original' if gallery == EVERY_VIEW else 'Defaced'} scans, upright, every view"
-        return {gallery: (words, scores.summed([None] * people.height))}
-    prefix, scans = ("", "Original scans") if gallery == MAIN else (f"{gallery}_", "Defaced scans")
-    ways = {
-        gallery: (scans, scores.summed([None] * people.height)),
-        f"{prefix}single_probe": (f"{scans}, one probe at a time", scores.singly()),
-    }
+        yield gallery, f"{scans}, upright, every view", scores.summed()
+        return
+    prefix = "" if gallery == MAIN else f"{gallery}_"
+    yield gallery, scans, scores.summed()
+    yield f"{prefix}single_probe", f"{scans}, one probe at a time", scores.singly()
     for term in grouping.primary:
         pools = people.select(group_of(term)).to_series().to_list()
         words = f"{scans}, among those of the same {term.replace(':', ' and ')}"
-        ways[f"{prefix}within_{term}"] = words, scores.summed(pools)
-    return ways
-
-
-def _enrolment(scans: Sequence[Enrolled]) -> Enrolment:
-    lost = [np.isnan(own.vectors[:, 0]) for own in scans]
-    return Enrolment(
-        renders=sum(map(len, lost)),
-        by_geometry=sum(own.by_geometry for own in scans),
-        lost=sum(int(own.sum()) for own in lost),
-        people_lost=sum(bool(own.all()) for own in lost),
-    )
+        yield f"{prefix}within_{term}", words, scores.summed(pools)

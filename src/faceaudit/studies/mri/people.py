@@ -1,25 +1,23 @@
 """Whose scans a risk audit tests, from a BIDS data set, a plain folder or a manifest."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from os.path import commonpath
 from pathlib import Path
-from typing import Any, TypeVar
 
 import polars as pl
 
 from faceaudit.core.sources.fillers import digest
-from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
+from faceaudit.errors import Problem, Problems, choose_from, refuse
+from faceaudit.extras import require_extra
 from faceaudit.files import sha256_of
 from faceaudit.inputs.manifest import COLUMNS, resolve_paths
 from faceaudit.inputs.subjects import subject_ids
 from faceaudit.inputs.tables import ROW, Table, about, read_table
 from faceaudit.memory import Input, is_folder
 from faceaudit.notes import Note, for_board
-from faceaudit.progress import Progress
 from faceaudit.studies.mri.formats import entities, is_bids, stem_of, subject_of
 from faceaudit.studies.mri.release.decisions import read_decisions
 from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, only_scan
@@ -66,21 +64,19 @@ class People:
     """Every scan of the input, tested or not."""
 
     def hashes(self) -> dict[str, str]:
-        """Hashes of the input for the record. A folder's also covers whose scans are whose."""
-        hashes = {"scans": digest(pl.Series(self.sha256))}
-        if self.table.path.is_dir():
-            whose = [f"{own.subject} {len(own.files)}" for own in self.people]
-            hashes = {"input": digest(pl.Series([*whose, *self.sha256]))}
-        if defaced := [file for own in self.people if own.defaced for file in own.defaced.files]:
-            hashes["defaced"] = digest(pl.Series([sha256_of(file) for file in defaced]))
-        return hashes
+        """The hash of the input for the record. A folder's also covers whose scans are whose."""
+        if not self.table.path.is_dir():
+            return {"scans": digest(pl.Series(self.sha256))}
+        whose = [f"{own.subject} {len(own.files)}" for own in self.people]
+        return {"input": digest(pl.Series([*whose, *self.sha256]))}
 
 
-def read_people(path: Input, defaced: Path | None, decisions: Path | None = None) -> People:
+def read_people(path: Input, defaced: Path | None = None, decisions: Path | None = None) -> People:
     """Read everyone's scans, and pair each with its copy in ``defaced`` if that is given.
 
     Only a scan that ``decisions`` leaves out may lack a copy.
     """
+    require_extra("mri", "Reading head scans")
     if isinstance(path, Path) and not path.exists():
         raise refuse("There is no such file or folder.", "Check the path.", path)
     if is_folder(path):
@@ -95,6 +91,7 @@ def read_people(path: Input, defaced: Path | None, decisions: Path | None = None
             "Give a BIDS data set, a folder with one scan or subfolder a person, or a manifest.",
             path,
         )
+    paired = people
     if defaced:
         root = path if is_folder(path) else Path(commonpath([s.path.parent for s in originals]))
         decided = read_decisions(decisions, root, originals, []).of
@@ -105,8 +102,7 @@ def read_people(path: Input, defaced: Path | None, decisions: Path | None = None
         if sum(bool(own.defaced) for own in paired) < 2:
             what = "Matching needs the scans of several people, and these decisions leave too few."
             raise refuse(what, "Audit a copy that holds more people.", decisions)
-        return People(paired, table, notes, _hashes(people), originals)
-    return People(people, table, notes, _hashes(people), originals)
+    return People(paired, table, notes, _hashes(people), originals)
 
 
 def _from_folder(
@@ -323,35 +319,3 @@ def _hashes(people: list[Person]) -> list[str]:
         seen[sha256] = file
     problems.raise_any()
     return list(seen)
-
-
-T = TypeVar("T")
-ParallelMap = Callable[[Callable[[Person], Any], Sequence[Person]], Generator[Any, None, None]]
-"""A ``map`` that may use other processes."""
-
-
-def map_people(
-    work: Callable[[Person], T],
-    people: Sequence[Person],
-    parallel_map: ParallelMap,
-    step: str,
-    progress: Progress,
-) -> list[T]:
-    """Run ``work`` for everyone, and refuse all faulty input together at the end."""
-    results, problems = [], Problems()
-    with closing(parallel_map(partial(_attempt, work), people)) as outcomes:
-        for done, outcome in enumerate(outcomes, 1):
-            if isinstance(outcome, Problems):
-                problems += outcome
-            else:
-                results.append(outcome)
-            progress(step, done, len(people))
-    problems.raise_any()
-    return results
-
-
-def _attempt(work: Callable[[Person], T], person: Person) -> T | Problems:
-    try:
-        return work(person)
-    except InputError as error:
-        return Problems(error.problems)

@@ -19,7 +19,7 @@ from faceaudit.core.record import (
 from faceaudit.core.result import Result
 from faceaudit.core.sources.fillers import digest
 from faceaudit.core.tables import Table, Workings
-from faceaudit.extras import require_extra
+from faceaudit.files import sha256_of
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.studies.mri.people import read_people
 
@@ -137,16 +137,16 @@ class MriRecord(Record):
         return {"scans": scans.model_copy(update={"probes": probes})}
 
     def hash_of(self, option: str, path: Path, unchanged: Callable[..., Path]) -> str | None:
-        if option not in ("scans", "defaced") and not (option == "input" and path.is_dir()):
-            return None
-        if option == "defaced" and self.scans.whole_copy:
-            return None  # Every file in it was hashed, as for any folder.
-        require_extra("mri", "Reading head scans")
-        if option == "defaced":
-            people = read_people(unchanged("the original scans", "scans", "input"), path)
-        else:
-            people = read_people(path, None)
-        return digest(pl.Series(people.sha256)) if option == "scans" else people.hashes()[option]
+        if option == "scans":
+            return digest(pl.Series(read_people(path).sha256))
+        if option == "input" and path.is_dir():
+            return read_people(path).hashes()[option]
+        if option == "defaced" and not self.scans.whole_copy:
+            # Up to release 0.3.0, only the scans that were tried were hashed.
+            people = read_people(unchanged("the original scans", "scans", "input"), path).people
+            files = [file for own in people if own.defaced for file in own.defaced.files]
+            return digest(pl.Series(map(sha256_of, files)))
+        return None
 
 
 @dataclass(frozen=True)

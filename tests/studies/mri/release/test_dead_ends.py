@@ -7,8 +7,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import faceaudit
-from faceaudit.studies.mri.head.examination import examine
-from faceaudit.studies.mri.head.faceless import why_faceless
+from faceaudit.studies.mri.head.examination import examine, why_faceless
 from faceaudit.studies.mri.head.registration import after_movement
 from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.scans.volume import Volume

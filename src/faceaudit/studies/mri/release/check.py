@@ -17,8 +17,7 @@ from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, private_folder, write_private
 from faceaudit.inputs.tables import to_csv
 from faceaudit.progress import Progress, quietly
-from faceaudit.studies.mri.head.average import on_reference
-from faceaudit.studies.mri.head.shared_face import Face, Panel
+from faceaudit.studies.mri.head.average import Face, Panel, on_reference
 from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
 from faceaudit.studies.mri.metadata.other_files import Obstacle, inspect_file

@@ -23,9 +23,9 @@ from faceaudit.studies.mri.release.averages import Averages, kind_to_reface
 from faceaudit.studies.mri.release.decisions import Decision, Outcome
 from faceaudit.studies.mri.release.destination import Ledger, contents_of, digest_of
 from faceaudit.studies.mri.release.subjects import Examined, Job, Subject
+from faceaudit.studies.mri.render import wrapped_voxels
 from faceaudit.studies.mri.scans.scan import Scan, ScanFile
 from faceaudit.studies.mri.scans.volume import Field, Mask
-from faceaudit.studies.mri.surface import wrapped_voxels
 
 _IF_UNPLACED = (
     "Give --cut-like a scan in which the head lies in the same place, or --mask a region to "

@@ -19,10 +19,9 @@ from faceaudit.progress import Progress
 from faceaudit.studies.mri.head.template import BRAIN_CENTRE, TO_GRID, fsaverage
 from faceaudit.studies.mri.release.decisions import Outcome
 from faceaudit.studies.mri.release.destination import CopyPlan, digest_of, is_within
-from faceaudit.studies.mri.render import SIDE, Light, Pose, cast
+from faceaudit.studies.mri.render import SIDE, Light, Pose, cast, prepare
 from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Affine, Volume
-from faceaudit.studies.mri.surface import prepare
 from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import printable
 

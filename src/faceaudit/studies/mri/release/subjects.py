@@ -22,9 +22,8 @@ from faceaudit.studies.mri.formats import (
     stem_of,
     subject_of,
 )
-from faceaudit.studies.mri.head.examination import Examination, examine
+from faceaudit.studies.mri.head.examination import Examination, examine, why_faceless
 from faceaudit.studies.mri.head.face import Placement
-from faceaudit.studies.mri.head.faceless import why_faceless
 from faceaudit.studies.mri.head.registration import after_movement, lines_up
 from faceaudit.studies.mri.head.template import Template
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
