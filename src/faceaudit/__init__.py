@@ -73,43 +73,7 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so that `faceaudit --help` loads no numerical library.
-_HOMES = {
-    "DifferenceFound": "core.gates",
-    "InputError": "errors",
-    "ListSystem": "systems.protocol",
-    "NotDefaced": "studies.mri.release.decisions",
-    "RequirementNotMet": "core.gates",
-    "Result": "core.result",
-    "System": "systems.protocol",
-    "audit_counts": "studies.counts.audit",
-    "audit_equity": "studies.equity.audit",
-    "audit_pairs": "studies.pairs.audit",
-    "pair_rate": "stats",
-    "audit_inclusion": "studies.inclusion.audit",
-    "audit_live": "studies.live.audit",
-    "audit_mri": "studies.mri.audit",
-    "check_conformance": "systems.conformance",
-    "check_inputs": "tools.check",
-    "check_scans": "studies.mri.release.check",
-    "compare": "stats",
-    "compare_results": "studies.compare.audit",
-    "deface": "studies.mri.release.deface",
-    "reface": "studies.mri.release.deface",
-    "dossier": "tools.dossier.document",
-    "embed": "tools.embed",
-    "export_corpus": "tools.corpus.export",
-    "forget": "tools.custody.forget",
-    "load_result": "core.result",
-    "overlap": "studies.inclusion.overlap",
-    "plan": "tools.plan.sizes",
-    "rate": "stats",
-    "render_scan": "studies.mri.render",
-    "top_k": "search",
-    "verify": "tools.custody.verify",
-}
-
-
-__getattr__ = on_first_use(__name__, _HOMES)
+__getattr__ = on_first_use(__name__)
 
 
 def __dir__() -> list[str]:

@@ -1,8 +1,7 @@
-"""Safe use of files: hashing, private and atomic writes, locks, and limits on JSON and TOML.
+"""Safe use of files.
 
-Telling a pickle by its first bytes. Loading one can run any code, so none is ever loaded.
-
-The study file: a command's options, kept in TOML so that a study can be filed and rerun.
+What faceaudit writes is private, and appears whole or not at all. What it reads may have come from
+anyone: JSON and TOML have limits on size and nesting, and a pickle is never loaded.
 """
 
 import glob
@@ -32,6 +31,21 @@ _DRAFT = "draft"
 
 MAX_DEPTH = 200
 MAX_JSON_BYTES = 256 * 2**20
+MAX_TOML_BYTES = 2**20
+# tomllib needs memory by the square of a dotted key's parts, so they are counted before it runs.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_DEPTH}}}")
+
+# Protocols 2 to 5 start with their number; 0 and 1 with the opening of a tuple, list or dict.
+_NUMBERED = rb"\x80[\x02-\x05][^\0]"
+PICKLE = _NUMBERED + rb"|\(+[\](ldc]|[\]}]q"
+IS_PICKLE = "This file is a pickle, as InsightFace's verification sets are; it is never unpickled."
+
+_SYSTEM_FILES = re.compile(
+    r"(?is)\..*|~\$.*|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|@eadir|\$recycle\.bin"
+    r"|system volume information|lost\+found"
+)
+"""Hidden files, and what operating systems and office programs leave in a folder."""
 
 
 def as_path(given: object, argument: str) -> Path:
@@ -52,6 +66,26 @@ def as_paths(given: StrPath | Iterable[StrPath]) -> list[Path]:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def walk(folder: Path, entered: tuple[tuple[int, int], ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The parts of each file's path below a folder, in no order.
+
+    Links are followed, except back to a folder that was ``entered`` on the way here.
+    """
+    with reading(folder):
+        status = folder.stat()
+        if (here := (status.st_dev, status.st_ino)) in entered:
+            return
+        for entry in list(os.scandir(folder)):
+            if _SYSTEM_FILES.fullmatch(name := entry.name):
+                continue
+            if re.search("[\ud800-\udfff]", name):
+                raise refuse(f"The name {name!a} is not UTF-8.", "Rename it.", folder)
+            if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+                yield from ((name, *parts) for parts in walk(folder / name, (*entered, here)))
+            else:
+                yield (name,)
 
 
 def private_folder(path: Path) -> None:
@@ -206,31 +240,55 @@ def sole_writer(folder: Path) -> Iterator[None]:
         yield
 
 
-def too_deep(path: Path) -> InputError:
-    """The error for a file whose values are nested past the limit."""
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Refuse ``path`` if the system does not let it be read."""
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def first_bytes(path: Path, size: int) -> bytes:
+    """The start of a file, which tells its kind. Nothing if it cannot be read, or is a pipe."""
+    with suppress(OSError):  # The file's own reader says why.
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(size)
+    return b""
+
+
+def refuse_pickle(path: Path) -> None:
+    """Refuse a pickle. Text may start as the oldest ones do, so those are told by name as well."""
+    pattern = PICKLE if path.suffix.lower() in (".bin", ".pkl") else _NUMBERED
+    if re.match(pattern, first_bytes(path, 16)):
+        raise refuse(
+            IS_PICKLE,
+            "Give the data set's images and its list of pairs, a table of scores, or a .npy array.",
+            path,
+        )
+
+
+def _within_depth(parse: Callable[[], Any], path: Path) -> Any:
+    """What ``parse`` gives, unless it is nested deeply enough to exhaust the stack."""
+    with suppress(RecursionError):
+        level = [value := parse()]
+        for _ in range(MAX_DEPTH + 1):
+            held = [one for one in level if type(one) in (dict, list)]
+            if not held:
+                return value
+            level = [item for one in held for item in (one.values() if type(one) is dict else one)]
+    raise _too_deep(path)
+
+
+def _too_deep(path: Path) -> InputError:
     what = f"Values here are nested too deeply: the limit is {MAX_DEPTH} levels."
     return refuse(what, "Flatten them, or restore the file.", path)
 
 
-def check_depth(value: object, path: Path) -> None:
-    """Refuse parsed JSON or TOML that is nested deeply enough to exhaust the stack."""
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH + 1):
-        held = [v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)]
-        if not held:
-            return
-        level = [item for items in held for item in items]
-    raise too_deep(path)
-
-
 def parse_json(content: str | bytes, path: Path, *, strict: bool = True) -> Any:
     """As ``json.loads``, and with its errors, within the limit on nesting."""
-    try:
-        value = json.loads(content, strict=strict)
-    except RecursionError:
-        raise too_deep(path) from None
-    check_depth(value, path)
-    return value
+    return _within_depth(lambda: json.loads(content, strict=strict), path)
 
 
 def read_json(path: Path) -> Any:
@@ -241,104 +299,34 @@ def read_json(path: Path) -> Any:
     return parse_json(path.read_bytes(), path)
 
 
-SYSTEM_NAMES = {
-    "thumbs.db",
-    "ehthumbs.db",
-    "desktop.ini",
-    "icon\r",
-    "__macosx",
-    "@eadir",
-    "$recycle.bin",
-    "system volume information",
-    "lost+found",
-}
-
-
-Parts = tuple[str, ...]
-
-
-def walk(
-    folder: Path, above: Parts = (), entered: tuple[tuple[int, int], ...] = ()
-) -> Iterator[Parts]:
-    """The files below a folder, in no order. Links are followed, except back along the way here."""
-    try:
-        status = folder.stat()
-        if (here := (status.st_dev, status.st_ino)) in entered:
-            return
-        for entry in list(os.scandir(folder)):
-            if entry.name.startswith((".", "~$")) or entry.name.lower() in SYSTEM_NAMES:
-                continue
-            if re.search("[\ud800-\udfff]", entry.name):
-                raise refuse(f"The name {entry.name!a} is not UTF-8.", "Rename it.", folder)
-            if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
-                yield from walk(folder / entry.name, (*above, entry.name), (*entered, here))
-            else:
-                yield (*above, entry.name)
-    except OSError as error:
-        raise unreadable(folder, error) from error
-
-
-# Protocols 2 to 5 start with their number; 0 and 1 with the opening of a tuple, list or dict.
-_NUMBERED = rb"\x80[\x02-\x05][^\0]"
-PICKLE = _NUMBERED + rb"|\(+[\](ldc]|[\]}]q"
-IS_PICKLE = "This file is a pickle, as InsightFace's verification sets are; it is never unpickled."
-
-
-def refuse_pickle(path: Path) -> None:
-    """Refuse a pickle. Text may start as the oldest ones do, so those are told by name as well."""
-    start = b""
-    with suppress(OSError):  # The file's own reader says why it cannot be read.
-        if path.is_file():
-            with path.open("rb") as file:
-                start = file.read(16)
-    if re.match(PICKLE if path.suffix.lower() in (".bin", ".pkl") else _NUMBERED, start):
-        raise refuse(
-            IS_PICKLE,
-            "Give the data set's images and its list of pairs, a table of scores, or a .npy array.",
-            path,
-        )
-
-
-MAX_BYTES = 2**20
-# tomllib needs memory by the square of a dotted key's parts, so they are counted before it runs.
-_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
-_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_DEPTH}}}")
-
-
 def read_study(path: Path) -> dict[str, Any]:
-    """The file's settings, with top-level keys in plain form: target-fpir is ``target_fpir``."""
-    settings = _parse(path)
-    check_depth(settings, path)
-    problems = Problems()
-    typed: dict[str, str] = {}
-    for key in settings:
-        first = typed.setdefault(column_name(key), key)
-        if first != key:
-            problems.append(Problem(f"{first!r} and {key!r} are one setting.", "Keep one.", path))
-    problems.raise_any()
+    """A TOML file's settings, with top-level keys in plain form: target-fpir is ``target_fpir``."""
+    settings = _read_toml(path)
+    typed = {column_name(key): key for key in settings}
+    Problems(
+        Problem(f"{key!r} and {last!r} are one setting.", "Keep one.", path)
+        for key in settings
+        if (last := typed[column_name(key)]) != key
+    ).raise_any()
     return {name: settings[key] for name, key in typed.items()}
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    """The file's TOML. One that is too large or too deeply nested is refused unparsed."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise refuse(
-                f"This file is past the limit of {MAX_BYTES:,} bytes for a study file.",
-                "Name the TOML file that holds the study's options.",
-                path,
-            )
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise unreadable(path, error) from error
-    except UnicodeError as error:
-        raise refuse("This file is not UTF-8 text.", "Save it as UTF-8.", path) from error
+def _read_toml(path: Path) -> Any:
+    """Parse a TOML file, within the limits on size and nesting."""
+    with reading(path):
+        if path.stat().st_size > MAX_TOML_BYTES:
+            what = f"This file is past the limit of {MAX_TOML_BYTES:,} bytes for a study file."
+            raise refuse(what, "Name the TOML file that holds the study's options.", path)
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeError as error:
+            raise refuse("This file is not UTF-8 text.", "Save it as UTF-8.", path) from error
     if _DEEP_KEY.search(text):
-        raise too_deep(path)
+        raise _too_deep(path)
     try:
-        return tomllib.loads(text)
-    except RecursionError as error:
-        raise too_deep(path) from error
+        return _within_depth(lambda: tomllib.loads(text), path)
+    except InputError:
+        raise
     except ValueError as error:
         # tomllib gives the line only in its message, and none for a fault at the very end.
         line = re.search(r"at line (\d+)", str(error))

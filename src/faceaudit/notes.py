@@ -118,3 +118,8 @@ def _fact(value: Any) -> Fact:
 for_board = partial(_note, "board")
 for_referee = partial(_note, "referee")
 for_operator = partial(_note, "operator")
+
+
+def if_any(*notes: Note) -> list[Note]:
+    """The notes that have something to tell: those whose count ``n`` is not zero."""
+    return [note for note in notes if note.facts["n"]]

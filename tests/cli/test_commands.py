@@ -12,7 +12,7 @@ import pytest
 
 import faceaudit
 from faceaudit import load_result
-from faceaudit.cli import audits
+from faceaudit.cli import command_for, plan
 from faceaudit.simulate import demo
 from faceaudit.simulate.embeddings import InclusionDesign
 from faceaudit.studies.equity.options import EquityOptions
@@ -152,11 +152,11 @@ def test_bad_input_exits_with_2(cli, tmp_path, monkeypatch, arguments, said):
 @pytest.mark.parametrize(
     ("model", "function", "command"),
     [
-        (EquityOptions, faceaudit.audit_equity, audits.command_for("equity")),
-        (LiveOptions, faceaudit.audit_live, audits.command_for("live")),
-        (InclusionOptions, faceaudit.audit_inclusion, audits.command_for("inclusion")),
-        (RiskOptions, faceaudit.audit_mri, audits.command_for("mri")),
-        (PlanOptions, faceaudit.plan, audits.plan),
+        (EquityOptions, faceaudit.audit_equity, command_for("equity")),
+        (LiveOptions, faceaudit.audit_live, command_for("live")),
+        (InclusionOptions, faceaudit.audit_inclusion, command_for("inclusion")),
+        (RiskOptions, faceaudit.audit_mri, command_for("mri")),
+        (PlanOptions, faceaudit.plan, plan),
     ],
 )
 def test_the_study_file_the_function_and_the_command_take_the_same_options(

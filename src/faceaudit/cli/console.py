@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from io import TextIOWrapper
 from time import monotonic
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 
 from faceaudit.errors import Problem
 from faceaudit.progress import Progress
@@ -28,14 +28,20 @@ def allow_any_text() -> None:
             stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
 
 
-def console(*, stderr: bool = False) -> Console:
+def _console(*, stderr: bool = False) -> Console:
     """A console that takes no text for markup: labels and file names come from users."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def say(line: str, style: str | None = None, *, stderr: bool = False) -> None:
     """Print one line unwrapped, so that a path or a command in it can be copied."""
-    console(stderr=stderr).print(printable(line), style=style, soft_wrap=True)
+    _console(stderr=stderr).print(printable(line), style=style, soft_wrap=True)
+
+
+def draw(summary: RenderableType) -> None:
+    """Print tables and paragraphs, no wider than is easy to read."""
+    screen = _console()
+    screen.print(summary, width=min(screen.width, 100))
 
 
 class Warnings(logging.Handler):
@@ -53,12 +59,6 @@ def print_problems(problems: Sequence[Problem]) -> None:
         say(f"{count(len(problems), 'problem')} listed above.", "bold", stderr=True)
 
 
-def print_failure(error: OSError) -> None:
-    """An error with no number comes from a service or a library, not from the operating system."""
-    cause = "" if error.errno is None else " by the operating system"
-    say(f"Stopped{cause}: {error}", "red", stderr=True)
-
-
 def _in_lines() -> Progress:
     last = monotonic()
 
@@ -74,7 +74,7 @@ def _in_lines() -> Progress:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """One bar that follows whichever step is running; or, in a log, a line now and then."""
-    screen = console(stderr=True)
+    screen = _console(stderr=True)
     if not screen.is_terminal:
         yield _in_lines()
         return

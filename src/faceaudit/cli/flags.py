@@ -1,6 +1,6 @@
 """Flags, made from the options' declarations. One left out is None, so a study file can give it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from copy import copy
 from inspect import Parameter, Signature, cleandoc, signature
 from typing import Annotated, Any
@@ -10,6 +10,8 @@ from typer.core import TyperCommand, TyperOption
 
 from faceaudit.core.options import Options
 from faceaudit.errors import Problem, Problems
+
+Command = Callable[..., None]
 
 _TYPES: dict[str, Any] = {
     "one": str,
@@ -39,39 +41,54 @@ def shared(group: type[Options], name: str) -> Any:
     return option(help, *(flag.names or [group.spelling(name)]), metavar=flag.metavar)
 
 
-def takes(
-    model: type[Options], only: Collection[str] | None = None
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def hands_on(names: Iterable[str], *models: type[Options]) -> Callable[[Command], Command]:
+    """Give a command these flags of the ``models``, whose text it takes as a last ``**given``."""
+
+    def decorate(command: Command) -> Command:
+        *own, _ = signature(command).parameters.values()
+        homes = {name: next(one for one in models if name in one.flags()) for name in names}
+        return _signed(command, [*own, *(_parameter(homes[name], name) for name in homes)])
+
+    return decorate
+
+
+def takes(model: type[Options], only: Collection[str] = ()) -> Callable[[Command], Command]:
     """Make a command of a function whose first parameter is the gathered options.
 
     The command has a flag for each option, or for ``only`` these, and then one for each further
     parameter. Its help is the function's docstring, or else that of the options.
     """
-    flags = {name: flag for name, flag in model.flags().items() if only is None or name in only}
+    names = [name for name in model.flags() if not only or name in only]
 
-    def parameter(name: str) -> Parameter:
-        kind = _TYPES[flags[name].takes] if flags[name].metavar else bool
-        default = Parameter.empty if model.model_fields[name].is_required() else None
-        annotation = Annotated[kind, shared(model, name)]  # type: ignore[valid-type]
-        return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-
-    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+    def decorate(function: Command) -> Command:
         def command(**values: Any) -> None:
-            function(model.gather({name: values.pop(name) for name in flags}), **values)
+            function(model.gather({name: values.pop(name) for name in names}), **values)
 
         _, *own = signature(function).parameters.values()
-        every = [*map(parameter, flags), *(p.replace(kind=Parameter.KEYWORD_ONLY) for p in own)]
-        vars(command)["__signature__"] = Signature(every)
-        command.__annotations__ = {one.name: one.annotation for one in every}
         command.__name__ = function.__name__
         command.__doc__ = cleandoc(function.__doc__ or model.__doc__ or "")
-        return command
+        return _signed(command, [*(_parameter(model, name) for name in names), *own])
 
     return decorate
 
 
-class _Command(TyperCommand):
-    """Refuses two values for an option that takes one. Typer would keep the last."""
+def _parameter(model: type[Options], name: str) -> Parameter:
+    flag = model.flags()[name]
+    kind = _TYPES[flag.takes] if flag.metavar else bool
+    default = Parameter.empty if model.model_fields[name].is_required() else None
+    annotation = Annotated[kind, shared(model, name)]  # type: ignore[valid-type]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _signed(command: Command, parameters: list[Parameter]) -> Command:
+    """The command with the signature from which Typer will make its flags."""
+    vars(command)["__signature__"] = Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+    command.__annotations__ = {one.name: one.annotation for one in parameters}
+    return command
+
+
+class EachOnce(TyperCommand):
+    """A command that refuses two values for an option that takes one. Typer would keep the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         gathering = copy(self)
@@ -87,12 +104,3 @@ class _Command(TyperCommand):
             if len(set(given.get(one.name or "", ()))) > 1
         ).raise_any()
         return super().parse_args(ctx, args)
-
-
-def refuse_repeats(app: typer.Typer) -> None:
-    """Make every command of ``app``, and of its groups, refuse an option that is given twice."""
-    for command in app.registered_commands:
-        command.cls = _Command
-    for group in app.registered_groups:
-        if group.typer_instance:
-            refuse_repeats(group.typer_instance)

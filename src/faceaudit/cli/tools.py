@@ -1,7 +1,8 @@
 """The commands that run no audit: they prepare data, look after what is saved, or list systems."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,55 +15,40 @@ from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.text import count, listing
 
+_SOURCES = ("manifest", "subjects", "embeddings", "transactions", "scores", "format", "truth")
+_OF_SCORES = ("genuine", "impostor", "lower_is_closer", "threshold")
+_OF_PEOPLE = ("manifest", "subjects", "fillers", "filler_attributes")
+_OF_A_MODEL = ("models", "detector", "device")
 _CHECK_STYLES = {"changed": "red", "missing": "red", "unchecked": "yellow", "note": "yellow"}
 
 
-def check(
-    manifest: Annotated[Path | None, flags.shared(EquityOptions, "manifest")] = None,
-    subjects: Annotated[Path | None, flags.shared(SourceOptions, "subjects")] = None,
-    embeddings: Annotated[Path | None, flags.shared(SourceOptions, "embeddings")] = None,
-    transactions: Annotated[Path | None, flags.shared(EquityOptions, "transactions")] = None,
-    scores: Annotated[list[Path] | None, flags.shared(EquityOptions, "scores")] = None,
-    format: Annotated[str | None, flags.shared(EquityOptions, "format")] = None,
-    truth: Annotated[Path | None, flags.shared(EquityOptions, "truth")] = None,
-    genuine: Annotated[Path | None, flags.shared(PairsOptions, "genuine")] = None,
-    impostor: Annotated[Path | None, flags.shared(PairsOptions, "impostor")] = None,
-    lower_is_closer: Annotated[bool | None, flags.shared(EquityOptions, "lower_is_closer")] = None,
-    threshold: Annotated[list[float] | None, flags.shared(EquityOptions, "threshold")] = None,
-    study: Annotated[Path | None, flags.shared(EquityOptions, "study")] = None,
-) -> None:
+def _say_notes(notes: Iterable[object]) -> None:
+    for note in notes:
+        say(f"Note: {note}", "yellow")
+
+
+def _output(help: str, metavar: str) -> Any:
+    return flags.option(help, "-o", "--output", metavar=metavar)
+
+
+@flags.hands_on((*_SOURCES, *_OF_SCORES, "study"), EquityOptions, PairsOptions)
+def check(**given: Any) -> None:
     """List every problem in the inputs, each with its fix. Runs nothing."""
-    given = dict(locals())
     with progress_bar() as progress:
         done = faceaudit.check_inputs(**given, progress=progress)
     for warning in done.warnings:
         say(f"Warning: {warning}", "bold red")
-    for note in done.notes:
-        say(f"Note: {note}", "yellow")
+    _say_notes(done.notes)
     if done.warnings:
         say(f"{count(len(done.warnings), 'warning')}. {done.summary}", "yellow")
     else:
         say(f"No problems found. {done.summary}", "green")
 
 
-@flags.takes(
-    EquityOptions,
-    only=(
-        "manifest",
-        "subjects",
-        "fillers",
-        "filler_attributes",
-        "no_day_swap",
-        "seed",
-        "encoding",
-        "study",
-    ),
-)
+@flags.takes(EquityOptions, (*_OF_PEOPLE, "no_day_swap", "seed", "encoding", "study"))
 def galleries(
     options: EquityOptions,
-    output: Annotated[
-        Path, flags.option("The folder for the lists.", "-o", "--output", metavar="DIR")
-    ],
+    output: Annotated[Path, _output("The folder for the lists.", "DIR")],
     blind: Annotated[
         bool, flags.option("Write vendor/, which gives no answer away, and a key.", "--blind")
     ] = False,
@@ -71,8 +57,7 @@ def galleries(
     from faceaudit.studies.equity.black_box import export_blind, export_galleries
 
     tables, notes = (export_blind if blind else export_galleries)(with_exports(options), output)
-    for note in notes:
-        say(f"Note: {note}", "yellow")
+    _say_notes(notes)
     for name, table in tables.items():
         held = count(table.height, "search", "searches")
         if "probe" not in table.columns:
@@ -80,21 +65,15 @@ def galleries(
         say(f"{output / name}.csv: {held}")
 
 
+@flags.hands_on((*_OF_A_MODEL, "batch_size", "workers", "scheduler"), SourceOptions)
 def embed(
     manifest: Annotated[Path, flags.shared(EquityOptions, "manifest")],
     system: Annotated[str, flags.shared(SystemOptions, "system")],
-    output: Annotated[
-        Path, flags.option("The store to make or add to.", "-o", "--output", metavar="STORE")
-    ],
-    models: Annotated[Path | None, flags.shared(SystemOptions, "models")] = None,
-    detector: Annotated[str | None, flags.shared(SystemOptions, "detector")] = None,
-    device: Annotated[str | None, flags.shared(SystemOptions, "device")] = None,
-    batch_size: Annotated[int | None, flags.shared(SourceOptions, "batch_size")] = None,
-    workers: Annotated[int | None, flags.shared(SystemOptions, "workers")] = None,
-    scheduler: Annotated[str | None, flags.shared(SystemOptions, "scheduler")] = None,
+    output: Annotated[Path, _output("The store to make or add to.", "STORE")],
     as_fillers: Annotated[
         bool, flags.option("The images are fillers, and need no subjects.", "--as-fillers")
     ] = False,
+    **given: Any,
 ) -> None:
     """Embed images into a store. A rerun embeds only what is new."""
     with progress_bar() as progress:
@@ -102,13 +81,8 @@ def embed(
             manifest,
             system=system,
             output=output,
-            models=models,
-            detector=detector,
-            device=device,
-            batch_size=batch_size,
-            workers=workers,
-            scheduler=scheduler,
             as_fillers=as_fillers,
+            **given,
             progress=progress,
         )
     say(f"{count(done.images, 'image')}: {done.new:,} new, {done.reused:,} already in the store.")
@@ -122,9 +96,7 @@ def embed(
 
 def corpus(
     manifest: Annotated[Path, flags.shared(EquityOptions, "manifest")],
-    output: Annotated[
-        Path, flags.option("A new folder for the corpus.", "-o", "--output", metavar="DIR")
-    ],
+    output: Annotated[Path, _output("A new folder for the corpus.", "DIR")],
     subjects: Annotated[Path | None, flags.shared(SourceOptions, "subjects")] = None,
     key: Annotated[
         Path | None,
@@ -149,8 +121,7 @@ def corpus(
             drop=drop or (),
             progress=progress,
         )
-    for note in done.notes:
-        say(f"Note: {note}", "yellow")
+    _say_notes(done.notes)
     say(f"Corpus: {output}, {count(done.images, 'image')} of {count(done.subjects, 'subject')}.")
     say(f"Key, to be kept apart from it: {done.key}", "bold")
 
@@ -162,9 +133,7 @@ def overlap(
     training_list: Annotated[
         Path, flags.argument("Those whom the model was trained on.", "TRAINING_LIST")
     ],
-    output: Annotated[
-        Path, flags.option("The table to write.", "-o", "--output", metavar="FILE.csv")
-    ],
+    output: Annotated[Path, _output("The table to write.", "FILE.csv")],
     keep: Annotated[
         list[str] | None,
         flags.option("Columns of PEOPLE to carry over, such as gender,age.", metavar="COLUMNS"),
@@ -175,8 +144,7 @@ def overlap(
 ) -> None:
     """Say who is on a training list: yes, no or unsure, with the reason."""
     found = faceaudit.overlap(people, training_list, output=output, keep=keep or (), match=match)
-    for note in found.notes:
-        say(f"Note: {note}", "yellow")
+    _say_notes(found.notes)
     say(found.how)
     answers = found.table["in_training"]
     counts = ", ".join(
@@ -188,9 +156,7 @@ def overlap(
 
 def dossier(
     results: Annotated[list[Path], flags.argument("Saved results, of any kinds.", "RESULT...")],
-    output: Annotated[
-        Path, flags.option("The folder for the document.", "-o", "--output", metavar="DIR")
-    ],
+    output: Annotated[Path, _output("The folder for the document.", "DIR")],
     text: Annotated[
         Path | None, flags.option("The lab's own words, in Markdown.", metavar="FILE.md")
     ] = None,
@@ -240,6 +206,7 @@ def verify(
         raise typer.Exit(3)
 
 
+@flags.hands_on((*_OF_A_MODEL, "allow_upload", "metric"), EquityOptions)
 def systems(
     check: Annotated[
         str | None,
@@ -251,29 +218,19 @@ def systems(
         list[Path] | None,
         flags.option("Check on this and other people's, not on drawn faces.", metavar="FILE"),
     ] = None,
-    models: Annotated[Path | None, flags.shared(SystemOptions, "models")] = None,
-    detector: Annotated[str | None, flags.shared(SystemOptions, "detector")] = None,
-    device: Annotated[str | None, flags.shared(SystemOptions, "device")] = None,
-    allow_upload: Annotated[bool | None, flags.shared(EquityOptions, "allow_upload")] = None,
-    metric: Annotated[str | None, flags.shared(EquityOptions, "metric")] = None,
+    **given: Any,
 ) -> None:
     """List the systems that are ready, and what the others lack."""
+    options = EquityOptions.gather(given)
     if check is None:
-        if photo or detector or device or allow_upload or metric:
+        if photo or any(value for name, value in given.items() if name != "models"):
             raise refuse("Only --models goes with the list.", "Add --check NAME to check a system.")
-        _list_systems(models)
+        _list_systems(options.models)
         return
     from faceaudit.systems.conformance import check_conformance
 
-    found = check_conformance(
-        check,
-        photo or (),
-        models=models,
-        detector=detector,
-        device=device or "cpu",
-        allow_upload=bool(allow_upload),
-        metric=EquityOptions.gather({"metric": metric}).metric,
-    )
+    checked = {name: getattr(options, name) for name in given}
+    found = check_conformance(check, photo or (), **checked)
     for rule, fault in found.checks.items():
         say(f"FAIL  {rule}: {fault}" if fault else f"ok    {rule}", "red" if fault else None)
     if not found:
@@ -285,7 +242,6 @@ def _list_systems(models: Path | None) -> None:
     """Print each system and detector, with what it lacks. A shared fix is given only once."""
     from faceaudit.systems.catalogue import installed_plugins
     from faceaudit.systems.conformance import what_detectors_lack, what_systems_lack
-    from faceaudit.systems.weights import WHERE_TO_PUT
 
     explained: dict[Problem, str] = {}
 
@@ -295,8 +251,7 @@ def _list_systems(models: Path | None) -> None:
         for problem in problems:
             say(f"    {problem.fault}")
             first = explained.setdefault(problem, name)
-            fix = problem.fix.removesuffix(WHERE_TO_PUT) if first == name else f"See {first}."
-            say(f"      Fix: {fix.strip()}")
+            say(f"      Fix: {problem.fix}" if first == name else f"      Fix: See {first}.")
 
     say("Systems (--system), each with its default detector", "bold")
     for name, problems in what_systems_lack(models).items():
@@ -306,7 +261,5 @@ def _list_systems(models: Path | None) -> None:
     say("Detectors (--detector)", "bold")
     for name, problems in what_detectors_lack(models).items():
         show(name, problems)
-    if any(problem.fix.endswith(WHERE_TO_PUT) for problem in explained):
-        say(WHERE_TO_PUT)
     say("A service such as azure runs only with --allow-upload.")
     say("Your own: --system FILE.toml for an ONNX model, or --system module:object.")

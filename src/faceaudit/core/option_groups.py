@@ -75,7 +75,7 @@ def _cover(value: Any) -> dict[str, str]:
     cover = {}
     for key, entry in by_column(value).items():
         if key not in COVER:
-            raise ValueError(f"It has no key {key!r}. {choose_from(key, COVER)[:-1]}")
+            raise ValueError(f"It has no key {key!r}. {choose_from(key, COVER)}")
         parts = entry if isinstance(entry, list | tuple) else [] if entry is None else [entry]
         # As a number, version 2.10 would be printed as 2.1.
         if not all(isinstance(part, str | date) or type(part) is int for part in parts):
@@ -122,8 +122,9 @@ Checkpoint = Annotated[
     Flag("Keep a cloud system's progress here, and its gallery if the run stops.", "DIR"),
 ]
 Template = Annotated[Path | None, Flag("A reference head in MNI space.", "PATH")]
-
-
+Environment = Annotated[
+    Terms, Flag("Columns such as light, that a gap may change with.", "COLUMNS", "commas")
+]
 AllowSlips = Annotated[bool, Flag("Warn of what looks like a slip in the data, and do not refuse.")]
 
 
@@ -178,7 +179,7 @@ def with_exports(options: OptionsT) -> OptionsT:
             return list(map(marked, value))
         if isinstance(value, dict):
             return {key: marked(one) for key, one in value.items()}
-        if isinstance(value, Options | StudyTable):
+        if isinstance(value, StudyTable):
             given = value.model_fields_set
             return value.model_copy(update={name: marked(getattr(value, name)) for name in given})
         return value
@@ -239,7 +240,7 @@ def _degradations(kinds: list[str]) -> list[str]:
 
     for kind in kinds:
         if kind not in DEGRADATIONS:
-            raise ValueError(f"{kind!r} is no degradation. {choose_from(kind, DEGRADATIONS)[:-1]}")
+            raise ValueError(f"{kind!r} is no degradation. {choose_from(kind, DEGRADATIONS)}")
     return list(dict.fromkeys(kinds))
 
 
@@ -405,11 +406,6 @@ class SourceOptions(SystemOptions):
             "feature_ending": ["embeddings", "filler_features"],
         }
         return [name for name in self.given(*needs) if not self.given(*needs[name])]
-
-
-Environment = Annotated[
-    Terms, Flag("Columns such as light, that a gap may change with.", "COLUMNS", "commas")
-]
 
 
 class GalleryOptions(GroupOptions):

@@ -8,7 +8,7 @@ is made from them.
 import os
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
@@ -26,27 +26,28 @@ from faceaudit.text import column_name
 GroupT = TypeVar("GroupT", bound="Options")
 
 _SYNONYMS = {"thresholds": "threshold", "out": "output", "cameras": "camera"}
-_NO_TABLES = (
-    "study",
-    "output",
-    "review",
-    "cases",
-    "store",
-    "checkpoint",
-    "models",
-    "embeddings",
-    "filler_features",
-    "video",
-    "template",
-)
-_STRICT = ConfigDict(
-    frozen=True,
-    extra="forbid",
-    allow_inf_nan=False,
-    coerce_numbers_to_str=True,
-    defer_build=True,
-    arbitrary_types_allowed=True,
-)
+_WRITTEN = {"output", "review", "checkpoint", "cases"}
+"""The options whose paths a run writes to."""
+_OTHER_FILES = {"study", "store", "models", "embeddings", "filler_features", "video", "template"}
+_NO_TABLES = _WRITTEN | _OTHER_FILES
+
+_EXPECTED = {
+    "greater_than": "greater than {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "less than {lt:g}",
+    "less_than_equal": "at most {le}",
+    "literal": "{expected}",
+    "finite": "a finite number",
+    "float": "a number",
+    "int": "a whole number",
+    "bool": "true or false",
+    "string": "text",
+    "path": "the path of a file or folder",
+    "list": "a list",
+    "dict": "a table",
+    "model": "a table",
+}
+"""What a value should have been, by the type of pydantic's error or the first word of that type."""
 
 
 @dataclass(frozen=True)
@@ -100,15 +101,20 @@ Codes = Annotated[list[str], BeforeValidator(listed)]
 
 
 class StudyTable(BaseModel):
-    """One table within a study file, such as a gallery or a camera."""
+    """One table of a study file: a gallery, a camera, or the top level with all the options."""
 
-    model_config = _STRICT
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+        arbitrary_types_allowed=True,
+    )
 
 
-class Options(BaseModel):
+class Options(StudyTable):
     """A group of options. A command's options are several groups, and some of its own."""
-
-    model_config = _STRICT
 
     study: Annotated[
         Path | None, Flag("A TOML file with any of these options. Flags win.", "FILE")
@@ -147,7 +153,7 @@ class Options(BaseModel):
         if "threshold" in stated:
             filed.pop("target_fpir", None)  # Both set the operating threshold, and the flag wins.
         try:
-            return cls.model_validate(filed | _with_data_named(stated, cls))
+            return cls.model_validate(filed | _with_inputs(stated, cls, InMemory, _named))
         except ValidationError as error:
             # A union reports one fault for each of its members: the first is enough.
             faults = {fault["loc"][0]: fault for fault in reversed(error.errors())}
@@ -173,12 +179,7 @@ class Options(BaseModel):
         shown = f"a {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
         if isinstance(value, str) and re.fullmatch(r"[-+.\de]{1,20}|nan|inf", value):
             shown = value  # A flag's number arrives as text.
-        fix = fault["msg"].replace("Input should", "It should").removeprefix("Value error, ")
-        if fault["type"] == "extra_forbidden":
-            fix = "Remove it: there is no such key"
-        elif fault["type"] == "path_type":
-            fix = "Give the path of a file or folder"
-        return Problem(f"{where} cannot take {shown}.", f"{fix}.", study)
+        return Problem(f"{where} cannot take {shown}.", _fix(fault), study)
 
     def part(self, group: type[GroupT], **changes: Any) -> GroupT:
         """One group's options, with its defaults for any that this command does not take."""
@@ -216,24 +217,41 @@ class Options(BaseModel):
 
     def tables(self) -> list[tuple[str, Input]]:
         """The inputs that may be tables, each with its option, or its key in a gallery or list."""
-        held = [value.values() for _, value in self if isinstance(value, dict)]
-        entries = [entry for values in held for entry in values if isinstance(entry, StudyTable)]
-        return [
-            (name, path)
-            for model in (self, *entries)
-            for name, value in model
-            for path in (value if isinstance(value, list) else [value])
-            if isinstance(path, Input) and name not in _NO_TABLES
-        ]
+        return [(keys[-1], path) for keys, path in _inputs(self) if keys[-1] not in _NO_TABLES]
 
     def paths(self) -> list[tuple[str, Input]]:
-        """The files, folders and data in memory that the run reads, each with its option."""
+        """The files, folders and data in memory that the run reads, each with its option.
+
+        Those of a named gallery or watchlist come last, under a name such as ``galleries.local``.
+        """
         return [
-            (name, path)
-            for name, value in self
-            for path in (value if isinstance(value, list) else [value])
-            if isinstance(path, Input) and name not in ("output", "review", "checkpoint", "cases")
+            (".".join(keys[:2]) if len(keys) > 2 else keys[-1], path)
+            for keys, path in sorted(_inputs(self), key=lambda found: len(found[0]))
+            if keys[-1] not in _WRITTEN
         ]
+
+
+def _fix(fault: ErrorDetails) -> str:
+    """What to do about a value that pydantic refused."""
+    kind, facts = fault["type"], fault.get("ctx", {})
+    if kind == "extra_forbidden":
+        return "Remove it: there is no such key."
+    if expected := _EXPECTED.get(kind) or _EXPECTED.get(kind.partition("_")[0]):
+        return f"It should be {expected.format(**facts)}."
+    advice = str(facts["error"]) if kind == "value_error" else fault["msg"]
+    return advice if advice.endswith((".", "?")) else f"{advice}."
+
+
+def _inputs(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Input]]:
+    """Every input within the options, with the keys that lead to it."""
+    if isinstance(value, Input):
+        yield keys, value
+    elif isinstance(value, list):
+        for one in value:
+            yield from _inputs(one, keys)
+    elif isinstance(value, StudyTable | dict):
+        for key, one in dict(value).items():
+            yield from _inputs(one, (*keys, key))
 
 
 def _read_options(study: Path, model: type[Options]) -> dict[str, Any]:
@@ -251,34 +269,43 @@ def _read_options(study: Path, model: type[Options]) -> dict[str, Any]:
         path = _beside(study, control)
         is_name = names_system(control) and not (is_description(control) or path.exists())
         filed["control"] = control if is_name else path
-    _place_paths(filed, model, study)
-    return filed
+    return _with_inputs(filed, model, Path, lambda _, value: _beside(study, value))
 
 
-def _with_data_named(
-    given: Mapping[str, Any], model: type[BaseModel], within: str = ""
+def _with_inputs(
+    values: Mapping[str, Any],
+    model: type[StudyTable],
+    kind: type,
+    change: Callable[[str, Any], Any],
+    within: str = "",
 ) -> dict[str, Any]:
-    """The arguments, with each table or array that stands for a path as an ``InMemory``."""
+    """Unchecked values, with ``change(name, value)`` in place of each that may be of ``kind``.
 
-    def named(name: str, value: Any) -> Any:
-        is_path = value is None or isinstance(value, str | os.PathLike)
-        return value if is_path else InMemory(within + name, value)
+    This reaches into galleries, watchlists and cameras, whose keys are put in plain form.
+    """
 
-    arguments = dict(given)
-    for name in given.keys() & model.model_fields.keys():
-        value, annotation = given[name], model.model_fields[name].annotation
+    def entry(table: Any, inner: type[StudyTable], name: str) -> Any:
+        if not isinstance(table, Mapping):
+            return table  # It is left for the model to refuse.
+        return _with_inputs(by_column(table), inner, kind, change, f"{name}.")
+
+    changed = dict(values)
+    for name in values.keys() & model.model_fields.keys():
+        value, annotation = values[name], model.model_fields[name].annotation
         if annotation == list[Input] and isinstance(value, list | tuple):
-            arguments[name] = [named(f"{name}[{at}]", one) for at, one in enumerate(value)]
-        elif _holds(annotation, InMemory):
-            arguments[name] = named(name, value)
+            changed[name] = [change(f"{within}{name}[{at}]", one) for at, one in enumerate(value)]
+        elif _holds(annotation, kind):
+            changed[name] = change(within + name, value)
         elif (inner := _entry_of(model, name)) and isinstance(value, Mapping):
-            arguments[name] = {
-                key: _with_data_named(entry, inner, f"{name}.{key}.")
-                if isinstance(entry, Mapping)
-                else entry
-                for key, entry in value.items()
-            }
-    return arguments
+            changed[name] = {key: entry(one, inner, f"{name}.{key}") for key, one in value.items()}
+        elif inner and isinstance(value, list):
+            changed[name] = [entry(one, inner, name) for one in value]
+    return changed
+
+
+def _named(name: str, value: Any) -> Any:
+    """A table or array that stands for a path, as an ``InMemory``."""
+    return value if value is None or isinstance(value, str | os.PathLike) else InMemory(name, value)
 
 
 def _entry_of(model: type[BaseModel], name: str) -> type[StudyTable] | None:
@@ -288,23 +315,13 @@ def _entry_of(model: type[BaseModel], name: str) -> type[StudyTable] | None:
     return next((t for t in held if isinstance(t, type) and issubclass(t, StudyTable)), None)
 
 
-def _place_paths(table: dict[str, Any], model: type[BaseModel], study: Path) -> None:
-    for name in table.keys() & model.model_fields.keys():
-        value = table[name]
-        if _holds(model.model_fields[name].annotation, Path):
-            table[name] = _beside(study, value)
-        elif (inner := _entry_of(model, name)) and isinstance(value, dict | list):
-            for entry in value.values() if isinstance(value, dict) else value:
-                if isinstance(entry, dict):  # Anything else is left for the model to refuse.
-                    entry.update({column_name(key): entry.pop(key) for key in list(entry)})
-                    _place_paths(entry, inner, study)
-
-
 def _holds(annotation: Any, kind: type) -> bool:
+    """Whether a field's type is ``kind``, or a union or list with it."""
     return annotation is kind or any(_holds(part, kind) for part in get_args(annotation))
 
 
 def _beside(study: Path, value: Any) -> Any:
+    """A path in a study file, which starts from that file's folder."""
     if isinstance(value, list):
         return [_beside(study, item) for item in value]
     if isinstance(value, str):

@@ -15,15 +15,8 @@ from faceaudit.search.gallery import Gallery
 __all__ = ["Gallery", "Shortlist", "pair_scores", "shortlist", "top_k"]
 
 # These need numba, which an audit of scores has no use for.
-_HOMES = {
-    "Shortlist": "ranking",
-    "pair_scores": "score",
-    "shortlist": "ranking",
-    "top_k": "ranking",
-}
-
 if TYPE_CHECKING:
     from faceaudit.search.ranking import Shortlist, shortlist, top_k
     from faceaudit.search.score import pair_scores
 else:
-    __getattr__ = on_first_use(__name__, _HOMES)
+    __getattr__ = on_first_use(__name__)

@@ -18,15 +18,8 @@ __all__ = [
 ]
 
 # The store needs polars and pydantic, which would cost every worker a second to import.
-_HOMES = {
-    "Photo": "store",
-    "embed_photos": "embed",
-    "is_store": "store",
-    "open_store": "store",
-}
-
 if TYPE_CHECKING:
     from faceaudit.systems.embed import embed_photos
     from faceaudit.systems.store import Photo, is_store, open_store
 else:
-    __getattr__ = on_first_use(__name__, _HOMES)
+    __getattr__ = on_first_use(__name__)

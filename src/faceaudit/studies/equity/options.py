@@ -134,14 +134,5 @@ class EquityOptions(
         unused += ["no_day_swap"] if self.given("transactions") else []
         return [*self.unused_by_source(), *self.given(*unused)]
 
-    def paths(self) -> list[tuple[str, Input]]:
-        of_galleries = [
-            (f"galleries.{name}", path)
-            for name, recipe in self.galleries.items()
-            for path in [*recipe.scores, recipe.truth]
-            if path
-        ]
-        return [*super().paths(), *of_galleries]
-
 
 OPTIONS = EquityOptions

@@ -207,14 +207,5 @@ class LiveOptions(
         for_trial = () if self.passes else ("drift_seconds", "pass_seconds")
         return self.given(*for_video, *for_trial) if self.alerts else []
 
-    def paths(self) -> list[tuple[str, Input]]:
-        videos = [("video", camera.video) for camera in self.camera]
-        logs = [
-            (f"watchlists.{name}", path)
-            for name, listed in self.watchlists.items()
-            for path in (listed.alerts, listed.filler_alerts)
-        ]
-        return [*super().paths(), *((name, path) for name, path in videos + logs if path)]
-
 
 OPTIONS = LiveOptions
