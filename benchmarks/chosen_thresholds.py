@@ -16,7 +16,7 @@ from scipy.stats import norm
 
 import faceaudit
 from faceaudit.core.curves import threshold_for
-from faceaudit.core.tables import Workings
+from faceaudit.core.tables import Workings, workings_of
 
 SIZES = [(3, 300), (5, 1000), (20, 2000), (40, 4000)]
 """False matches, and the non-mated attempts that they are among."""
@@ -69,7 +69,7 @@ def rescored(result, scores: dict[str, np.ndarray], thresholds) -> Workings:
     changes = {"conditions": conditions, "thresholds": [at[analysis.baseline]], "fixed_rates": []}
     changes["metrics"] = ["tpir", "fpir", "fnmr", "fmr", "eer", "accuracy"]
     record = result.record.model_copy(update={"analysis": analysis.model_copy(update=changes)})
-    return Workings(record, {n: replace(one, thresholds=[at[n]]) for n, one in sides.items()})
+    return workings_of(record, {n: replace(one, thresholds=[at[n]]) for n, one in sides.items()})
 
 
 def called_different(kind, attempts, size, correlation, worse_by, runs) -> float:

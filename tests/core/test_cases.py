@@ -1,6 +1,7 @@
 """Lists of cases against literal loops over the same embeddings, and the summary as JSON."""
 
 import json
+from contextlib import nullcontext
 from itertools import combinations
 
 import numpy as np
@@ -137,6 +138,47 @@ def test_leaving_out_hard_pictures_does_not_beat_the_baseline(tmp_path, capsys):
         main(["compare", old, new, "--require", "fnir<=baseline+0.02", "--json", "-o", both])
     assert end.value.code == 3
     assert "same pictures" in json.loads(capsys.readouterr().out)["gate"]["reason"]
+
+
+def searched(probes, strangers=1):
+    """A hundred people, who are found in every picture and match nobody else."""
+    rows = [(f"s{n % 100}", probe, True, 0.9) for n, probe in enumerate(probes)]
+    rows += [(f"s{n}", None, False, 0.1) for n in range(100)] * strangers
+    table = pl.DataFrame(rows, ["subject", "probe", "mated", "score"], orient="row")
+    return faceaudit.audit_equity(transactions=table, threshold=0.5)
+
+
+PICTURES = [f"{n}.jpg" for n in range(400)]
+
+
+@pytest.mark.parametrize(
+    ("probes", "strangers", "is_same"),
+    [
+        (PICTURES, 2, True),
+        ([f"aligned/{name}" for name in PICTURES], 2, True),
+        ([f"{n + 1}.jpg" for n in range(400)], 2, True),
+        (["easier.jpg", *PICTURES[1:]], 2, False),
+        (PICTURES, 1, False),
+    ],
+    ids=["same", "moved", "renumbered", "exchanged", "fewer-non-mated"],
+)
+def test_only_the_same_test_can_meet_the_baseline(probes, strangers, is_same):
+    old, new = searched(PICTURES, 2), searched(probes, strangers)
+    closed = pytest.raises(faceaudit.RequirementNotMet, match="same pictures")
+    with nullcontext() if is_same else closed:
+        both = faceaudit.compare_results(
+            old, new, own_thresholds=True, require="fnir<=baseline+0.1"
+        )
+        assert both.requirements["verdict"].to_list() == ["met"]
+
+
+def test_an_exchanged_picture_of_a_pair_closes_the_gate():
+    old, limit = pairs(1), "fnmr<=baseline+0.5"
+    faceaudit.compare_results(old, pairs(1, slice(None, None, -1)), require=limit)
+    exchanged = MANIFEST.with_columns(path=pl.Series([*PATHS[:-1], "easier.jpg"]))
+    new = faceaudit.audit_pairs(exchanged, embeddings=vectors(1), metric="cosine", threshold=AT)
+    with pytest.raises(faceaudit.RequirementNotMet, match="same pictures"):
+        faceaudit.compare_results(old, new, require=limit)
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,6 @@ CASES = {
     "two_pairs": Case("compare", "pairs", partial(compared, pairs), "fnmr", "fmr"),
 }
 GATED = [name for name in CASES if name != "scans"]
-LIMITED = [name for name in GATED if CASES[name].study != "compare"]
 WITH_FALSE_MATCHES = [name for name in GATED if CASES[name].false_match]
 
 
@@ -249,7 +248,7 @@ def test_counts_add_up_and_each_group_has_its_rows(case, run):
             assert everyone["trials"].item() == (given // 2 if case == "scans" else given)
 
 
-@pytest.mark.parametrize("case", [name for name in LIMITED if all(CASES[name][3:])])
+@pytest.mark.parametrize("case", ["searches", "pairs", "unnamed", "totals", "trial"])
 @pytest.mark.parametrize("mated", [True, False])
 def test_a_group_that_lacks_a_rate_has_a_row_in_every_table_and_closes_the_gate(case, run, mated):
     rows = attempts(Ash=30, Elm=30, Oak=30).filter((TEAM != "Oak") | (mated != MATED))
@@ -270,8 +269,8 @@ def test_a_group_that_lacks_a_rate_has_a_row_in_every_table_and_closes_the_gate(
 @pytest.mark.parametrize("case", GATED)
 def test_sound_evidence_passes(case, run):
     limits = [limit_on(metric) for metric in CASES[case][3:] if metric]
-    gates = {"fail_on_difference": True} | ({"require": limits} if case in LIMITED else {})
-    assert set(run(attempts(), **gates).requirements["verdict"]) <= {"met"}
+    result = run(attempts(), fail_on_difference=True, require=limits)
+    assert set(result.requirements["verdict"]) == {"met"}
 
 
 @pytest.mark.parametrize("case", GATED)
@@ -279,7 +278,7 @@ def test_a_withheld_group_closes_both_gates(case, run):
     rows = attempts(each=1, Ash=30, Elm=30, Oak=3, Yew=3)
     with pytest.raises(DifferenceFound, match="Oak"):
         run(rows if case != "inclusion" else pl.concat([rows, rows]), fail_on_difference=True)
-    if case in LIMITED and case != "inclusion":
+    if case != "inclusion":
         with pytest.raises(RequirementNotMet, match="Oak"):
             run(rows, require=limit_on(CASES[case].miss or "fpir"))
 
@@ -310,7 +309,7 @@ def test_a_factor_with_no_labels_closes_the_gate(case, run, label):
     rows = attempts().with_columns(team=pl.lit(label, pl.String))
     gate = {"require": limit_on(CASES[case].miss or "fpir")}
     with pytest.raises((RequirementNotMet, DifferenceFound, InputError), match="team"):
-        run(rows, **gate if case in LIMITED else {"fail_on_difference": True})
+        run(rows, **gate)
 
 
 @pytest.mark.parametrize("case", ["searches", "pairs", "unnamed", "totals", "trial"])
@@ -497,7 +496,7 @@ def naming(folder, pattern):
 def test_a_lone_group_is_not_named_before_forget_or_after(case, run, tmp_path):
     rows, options = people_for(case, **{LONE: 1})
     out = tmp_path / "out"
-    if case in LIMITED:
+    if case in GATED:
         options["require"] = limit_on(CASES[case].miss or "fpir")
     with suppress(RequirementNotMet):
         run(rows, output=out, **options)
@@ -512,7 +511,7 @@ def test_a_lone_group_is_not_named_before_forget_or_after(case, run, tmp_path):
 @pytest.mark.parametrize("case", ["searches", "pairs", "totals", "trial", "two_searches"])
 @pytest.mark.parametrize("options", [{"by": "team:hand"}, {"by": "hand", "adjust_for": "team"}])
 def test_nor_is_one_of_a_factor_that_has_no_rates_of_its_own(case, run, options, tmp_path):
-    options = options if case in LIMITED else {"by": options["by"]}
+    options = {"by": options["by"]} if case == "two_searches" else options
     run(attempts(Ash=30, Elm=30, **{LONE: 1}), **options, output=tmp_path / "out")
     assert not naming(tmp_path / "out", LONE)
     assert faceaudit.verify(tmp_path / "out").passed

@@ -10,7 +10,7 @@ import polars as pl
 from scipy.special import chdtrc
 
 from faceaudit.core.adjusted import NO_STRATUM, has_adjusted_rate
-from faceaudit.core.comparisons import Pair, aligned, is_primary
+from faceaudit.core.comparisons import Pair, aligned
 from faceaudit.core.counting import Cell
 from faceaudit.core.groups import factors_of, parts_of
 from faceaudit.core.record import MAIN, Analysis
@@ -29,7 +29,7 @@ def cautions_of(work: Workings) -> list[Note]:
     notes = [
         *(_entangled(main.table.drop_nulls("subject"), analysis) if main else ()),
         *(_not_adjusted(main.table, work.cells, analysis) if main and analysis.adjust_for else ()),
-        *_fragile(work.pairs, analysis),
+        *_fragile(work.pairs),
         *_heavy_tails(work.cells, analysis),
     ]
     return [replace(note, source="tables") for note in notes]
@@ -139,10 +139,10 @@ def _not_adjusted(table: pl.DataFrame, cells: Sequence[Cell], analysis: Analysis
         )
 
 
-def _fragile(pairs: Sequence[Pair], analysis: Analysis) -> Iterator[Note]:
+def _fragile(pairs: Sequence[Pair]) -> Iterator[Note]:
     """Paired gaps so small that a few people who were not tested could reverse them."""
-    for a, b in pairs:
-        if is_primary(a, b, analysis):
+    for a, b, primary, _ in pairs:
+        if primary:
             estimates, paired = aligned([a, b])
             if paired and SignedSum(estimates, (+1, -1), paired).is_fragile():
                 yield for_board(

@@ -6,26 +6,22 @@ strictest threshold that could as well have been right, and takes the change in 
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from faceaudit.core.comparisons import aligned
 from faceaudit.core.counting import Cell, Tally, people_of, person_code
 from faceaudit.core.curves import TradeOff
 from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of
 from faceaudit.core.metrics import Measure, Metric, errors_of
-from faceaudit.core.record import AT_TARGET, MAIN, SYSTEM, Analysis
+from faceaudit.core.record import AT_TARGET, MAIN, Analysis
 from faceaudit.core.sweep import cells_at
 from faceaudit.core.transactions import COUNTED, Transactions
 from faceaudit.stats import Estimate
 from faceaudit.stats.estimates import widened
-from faceaudit.stats.intervals import ALPHA
 from faceaudit.stats.methods import Method
-from faceaudit.stats.mover import SignedSum
 
 Ends = tuple[float, float]
 """A lenient and a strict threshold, with higher scores closer; or a rate's change at each."""
@@ -60,6 +56,11 @@ class GroupErrors:
             own_threshold=True,
         )
 
+    def false_matches(self, threshold: float | None = None) -> Cell:
+        """At the operating threshold, unless another is given."""
+        at = self.sign * self.analysis.thresholds[0] if threshold is None else threshold
+        return self.cell(errors_of(self.analysis)[1], MAIN, at)
+
     def at(self, target: float, condition: str) -> list[Cell]:
         """Its two errors at a ``target`` rate of false matches; none if that is not reached."""
         errors = self.errors
@@ -80,11 +81,11 @@ class GroupErrors:
         strict = best_at(target * seen.value / seen.high)
         if 0 < seen.events < _FEW:  # So few scores say little of how high the next could be.
             strict = best_at(target * seen.low / seen.value)
-        return -_FAR if lenient is None else lenient, math.inf if strict is None else strict
+        return -FAR if lenient is None else lenient, math.inf if strict is None else strict
 
 
 _FEW = 10
-_FAR = float(np.finfo(np.float64).max)
+FAR = float(np.finfo(np.float64).max)
 """Every score is above minus this, and an attempt with no score is not."""
 
 
@@ -143,82 +144,27 @@ def at_fixed_rates(conditions: Mapping[str, Transactions], analysis: Analysis) -
     ]
 
 
-def allowing_for_choice(
-    conditions: Mapping[str, Transactions], cells: list[Cell], analysis: Analysis
+def at_target(
+    conditions: Mapping[str, Transactions], cells: Sequence[Cell], analysis: Analysis
 ) -> list[Cell]:
-    """The cells, with the doubt in an operating threshold that was set by the false matches.
-
-    A single system gains the condition ``at_target``. The cells of systems whose thresholds were
-    matched say how far they could shift against each system before them.
-    """
-    miss = errors_of(analysis)[0]
-    systems = [conditions[name] for name in analysis.primary_conditions]
-    if analysis.matched_fpir is None or not all(map(miss.is_known, systems)):
-        return cells
+    """The misses again, with the doubt in an operating threshold that a target set."""
+    miss, main = errors_of(analysis)[0], conditions.get(MAIN)
+    if analysis.matched_fpir is None or not main or not miss.is_known(main):
+        return []
     people = people_of(conditions)
-    everyone = {
-        name: next(group_errors(conditions[name], people, analysis.under(name)))
-        for name in analysis.primary_conditions
-    }
-
-    def changes(name: str, ends: Ends) -> dict[tuple[str, str], Ends]:
-        return _changes(conditions[name], people, analysis.under(name), ends)
-
-    def is_moved(cell: Cell) -> bool:
-        at_point = cell.common == miss.at_operating_point(analysis)
-        return at_point and cell.condition in everyone and not cell.within
-
-    if analysis.axis != SYSTEM:
-        seen = _false_matches(everyone[MAIN]).estimate
-        moves = changes(MAIN, everyone[MAIN].ends(analysis.matched_fpir, seen))
-        again = (
-            cell if cell.status else _widened(cell, moves[cell.factor, cell.group])
-            for cell in filter(is_moved, cells)
-        )
-        return [*cells, *(replace(cell, condition=AT_TARGET) for cell in again)]
-
-    names = list(everyone)
-    against = {
-        name: [changes(name, _alike(everyone[one], everyone[name])) for one in names[:place]]
-        for place, name in enumerate(names)
-    }
-    return [
-        replace(cell, shifts=[one[cell.factor, cell.group] for one in against[cell.condition]])
-        if is_moved(cell) and not cell.status
-        else cell
+    everyone = next(group_errors(main, people, analysis))
+    ends = everyone.ends(analysis.matched_fpir, everyone.false_matches().estimate)
+    moves, point = changes_to(ends, main, people, analysis), miss.at_operating_point(analysis)
+    again = (
+        cell if cell.status else _widened(cell, moves[cell.factor, cell.group])
         for cell in cells
-    ]
+        if cell.common == point and cell.condition == MAIN and not cell.within
+    )
+    return [replace(cell, condition=AT_TARGET) for cell in again]
 
 
-def _false_matches(everyone: GroupErrors, threshold: float | None = None) -> Cell:
-    """At the operating threshold, unless another is given."""
-    analysis = everyone.analysis
-    at = everyone.sign * analysis.thresholds[0] if threshold is None else threshold
-    return everyone.cell(errors_of(analysis)[1], MAIN, at)
-
-
-def _alike(first: GroupErrors, second: GroupErrors) -> Ends:
-    """The second system's thresholds at which its false matches cannot be told from the first's.
-
-    The test is the paired comparison of people, at 5%.
-    """
-    reference, scores = _false_matches(first), second.errors.others.scores
-
-    def differs(threshold: float) -> bool:
-        estimates, paired = aligned([reference, _false_matches(second, threshold)])
-        return SignedSum(estimates, (+1, -1), paired).overshoot(ALPHA) < 0
-
-    thresholds = np.append(np.unique(scores), math.inf)
-    matched = int(np.searchsorted(thresholds, second.sign * second.analysis.thresholds[0]))
-    # Each threshold stands for all those down to the next score, which give the same count.
-    stricter, more_lenient = thresholds[matched:], thresholds[:matched][::-1]
-    strict = stricter[max(bisect_left(stricter, True, key=differs) - 1, 0)]
-    beyond = more_lenient[bisect_left(more_lenient, True, key=differs) :]
-    return float(np.nextafter(beyond[0], math.inf)) if len(beyond) else -_FAR, float(strict)
-
-
-def _changes(
-    transactions: Transactions, people: pl.Enum, analysis: Analysis, ends: Ends
+def changes_to(
+    ends: Ends, transactions: Transactions, people: pl.Enum, analysis: Analysis
 ) -> dict[tuple[str, str], Ends]:
     """How each group's headline mated rate changes, from the threshold to each end."""
     sign, metric = transactions.sign, errors_of(analysis)[0]

@@ -7,7 +7,7 @@ are. Each is corrected for the number of tests in its family.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from faceaudit.core.counting import Cell
-from faceaudit.core.groups import ALL, NOT_GIVEN, with_axis
+from faceaudit.core.groups import NOT_GIVEN, with_axis
 from faceaudit.core.metrics import Measure, Metric, headline
 from faceaudit.core.record import (
     ACQUIRED_ONLY,
@@ -25,7 +25,6 @@ from faceaudit.core.record import (
     CONTROL,
     MAIN,
     NET_OF_CONTROL,
-    SYSTEM,
     Analysis,
     Uncovered,
     Unsettled,
@@ -45,7 +44,6 @@ from faceaudit.stats import (
 )
 from faceaudit.stats.comparisons import says_something
 from faceaudit.stats.families import LARGE_FAMILY, clearest_and_widest
-from faceaudit.stats.intervals import ALPHA
 from faceaudit.stats.mover import NO_FURTHER, Further, SignedSum
 from faceaudit.stats.power import PeopleNeeded, people_for_change
 
@@ -61,10 +59,16 @@ COMPARISONS = pl.Schema(
     }
 )
 
-_FEWEST_FALSE_MATCHES = 20
-"""From so many, a matched threshold is sure enough to show a system that is clearly worse."""
 
-Pair = tuple[Cell, Cell]
+class Pair(NamedTuple):
+    """Two cells that are compared."""
+
+    a: Cell
+    b: Cell
+    primary: bool = False
+    """Whether the comparison was planned, and so may open or close a gate."""
+    equal_by_design: bool = False
+    """Whether the two were made equal, so that they are no test among the planned ones."""
 
 
 class Change(NamedTuple):
@@ -84,20 +88,31 @@ class Change(NamedTuple):
         return Interaction(-self.test.difference, -self.test.high, -self.test.low, self.test.p)
 
 
-def pairs_of(cells: Sequence[Cell], analysis: Analysis) -> list[Pair]:
-    """The groups within each factor, and the conditions; for systems, only those."""
-    across = list(_pairs_of_conditions(cells, analysis))
-    return across if analysis.axis == SYSTEM else [*_pairs_of_groups(cells), *across]
+def paired_up(
+    cells: Iterable[tuple[Cell, Cell]], terms: Sequence[str], analysis: Analysis
+) -> list[Pair]:
+    """The pairs, of which those of the headline errors by these ``terms`` are primary.
+
+    Rates of unlike trials, such as crowd passes and searches, are never primary.
+    """
+    errors = headline(analysis)
+
+    def is_primary(a: Cell, b: Cell) -> bool:
+        named = a.factor in terms or (a.factor, a.group) == (analysis.axis, analysis.treated)
+        units = a.metric.unit, b.metric.unit
+        alike = units[0] == units[1] or any(one.may_recur for one in units)  # Pairs, ids or none.
+        at_point = a.common in errors and a.common == a.metric.at_operating_point(analysis)
+        return a.condition == MAIN and at_point and named and alike
+
+    return [Pair(a, b, is_primary(a, b)) for a, b in cells]
 
 
-def families_of(pairs: Sequence[Pair], analysis: Analysis) -> dict[object, list[Pair]]:
+def families_of(pairs: Sequence[Pair]) -> dict[object, list[Pair]]:
     """Primary comparisons form one family; the rest, one for each factor and measure."""
     families: dict[object, list[Pair]] = defaultdict(list)
-    for a, b in pairs:
-        # Everyone's false matches at matched thresholds are equal by design, and no test.
-        is_matched = analysis.matched_fpir is not None and a.factor == SYSTEM and not a.metric.mated
-        is_tested = is_primary(a, b, analysis) and not is_matched
-        families["primary" if is_tested else (a.condition, a.factor, a.common)].append((a, b))
+    for pair in pairs:
+        is_tested, a = pair.primary and not pair.equal_by_design, pair.a
+        families["primary" if is_tested else (a.condition, a.factor, a.common)].append(pair)
     return families
 
 
@@ -112,20 +127,21 @@ def comparisons_of(
         bounds = gap.low, gap.high, -analysis.margin, analysis.margin
         families["primary"].append(about | vars(gap) | {"bounds": bounds})
     known: dict[object, Comparison] = {}  # Many measures have the same counts, such as none.
-    for name, family in families_of(pairs, analysis).items():
-        families[name] += [_row(a, b, analysis, known) for a, b in family]
+    for name, family in families_of(pairs).items():
+        families[name] += [_row(pair, analysis, known) for pair in family]
     rows = [row for family in families.values() for row in judged(family)]
     table = pl.DataFrame(rows, schema=COMPARISONS).fill_nan(None)
     return table.sort("primary", descending=True, maintain_order=True)
 
 
-def _row(a: Cell, b: Cell, analysis: Analysis, known: dict[object, Comparison]) -> dict[str, Any]:
+def _row(pair: Pair, analysis: Analysis, known: dict[object, Comparison]) -> dict[str, Any]:
+    a, b = pair.a, pair.b
     (first, second), paired = aligned([a, b])
     further = threshold_doubt([a, b], (+1, -1))
     key = (a, b) if paired else (first.limits, second.limits, further)
     if (found := known.get(key)) is None:
         found = known[key] = contrast(first, second, paired=paired, further=further)
-    row = a.key | vars(found) | {"versus": b.group, "primary": is_primary(a, b, analysis)}
+    row = a.key | vars(found) | {"versus": b.group, "primary": pair.primary}
     if a.own_threshold:
         row["threshold"] = None
     if further != NO_FURTHER:  # Added to the rates' own doubt, it can reach past what is possible.
@@ -133,14 +149,9 @@ def _row(a: Cell, b: Cell, analysis: Analysis, known: dict[object, Comparison]) 
     return row | {"bounds": _bounds(row, a.metric, analysis)}
 
 
-def verdicts_of(pairs: Sequence[Pair], analysis: Analysis, family: int) -> list[str]:
-    """The verdicts of some pairs from a ``family`` of so many, whose others show no gap."""
-    return [row["verdict"] for row in judged([compared(a, b, analysis) for a, b in pairs], family)]
-
-
 def compared(a: Cell, b: Cell, analysis: Analysis) -> dict[str, Any]:
     """The row of two cells, ready to be ``judged``."""
-    return _row(a, b, analysis, {})
+    return _row(Pair(a, b), analysis, {})
 
 
 def threshold_doubt(
@@ -210,22 +221,18 @@ def unsettled(
     columns, primary = ("metric", "factor", "group", "versus"), comparisons.filter("primary")
     still_open = set(primary.filter(verdict="inconclusive").select(columns).rows())
     needed: dict[tuple[str, ...], PeopleNeeded] = {}
-    false_matches: dict[tuple[str, ...], int] = {}
     if net:
         (no, yes), gap = net.cells[2:], net.reversed
         key = no.measure.metric, no.factor, no.group, yes.group
         if key in still_open and says_something(gap.low, gap.high):
             people = min(len(no.people), len(yes.people))
             needed[key] = people_for_change(gap, people, analysis.margin)
-    for a, b in pairs:
+    for a, b, is_planned, _ in pairs:
         key = a.measure.metric, a.factor, a.group, b.group
-        if key in still_open and is_primary(a, b, analysis):
+        if key in still_open and is_planned:
             (first, second), paired = aligned([a, b])
             ratio = a.metric.margin == "ratio"
             margin = analysis.fpir_margin if ratio else analysis.margin
-            if more := _false_matches_needed(a, b, pairs, primary.height, analysis):
-                false_matches[key], needed[key] = more, PeopleNeeded(None, None)
-                continue
             needed[key] = people_to_settle(
                 first, second, margin, ratio=ratio, paired=paired, comparisons=primary.height
             )
@@ -234,43 +241,18 @@ def unsettled(
             **dict(zip(columns, key, strict=True)),
             **both._asdict(),
             people=min(filter(None, both), default=None),
-            false_matches=false_matches.get(key),
         )
         for key, both in needed.items()
     ]
 
 
-def _false_matches_needed(
-    a: Cell, b: Cell, pairs: Sequence[Pair], family: int, analysis: Analysis
-) -> int | None:
-    """About how many would settle a gap that only the doubt in a matched threshold leaves open.
-
-    That doubt shrinks with the root of their number.
-    """
-    if (further := threshold_doubt([a, b], (+1, -1))) == NO_FURTHER:
-        return None
-    estimates, paired = aligned([a, b])
-    plain = SignedSum(estimates, (+1, -1), paired)
-    (low, high), gap, level = plain.interval(), abs(plain.value), ALPHA / family
-    if (overshoot := plain.overshoot(level)) < 0:
-        reach, room = gap + overshoot, gap
-        move = further.reach(-1 if plain.value > 0 else +1, level)
-    elif max(-low, high) < analysis.margin:
-        reach, room = max(plain.value - low, high - plain.value), analysis.margin - gap
-        move = max(further.down, further.up)
-    else:
-        return None
-    overall = (one for one, _ in pairs if one.factor == SYSTEM and one.metric.error)
-    events = max((one.estimate.events for one in overall if not one.metric.mated), default=0)
-    if events < _FEWEST_FALSE_MATCHES / 2:  # The move may be to no threshold at all.
-        return _FEWEST_FALSE_MATCHES
-    return math.ceil(events * max(move**2 / max(room**2 - reach**2, (room / 10) ** 2), 2))
-
-
-def uncovered(cells: Sequence[Cell], analysis: Analysis) -> list[Uncovered]:
+def uncovered(
+    cells: Sequence[Cell], terms: Sequence[str], fewest: int, analysis: Analysis
+) -> list[Uncovered]:
     """What the primary comparisons seem to cover, and do not.
 
-    That is each compared group of a primary term, for each kind of error that was measured at all.
+    That is each compared group of these ``terms``, for each kind of error that was measured at all,
+    and any term that lacks the ``fewest`` groups that a comparison needs.
     """
     counted = [cell for cell in cells if cell.condition in analysis.primary_conditions]
     usable = Counter(
@@ -280,9 +262,9 @@ def uncovered(cells: Sequence[Cell], analysis: Analysis) -> list[Uncovered]:
         if not cell.status and (cell.metric.mated or not (cell.scored and cell.scored.status))
     )
     measured = {cell.metric.name for cell in counted}
-    fewest, found = 1 if analysis.axis == SYSTEM else 2, []
+    found = []
     for measure in (one for one in headline(analysis) if one.metric in measured):
-        for term in [*[ALL] * (analysis.axis == SYSTEM), *analysis.primary]:
+        for term in terms:
             named = dict.fromkeys(cell.group for cell in counted if cell.factor == term)
             groups = [group for group in named if analysis.compares(term, group)]
             lacking: list[str | None] = [
@@ -301,7 +283,8 @@ def as_factor(cell: Cell, axis: str) -> Cell:
     return replace(cell, condition=MAIN, factor=factor, group=group)
 
 
-def _pairs_of_groups(cells: Sequence[Cell]) -> Iterator[Pair]:
+def of_groups(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Cell]]:
+    """Every two groups of a term, under one condition."""
     side_by_side: dict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
         if cell.comparable and cell.condition != AT_TARGET:  # Those gaps are the main ones.
@@ -311,36 +294,17 @@ def _pairs_of_groups(cells: Sequence[Cell]) -> Iterator[Pair]:
         yield from combinations(sorted(groups, key=lambda cell: cell.group), 2)
 
 
-def _pairs_of_conditions(cells: Sequence[Cell], analysis: Analysis) -> Iterator[Pair]:
-    """Everyone under two conditions; for systems, each group as well."""
+def of_conditions(cells: Sequence[Cell], analysis: Analysis) -> Iterator[tuple[Cell, Cell]]:
+    """Each group under two conditions."""
     side_by_side: dict[object, dict[str, Cell]] = defaultdict(dict)
     for cell in cells:
-        if cell.comparable and (cell.factor == ALL or analysis.axis == SYSTEM):
+        if cell.comparable:
             side_by_side[cell.factor, cell.group, cell.common][cell.condition] = cell
     sizes = [(name, analysis.baseline) for name in analysis.of_kind("size")]
     for under, names in product(side_by_side.values(), [*analysis.condition_pairs, *sizes]):
         if all(name in under for name in names):
             a, b = (as_factor(under[name], analysis.axis) for name in sorted(names))
             yield a, b
-
-
-def is_primary(cell: Cell, versus: Cell, analysis: Analysis) -> bool:
-    """Rates of unlike trials, such as crowd passes and searches, are never primary.
-
-    Nor is a raw gap that a control's is netted against: the net gap takes its place.
-    """
-    at_point = cell.common == cell.metric.at_operating_point(analysis)
-    if cell.condition != MAIN or not cell.metric.error or not at_point:
-        return False
-    terms = analysis.primary
-    if analysis.axis == SYSTEM:
-        terms = [SYSTEM, *(f"{term}:{SYSTEM}" for term in terms)]
-    else:
-        terms = [term for term in terms if analysis.controlled not in term.split(":")]
-    named = cell.factor in terms or (cell.factor, cell.group) == (analysis.axis, analysis.treated)
-    units = cell.metric.unit, versus.metric.unit
-    alike = units[0] == units[1] or any(unit.may_recur for unit in units)  # Pairs, ids or none.
-    return named and alike and cell.common in headline(analysis)
 
 
 _LABELS = ["metric", "condition", "factor", "group", "versus", "across", "level", "versus_level"]
@@ -367,7 +331,9 @@ def changes_of(cells: Sequence[Cell], analysis: Analysis) -> list[list[Change]]:
     usable = [cell for cell in cells if cell.comparable and cell.metric.error]
     families = []
     for term, across in analysis.crossed:
-        for levels in _families([cell for cell in usable if cell.factor == term], across):
+        for levels in _families(
+            [one for one in usable if one.factor == term], across, analysis.axis
+        ):
             steps = list(_steps(levels, across, analysis))
             for net in (False, True):
                 family = [step for step in steps if _is_net(step[0], analysis) == net]
@@ -396,14 +362,14 @@ def net_of_control(changes: Sequence[list[Change]], analysis: Analysis) -> Chang
     return next((one for one in found if one.cells[2].common == headline(analysis)[0]), None)
 
 
-def interactions_of(changes: Sequence[list[Change]]) -> pl.DataFrame:
+def interactions_of(changes: Sequence[list[Change]], analysis: Analysis) -> pl.DataFrame:
     def row(change: Change) -> dict[str, Any]:
         a, b, c, d = change.cells
         return a.key | vars(change.test) | {
             "versus": b.group,
             "across": change.across,
-            "level": _level(a, change.across),
-            "versus_level": _level(c, change.across),
+            "level": _level(a, change.across, analysis.axis),
+            "versus_level": _level(c, change.across, analysis.axis),
             "gap": a.estimate.value - b.estimate.value,
             "versus_gap": c.estimate.value - d.estimate.value,
             "bounds": change.bounds,
@@ -413,28 +379,28 @@ def interactions_of(changes: Sequence[list[Change]]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=INTERACTIONS)
 
 
-def _level(cell: Cell, across: str) -> str | None:
+def _level(cell: Cell, across: str, axis: str) -> str | None:
     """Where a cell lies along ``across``; None if it has no place there."""
     if cell.within:
         factor, level = cell.within
         return level if factor == across and level != NOT_GIVEN else None
-    if across in ("condition", SYSTEM) and cell.condition != ACQUIRED_ONLY:
+    if across == axis and cell.condition != ACQUIRED_ONLY:
         return cell.condition
     if across == "threshold" and cell.condition == MAIN and cell.measure.threshold is not None:
         return repr(cell.measure.threshold)
     return None
 
 
-def _families(cells: list[Cell], across: str) -> list[Levels]:
+def _families(cells: list[Cell], across: str, axis: str) -> list[Levels]:
     families: dict[object, Levels] = defaultdict(lambda: defaultdict(dict))
     for cell in cells:
-        if (level := _level(cell, across)) is not None:
+        if (level := _level(cell, across, axis)) is not None:
             key = cell.measure.metric if across == "threshold" else cell.common
             families[key][level][cell.group] = cell
     return list(families.values())
 
 
-def _steps(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Pair]]:
+def _steps(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[tuple[Cell, Cell]]]:
     """For each two levels, every group's two cells. A threshold meets only the operating one."""
     if across == analysis.axis:
         pairs = analysis.condition_pairs
@@ -447,7 +413,7 @@ def _steps(levels: Levels, across: str, analysis: Analysis) -> Iterator[list[Pai
             yield [(levels[here][group], levels[there][group]) for group in groups]
 
 
-def _fours(step: list[Pair], family: int) -> list[list[Cell]]:
+def _fours(step: list[tuple[Cell, Cell]], family: int) -> list[list[Cell]]:
     """Each pair of groups at both levels; in a large ``family``, the clearest and widest."""
     pairs = list(combinations(range(len(step)), 2))
     if family > LARGE_FAMILY:

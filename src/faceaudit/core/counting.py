@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from faceaudit.core.groups import ALL, EITHER, NOT_GIVEN, group_of, groups_of, in_a_group
 from faceaudit.core.metrics import Measure, Metric, Unit, metrics_of
-from faceaudit.core.record import ACQUIRED_ONLY, MAIN, SYSTEM, Analysis
+from faceaudit.core.record import ACQUIRED_ONLY, MAIN, Analysis
 from faceaudit.core.transactions import ACQUIRED, Transactions
 from faceaudit.stats import Estimate
 from faceaudit.stats.estimates import clustered
@@ -319,7 +319,7 @@ def _wanted(
         zip(own.thresholds, analysis.thresholds, strict=False)
     )
     # Systems meet at their own operating points. A variant with no threshold has no such point.
-    meets = own.thresholds or analysis.axis == SYSTEM
+    meets = own.thresholds or condition in analysis.primary_conditions
 
     wanted: Wanted = []
     for metric in (one for one in metrics if one.is_known(transactions)):

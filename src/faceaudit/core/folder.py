@@ -111,12 +111,17 @@ def check_links(folder: Path) -> None:
             raise linked(path)
 
 
+def in_the_way(folder: Path) -> Path | None:
+    """The nearest part of a folder's path that exists, if nothing can be written in that."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    return None if nearest.is_dir() and os.access(nearest, os.W_OK) else nearest
+
+
 def check_destination(
     folder: Path, names: Iterable[str] = (), inputs: Iterable[Path] = (), option: str = "-o"
 ) -> None:
     """Refuse a folder where saving a result with these files would fail or destroy something."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+    if nearest := in_the_way(folder):
         raise refuse("This is not a folder that can be written to.", f"Change {option}.", nearest)
     check_links(folder)
     SAVE.recover(folder)

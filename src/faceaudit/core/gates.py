@@ -50,7 +50,7 @@ class RequirementNotMet(Exception):
 
 
 def unjudgeable(
-    metrics: Sequence[Metric], options: ResultOptions, *, is_comparison: bool = False
+    metrics: Sequence[Metric], options: ResultOptions, *, has_baseline: bool = False
 ) -> Iterator[Problem]:
     """The requirements that no data could answer."""
     # An audit that can set a threshold by a target has none in its data to fall back on.
@@ -67,7 +67,7 @@ def unjudgeable(
             yield Problem(f"--require cannot limit {required.rate}.", "Limit fnmr or fmr.")
         elif required.against == OVERALL and not options.by:
             yield Problem(f"--require has {text}, and no groups were named.", "Add --by.")
-        elif required.against == BASELINE and not is_comparison:
+        elif required.against == BASELINE and not has_baseline:
             fix = "Save two results, and give the limit to faceaudit compare."
             yield Problem(f"--require has {text}, and only a comparison has a baseline.", fix)
         elif metric.is_share and abs(required.limit) > 1:

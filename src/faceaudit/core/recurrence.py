@@ -12,7 +12,7 @@ from functools import partial
 
 import polars as pl
 
-from faceaudit.core.comparisons import Pair, families_of, is_primary, verdicts_of
+from faceaudit.core.comparisons import Pair, compared, families_of, judged
 from faceaudit.core.counting import Cell
 from faceaudit.core.record import Analysis
 from faceaudit.core.requirements import Limit
@@ -68,16 +68,16 @@ def comparisons_stand(pairs: Sequence[Pair], analysis: Analysis) -> list[int | N
     """For each primary comparison, the most attempts a person at which its finding still holds."""
 
     def stand(family: list[Pair]) -> list[int | None]:
-        primary = [pair for pair in family if is_primary(*pair, analysis)]
+        primary = [pair for pair in family if pair.primary]
 
         def verdicts(rows: list[int], attempts: int) -> list[str]:
             worst = partial(at_worst, analysis=analysis, attempts=attempts)
-            some = [(worst(a), worst(b)) for a, b in map(primary.__getitem__, rows)]
-            return verdicts_of(some, analysis, family=len(family))
+            some = [compared(worst(primary[n].a), worst(primary[n].b), analysis) for n in rows]
+            return [row["verdict"] for row in judged(some, size=len(family))]
 
         return _last_standing(len(primary), verdicts) if primary else []
 
-    return [last for family in families_of(pairs, analysis).values() for last in stand(family)]
+    return [last for family in families_of(pairs).values() for last in stand(family)]
 
 
 def requirements_stand(limits: Sequence[Limit], analysis: Analysis) -> list[int | None]:

@@ -22,7 +22,7 @@ from faceaudit.core.comparisons import aligned, threshold_doubt
 from faceaudit.core.counting import Cell
 from faceaudit.core.groups import ALL, NOT_GIVEN, with_axis
 from faceaudit.core.metrics import Measure, Metric, metrics_of
-from faceaudit.core.record import AT_TARGET, MAIN, SYSTEM, Analysis
+from faceaudit.core.record import AT_TARGET, MAIN, Analysis
 from faceaudit.stats.mover import NO_FURTHER, SignedSum
 
 REQUIREMENTS = pl.Schema(
@@ -222,10 +222,8 @@ def _limits(
         else:  # A threshold that the data chose adds to the doubt in the misses.
             cell = cells.get((at, AT_TARGET, term, group), cell)
         if cell or group != NOT_GIVEN:
-            named = (
-                with_axis(term, group, SYSTEM, condition) if condition != MAIN else (term, group)
-            )
-            yield Limit(required, *named, cell, against)
+            named = with_axis(term, group, analysis.axis, condition)
+            yield Limit(required, *(term, group) if condition == MAIN else named, cell, against)
 
 
 def requirements_of(limits: Iterable[Limit]) -> pl.DataFrame:

@@ -13,7 +13,6 @@ import polars as pl
 
 from faceaudit.core import earlier
 from faceaudit.core.cautions import cautions_of
-from faceaudit.core.comparisons import uncovered, unsettled
 from faceaudit.core.folder import (
     ATTEMPTS,
     LOGS,
@@ -28,7 +27,7 @@ from faceaudit.core.folder import (
 from faceaudit.core.privacy import masked, too_few_to_name, unnamed
 from faceaudit.core.record import FORMAT_VERSION, METHODS, Analysis, Record
 from faceaudit.core.study import Reporter, kind_named, study_named
-from faceaudit.core.tables import Workings, tables_of
+from faceaudit.core.tables import Workings, tables_of, workings_of
 from faceaudit.core.transactions import Transactions
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import StrPath, as_path, read_json, sha256_of, sole_writer
@@ -249,17 +248,18 @@ def analyse(
     """Work out the tables from the attempts, by today's methods."""
     analysis = record.analysis.model_copy(update={"methods": METHODS})
     record = record.model_copy(update={"analysis": analysis})
-    work = Workings(record, _by_condition(transactions, variants, analysis))
+    work = workings_of(record, _by_condition(transactions, variants, analysis))
     hidden = too_few_to_name(work.cells, analysis)
     of_factors = {term: groups for term, groups in hidden.items() if term in analysis.groups}
     if of_factors := of_factors | _too_few_without_rates(work):
         record = unnamed(record, of_factors)
-        work = Workings(record, _by_condition(transactions, variants, record.analysis))
+        work = workings_of(record, _by_condition(transactions, variants, record.analysis))
         hidden = too_few_to_name(work.cells, record.analysis)
     work.leave_unnamed(hidden)
     tables = {name: work.table(name) for name in tables_of(record)}
     notes = [*cautions_of(work), *(note for note in record.remarks if note.source != "tables")]
-    record = record.model_copy(update=conclusions(work) | {"remarks": notes})
+    open_ends = {"unsettled": work.unsettled(), "uncovered": work.uncovered(), "remarks": notes}
+    record = record.model_copy(update=record.concluded(work) | open_ends)
     result = Result(record, transactions, variants, tables, logs or {})
     files = [*(f"{name}.csv" for name in tables), *record.other_files(result)]
     return replace(result, record=record.model_copy(update={"files": files}))
@@ -273,14 +273,6 @@ def _too_few_without_rates(work: Workings) -> dict[str, Set[str]]:
     analysis = work.analysis.model_copy(update=only | {"matched_fpir": None, "fixed_rates": []})
     cells = kind_named(analysis.kind).cells(work.conditions, analysis)
     return dict(too_few_to_name(cells, analysis))
-
-
-def conclusions(work: Workings) -> dict[str, Any]:
-    """The fields of the record that follow from the attempts."""
-    return work.record.concluded(work) | {
-        "unsettled": unsettled(work.pairs, work.plain("comparisons"), work.analysis, work.net_gap),
-        "uncovered": uncovered(work.cells, work.analysis),
-    }
 
 
 def recomputed(result: Result) -> Result:
@@ -410,7 +402,7 @@ def completed(result: Result) -> Result:
     saved = {name: table for name, table in result.tables.items() if name not in missing}
     if not missing:
         return result
-    work = Workings(record, result.conditions, saved)
+    work = workings_of(record, result.conditions, saved)
     if not has_sweep:
         work.swept = []
     later = {name: work.table(name) for name in missing}

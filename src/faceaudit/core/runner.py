@@ -1,6 +1,6 @@
 """The one runner of all audits: options checked, recipe run, result analysed, saved and gated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from faceaudit.compute import using
 from faceaudit.core import cases
 from faceaudit.core.folder import check_destination
 from faceaudit.core.gates import apply_gates, unjudgeable
-from faceaudit.core.metrics import Metric, metrics_of
 from faceaudit.core.option_groups import (
     CaseOptions,
     QualityOptions,
@@ -27,8 +26,8 @@ from faceaudit.core.record import MAIN, Analysis
 from faceaudit.core.result import Result, analyse
 from faceaudit.core.slips import slips_in, warnings_of
 from faceaudit.core.study import Findings, OptionsT, Study, command_of
-from faceaudit.core.tables import OF_CONDITIONS, OF_QUALITY, STANDARD
-from faceaudit.core.transactions import AS_TYPED, QUALITY, Kind, Transactions
+from faceaudit.core.tables import OF_CONDITIONS, OF_QUALITY, STANDARD, workings_of
+from faceaudit.core.transactions import AS_TYPED, QUALITY, Transactions
 from faceaudit.errors import Problems, refuse
 from faceaudit.notes import Note, for_operator
 from faceaudit.progress import Progress, quietly
@@ -39,8 +38,8 @@ def run(
 ) -> Result:
     """Run an audit, save its result if the options name a folder, and apply the gate."""
     options = study.options.gather(given) if isinstance(given, Mapping) else given
-    # A comparison has no kinds of its own, so its limits are checked once its results are read.
-    unanswerable = unjudgeable(_metrics(study, study.kinds), options) if study.kinds else ()
+    # A study that takes its kinds from its inputs checks the limits once it has read them.
+    unanswerable = unjudgeable(study.metrics(study.kinds), options) if study.kinds else ()
     Problems([*options.conflicts(), *unanswerable]).raise_any()
     if options.output:
         files = (path for _, path in options.paths() if isinstance(path, Path))
@@ -56,10 +55,6 @@ def run(
         findings = study.recipe(with_exports(options), progress)
 
     analysis = _analysis(study, options, findings)
-    if not study.kinds:
-        named = options.model_copy(update={"by": analysis.primary})
-        metrics = list(metrics_of(analysis).values())
-        Problems(unjudgeable(metrics, named, is_comparison=True)).raise_any()
     primary = analysis.primary_conditions
     for name in primary:
         _check_rank(findings.transactions[name], analysis.under(name).rank, findings.origin)
@@ -73,7 +68,7 @@ def run(
         remarks=[*notes, *findings.notes, *findings.grouping.notes],
         **findings.details,
     )
-    listed = cases.cases_of(findings.transactions, analysis) if cases_file else None
+    listed = workings_of(record, findings.transactions).cases() if cases_file else None
     attempts = {
         name: one.table.drop(f"^{AS_TYPED}.*$").with_columns(condition=pl.lit(name, pl.Categorical))
         for name, one in findings.transactions.items()
@@ -110,10 +105,6 @@ def _without_unused(options: OptionsT) -> tuple[OptionsT, list[Note]]:
     return kept, [for_operator("unused_options", wording, options=unused)]
 
 
-def _metrics(study: Study[Any], kinds: Sequence[Kind]) -> list[Metric]:
-    return [one for kind in kinds for one in kind.metrics if one.name not in study.omits]
-
-
 def _analysis(study: Study[OptionsT], options: OptionsT, findings: Findings) -> Analysis:
     every = list(findings.transactions.values())
     baseline, verdicts = every[0], options.part(VerdictOptions)
@@ -129,7 +120,7 @@ def _analysis(study: Study[OptionsT], options: OptionsT, findings: Findings) -> 
         conditions[name] = described.model_copy(update=meaning)
     usual = {
         "kind": baseline.kind.name,
-        "metrics": list(dict.fromkeys(m.name for m in _metrics(study, [t.kind for t in every]))),
+        "metrics": list(dict.fromkeys(m.name for m in study.metrics(t.kind for t in every))),
         "primary": findings.grouping.primary,
         "exploratory": findings.grouping.exploratory,
         "groups": findings.grouping.groups,

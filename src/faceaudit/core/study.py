@@ -4,7 +4,7 @@ A new study is one ``Study``: its options, a recipe that returns ``Findings``, a
 has estimates, comparisons, gates, a report, ``verify`` and ``forget``.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -21,10 +21,11 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from faceaudit.core.grouping import Grouping
+    from faceaudit.core.metrics import Metric
     from faceaudit.core.provenance import Origin
     from faceaudit.core.result import Result
     from faceaudit.core.slips import Slip
-    from faceaudit.core.tables import Table
+    from faceaudit.core.tables import Table, Workings
     from faceaudit.core.transactions import Kind, Transactions
 
 OptionsT = TypeVar("OptionsT", bound=ResultOptions)
@@ -78,11 +79,17 @@ class Study(Generic[OptionsT]):
     """A subclass, if ``result.json`` holds more for this study. That knows how to recount it."""
     tables: Sequence["Table"] = ()
     """Those that it saves beside the tables of every study."""
+    workings: "type[Workings] | None" = None
+    """A subclass, if it takes a step from attempts to tables in a way of its own."""
     omits: Sequence[str] = ()
     """The metrics of its kinds that mean nothing here."""
 
     def __post_init__(self) -> None:
         STUDIES.setdefault(self.name, self)
+
+    def metrics(self, kinds: Iterable["Kind"]) -> list["Metric"]:
+        """Those that it reports of these kinds of transactions."""
+        return [one for kind in kinds for one in kind.metrics if one.name not in self.omits]
 
 
 def study_named(name: str) -> Study[Any]:

@@ -10,11 +10,12 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from faceaudit.core import comparisons, discard, environment, recurrence, sweep
+from faceaudit.core import cases, comparisons, discard, environment, recurrence, sweep
 from faceaudit.core.comparisons import Change, Pair
 from faceaudit.core.counting import ESTIMATES, Cell, estimates_of
+from faceaudit.core.groups import ALL
 from faceaudit.core.privacy import Groups, renamed
-from faceaudit.core.record import MAIN, SYSTEM, Record
+from faceaudit.core.record import MAIN, Record, Uncovered, Unsettled
 from faceaudit.core.requirements import (
     REMEDIES,
     REQUIREMENTS,
@@ -40,7 +41,10 @@ class Table:
 
 
 class Workings:
-    """The steps from a result's attempts to its tables, each taken once and only if needed."""
+    """The steps from a result's attempts to its tables, each taken once and only if needed.
+
+    A study that takes some step in another way subclasses this. ``workings_of`` finds the class.
+    """
 
     def __init__(
         self,
@@ -64,16 +68,20 @@ class Workings:
             self._tables[name] = tables_of(self.record)[name].make(self)
         return self._tables[name]
 
+    def count(self) -> list[Cell]:
+        """Every cell, with those that only an interaction needs."""
+        return kind_named(self.analysis.kind).cells(self.conditions, self.analysis)
+
     @cached_property
     def _every_cell(self) -> list[Cell]:
-        return kind_named(self.analysis.kind).cells(self.conditions, self.analysis)
+        return self.count()
 
     @cached_property
     def at_worst(self) -> "Workings":
         """The same steps as if unknown people recurred as often as the evidence allows."""
         worst = partial(recurrence.at_worst, analysis=self.analysis)
         analysis = self.analysis.model_copy(update={"may_recur": False})
-        work = Workings(self.record.model_copy(update={"analysis": analysis}), self.conditions)
+        work = type(self)(self.record.model_copy(update={"analysis": analysis}), self.conditions)
         work._every_cell = list(map(worst, self._every_cell))
         work.swept = [list(map(worst, cells)) for cells in self.swept]
         return work
@@ -98,8 +106,26 @@ class Workings:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        """The cells that are compared."""
-        return comparisons.pairs_of(self.cells, self.analysis)
+        """The cells that are compared: the groups of each term, and everyone by condition."""
+        analysis, everyone = self.analysis, [cell for cell in self.cells if cell.factor == ALL]
+        both = [*comparisons.of_groups(self.cells), *comparisons.of_conditions(everyone, analysis)]
+        # A gap that is netted against a control's is not primary: the net gap takes its place.
+        terms = [term for term in analysis.primary if analysis.controlled not in term.split(":")]
+        return comparisons.paired_up(both, terms, analysis)
+
+    def unsettled(self) -> list[Unsettled]:
+        """What would settle each primary comparison that is inconclusive."""
+        plain = self.plain("comparisons")
+        return comparisons.unsettled(self.pairs, plain, self.analysis, self.net_gap)
+
+    def uncovered(self) -> list[Uncovered]:
+        """What the primary comparisons seem to cover, and do not."""
+        return comparisons.uncovered(self.cells, self.analysis.primary, 2, self.analysis)
+
+    def cases(self) -> pl.DataFrame:
+        """Each error at the operating point, by name. No result holds this list."""
+        errors = cases.named(self.conditions[MAIN], self.analysis).drop_nulls("error")
+        return errors.select(cases.COLUMNS).sort(cases.COLUMNS)
 
     @cached_property
     def limits(self) -> list[Limit]:
@@ -123,16 +149,22 @@ class Workings:
         return [[renamed(cell, self.hidden) for cell in cells] for cells in every]
 
 
-def _estimates(work: Workings) -> pl.DataFrame:
-    if work.analysis.axis == SYSTEM:
-        return estimates_of(comparisons.as_factor(cell, SYSTEM) for cell in work.cells)
-    return estimates_of(work.cells)
+def workings_of(
+    record: Record, conditions: Mapping[str, Transactions], saved: Mapping[str, pl.DataFrame] = {}
+) -> Workings:
+    """Those of the record's study."""
+    return (study_named(record.audit).workings or Workings)(record, conditions, saved)
 
 
 STANDARD = {
     table.name: table
     for table in (
-        Table("estimates", "Every rate, with its counts and range.", ESTIMATES, _estimates),
+        Table(
+            "estimates",
+            "Every rate, with its counts and range.",
+            ESTIMATES,
+            lambda work: estimates_of(work.cells),
+        ),
         Table(
             "comparisons",
             "Every comparison of two groups, with its verdict.",
@@ -143,7 +175,7 @@ STANDARD = {
             "interactions",
             "Whether a gap changes with something else.",
             comparisons.INTERACTIONS,
-            lambda work: comparisons.interactions_of(work.changes),
+            lambda work: comparisons.interactions_of(work.changes, work.analysis),
         ),
         Table(
             "summaries",

@@ -103,7 +103,8 @@ class Kind:
 
         counted = counting.count(conditions, analysis)
         return [
-            *chosen.allowing_for_choice(conditions, counted, analysis),
+            *counted,
+            *chosen.at_target(conditions, counted, analysis),
             *adjusted.adjusted_cells(conditions, counted, analysis),
             *chosen.at_fixed_rates(conditions, analysis),
         ]

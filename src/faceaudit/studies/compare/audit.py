@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from faceaudit.core.curves import TradeOff
+from faceaudit.core.gates import unjudgeable
 from faceaudit.core.grouping import BAND, Grouping, folded
 from faceaudit.core.groups import EITHER, WITHHELD, factors_of
 from faceaudit.core.provenance import Origin
@@ -17,13 +18,14 @@ from faceaudit.core.requirements import BASELINE, Requirement
 from faceaudit.core.result import Result, load_result
 from faceaudit.core.runner import run
 from faceaudit.core.study import Findings, Study, kind_named
-from faceaudit.core.transactions import COUNTED, MATCHED, MATED, Transactions, in_layout
-from faceaudit.errors import InputError, choose_from, names_arguments, refuse
+from faceaudit.core.transactions import COUNTED, MATCHED, Transactions, in_layout
+from faceaudit.errors import InputError, Problems, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.compare.options import CompareOptions, are_usable
 from faceaudit.studies.compare.report import PAGE
+from faceaudit.studies.compare.systems import ESTIMATES_BY_SYSTEM, SideBySide
 
 Sides = dict[str, Transactions]
 """Each result's attempts, under the name that the comparison gives it."""
@@ -120,6 +122,9 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
         for name, one in zip(names, results, strict=True)
     }
     _check_alike(sides, options)
+    metrics, stated = COMPARE.metrics([sides[names[0]].kind]), {"by": grouping.primary}
+    limits = unjudgeable(metrics, options.model_copy(update=stated), has_baseline=True)
+    Problems(limits).raise_any()
     tested = _groups_tested(sides, grouping)
     sides, notes = _same_people(sides, grouping.factors)
     for factor, groups in _groups_tested(sides, grouping).items():
@@ -176,7 +181,16 @@ def compare(options: CompareOptions, progress: Progress) -> Findings:
 
 
 # The share of alerts that are false depends on how many wanted people came by, not on the system.
-COMPARE = Study("compare", CompareOptions, compare, [], PAGE, omits=["false_alert_share"])
+COMPARE = Study(
+    "compare",
+    CompareOptions,
+    compare,
+    [],
+    PAGE,
+    tables=[ESTIMATES_BY_SYSTEM],
+    workings=SideBySide,
+    omits=["false_alert_share"],
+)
 
 
 def _opened(given: Path | Result) -> Result:
@@ -495,18 +509,42 @@ def _matched(
 
 
 def _other_tests(sides: Sides) -> Iterator[Note]:
-    """Close the gate on a result that could beat the baseline by leaving out hard pictures."""
-    first, *later = sides
-    each = {
-        name: set(side.table.filter(MATED).group_by("subject").len().rows())
-        for name, side in sides.items()
-    }
-    if others := [name for name in later if each[name] != each[first]]:
+    """Close the gate on a result that could beat the baseline by an easier test."""
+    (_, first), *later = sides.items()
+    if others := [
+        name
+        for name, side in later
+        if _attempts(side) != _attempts(first) or _exchanged(_pictures(side), _pictures(first))
+    ]:
         wording = (
-            "People made other numbers of mated attempts in {results} than in the baseline, so "
-            "the test itself may be easier. Run every audit on the same pictures."
+            "People had other pictures, or other numbers of attempts, in {results} than in the "
+            "baseline, so the test itself may be easier. Run every audit on the same pictures."
         )
         yield replace(for_board("other_attempts", wording, results=others), closes_gates=True)
+
+
+def _attempts(side: Transactions) -> set[tuple[str, bool, int]]:
+    """How many mated attempts each person made, and how many others."""
+    trials = pl.sum("trials") if len(side.kind.people) > 1 else pl.len()
+    rows = side.by_person.table.drop_nulls("subject")
+    return set(rows.group_by("subject", "mated").agg(trials).rows())
+
+
+def _pictures(side: Transactions) -> set[tuple[str, str]]:
+    """Each picture that has a name, with its subject."""
+    ends = zip(("probe", "probe_b"), side.kind.people, strict=False)
+    return {row for end in ends for row in side.table.select(end).unique().drop_nulls().rows()}
+
+
+def _exchanged(ours: set[tuple[str, str]], theirs: set[tuple[str, str]]) -> bool:
+    """Whether two tests that name their pictures alike have other pictures.
+
+    They name them alike if they share some names, and each of those is of one person in both. So
+    pictures that were moved to another folder, or numbered in another order, are not taken for new.
+    """
+    shared = {name for name, _ in ours} & {name for name, _ in theirs}
+    unshared = {name for name, _ in ours ^ theirs}
+    return bool(shared and unshared) and shared.isdisjoint(unshared)
 
 
 def _unlike(sides: Sides) -> Iterator[Note]:

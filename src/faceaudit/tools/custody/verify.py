@@ -12,7 +12,7 @@ from faceaudit.core.folder import FIGURES, RECORD, SUMS
 from faceaudit.core.provenance import installed_versions
 from faceaudit.core.record import METHODS, Record
 from faceaudit.core.result import Result, load_result, recomputed
-from faceaudit.core.tables import Workings
+from faceaudit.core.tables import workings_of
 from faceaudit.errors import InputError, Problem, Problems, names_arguments, refuse
 from faceaudit.files import StrPath, as_path, as_paths
 from faceaudit.inputs.tables import to_csv
@@ -194,7 +194,7 @@ def _counts(result: Result) -> Iterator[FileCheck]:
     key = ["metric", "condition", "factor", "group", "rank", "threshold"]
     saved = result.estimates.select(*key, "events", "trials")
     # Not those of `recomputed`, which may leave a small group unnamed.
-    again = Workings(result.record, result.conditions).table("estimates")
+    again = workings_of(result.record, result.conditions).table("estimates")
     fresh = saved.select(key).join(again, key, "left", nulls_equal=True, maintain_order="left")
     if difference := _difference(saved, fresh.select(saved.columns)):
         yield FileCheck("changed", "estimates.csv", difference)
