@@ -17,7 +17,6 @@ import faceaudit
 from faceaudit.compute import current
 from faceaudit.files import sole_writer
 from faceaudit.studies.mri.release.destination import UNFINISHED
-from faceaudit.studies.mri.scans import nifti_mgz
 
 ANAT = "sub-01/anat/sub-01"
 
@@ -216,7 +215,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes(labels_only, tmp_path, cli, mo
 
     out = tmp_path / "out"
     with monkeypatch.context() as patch:
-        patch.setattr(nifti_mgz, "write_pieces", fill_up)
+        patch.setattr("faceaudit.studies.mri.scans.scan.write_pieces", fill_up)
         code, printed = cli("mri", "deface", labels_only, "-o", out)
     assert (code, "No space left" in printed) == (1, True)
     assert list(contents(out)) == [UNFINISHED]

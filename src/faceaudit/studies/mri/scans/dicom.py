@@ -15,12 +15,12 @@ from pydicom import Dataset, dcmread, dcmwrite, uid
 from pydicom.pixels.decoders.base import get_decoder
 
 from faceaudit.errors import refuse
-from faceaudit.studies.mri.formats import is_as_long_as, modality_named, unpacked, write_pieces
+from faceaudit.studies.mri.formats import is_as_long_as, modality_named, unpacked
 from faceaudit.studies.mri.metadata import dicom_tags
 from faceaudit.studies.mri.scans.scan import (
+    Pieces,
     Scan,
     ScanFile,
-    check_affine,
     check_size,
     damaged,
     reading,
@@ -31,6 +31,7 @@ from faceaudit.studies.mri.scans.volume import (
     Affine,
     Field,
     Mask,
+    Points,
     scaled,
     stored_as,
 )
@@ -39,7 +40,7 @@ _CONVERT = "Convert the series to NIfTI, for example with dcm2niix."
 _DECOMPRESS = "Export the series again without compression, or convert it with dcm2niix."
 _SERIES_TAGS = ["SOPClassUID", "SeriesInstanceUID", "SeriesNumber", "Rows"]
 _PIXEL_TAGS = ["PixelData", "FloatPixelData", "DoubleFloatPixelData"]
-
+_EXTREMES = {"SmallestImagePixelValue": np.min, "LargestImagePixelValue": np.max}
 
 _SAME_PLACE_MM = 0.02
 _THINNEST_MM, _THICKEST_MM = 0.5, 11.0
@@ -53,8 +54,8 @@ class Plane:
     path: Path
     index: int
     size: tuple[int, int]
-    position: NDArray[np.float64]
-    steps: NDArray[np.float64]
+    position: Points
+    steps: Points
     slope: float
     intercept: float
     order: tuple[float, ...]
@@ -83,19 +84,11 @@ class DicomScan(Scan):
         for path in file.files:
             header = _read(path, stop_before_pixels=True)
             _check_pixels(header, path)
-            size = (int(header.Columns), int(header.Rows))
-            count = int(header.get("NumberOfFrames") or 1)
-            check_size((*size, count), 1, path)
-            syntax = header.file_meta.TransferSyntaxUID
-            length = prod(size) * count * header.BitsAllocated // 8
-            if not (syntax.is_compressed or syntax.is_deflated or is_as_long_as(path, length)):
-                raise damaged(path)
             planes.extend(_planes_of(header, path))
         self._modality = modality_named(str(header.get("Modality") or ""))
         self._planes, self.affine = _stack(planes, file.path, may_vary=self._modality == "CT")
         self.shape, self.frames = (*planes[0].size, len(self._planes[0])), len(self._planes)
-        check_size(self.shape, self.frames, file.path)
-        check_affine(self.affine, file.path)
+        self._check_grid()
 
     def _stated_modality(self) -> str | None:
         return None if self._modality in ("", "OT") else self._modality
@@ -110,9 +103,10 @@ class DicomScan(Scan):
                 values[:, :, place][plane.is_padding(stored)] = HOUNSFIELD_AIR
             yield values
 
-    def _identifiers(self) -> Iterator[str]:
-        for path in self.file.files:
-            yield from dicom_tags.Header(_read(path), self.clearing).identifiers()
+    def identifiers(self) -> list[str]:
+        with reading(self.file.path):
+            headers = (dicom_tags.Header(_read(path), self.clearing) for path in self.file.files)
+            return sorted({name for header in headers for name in header.identifiers()})
 
     def personal_values(self) -> set[str]:
         with reading(self.file.path):
@@ -128,33 +122,23 @@ class DicomScan(Scan):
             lost.append("the compression of pixels that are cut")
         return lost
 
-    def _copy(
-        self,
-        targets: Sequence[Path],
-        drafts: Sequence[Path],
-        removed: Mask | None,
-        salt: bytes,
-        fill: Field | None,
-    ) -> None:
+    def _copies(self, removed: Mask | None, fill: Field | None, salt: bytes) -> Iterator[Pieces]:
         cuts: dict[Path, list[tuple[Plane, Mask, float | Field]]] = defaultdict(list)
         is_defaced = removed is not None and bool(removed.any())
         if removed is not None:
             for planes in self._planes:
                 for place, plane in enumerate(planes):
+                    mask = removed[:, :, place].T.astype(bool, copy=False)
                     values = self._air if fill is None else self._air + fill[:, :, place].T
-                    cuts[plane.path].append(
-                        (plane, removed[:, :, place].T.astype(bool, copy=False), values)
-                    )
-        for path, target, draft in zip(self.file.files, targets, drafts, strict=True):
-            dataset = _read(path)
+                    cuts[plane.path].append((plane, mask, values))
+        for path in self.file.files:
+            dataset, content = _read(path), BytesIO()
             if cuts[path]:
                 _cut(dataset, cuts[path])
-            dicom_tags.Header(dataset, self.clearing).clean(
-                salt, is_defaced=is_defaced, is_refaced=fill is not None
-            )
-            content = BytesIO()
+            header = dicom_tags.Header(dataset, self.clearing)
+            header.clean(salt, is_defaced=is_defaced, is_refaced=fill is not None)
             dcmwrite(content, dataset, enforce_file_format=True)
-            write_pieces([content.getvalue()], draft, target, path)
+            yield [content.getvalue()]
 
 
 def series_of(path: Path) -> tuple[str, str] | None:
@@ -190,12 +174,22 @@ def _read(path: Path, **options: Any) -> Dataset:
 
 
 def _check_pixels(header: Dataset, path: Path) -> None:
-    """Refuse pixel data that cannot be decoded as grey slices."""
+    """Refuse pixel data that cannot be decoded as grey slices, or that is cut short."""
     if header.get("SamplesPerPixel", 1) != 1 or header.BitsAllocated not in (8, 16, 32):
         raise refuse("This DICOM image is not grey, of 8, 16 or 32 bits.", _CONVERT, path)
     syntax = header.file_meta.TransferSyntaxUID
     if syntax in uid.MPEGTransferSyntaxes or not get_decoder(syntax).is_available:
         raise refuse(f"No decoder is installed for {syntax.name}.", _DECOMPRESS, path)
+    shape = _shape_of(header)
+    check_size(shape[::-1], 1, path)
+    length = prod(shape) * header.BitsAllocated // 8
+    if not (syntax.is_compressed or syntax.is_deflated or is_as_long_as(path, length)):
+        raise damaged(path)
+
+
+def _shape_of(header: Dataset) -> tuple[int, int, int]:
+    """How many pictures, rows and columns a file has."""
+    return int(header.get("NumberOfFrames") or 1), int(header.Rows), int(header.Columns)
 
 
 def _decoded(path: Path) -> NDArray[Any]:
@@ -228,8 +222,7 @@ def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask, float | Field]]) -> Non
     is_signed, bits = dataset.PixelRepresentation == 1, int(dataset.BitsStored)
     order = "<" if syntax.is_little_endian else ">"
     dtype = np.dtype(f"{order}{'i' if is_signed else 'u'}{dataset.BitsAllocated // 8}")
-    content = bytearray(dataset.PixelData)
-    shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
+    content, shape = bytearray(dataset.PixelData), _shape_of(dataset)
     pictures = np.frombuffer(content, dtype, prod(shape)).reshape(shape)
     lowest = -(2 ** (bits - 1)) if is_signed else 0
     for plane, mask, values in cuts:
@@ -237,10 +230,7 @@ def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask, float | Field]]) -> Non
         picture = plane.within(pictures)
         stored = stored.clip(lowest, lowest + 2**bits - 1)
         np.copyto(picture, stored, where=mask & ~plane.is_padding(picture))
-    for keyword, extreme in (
-        ("SmallestImagePixelValue", np.min),
-        ("LargestImagePixelValue", np.max),
-    ):
+    for keyword, extreme in _EXTREMES.items():
         if keyword in dataset and dtype.itemsize <= 2:
             dataset.add_new(keyword, "SS" if is_signed else "US", int(extreme(pictures)))
     dataset.PixelData = bytes(content)
@@ -253,14 +243,11 @@ def _cut(dataset: Dataset, cuts: list[tuple[Plane, Mask, float | Field]]) -> Non
 
 def _planes_of(header: Dataset, path: Path) -> Iterator[Plane]:
     """The position, orientation and scaling of each picture in a file."""
-    count = int(header.get("NumberOfFrames") or 1)
+    count, rows, columns = _shape_of(header)
     if count > 1 and len(header.get("PerFrameFunctionalGroupsSequence") or []) != count:
         raise unoriented("its multi-frame file does not give each frame's position", path)
-    order = [
-        float(header.get(k) or 0)
-        for k in ("EchoNumbers", "InstanceNumber")
-        if _has_one_value(header, k)
-    ]
+    order = [float(one or 0) for one in _single_values(header, "EchoNumbers", "InstanceNumber")]
+    size, padding = (columns, rows), _padding(header)
     for index in range(count):
         position, cosines, spacing = (
             np.array(_value(header, index, group, keyword) or [], float).ravel()
@@ -279,11 +266,8 @@ def _planes_of(header: Dataset, path: Path) -> Iterator[Plane]:
             _value(header, index, "PixelValueTransformationSequence", keyword)
             for keyword in ("RescaleSlope", "RescaleIntercept")
         )
-        size = (int(header.Columns), int(header.Rows))
         scaling = float(slope or 1), float(intercept or 0)
-        plane = Plane(
-            path, index, size, position, steps, *scaling, (*order, index), _padding(header)
-        )
+        plane = Plane(path, index, size, position, steps, *scaling, (*order, index), padding)
         yield from _tiles_of(plane, header) if _is_mosaic(header) else [plane]
 
 
@@ -318,8 +302,7 @@ def _tiles_of(mosaic: Plane, header: Dataset) -> Iterator[Plane]:
 
 def _padding(header: Dataset) -> tuple[int, ...]:
     """The limits of a CT's padding values; nothing for another modality."""
-    keywords = ("PixelPaddingValue", "PixelPaddingRangeLimit")
-    limits = [header[k].value for k in keywords if _has_one_value(header, k)]
+    limits = _single_values(header, "PixelPaddingValue", "PixelPaddingRangeLimit")
     if header.get("Modality") != "CT" or not all(isinstance(limit, int) for limit in limits):
         return ()
     # Scanners often write these with the wrong one of the signed and unsigned types.
@@ -337,8 +320,9 @@ def _value(header: Dataset, index: int, group: str, keyword: str) -> Any:
     return header.get(keyword)
 
 
-def _has_one_value(header: Dataset, keyword: str) -> bool:
-    return keyword in header and header[keyword].VM == 1
+def _single_values(header: Dataset, *keywords: str) -> list[Any]:
+    """The values of those of these elements that have just one."""
+    return [header[key].value for key in keywords if key in header and header[key].VM == 1]
 
 
 def _stack(planes: list[Plane], path: Path, *, may_vary: bool) -> tuple[list[list[Plane]], Affine]:
@@ -376,9 +360,7 @@ def _stack(planes: list[Plane], path: Path, *, may_vary: bool) -> tuple[list[lis
     return [list(frame) for frame in frames], _LPS_TO_RAS @ affine
 
 
-def _even_grid(
-    positions: NDArray[np.float64],
-) -> tuple[NDArray[np.intp], NDArray[np.float64]] | None:
+def _even_grid(positions: Points) -> tuple[NDArray[np.intp], Points] | None:
     """For slices of varying spacing: the slice nearest each place on an even grid, and the places.
 
     None if they are even already, or no such grid holds them all.

@@ -3,13 +3,13 @@
 import json
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from io import BufferedIOBase
 from itertools import chain
 from math import isfinite, prod
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from nibabel.freesurfer.mghformat import DATA_OFFSET, MGHHeader
@@ -21,19 +21,16 @@ from faceaudit.errors import InputError, refuse
 from faceaudit.files import parse_json
 from faceaudit.studies.mri.formats import (
     entities,
-    format_by_name,
     is_as_long_as,
     nifti_header_size,
     stated_modality,
     unpacked,
-    write_pieces,
 )
 from faceaudit.studies.mri.metadata import bulk, fields, free_text, sidecars
 from faceaudit.studies.mri.scans.scan import (
+    Pieces,
     Scan,
     ScanFile,
-    check_affine,
-    check_size,
     damaged,
     reading,
     unoriented,
@@ -43,12 +40,35 @@ from faceaudit.studies.mri.scans.volume import Affine, Field, Mask, scaled, stor
 MAX_HEADER_BYTES = 64 * 2**20
 
 
+class _Cleaned(NamedTuple):
+    """What a copy holds before and after its values, and the names of what was taken out."""
+
+    header: bytes
+    footer: bytes
+    identifiers: list[str]
+    dropped: list[str]
+
+
 class RawArrayScan(Scan):
     """A scan whose copy is made by editing the stored bytes, so that nothing is rescaled."""
 
     _dtype: np.dtype[Any]
     _offset: int
     _slope = 1.0
+
+    @abstractmethod
+    def _clean(self) -> _Cleaned: ...
+
+    @cached_property
+    def _cleaned(self) -> _Cleaned:
+        with reading(self.file.path):
+            return self._clean()
+
+    def identifiers(self) -> list[str]:
+        return self._cleaned.identifiers
+
+    def dropped(self) -> list[str]:
+        return self._cleaned.dropped
 
     @property
     def _frame_bytes(self) -> int:
@@ -60,18 +80,9 @@ class RawArrayScan(Scan):
 
     def _check(self) -> None:
         """Refuse a header whose size or affine is unusable, or whose file is too short for it."""
-        check_size(self.shape, self.frames, self.file.path)
-        check_affine(self.affine, self.file.path)
+        self._check_grid()
         if not is_as_long_as(self.file.files[-1], self._end):
             raise damaged(self.file.files[-1])
-
-    def _check_name(self, target: Path) -> None:
-        if format_by_name(target) not in (None, self.file.format):
-            raise refuse(
-                "A copy keeps the format of its scan, and this name is another format's.",
-                f"End the name as {self.file.path.name} ends.",
-                target,
-            )
 
     def _stated_modality(self) -> str | None:
         return stated_modality(self.file.path)
@@ -106,6 +117,13 @@ class RawArrayScan(Scan):
                 if removed is not None:
                     np.copyto(stored, new, where=removed)
                 yield content
+
+    def _copies(self, removed: Mask | None, fill: Field | None, salt: bytes) -> Iterator[Pieces]:
+        start = self._cleaned.header
+        if len(self.file.files) == 2:
+            yield [start]
+            start = bytes(self._offset)
+        yield chain([start], self._edited(removed, fill), [self._cleaned.footer])
 
 
 TEXT_FIELDS = ("descrip", "aux_file", "db_name", "intent_name", "data_type", "unused_str")
@@ -196,13 +214,6 @@ class NiftiScan(RawArrayScan):
             ):
                 yield field, free_text.decoded(self._header[field].item())
 
-    def _text_identifies(self, field: str, text: str) -> bool:
-        return (
-            free_text.label_identifies(text)
-            or free_text.holds_known(text, self.clearing.known)
-            or (bool(text) and fields.is_among(field, self.clearing.clear))
-        )
-
     def _extensions(self) -> Iterator[tuple[int | None, slice]]:
         """Each extension's code and place in ``_extra``; then, with no code, what is left over."""
         start, extra = 4, self._extra
@@ -222,89 +233,68 @@ class NiftiScan(RawArrayScan):
             return None
         return value if code is not None and isinstance(value, dict) else None
 
-    @cached_property
-    def _bulk(self) -> set[int]:
-        """Where the extensions that hold bulk data start. One of JSON loses only its keys."""
-        weights = {}
-        for code, place in self._extensions():
-            if (value := self._json(code, place)) is None:
-                weights[place.start] = bulk.weigh_bytes(self._extra[place])
-            else:
-                kept = sidecars.scrub_json(value, sidecars.Changes(), self.clearing)
-                weights[place.start] = bulk.weigh_json(kept)
-        return bulk.heaviest(weights)
-
-    def _clear_extension(self, code: int | None, place: slice) -> tuple[bool, bytes | None]:
-        """Whether an extension identifies someone, and the bytes to write: None to blank it."""
-        content = self._extra[place]
-        if fields.is_among("extensions", self.clearing.keep) or not any(content):
-            return False, content
-        if code == _DICOM_EXTENSION or fields.is_among("extensions", self.clearing.clear):
-            return True, None
-        if place.start in self._bulk:
-            return True, None
-        if (value := self._json(code, place)) is not None:
-            found = sidecars.Changes()
-            kept = sidecars.scrub_json(value, found, self.clearing)
-            text = json.dumps(kept, separators=(",", ":"), ensure_ascii=False)
-            new = text.encode(errors="replace").ljust(len(content)) if found else content
-            return bool(found), new if len(new) == len(content) else None
-        if free_text.bytes_identify(content, self.clearing.known):
-            return True, None
-        return False, None if code in (_AFNI_EXTENSION, None) else content
-
-    def _identifiers(self) -> Iterator[str]:
-        yield from (field for field, text in self._texts() if self._text_identifies(field, text))
-        if any(self._clear_extension(*extension)[0] for extension in self._extensions()):
-            yield "extensions"
-
     def personal_values(self) -> set[str]:
         found = {v for one in self._extensions() for v in sidecars.values_in(self._json(*one))}
         for _, text in self._texts():
             found |= free_text.names_in(text)
         return found - {entities(self.file.path).get("sub", "")}
 
-    def dropped(self) -> list[str]:
-        lost = [
-            f"the header's {field}"
-            for field, text in self._texts()
-            if not (self._text_identifies(field, text) or free_text.is_technical(text))
-        ]
-        return lost + [
-            "the spare bytes after the header" if code is None else f"header extension {code}"
-            for code, place in self._extensions()
-            if self._clear_extension(code, place)[1] is None
-        ]
-
-    def _clean_header(self) -> bytes:
-        """The header without identifiers. Its length is kept, so the values do not move."""
-        header, extra = self._header.copy(), bytearray(self._extra)
+    def _clean(self) -> _Cleaned:
+        """The header keeps its length, so that the values do not move."""
+        header, extra, found, lost = self._header.copy(), bytearray(self._extra), set(), []
         for field, text in self._texts():
-            if self._text_identifies(field, text) or not free_text.is_technical(text):
+            if (
+                free_text.label_identifies(text)
+                or free_text.holds_known(text, self.clearing.known)
+                or (text and fields.is_among(field, self.clearing.clear))
+            ):
+                found.add(field)
                 header[field] = b""
-        for code, place in self._extensions():
-            if (content := self._clear_extension(code, place)[1]) is None:
+            elif not free_text.is_technical(text):
+                lost.append(f"the header's {field}")
+                header[field] = b""
+        for code, place, identifies, content in self._cleared_extensions():
+            if identifies:
+                found.add("extensions")
+            if content is None:
+                spare = "the spare bytes after the header"
+                lost.append(spare if code is None else f"header extension {code}")
                 start = place.start if code is None else place.start - 4  # Code 0 means "ignore".
                 extra[start : place.stop] = bytes(len(extra[start : place.stop]))
             else:
                 extra[place] = content
-        return bytes(header.binaryblock + extra)
+        return _Cleaned(bytes(header.binaryblock + extra), b"", sorted(found), lost)
 
-    def _copy(
-        self,
-        targets: Sequence[Path],
-        drafts: Sequence[Path],
-        removed: Mask | None,
-        salt: bytes,
-        fill: Field | None,
-    ) -> None:
-        self._check_name(targets[0])
-        start = self._clean_header()
-        if len(targets) == 2:
-            write_pieces([start], drafts[0], targets[0], self.file.path)
-            start = bytes(self._offset)
-        pieces = chain[bytes | bytearray]([start], self._edited(removed, fill))
-        write_pieces(pieces, drafts[-1], targets[-1], self.file.files[-1])
+    def _cleared_extensions(self) -> Iterator[tuple[int | None, slice, bool, bytes | None]]:
+        """Each extension, whether it identifies someone, and the bytes to write: None to blank it.
+
+        One of JSON loses only the keys that must go, unless what is left is bulk data.
+        """
+        if fields.is_among("extensions", self.clearing.keep):
+            return
+        weights, scrubbed = {}, {}
+        for code, place in self._extensions():
+            if (value := self._json(code, place)) is None:
+                weights[place.start] = bulk.weigh_bytes(self._extra[place])
+            else:
+                changes = sidecars.Changes()
+                kept = sidecars.scrub_json(value, changes, self.clearing)
+                weights[place.start], scrubbed[place.start] = bulk.weigh_json(kept), (kept, changes)
+        all_go, heavy = fields.is_among("extensions", self.clearing.clear), bulk.heaviest(weights)
+        for code, place in self._extensions():
+            if not any(content := self._extra[place]):
+                continue
+            if all_go or code == _DICOM_EXTENSION or place.start in heavy:
+                yield code, place, True, None
+            elif place.start in scrubbed:
+                kept, changes = scrubbed[place.start]
+                text = json.dumps(kept, separators=(",", ":"), ensure_ascii=False)
+                new = text.encode(errors="replace").ljust(len(content)) if changes else content
+                yield code, place, bool(changes), new if len(new) == len(content) else None
+            else:
+                identifies = free_text.bytes_identify(content, self.clearing.known)
+                goes = identifies or code in (_AFNI_EXTENSION, None)
+                yield code, place, identifies, None if goes else content
 
 
 _HEADER_BYTES, _SCAN_PARAMETER_BYTES = 90, 20
@@ -352,49 +342,23 @@ class MgzScan(RawArrayScan):
             yield code, footer[start:end]
             start = end
 
-    def _identifies(self, tag: bytes) -> bool:
-        if fields.is_among("tags", self.clearing.keep):
-            return False
-        is_unwanted = fields.is_among("tags", self.clearing.clear)
-        is_unwanted = is_unwanted or tag in self._bulk
-        return is_unwanted or free_text.bytes_identify(tag, self.clearing.known)
-
-    @cached_property
-    def _bulk(self) -> set[bytes]:
-        """The tags that hold bulk data."""
-        tags = [content for _, content in self._tags()]
-        return {tags[n] for n in bulk.heaviest(dict(enumerate(map(bulk.weigh_bytes, tags))))}
-
-    def _is_history(self, code: int) -> bool:
-        """Whether a tag holds command lines or paths, which go unless ``tags`` is kept."""
-        return code in _HISTORY and not fields.is_among("tags", self.clearing.keep)
-
-    def _identifiers(self) -> Iterator[str]:
-        if any(self._identifies(content) for _, content in self._tags()):
-            yield "tags"
-
     def personal_values(self) -> set[str]:
         with reading(self.file.path):
             return free_text.names_in(free_text.text_among(self._footer))
 
-    def dropped(self) -> list[str]:
-        with reading(self.file.path):
-            return sorted({_HISTORY[code] for code, _ in self._tags() if self._is_history(code)})
-
-    def _copy(
-        self,
-        targets: Sequence[Path],
-        drafts: Sequence[Path],
-        removed: Mask | None,
-        salt: bytes,
-        fill: Field | None,
-    ) -> None:
-        self._check_name(targets[0])
-        tags = [
-            content
-            for code, content in self._tags()
-            if not (self._is_history(code) or self._identifies(content))
-        ]
-        footer = [self._footer[:_SCAN_PARAMETER_BYTES], *tags]
-        pieces = chain[bytes | bytearray]([self._start], self._edited(removed, fill), footer)
-        write_pieces(pieces, drafts[0], targets[0], self.file.path)
+    def _clean(self) -> _Cleaned:
+        """Tags go if they identify someone, or hold bulk data, command lines or paths."""
+        if fields.is_among("tags", self.clearing.keep):
+            return _Cleaned(self._start, self._footer, [], [])
+        tags = list(self._tags())
+        heavy = bulk.heaviest({at: bulk.weigh_bytes(tag) for at, (_, tag) in enumerate(tags)})
+        all_go = fields.is_among("tags", self.clearing.clear)
+        found = {
+            tag
+            for at, (_, tag) in enumerate(tags)
+            if all_go or at in heavy or free_text.bytes_identify(tag, self.clearing.known)
+        }
+        kept = [tag for code, tag in tags if code not in _HISTORY and tag not in found]
+        footer = b"".join([self._footer[:_SCAN_PARAMETER_BYTES], *kept])
+        lost = sorted({_HISTORY[code] for code, _ in tags if code in _HISTORY})
+        return _Cleaned(self._start, footer, ["tags"] if found else [], lost)

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,10 +19,12 @@ from faceaudit.studies.mri.formats import (
     Format,
     check_fetched,
     drafts_of,
+    format_by_name,
     format_of,
     identities,
     is_half_of_pair,
     unpacked_name,
+    write_pieces,
 )
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
 from faceaudit.studies.mri.scans.volume import (
@@ -40,6 +42,9 @@ from faceaudit.studies.mri.scans.volume import (
 
 MAX_VOXELS = 200_000_000
 MAX_VOXELS_OF_ALL_FRAMES = 8_000_000_000
+
+Pieces = Iterable[bytes | bytearray]
+"""A file's content, which need not all be in memory at once."""
 
 
 @dataclass(frozen=True)
@@ -84,18 +89,29 @@ class Scan(ABC):
     def _stated_modality(self) -> str | None: ...
 
     @abstractmethod
-    def _identifiers(self) -> Iterator[str]: ...
+    def identifiers(self) -> list[str]:
+        """The header fields that hold a name, an id, an address, a real date or an age over 89."""
 
     @abstractmethod
-    def _copy(
-        self,
-        targets: Sequence[Path],
-        drafts: Sequence[Path],
-        removed: Mask | None,
-        salt: bytes,
-        fill: Field | None,
-    ) -> None:
-        """Fill the drafts that will become ``targets``."""
+    def personal_values(self) -> set[str]:
+        """The names and ids that its header holds, to be sought in other text."""
+
+    @abstractmethod
+    def dropped(self) -> list[str]:
+        """Describe what a copy loses besides identifiers."""
+
+    @abstractmethod
+    def _copies(self, removed: Mask | None, fill: Field | None, salt: bytes) -> Iterator[Pieces]:
+        """What the copy of each of its files holds, in order."""
+
+    def _check_grid(self) -> None:
+        """Refuse a grid that is too large, or that is not placed in three dimensions."""
+        check_size(self.shape, self.frames, self.file.path)
+        axes = self.affine[:3, :3]
+        if not np.isfinite(self.affine).all():
+            raise unoriented("its affine is not finite", self.file.path)
+        if abs(np.linalg.det(axes)) <= 1e-3 * np.linalg.norm(axes, axis=0).prod():
+            raise unoriented("its affine is singular", self.file.path)
 
     @cached_property
     def _sample(self) -> VoxelSample:
@@ -134,19 +150,6 @@ class Scan(ABC):
                 merged = merge(merged, above_air(frame, air, self.modality))
         return Volume(merged, self.affine)
 
-    def identifiers(self) -> list[str]:
-        """The header fields that hold a name, an id, an address, a real date or an age over 89."""
-        with reading(self.file.path):
-            return sorted(set(self._identifiers()))
-
-    def personal_values(self) -> set[str]:
-        """The names and ids that its header holds, to be sought in other text."""
-        return set()
-
-    def dropped(self) -> list[str]:
-        """Describe what a copy loses besides identifiers."""
-        return []
-
     def write(
         self, targets: Sequence[Path], removed: Mask | None, salt: bytes, fill: Field | None = None
     ) -> None:
@@ -164,8 +167,14 @@ class Scan(ABC):
             for target in targets:
                 if inputs & identities([target]):
                     raise refuse("This is the input itself.", "Name another output.", target)
+            kind = self.file.format
+            if kind != "dicom" and format_by_name(targets[0]) not in (None, kind):
+                what = "A copy keeps the format of its scan, and this name is another format's."
+                raise refuse(what, f"End the name as {self.file.path.name} ends.", targets[0])
             with drafts_of(targets) as drafts:
-                self._copy(targets, drafts, removed, salt, fill)
+                copies = self._copies(removed, fill, salt)
+                for each in zip(copies, drafts, targets, self.file.files, strict=True):
+                    write_pieces(*each)
 
 
 def open_scan(file: ScanFile, clearing: Clearing = USUAL) -> Scan:
@@ -335,12 +344,3 @@ def check_size(shape: Sequence[int], frames: int, path: Path) -> None:
             "Crop it to the head, resample it, or split its frames.",
             path,
         )
-
-
-def check_affine(affine: Affine, path: Path) -> None:
-    """Refuse an affine that does not place the grid in three dimensions."""
-    axes = affine[:3, :3]
-    if not np.isfinite(affine).all():
-        raise unoriented("its affine is not finite", path)
-    if abs(np.linalg.det(axes)) <= 1e-3 * np.linalg.norm(axes, axis=0).prod():
-        raise unoriented("its affine is singular", path)
