@@ -6,7 +6,7 @@ import pytest
 
 import faceaudit
 from faceaudit.core import comparisons, environment
-from faceaudit.stats.families import clearest_and_widest
+from faceaudit.stats.verdicts import clearest_and_widest
 
 GROUPS = 20
 KEY = ["metric", "rank", "threshold", "factor", "group", "versus", "level"]

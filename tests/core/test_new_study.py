@@ -9,7 +9,7 @@ import pytest
 
 import faceaudit
 from faceaudit.core.grouping import fit_grouping
-from faceaudit.core.metrics import Metric, Words, accepted
+from faceaudit.core.metrics import FMR, SEARCHES, Metric, Words, accepted
 from faceaudit.core.option_groups import (
     GroupOptions,
     RequirementOptions,
@@ -20,7 +20,6 @@ from faceaudit.core.options import Flag
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, Record
 from faceaudit.core.runner import run
-from faceaudit.core.searches import FMR, SEARCHES
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.tables import Table
 from faceaudit.core.transactions import Kind, Transactions, in_layout

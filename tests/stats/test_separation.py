@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu, norm
 
-from faceaudit.stats.separation import auc, auc_difference, tpr_at
+from faceaudit.stats.people import auc, auc_difference, tpr_at
 
 Z = norm.ppf(0.975)
 

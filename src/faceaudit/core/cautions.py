@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from faceaudit.core.adjusted import NO_STRATUM, has_adjusted_rate
 from faceaudit.core.comparisons import Pair, aligned
 from faceaudit.core.counting import Cell
+from faceaudit.core.environment import NO_STRATUM, has_adjusted_rate
 from faceaudit.core.groups import factors_of, parts_of
 from faceaudit.core.record import MAIN, Analysis
 from faceaudit.core.tables import Workings

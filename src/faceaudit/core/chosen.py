@@ -20,8 +20,7 @@ from faceaudit.core.record import AT_TARGET, MAIN, Analysis
 from faceaudit.core.sweep import cells_at
 from faceaudit.core.transactions import COUNTED, Transactions
 from faceaudit.stats import Estimate
-from faceaudit.stats.estimates import widened
-from faceaudit.stats.methods import Method
+from faceaudit.stats.estimates import Method, widened
 
 Ends = tuple[float, float]
 """A lenient and a strict threshold, with higher scores closer; or a rate's change at each."""

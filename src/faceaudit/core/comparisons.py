@@ -43,9 +43,9 @@ from faceaudit.stats import (
     verdict,
 )
 from faceaudit.stats.comparisons import says_something
-from faceaudit.stats.families import LARGE_FAMILY, clearest_and_widest
 from faceaudit.stats.mover import NO_FURTHER, Further, SignedSum
 from faceaudit.stats.power import PeopleNeeded, people_for_change
+from faceaudit.stats.verdicts import LARGE_FAMILY, clearest_and_widest
 
 _NUMBERS = ["difference", "low", "high", "ratio", "ratio_low", "ratio_high", "p"]
 

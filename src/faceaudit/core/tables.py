@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from faceaudit.core import cases, comparisons, discard, environment, recurrence, sweep
+from faceaudit.core import cases, comparisons, environment, recurrence, sweep
 from faceaudit.core.comparisons import Change, Pair
 from faceaudit.core.counting import ESTIMATES, Cell, estimates_of
 from faceaudit.core.groups import ALL
@@ -285,8 +285,8 @@ OF_CONDITIONS = (
 OF_QUALITY = Table(
     "discard",
     "Errors as the poorest pictures are discarded, and whose those are.",
-    discard.DISCARD,
-    lambda work: discard.discard_of(work.conditions[MAIN], work.analysis, work.hidden),
+    environment.DISCARD,
+    lambda work: environment.discard_of(work.conditions[MAIN], work.analysis, work.hidden),
 )
 
 

@@ -99,13 +99,13 @@ class Kind:
 
     def cells(self, conditions: Mapping[str, "Transactions"], analysis: Analysis) -> list["Cell"]:
         """Every cell of the result."""
-        from faceaudit.core import adjusted, chosen, counting  # They are built on this module.
+        from faceaudit.core import chosen, counting, environment  # They are built on this module.
 
         counted = counting.count(conditions, analysis)
         return [
             *counted,
             *chosen.at_target(conditions, counted, analysis),
-            *adjusted.adjusted_cells(conditions, counted, analysis),
+            *environment.adjusted_cells(conditions, counted, analysis),
             *chosen.at_fixed_rates(conditions, analysis),
         ]
 

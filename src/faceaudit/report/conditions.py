@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from faceaudit.core.discard import DISCARD_RATE
-from faceaudit.core.environment import NO_FACE
+from faceaudit.core.environment import DISCARD_RATE, NO_FACE
 from faceaudit.core.groups import ALL, joined
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import DEGRADED

@@ -16,7 +16,7 @@ from faceaudit.report.findings import adjusted_gap, gaps, some_of
 from faceaudit.report.parts import Answer, Code, Glossary, Point, Section, TextTable
 from faceaudit.report.phrases import about, exactly, points
 from faceaudit.report.view import Error, View
-from faceaudit.stats.methods import Method
+from faceaudit.stats.estimates import Method
 from faceaudit.text import count, listing
 
 CUT_OFF = "The cut-off for how alike two faces must be"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from faceaudit.core.adjusted import adjusted_for
+from faceaudit.core.environment import adjusted_for
 from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import NOT_GIVEN
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM

@@ -1,6 +1,6 @@
 """What leads a report: the four lines, and how often each error is made."""
 
-from faceaudit.core.adjusted import adjusted_for
+from faceaudit.core.environment import adjusted_for
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, AT_TARGET
 from faceaudit.report import thresholds

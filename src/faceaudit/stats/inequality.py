@@ -17,9 +17,8 @@ from scipy.special import chdtri
 
 from faceaudit.errors import refuse
 from faceaudit.stats.comparisons import Interaction
-from faceaudit.stats.estimates import Estimate
+from faceaudit.stats.estimates import Estimate, Method
 from faceaudit.stats.intervals import ALPHA, Floats
-from faceaudit.stats.methods import Method
 from faceaudit.stats.mover import SignedSum, Terms, correlations, pooled, reaches, smallest_alpha
 
 MOST_GROUPS = 60

@@ -10,12 +10,21 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from faceaudit.core.adjusted import adjusted_cells, adjusted_for
 from faceaudit.core.counting import Cell, Tally
+from faceaudit.core.environment import adjusted_cells, adjusted_for
 from faceaudit.core.groups import ALL, NOT_GIVEN, group_of, groups_of
-from faceaudit.core.metrics import INDEPENDENT, Independent, Measure, Metric, metrics_of
+from faceaudit.core.metrics import (
+    FMR,
+    FNMR,
+    FPIR,
+    INDEPENDENT,
+    TPIR,
+    Independent,
+    Measure,
+    Metric,
+    metrics_of,
+)
 from faceaudit.core.record import MAIN, Analysis, Part, Record
-from faceaudit.core.searches import FMR, FNMR, FPIR, TPIR
 from faceaudit.core.tables import JOINT_SUMMARIES, STANDARD, Table, Workings
 from faceaudit.core.transactions import Kind, Transactions
 

@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from faceaudit.core.curves import thresholds_for
+from faceaudit.core.metrics import SEARCHES
 from faceaudit.core.record import MAIN
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
-from faceaudit.core.searches import SEARCHES
 from faceaudit.core.slips import unmatched
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, crossed

@@ -6,9 +6,9 @@ from dataclasses import replace
 import polars as pl
 
 from faceaudit.core.grouping import Grouping, fit_grouping
+from faceaudit.core.metrics import SEARCHES
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
-from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.galleries import FILLER, among, condition_of, draw_galleries, pooled
 from faceaudit.core.sources.quality import quality_of
 from faceaudit.core.transactions import (

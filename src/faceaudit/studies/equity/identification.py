@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.core.metrics import RANKS
+from faceaudit.core.metrics import RANKS, SEARCHES
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
-from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.degraded import degrade
 from faceaudit.core.sources.embeddings import read_inputs, with_measures, with_quality
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake

@@ -10,9 +10,9 @@ from typing import Any
 
 import polars as pl
 
+from faceaudit.core.metrics import SEARCHES
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, Intake, SystemUsed
-from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import PROBE, with_image_measures, with_quality
 from faceaudit.core.sources.faces import wrong_scale
 from faceaudit.core.sources.fillers import Fillers, digest, overlaps, read_fillers

@@ -14,12 +14,11 @@ import polars as pl
 from faceaudit.core.curves import thresholds_for
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.groups import ALL, factors_of, group_of, groups_of
-from faceaudit.core.metrics import RANKS
+from faceaudit.core.metrics import RANKS, SEARCHES
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, Condition
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
-from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import Embedded, Inputs, read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, check_against_metric, intake
 from faceaudit.core.sources.warnings import about_control

@@ -20,8 +20,8 @@ from faceaudit.core.transactions import MATED, Transactions
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import percent, signed, span
 from faceaudit.report.view import Row, View
-from faceaudit.stats.methods import Method
-from faceaudit.stats.separation import auc, auc_difference, tpr_at
+from faceaudit.stats.estimates import Method
+from faceaudit.stats.people import auc, auc_difference, tpr_at
 from faceaudit.text import count
 
 AUC, TPR = "membership_auc", "membership_tpr"

@@ -13,9 +13,8 @@ import polars as pl
 
 from faceaudit.core.counting import Cell, NoEstimate
 from faceaudit.core.groups import ALL, NOT_GIVEN
-from faceaudit.core.metrics import Measure, Metric, Unit, Words, accepted
+from faceaudit.core.metrics import FPIR, FTA, FTE, TPIR, Measure, Metric, Unit, Words, accepted
 from faceaudit.core.record import MAIN
-from faceaudit.core.searches import FPIR, FTA, FTE, TPIR
 from faceaudit.core.tables import Table, Workings
 from faceaudit.core.transactions import Kind, Transactions
 from faceaudit.stats import Estimate, crowd_rate

@@ -10,11 +10,11 @@ import polars as pl
 
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.groups import group_of
+from faceaudit.core.metrics import SEARCHES
 from faceaudit.core.provenance import Origin, sha256_of_all
 from faceaudit.core.record import MAIN, Condition, Intake, SystemUsed
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
-from faceaudit.core.searches import SEARCHES
 from faceaudit.core.sources.embeddings import load_with_own_metric, with_plugin_loaded
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, in_layout, personal_factors

@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 from faceaudit.core.chosen import GroupErrors, at_rate, group_errors, parts
 from faceaudit.core.counting import Cell, NoEstimate, Tally, people_of, person_code
 from faceaudit.core.groups import ACROSS, ALL, EITHER, group_of
-from faceaudit.core.metrics import INDEPENDENT, Measure, Metric, Unit, metrics_of
+from faceaudit.core.metrics import FMR, FNMR, FTA, INDEPENDENT, Measure, Metric, Unit, metrics_of
 from faceaudit.core.privacy import name_of
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, Analysis
-from faceaudit.core.searches import FMR, FNMR, FTA
 from faceaudit.core.tables import JOINT_SUMMARIES, Table, Workings
 from faceaudit.core.transactions import ACQUIRED, COUNTED, MATCHED, MATED, Kind, Transactions
 from faceaudit.stats import Estimate, Strata, standardised
-from faceaudit.stats.estimates import equal_error_rate, rate_of_sides, widened
-from faceaudit.stats.methods import Method
+from faceaudit.stats.estimates import Method, equal_error_rate, rate_of_sides, widened
 
 Floats = NDArray[np.float64]
 
