@@ -37,7 +37,7 @@ from faceaudit.studies.mri.matching import (
     score_scans,
 )
 from faceaudit.studies.mri.people import read_people
-from faceaudit.systems.catalogue import load_system
+from faceaudit.systems import load_system
 
 SPEED_TARGET, REFACE_SPEED_TARGET = 10, 5
 MOST_MM, MOST_VOLUME = 1.5, 0.02

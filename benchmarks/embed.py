@@ -19,8 +19,10 @@ import numpy as np
 from PIL import Image
 
 from faceaudit.files import sha256_of
-from faceaudit.systems import Photo, load_system, open_store
+from faceaudit.systems import load_system
+from faceaudit.systems.batches import Photo
 from faceaudit.systems.dlib import LANDMARKS, NETWORK
+from faceaudit.systems.store import open_store
 
 NETWORK_TARGET = 8
 COMMAND_TARGET = 8

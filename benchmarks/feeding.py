@@ -18,7 +18,8 @@ from PIL import Image
 
 import faceaudit
 from faceaudit.files import sha256_of
-from faceaudit.systems import Photo, open_store
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.store import open_store
 
 BATCH, SIDE, TARGET = 256, 112, 1.3
 

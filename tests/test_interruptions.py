@@ -19,7 +19,7 @@ from faceaudit import InputError, load_result
 from faceaudit.simulate.embeddings import StudyDesign, simulate_study
 from faceaudit.simulate.live import TrialDesign, save_trial
 from faceaudit.studies.mri.release.destination import UNFINISHED
-from faceaudit.systems import open_store
+from faceaudit.systems.store import open_store
 
 PLUGIN = """
 import numpy

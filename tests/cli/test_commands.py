@@ -19,7 +19,7 @@ from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.mri.options import RiskOptions
-from faceaudit.systems import open_store
+from faceaudit.systems.store import open_store
 from faceaudit.tools.plan.options import PlanOptions
 
 

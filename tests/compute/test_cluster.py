@@ -16,11 +16,12 @@ import pytest
 from PIL import Image
 
 from faceaudit import InputError, compute
+from faceaudit.compute import map_on_all_cores
 from faceaudit.progress import quietly
 from faceaudit.search import Gallery, shards, shortlist
-from faceaudit.systems.batches import embed_batch, map_with
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.embed import embed_photos
 from faceaudit.systems.pipeline import Box, Face, Pipeline
-from faceaudit.systems.workers import map_on_all_cores
 
 
 @pytest.fixture(scope="module")
@@ -110,13 +111,13 @@ def test_embedding_takes_relative_paths(on_cluster):
         lambda image, face: image,
         lambda images: np.mean(images, axis=(1, 2)),
     )
-    files = [[Path(f"{n}.png")] for n in range(20)]
-    for n, (file,) in enumerate(files):
-        Image.new("RGB", (32, 32), (n, 1, 2)).save(file)
+    photos = [Photo(Path(f"{n}.png"), str(n), None) for n in range(20)]
+    for n, photo in enumerate(photos):
+        Image.new("RGB", (32, 32), (n, 1, 2)).save(photo.file)
     with on_cluster():
-        batches = list(map_with(system, partial(embed_batch, system), files))
+        found = embed_photos(system, photos, batch_size=1)
         assert os.getpid() not in set(map_on_all_cores(lambda _: os.getpid(), [0]))
-    assert [vectors.tolist() for vectors, _ in batches] == [[[n, 1, 2]] for n in range(20)]
+    assert found.vectors.tolist() == [[n, 1, 2] for n in range(20)]
 
 
 def test_a_later_run_does_not_get_an_earlier_ones_weights(on_cluster):

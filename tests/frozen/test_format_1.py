@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import faceaudit
-from faceaudit.systems import open_store
+from faceaudit.systems.store import open_store
 
 
 @pytest.fixture

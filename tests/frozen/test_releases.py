@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 import faceaudit
 from faceaudit.core.grouping import are_bands
-from faceaudit.systems import open_store
+from faceaudit.systems.store import open_store
 
 HERE = Path(__file__).parent
 AUDITS = {

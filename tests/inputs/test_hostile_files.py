@@ -30,7 +30,7 @@ from faceaudit.studies.live.trial import site_of
 from faceaudit.studies.mri.metadata.sidecars import scrub
 from faceaudit.systems import load_system
 from faceaudit.systems.dlib import LANDMARKS, NETWORK
-from faceaudit.systems.onnx.description import read_description
+from faceaudit.systems.onnx import read_description
 
 PIECES = [
     *(bytes([code]) for code in b",;\t\n\r\"'[]{}=.:- \\\0\xff"),

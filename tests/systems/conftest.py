@@ -4,7 +4,8 @@ from onnx import TensorProto, helper
 from PIL import Image
 
 from faceaudit.files import sha256_of
-from faceaudit.systems import Photo, load_system
+from faceaudit.systems import load_system
+from faceaudit.systems.batches import Photo
 from faceaudit.systems.graph import Graph
 
 

@@ -13,9 +13,13 @@ from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
 from faceaudit.studies.live.video import open_video, watch
-from faceaudit.systems import Photo, detectors, embed_photos, load_system, open_store
-from faceaudit.systems.detectors import load_detector, mtcnn, yunet
-from faceaudit.systems.pipeline import largest
+from faceaudit.systems import detectors, load_system
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.detectors import load_detector, mtcnn
+from faceaudit.systems.detectors.single_shot import YUNET, YUNET_OVERLAP, YUNET_SCORE
+from faceaudit.systems.embed import embed_photos
+from faceaudit.systems.pipeline import distinct
+from faceaudit.systems.store import open_store
 
 FRONT, PROFILE = "neutral_front", "neutral_left_profile"
 
@@ -43,10 +47,8 @@ def pair(view):
 
 
 def opencv_faces(weights, image):
-    model = str(weights / yunet.WEIGHTS.name)
-    oracle = cv2.FaceDetectorYN.create(
-        model, "", image.shape[1::-1], yunet.LEAST_SCORE, yunet.OVERLAP
-    )
+    model = str(weights / YUNET.name)
+    oracle = cv2.FaceDetectorYN.create(model, "", image.shape[1::-1], YUNET_SCORE, YUNET_OVERLAP)
     return oracle.detect(image[:, :, ::-1].copy())[1]
 
 
@@ -67,7 +69,7 @@ def test_mtcnn_puts_landmarks_where_opencvs_yunet_does(weights, pair):
 @pytest.mark.parametrize("name", ["yunet", "mtcnn"])
 def test_the_largest_face_is_taken_and_empty_images_have_none(weights, pair, name):
     detect = load_detector(name, weights)
-    assert largest(detect(pair)).box.left > 170
+    assert distinct(detect(pair))[0].box.left > 170
     for shape in [(1, 1, 3), (2, 3000, 3), (64, 64, 3)]:
         assert detect(np.full(shape, 128, dtype=np.uint8)) == []
 
@@ -151,7 +153,7 @@ def test_scrfd_refuses_a_missing_or_wrong_file(tmp_path, weights):
     (tmp_path / "det_10g.onnx").write_text("<html>")
     with pytest.raises(InputError, match="not an ONNX model"):
         load_detector("scrfd", tmp_path)
-    (tmp_path / "det_10g.onnx").write_bytes((weights / yunet.WEIGHTS.name).read_bytes())
+    (tmp_path / "det_10g.onnx").write_bytes((weights / YUNET.name).read_bytes())
     with pytest.raises(InputError, match="not an SCRFD detector"):
         load_detector("scrfd", tmp_path)
 

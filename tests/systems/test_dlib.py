@@ -10,10 +10,12 @@ from PIL import Image
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
-from faceaudit.systems import Photo, dlib_graph, load_system, open_store
-from faceaudit.systems.detectors import hog, hog_scan
+from faceaudit.systems import load_system
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.detectors import hog
 from faceaudit.systems.dlib import LANDMARKS, NETWORK, landmarks_in
 from faceaudit.systems.pipeline import Box, Face
+from faceaudit.systems.store import open_store
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +59,7 @@ def test_the_network_agrees_with_dlib_on_any_input(system, reference):
 
 
 def test_the_whole_pipeline_agrees_with_dlib(system, reference, models, people):
-    detector = hog_scan._detector()  # dlib's own object, which takes a second to make.
+    detector = hog._detector()  # dlib's own object, which takes a second to make.
     predictor = dlib.shape_predictor(str(models / LANDMARKS.name))
     small = resized(people[0], 130)
     assert not detector(small, 0)
@@ -86,15 +88,15 @@ def corners(rectangles):
 def test_the_scan_gives_dlibs_own_boxes_and_scores(people, size, part, upsample):
     """The threshold is low enough for many windows, at every scale and over the edges."""
     image = Image.fromarray(people[0]).resize(size, box=part)
-    boxes, scores, _ = hog_scan._detector().run(np.asarray(image), int(upsample), -3)
-    found = hog_scan.scan(image, -3, upsample)
+    boxes, scores, _ = hog._detector().run(np.asarray(image), int(upsample), -3)
+    found = hog.scan(image, -3, upsample)
     assert [box for box, _ in found] == corners(boxes)
     assert [score for _, score in found] == pytest.approx(scores, abs=1e-3)
 
 
 def test_photographs_get_dlibs_own_boxes_at_the_first_try_or_the_second(data):
     files = [*sorted((data / "london").glob("*/*.jpg"))[::51], *(data / "images").iterdir()]
-    detector, retried = hog_scan._detector(), 0
+    detector, retried = hog._detector(), 0
     for whole in map(read_image, files):
         for image in (whole, resized(whole, 120)):
             first = detector(image, 0)
@@ -200,7 +202,7 @@ def test_damaged_weights_are_refused(models, tmp_path):
 @pytest.mark.parametrize("weights", [LANDMARKS, NETWORK], ids=["landmarks", "network"])
 def test_weights_changed_after_loading_reach_no_parser(models, tmp_path, monkeypatch, weights):
     """Weights are read on first use, and perhaps on another machine."""
-    monkeypatch.setattr(dlib_graph, "read_network", pytest.fail)
+    monkeypatch.setattr("faceaudit.systems.dlib._read_network", pytest.fail)
     monkeypatch.setattr(dlib, "shape_predictor", pytest.fail)
     for file in LANDMARKS, NETWORK:
         shutil.copy(models / file.name, tmp_path)

@@ -7,11 +7,16 @@ import numpy as np
 import pytest
 
 import faceaudit
+from faceaudit.compute import map_ahead
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs import images
-from faceaudit.systems import Photo, System, batches, embed_photos
-from faceaudit.systems.workers import map_ahead
+from faceaudit.progress import quietly
+from faceaudit.systems import batches
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.degrade import levels_of
+from faceaudit.systems.embed import embed_degraded, embed_photos
+from faceaudit.systems.protocol import System
 
 
 @pytest.fixture(params=["in memory", "in a store"])
@@ -135,6 +140,13 @@ def test_a_faulty_system_is_refused(swatch, photo, returned, message):
     swatch.embed = lambda images: returned
     with pytest.raises(InputError, match=message):
         embed_photos(swatch, [photo(1), photo(2)])
+
+
+def test_a_model_may_write_each_answer_over_its_last(swatch, photo):
+    answer = np.empty((1, 3), np.float32)
+    swatch.embed = lambda images: np.mean(images, axis=(1, 2), out=answer)
+    levels = embed_degraded(swatch, [photo(200)], levels_of(["dark"]), 0, False, quietly)
+    assert len({level.vectors[0, 0] for level in levels}) == 3
 
 
 def test_a_change_of_length_is_refused(swatch, photo, store):

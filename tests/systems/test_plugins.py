@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from faceaudit import InputError, ListSystem, System, check_conformance
-from faceaudit.systems.catalogue import load_plugin, load_system
+from faceaudit.systems import load_system
 
 MODULE = """
     class Acme:
@@ -60,7 +60,7 @@ def folder(write, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("target", ["Acme", "instance", "factory"])
 def test_a_class_an_instance_or_a_factory_in_the_current_folder(folder, target):
-    assert load_plugin(f"acme_faces:{target}").embed([np.ones((2, 2, 3))])[0].tolist() == [1] * 3
+    assert load_system(f"acme_faces:{target}").embed([np.ones((2, 2, 3))])[0].tolist() == [1] * 3
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_the_list_has_entry_points_and_what_is_lacking(folder, write, cli, model
         assert part in printed
     for once in ("insightface/releases (licence", "FACEAUDIT_MODELS", "--allow-upload"):
         assert printed.count(once) == 1
-    assert (load_plugin("acme").name, load_plugin("other")) == ("acme", None)
+    assert load_system("acme").name == "acme"
 
 
 def colours(images):

@@ -10,9 +10,10 @@ from skimage.measure import blur_effect
 
 from faceaudit import InputError
 from faceaudit.inputs.images import read_image
-from faceaudit.systems import embed_photos, open_store
+from faceaudit.systems.embed import embed_photos
 from faceaudit.systems.pipeline import Box, Face
 from faceaudit.systems.quality import measure_face, measure_image
+from faceaudit.systems.store import open_store
 
 WHOLE = Face(Box(0, 0, 71, 71))  # Its middle is 48 pixels square, from 12 to 59.
 
@@ -20,7 +21,7 @@ WHOLE = Face(Box(0, 0, 71, 71))  # Its middle is 48 pixels square, from 12 to 59
 @pytest.fixture(scope="module")
 def portrait(data, system):
     image = read_image(data / "london/neutral_front/001_03.jpg")
-    return image, system.find([image])[0]
+    return image, system.find(image)
 
 
 # A mean over five leaves the four steps of the third edge with 3, 4, 4 and 3 fifths: 30% is gone.
@@ -76,7 +77,9 @@ def test_the_pose_of_a_model_head(yaw, roll):
 
 def test_dlibs_points_follow_a_known_rotation(portrait, system):
     turned = [np.asarray(Image.fromarray(portrait[0]).rotate(angle)) for angle in (-15, 15)]
-    rolls = [measure_face(*pair)["roll"] for pair in zip(turned, system.find(turned), strict=True)]
+    rolls = [
+        measure_face(*pair)["roll"] for pair in zip(turned, map(system.find, turned), strict=True)
+    ]
     assert np.mean(rolls) == pytest.approx(15, abs=2)  # The head's own tilt cancels out.
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from faceaudit.errors import InputError
 from faceaudit.files import sole_writer
-from faceaudit.systems import embed_photos, is_store, open_store
+from faceaudit.systems.embed import embed_photos
+from faceaudit.systems.store import is_store, open_store
 
 FILES = ["entries.jsonl", "store.json", "vectors.f32"]
 

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import loky
 import pytest
 
-from faceaudit.systems import embed_photos, workers
-from faceaudit.systems.workers import map_on_all_cores
+from faceaudit import compute
+from faceaudit.compute import map_on_all_cores
+from faceaudit.systems.embed import embed_photos
 
 # A user's script, with no `__main__` guard. Each worker leaves a file named after its process.
 SCRIPT = """
@@ -20,7 +21,8 @@ import os, sys, time
 from pathlib import Path
 import loky, numpy as np, polars
 from faceaudit.files import sha256_of
-from faceaudit.systems import Photo, embed_photos
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.embed import embed_photos
 from faceaudit.systems.pipeline import Box, Face, Pipeline
 
 def detect(image):
@@ -81,9 +83,9 @@ def test_no_thread_outlives_the_workers(monkeypatch):
 
 def test_a_worker_ends_with_its_parent_though_the_parents_id_stays(monkeypatch):
     ended, (lifeline, held) = threading.Event(), Pipe(duplex=False)
-    monkeypatch.setattr(workers, "os", SimpleNamespace(_exit=lambda _: ended.set()))
+    monkeypatch.setattr(compute, "os", SimpleNamespace(_exit=lambda _: ended.set()))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    workers._serve(lifeline)
+    compute._serve(lifeline)
     assert not ended.wait(0.05)
     held.close()
     assert ended.wait(30)

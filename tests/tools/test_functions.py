@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import faceaudit
-from faceaudit.systems import open_store
+from faceaudit.systems.store import open_store
 
 
 @pytest.fixture(autouse=True)

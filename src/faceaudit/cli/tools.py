@@ -240,7 +240,7 @@ def systems(
 
 def _list_systems(models: Path | None) -> None:
     """Print each system and detector, with what it lacks. A shared fix is given only once."""
-    from faceaudit.systems.catalogue import installed_plugins
+    from faceaudit.systems import installed_plugins
     from faceaudit.systems.conformance import what_detectors_lack, what_systems_lack
 
     explained: dict[Problem, str] = {}

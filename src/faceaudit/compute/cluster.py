@@ -23,7 +23,7 @@ import dask.config
 import distributed
 from distributed import KilledWorker, get_worker
 
-from faceaudit.compute import Cluster, Place, Result, Task, working_at
+from faceaudit.compute import Place, Result, Task, working_at
 from faceaudit.compute.devices import check_device
 from faceaudit.errors import refuse
 
@@ -51,7 +51,7 @@ _last_run = ""
 
 
 @contextmanager
-def connect(address: str, device: str) -> Iterator[Cluster]:
+def connect(address: str, device: str) -> Iterator["Cluster"]:
     """The cluster of a running scheduler. TLS is set up by Dask's own configuration."""
     fix = (
         "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786, and check "
@@ -67,7 +67,7 @@ def connect(address: str, device: str) -> Iterator[Cluster]:
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise refuse(f"The scheduler {address} cannot be reached ({error}).", fix) from error
         try:
-            cluster = DaskCluster(client, device)
+            cluster = Cluster(client, device)
             if device != "cpu":
                 list(cluster.map(check_device, [device], ahead=1))
             yield cluster
@@ -76,7 +76,7 @@ def connect(address: str, device: str) -> Iterator[Cluster]:
 
 
 @contextmanager
-def start_here(count: int, device: str) -> Iterator[Cluster]:
+def start_here(count: int, device: str) -> Iterator["Cluster"]:
     """A scheduler and ``count`` workers that listen on loopback only, with no dashboard."""
     with ExitStack() as stack:
         # On Windows, a worker that is still ending keeps its log and folder from being deleted.
@@ -106,7 +106,7 @@ def start_here(count: int, device: str) -> Iterator[Cluster]:
 
         client = _dask.Client(scheduler.scheduler_address, set_as_default=False)
         stack.callback(client.close)
-        yield DaskCluster(client, device, count, watch)
+        yield Cluster(client, device, count, watch)
 
 
 def start_worker(scheduler: str, log: Path) -> subprocess.Popen[bytes]:
@@ -145,7 +145,7 @@ def _quiet() -> Iterator[None]:
         yield
 
 
-class DaskCluster:
+class Cluster:
     """Dask gives a lost worker's tasks to another, so a task must bear being run twice.
 
     ``watch`` is called while there is no worker, and may raise if none will come.

@@ -256,7 +256,7 @@ def _inputs(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
 
 def _read_options(study: Path, model: type[Options]) -> dict[str, Any]:
     """A study file's settings, with its paths taken from its own folder."""
-    from faceaudit.systems.catalogue import is_description, names_system  # It loads numpy.
+    from faceaudit.systems import is_description, names_system  # It loads numpy.
 
     filed = read_study(study)
     for synonym in _SYNONYMS.keys() & filed:

@@ -22,7 +22,7 @@ from faceaudit.extras import builds_of
 from faceaudit.files import sha256_of, walk
 from faceaudit.memory import InMemory
 from faceaudit.notes import Note
-from faceaudit.systems.catalogue import is_description
+from faceaudit.systems import is_description
 from faceaudit.systems.protocol import name_of
 from faceaudit.text import listing
 

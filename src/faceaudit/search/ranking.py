@@ -4,7 +4,7 @@
 reach a cutoff is read from that list where it can be, and otherwise takes another sweep.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal
 
@@ -141,7 +141,7 @@ def top_k(
     ([[1.0, 5.0]], [[2, 1]])
     """
     check_name(device)
-    with working_at(replace(current(), device=device)):
+    with working_at(current()._replace(device=device)):
         found = shortlist(probes, Gallery(gallery), metric, k)
     return found.scores, found.entries
 

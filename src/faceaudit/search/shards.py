@@ -13,16 +13,19 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from faceaudit.compute import Cluster, current
+from faceaudit.compute import current
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import refuse
 from faceaudit.progress import Progress
 from faceaudit.search.gallery import VACANT, Floats, Gallery, Integers, Stored
 from faceaudit.search.score import read_block
+
+if TYPE_CHECKING:
+    from faceaudit.compute.cluster import Cluster
 
 BYTES_PER_SHARD = 2**29
 ENTRIES_PER_SHARD = 2**21
@@ -127,7 +130,7 @@ def _unpack(numbers: Integers | range) -> Integers:
 class ShardedSearch:
     """Sends each shard with each batch of probes to a worker, and merges the answers."""
 
-    cluster: Cluster
+    cluster: "Cluster"
     source: MappedArray
     gallery: Gallery
     metric: EmbeddingMetric

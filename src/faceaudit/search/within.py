@@ -6,16 +6,20 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from math import isqrt
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from faceaudit.compute import Cluster, current
+from faceaudit.compute import current
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.progress import Progress, quietly
 from faceaudit.search.gallery import Floats, Gallery, Integers, Stored
 from faceaudit.search.score import pair_scores
 from faceaudit.search.shards import TASKS_AHEAD_PER_WORKER
 from faceaudit.search.sweep import sweep
+
+if TYPE_CHECKING:
+    from faceaudit.compute.cluster import Cluster
 
 FEWEST_PAIRS_SHARED = 2**22
 VALUES_PER_SIDE = 2**23  # Of the vectors sent to a worker.
@@ -110,7 +114,7 @@ def _search(
 
 
 def _shared(
-    cluster: Cluster,
+    cluster: "Cluster",
     first: Side,
     second: Side | None,
     metric: EmbeddingMetric,

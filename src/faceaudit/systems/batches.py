@@ -1,188 +1,58 @@
-"""Running a system on one batch of image files, and checking what it returns."""
+"""What a worker does with image files: read them, find and measure faces, and embed them.
+
+Each worker imports this module, so it must not import the store, polars or pydantic.
+"""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.compute import Result, Task
-from faceaudit.errors import refuse
-from faceaudit.inputs.images import NO_FACE, InaccessibleImage, Pixels, UnreadableImage, read_image
-from faceaudit.memory import unmasked
+from faceaudit.compute import Result, Task, map_ahead, map_on_all_cores
+from faceaudit.inputs.images import InaccessibleImage, Pixels, UnreadableImage, read_image
+from faceaudit.systems.degrade import Level, eyes_of
 from faceaudit.systems.pipeline import Face, Pipeline, distinct, most_central
-from faceaudit.systems.protocol import System
+from faceaudit.systems.protocol import System, as_embeddings, embed_checked
 from faceaudit.systems.quality import as_text, measure_face, measure_image
-from faceaudit.systems.workers import map_ahead, map_on_all_cores
 
 UNREADABLE = "unreadable image"
-
-Outcome = int | str
-"""The row of an image's embedding, or the reason why it has none."""
+CENTRAL = ":central"
+"""After an image's SHA-256, it names the central face, where that is not the largest."""
 
 # The most that is held for a user's model, about 100 MB, unless one batch is more.
 _PIXELS_AHEAD = 32_000_000
 
-_CONTRACT = "Make it return one row of numbers for each image, all NaN where it finds no face."
+
+class Photo(NamedTuple):
+    """An image to embed or look up, and whom it is filed under."""
+
+    file: Path
+    sha256: str
+    subject: str | None
 
 
-class ImageResult(NamedTuple):
-    """What came of one image."""
+@dataclass
+class Finding:
+    """What is learnt of an image's largest face, or its central one if the key has ``CENTRAL``."""
 
-    outcome: Outcome
+    key: str
+    subject: str | None
+    vector: NDArray[np.float32] | None = None
+    """All NaN if there is no face. None if the image is unreadable, or was embedded before."""
     second: bool = False
-    """Whether a second detector found its face."""
+    """Whether a second detector found the face."""
+    faces: int = 0
+    """How many faces the image shows, if the system says."""
     measures: str | None = None
-    faces: int | None = None
-    """How many faces it shows, if the system says."""
-    central: "ImageResult | None" = None
-    """What came of its central face, where that is not the largest."""
 
 
-Embedded = tuple[NDArray[np.float32], dict[int, ImageResult]]
-
-
-class Prepared(NamedTuple):
-    """A batch that is ready for the model. The last four lists have an item for each embedding."""
-
-    files: Sequence[Path]
-    unreadable: list[int]
-    counts: dict[int, int]
-    places: list[int]
-    """The position of each image's file, by which ``unreadable`` and ``counts`` go too."""
-    pixels: list[Pixels]
-    faces: list[Face | None]
-    measures: list[str | None]
-
-
-def embed_batches(
-    system: System, files: Sequence[Sequence[Path]], pixels: list[int], measure: bool, stored: bool
-) -> Generator[Embedded, None, None]:
-    """``embed_batch`` of each list of ``files``, whose images hold so many ``pixels``.
-
-    A built-in system runs on all cores. Any other is called from this thread, in order, while
-    other threads prepare the next batches.
-    """
-    if isinstance(system, Pipeline):
-        work = partial(embed_batch, system, measure=measure, stored=stored)
-        yield from map_on_all_cores(work, files)
-        return
-    prepare = partial(prepare_batch, system, measure=measure, stored=stored)
-    with closing(map_ahead(prepare, files, pixels, _PIXELS_AHEAD)) as batches:
-        yield from map(partial(embed_prepared, system), batches)
-
-
-def embed_batch(
-    system: System, files: Sequence[Path], measure: bool = False, stored: bool = False
-) -> Embedded:
-    """The embeddings of the faces in some files, of width 0 if none could be read.
-
-    Then what came of each file, by its position. A file that could not be opened is left out,
-    since another run may be able to read it. If the files are ``stored`` already, their faces are
-    counted, and only a central one that is not the largest is embedded.
-    """
-    return embed_prepared(system, prepare_batch(system, files, measure, stored))
-
-
-def prepare_batch(system: System, files: Sequence[Path], measure: bool, stored: bool) -> Prepared:
-    """All that comes before the model. It calls nothing of a user's, so any thread may do it."""
-    images: dict[int, Pixels] = {}
-    unreadable = []
-    for at, file in enumerate(files):
-        try:
-            images[at] = read_image(file)
-        except InaccessibleImage:
-            continue
-        except UnreadableImage:
-            unreadable.append(at)
-    places, faces, counts = _faces_to_embed(system, images, stored)
-    pixels = [images[at] for at in places]
-    measures: list[str | None] = [None] * len(pixels)
-    if measure:  # Now, since a user's system may change the images that it is given.
-        measures = [_measured(system, *pair) for pair in zip(pixels, faces, strict=True)]
-    return Prepared(files, unreadable, counts, places, pixels, faces, measures)
-
-
-def embed_prepared(system: System, batch: Prepared) -> Embedded:
-    """The rest of ``embed_batch``: run the model, and check what it returns."""
-    files, unreadable, counts, places, pixels, faces, measures = batch
-    outcomes = dict.fromkeys(unreadable, ImageResult(UNREADABLE))
-    if not pixels:
-        return np.empty((0, 0), dtype=np.float32), outcomes
-    output = (
-        system.embed_faces(pixels, faces) if isinstance(system, Pipeline) else system.embed(pixels)
-    )
-    vectors = _checked(system, output, [files[at] for at in places])
-    has_face, rows = ~np.isnan(vectors[:, 0]), count()
-    for at, found, face, text in zip(places, has_face, faces, measures, strict=True):
-        second = bool(found and face and face.second)
-        result = ImageResult(next(rows) if found else NO_FACE, second, text, counts.get(at))
-        outcomes[at] = outcomes[at]._replace(central=result) if at in outcomes else result
-    return vectors[has_face], dict(sorted(outcomes.items()))
-
-
-def _faces_to_embed(
-    system: System, images: dict[int, Pixels], stored: bool
-) -> tuple[list[int], list[Face | None], dict[int, int]]:
-    """Each image's position and largest face, then any other central faces; and counts of faces."""
-    places = list(images)
-    faces: list[Face | None] = [None] * len(places)
-    counts: dict[int, int] = {}
-    if isinstance(system, Pipeline):
-        for item, (at, image) in enumerate(images.items()):
-            if seen := distinct(system.detect(image)):
-                counts[at] = len(seen)
-                faces[item] = None if stored else system.with_points(image, seen[0])
-                if (middle := most_central(seen, image)) is not seen[0]:
-                    places.append(at)
-                    faces.append(system.with_points(image, middle))
-    return places, faces, counts
-
-
-def measure_batch(system: System, files: Sequence[Path]) -> list[str | None]:
-    """The measures of files that are embedded already; None for one that cannot be read now."""
-    texts: list[str | None] = []
-    for file in files:
-        try:
-            image = read_image(file)
-        except UnreadableImage:
-            texts.append(None)
-            continue
-        (face,) = system.find([image]) if isinstance(system, Pipeline) else [None]
-        texts.append(_measured(system, image, face) or as_text({}))
-    return texts
-
-
-def _measured(system: System, image: Pixels, face: Face | None) -> str | None:
-    """An image's quality measures, as text for the store.
-
-    A user's system does not say where the face is, so its images are measured whole.
-    """
-    if not isinstance(system, Pipeline):
-        return as_text(measure_image(image))
-    return as_text(measure_face(image, face)) if face else None
-
-
-def embed_checked(
-    system: System, images: Sequence[Pixels], files: Sequence[Path]
-) -> NDArray[np.float32]:
-    """``system.embed``, refused unless each row is usable or all NaN. Errors name ``files``."""
-    return _checked(system, system.embed(images), files)
-
-
-def _checked(system: System, output: object, files: Sequence[Path]) -> NDArray[np.float32]:
-    """A system's output as a matrix. A row that is all zeros, infinite or partly NaN is refused."""
-    vectors = _as_matrix(output, len(files), system.name)
-    usable = vectors.any(axis=1) & np.isfinite(vectors).all(axis=1)
-    if (faulty := np.flatnonzero(~usable & ~np.isnan(vectors).all(axis=1))).size:
-        fault = "infinite or partly NaN" if vectors[faulty[0]].any() else "all zeros"
-        what = f"The system {system.name!r} gave this image an embedding that is {fault}."
-        raise refuse(what, _CONTRACT, files[faulty[0]])
-    return vectors
+_Queue = list[tuple[Finding, Path, Pixels, Face | None]]
+"""The findings that wait for the model, each with its file, its image and any known face."""
 
 
 def map_with(
@@ -197,15 +67,88 @@ def map_with(
     return (work(task) for task in tasks)
 
 
-def _as_matrix(output: object, images: int, name: str) -> NDArray[np.float32]:
-    """A system's output as float32, refused unless it has one row for each image."""
+def embed_batches(
+    system: System, batches: list[list[Photo]], pixels: list[int], measure: bool, stored: bool
+) -> Generator[list[Finding], None, None]:
+    """The findings of each batch, whose images hold so many ``pixels``.
+
+    A built-in system runs on all cores. Any other is called from this thread, in order, while
+    other threads prepare the next batches. Photos that are ``stored`` already are measured and
+    their faces counted, and only a central face that is not the largest is embedded.
+    """
+    prepare = partial(_prepare, system, measure, stored)
+    if isinstance(system, Pipeline):
+        yield from map_on_all_cores(lambda batch: _embed(system, *prepare(batch)), batches)
+        return
+    with closing(map_ahead(prepare, batches, pixels, _PIXELS_AHEAD)) as prepared:
+        yield from (_embed(system, *batch) for batch in prepared)
+
+
+def _prepare(
+    system: System, measure: bool, stored: bool, photos: list[Photo]
+) -> tuple[list[Finding], _Queue]:
+    """All that comes before the model. It calls nothing of a user's, so any thread may do it."""
+    findings: list[Finding] = []
+    queue: _Queue = []
+    for file, sha256, subject in photos:
+        try:
+            image = read_image(file)
+        except UnreadableImage as error:
+            if not isinstance(error, InaccessibleImage):  # Another run may be able to open that.
+                findings.append(Finding(sha256, subject))
+            continue
+        count, faces = _faces_in(system, image)
+        for suffix, face in faces.items():
+            finding = Finding(sha256 + suffix, subject, faces=0 if suffix else count)
+            finding.second = bool(face and face.second)
+            # Measured now, since a user's system may change the images that it is given.
+            if measure and not isinstance(system, Pipeline):
+                finding.measures = as_text(measure_image(image))
+            elif measure and (face or stored):
+                finding.measures = as_text(measure_face(image, face) if face else {})
+            findings.append(finding)
+            if suffix or not stored:
+                queue.append((finding, file, image, face))
+    return findings, queue
+
+
+def _faces_in(system: System, image: Pixels) -> tuple[int, dict[str, Face | None]]:
+    """How many faces there are; and the largest and any other central one, by their key's suffix.
+
+    A user's system does not say where the faces are.
+    """
+    if not isinstance(system, Pipeline) or not (seen := distinct(system.detect(image))):
+        return 0, {"": None}
+    central = most_central(seen, image)
+    wanted = {"": seen[0]} | ({} if central is seen[0] else {CENTRAL: central})
+    return len(seen), {suffix: system.with_points(image, face) for suffix, face in wanted.items()}
+
+
+def _embed(system: System, findings: list[Finding], queue: _Queue) -> list[Finding]:
+    """Run the model on the ``queue``, which completes the ``findings``."""
+    if queue:
+        waiting, files, images, faces = map(list, zip(*queue, strict=True))
+        if isinstance(system, Pipeline):
+            output: object = system.embed_faces(images, faces)
+        else:
+            output = system.embed(images)
+        for finding, vector in zip(waiting, as_embeddings(output, system.name, files), strict=True):
+            finding.vector = vector
+    return findings
+
+
+def at_levels(system: System, levels: Sequence[Level], seed: int, photo: Photo) -> list[Finding]:
+    """A finding for each level of degradation.
+
+    The eyes are found in the unaltered picture. The system must then find the face again.
+    """
+    file, sha256, subject = photo
     try:
-        with np.errstate(over="ignore"):  # A value beyond float32 is refused as infinite.
-            vectors = np.asarray(unmasked(output), dtype=np.float32)
-    except (TypeError, ValueError, RuntimeError) as error:  # The last is a torch tensor's.
-        what = f"The system {name!r} returned no array of numbers ({str(error).rstrip('.')})."
-        raise refuse(what, _CONTRACT) from error
-    if vectors.ndim != 2 or len(vectors) != images or not vectors.size:
-        what = f"The system {name!r} returned shape {vectors.shape}, not ({images}, dimension)."
-        raise refuse(what, _CONTRACT)
-    return vectors
+        image = read_image(file)
+    except UnreadableImage:
+        return [Finding(sha256, subject) for _ in levels]
+    face = system.find(image) if isinstance(system, Pipeline) else None
+    # The noise follows the picture's content, so that the order of the manifest does not matter.
+    eyes, seeds = eyes_of(image, face), [seed, int(sha256, 16)]
+    degraded = (level.apply(image, eyes, seeds) for level in levels)
+    return [Finding(sha256, subject, embed_checked(system, [one], [file])[0]) for one in degraded]

@@ -18,11 +18,17 @@ from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.embeddings import ROUNDING, alike
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
-from faceaudit.systems.batches import embed_checked
-from faceaudit.systems.catalogue import BUILT_IN, GivenSystem, load_any, models_folder
+from faceaudit.systems import BUILT_IN, GivenSystem, load_any, models_folder
 from faceaudit.systems.detectors import NAMES, load_detector
-from faceaudit.systems.lists import check_permitted, open_gallery
-from faceaudit.systems.protocol import Candidates, ListSystem, System, is_list_system
+from faceaudit.systems.protocol import (
+    Candidates,
+    ListSystem,
+    System,
+    check_permitted,
+    embed_checked,
+    is_list_system,
+    open_gallery,
+)
 from faceaudit.systems.weights import without_downloads
 
 _BATCH = 16

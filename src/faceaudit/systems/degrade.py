@@ -28,10 +28,8 @@ _EYES_IN_A_CROP = np.array([[38.3, 51.6], [73.5, 51.6]]) / 112  # ArcFace's alig
 
 def eyes_of(image: Pixels, face: Face | None) -> Eyes:
     """Where the eyes are. With no landmarks, the box or the picture is taken as an aligned crop."""
-    if face and face.landmarks is not None:
-        return face.landmarks[:2]
-    if face and (points := face.dlib_points) is not None:
-        return np.array([points[2:4].mean(axis=0), points[:2].mean(axis=0)])
+    if face and (points := face.eyes_and_nose) is not None:
+        return points[:2]
     left, top, right, bottom = face.box if face else (0, 0, image.shape[1] - 1, image.shape[0] - 1)
     return np.asarray([left, top] + _EYES_IN_A_CROP * [right + 1 - left, bottom + 1 - top])
 

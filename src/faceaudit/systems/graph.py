@@ -11,16 +11,8 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from numpy.typing import NDArray
-from onnx import (
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-    helper,
-    numpy_helper,
-)
+from numpy.typing import ArrayLike, NDArray
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from faceaudit.compute.devices import start_session
@@ -38,7 +30,7 @@ class Graph:
     """Nodes and constants, each named by its position."""
 
     def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
+        self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
 
     def add(self, operator: str, *inputs: str | NDArray[Any], **attributes: Any) -> str:
@@ -47,6 +39,19 @@ class Graph:
         output = f"node{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
+
+    def pixels(self, mean: ArrayLike, std: float) -> str:
+        """``(images - mean) / std``, with channels first. The input ``images`` is of RGB bytes."""
+        x = self.add("Transpose", "images", perm=[0, 3, 1, 2])
+        x = self.add("Sub", self.add("Cast", x, to=TensorProto.FLOAT), np.array(mean, np.float32))
+        return self.add("Div", x, np.array(std, np.float32))
+
+    def start(self, outputs: list[str], device: str, side: int | None = None) -> Any:
+        """A session from ``images``, which are of any size or ``side`` square, to ``outputs``."""
+        shape = ("n", side or "height", side or "width", 3)
+        images = helper.make_tensor_value_info("images", TensorProto.UINT8, shape)
+        given = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+        return start_session(self.model("network", [images], given).SerializeToString(), device)
 
     def model(
         self, name: str, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]
@@ -165,7 +170,7 @@ def read_traits(path: Path) -> Traits:
     )
 
 
-def _first_steps(graph: onnx.GraphProto, known: dict[str, onnx.TensorProto]) -> tuple[float, float]:
+def _first_steps(graph: GraphProto, known: dict[str, TensorProto]) -> tuple[float, float]:
     """The arithmetic before the first layer, as ``scale * pixel + shift``, for a mean colour."""
     current = next((put.name for put in graph.input if put.name not in known), None)
     scale, shift = 1.0, 0.0

@@ -44,6 +44,15 @@ class Face(NamedTuple):
     dlib_points: NDArray[np.float64] | None = None
     """In place of ``landmarks``: each eye's corners, the image's right first; the nose's base."""
 
+    @property
+    def eyes_and_nose(self) -> NDArray[np.float64] | None:
+        """The eyes' centres, the image's left first, and the nose; from either kind of points."""
+        if self.landmarks is not None:
+            return self.landmarks[:3]
+        if (points := self.dlib_points) is None:
+            return None
+        return np.array([points[2:4].mean(axis=0), points[:2].mean(axis=0), points[4]])
+
     @classmethod
     def around(cls, landmarks: NDArray[np.float64]) -> Self:
         """A face known by its landmarks, in a square from the brow to the chin."""
@@ -52,11 +61,6 @@ class Face(NamedTuple):
         down = np.linalg.norm(mouth.mean(axis=0) - eyes.mean(axis=0))
         centre, half = landmarks.mean(axis=0), 1.15 * max(across, 0.95 * down)
         return cls(Box(*(round(edge) for edge in (*centre - half, *centre + half))), landmarks)
-
-
-def largest(faces: Sequence[Face]) -> Face | None:
-    """The face that an image stands for. Of equal ones, it is the detector's first."""
-    return max(faces, key=lambda face: face.box.area, default=None)
 
 
 def distinct(faces: Sequence[Face]) -> list[Face]:
@@ -93,26 +97,31 @@ class Pipeline:
     describe: Callable[[Sequence[Pixels]], NDArray[np.float32]]
     find_points: Callable[[Pixels, Box], NDArray[np.float64]] | None = None
     """Gives ``dlib_points`` to a face with no landmarks, once for its alignment and its pose."""
+    central: bool = False
+    """Whether an image stands for its central face, and not its largest."""
 
     def embed(self, images: Sequence[Pixels]) -> NDArray[np.float32]:
-        return self.embed_faces(images, self.find(images))
+        return self.embed_faces(images, [self.find(image) for image in images])
 
-    def find(self, images: Sequence[Pixels]) -> list[Face | None]:
-        """The largest face in each image, or None where there is none."""
-        return [self.with_points(image, largest(self.detect(image))) for image in images]
+    def find(self, image: Pixels) -> Face | None:
+        """The face that an image stands for, if it shows any."""
+        if not (faces := distinct(self.detect(image))):
+            return None
+        return self.with_points(image, most_central(faces, image) if self.central else faces[0])
 
-    def with_points(self, image: Pixels, face: Face | None) -> Face | None:
+    def with_points(self, image: Pixels, face: Face) -> Face:
         """A detected face, ready to be aligned and measured."""
-        if face and face.landmarks is None and not face.aligned and self.find_points:
-            return face._replace(dlib_points=self.find_points(image, face.box))
-        return face
+        is_placed = face.aligned or face.landmarks is not None or face.dlib_points is not None
+        if is_placed or not self.find_points:
+            return face
+        return face._replace(dlib_points=self.find_points(image, face.box))
 
     def embed_faces(
         self, images: Sequence[Pixels], faces: Sequence[Face | None]
     ) -> NDArray[np.float32]:
         """The embedding of one given face in each image; NaN for None."""
         aligned = {
-            index: self.align(image, face)
+            index: self.align(image, self.with_points(image, face))
             for index, (image, face) in enumerate(zip(images, faces, strict=True))
             if face
         }

@@ -1,17 +1,25 @@
-"""What faceaudit asks of a recogniser."""
+"""What faceaudit asks of a recogniser, and the checks of all that one says and returns."""
 
+import math
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol, TypeGuard, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
-from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.inputs.images import Pixels
+from faceaudit.memory import as_decimal, unmasked
+from faceaudit.notes import Note, for_board
+
+BATCH = 10
+"""How many images a ``ListSystem`` is given to search with at a time."""
 
 
 @runtime_checkable
@@ -225,7 +233,8 @@ def as_system(
 def check_system(system: object) -> None:
     """Refuse, with all that it lacks, an object that does not keep to its protocol."""
     problems = Problems()
-    for member, (is_right, example) in (_LISTS if is_list_system(system) else _EMBEDS).items():
+    for member in _LISTS if is_list_system(system) else _EMBEDS:
+        is_right, example = _MEMBERS[member]
         if not hasattr(system, member):
             problems.append(Problem(f"The system has no {member}.", f"Give it {example}."))
         elif not is_right(value := getattr(system, member)):
@@ -240,31 +249,138 @@ def _maps_text(value: object) -> bool:
     )
 
 
-# For each member of a protocol, its test and what to give.
-_Members = dict[str, tuple[Callable[[Any], bool], str]]
-_BOTH: _Members = {
+def _is_bool(value: object) -> bool:
+    return isinstance(value, bool)
+
+
+_EMBEDS = ("name", "provenance", "metric", "embed")
+_LISTS = ("name", "provenance", "uploads", "lower_is_closer", "list_length", "gallery")
+_MEMBERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "name": (lambda name: isinstance(name, str) and bool(name), "a name for reports, as text"),
     "provenance": (
         _maps_text,
         "a provenance that maps text to text, such as {'weights': '<their SHA-256>'}",
     ),
-}
-_EMBEDS: _Members = _BOTH | {
     "metric": (lambda metric: metric in METRICS, "the metric 'cosine', 'l2' or 'dot'"),
     "embed": (callable, "a method embed(images) that returns one row of numbers for each image"),
-}
-_LISTS: _Members = _BOTH | {
-    "uploads": (
-        lambda value: isinstance(value, bool),
-        "uploads = True or False: whether images leave this machine",
-    ),
-    "lower_is_closer": (
-        lambda value: isinstance(value, bool),
-        "lower_is_closer = True or False: whether its scores are distances",
-    ),
+    "uploads": (_is_bool, "uploads = True or False: whether images leave this machine"),
+    "lower_is_closer": (_is_bool, "lower_is_closer = True or False: whether it gives distances"),
     "list_length": (
         lambda length: isinstance(length, int) and length > 0,
         "a list_length above 0: the most candidates that a search returns",
     ),
     "gallery": (callable, "a method gallery() that opens a new, empty gallery"),
 }
+"""For each member of a protocol, its test and what to give."""
+
+
+def embed_checked(
+    system: System, images: Sequence[Pixels], files: Sequence[Path]
+) -> NDArray[np.float32]:
+    """``system.embed``, refused unless each row is usable or all NaN. Errors name ``files``."""
+    return as_embeddings(system.embed(images), system.name, files)
+
+
+def as_embeddings(output: object, name: str, files: Sequence[Path]) -> NDArray[np.float32]:
+    """What the system ``name`` returned for some ``files``, checked, as a matrix of float32.
+
+    It is a copy, since a model may write its next answer over this one.
+    """
+    fix = "Make it return one row of numbers for each image, all NaN where it finds no face."
+    try:
+        with np.errstate(over="ignore"):  # A value beyond float32 is refused as infinite.
+            vectors = np.asarray(unmasked(output), dtype=np.float32).copy()
+    except (TypeError, ValueError, RuntimeError) as error:  # The last is a torch tensor's.
+        what = f"The system {name!r} returned no array of numbers ({str(error).rstrip('.')})."
+        raise refuse(what, fix) from error
+    if vectors.ndim != 2 or len(vectors) != len(files) or not vectors.size:
+        what = f"The system {name!r} returned shape {vectors.shape}, not ({len(files)}, dimension)."
+        raise refuse(what, fix)
+    usable = vectors.any(axis=1) & np.isfinite(vectors).all(axis=1)
+    if (faulty := np.flatnonzero(~usable & ~np.isnan(vectors).all(axis=1))).size:
+        fault = "infinite or partly NaN" if vectors[faulty[0]].any() else "all zeros"
+        what = f"The system {name!r} gave this image an embedding that is {fault}."
+        raise refuse(what, fix, files[faulty[0]])
+    return vectors
+
+
+def check_permitted(system: ListSystem, allow_upload: bool) -> None:
+    """Refuse, with every reason at once, a system that may not or cannot run."""
+    check_system(system)
+    problems = Problems()
+    if system.uploads and not allow_upload:
+        what = f"The system {system.name!r} would send face images off this machine."
+        fix = "If the people in them have agreed to that, add --allow-upload."
+        problems.append(Problem(f"{what} Nothing was sent.", fix))
+    if check_ready := getattr(system, "check_ready", None):
+        problems.attempt(check_ready)
+    problems.raise_any()
+
+
+def with_checkpoint(system: ListSystem, folder: Path | None) -> ListSystem:
+    """``system`` for one run, which keeps its progress in ``folder`` and carries on from it."""
+    if folder is None:
+        return system
+    if not (resuming := getattr(system, "resuming", None)):
+        raise refuse(f"The system {system.name!r} keeps no checkpoint.", "Drop --checkpoint.")
+    resumable: ListSystem = resuming(folder)
+    return resumable
+
+
+class CheckedGallery:
+    """A system's gallery, whose answers are refused unless they keep to the protocol."""
+
+    def __init__(self, system: ListSystem, gallery: ListGallery) -> None:
+        self._system, self._gallery = system, gallery
+        self.names: set[str] = set()
+
+    def enrol(self, name: str, image: Pixels) -> bool:
+        done = self._gallery.enrol(name, image)
+        if not isinstance(done, bool | np.bool_):
+            raise self._fault(f"{done!r} from enrol(), not True or False")
+        if done:
+            self.names.add(name)
+        return bool(done)
+
+    def search(self, images: Sequence[Pixels]) -> list[Candidates | None]:
+        answers = self._gallery.search(images) if images else []
+        try:
+            lists = [None if answer is None else _as_candidates(answer) for answer in answers]
+        except (TypeError, ValueError) as error:
+            raise self._fault("something other than lists of (name, score)") from error
+        if len(lists) != len(images):
+            raise self._fault(f"{len(lists)} lists for {len(images)} images")
+        for found in filter(None, lists):
+            self._check(found)
+        return lists
+
+    def _check(self, found: Candidates) -> None:
+        names, scores = zip(*found, strict=True)
+        if not all(isinstance(name, str) and name in self.names for name in names):
+            raise self._fault("a candidate who was not enrolled in this gallery")
+        if len(set(names)) < len(names):
+            raise self._fault("one candidate twice in a list")
+        if len(names) > self._system.list_length:
+            raise self._fault("more candidates than its list_length")
+        if not all(map(math.isfinite, scores)):
+            raise self._fault("a score that is infinite or NaN")
+        if list(scores) != sorted(scores, reverse=not self._system.lower_is_closer):
+            raise self._fault("a list that is not best first, going by its lower_is_closer")
+
+    def _fault(self, what: str) -> InputError:
+        fix = "Make it keep to faceaudit.ListSystem."
+        return refuse(f"The system {self._system.name!r} returned {what}.", fix)
+
+
+def _as_candidates(answer: Candidates) -> Candidates:
+    return [(name, float(as_decimal(score))) for name, score in answer]
+
+
+@contextmanager
+def open_gallery(system: ListSystem, notes: list[Note]) -> Iterator[CheckedGallery]:
+    """A new gallery. Once it is closed, whatever it has to report is added to ``notes``."""
+    with system.gallery() as gallery:
+        yield CheckedGallery(system, gallery)
+    # A plug-in gives plain sentences, and may be telling of faces that it lost or still holds.
+    said = [for_board("from_system", "{text}", text=text) for text in getattr(gallery, "notes", [])]
+    notes += [note for note in said if note not in notes]

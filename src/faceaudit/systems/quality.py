@@ -50,10 +50,8 @@ def measure_face(image: Pixels, face: Face) -> dict[str, float]:
     measures = {"face_size": float(f"{math.sqrt(face.box.area):.2g}")}
     if (middle := _middle(image, face.box)).size:
         measures |= _of_pixels(middle, _FACE_SIDE)
-    if face.landmarks is not None:
-        measures |= _pose(*face.landmarks[:3])
-    elif (points := face.dlib_points) is not None:
-        measures |= _pose(points[2:4].mean(axis=0), points[:2].mean(axis=0), points[4])
+    if (points := face.eyes_and_nose) is not None:
+        measures |= _pose(points)
     return measures
 
 
@@ -109,10 +107,9 @@ def _sharpness(grey: NDArray[np.float32]) -> float:
     return min(shares, default=0.0)
 
 
-def _pose(
-    left: NDArray[np.float64], right: NDArray[np.float64], nose: NDArray[np.float64]
-) -> dict[str, float]:
+def _pose(points: NDArray[np.float64]) -> dict[str, float]:
     """A turn moves the nose along the line of the eyes by its depth times the turn's tangent."""
+    left, right, nose = points
     eyes = right - left
     aside = abs(float((nose - (left + right) / 2) @ eyes))
     yaw = math.atan2(aside, _NOSE_DEPTH * float(eyes @ eyes))

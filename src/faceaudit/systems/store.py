@@ -34,7 +34,8 @@ from faceaudit.files import (
     write_private,
 )
 from faceaudit.inputs.embeddings import Embeddings
-from faceaudit.systems.batches import UNREADABLE, Outcome
+from faceaudit.inputs.images import NO_FACE
+from faceaudit.systems.batches import CENTRAL, UNREADABLE, Finding, Photo
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import RECORDED
 from faceaudit.text import listing
@@ -44,10 +45,11 @@ ENTRIES = "entries.jsonl"
 VECTORS = "vectors.f32"
 COUNTED = "faces: "
 """What starts the text that says how many faces an image shows."""
-CENTRAL = ":central"
-"""After an image's SHA-256, it names the central face, where that is not the largest."""
 _FLOAT = np.dtype("<f4")
-_ROWS_AT_ONCE = 2**15
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 2**15, 2**20
+
+Measuring = Literal["none", "new", "all"]
+"""Which photographs to measure: none, those being embedded, or the stored ones too."""
 
 
 class Identity(BaseModel):
@@ -75,125 +77,37 @@ class Header(BaseModel):
     vectors: Extent
 
 
-def is_store(path: Path) -> bool:
-    return os.path.isfile(path / HEADER)  # noqa: PTH113 (Path.is_file raises if access is denied)
-
-
-def is_unused(folder: Path) -> bool:
-    """Whether a folder holds no more than a run leaves when killed before its first header."""
-    return all(
-        file.name == LOCK_NAME or file.name.startswith(f".{HEADER}") for file in folder.iterdir()
-    )
-
-
-def damaged(file: Path) -> InputError:
-    """The error for a file of the store that is not as it was written."""
-    return refuse(
-        "This file of the store is damaged or missing.",
-        "Restore the store from a copy, or delete its folder and run faceaudit embed again.",
-        file,
-    )
-
-
-def read_header(folder: Path) -> Header:
-    """Read ``store.json``. A damaged one, or one of a later format, is refused."""
-    try:
-        fields = read_json(folder / HEADER)
-        if fields["format"] <= 1:
-            return Header.model_validate(fields)
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged(folder / HEADER) from error
-    raise refuse(
-        f"This store has format {fields['format']}, and this faceaudit reads only format 1.",
-        "Use the newer faceaudit that wrote it, or embed into another folder.",
-        folder,
-    )
-
-
-def write_header(folder: Path, header: Header) -> None:
-    write_private(folder / HEADER, header.model_dump_json(indent=2).encode() + b"\n")
-
-
-def verify(file: Path, extent: Extent) -> None:
-    """Refuse a file unless the part that counts is as it was written."""
-    if extent.size and not (file.is_file() and file.stat().st_size >= extent.size):
-        raise damaged(file)
-    crc32 = 0
-    for piece in read_pieces(file, extent):
-        crc32 = zlib.crc32(piece, crc32)
-    if crc32 != extent.crc32:
-        raise damaged(file)
-
-
-def read_pieces(file: Path, extent: Extent, size: int = 2**20) -> Iterator[bytes]:
-    """The part of a file that counts, a piece at a time."""
-    if extent.size:
-        with file.open("rb") as stream:
-            for start in range(0, extent.size, size):
-                yield stream.read(min(size, extent.size - start))
-
-
-def append(file: Path, extent: Extent, content: bytes) -> Extent:
-    """Write after the part that counts, over whatever an interrupted run left there."""
-    with open_to_append(file) as stream:
-        stream.truncate(extent.size)
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    return Extent(size=extent.size + len(content), crc32=zlib.crc32(content, extent.crc32))
-
-
-class Photo(NamedTuple):
-    """An image to embed or look up, and whom it is filed under."""
-
-    file: Path
-    sha256: str
-    subject: str | None
-
-
 class Entry(NamedTuple):
-    """One line of ``entries.jsonl``: an image, its subject, and its row or why it has none."""
+    """One line of ``entries.jsonl``. An image has one for each time that it was filed."""
 
     sha256: str
     subject: str | None
-    outcome: Outcome
+    outcome: int | str
+    """The row of its embedding, or the reason why it has none.
+
+    Its measures and its count of faces stand here too, in lines before that one. An image's last
+    outcome is the one that counts, so a reader that knows nothing of measures passes over them,
+    and erases them with the image.
+    """
     second: bool = False
     """Whether a second detector found the face. It is written only when true."""
 
 
-Measuring = Literal["none", "new", "all"]
-"""Which photographs to measure: none, those being embedded, or the stored ones too."""
+class MemoryStore:
+    """What the system ``name`` made of each image. It serves where nothing is to be written."""
 
-
-def measured(entry: Entry, measures: str | None, faces: int | None = None) -> list[Entry]:
-    """An image's lines: its measures and its count of faces, if known, and then its entry.
-
-    The first two stand in the place of an outcome. An image's last outcome is the one that counts,
-    so a reader that knows nothing of measures passes over them, and erases them with the image.
-    """
-    texts = [measures, f"{COUNTED}{faces}" if faces else None]
-    return [*(Entry(entry.sha256, entry.subject, text) for text in texts if text), entry]
-
-
-def lines_of(entries: Iterable[Entry]) -> bytes:
-    """The entries as JSON lines."""
-    return "".join(json.dumps(e if e.second else e[:3]) + "\n" for e in entries).encode()
-
-
-class Index:
-    """What some entries say of each image, by its SHA-256."""
-
-    def __init__(self) -> None:
-        self.outcomes: dict[str, Outcome] = {}
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.count = self.dimension = 0  # Of the embeddings.
+        self.outcomes: dict[str, int | str] = {}
         self.subjects: dict[str, str | None] = {}
         self.second: set[str] = set()
         self.measures: dict[str, str] = {}
         self.faces: dict[str, int] = {}
+        self._numbers = bytearray()
 
     def vectors(self) -> NDArray[np.float32]:
-        raise NotImplementedError
+        return np.frombuffer(self._numbers, _FLOAT).reshape(self.count, self.dimension)
 
     def uncounted(self, sha256: str) -> bool:
         """Whether an image is embedded, with no record of how many faces it shows."""
@@ -219,56 +133,95 @@ class Index:
             central=central,
         )
 
+    def add(self, findings: Iterable[Finding]) -> None:
+        """Keep what was found. A face that is here already keeps its embedding and its subject."""
+        entries: list[Entry] = []
+        rows: list[NDArray[np.float32]] = []
+        for found in findings:
+            key, vector = found.key, found.vector
+            if vector is not None:
+                self._fix_dimension(len(vector))
+            if key in self.outcomes:
+                entry = self._filed_under(key, self.subjects[key])
+            elif vector is None or np.isnan(vector[0]):
+                entry = Entry(key, found.subject, UNREADABLE if vector is None else NO_FACE)
+            else:
+                entry = Entry(key, found.subject, self.count + len(rows), found.second)
+                rows.append(vector)
+            texts = [found.measures, f"{COUNTED}{found.faces}" if found.faces else None]
+            entries += [*(Entry(key, entry.subject, text) for text in texts if text), entry]
+        self._write(entries, np.array(rows, _FLOAT).tobytes())
+        self.count += len(rows)
+
+    def refile(self, photos: Iterable[Photo]) -> None:
+        """Record each stored image that now comes under another subject than before."""
+        entries = dict.fromkeys(
+            self._filed_under(sha256, subject)
+            for _, sha256, subject in photos
+            if sha256 in self.outcomes and subject not in (None, self.subjects[sha256])
+        )
+        if entries:
+            self._write(list(entries), b"")
+
+    def _filed_under(self, key: str, subject: str | None) -> Entry:
+        return Entry(key, subject, self.outcomes[key], key in self.second)
+
+    def _fix_dimension(self, length: int) -> None:
+        if self.dimension not in (0, length):
+            raise refuse(
+                f"The system {self.name!r} gave embeddings of length {self.dimension}, and now of "
+                f"{length}.",
+                "Make every row of embed() the same length, rows of NaN too.",
+            )
+        self.dimension = length
+
+    def _write(self, entries: list[Entry], numbers: bytes) -> None:
+        self._numbers += numbers
+        self._note(entries)
+
     def _note(self, entries: Iterable[Entry]) -> None:
         for sha256, subject, outcome, *second in entries:
             if isinstance(outcome, str) and outcome.startswith(RECORDED):
                 self.measures[sha256] = outcome
-                continue
-            if isinstance(outcome, str) and outcome.startswith(COUNTED):
+            elif isinstance(outcome, str) and outcome.startswith(COUNTED):
                 self.faces[sha256] = int(outcome.removeprefix(COUNTED))
-                continue
-            self.outcomes[sha256] = outcome
-            self.subjects[sha256] = subject
-            if any(second):
-                self.second.add(sha256)
+            else:
+                self.outcomes[sha256], self.subjects[sha256] = outcome, subject
+                if any(second):
+                    self.second.add(sha256)
 
 
-class Store(Index):
-    """A store's header and entries. It stays true for as long as the writer's lock is held.
+class Store(MemoryStore):
+    """A store on disk. It stays true, and may be added to, while the writer's lock is held.
 
-    It keeps no map of the vectors, since Windows will not replace or shorten a mapped file.
+    A reader who holds no lock takes a ``snapshot``, which maps the vectors at once, since erasure
+    may put another file in their place. A writer keeps no map, since Windows will not replace or
+    shorten a mapped file.
     """
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
+    def __init__(self, folder: Path, *, snapshot: bool = False) -> None:
         self.folder = folder
-        self.header = header = read_header(folder)
-        self.name = header.system.name
-        self.metric = header.system.metric
-        self.provenance = header.system.provenance
-        verify(folder / ENTRIES, header.entries)
-        verify(folder / VECTORS, header.vectors)
+        self.header = header = _read_header(folder)
+        super().__init__(header.system.name)
+        self.metric, self.provenance = header.system.metric, header.system.provenance
+        _verify(folder / ENTRIES, header.entries)
+        _verify(folder / VECTORS, header.vectors)
 
         self._note(self.entries())
         self.count = sum(isinstance(outcome, int) for outcome in self.outcomes.values())
-        if self.count * header.dimension * _FLOAT.itemsize != header.vectors.size:
-            raise damaged(folder / HEADER)
-
-    @property
-    def dimension(self) -> int:
-        return self.header.dimension
+        self.dimension = header.dimension
+        if self.count * self.dimension * _FLOAT.itemsize != header.vectors.size:
+            raise _damaged(folder / HEADER)
+        self._mapped = self._map() if snapshot else None
 
     def entries(self) -> Any:
-        """Each line's fields, as in ``Entry``. An image has a line for each time it was filed."""
-        lines = b"".join(read_pieces(self.folder / ENTRIES, self.header.entries))
+        """Each line's fields, as in ``Entry``."""
+        lines = b"".join(_read_pieces(self.folder / ENTRIES, self.header.entries))
         # As one JSON array, the lines are parsed several times as fast as one by one.
         return json.loads(b"[" + lines.rstrip().replace(b"\n", b",") + b"]")
 
     def vectors(self) -> NDArray[np.float32]:
-        shape = (self.count, self.dimension)
-        if not self.count:  # An empty file cannot be mapped.
-            return np.empty(shape, dtype=_FLOAT)
-        return np.memmap(self.folder / VECTORS, dtype=_FLOAT, mode="r", shape=shape)
+        return self._map() if self._mapped is None else self._mapped
 
     def lookup(
         self, photos: Sequence[Photo], measure: Measuring = "none", central: bool = False
@@ -305,62 +258,37 @@ class Store(Index):
         hashes = [key for key in self.outcomes if not key.endswith(CENTRAL)]
         return self.embeddings(hashes), [self.subjects[one] for one in hashes], hashes
 
+    def _map(self) -> NDArray[np.float32]:
+        shape = (self.count, self.dimension)
+        if not self.count:  # An empty file cannot be mapped.
+            return np.empty(shape, dtype=_FLOAT)
+        return np.memmap(self.folder / VECTORS, dtype=_FLOAT, mode="r", shape=shape)
 
-class Snapshot(Store):
-    """A store as it was when opened, for a reader who holds no lock."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self._mapped = super().vectors()  # Now, since erasure may put another file in its place.
-
-    def vectors(self) -> NDArray[np.float32]:
-        return self._mapped
-
-
-class WritableStore(Store):
-    """A store under its writer's lock. Each change is on disk when its method returns."""
-
-    def add(self, entries: Sequence[Entry], vectors: NDArray[np.float32]) -> None:
-        """Keep new embeddings, whose rows follow on from ``count``, and entries for them."""
-        header = self.header.model_copy()
-        header.dimension = header.dimension or vectors.shape[1]
-        lines = lines_of(entries)
-        numbers = vectors.astype(_FLOAT).tobytes()
+    def _write(self, entries: list[Entry], numbers: bytes) -> None:
+        """The change is on disk when this returns."""
+        header = self.header.model_copy(update={"dimension": self.dimension})
         with _refusing_disk_faults(self.folder):
-            header.vectors = append(self.folder / VECTORS, header.vectors, numbers)
-            header.entries = append(self.folder / ENTRIES, header.entries, lines)
-            write_header(self.folder, header)
-        self.header = header
-        self.count += len(vectors)
+            self.header = _extend(self.folder, header, entries, [numbers])
         self._note(entries)
 
-    def refile(self, photos: Iterable[Photo]) -> None:
-        """Record each stored image that now comes under another subject than before."""
-        entries = dict.fromkeys(
-            Entry(sha256, subject, self.outcomes[sha256], sha256 in self.second)
-            for _, sha256, subject in photos
-            if sha256 in self.outcomes and subject not in (None, self.subjects[sha256])
-        )
-        if entries:
-            self.add(list(entries), np.empty((0, 0), dtype=_FLOAT))
+
+def is_store(path: Path) -> bool:
+    return os.path.isfile(path / HEADER)  # noqa: PTH113 (Path.is_file raises if access is denied)
 
 
 def open_store(path: Path) -> Store:
     """Open a store for reading, while a run may be adding to it."""
     if not is_store(path):
         refuse_pickle(path)
-        raise refuse(
-            "There is no store here that you may read.",
-            "Name a folder that faceaudit embed has written.",
-            path,
-        )
+        what = "There is no store here that you may read."
+        raise refuse(what, "Name a folder that faceaudit embed has written.", path)
     with _refusing_disk_faults(path):
         REWRITE.recover(path)
-        return Snapshot(path)
+        return Store(path, snapshot=True)
 
 
 @contextmanager
-def writing_store(folder: Path, system: System) -> Iterator[WritableStore]:
+def writing_store(folder: Path, system: System) -> Iterator[Store]:
     """Hold the store of ``system`` in ``folder``, starting one if the folder is new or empty."""
     if not system.provenance:
         raise refuse(
@@ -377,25 +305,24 @@ def writing_store(folder: Path, system: System) -> Iterator[WritableStore]:
     with ExitStack() as held:
         with _refusing_disk_faults(folder):
             # Checked before locking, so that nothing is left in a folder that is not ours.
-            if not (is_unused(folder) or is_store(folder)):
-                raise refuse(
-                    "This folder holds other files and is not a store.",
-                    "Name a new or empty folder.",
-                    folder,
-                )
+            if not (_is_unused(folder) or is_store(folder)):
+                what = "This folder holds other files and is not a store."
+                raise refuse(what, "Name a new or empty folder.", folder)
             held.enter_context(sole_writer(folder))
             REWRITE.finish(folder)
             clear_drafts(folder / HEADER)
             if not is_store(folder):
-                write_header(folder, _empty_header(identity))
-            store = WritableStore(folder)
+                _write_header(folder, _empty_header(identity))
+            store = Store(folder)
         _refuse_other_system(store, identity)
         yield store
 
 
-def _empty_header(system: Identity) -> Header:
-    nothing = Extent()
-    return Header(format=1, system=system, dimension=0, entries=nothing, vectors=nothing)
+def _is_unused(folder: Path) -> bool:
+    """Whether a folder holds no more than a run leaves when killed before its first header."""
+    return all(
+        file.name == LOCK_NAME or file.name.startswith(f".{HEADER}") for file in folder.iterdir()
+    )
 
 
 def _refuse_other_system(store: Store, system: Identity) -> None:
@@ -470,24 +397,92 @@ def erase_images(store: Store, images: Set[str]) -> None:
         for sha256, subject, outcome, *second in store.entries()
         if sha256 not in images
     ]
-    header = store.header.model_copy()
+    starts = range(0, len(rows) or 1, _ROWS_AT_ONCE)  # The file is replaced even if it is emptied.
+    numbers = (store.vectors()[rows[at : at + _ROWS_AT_ONCE]].tobytes() for at in starts)
     gc.collect()  # A reader that is garbage may still map the vectors, which would stop Windows.
     with REWRITE.writing(store.folder) as draft:
-        header.entries = append(draft / ENTRIES, Extent(), lines_of(entries))
-        header.vectors = append(draft / VECTORS, Extent(), b"")
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            numbers = store.vectors()[rows[start : start + _ROWS_AT_ONCE]].tobytes()
-            header.vectors = append(draft / VECTORS, header.vectors, numbers)
-        write_header(draft, header)
+        _extend(draft, _empty_header(store.header.system, store.dimension), entries, numbers)
 
 
 def cut_tails(store: Store) -> list[Path]:
     """Drop what an interrupted run wrote past the part that counts. Gives the files cut."""
-    extents = {ENTRIES: store.header.entries, VECTORS: store.header.vectors}
     cut = []
-    for name, extent in extents.items():
+    for name, extent in (ENTRIES, store.header.entries), (VECTORS, store.header.vectors):
         file = store.folder / name
         if file.exists() and file.stat().st_size > extent.size:
             os.truncate(file, extent.size)
             cut.append(file)
     return cut
+
+
+def _empty_header(system: Identity, dimension: int = 0) -> Header:
+    return Header(format=1, system=system, dimension=dimension, entries=Extent(), vectors=Extent())
+
+
+def _read_header(folder: Path) -> Header:
+    """Read ``store.json``. A damaged one, or one of a later format, is refused."""
+    try:
+        fields = read_json(folder / HEADER)
+        if fields["format"] <= 1:
+            return Header.model_validate(fields)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(folder / HEADER) from error
+    raise refuse(
+        f"This store has format {fields['format']}, and this faceaudit reads only format 1.",
+        "Use the newer faceaudit that wrote it, or embed into another folder.",
+        folder,
+    )
+
+
+def _write_header(folder: Path, header: Header) -> None:
+    write_private(folder / HEADER, header.model_dump_json(indent=2).encode() + b"\n")
+
+
+def _damaged(file: Path) -> InputError:
+    """The error for a file of the store that is not as it was written."""
+    return refuse(
+        "This file of the store is damaged or missing.",
+        "Restore the store from a copy, or delete its folder and run faceaudit embed again.",
+        file,
+    )
+
+
+def _verify(file: Path, extent: Extent) -> None:
+    """Refuse a file unless the part that counts is as it was written."""
+    if extent.size and not (file.is_file() and file.stat().st_size >= extent.size):
+        raise _damaged(file)
+    crc32 = 0
+    for piece in _read_pieces(file, extent):
+        crc32 = zlib.crc32(piece, crc32)
+    if crc32 != extent.crc32:
+        raise _damaged(file)
+
+
+def _read_pieces(file: Path, extent: Extent) -> Iterator[bytes]:
+    """The part of a file that counts, a piece at a time."""
+    if extent.size:
+        with file.open("rb") as stream:
+            for start in range(0, extent.size, _BYTES_AT_ONCE):
+                yield stream.read(min(_BYTES_AT_ONCE, extent.size - start))
+
+
+def _extend(folder: Path, header: Header, entries: list[Entry], numbers: Iterable[bytes]) -> Header:
+    """Add to both files, and only then write the header that counts what was added."""
+    for piece in numbers:
+        header.vectors = _append(folder / VECTORS, header.vectors, piece)
+    lines = "".join(json.dumps(one if one.second else one[:3]) + "\n" for one in entries)
+    header.entries = _append(folder / ENTRIES, header.entries, lines.encode())
+    _write_header(folder, header)
+    return header
+
+
+def _append(file: Path, extent: Extent, content: bytes) -> Extent:
+    """Write after the part that counts, over whatever an interrupted run left there."""
+    with open_to_append(file) as stream:
+        stream.truncate(extent.size)
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    return Extent(size=extent.size + len(content), crc32=zlib.crc32(content, extent.crc32))

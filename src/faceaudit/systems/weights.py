@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO
 
 from faceaudit.errors import Problems, refuse
 from faceaudit.files import sha256_of
@@ -18,6 +18,17 @@ WHERE_TO_PUT = "Put weights, unpacked, in a folder, and name it with --models or
 
 _HUB_SECONDS = 5
 _may_download = ContextVar("may_download", default=True)
+
+# The recogniser and the detector in each of InsightFace's model packs, in order of preference.
+PACKS = {
+    "buffalo_l": ("w600k_r50.onnx", "det_10g.onnx"),
+    "buffalo_m": ("w600k_r50.onnx", "det_2.5g.onnx"),
+    "antelopev2": ("glintr100.onnx", "scrfd_10g_bnkps.onnx"),
+    "buffalo_s": ("w600k_mbf.onnx", "det_500m.onnx"),
+    "buffalo_sc": ("w600k_mbf.onnx", "det_500m.onnx"),
+}
+# A store is tied to its detector's file, so a new name goes last, as does a new place to look.
+DETECTORS = ("det_10g.onnx", "det_500m.onnx", "scrfd_10g_bnkps.onnx", "det_2.5g.onnx")
 
 
 @dataclass(frozen=True)
@@ -52,23 +63,8 @@ def _find(weights: Weights, folder: Path | None) -> Path:
         path = _from_hub(weights, weights.hub)
     if path is None:
         raise refuse(f"No folder of weights was named, and {weights.name} is needed.", weights.fix)
-    check_published(path, weights.sha256, weights.fix)
+    read_published(path, weights.sha256, weights.fix)
     return path.absolute()
-
-
-@contextmanager
-def _reading(path: Path, fix: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise refuse(f"These weights cannot be read ({error.strerror}).", fix, path) from error
-
-
-def _compare(found: str, published: str | None, path: Path, fix: str) -> None:
-    """Refuse a hash that is not the published one, if one is known."""
-    if published not in (None, found):
-        what = f"These weights are damaged or not the published ones (SHA-256 {published})."
-        raise refuse(what, fix, path)
 
 
 def _from_hub(weights: Weights, repository: str) -> Path:
@@ -95,21 +91,19 @@ def _from_hub(weights: Weights, repository: str) -> Path:
         raise refuse(what, weights.fix) from error
 
 
-def check_published(path: Path, sha256: str | None, fix: str) -> None:
-    """Refuse a file that cannot be read, or that lacks this hash if one is known."""
-    with _reading(path, fix):
-        _compare(sha256_of(path), sha256, path, fix)
-
-
 def read_published(path: Path, sha256: str | None, fix: str) -> bytes:
-    """Check a file as ``check_published`` does, and give the very bytes that were checked.
+    """A file's bytes, refused unless they have the published hash, if one is known.
 
-    A parser is given these: the file may have changed since it was found, and a worker may see
-    another under its path.
+    A parser is given these very bytes: the file may have changed since it was found, and a worker
+    may see another under its path.
     """
-    with _reading(path, fix):
+    try:
         content = path.read_bytes()
-    _compare(hashlib.sha256(content).hexdigest(), sha256, path, fix)
+    except OSError as error:
+        raise refuse(f"These weights cannot be read ({error.strerror}).", fix, path) from error
+    if sha256 and hashlib.sha256(content).hexdigest() != sha256:
+        what = f"These weights are damaged or not the published ones (SHA-256 {sha256})."
+        raise refuse(what, fix, path)
     return content
 
 
@@ -129,28 +123,6 @@ def provenance_of(weights: Weights, path: Path) -> dict[str, str]:
     return {weights.name: sha256, f"{weights.name} licence": weights.licence}
 
 
-# InsightFace's model packs: the files in each, and where they lie once it is unzipped.
-
-
-class Pack(NamedTuple):
-    """The names of the two files that faceaudit uses from a pack."""
-
-    recogniser: str
-    detector: str
-
-
-# In order of preference.
-PACKS = {
-    "buffalo_l": Pack("w600k_r50.onnx", "det_10g.onnx"),
-    "buffalo_m": Pack("w600k_r50.onnx", "det_2.5g.onnx"),
-    "antelopev2": Pack("glintr100.onnx", "scrfd_10g_bnkps.onnx"),
-    "buffalo_s": Pack("w600k_mbf.onnx", "det_500m.onnx"),
-    "buffalo_sc": Pack("w600k_mbf.onnx", "det_500m.onnx"),
-}
-# A store is tied to its detector's file, so a new name goes last, as does a new place to look.
-DETECTORS = ("det_10g.onnx", "det_500m.onnx", "scrfd_10g_bnkps.onnx", "det_2.5g.onnx")
-
-
 def find_recogniser(models: Path) -> Path | None:
     """The first pack's recogniser that ``models`` holds: loose, or in the pack's folder.
 
@@ -158,26 +130,36 @@ def find_recogniser(models: Path) -> Path | None:
     name.
     """
     paths = (
-        models.joinpath(*[name] * depth, pack.recogniser)
+        models.joinpath(*[pack] * depth, recogniser)
         for depth in range(3)
-        for name, pack in PACKS.items()
+        for pack, (recogniser, _) in PACKS.items()
     )
-    return next((path for path in paths if path.exists()), None)
+    return next(filter(Path.exists, paths), None)
 
 
-def find_detector(models: Path | None, recogniser: Path | None = None) -> Path | None:
+def find_detector(models: Path | None, recogniser: Path | None) -> Path | None:
     """The detector that came in ``recogniser``'s pack, or else the first in ``models``.
 
     If there is none, it gives the place where the pack's own belongs.
     """
     own = [
-        recogniser.with_name(pack.detector)
-        for pack in PACKS.values()
-        if recogniser and recogniser.name == pack.recogniser
+        recogniser.with_name(detector)
+        for name, detector in PACKS.values()
+        if recogniser and recogniser.name == name
     ]
     paths = own.copy()
     if models:
         for name in DETECTORS:
             paths += [models / name, *sorted(models.glob(f"*/{name}"))]
-        paths += [models / name / name / pack.detector for name, pack in PACKS.items()]
+        paths += [models / pack / pack / detector for pack, (_, detector) in PACKS.items()]
     return next(chain(filter(Path.exists, paths), own), None)
+
+
+def dlib_integers(file: BinaryIO) -> Iterator[int]:
+    """The integers that dlib saved in ``file``. It saves a real as a mantissa and an exponent.
+
+    Each is a byte with the sign (top bit) and the length (low four), then little-endian digits.
+    """
+    while control := file.read(1):
+        size = int.from_bytes(file.read(control[0] & 0x0F), "little")
+        yield -size if control[0] & 0x80 else size

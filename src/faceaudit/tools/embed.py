@@ -13,8 +13,8 @@ from faceaudit.files import StrPath
 from faceaudit.inputs.manifest import read_filler_images, read_manifest
 from faceaudit.memory import TableLike, as_input
 from faceaudit.progress import Progress, quietly
-from faceaudit.systems import embed_photos, load_system
-from faceaudit.systems.catalogue import GivenSystem
+from faceaudit.systems import GivenSystem, load_system
+from faceaudit.systems.embed import embed_photos
 from faceaudit.systems.protocol import FunctionSystem
 from faceaudit.systems.store import Measuring
 

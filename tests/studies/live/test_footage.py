@@ -8,7 +8,7 @@ import pytest
 from faceaudit import InputError, audit_live, load_result
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.live import Walk, draw_frames, write_video
-from faceaudit.systems import open_store
+from faceaudit.systems.store import open_store
 
 # Three volunteers, of whom the last never appears; a filler who walks by; and a stranger.
 WALKERS = ["a", "filler", "stranger", "b"]

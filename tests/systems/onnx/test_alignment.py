@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -10,8 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 from faceaudit.compute.devices import start_session
 from faceaudit.inputs.images import read_image
-from faceaudit.systems.onnx import description, load, load_preset
-from faceaudit.systems.onnx.alignment import FIVE_POINTS, Aligner
+from faceaudit.systems.onnx import FIVE_POINTS, PRESETS, SFACE, align, load, load_preset
 from faceaudit.systems.pipeline import Face
 
 pytestmark = pytest.mark.filterwarnings("ignore:`estimate` is deprecated")
@@ -43,7 +43,9 @@ def norm_crop(need, monkeypatch):
 @with_opencv_5
 def test_the_crop_is_insightfaces(scene, side, norm_crop):
     image, points = scene
-    crop = Aligner("five-point", (side, side))(image, Face.around(points))
+    crop = align(
+        SimpleNamespace(alignment="five-point", size=(side, side)), image, Face.around(points)
+    )
     assert np.abs(crop.astype(int) - norm_crop(image, points, side)).max() <= 1
 
 
@@ -64,9 +66,10 @@ def test_arcface_embeds_as_insightface_does(scene, network, tmp_path, norm_crop)
 @with_opencv_5
 def test_sface_embeds_as_opencv_does(scene, network, tmp_path, monkeypatch):
     image, points = scene
-    monkeypatch.setattr(description, "SFACE", replace(description.SFACE, sha256=None, hub=None))
+    unpublished = replace(SFACE, sha256=None, hub=None)
+    monkeypatch.setitem(PRESETS, "sface", (unpublished, *PRESETS["sface"][1:]))
     steps = [("Sub", 127.5), ("Mul", 1 / 128)]
-    model = network(description.SFACE.name, steps, (1, 3, 112, 112), 8, like="sface")
+    model = network(SFACE.name, steps, (1, 3, 112, 112), 8, like="sface")
     oracle = cv2.FaceRecognizerSF.create(str(model), "")
     crop = oracle.alignCrop(image[..., ::-1].copy(), np.float32([[0] * 4 + [*points.flat, 1]]))
     ours = load_preset("sface", tmp_path, "none").embed_faces([image], [Face.around(points)])
@@ -82,7 +85,7 @@ def test_behind_hog_the_crop_is_near_that_behind_yunet(data, models, network, de
     errors = []
     for folder in (models, None):
         system = load(describe(), folder, "hog")
-        errors.append(np.abs(system.align(image, *system.detect(image)) - wanted).mean())
+        errors.append(np.abs(system.align(image, system.find(image)) - wanted).mean())
         assert (system.provenance["hog landmarks"] == "dlib") == (folder is not None)
     assert errors[0] < np.abs(np.roll(wanted, 3, axis=1) - wanted).mean()
     assert errors[1] < np.abs(np.roll(wanted, 8, axis=1) - wanted).mean()

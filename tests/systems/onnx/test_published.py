@@ -12,7 +12,7 @@ from faceaudit.compute.devices import start_session
 from faceaudit.files import sha256_of
 from faceaudit.systems.detectors import load_detector
 from faceaudit.systems.graph import open_model
-from faceaudit.systems.onnx import description, load, load_preset
+from faceaudit.systems.onnx import PRESETS, SFACE, load, load_preset
 from faceaudit.systems.store import writing_store
 
 COLOURS = np.random.default_rng(1).integers(0, 256, (4, 8, 3), dtype=np.uint8)
@@ -86,8 +86,9 @@ def test_scrfd_prints_nothing_at_either_size(write_scrfd, tmp_path, capfd):
 
 
 def test_sface_prints_nothing(network, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr(description, "SFACE", replace(description.SFACE, sha256=None, hub=None))
-    model = network(description.SFACE.name, STEPS, (1, 3, 112, 112), 8, like="sface")
+    unpublished = replace(SFACE, sha256=None, hub=None)
+    monkeypatch.setitem(PRESETS, "sface", (unpublished, *PRESETS["sface"][1:]))
+    model = network(SFACE.name, STEPS, (1, 3, 112, 112), 8, like="sface")
     (as_published,) = start_session(model).run(None, {"x0": FACES[:1].round()})
     assert capfd.readouterr().err.count("appears in graph inputs") >= len(STEPS)
     face = FACES[0].round().astype("u1").transpose(1, 2, 0)
@@ -100,7 +101,8 @@ def test_arcface_prints_nothing_for_a_batch_as_on_a_gpu(network, tmp_path, capfd
     model = network("w600k_r50.onnx", like="arcface")
     (as_published,) = start_session(model).run(None, {"x0": FACES})
     assert "does not match actual shape" in capfd.readouterr().err
-    batched = replace(load_preset("arcface", tmp_path, "none").describe, batch=2)
+    batched = load_preset("arcface", tmp_path, "none").describe
+    batched.batch = 2
     ours = batched([*(FACES * 127.5 + 127.5).transpose(0, 2, 3, 1)])
     assert capfd.readouterr() == ("", "")
     np.testing.assert_allclose(ours, as_published, rtol=1e-5)

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import faceaudit
-from faceaudit.systems import open_store
+from faceaudit.systems.store import open_store
 
 
 @pytest.fixture

@@ -12,7 +12,9 @@ from faceaudit.core.erasure import without
 from faceaudit.core.folder import save_files
 from faceaudit.core.record import InputFile
 from faceaudit.files import sha256_of, sole_writer
-from faceaudit.systems import Photo, embed_photos, open_store
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.embed import embed_photos
+from faceaudit.systems.store import open_store
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ from faceaudit.files import sha256_of
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import read_people
-from faceaudit.systems import Photo, embed_photos
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.embed import embed_photos
 from faceaudit.tools.custody.checks import check_recorded_inputs
 
 

@@ -46,12 +46,13 @@ from faceaudit.inputs.tables import Table
 from faceaudit.memory import is_folder
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
-from faceaudit.systems import Photo, System, embed_photos, load_system, open_store
-from faceaudit.systems.catalogue import is_pipeline, load_any
+from faceaudit.systems import is_pipeline, load_any, load_system
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.embed import embed_photos
 from faceaudit.systems.pipeline import Pipeline
-from faceaudit.systems.protocol import is_list_system
+from faceaudit.systems.protocol import System, is_list_system
 from faceaudit.systems.quality import MEASURES, NEED_A_FACE, POSE, as_text, measure_image
-from faceaudit.systems.store import Measuring
+from faceaudit.systems.store import Measuring, open_store
 from faceaudit.text import listing
 
 SystemOptionsT = TypeVar("SystemOptionsT", bound=SystemOptions)

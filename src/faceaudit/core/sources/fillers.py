@@ -6,7 +6,6 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit import systems
 from faceaudit.core.option_groups import SourceOptions
 from faceaudit.core.record import SystemUsed
 from faceaudit.errors import Problem, refuse
@@ -15,6 +14,7 @@ from faceaudit.inputs.manifest import NO_CONTENT, Manifest, is_list, list_paths,
 from faceaudit.inputs.tables import row_problems
 from faceaudit.memory import InMemory, Input, is_folder
 from faceaudit.notes import Note
+from faceaudit.systems.store import is_store, open_store
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def read_fillers(path: Input, options: SourceOptions, system: SystemUsed | None)
         return _images(path) if "path" in path.columns else _nameless(read_embeddings(path))
     if path.suffix.lower() in (".npy", ".npz"):
         return _nameless(read_embeddings(path))
-    if systems.is_store(path):
+    if is_store(path):
         return _stored(path, system)
     if is_list(path) and (options.filler_features or options.embeddings):
         folder = options.filler_features or options.embeddings
@@ -61,7 +61,7 @@ def _nameless(
 
 def _stored(path: Path, system: SystemUsed | None) -> Fillers:
     """Everything in a store, with a hash of its subjects, images and embeddings."""
-    store = systems.open_store(path)
+    store = open_store(path)
     theirs = store.name, dict(store.provenance)
     if system and system.name and theirs != (system.name, system.provenance):
         raise refuse(

@@ -26,8 +26,7 @@ from faceaudit.studies.equity.design import SearchSource, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.projection import EquityRecord, check_stretch
 from faceaudit.studies.equity.report import PAGE
-from faceaudit.systems import System
-from faceaudit.systems.protocol import EmbedFunction, ListSystem, is_list_system
+from faceaudit.systems.protocol import EmbedFunction, ListSystem, System, is_list_system
 
 
 @names_arguments

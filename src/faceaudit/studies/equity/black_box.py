@@ -16,6 +16,7 @@ from pathlib import Path
 
 import polars as pl
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.core.record import MAIN
 from faceaudit.core.sources.galleries import FILLER, among, pooled
 from faceaudit.core.sources.sessions import Round
@@ -28,7 +29,6 @@ from faceaudit.inputs.tables import Table, to_csv
 from faceaudit.studies.equity.blind import KEY
 from faceaudit.studies.equity.design import SearchDesign, design_searches, read_listing
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import count
 from faceaudit.tools.corpus.pictures import copy_pictures
 

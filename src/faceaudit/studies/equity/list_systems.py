@@ -36,14 +36,15 @@ from faceaudit.studies.equity.design import design_searches, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.scores import CandidateList, read_candidate_lists
 from faceaudit.systems.batches import UNREADABLE
-from faceaudit.systems.lists import (
+from faceaudit.systems.protocol import (
     BATCH,
+    Candidates,
     CheckedGallery,
+    ListSystem,
     check_permitted,
     open_gallery,
     with_checkpoint,
 )
-from faceaudit.systems.protocol import Candidates, ListSystem
 
 NAME, ITEM = "_name", "_item"
 """The made-up name that the system knows a person by, and each image's number."""

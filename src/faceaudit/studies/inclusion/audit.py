@@ -58,8 +58,7 @@ from faceaudit.studies.inclusion.trials import (
     non_mated_sample,
     with_dose,
 )
-from faceaudit.systems import System
-from faceaudit.systems.protocol import EmbedFunction
+from faceaudit.systems.protocol import EmbedFunction, System
 
 
 @names_arguments

@@ -25,7 +25,8 @@ from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.trials import InclusionProtocol, non_mated_sample
-from faceaudit.systems import is_store, load_system
+from faceaudit.systems import load_system
+from faceaudit.systems.store import is_store
 
 _SAMPLED = 1000  # embeddings of each set, to judge it by
 _FEWEST_PEOPLE = 10

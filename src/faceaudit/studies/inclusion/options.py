@@ -27,7 +27,7 @@ from faceaudit.text import column_name
 
 def _control(value: Any) -> Any:
     """Embeddings as a ``Path`` or an ``InMemory``. Anything else is a system, as in ``system``."""
-    from faceaudit.systems.catalogue import is_description, names_system  # It loads numpy.
+    from faceaudit.systems import is_description, names_system  # It loads numpy.
 
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)

@@ -27,8 +27,7 @@ from faceaudit.studies.live.review import check_folder, flagged, logs_of, settle
 from faceaudit.studies.live.slips import label_notes, trial_slips
 from faceaudit.studies.live.trial import read_trial, site_of
 from faceaudit.studies.live.vendor import read_runs
-from faceaudit.systems import System
-from faceaudit.systems.protocol import EmbedFunction
+from faceaudit.systems.protocol import EmbedFunction, System
 
 
 @names_arguments

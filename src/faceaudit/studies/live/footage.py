@@ -31,7 +31,7 @@ from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.options import Camera, LiveOptions
 from faceaudit.studies.live.trial import AlertLogs, Run, Trial
 from faceaudit.studies.live.video import DamagedVideo, Track, Video, open_video, watch
-from faceaudit.systems import System
+from faceaudit.systems.protocol import System
 
 Part = tuple[Gallery, pl.Series]
 """Some entries of a watchlist, and the candidate of each."""

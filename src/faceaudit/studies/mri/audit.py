@@ -42,9 +42,14 @@ from faceaudit.studies.mri.verdict import (
     MriRecord,
     Scans,
 )
-from faceaudit.systems import ListSystem, System, is_list_system
-from faceaudit.systems.lists import check_permitted, with_checkpoint
-from faceaudit.systems.protocol import EmbedFunction
+from faceaudit.systems.protocol import (
+    EmbedFunction,
+    ListSystem,
+    System,
+    check_permitted,
+    is_list_system,
+    with_checkpoint,
+)
 
 
 @names_arguments

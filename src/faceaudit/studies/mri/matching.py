@@ -20,6 +20,7 @@ from PIL import Image
 from scipy.linalg import polar
 from scipy.spatial.transform import Rotation
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.core.record import MAIN
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import InputError, Problems, refuse
@@ -42,11 +43,9 @@ from faceaudit.studies.mri.verdict import (
     FEWEST_PEOPLE,
     Enrolment,
 )
-from faceaudit.systems.batches import embed_checked, map_with
-from faceaudit.systems.lists import open_gallery
+from faceaudit.systems.batches import map_with
 from faceaudit.systems.pipeline import Box, Face, Pipeline
-from faceaudit.systems.protocol import Candidates, ListSystem, System
-from faceaudit.systems.workers import map_on_all_cores
+from faceaudit.systems.protocol import Candidates, ListSystem, System, embed_checked, open_gallery
 
 NOT_ENROLLED = "no render enrolled"
 ENROLLED, PROBES, POSES_KEPT_OUT = 10, 5, 3

@@ -18,6 +18,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.errors import InputError
 from faceaudit.files import read_json
 from faceaudit.inputs.tables import read_table
@@ -35,7 +36,6 @@ from faceaudit.studies.mri.release.check import CheckedScans, check_scans, conte
 from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Affine, Field, Floats, Mask, Volume
 from faceaudit.studies.mri.verdict import Clearance, Copy, Treatment
-from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import printable
 
 # Only these are named on the page, since any other part of a file's name may be someone's id.

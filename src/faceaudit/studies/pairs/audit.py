@@ -21,8 +21,7 @@ from faceaudit.studies.pairs import metrics
 from faceaudit.studies.pairs.listing import PairList, grouped, notes_on, scored_pairs
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.report import PAGE
-from faceaudit.systems import System
-from faceaudit.systems.protocol import EmbedFunction
+from faceaudit.systems.protocol import EmbedFunction, System
 
 
 @names_arguments

@@ -3,14 +3,16 @@
 Its first line names the person group. Each later line is one enrolment or one batch of searches,
 and the last two say that the gallery is finished and its group deleted. It holds no images,
 templates or subject ids, but it does hold hashes of images and people's scores.
+
+``forget`` uses this module, so it must not need Azure's SDK.
 """
 
 import hashlib
 import re
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -21,9 +23,6 @@ from faceaudit.inputs.images import Pixels
 from faceaudit.systems.protocol import Candidates
 from faceaudit.text import listing
 
-if TYPE_CHECKING:  # It imports Azure's SDK, which `forget` must not need.
-    from faceaudit.systems.azure.group import PersonGroup
-
 _FINISHED, _DELETED = b'"finished"', b'"deleted"'
 
 
@@ -33,41 +32,62 @@ class _Header(BaseModel):
     """Empty once ``forget`` has cleared a file whose group was deleted."""
     service: dict[str, str]
 
+    def write(self, file: Path) -> None:
+        """Make this the file's only line."""
+        write_private(file, self.model_dump_json().encode() + b"\n")
 
-class _Step(BaseModel):
-    asked: str
+
+class Step(BaseModel):
+    """The service's answer to one enrolment, or to one batch of searches."""
+
+    asked: str = ""
     """A hash of the images, and of the name that one was enrolled under."""
     name: str | None = None
     person: str | None = None
     face: str | None = None
-    lists: list[list[tuple[str, float]] | None] = []
+    lists: list[Candidates | None] = []
 
 
 class Checkpoint:
-    """One gallery's file. ``service`` is whatever must be the same for its answers to hold."""
+    """One gallery's progress. With no ``path`` it is not saved, so the run cannot be resumed.
 
-    def __init__(self, path: Path, service: Mapping[str, str]) -> None:
+    ``service`` is whatever must be the same for saved answers to hold.
+    """
+
+    def __init__(self, path: Path | None, service: Mapping[str, str]) -> None:
         self.path, self._service = path, dict(service)
         self.group: str | None = None
-        self.steps: deque[_Step] = deque()
+        self.steps: deque[Step] = deque()
         self.finished = self.deleted = False
-        if path.exists():
-            self._read()
+        if path and path.exists():
+            self._read(path)
 
     def start(self, group: str) -> None:
-        """Begin the file anew, for a group that is about to be made."""
-        self.group, self.finished = group, False
+        """Begin anew, for a group that is about to be made."""
+        self.group = group
         self.steps.clear()
-        header = _Header(group=group, service=self._service)
-        write_private(self.path, header.model_dump_json().encode() + b"\n")
+        if self.path:
+            _Header(group=group, service=self._service).write(self.path)
 
     def abandon(self) -> None:
         """Undo ``start``, for a group that was never made."""
         self.group = None
-        self.path.unlink()
+        if self.path:
+            self.path.unlink()
 
-    def add(self, step: _Step) -> None:
+    def answer(self, name: str | None, images: Sequence[Pixels], ask: Callable[[], Step]) -> Step:
+        """The next saved step, which must be of these images; or what ``ask`` gives after them."""
+        digest = hashlib.sha256(repr((name, [image.shape for image in images])).encode())
+        for image in images:
+            digest.update(np.ascontiguousarray(image).data)
+        if self.steps and self.steps[0].asked == digest.hexdigest():
+            return self.steps.popleft()
+        if self.steps or self.finished:
+            raise self._unfit("is of other images, or of another order or gallery")
+        step = ask()
+        step.asked = digest.hexdigest()
         self._append(step.model_dump_json(exclude_defaults=True).encode())
+        return step
 
     def finish(self) -> None:
         if not self.finished:
@@ -75,83 +95,36 @@ class Checkpoint:
             self.finished = True
 
     def note_deleted(self) -> None:
+        self.deleted = True
         self._append(_DELETED)
 
-    def recall(self, asked: str) -> _Step | None:
-        """The next recorded step, which must be this one; None if the service has to be asked."""
-        if not (self.steps or self.finished):
-            return None
-        if not self.steps or self.steps[0].asked != asked:
-            raise self._unfit("is of other images, or of another order or gallery")
-        return self.steps.popleft()
-
     def _append(self, line: bytes) -> None:
-        with self.path.open("ab") as file:
-            file.write(line + b"\n")
+        if self.path:
+            with self.path.open("ab") as file:
+                file.write(line + b"\n")
 
-    def _read(self) -> None:
-        try:
-            # What follows the last newline was being written when the run stopped.
-            *lines, torn = self.path.read_bytes().split(b"\n")
-        except OSError as error:
-            raise unreadable(self.path, error) from error
+    def _read(self, path: Path) -> None:
+        # What follows the last newline was being written when the run stopped.
+        *lines, torn = _content(path).split(b"\n")
         self.deleted = lines[-2:] == [_FINISHED, _DELETED]
         self.finished = self.deleted or lines[-1:] == [_FINISHED]
         steps = lines[1 : len(lines) - self.finished - self.deleted]
         try:
             header = _Header.model_validate_json(lines[0] if lines else b"")
             self.group = header.group
-            self.steps += map(_Step.model_validate_json, steps)
+            self.steps += map(Step.model_validate_json, steps)
         except ValidationError as error:
             raise self._unfit("is damaged, or of a later release") from error
         if header.service != self._service:
             raise self._unfit("is of another Azure resource, or of other models")
         if torn:
-            write_private(self.path, b"".join(line + b"\n" for line in lines))
+            write_private(path, b"".join(line + b"\n" for line in lines))
 
     def _unfit(self, how: str) -> InputError:
         fix = "Run the command that made it, or name a new folder with --checkpoint."
         if self.group and not self.finished:
             fix += f" Its person group {self.group} may still hold face templates."
         return refuse(f"This checkpoint {how}.", fix, self.path)
-
-
-class Resumed:
-    """A gallery that gives a checkpoint's answers while they last, and then adds the service's."""
-
-    def __init__(self, group: "PersonGroup", checkpoint: Checkpoint) -> None:
-        self._group, self._checkpoint = group, checkpoint
-        self.notes = group.notes
-        for step in checkpoint.steps:
-            if step.name and step.person:
-                group.remember(step.name, step.person, step.face)
-        if checkpoint.steps:
-            self.notes.append("Some of Azure Face's answers come from an earlier run's checkpoint.")
-
-    def enrol(self, name: str, image: Pixels) -> bool:
-        asked = _digest(name, [image])
-        if (step := self._checkpoint.recall(asked)) is None:
-            enrolled = self._group.enrol(name, image)
-            step = _Step(asked=asked)
-            if person := self._group.people.get(name):
-                face = person.faces[-1] if enrolled else None
-                step = _Step(asked=asked, name=name, person=person.id, face=face)
-            self._checkpoint.add(step)
-        return step.face is not None
-
-    def search(self, images: Sequence[Pixels]) -> Sequence[Candidates | None]:
-        asked = _digest(None, images)
-        if (step := self._checkpoint.recall(asked)) is None:
-            lists = [None if found is None else [*found] for found in self._group.search(images)]
-            self._checkpoint.add(step := _Step(asked=asked, lists=lists))
-        return step.lists
-
-
-def _digest(name: str | None, images: Sequence[Pixels]) -> str:
-    digest = hashlib.sha256(repr((name, [image.shape for image in images])).encode())
-    for image in images:
-        digest.update(np.ascontiguousarray(image).data)
-    return digest.hexdigest()
 
 
 def checkpoint_files(folder: Path) -> list[Path]:
@@ -174,7 +147,7 @@ class CheckpointFolder:
     def erase(self) -> None:
         for file, header in self.headers.items():
             clear_drafts(file)
-            write_private(file, header.model_dump_json().encode() + b"\n")
+            header.write(file)
 
     @property
     def erased(self) -> str:
@@ -194,11 +167,9 @@ class CheckpointFolder:
 
 def _header_to_keep(file: Path) -> _Header:
     """A file's first line, without the group's name if the file says that it was deleted."""
+    lines = _content(file).splitlines() or [b""]
     try:
-        lines = file.read_bytes().splitlines() or [b""]
         header = _Header.model_validate_json(lines[0])
-    except OSError as error:
-        raise unreadable(file, error) from error
     except ValidationError as error:
         raise refuse(
             "This checkpoint is damaged, or of a later release, so its person group is not known.",
@@ -209,3 +180,10 @@ def _header_to_keep(file: Path) -> _Header:
     if lines[-2:] == [_FINISHED, _DELETED]:
         header.group = ""
     return header
+
+
+def _content(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise unreadable(file, error) from error

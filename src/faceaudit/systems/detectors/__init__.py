@@ -1,12 +1,8 @@
-"""Face detectors, which pair with any recogniser: loading one by name, and what they share.
-
-Each detector is the module of its name, imported only when it is chosen.
-"""
+"""Face detectors, which pair with any recogniser: loading one by name, and what they share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.errors import Problems, choose_from, refuse
+from faceaudit.extras import require_dlib
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.pipeline import Box, Face
 
@@ -25,6 +22,8 @@ _ALIASES = {"retinaface": "scrfd"}
 _SESSIONS_KEPT = 32
 
 Detect = Callable[[Pixels], list[Face]]
+Loaded = tuple[Detect, dict[str, str]]
+"""A detector's function, and its provenance."""
 
 Rows = NDArray[np.float64]
 """One detection a row: left, top, right, bottom and a score, then x and y of any five landmarks."""
@@ -57,15 +56,33 @@ def load_detector(
     chosen, problems = _parse(names), Problems()
     provenance, steps = {"detector": ",".join(chosen)}, []
     for name in chosen:
-        # Each module has `load(models, device)`, which gives its function and its provenance.
-        load = import_module(f"{__name__}.{name}").load
-        if name == "scrfd":
-            load = partial(load, recogniser=recogniser)
-        if loaded := problems.attempt(partial(load, models, device)):
+        if loaded := problems.attempt(partial(_load, name, models, device, recogniser)):
             steps.append(loaded[0])
             provenance |= loaded[1]
     problems.raise_any()
     return Detector(chosen, provenance, *steps)
+
+
+def _load(name: str, models: Path | None, device: str, recogniser: Path | None) -> Loaded:
+    """Each module is imported only now: they build on this one, and ``hog`` needs numba."""
+    from faceaudit.systems.detectors import mtcnn, single_shot
+
+    if name == "hog":
+        require_dlib("The detector 'hog'")
+        from faceaudit.systems.detectors import hog
+
+        return hog.detect, {}
+    if name == "yunet":
+        return single_shot.load_yunet(models, device)
+    if name == "scrfd":
+        return single_shot.load_scrfd(models, device, recogniser)
+    return mtcnn.load(device) if name == "mtcnn" else (_whole_image, {})
+
+
+def _whole_image(image: Pixels) -> list[Face]:
+    """The detector ``none``, for images that are aligned crops already."""
+    height, width = image.shape[:2]
+    return [Face(Box(0, 0, width - 1, height - 1), aligned=True)]
 
 
 def _parse(names: str) -> tuple[str, ...]:
@@ -126,18 +143,6 @@ def suppress(rows: Rows, limit: float, *, of_smaller: bool = False, edge: int = 
         whole = np.minimum(areas[best], areas[rest]) if of_smaller else union
         waiting = rest[shared <= limit * whole]
     return rows[kept]
-
-
-def cells(indices: NDArray[np.intp], columns: int) -> Rows:
-    """The x and y of a grid's cells, which are numbered row by row."""
-    return np.column_stack([indices % columns, indices // columns]).astype(np.float64)
-
-
-def as_rows(corners: Rows, scores: Rows, landmarks: Rows, scale: float | Rows) -> Rows:
-    """Rows from points of shape (n, 2, 2) and (n, 5, 2), multiplied by ``scale``."""
-    return np.column_stack(
-        [(corners * scale).reshape(-1, 4), scores, (landmarks * scale).reshape(-1, 10)]
-    )
 
 
 def as_faces(rows: Rows) -> list[Face]:

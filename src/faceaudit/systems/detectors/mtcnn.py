@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from faceaudit.compute.devices import start_session
 from faceaudit.extras import require_extra
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import SCORE, Detect, Rows, as_faces, session_for, suppress
+from faceaudit.systems.detectors import SCORE, Loaded, Rows, as_faces, session_for, suppress
 from faceaudit.systems.pipeline import Face
 from faceaudit.systems.weights import read_published
 
@@ -39,7 +38,7 @@ _POOLS = {"pnet": (2, 0, 0), "rnet": (3, 3, 0), "onet": (3, 3, 2, 0)}
 _HEADS = {"pnet": 2, "rnet": 2, "onet": 3}
 
 
-def load(models: Path | None, device: str) -> tuple[Detect, dict[str, str]]:
+def load(device: str) -> Loaded:
     require_extra("mtcnn", "The detector mtcnn")
     provenance = {"mtcnn revision": "1"}
     for network, sha256 in WEIGHTS.items():
@@ -85,10 +84,8 @@ def _refine(picture: Image.Image, rows: Rows, network: str, side: int, device: s
     sizes = boxes[:, 2:] - boxes[:, :2]
     columns = [boxes + shifts * np.tile(sizes, 2), scores[:, 1]]
     for shares in points:  # Five of x, then five of y. A pixel's centre is half a pixel in.
-        landmarks = (
-            boxes[:, None, :2] + shares.reshape(-1, 2, 5).swapaxes(1, 2) * sizes[:, None] - 0.5
-        )
-        columns.append(landmarks.reshape(-1, 10))
+        within = shares.reshape(-1, 2, 5).swapaxes(1, 2) * sizes[:, None]
+        columns.append((boxes[:, None, :2] + within - 0.5).reshape(-1, 10))
     refined = np.column_stack(columns)
     return refined[refined[:, SCORE] > _LEAST_SCORES[network]]
 
@@ -129,21 +126,15 @@ def read_checked(network: str) -> bytes:
 
 
 def _start(network: str, device: str) -> Any:
-    import joblib
+    """A session for one network, built from its arrays.
 
-    return start_session(_build(network, joblib.load(io.BytesIO(read_checked(network)))), device)
-
-
-def _build(network: str, arrays: list[NDArray[np.float32]]) -> bytes:
-    """One network as a serialised ONNX model.
-
-    ``arrays`` are in Keras's order and layout: kernel, bias and any slope, layer by layer.
+    Those are in Keras's order and layout: kernel, bias and any slope, layer by layer.
     """
-    from onnx import TensorProto, helper
+    import joblib
 
     from faceaudit.systems.graph import Graph
 
-    graph, rest = Graph(), iter(arrays)
+    graph, rest = Graph(), iter(joblib.load(io.BytesIO(read_checked(network))))
 
     def layer(x: str) -> str:
         kernel, bias = next(rest), next(rest)
@@ -151,9 +142,7 @@ def _build(network: str, arrays: list[NDArray[np.float32]]) -> bytes:
             return graph.add("Gemm", x, kernel, bias)
         return graph.add("Conv", x, kernel.transpose(3, 2, 0, 1), bias)
 
-    x = graph.add("Cast", graph.add("Transpose", "images", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
-    x = graph.add("Sub", x, np.array(127.5, dtype=np.float32))
-    x = graph.add("Div", x, np.array(128, dtype=np.float32))
+    x = graph.pixels(127.5, 128)
     for index, window in enumerate(_POOLS[network]):
         x = graph.add("PRelu", layer(x), next(rest).reshape(-1, 1, 1))
         if window:
@@ -163,8 +152,4 @@ def _build(network: str, arrays: list[NDArray[np.float32]]) -> bytes:
         x = graph.add("Flatten", graph.add("Transpose", x, perm=[0, 3, 2, 1]))
         x = graph.add("PRelu", layer(x), next(rest))
     *heads, classes = (layer(x) for _ in range(_HEADS[network]))
-    heads.append(graph.add("Softmax", classes, axis=1))
-
-    images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["n", "h", "w", 3])
-    outputs = [helper.make_tensor_value_info(head, TensorProto.FLOAT, None) for head in heads]
-    return bytes(graph.model(network, [images], outputs).SerializeToString())
+    return graph.start([*heads, graph.add("Softmax", classes, axis=1)], device)

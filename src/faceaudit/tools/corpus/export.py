@@ -11,6 +11,7 @@ from pathlib import Path
 
 import polars as pl
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.core.folder import sums_of, to_lines
 from faceaudit.core.sources.sessions import in_order
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments
@@ -19,7 +20,6 @@ from faceaudit.inputs.images import IMAGE_SUFFIXES
 from faceaudit.inputs.manifest import Manifest, read_cohort, with_roles
 from faceaudit.inputs.tables import ROW, Table, about, row_problems, to_csv
 from faceaudit.progress import Progress, quietly
-from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import column_name
 from faceaudit.tools.corpus import IMAGES, MANIFEST, SHEET, SUBJECTS, SUMS, data_sheet, usual_key
 from faceaudit.tools.corpus.pictures import Copy, copy_pictures

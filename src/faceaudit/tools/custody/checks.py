@@ -31,9 +31,9 @@ from faceaudit.files import REWRITE, read_study, sha256_of
 from faceaudit.inputs.embeddings import Embeddings, read_features
 from faceaudit.inputs.manifest import is_list, read_manifest
 from faceaudit.memory import Export, export_for, exported_as
-from faceaudit.systems import Photo, is_store, open_store
-from faceaudit.systems.catalogue import models_folder
-from faceaudit.systems.store import Store
+from faceaudit.systems import models_folder
+from faceaudit.systems.batches import Photo
+from faceaudit.systems.store import Store, is_store, open_store
 from faceaudit.text import count, listing
 from faceaudit.tools import corpus
 from faceaudit.tools.corpus import is_corpus

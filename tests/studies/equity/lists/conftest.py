@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from faceaudit.systems.azure import group
+from faceaudit.systems.azure import service as client
 
 
 def best_of(people, face, length):
@@ -240,8 +240,8 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def service(monkeypatch):
-    monkeypatch.setattr(group, "FIRST_WAIT", 0)
-    monkeypatch.setattr(group, "POLL_SECONDS", 0)
+    monkeypatch.setattr(client, "FIRST_WAIT", 0)
+    monkeypatch.setattr(client, "POLL_SECONDS", 0)
     with Service() as server:
         threading.Thread(target=server.serve_forever, args=(0.002,), daemon=True).start()
         monkeypatch.setenv("AZURE_FACE_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")

@@ -9,7 +9,6 @@ from polars.testing import assert_frame_equal
 
 import faceaudit
 from faceaudit.systems import azure
-from faceaudit.systems.azure import group
 from faceaudit.systems.azure import service as connection
 
 FACES = [("a", 10), ("b", 0), ("a", 20), ("c", 74)]
@@ -60,7 +59,7 @@ def test_a_lost_answer_to_every_call_changes_nothing(service, when, how):
 def test_a_copy_that_arrives_late_is_neither_trained_on_nor_taken_for_the_next_face(
     service, monkeypatch
 ):
-    monkeypatch.setattr(group, "PAGE", 1)
+    monkeypatch.setattr(connection, "PAGE", 1)
     lost = [("late", 504), None, ("never", "drop")]
     service.faults = {"persons": lost[:1], "persistedfaces": lost}
     assert audit() == EXPECTED
@@ -74,7 +73,7 @@ def test_retries_end(service, call, how, said):
     service.faults = {call: [("never", how)] * 50}
     with pytest.raises(ConnectionError, match=said):
         audit()
-    assert (service.calls(call), service.groups) == (group.RETRIES + 1, {})
+    assert (service.calls(call), service.groups) == (connection.RETRIES + 1, {})
 
 
 def test_probes_that_expired_in_an_outage_are_sent_again(service):
@@ -136,8 +135,7 @@ def test_every_later_run_names_a_group_that_was_left(
     assert f"{kept} was kept" in caplog.text
     caplog.clear()
     service.groups |= {"faceaudit-0": {}, "staff": {}}
-    for module in group, connection:
-        monkeypatch.setattr(module, "PAGE", 1)
+    monkeypatch.setattr(connection, "PAGE", 1)
     audit()
     assert f"face templates: faceaudit-0, {kept}." in caplog.text
     assert service.groups.keys() == {kept, "faceaudit-0", "staff"}

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 import faceaudit
 from faceaudit.simulate.head import simulate_head
 from faceaudit.systems import azure
-from faceaudit.systems.azure.group import encode
+from faceaudit.systems.azure.service import encode
 
 PEOPLE = [
     *[("secret1", "reference", 10), ("secret1", "probe", 12), ("secret1", "probe", 45)],

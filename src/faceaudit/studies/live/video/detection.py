@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.systems.detectors import Detector, hog_scan, load_detector
+from faceaudit.systems.detectors import Detector, hog, load_detector
 from faceaudit.systems.pipeline import Box, Face, Pipeline
 from faceaudit.systems.protocol import System
 
@@ -94,7 +94,7 @@ class Finder:
         if self._detect:
             with self._lock:
                 return [Detection(face, _FAIR) for face in self._detect(np.asarray(image))]
-        return [Detection(Face(box), score) for box, score in hog_scan.scan(image, _WEAK)]
+        return [Detection(Face(box), score) for box, score in hog.scan(image, _WEAK)]
 
 
 def distinct(found: list[Detection]) -> list[Detection]:

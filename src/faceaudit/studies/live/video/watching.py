@@ -16,9 +16,8 @@ from faceaudit.progress import Progress, quietly
 from faceaudit.studies.live.video.detection import Detection, Finder, Planner, cut, distinct, square
 from faceaudit.studies.live.video.reading import Footage, SampledFrame, Span, Video
 from faceaudit.studies.live.video.tracking import Sighting, Track, Tracker
-from faceaudit.systems.batches import embed_checked
 from faceaudit.systems.pipeline import Pipeline
-from faceaudit.systems.protocol import System
+from faceaudit.systems.protocol import System, embed_checked
 
 SAMPLES_A_SECOND = 4
 # The side of a crop in face widths, and the most pixels that a kept one has along a side.

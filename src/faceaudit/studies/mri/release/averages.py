@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, read_json, sha256_of, write_private
 from faceaudit.progress import Progress
@@ -33,7 +34,6 @@ from faceaudit.studies.mri.release.destination import digest_of
 from faceaudit.studies.mri.release.subjects import Examined, Job, Subject
 from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, open_scan
 from faceaudit.studies.mri.scans.volume import Field, Volume
-from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import listing
 
 FOLDER = "averages"

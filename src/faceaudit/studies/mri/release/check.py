@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.errors import InputError, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, private_folder, write_private
@@ -35,7 +36,6 @@ from faceaudit.studies.mri.release.options import ReleaseOptions
 from faceaudit.studies.mri.release.subjects import Examined, Job, Subject, is_blank, survey
 from faceaudit.studies.mri.scans.scan import ScanFile, find_scans
 from faceaudit.studies.mri.scans.volume import Affine, is_noise
-from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import listing, printable
 
 _LOOK = "Deface it; or say in --decisions how it was cut, or that you have looked and it may pass."

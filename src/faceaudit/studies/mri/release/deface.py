@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from faceaudit.compute import using
+from faceaudit.compute import map_on_all_cores, using
 from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath
@@ -45,7 +45,6 @@ from faceaudit.studies.mri.release.options import ReleaseOptions
 from faceaudit.studies.mri.release.review import check_sheet_path, write_sheet
 from faceaudit.studies.mri.release.subjects import Job, Survey, survey
 from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, only_scan
-from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import count, listing
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.progress import Progress
@@ -22,7 +23,6 @@ from faceaudit.studies.mri.release.destination import CopyPlan, digest_of, is_wi
 from faceaudit.studies.mri.render import SIDE, Light, Pose, cast, prepare
 from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Affine, Volume
-from faceaudit.systems.workers import map_on_all_cores
 from faceaudit.text import printable
 
 _POSES = {"front": Pose(180, 0), "side": Pose(90, 0)}

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.errors import InputError, refuse
 from faceaudit.studies.mri.formats import (
     entities,
@@ -32,7 +33,6 @@ from faceaudit.studies.mri.release.decisions import Decision
 from faceaudit.studies.mri.release.options import ReleaseOptions
 from faceaudit.studies.mri.scans.scan import Scan, ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Mask, Volume
-from faceaudit.systems.workers import map_on_all_cores
 
 _LEAST_SHIFT, _SHIFTS = 42_004, 3_653
 """115 to 125 years, in days. BIDS asks for 1925 or before, which holds for scans up to 2040."""
