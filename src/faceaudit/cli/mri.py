@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import faceaudit
 from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
-from faceaudit.studies.mri.release.options import OF_CHECK, ReleaseOptions
+from faceaudit.studies.mri.options import OF_CHECK, ReleaseOptions
 from faceaudit.text import count
 
 if TYPE_CHECKING:
@@ -35,71 +35,58 @@ def render(
     say(f"{len(pictures)} pictures in {output}. They may identify the person: do not share them.")
 
 
+_Input = Annotated[Path, flags.argument("A file, a DICOM folder or a BIDS data set.", "INPUT")]
+_Output = Annotated[
+    Path, flags.option("The new file or folder.", "-o", "--output", "--out", metavar="OUTPUT")
+]
+_OF_DEFACE = ReleaseOptions.model_fields.keys() - {"average"}
+
+
 @app.command()
-@flags.takes(ReleaseOptions, ReleaseOptions.model_fields.keys() - {"average"})
-def deface(
-    options: ReleaseOptions,
-    input: Annotated[Path, flags.argument("A file, a DICOM folder or a BIDS data set.", "INPUT")],
-    output: Annotated[
-        Path, flags.option("The new file or folder.", "-o", "--output", "--out", metavar="OUTPUT")
-    ],
-) -> None:
+@flags.takes(ReleaseOptions, _OF_DEFACE)
+def deface(options: ReleaseOptions, input: _Input, output: _Output) -> None:
     """Write a copy without faces, names or dates. Run it again to resume."""
-    _release(faceaudit.deface, options, input, output, without="average")
+    _release(faceaudit.deface, input, output, options.model_dump(include=_OF_DEFACE))
 
 
 @app.command()
 @flags.takes(ReleaseOptions)
-def reface(
-    options: ReleaseOptions,
-    input: Annotated[Path, flags.argument("A file, a DICOM folder or a BIDS data set.", "INPUT")],
-    output: Annotated[
-        Path, flags.option("The new file or folder.", "-o", "--output", "--out", metavar="OUTPUT")
-    ],
-) -> None:
+def reface(options: ReleaseOptions, input: _Input, output: _Output) -> None:
     """As deface, with an average face in each cut. Use it if the brain will be measured."""
-    _release(faceaudit.reface, options, input, output)
+    _release(faceaudit.reface, input, output, dict(options))
 
 
 def _release(
-    run: Callable[..., "Defaced"],
-    options: ReleaseOptions,
-    input: Path,
-    output: Path,
-    without: str = "",
+    run: Callable[..., "Defaced"], input: Path, output: Path, given: dict[str, Any]
 ) -> None:
-    given = {name: value for name, value in options if name != without}
     try:
         with progress_bar() as progress:
             result = run(input, output, **given, progress=progress)
     except faceaudit.NotDefaced as error:
         result = error.result
-    _print_defaced(result)
-    if options.review:
-        say(f"The review sheet is {options.review}. It shows faces: do not share it.")
+    _print_files(result)
+    _print_totals(result)
+    if given["review"]:
+        say(f"The review sheet is {given['review']}. It shows faces: do not share it.")
     if result.having("refused"):
         raise typer.Exit(3)
 
 
-def _print_changes(result: "Defaced") -> None:
+def _print_files(result: "Defaced") -> None:
+    """Say what became of each file that was not simply cut or copied."""
+    from faceaudit.studies.mri.release.decisions import by_message  # It is slow to import.
+
     for outcome in (*result.having("uncut"), *result.having("copied")):
         if outcome.reason:
             label = "Copied uncut" if outcome.status == "uncut" else "Copied"
             say(f"{label}: {outcome.name}: {outcome.reason}")
-    cleared: dict[str, list[str]] = {}
-    for outcome in result.having("scrubbed"):
-        cleared.setdefault(outcome.reason, []).append(outcome.name)
-    for outcome in result.scans:
-        if outcome.dropped:
-            cleared.setdefault(f"Also dropped: {outcome.dropped}", []).append(outcome.name)
-        if outcome.status == "defaced" and not outcome.confidence:
+    for outcome in result.having("defaced"):
+        if not outcome.confidence:
             say(f"{outcome.name}: {outcome.reason}")
-    for reason, (first, *more) in cleared.items():
-        say(f"{first}{f' and {len(more):,} more' if more else ''}: {reason}")
-
-
-def _print_defaced(result: "Defaced") -> None:
-    _print_changes(result)
+    cleared = [(one.name, one.reason) for one in result.having("scrubbed")]
+    cleared += [(one.name, f"Also dropped: {one.dropped}") for one in result.scans if one.dropped]
+    for line in by_message(cleared):
+        say(line)
     for outcome in result.having("left_out"):
         say(f"Left out: {outcome.name}: {outcome.reason}", "yellow")
     for outcome in result.having("refused"):
@@ -107,6 +94,9 @@ def _print_defaced(result: "Defaced") -> None:
         say(f"Not written: {outcome.name}: {outcome.reason}{fix}", "red", stderr=True)
     for note in result.notes:
         say(note, "yellow")
+
+
+def _print_totals(result: "Defaced") -> None:
     refused = sum(not outcome.is_written for outcome in result.scans)
     refaced = sum(outcome.is_refaced for outcome in result.scans)
     say(

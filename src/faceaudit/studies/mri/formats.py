@@ -328,6 +328,11 @@ def entities(path: Path) -> dict[str, str]:
     return found
 
 
+def inherits(path: Path, sidecar: Path) -> bool:
+    """Whether a file's name has every part of a sidecar's, as the inheritance principle asks."""
+    return set(sidecar.stem.split("_")) <= set(stem_of(path).split("_"))
+
+
 def modality_named(code: str) -> str:
     """DICOM's code for a modality, except that PET is spelled out."""
     code = code.strip().upper()

@@ -6,13 +6,13 @@ copy may be any tool's.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -29,7 +29,7 @@ from faceaudit.studies.mri.head.face import Placement
 from faceaudit.studies.mri.head.template import TO_GRID, load_template
 from faceaudit.studies.mri.head.tissue import exceeds
 from faceaudit.studies.mri.metadata.free_text import is_placeholder
-from faceaudit.studies.mri.metadata.sidecars import is_sidecar
+from faceaudit.studies.mri.metadata.sidecars import is_sidecar, scalars
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import People, Person, originals_of, owners_of
 from faceaudit.studies.mri.release.check import CheckedScans, check_scans, contents_of
@@ -68,7 +68,8 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
     rules = {name: getattr(options, name) for name in ("template", "average", "keep", "clear")}
     check = partial(check_scans, options.defaced, **rules, progress=progress)
     checked = check(decisions=options.decisions)
-    scans, others = contents_of(options.defaced, options.defaced)
+    held = contents_of(options.defaced, options.defaced)
+    scans, others = held.scans, held.others
     failed = _failed(checked, scans)
     doubtful = failed | _failed(check() if options.decisions else checked, scans)
     seen = {scan: checked.treatments[printable(scan.name)] for scan in scans}
@@ -267,11 +268,12 @@ def linking_fields(
     """The names of such fields that have a value, by kind. ``scans`` maps each to its original."""
     names: set[str] = set()
     for path in filter(is_sidecar, others):
-        with suppress(InputError, OSError, ValueError):  # The check has failed such a file.
-            if path.suffix.lower() == ".json":
-                names.update(_keys_with_values(read_json(path)))
-            else:
-                names.update(_keys_with_values(read_table(path, ()).frame.to_dict(as_series=False)))
+        with suppress(OSError, ValueError):  # The check has failed such a file.
+            is_json = path.suffix.lower() == ".json"
+            content = (
+                read_json(path) if is_json else read_table(path, ()).frame.to_dict(as_series=False)
+            )
+            names.update(key for key, value in scalars(content) if value not in (None, "", "n/a"))
     for scan, original in scans.items():
         if scan.format == "dicom":
             with suppress(InputError):
@@ -283,17 +285,6 @@ def linking_fields(
 def _kind_of(name: str) -> str | None:
     plain = re.sub(r"[ _()'-]", "", name.lower())
     return next((kind for kind, keys in _LINKING.items() if re.fullmatch(keys, plain)), None)
-
-
-def _keys_with_values(value: Any, key: str = "") -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _keys_with_values(item, name)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _keys_with_values(item, key)
-    elif value not in (None, "", "n/a"):
-        yield key
 
 
 def _dicom_fields(scan: ScanFile, original: ScanFile | None) -> list[str]:

@@ -10,7 +10,7 @@ import nibabel
 import numpy as np
 import pytest
 from pydicom import Dataset, dcmread, uid
-from pydicom.datadict import keyword_for_tag
+from pydicom.datadict import keyword_for_tag, tag_for_keyword
 from pydicom.dataset import FileMetaDataset
 from scipy import ndimage
 
@@ -178,6 +178,7 @@ def series(folder, elements, syntax=uid.ExplicitVRLittleEndian):
 
 def test_every_tag_of_the_profile_is_known():
     assert [tag for tag in dicom_tags._ACTIONS if not keyword_for_tag(tag)] == []
+    assert [keyword for keyword in dicom_tags._RETAINED if not tag_for_keyword(keyword)] == []
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])

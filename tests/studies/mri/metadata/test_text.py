@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from datetime import date
+from datetime import date, timedelta
 
 import nibabel as nib
 import numpy as np
@@ -13,7 +13,6 @@ from faceaudit.studies.mri.metadata.fields import Clearing
 from faceaudit.studies.mri.metadata.free_text import has_contact, holds_known
 from faceaudit.studies.mri.metadata.sidecars import personal_values, scrub
 from faceaudit.studies.mri.release.check import judge_other
-from faceaudit.studies.mri.release.deface import copy_other
 from faceaudit.studies.mri.scans.scan import find_scans, open_scan
 
 KNOWN = frozenset({"Müller^Jane", "RX4471902", "May^Will", "Anonymous", "sub-01", "12", "000000"})
@@ -45,10 +44,14 @@ ORDINARY = {
 }
 
 
+def judged(path, name, known=frozenset()):
+    return judge_other(path, name, Clearing(known=known), None)
+
+
 def verdict(folder, name, content, known=frozenset()):
     (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return (judge_other(path, name, Clearing(known=known)) or ["pass"])[0]
+    return row.verdict if (row := judged(path, name, known)) else "pass"
 
 
 @pytest.mark.parametrize(
@@ -121,25 +124,26 @@ def test_freesurfers_binary_files_pass_and_an_unknown_one_names_the_way_on(tmp_p
     io.write_geometry(tmp_path / "lh.pial", rng.random((99, 3)), rng.integers(99, size=(50, 3)))
     io.write_morph_data(tmp_path / "lh.thickness", rng.random(99))
     io.write_annot(tmp_path / "lh.a.annot", np.zeros(99, int), np.ones((1, 5), int), ["pons"])
-    assert [judge_other(path, path.name) for path in tmp_path.iterdir()] == [None] * 3
+    assert [judged(path, path.name) for path in tmp_path.iterdir()] == [None] * 3
     (tmp_path / "a.txt").write_bytes(rng.bytes(999))
-    found, reason = judge_other(tmp_path / "a.txt", "a.txt")
-    assert (found, "--decisions" in reason) == ("unreadable", True)
+    row = judged(tmp_path / "a.txt", "a.txt")
+    assert (row.verdict, "--decisions" in row.reason) == ("unreadable", True)
 
 
-def test_each_row_moves_by_its_own_subjects_shift_and_ages_are_capped(write, tmp_path):
+def test_each_row_moves_by_its_own_subjects_shift_and_ages_are_capped(write):
     rows = "sub-a\t93\t2019-03-01T10:15:00\t1930-01-02\nsub-b\t89\t2020-02-29\tn/a\n"
     path = write("participants.tsv", "participant_id\tage\tacq_time\tdob\n" + rows)
-    days = {"a": (date(1910, 5, 6) - date(2019, 3, 1)).days}
-    days["b"] = (date(1901, 1, 9) - date(2020, 2, 29)).days
-    copy = tmp_path / "out" / path.name
-    done = copy_other(path, path.name, copy, Clearing(), lambda s: Clearing(shift_days=days[s]))
-    assert copy.read_text().splitlines()[1:] == [
-        "sub-a\t89\t1910-05-06T10:15:00\tn/a",
-        "sub-b\t89\t1901-01-09\tn/a",
+    rules = Clearing(date_key=b"secret")
+    a, b = (timedelta(rules.of_person(person).shift_days) for person in ("sub-a", "sub-b"))
+    done = scrub(path, rules)
+    assert a != b
+    assert done.content.decode().splitlines()[1:] == [
+        f"sub-a\t89\t{date(2019, 3, 1) + a}T10:15:00\tn/a",
+        f"sub-b\t89\t{date(2020, 2, 29) + b}\tn/a",
     ]
-    assert done.reason == "Capped at 89: age. Cleared: dob. Dates moved: acq_time."
-    assert judge_other(copy, path.name) is None
+    assert done.summary() == "Capped at 89: age. Cleared: dob. Dates moved: acq_time."
+    path.write_bytes(done.content)
+    assert judged(path, path.name) is None
 
 
 def test_an_age_in_days_is_not_capped(write):

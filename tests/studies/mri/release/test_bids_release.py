@@ -8,6 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
+import faceaudit
 from faceaudit.studies.mri.release.bids import dangling, record_defacing, remove_references
 
 KEPT = "sub-a/ses-1/anat/sub-a_ses-1_T1w.nii.gz"
@@ -55,20 +56,40 @@ def lose_scans(root):
 
 
 def test_references_to_absent_scans_are_found_and_taken_out(study):
-    assert dangling(study) == []
+    assert list(dangling(study)) == []
     lose_scans(study)
-    assert len(dangling(study)) == 4
-    remove_references(study, ABSENT)
-    assert dangling(study) == []
+    assert len(list(dangling(study))) == 4
+    remove_references(study, study.rglob("*"), [study / name for name in ABSENT])
+    assert list(dangling(study)) == []
     assert (study / "participants.tsv").read_text() == "participant_id\tage\nsub-a\t30\n"
     assert (study / "sub-a/sub-a_sessions.tsv").read_text() == "session_id\nses-1\n"
     assert json.loads((study / f"{FIELD_MAP}.json").read_text())["IntendedFor"] == [f"bids::{KEPT}"]
     assert [(study / n).exists() for n in ("sub-b", "T2w.json", "T1w.json")] == [False, False, True]
 
 
+def test_references_that_already_led_nowhere_are_taken_out_of_the_copy_alone(study, tmp_path):
+    lose_scans(study)
+    (out := tmp_path / "out").mkdir()
+    (out / "mine.json").write_text(mine := '{"IntendedFor": "elsewhere.nii"}')
+    assert f"{FIELD_MAP}.json" in faceaudit.deface(study, out).notes[-1]
+    assert json.loads((out / f"{FIELD_MAP}.json").read_text())["IntendedFor"] == [f"bids::{KEPT}"]
+    assert (out / "mine.json").read_text() == mine
+    assert faceaudit.check_scans(out).faults["path"].to_list() == ["mine.json"]
+
+
+@pytest.mark.parametrize("part", ["sub-a", "sub-a/ses-1", ".."])
+def test_links_hold_in_a_copy_of_part_of_a_data_set_or_of_more(study, tmp_path_factory, part):
+    links = [f"bids::{KEPT}", KEPT.removeprefix("sub-a/")]
+    (study / f"{FIELD_MAP}.json").write_text(json.dumps({"IntendedFor": [*links, "anat/no.nii"]}))
+    faceaudit.deface((study / part).resolve(), out := tmp_path_factory.mktemp("copy") / "out")
+    (sidecar,) = out.rglob("*_fieldmap.json")
+    assert json.loads(sidecar.read_text())["IntendedFor"] == links
+    assert faceaudit.check_scans(out).passed
+
+
 def test_the_defacing_is_recorded_once(study):
     for _ in range(2):
-        record_defacing(study, [KEPT])
+        record_defacing(study, {study / KEPT: False})
     sidecar = json.loads((study / KEPT.replace(".nii.gz", ".json")).read_text())
     description = json.loads((study / "dataset_description.json").read_text())
     assert len(sidecar["DeidentificationMethod"]) == 1
@@ -86,6 +107,6 @@ def test_the_validator_agrees(study):
     assert errors() == set()
     lose_scans(study)
     assert errors()
-    remove_references(study, ABSENT)
-    record_defacing(study, [KEPT])
+    remove_references(study, study.rglob("*"), [study / name for name in ABSENT])
+    record_defacing(study, {study / KEPT: False})
     assert errors() == set()

@@ -3,8 +3,10 @@
 The rules are the Basic Profile of DICOM PS3.15 annex E, with the options that ``_CODES`` lists.
 """
 
+import gzip
 import hmac
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, timedelta
@@ -12,11 +14,12 @@ from functools import lru_cache
 
 from dicomanonymizer.dicom_anonymization_databases import dicomfields_2026c as table
 from pydicom import DataElement, Dataset
-from pydicom.datadict import add_dict_entry, dictionary_has_tag, tag_for_keyword
+from pydicom.datadict import add_dict_entry, dictionary_has_tag
 from pydicom.dataset import FileMetaDataset
+from pydicom.tag import Tag
 from pydicom.values import convert_SQ
 
-from faceaudit.studies.mri.metadata import bulk, dicom_private, fields, free_text
+from faceaudit.studies.mri.metadata import bulk, fields, free_text
 from faceaudit.studies.mri.metadata.fields import Clearing
 
 # Without its entry a tag has no keyword, and in implicit VR its text or sequence is mere bytes.
@@ -24,20 +27,15 @@ for _tag, (_vr, _keyword) in fields.NEWER_TAGS.items():
     if not dictionary_has_tag(_tag):
         add_dict_entry(_tag, _vr, _keyword, _keyword, "1-n" if _vr == "UC" else "1")
 
-_ACTIONS: dict[int | None, str] = {
-    tag[0] << 16 | tag[1]: action
+_NOT_IN_THE_TABLE = """EncryptedAttributesSequence IssuerOfAccessionNumberSequence
+    IssuerOfPatientIDQualifiersSequence PatientBirthDateInAlternativeCalendar
+    PatientDeathDateInAlternativeCalendar RetrieveURI RetrieveURL"""
+_ACTIONS = {
+    Tag(tag): action
     for action in ("D", "Z", "X", "Z_D", "X_Z", "X_D", "X_Z_D")
     for tag in getattr(table, f"{action}_TAGS")
     if len(tag) == 2
-} | dict.fromkeys(
-    map(
-        tag_for_keyword,
-        """EncryptedAttributesSequence IssuerOfAccessionNumberSequence
-        IssuerOfPatientIDQualifiersSequence PatientBirthDateInAlternativeCalendar
-        PatientDeathDateInAlternativeCalendar RetrieveURI RetrieveURL""".split(),  # noqa: SIM905
-    ),
-    "X",
-)
+} | {Tag(keyword): "X" for keyword in _NOT_IN_THE_TABLE.split()}
 """Table E.1-1 by tag, and a few that it lacks: X removes, Z empties and D puts a dummy."""
 
 _PATIENT_CHARACTERISTICS = """EthnicGroup EthnicGroupCodeSequence EthnicGroups PatientAge PatientSex
@@ -68,7 +66,6 @@ _METHODS = (
     "faceaudit: the face is an average, and is not the person's",
     "faceaudit: further attributes kept by the study's choice",
 )
-
 
 _TEXT = ("LO", "SH", "ST", "LT", "UT", "UC", "UR", "AE")
 _VERSIONS = re.compile("Version|^Manufacturer|^CodeValue|^CodingScheme")
@@ -151,7 +148,7 @@ class Header:
         """Whether the text or bytes of an element identify someone, whatever its tag."""
         if isinstance(element.value, bytes):
             is_searched = element.is_private or element.VR == "UN"
-            return is_searched and dicom_private.identifies(element.value, self._known)
+            return is_searched and _bytes_identify(element.value, self._known)
         if element.VR not in _TEXT or element.tag.is_private_creator:
             return False
         if _VERSIONS.search(element.keyword) or (
@@ -161,17 +158,19 @@ class Header:
             return False
         texts = [text for text in _values(element) if text not in _METHODS]
         if element.is_private:
-            return any(dicom_private.text_identifies(text, self._known) for text in texts)
+            return any(_private_text_identifies(text, self._known) for text in texts)
         text = "\n".join(texts)
         return not _OWN_ID.fullmatch(text) and _text_identifies(text, element.keyword, self._known)
 
     def _why_dropped(self, owner: Dataset, element: DataElement) -> str | None:
         """Describe an element that is removed whatever it holds; None for any other."""
-        if id(element) in self._bulk or _is_extra_picture(element, owner is not self._dataset):
+        is_icon = element.tag == _PIXEL_DATA and owner is not self._dataset
+        is_overlay = not element.is_private and element.tag.group >> 8 in _OVERLAY_AND_CURVE_GROUPS
+        if id(element) in self._bulk or is_icon or is_overlay or _could_show_face(element):
             return "overlays, and DICOM elements that could hold a picture"
-        if element.is_private and not dicom_private.is_makers(element):
+        if element.is_private and not _is_makers(element):
             return "private DICOM elements that are not a scanner maker's"
-        if element.is_private and dicom_private.is_personal(element):
+        if element.is_private and _is_personal_by_name(element):
             return f"private tag {element.tag}"
         return None
 
@@ -198,17 +197,42 @@ class Header:
                 del owner[element.tag]
             elif not element.is_empty:
                 self._clean(owner, element, salt)
-        _record_methods(
-            dataset,
-            self._clearing,
-            is_defaced=is_defaced,
-            is_refaced=is_refaced,
-            has_dates=has_dates,
-        )
+        self._record_methods(is_defaced=is_defaced, is_refaced=is_refaced, has_dates=has_dates)
         syntax = dataset.file_meta.TransferSyntaxUID
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = syntax
         dataset.preamble = bytes(128)
+
+    def _record_methods(self, *, is_defaced: bool, is_refaced: bool, has_dates: bool) -> None:
+        """Add what was done to the header's record of its de-identification."""
+        dataset, clearing = self._dataset, self._clearing
+        codes = (
+            _CODES | (_SHIFTED if clearing.shift_days else {}) | (_DEFACED if is_defaced else {})
+        )
+        items = list(dataset.get("DeidentificationMethodCodeSequence") or [])
+        for value in sorted(codes.keys() - {item.get("CodeValue") for item in items}):
+            item = Dataset()
+            item.CodeValue, item.CodingSchemeDesignator, item.CodeMeaning = (
+                value,
+                "DCM",
+                codes[value],
+            )
+            items.append(item)
+        dataset.DeidentificationMethodCodeSequence = items
+        earlier = dataset.get("DeidentificationMethod") or []
+        methods = [earlier] if isinstance(earlier, str) else list(earlier)
+        applies = (True, is_defaced, is_refaced, bool(clearing.keep))
+        methods += [method for method, is_so in zip(_METHODS, applies, strict=True) if is_so]
+        dataset.DeidentificationMethod = list(dict.fromkeys(methods))
+        dataset.PatientIdentityRemoved = (
+            "NO" if dataset.get("BurnedInAnnotation") == "YES" else "YES"
+        )
+        if clearing.shift_days:
+            dataset.LongitudinalTemporalInformationModified = "MODIFIED"
+        elif not has_dates:
+            dataset.LongitudinalTemporalInformationModified = "REMOVED"
+        if is_defaced:
+            dataset.RecognizableVisualFeatures = "NO"
 
     def _creates_kept(self, creator: DataElement) -> bool:
         """Whether this is the private creator of an element that the user keeps."""
@@ -236,11 +260,11 @@ class Header:
     def _clean_content(self, owner: Dataset, element: DataElement) -> None:
         if isinstance(element.value, bytes):
             if element.is_private or element.VR == "UN":
-                element.value = dicom_private.cleaned(element.value, self._known)
+                element.value = _cleaned(element.value, self._known)
             return
         if element.VR in _TEXT:
             texts = _values(element)
-            blanked = [dicom_private.without_uids(text.encode()).decode() for text in texts]
+            blanked = [_without_uids(text.encode()).decode() for text in texts]
             if blanked != texts:
                 element.value = blanked
         if self._content_identifies(owner, element):
@@ -336,7 +360,11 @@ def _weight(owner: Dataset, element: DataElement) -> float:
     if element.VR in ("SQ", "UI") or value is None:
         return 0
     if isinstance(value, bytes):
-        weight = dicom_private.weight(element)
+        content = _unzipped(value) or value
+        is_protocol = content.startswith(b"SV10") or b"ASCCONV BEGIN" in content
+        weight = bulk.weigh_bytes(content)
+        if is_protocol or element.tag in _GE_RAW_HEADER:  # These rightly hold many numbers.
+            weight -= bulk.MAX_VALUES
     elif element.VR in _TEXT:
         weight = bulk.weigh_text(" ".join(_values(element)))
     else:
@@ -362,7 +390,7 @@ def _is_among(element: DataElement, names: frozenset[str]) -> bool:
 
 def _is_real_identifier(text: str) -> bool:
     """Whether text is more than a placeholder or a study's short code."""
-    return not _OWN_ID.fullmatch(text) and fields.is_personal("PatientID", text)
+    return not _OWN_ID.fullmatch(text) and fields.is_record_number(text)
 
 
 def _names_a_person(element: DataElement) -> bool:
@@ -376,28 +404,21 @@ def _text_identifies(text: str, keyword: str, known: frozenset[str]) -> bool:
         return True
     if re.search("Description|Protocol|Coil", keyword):
         text = text.replace("^", " ")  # Scanners join the parts of these with ^, as in a name.
-    return free_text.identifies(text) or free_text.has_email(text)
+    return free_text.identifies(text)
 
 
 def _is_too_old(element: DataElement) -> bool:
     """Whether this is an age over 89, other than ``090Y``, which stands for 90 and over."""
     age = re.fullmatch(r"(\d+) ?Y?", str(element.value).strip(), re.IGNORECASE)
-    return element.VR == "AS" and age is not None and int(age[1]) > 89 and age[0] != _OLDEST
+    return (
+        element.VR == "AS" and age is not None and int(age[1]) > fields.OLDEST and age[0] != _OLDEST
+    )
 
 
 def _is_in_profile(element: DataElement) -> bool:
     """Whether the profile clears it. Dates and times have rules of their own."""
     is_temporal = element.VR in ("DA", "DT", "TM") and "Birth" not in element.keyword
     return element.tag in _ACTIONS and element.keyword not in _RETAINED and not is_temporal
-
-
-def _is_extra_picture(element: DataElement, is_nested: bool) -> bool:
-    """Whether this is an icon, an overlay, a curve, or private data that may be a picture."""
-    if element.tag == _PIXEL_DATA:
-        return is_nested
-    if element.is_private:
-        return dicom_private.could_show_face(element)
-    return element.tag.group >> 8 in _OVERLAY_AND_CURVE_GROUPS
 
 
 def _digest(salt: bytes, old: str) -> bytes:
@@ -438,26 +459,129 @@ def _apply_profile(owner: Dataset, element: DataElement) -> None:
         element.clear()
 
 
-def _record_methods(
-    dataset: Dataset, clearing: Clearing, *, is_defaced: bool, is_refaced: bool, has_dates: bool
-) -> None:
-    """Add what was done to the header's record of its de-identification."""
-    codes = _CODES | (_SHIFTED if clearing.shift_days else {}) | (_DEFACED if is_defaced else {})
-    items = list(dataset.get("DeidentificationMethodCodeSequence") or [])
-    for value in sorted(codes.keys() - {item.get("CodeValue") for item in items}):
-        item = Dataset()
-        item.CodeValue, item.CodingSchemeDesignator, item.CodeMeaning = value, "DCM", codes[value]
-        items.append(item)
-    dataset.DeidentificationMethodCodeSequence = items
-    earlier = dataset.get("DeidentificationMethod") or []
-    methods = [earlier] if isinstance(earlier, str) else list(earlier)
-    applies = (True, is_defaced, is_refaced, bool(clearing.keep))
-    methods += [method for method, is_so in zip(_METHODS, applies, strict=True) if is_so]
-    dataset.DeidentificationMethod = list(dict.fromkeys(methods))
-    dataset.PatientIdentityRemoved = "NO" if dataset.get("BurnedInAnnotation") == "YES" else "YES"
-    if clearing.shift_days:
-        dataset.LongitudinalTemporalInformationModified = "MODIFIED"
-    elif not has_dates:
-        dataset.LongitudinalTemporalInformationModified = "REMOVED"
-    if is_defaced:
-        dataset.RecognizableVisualFeatures = "NO"
+# Private elements. Those of a scanner's maker stay, with the identifiers in them blanked.
+
+_MAKERS = re.compile(
+    r"(?!.*OOG)(?:SIEMENS|GEMS|PHILIPS|ELSCINT|Image Private Header|UIH|TOSHIBA|CANON|PMTF"
+    r"|HITACHI|FUJI|BRUKER|MEDISO|HYPERFINE)",
+    re.IGNORECASE,
+)
+# Converters read these by number, even where an anonymiser has removed the maker's name.
+_MAKERS_GROUPS = (0x19, 0x21, 0x25, 0x27, 0x29, 0x43, 0x51, 0x65, 0x2001, 0x2005)
+_PERSONAL_NAME = re.compile(
+    r"(?:patient|pat)(?:'?s)?.?(?:name|id|comment|history|addr)|birth|physician|operator|accession"
+    r"|(?:study|exam|admission|request).?id|hospital|institution|radiologist|file.?name|path\b",
+    re.IGNORECASE,
+)
+_CLOCK_NAME = re.compile(r"(?<![a-z])date|time.?stamp|start time.*secs", re.IGNORECASE)
+_MAX_UNKNOWN_BYTES = 32 * 1024
+_GE_RAW_HEADER = (0x00431029, 0x0043102A)
+_GZIP = b"\x1f\x8b\x08"
+_UID = re.compile(rb"(?<![\d.])(?!1\.2\.840\.10008\.)[12](?:\.\d+){4,}\.\d{8,}[\d.]*")
+_LINE = re.compile(rb"(?:[ -~\t]|[\xc0-\xff][\x80-\xbf]{0,2}){3,}")
+_WIDE_LINE = re.compile(rb"(?:[ -~\xc0-\xff]\0){3,}")
+_QUOTED = re.compile(rb'(?<=")[^"]+(?=")')
+_NUMERIC_SETTING = re.compile(rb"(?!.*Date)\s*[\w.\[\]]+\s+=\s+[-+\d.xa-fA-F]+\s*")
+_PERSONAL_SETTING = re.compile(
+    rb"""((?:Patients?(?:Name|ID|Birth\w*)|Physicians?Name|Operators?Name)
+    (?:"+>\s*\{\s*|\s*=\s*)"+)([^"\n\0]*[^"\s\0}])(?=")""",
+    re.VERBOSE,
+)
+_SETTING = re.compile(rb'\s*(?:[\w.\[\]]+\s+=\s+"|[<{"])')
+_PATH = re.compile(r"(?i)\b[a-z]:[\\/]\w{2,}[\\/]|\\\\[\w.-]{2,}\\\w|/(?:home|users)/")
+
+
+def _is_makers(element: DataElement) -> bool:
+    """Whether a private element belongs to a scanner maker, whose data converters need."""
+    creator = str(element.value) if element.tag.is_private_creator else element.private_creator
+    return bool(_MAKERS.match(creator)) if creator else element.tag.group in _MAKERS_GROUPS
+
+
+def _is_personal_by_name(element: DataElement) -> bool:
+    """Whether its name in pydicom's dictionary is personal. GE's dates are numbers of seconds."""
+    is_number = element.VR in ("SL", "UL", "FD", "FL", "DS", "IS")
+    return bool(
+        _PERSONAL_NAME.search(element.name) or (is_number and _CLOCK_NAME.search(element.name))
+    )
+
+
+def _could_show_face(element: DataElement) -> bool:
+    """Whether private bytes hold a picture, or are enough for one and are not a protocol."""
+    if not (element.is_private and isinstance(element.value, bytes)):
+        return False
+    if "CSA HEADER" in (element.private_creator or ""):
+        return False
+    content = _unzipped(element.value) or element.value
+    if b"\xff\xd8\xff" in content or b"\xe0\x7f\x10\x00" in content:
+        return True
+    return len(content) > _MAX_UNKNOWN_BYTES and b"ASCCONV BEGIN" not in content
+
+
+@lru_cache(maxsize=16384)
+def _private_text_identifies(text: str, known: frozenset[str]) -> bool:
+    """Whether a scanner's own text identifies someone. Its numbers are not taken for telephones."""
+    if free_text.holds_known(text, known):
+        return True
+    return len(text) > 6 and bool(
+        free_text.has_date(text)
+        or free_text.has_email(text)
+        or _PATH.search(text)
+        or (re.search(r"[A-Za-z]{2}.*[\^:=]", text) and free_text.names_someone(text))
+    )
+
+
+def _bytes_identify(content: bytes, known: frozenset[str]) -> bool:
+    """Whether ``_cleaned`` would blank anything in these bytes other than a UID."""
+    content = _without_uids(_unzipped(content) or content)
+    return _blanked(content, known) != content
+
+
+def _cleaned(content: bytes, known: frozenset[str]) -> bytes:
+    """The bytes with X over each identifier. Private data has offsets, so every length is kept."""
+    if protocol := _unzipped(content):
+        packed = gzip.compress(_blanked(_without_uids(protocol), known), mtime=0)
+        return len(packed).to_bytes(4, "little") + packed + bytes(len(packed) % 2)
+    return _blanked(_without_uids(content), known)
+
+
+@lru_cache(maxsize=16)
+def _without_uids(content: bytes) -> bytes:
+    """Overwrite a scanner's UIDs, which spell out the date, with dummies of the same length."""
+    return _UID.sub(lambda old: b"2.25.1".ljust(len(old[0]), b"0"), content)
+
+
+def _unzipped(content: bytes) -> bytes | None:
+    """Unpack GE's protocol, which is a length and a gzip stream; None for anything else."""
+    if content[4:7] != _GZIP:
+        return None
+    try:
+        return zlib.decompressobj(wbits=31).decompress(content[4:], 2**24)
+    except zlib.error:
+        return None
+
+
+@lru_cache(maxsize=16)  # The slices of a series repeat its protocol.
+def _blanked(content: bytes, known: frozenset[str]) -> bytes:
+    def value(found: re.Match[bytes]) -> bytes:
+        try:
+            text = found[0].decode()
+        except UnicodeDecodeError:
+            text = found[0].decode("latin-1")
+        return b"X" * len(found[0]) if _private_text_identifies(text, known) else found[0]
+
+    def line(found: re.Match[bytes]) -> bytes:
+        if _NUMERIC_SETTING.fullmatch(found[0]):
+            return found[0]
+        is_setting = found[0].count(b'"') > 1 and _SETTING.match(found[0])
+        return _QUOTED.sub(value, found[0]) if is_setting else value(found)
+
+    def wide_line(found: re.Match[bytes]) -> bytes:
+        text = found[0].decode("utf-16-le")
+        return b"X\0" * len(text) if _private_text_identifies(text, known) else found[0]
+
+    def setting(found: re.Match[bytes]) -> bytes:
+        is_personal = fields.is_record_number(found[2].decode("latin-1"))
+        return found[1] + b"X" * len(found[2]) if is_personal else found[0]
+
+    content = _PERSONAL_SETTING.sub(setting, content)
+    return _WIDE_LINE.sub(wide_line, _LINE.sub(line, content))

@@ -1,13 +1,17 @@
 """What may be shared of a value under a key, such as a sidecar's key or a table's column."""
 
+import hmac
 import re
 from binascii import crc_hqx
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import lru_cache
 
 from faceaudit.studies.mri.metadata import free_text
+
+_LEAST_SHIFT, _SHIFTS = 42_004, 3_653
+"""115 to 125 years, in days. BIDS asks for 1925 or before, which holds for scans up to 2040."""
 
 
 @dataclass(frozen=True)
@@ -20,10 +24,18 @@ class Clearing:
     known: frozenset[str] = frozenset()
     """The names and ids that the input's own headers hold. They are sought in all text."""
     shift_days: int | None = None
-    """Dates are moved by so many days, and not cleared. To a check, any number means that they
-    have been."""
+    """Dates are moved by so many days, and not cleared."""
+    date_key: bytes | None = field(default=None, repr=False)
+    """The secret from which each person's ``shift_days`` is derived."""
     units: tuple[tuple[str, str], ...] = ()
     """Columns or keys, each with the unit that is declared for it."""
+
+    def of_person(self, person: str) -> "Clearing":
+        """These rules with one person's own shift of dates, if dates are to be shifted."""
+        if self.date_key is None:
+            return self
+        drawn = hmac.digest(self.date_key, person.encode(errors="backslashreplace"), "sha256")
+        return replace(self, shift_days=-_LEAST_SHIFT - int.from_bytes(drawn) % _SHIFTS)
 
 
 USUAL = Clearing()
@@ -56,7 +68,10 @@ NEWER_TAGS = {
     0x0040B03F: ("LO", "MontageChannelLabel"),
     0x0040E012: ("UR", "DisplayURI"),
 }
-"""The type and keyword of each tag in DICOM's profile that pydicom's dictionary lacks."""
+"""The VR and keyword of each tag in DICOM's profile that pydicom's dictionary lacks.
+
+They agree with DCMTK 3.7.0's copy of PS3.6 2025e, which has all but ``DisplayURI``.
+"""
 
 DUMMY_DAY = date(1900, 1, 1)
 """The day of a study whose dates are cleared. Days near it keep their distance from it."""
@@ -104,11 +119,11 @@ _CONTACT = (
 _ANONYMOUS_CODE = re.compile(r"(?i:anon[a-z]*[\W_]?\d*)|sub-[a-zA-Z0-9]+")
 _DATED_UID = re.compile(r"\.(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d")
 # Clearing these would break the data set's own links. File names are warned of instead.
-_KEPT = re.compile(r"(?:participant|session|sample)id|filename|intendedfor|.*sources|.*versions?")
 _LINK = re.compile(r"(?:participant|session|sample)id|filename|intendedfor|.*sources")
+_FIELD_MAP_LINK = re.compile("bfield(?:source|identifier)")
+_NOT_PROSE = re.compile(f"{_LINK.pattern}|{_FIELD_MAP_LINK.pattern}|.*versions?")
 # An author may well have been scanned, or have run the scanner.
 _CREDIT = re.compile("authors|.*acknowledge.*|funding|referencesandlinks|ethicsapprovals")
-_FIELD_MAP_LINK = re.compile("bfield(?:source|identifier)")
 _AGE = re.compile(
     r"(?i)(?:patient'?s?|subject|participant|scan|mri|session|visit)?[ _]?age"
     r"(?:(?:at|(?:in)?(?:year|month|week|day)).*|[-. _(\[].*)?"
@@ -136,14 +151,15 @@ def _is_birth_date(text: str) -> bool:
     return len(text) > 4 and free_text.is_real_date(text, birth=True)
 
 
-def _is_record_number(text: str) -> bool:
+def is_record_number(text: str) -> bool:
+    """Whether the value of a field for an id is more than a placeholder or a study's short code."""
     return not _ANONYMOUS_CODE.fullmatch(text) and (
         free_text.has_long_number(text) or _is_name(text)
     )
 
 
 def _is_contact(text: str) -> bool:
-    return bool(re.search(r"[\d@]", text)) and _is_record_number(text)
+    return bool(re.search(r"[\d@]", text)) and is_record_number(text)
 
 
 _TESTS: dict[str, Callable[[str], bool]] = {
@@ -151,8 +167,8 @@ _TESTS: dict[str, Callable[[str], bool]] = {
     _BIRTH: _is_birth_date,
     _DATE: free_text.is_real_date,
     r"(?:acq|acquisition|scan)time|.*date": free_text.has_date,
-    _RECORD: _is_record_number,
-    _ADDRESS: _is_record_number,
+    _RECORD: is_record_number,
+    _ADDRESS: is_record_number,
     "studyid": free_text.has_long_number,
     _CIRCUMSTANCES: _is_name,
     _CONTACT: _is_contact,
@@ -172,29 +188,26 @@ def shareable(key: str, text: str, clearing: Clearing, *, in_prose: bool = True)
         return None
     if capped := _capped_age(key, text, dict(clearing.units).get(key, "")):
         return capped
-    is_exempt = _LINK.fullmatch(_plain(key)) or (not in_prose and _CREDIT.fullmatch(_plain(key)))
-    is_sought = clearing.known and not is_exempt
-    if is_sought and free_text.holds_known(text, clearing.known):
-        # Both ends of a field map's link must get the same new label.
-        is_link = _FIELD_MAP_LINK.fullmatch(_plain(key))
-        if is_link:
+    plain, test = _plain(key), _test_for(key)
+    is_exempt = _LINK.fullmatch(plain) or (not in_prose and _CREDIT.fullmatch(plain))
+    if clearing.known and not is_exempt and free_text.holds_known(text, clearing.known):
+        if _FIELD_MAP_LINK.fullmatch(plain):  # Both of its ends must get the same new label.
             return f"fieldmap{crc_hqx(ascii(text).encode(), 0):04x}"
         return "n/a" if key == "Name" and not in_prose else None  # BIDS requires a name.
 
     def identifies(value: str) -> bool:
-        test = _test_for(key)
-        return bool(test and test(value)) or (in_prose and _mentions_someone(key, value))
+        return bool(test and test(value)) or (in_prose and _mentions_someone(plain, value))
 
     if not identifies(text):
         return text
-    is_movable = _test_for(key) in (None, free_text.is_real_date, free_text.has_date)
-    if (
-        clearing.shift_days is None
-        or not is_movable
-        or identifies(free_text.shifted(text, _LONG_AGO))
+    if clearing.shift_days is None or test not in (
+        None,
+        free_text.is_real_date,
+        free_text.has_date,
     ):
         return None
-    return free_text.shifted(text, clearing.shift_days)
+    is_more_than_dates = identifies(free_text.shifted(text, _LONG_AGO))
+    return None if is_more_than_dates else free_text.shifted(text, clearing.shift_days)
 
 
 def is_personal(key: str, text: str) -> bool:
@@ -203,13 +216,11 @@ def is_personal(key: str, text: str) -> bool:
     return test(text) if test else bool(_capped_age(key, text))
 
 
-def _mentions_someone(key: str, text: str) -> bool:
+def _mentions_someone(plain_key: str, text: str) -> bool:
     """Whether text under any key has a name, a date or an email address in it."""
-    if _NUMBER_OR_PATH.fullmatch(text) or _KEPT.fullmatch(_plain(key)):
+    if _NUMBER_OR_PATH.fullmatch(text) or _NOT_PROSE.fullmatch(plain_key):
         return False
-    if _FIELD_MAP_LINK.fullmatch(_plain(key)):
-        return False
-    if re.search("description|protocol|sequence|coil|bodypart", _plain(key)):
+    if re.search("description|protocol|sequence|coil|bodypart", plain_key):
         text = text.replace("^", " ")  # Scanners join the parts of these with ^, as in a name.
     return free_text.identifies(text)
 

@@ -24,9 +24,7 @@ from faceaudit.studies.mri.formats import (
 )
 from faceaudit.studies.mri.metadata import bulk, fields, free_text
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
-from faceaudit.studies.mri.metadata.point_clouds import holds_head_shape
 from faceaudit.studies.mri.metadata.sidecars import (
-    OfSubject,
     Scrubbed,
     is_sidecar,
     personal_columns,
@@ -44,8 +42,6 @@ _PICTURE_IN_PAGE = re.compile(rb'data:image/|"image/(png|jpeg)"|/Subtype\s*/Imag
 _SCALP = re.compile(
     r"[lr]h\.(sm)?seghead|.*outer_skin(\.surf|_surface)|.*-head(-\w+)?\.fif|.*(scalp|skin).*\.gii"
 )
-
-
 _BACKUP_OR_CACHE = re.compile(
     r"\.ds_store|(?:eh)?thumbs\.db|~\$.*|\.~lock\..*|.*~|#.*#|.*\.(?:bak|backup|old|sw[op])"
     r"|.*\.(?:json|[ct]sv)[._-](?:orig|tmp|save|copy|\d+)"
@@ -75,21 +71,22 @@ class Obstacle:
     fix: str = _IF_SAFE
 
 
-def inspect_file(
-    path: Path, name: str, clearing: Clearing = USUAL, of_subject: OfSubject | None = None
-) -> Obstacle | Scrubbed | None:
+def inspect_file(path: Path, name: str, clearing: Clearing = USUAL) -> Obstacle | Scrubbed | None:
     """What stops a file from being shared; or a sidecar scrubbed; or None if it can go as it is.
 
-    ``name`` is its path within the data set. ``of_subject`` gives the rules for a table's rows.
+    ``name`` is its path within the data set.
     """
+    # A stimulus of BIDS, or the file that macOS keeps beside another, may be any sound or picture.
+    is_stimulus = name.startswith("stimuli/") or path.name.startswith("._")
     try:
-        if obstacle := _obstacle_by_kind(path, name):
+        if obstacle := _obstacle_by_kind(path, is_stimulus):
             return obstacle
-        if _is_head_shape(path, name):
+        if not is_stimulus and _is_head_shape(path):
             return Obstacle("personal", "A face could be drawn from this cloud of points.")
         if is_sidecar(path):
-            return scrub(path, clearing, of_subject)
-        why = _why_personal(path, clearing, _is_stimulus(path, name))
+            scrubbed = scrub(path, clearing)
+            return scrubbed if scrubbed.changes else None
+        why = _why_personal(path, clearing, is_stimulus)
         return Obstacle("personal", why) if why else None
     except InputError as error:
         return Obstacle("unreadable", error.problems[0].what, f"{error.problems[0].fix} {_IF_SAFE}")
@@ -101,14 +98,13 @@ def inspect_file(
         return Obstacle("unreadable", what, "Check its permissions, or copy it again.")
 
 
-def _obstacle_by_kind(path: Path, name: str) -> Obstacle | None:
+def _obstacle_by_kind(path: Path, is_stimulus: bool) -> Obstacle | None:
     """The kinds of file that are not shared, whatever they say."""
     check_fetched(path)
     if not path.is_file():
         what = "This is a folder that cannot be listed, or a device."
         return Obstacle("unreadable", what, "Check its permissions.")
     path.open("rb").close()
-    is_stimulus = _is_stimulus(path, name)
     if not is_stimulus and _may_show_head(path):
         what = "A picture, film or scalp surface may show a face."
     elif format_of(path) == "dicom":
@@ -128,11 +124,6 @@ def _obstacle_by_kind(path: Path, name: str) -> Obstacle | None:
     return Obstacle("unsearchable", what)
 
 
-def _is_stimulus(path: Path, name: str) -> bool:
-    """Whether the file may be any sound or picture: a BIDS stimulus, or macOS's ``._`` file."""
-    return name.startswith("stimuli/") or path.name.startswith("._")
-
-
 def _may_show_head(path: Path) -> bool:
     suffix = path.suffix.lower()
     if _PAGE.fullmatch(suffix):
@@ -140,15 +131,15 @@ def _may_show_head(path: Path) -> bool:
     return bool(_PICTURE.fullmatch(suffix) or _SCALP.fullmatch(path.name.lower()))
 
 
-def _is_head_shape(path: Path, name: str) -> bool:
+def _is_head_shape(path: Path) -> bool:
     """Whether text holds a head shape. A JSON sidecar loses only the key that holds one."""
-    if _is_stimulus(path, name) or path.suffix.lower() == ".json":
+    if path.suffix.lower() == ".json":
         return False
     with suppress(NotText):
         for piece in text_pieces(path):
             if piece.startswith("#!ascii label"):  # FreeSurfer's patch of cortex.
                 return False
-            if holds_head_shape(piece):
+            if bulk.holds_head_shape(piece):
                 return True
     return False
 
@@ -193,11 +184,8 @@ def _search_text(path: Path, clearing: Clearing, is_stimulus: bool) -> str | Non
             continue
         if why := _search_for_names(text, path, clearing, is_code=is_code, cites=cites):
             return why
-        if (
-            not is_prose
-            and free_text.has_contact(text)
-            and free_text.has_contact(_without_credits(text))
-        ):
+        has_contact = not is_prose and free_text.has_contact(text)
+        if has_contact and free_text.has_contact(_without_credits(text)):
             return "This text gives an e-mail address or a telephone number."
     return None
 
@@ -256,6 +244,7 @@ _LABELLED = re.compile(
     (?=[\ \t\[]*+(["']?)([^"<>;,|\t\n]{0,80}))""",
     re.VERBOSE,
 )
+_NEXT_KEY = r"(?:^| )\w+=| \w+:"
 # As FreeSurfer prints a header: a keyword, a space and the value.
 _SPACED = re.compile(r"(?m)^[ \t]*+((?:Patient|Accession|Study)[A-Z][a-zA-Z]+) +([^\s:=].{0,80})")
 # Keys that logs, licences and settings use of things other than a person or a scan.
@@ -266,7 +255,7 @@ _VAGUE = re.compile(
 _CARET = re.compile(r"(?<![^\W_])([^\W\d_][^\W\d_]++)\^([^\W\d_]{2,}+)")
 
 
-def _labelled_values(text: str, *, is_code: bool = False) -> Iterator[tuple[str, str]]:
+def _labelled_values(text: str, *, is_code: bool) -> Iterator[tuple[str, str]]:
     """Each value under a key that may be personal. In code, only what is quoted is a value."""
     for match in _TAGGED.finditer(text):
         group, element, rest = (part for part in match.groups() if part is not None)
@@ -275,9 +264,7 @@ def _labelled_values(text: str, *, is_code: bool = False) -> Iterator[tuple[str,
     is_paired = text.count("\t") <= text.count("\n") + 1  # A key and a value to a line.
     for label, mark, quote, value in set(_LABELLED.findall(text)):
         if (key := _key_ending(label)) and (quote or not is_code):
-            value = (
-                value.split(quote)[0] if quote else re.split(r"(?:^| )\w+=| \w+:", value)[0]
-            ).strip()
+            value = re.split(quote or _NEXT_KEY, value)[0].strip()
             is_heading = mark == "\t" and (
                 not key.startswith(("Patient", "Acc")) or not is_paired or _is_heading(value)
             )
@@ -290,10 +277,9 @@ def _labelled_values(text: str, *, is_code: bool = False) -> Iterator[tuple[str,
 
 
 def _is_heading(value: str) -> bool:
-    return fields.may_be_personal(value) or value.lower().removeprefix("patient") in (
-        "sex",
-        "group",
-    )
+    """Whether what follows a tab is the next column's heading, and not a value."""
+    is_trait = value.lower().removeprefix("patient") in ("sex", "group")
+    return is_trait or fields.may_be_personal(value)
 
 
 def _tagged_values(match: re.Match[str], rest: str) -> list[str]:
@@ -319,13 +305,11 @@ def _key_ending(label: str) -> str | None:
     words = label.strip("' ").split()[-4:]
     if words and words[-1].lower() == "patient":
         return "patient name"
-    keys = [" ".join(words[start:]) for start in range(len(words))]
-    return next(
-        (k for k in reversed(keys) if fields.may_be_personal(k) and not _VAGUE.fullmatch(k)), None
-    )
+    keys = [" ".join(words[start:]) for start in reversed(range(len(words)))]
+    return next((k for k in keys if fields.may_be_personal(k) and not _VAGUE.fullmatch(k)), None)
 
 
-def _has_dicom_name(text: str, *, is_code: bool = False) -> bool:
+def _has_dicom_name(text: str, *, is_code: bool) -> bool:
     """Whether text holds ``Family^Given``. In code, ``alpha^beta`` is a power."""
     return "^" in text and any(
         all(free_text.could_be_name(word) for word in pair)

@@ -2,23 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date
 from enum import StrEnum
 from glob import escape
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import MAX_JSON_BYTES, parse_json, read_json
-from faceaudit.studies.mri.formats import entities, stem_of
+from faceaudit.studies.mri.formats import entities, inherits, stem_of
 from faceaudit.studies.mri.metadata import bulk, fields, free_text
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
-
-OfSubject = Callable[[str], Clearing]
-"""From a subject's label, without ``sub-``, to that subject's rules."""
+from faceaudit.text import listing
 
 _TABLE = re.compile(r"(?:.*_)?(?:scans|sessions|participants|samples)\.tsv")
 _HEADER = re.compile(
@@ -26,6 +25,7 @@ _HEADER = re.compile(
 )
 _LISTS_PEOPLE = re.compile(r"(?i)(?:participant|patient|subject|subj?)[ _-]?(?:id)?")
 _INJECTION = re.compile("(?i)inject|radiopharm|radionuclide|tracer|administ|dose|assay")
+_OF_A_TIME = re.compile("(?i)date|time|start")
 _OF_THE_SCAN = re.compile("(?i)study|scan|series|acq|timezero")
 _DESCRIBES_COLUMN = {"Description", "LongName", "Levels", "Units", "TermURL", "Format"}
 
@@ -50,90 +50,17 @@ class Scrubbed(NamedTuple):
     changes: Changes
     content: bytes
 
+    def summary(self) -> str:
+        """A sentence for each kind of change, with the keys or columns that it was made to."""
+        return " ".join(
+            f"{done}: {listing(sorted(key for key, own in self.changes.items() if done in own))}."
+            for done in sorted(set().union(*self.changes.values()))
+        )
+
 
 def is_sidecar(path: Path) -> bool:
     """Whether this is JSON, or a BIDS table of people, sessions, scans or samples."""
     return not path.name.startswith("._") and (path.suffix.lower() == ".json" or _is_table(path))
-
-
-def scrub(path: Path, clearing: Clearing = USUAL, of_subject: OfSubject | None = None) -> Scrubbed:
-    """Clear a sidecar: personal keys are removed, and personal cells become ``n/a``.
-
-    ``of_subject`` gives the rules for each row of a table. A check calls this too, and looks only
-    at the changes.
-    """
-    content, found = _content(path), Changes()
-    text = content.decode("utf-8-sig", "surrogateescape")
-    try:
-        if not text.strip():
-            return Scrubbed(found, content)
-        if _is_table(path):
-            text = _scrub_table(text, found, with_units(path, clearing), of_subject)
-        else:
-            # The description of a data set gives its authors' addresses and its ethics approval.
-            in_prose = path.name != "dataset_description.json"
-            kept = scrub_json(parse_json(text, path, strict=False), found, clearing, in_prose)
-            text = json.dumps(kept, indent=2, ensure_ascii=False) + "\n"
-        return Scrubbed(found, text.encode(errors="surrogateescape") if found else content)
-    except InputError:
-        raise
-    except ValueError as error:
-        raise refuse(
-            "This sidecar is not valid JSON.",
-            "Mend it, so that it can be searched for names and dates.",
-            path,
-            getattr(error, "lineno", None),
-        ) from error
-
-
-def personal_values(path: Path) -> set[str]:
-    """The names and ids of the people scanned that a sidecar holds. Any other file gives none."""
-    try:
-        text = _content(path).decode("utf-8-sig", "replace") if is_sidecar(path) else "{}"
-        if not is_sidecar(path) or not _is_table(path):
-            found = values_in(parse_json(text, path, strict=False))
-            return found - {entities(path).get("sub", "")}
-    except (InputError, ValueError):  # It is refused when it is copied or checked.
-        return set()
-    found = set()
-    for row in map(_row, _lines(text)):
-        own = {
-            k: v
-            for k, v in row.items()
-            if fields.is_subjects_own(_key(k)) and v != _subject_label(row)
-        }
-        own = {k: v for k, v in own.items() if fields.is_personal(_key(k), v)}
-        found |= {*own.values(), " ".join(v for k, v in own.items() if fields.is_name_key(k))}
-    return found - {""}
-
-
-def values_in(value: Any, key: str = "") -> set[str]:
-    """``personal_values`` for parsed JSON."""
-    if fields.is_subjects_own(key):
-        return {text for text in _leaves(value) if fields.is_personal(key, text)}
-    if isinstance(value, dict):
-        return {text for name, item in value.items() for text in values_in(item, name)}
-    items = value if isinstance(value, list) else []
-    return {text for item in items if isinstance(item, dict | list) for text in values_in(item)}
-
-
-def personal_columns(text: str, clearing: Clearing = USUAL) -> list[str]:
-    """The personal columns of any table. ``name`` counts only in a table of people."""
-    start = _header_start(text)
-    heading = re.split("[\r\n]", text[start:], maxsplit=1)[0]
-    columns = [column.strip('" ') for column in re.split("[\t,;]", heading)]
-    of_people = any(map(_LISTS_PEOPLE.fullmatch, columns))
-    keys = {column: _key(column) if of_people else column for column in columns}
-    keys = {
-        column: key
-        for column, key in keys.items()
-        if (fields.may_be_personal(key) or fields.is_among(column, clearing.clear))
-        and not fields.is_among(column, clearing.keep)
-    }
-    cells = {(c, cell.strip('" ')) for c, cell, _ in (_cells(text) if keys else ()) if c in keys}
-    return sorted(
-        {c for c, v in cells if c and fields.shareable(keys[c], v, clearing, in_prose=False) != v}
-    )
 
 
 def _is_table(path: Path) -> bool:
@@ -141,19 +68,82 @@ def _is_table(path: Path) -> bool:
     return in_phenotype or bool(_TABLE.fullmatch(path.name.lower()))
 
 
-def _content(path: Path) -> bytes:
-    """A sidecar's bytes. Refuses one that is too large, unreadable or not UTF-8."""
+def scrub(path: Path, clearing: Clearing = USUAL) -> Scrubbed:
+    """Clear a sidecar: personal keys are removed, and personal cells become ``n/a``.
+
+    A check calls this too, and looks only at the changes.
+    """
+    content, found = _content(path), Changes()
+    text = content.decode("utf-8-sig", "surrogateescape")
     try:
-        if not path.is_file() or path.stat().st_size > MAX_JSON_BYTES:
-            what = f"This sidecar is not a file of at most {MAX_JSON_BYTES >> 20} MiB."
-            raise refuse(what, "Fetch it if it is a link, or take it out of the data set.", path)
-        content = path.read_bytes()
-    except OSError as error:
-        what = f"This sidecar cannot be read ({error.strerror})."
-        raise refuse(what, "Check its permissions.", path) from error
-    if b"\0" in content:
+        if text.strip() and _is_table(path):
+            text = _scrub_table(text, found, with_units(path, clearing))
+        elif text.strip():
+            # The description of a data set gives its authors' addresses and its ethics approval.
+            in_prose = path.name != "dataset_description.json"
+            text = as_json(
+                scrub_json(parse_json(text, path, strict=False), found, clearing, in_prose)
+            )
+        return Scrubbed(found, text.encode(errors="surrogateescape") if found else content)
+    except InputError:
+        raise
+    except ValueError as error:
+        fix, line = (
+            "Mend it, so that it can be searched for names and dates.",
+            getattr(error, "lineno", None),
+        )
+        raise refuse("This sidecar is not valid JSON.", fix, path, line) from error
+
+
+def personal_values(path: Path) -> set[str]:
+    """The names and ids of the people scanned that a sidecar holds. Any other file gives none."""
+    if is_sidecar(path):
+        with suppress(OSError, ValueError):  # It is refused when it is copied or checked.
+            text = _content(path).decode("utf-8-sig", "replace")
+            if _is_table(path):
+                return {value for line in _lines(text) for value in _values_in_row(line)} - {""}
+            return values_in(parse_json(text, path, strict=False)) - {entities(path).get("sub", "")}
+    return set()
+
+
+def _content(path: Path) -> bytes:
+    """A sidecar's bytes. Refuses one that is too large or not UTF-8."""
+    if not path.is_file() or path.stat().st_size > MAX_JSON_BYTES:
+        what = f"This sidecar is not a file of at most {MAX_JSON_BYTES >> 20} MiB."
+        raise refuse(what, "Fetch it if it is a link, or take it out of the data set.", path)
+    if b"\0" in (content := path.read_bytes()):
         raise refuse("This sidecar is not UTF-8 text.", "Save it as UTF-8, as BIDS asks.", path)
     return content
+
+
+def _record_change(found: Changes, key: str, new: str | None) -> None:
+    """Note what became of a value, given the ``new`` one: None if it was removed."""
+    if new is None:
+        done = Change.CLEARED
+    elif fields.is_age(key, "years") and not re.search(r"\d-\d", new):
+        done = Change.CAPPED
+    else:
+        done = Change.RENAMED if key.startswith("B0Field") else Change.MOVED
+    found.setdefault(key, set()).add(done)
+
+
+# JSON.
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+
+
+def scalars(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each scalar in parsed JSON, with its nearest key. DICOM's JSON model gives its keywords."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from scalars(item, key if name == "Value" else fields.keyword(name))
+    elif isinstance(value, list):
+        for item in value:
+            yield from scalars(item, key)
+    else:
+        yield key, value
 
 
 def _leaves(value: Any) -> Iterator[str]:
@@ -168,15 +158,14 @@ def _leaves(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _record_change(found: Changes, key: str, new: str | None) -> None:
-    """Note what became of a value, given the ``new`` one: None if it was removed."""
-    if new is None:
-        done = Change.CLEARED
-    elif fields.is_age(key, "years") and not re.search(r"\d-\d", new):
-        done = Change.CAPPED
-    else:
-        done = Change.RENAMED if key.startswith("B0Field") else Change.MOVED
-    found.setdefault(key, set()).add(done)
+def values_in(value: Any, key: str = "") -> set[str]:
+    """``personal_values`` for parsed JSON."""
+    if fields.is_subjects_own(key):
+        return {text for text in _leaves(value) if fields.is_personal(key, text)}
+    if isinstance(value, dict):
+        return {text for name, item in value.items() for text in values_in(item, name)}
+    items = value if isinstance(value, list) else []
+    return {text for item in items if isinstance(item, dict | list) for text in values_in(item)}
 
 
 class _MustGo(Exception):
@@ -210,24 +199,13 @@ def _shift_for_decay(value: Any) -> int | None:
 
     Clearing these dates would lose the time for which the tracer decayed.
     """
-    days = dict(_dates(value))
+    dated = ((key, str(item)) for key, item in scalars(value) if _OF_A_TIME.search(key))
+    days = {key: day for key, text in dated if (day := free_text.first_date(text))}
     if not any(map(_INJECTION.search, days)):
         return None
     of_scan = [d for key, d in days.items() if _OF_THE_SCAN.match(key)]
     of_injection = [d for key, d in days.items() if _INJECTION.search(key)]
     return (fields.DUMMY_DAY - min(of_scan or of_injection)).days
-
-
-def _dates(value: Any, key: str = "") -> Iterator[tuple[str, date]]:
-    """Each real date in parsed JSON under a key for a date or time, with that key."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _dates(item, key if name == "Value" else fields.keyword(name))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _dates(item, key)
-    elif re.search("(?i)date|time|start", key) and (day := free_text.first_date(str(value))):
-        yield key, day
 
 
 @dataclass(frozen=True)
@@ -284,29 +262,42 @@ class _JsonScrubber:
         return new if is_text else json.loads(new)
 
 
-def _header_start(text: str) -> int:
-    """Where the headings start: at the line with a column that BIDS requires, or the first line."""
+# Tables. Their text is edited, since a CSV library would trim and requote the cells that stay.
+
+_Line = list[tuple[str | None, str, str]]
+"""Each cell's column, the cell as written, and what ends it. A heading's column is None."""
+
+
+def _headings(text: str) -> tuple[int, str]:
+    """The start and text of the line with a column that BIDS requires, or else of the first."""
     key = _HEADER.search(text)
     within = key.end() if key else len(text) - len(text.lstrip())
-    return max(text.rfind(end, 0, within) for end in "\r\n") + 1
+    start = max(text.rfind(end, 0, within) for end in "\r\n") + 1
+    return start, re.split("[\r\n]", text[start:], maxsplit=1)[0]
 
 
-def _cells(text: str) -> Iterator[tuple[str | None, str, str]]:
-    """Each cell's column, the cell as written, and what ends it. A heading's column is None."""
-    start = _header_start(text)
-    first = re.split("[\r\n]", text[start:], maxsplit=1)[0]
+def _lines(text: str) -> Iterator[_Line]:
+    """A table's lines. The first is all that stands above the headings, as one cell."""
+    start, first = _headings(text)
     mark = "\t" if "\t" in first else max(",;", key=first.count)
     cells = re.compile(rf'("(?:[^"]|"")*+"|[^{mark}\r\n]*)({mark}|[\r\n]+|\Z)')
-    header: list[str] = []
-    place, in_header = 0, True
-    yield None, text[:start], ""
+    yield [(None, text[:start], "")]
+    header: dict[int, str] = {}
+    line: _Line = []
     for cell, end in cells.findall(text, start):
-        if in_header:
-            header.append(cell.strip('" ') or f"column {place + 1}")
-            yield None, cell, end
-        else:
-            yield header[place] if place < len(header) else f"column {place + 1}", cell, end
-        place, in_header = (place + 1, in_header) if end == mark else (0, False)
+        column = header.get(len(line)) or f"column {len(line) + 1}"
+        line.append((column if header else None, cell, end))
+        if end != mark:
+            yield line
+            header = header or {at: name.strip('" ') for at, (_, name, _) in enumerate(line)}
+            line = []
+
+
+def _row(line: _Line) -> tuple[str, dict[str, str]]:
+    """Whose line this is, without ``sub-`` (empty if no column says), and its values by column."""
+    row = {column: cell.strip('" ') for column, cell, _ in line if column}
+    labels = (cell for column, cell in row.items() if _LISTS_PEOPLE.fullmatch(column))
+    return row.get("participant_id", next(labels, "")).removeprefix("sub-"), row
 
 
 def _key(column: str) -> str:
@@ -314,63 +305,59 @@ def _key(column: str) -> str:
     return "full_name" if column.lower() == "name" else column
 
 
-def _lines(text: str) -> Iterator[list[tuple[str | None, str, str]]]:
-    line = []
-    for cell in _cells(text):
-        line.append(cell)
-        if cell[2] not in ("\t", ",", ";"):
-            yield line
-            line = []
+def _values_in_row(line: _Line) -> set[str]:
+    """``personal_values`` for a line. The parts of a name are also given joined."""
+    label, row = _row(line)
+    own = {c: v for c, v in row.items() if fields.is_subjects_own(_key(c)) and v != label}
+    own = {c: v for c, v in own.items() if fields.is_personal(_key(c), v)}
+    return {*own.values(), " ".join(v for c, v in own.items() if fields.is_name_key(c))}
 
 
-def _row(line: list[tuple[str | None, str, str]]) -> dict[str, str]:
-    return {column: cell.strip('" ') for column, cell, _ in line if column}
-
-
-def _subject_label(row: dict[str, str]) -> str:
-    """Whose row this is, without ``sub-``; empty if no column says."""
-    cells = (cell for column, cell in row.items() if _LISTS_PEOPLE.fullmatch(column))
-    return row.get("participant_id", next(cells, "")).removeprefix("sub-")
+def personal_columns(text: str, clearing: Clearing = USUAL) -> list[str]:
+    """The personal columns of any table. ``name`` counts only in a table of people."""
+    columns = [column.strip('" ') for column in re.split("[\t,;]", _headings(text)[1])]
+    of_people = any(map(_LISTS_PEOPLE.fullmatch, columns))
+    keys = {column: _key(column) if of_people else column for column in columns}
+    keys = {
+        column: key
+        for column, key in keys.items()
+        if (fields.may_be_personal(key) or fields.is_among(column, clearing.clear))
+        and not fields.is_among(column, clearing.keep)
+    }
+    cells = chain.from_iterable(_lines(text) if keys else ())
+    values = {(column, cell.strip('" ')) for column, cell, _ in cells if column and column in keys}
+    return sorted(
+        {c for c, v in values if fields.shareable(keys[c], v, clearing, in_prose=False) != v}
+    )
 
 
 def with_units(path: Path, clearing: Clearing) -> Clearing:
-    """The rules with the units that a table's own and inherited sidecars declare."""
+    """The rules with the units that a table's sidecars declare, its own and those it inherits."""
+    folders = path.absolute().parents[:4]
+    top = next((n + 1 for n, folder in enumerate(folders) if folder.name.startswith("sub-")), 0)
+    suffix = stem_of(path).rpartition("_")[2]
     columns: dict[str, Any] = {}
-    for sidecar in _inherited(path):
-        with suppress(OSError, ValueError, InputError, TypeError):
-            columns |= read_json(sidecar)
+    for folder in reversed(folders[: top + 1]):  # The nearest and most specific sidecar wins.
+        named = (p for p in folder.glob(f"*{escape(suffix)}.json") if inherits(path, p))
+        for sidecar in sorted(named, key=lambda p: (p.stem.count("_"), p)):
+            if sidecar.stem.rpartition("_")[2] == suffix:
+                with suppress(OSError, ValueError, TypeError):
+                    columns |= read_json(sidecar)
     units = {k: v.get("Units") for k, v in columns.items() if isinstance(v, dict)}
     return replace(clearing, units=tuple((k, v) for k, v in units.items() if isinstance(v, str)))
 
 
-def _inherited(path: Path) -> Iterator[Path]:
-    """The sidecars that apply to a file by the inheritance principle of BIDS, the nearest last."""
-    *parts, suffix = stem_of(path).split("_")
-    folders = path.absolute().parents[:4]
-    top = next((n + 1 for n, folder in enumerate(folders) if folder.name.startswith("sub-")), 0)
-    for folder in reversed(folders[: top + 1]):
-        named = {p: p.stem.split("_") for p in folder.glob(f"*{escape(suffix)}.json")}
-        for sidecar, own in sorted(named.items(), key=lambda pair: (len(pair[1]), pair[0])):
-            if own[-1] == suffix and set(own[:-1]) <= set(parts):
-                yield sidecar
-
-
-def _scrub_table(
-    text: str, found: Changes, clearing: Clearing, of_subject: OfSubject | None
-) -> str:
-    """Clear a table's cells in its text, since a CSV library would trim and requote the others."""
-    pieces: list[str] = []
-    weights: dict[str | None, float] = {}
-    for column, cell, _ in _cells(text):
+def _scrub_table(text: str, found: Changes, clearing: Clearing) -> str:
+    """A table as it may be shared. Each row's dates are shifted as those of its own subject."""
+    weights: dict[str | None, float] = defaultdict(float)
+    for column, cell, _ in chain.from_iterable(_lines(text)):
         if not (column and fields.is_among(column, clearing.keep)):
-            weights[column] = weights.get(column, 0) + bulk.weigh_encoded(cell)
+            weights[column] += bulk.weigh_encoded(cell)
     heavy = bulk.heaviest(weights)
+    pieces: list[str] = []
     for line in _lines(text):
-        rules = clearing
-        if of_subject and (label := _subject_label(_row(line))):
-            own = of_subject(label)
-            rules = replace(own, keep=own.keep | clearing.keep, known=own.known or clearing.known)
-            rules = replace(rules, units=clearing.units)
+        label = _row(line)[0] if clearing.date_key else ""
+        rules = clearing.of_person(f"sub-{label}") if label else clearing
         for column, cell, end in line:
             value = cell.strip('" ')
             if column in heavy and bulk.weigh_encoded(cell):

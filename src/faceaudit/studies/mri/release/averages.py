@@ -6,19 +6,20 @@ has been made is never made again, whoever joins or leaves the data set.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from faceaudit.compute import map_on_all_cores
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, read_json, sha256_of, write_private
 from faceaudit.progress import Progress
-from faceaudit.studies.mri.formats import entities, identities
+from faceaudit.studies.mri.formats import identities
 from faceaudit.studies.mri.head.average import (
     LEAST_PEOPLE,
     RunningAverage,
@@ -31,9 +32,9 @@ from faceaudit.studies.mri.head.examination import examine
 from faceaudit.studies.mri.head.face import Placement
 from faceaudit.studies.mri.head.template import fsaverage, load_template
 from faceaudit.studies.mri.release.destination import digest_of
-from faceaudit.studies.mri.release.subjects import Examined, Job, Subject
+from faceaudit.studies.mri.release.subjects import Job, Subject
 from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, open_scan
-from faceaudit.studies.mri.scans.volume import Field, Volume
+from faceaudit.studies.mri.scans.volume import Affine, Field, Volume
 from faceaudit.text import listing
 
 FOLDER = "averages"
@@ -83,10 +84,9 @@ def given_averages(path: Path | None, scans: Sequence[ScanFile]) -> dict[str, Av
     for file in files:
         if identities([file.path]) & identities([scan.path for scan in scans]):
             raise refuse("This is one of the scans, and so no average.", _FIX, file.path)
-        is_kept = file.path.with_name(_RECORD).is_file()
-        average = AverageFile(file, sha256_of(file.files[-1]), made=False)
-        kept = kept_averages(file.path.parent).values() if is_kept else ()
-        average = next((one for one in kept if one.digest == average.digest), average)
+        digest = sha256_of(file.files[-1])
+        kept = {one.digest: one for one in kept_averages(file.path.parent).values()}
+        average = kept.get(digest) or AverageFile(file, digest, made=False)
         if averages.setdefault(kind := _load(average)[0], average) is not average:
             raise refuse(f"There are several {kind} heads here.", "Name one of them.", path)
     return averages
@@ -108,21 +108,8 @@ def _record(folder: Path) -> dict[str, dict[str, str]]:
     return read_json(path) if path.is_file() else {"averages": {}, "tried": {}}
 
 
-def kind_to_reface(one: Examined, subject: Subject) -> str | None:
-    """The kind of average that a scan needs. None unless it is one picture of a whole head."""
-    scan, placement = one.scan, one.found.placement
-    is_magnitude = entities(scan.file.path).get("part", "mag") == "mag"
-    if not (placement and one.found.has_scalp and is_magnitude and scan.takes_fill):
-        return None
-    return kind_of(scan.file.path, scan.modality, subject.volume_of(scan), placement)
-
-
 def make_averages(
-    folder: Path,
-    people: Sequence[Sequence[Job]],
-    given: Averages,
-    template: Path | None,
-    progress: Progress,
+    folder: Path, jobs: Iterable[Job], given: Averages, template: Path | None, progress: Progress
 ) -> dict[str, AverageFile]:
     """The averages in ``folder``, with one added for each further kind that enough people have."""
     record, kept = _record(folder), kept_averages(folder)
@@ -134,8 +121,8 @@ def make_averages(
             folder / f"average_{kind}.nii",
         )
     done = frozenset({*kept, *given})
-    tasks = _worth_reading(people, done)
-    stamps = [[(job.file.name, _stamp(job.file)) for job in jobs] for jobs in tasks]
+    tasks = _worth_reading(jobs, done)
+    stamps = [[(job.file.name, _stamp(job.file)) for job in task] for task in tasks]
     tried = digest_of(stamps, sorted(given))
     if not tasks or record["tried"].get("scans") == tried:
         return kept
@@ -149,23 +136,26 @@ def make_averages(
     private_folder(folder)
     for kind, running in sums.items():
         if len(running.heads) >= LEAST_PEOPLE:
-            record["averages"][kind] = _save(running.mean(), folder / f"average_{kind}.nii")
+            mean, path = running.mean(), folder / f"average_{kind}.nii"
+            write_private(path, as_nifti(mean.values, mean.affine))
+            record["averages"][kind] = sha256_of(path)
     write_private(folder / _RECORD, json.dumps(record | {"tried": {"scans": tried}}).encode())
     return kept_averages(folder)
 
 
-def _worth_reading(people: Sequence[Sequence[Job]], done: frozenset[str]) -> list[list[Job]]:
-    """Each person's scans, less those whose names show that they can make no new average."""
-    having: dict[str | None, set[int]] = defaultdict(set)
-    for number, jobs in enumerate(people):
-        for job in jobs:
-            having[kind_by_name(job.file.path)].add(number)
+def _worth_reading(jobs: Iterable[Job], done: frozenset[str]) -> list[list[Job]]:
+    """Each person's scans, less those that needed a decision or are named as no wanted kind."""
+    plain = [job for job in jobs if job.decision is None or job.decision.word == "pass"]
+    having: dict[str | None, set[str]] = defaultdict(set)
+    for job in plain:
+        having[kind_by_name(job.file.path)].add(job.person)
     unnamed = having[None]
     wanted = {kind for kind in having if len(having[kind] | unnamed) >= LEAST_PEOPLE} - done
-    wanted |= {None} if wanted else set()
-    tasks = [[job for job in jobs if kind_by_name(job.file.path) in wanted] for jobs in people]
-    tasks = [jobs for jobs in tasks if jobs]
-    return tasks if len(tasks) >= LEAST_PEOPLE else []
+    people = defaultdict(list)
+    for job in plain:
+        if wanted and kind_by_name(job.file.path) in (None, *wanted):
+            people[job.person].append(job)
+    return list(people.values()) if len(people) >= LEAST_PEOPLE else []
 
 
 def _stamp(file: ScanFile) -> object:
@@ -185,7 +175,7 @@ def _shares_of(
                 continue
             subject = Subject([job], load_template(template))
             one = subject.own_scan(job)
-            kind, placement = kind_to_reface(one, subject), one.found.placement
+            kind, placement = subject.kind_to_reface(one), one.found.placement
             is_new = kind not in shares and kind not in done and one.found.state == "face"
             head = placement and on_reference(subject.volume_of(one.scan), placement)
             if kind and head and is_new:
@@ -193,13 +183,11 @@ def _shares_of(
     return shares
 
 
-def _save(average: Volume, path: Path) -> str:
-    """Write an average as NIfTI, and give its hash."""
-    import nibabel
+def as_nifti(values: Field | NDArray[np.uint8], affine: Affine) -> bytes:
+    import nibabel  # It needs the extra.
 
-    image = nibabel.Nifti1Image(average.values, average.affine)  # type: ignore[no-untyped-call]
-    write_private(path, image.to_bytes())
-    return sha256_of(path)
+    image = nibabel.Nifti1Image(values, affine)  # type: ignore[no-untyped-call]
+    return image.to_bytes()
 
 
 def custody_notes(averages: Averages) -> Iterator[str]:

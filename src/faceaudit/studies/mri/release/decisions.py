@@ -1,16 +1,16 @@
 """What becomes of each file in a release, and what a person who has looked decides about it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from os import R_OK, access
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
-from faceaudit.errors import Problem, Problems
+from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.studies.mri.formats import format_of, subject_of
-from faceaudit.studies.mri.metadata.fields import Clearing
-from faceaudit.studies.mri.metadata.other_files import Obstacle, inspect_file
 from faceaudit.studies.mri.metadata.sidecars import is_sidecar
 from faceaudit.studies.mri.scans.scan import ScanFile, only_scan
 from faceaudit.text import column_name, count, printable
@@ -39,6 +39,8 @@ class Outcome:
     """Why its placement calls for a close look, if it does."""
     is_refaced: bool = False
     """Whether the cut was filled with an average face."""
+    why_only_cut: str = ""
+    """Why it was not, if it was to be."""
 
     @property
     def is_written(self) -> bool:
@@ -72,6 +74,16 @@ class NotDefaced(Exception):
         return "\n".join([f"{count(len(refused), 'file')} could not be defaced.", *lines])
 
 
+def by_message(said: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """A line for each different message about files, which names the first and counts the rest."""
+    names = defaultdict(list)
+    for name, message in said:
+        if message:
+            names[message].append(name)
+    for message, (first, *more) in names.items():
+        yield f"{first}{f' and {len(more):,} more' if more else ''}: {message}"
+
+
 # What a person who has looked at a file decides, in the table of ``--decisions``.
 
 Word = Literal["pass", "uncut", "leave_out", "cut_like", "mask"]
@@ -86,7 +98,12 @@ _SPELLINGS: dict[Word, str] = {
     "mask": "masked",
 }
 _WORDS = {name: word for word, more in _SPELLINGS.items() for name in (word, *more.split())}
+ONE_CUT = "One cut cannot serve several subjects."
+_COLUMNS = ("path", "decision", "reason")
 _ALIASES = {"file": "path", "filename": "path", "note": "reason", "with": "using"}
+
+Item = ScanFile | Path
+"""A scan, or any other file."""
 
 
 @dataclass(frozen=True)
@@ -107,29 +124,18 @@ class Decision:
     def __str__(self) -> str:
         return f"Decided by a person: {self.reason.rstrip('.')}."
 
-
-@dataclass(frozen=True)
-class Decisions:
-    """By scan, or by the path of another file. ``unused`` has the rows that name no file."""
-
-    of: dict[ScanFile | Path, Decision]
-    unused: list[tuple[str, Decision]]
-
-    def notes(self, *, expect_absent: bool = False) -> Iterator[str]:
-        """Warn of unused rows. With ``expect_absent``, a file that was left out may be missing."""
-        for place, decision in self.unused:
-            if not (expect_absent and decision.word == "leave_out"):
-                yield f"A decision names no file here, and was not used: {place}."
+    def lets_pass(self, path: Path, *, is_personal: bool) -> bool:
+        """Whether it lets a file go unchanged. A sidecar or a scan must always be cleared."""
+        if self.word not in ("pass", "uncut") or (self.is_broad and is_personal):
+            return False
+        return path.is_file() and access(path, R_OK) and not (is_sidecar(path) or format_of(path))
 
 
-def may_pass(path: Path, name: str, decision: Decision, clearing: Clearing) -> bool:
-    """Whether a decision lets a file go unchanged. A sidecar or scan must always be cleared."""
-    has_header = is_sidecar(path) or format_of(path) is not None
-    is_readable = path.is_file() and access(path, R_OK)
-    if decision.word not in ("pass", "uncut") or has_header or not is_readable:
-        return False
-    found = inspect_file(path, name, clearing) if decision.is_broad else None
-    return not (isinstance(found, Obstacle) and found.kind == "personal")
+class Decisions(NamedTuple):
+    """The decision about each file, and a warning for each row that names no file."""
+
+    of: dict[Item, Decision]
+    unused: list[tuple[Word, str]]
 
 
 class _Row(NamedTuple):
@@ -147,70 +153,84 @@ def read_decisions(
 
     A row names a file, a series as the messages do, a folder or a pattern.
     """
-    found = Decisions({}, [])
     if path is None:
-        return found
+        return Decisions({}, [])
     from faceaudit.inputs.tables import ROW, read_table  # The workers need no polars.
 
-    columns = ["path", "decision", "reason"]
-    table = read_table(path, columns, ["using"], aliases=_ALIASES, may_be_empty=True)
+    table = read_table(path, _COLUMNS, ["using"], aliases=_ALIASES, may_be_empty=True)
     named, within = _names(root, scans, others)
-    problems = Problems()
-    rows: dict[ScanFile | Path, list[_Row]] = {}
+    problems, unused = Problems(), []
+    rows: dict[Item, list[_Row]] = defaultdict(list)
     for row in table.frame.iter_rows(named=True):
-        decision = _decision(row, path, row[ROW], root, problems)
-        if decision is None:
+        line = row[ROW]
+        if not (decision := problems.attempt(partial(_decision, row, path, line, root))):
             continue
         name, items = _matched(_spellings(row["path"], root), within)
         if decision.using:
             cut = [item for item in items if isinstance(item, ScanFile)]
             items = {*cut}
             if len({subject_of(scan.path, root) for scan in cut}) > 1:
-                fault = "One cut cannot serve several subjects.", "Give each subject a row."
-                problems.append(Problem(*fault, path, row[ROW]))
+                problems.append(Problem(ONE_CUT, "Give each subject a row.", path, line))
         if not items:
-            found.unused.append((f"row {row[ROW]}, {row['path']}", decision))
+            note = f"A decision names no file here, and was not used: row {line}, {row['path']}."
+            unused.append((decision.word, note))
         broad = replace(decision, is_broad=True, fallback=True)
         for item in items:
-            applied = decision if named.get(name) == item else broad
-            rows.setdefault(item, []).append(_Row(row[ROW], name, applied))
+            rows[item].append(_Row(line, name, decision if named.get(name) == item else broad))
     left = {item: _most_specific(rivals) for item, rivals in rows.items()}
     Problems([*problems, *_clashes(left.values(), path)]).raise_any()
-    return Decisions({item: rivals[0].decision for item, rivals in left.items()}, found.unused)
-
-
-def _names(
-    root: Path, scans: Sequence[ScanFile], others: Sequence[Path]
-) -> tuple[dict[str, ScanFile | Path], dict[str, set[ScanFile | Path]]]:
-    """What each file's or series' name stands for; and all that each name or folder takes in."""
-    files: list[tuple[ScanFile | Path, Path]] = [(file, file) for file in others]
-    files += [(scan, file) for scan in scans for file in scan.files]
-    named = {file.relative_to(root).as_posix(): item for item, file in files}
-    named |= {scan.name: scan for scan in scans}
-    within: dict[str, set[ScanFile | Path]] = {name: {item} for name, item in named.items()}
-    for item, file in files:
-        for folder in file.relative_to(root).parents[:-1]:
-            within.setdefault(folder.as_posix(), set()).add(item)
-    return named, within
+    return Decisions({item: rivals[0].decision for item, rivals in left.items()}, unused)
 
 
 def _clashes(groups: Iterable[list[_Row]], table: Path) -> Iterator[Problem]:
     """A problem for each pair of rows that decide differently about one file."""
     pairs = {
-        (other.line, first.line, other.name)
+        (line, first.line, name)
         for first, *rest in groups
-        for other in rest
-        if (other.decision.word, other.decision.using)
-        != (first.decision.word, first.decision.using)
+        for line, name, other in rest
+        if (other.word, other.using) != (first.decision.word, first.decision.using)
     }
     for line, earlier, name in sorted(pairs):
         what = f"An earlier row decides otherwise about {name!r} (row {earlier})."
         yield Problem(what, "Keep one of the rows, or make one narrower.", table, line)
 
 
-def _matched(
-    spellings: list[str], within: dict[str, set[ScanFile | Path]]
-) -> tuple[str, set[ScanFile | Path]]:
+def _decision(row: dict[str, str], table: Path, line: int, root: Path) -> Decision:
+    """One row's decision. Refuses a faulty row."""
+    word = _WORDS.get(column_name(row["decision"] or ""))
+    if empty := [name for name in _COLUMNS if not row[name]]:
+        fault = f"The {empty[0]} is empty.", "Fill it in, or remove the row."
+    elif word is None:
+        fault = f"{row['decision']!r} is not a decision.", f"Use one of: {', '.join(_SPELLINGS)}."
+    elif word not in ("cut_like", "mask"):
+        return Decision(word, row["reason"])
+    elif not row.get("using"):
+        fault = f"{word} needs a file.", "Name the other scan or the mask in a column 'using'."
+    else:
+        using = row["using"].replace("\\", "/")
+        for place in (root / using, table.parent / using):
+            if place.exists():
+                return Decision(word, row["reason"], only_scan(place, table, line))
+        fault = f"There is no file {using!r}.", "Give its path from the data set or this table."
+    raise refuse(*fault, table, line)
+
+
+def _names(
+    root: Path, scans: Sequence[ScanFile], others: Sequence[Path]
+) -> tuple[dict[str, Item], dict[str, set[Item]]]:
+    """What each file's or series' name stands for; and all that each name or folder takes in."""
+    files: dict[Path, Item] = {file.relative_to(root): file for file in others}
+    files |= {file.relative_to(root): scan for scan in scans for file in scan.files}
+    named = {file.as_posix(): item for file, item in files.items()}
+    named |= {scan.name: scan for scan in scans}
+    within = {name: {item} for name, item in named.items()}
+    for file, item in files.items():
+        for folder in file.parents[:-1]:
+            within.setdefault(folder.as_posix(), set()).add(item)
+    return named, within
+
+
+def _matched(spellings: list[str], within: dict[str, set[Item]]) -> tuple[str, set[Item]]:
     """The first spelling that names any files, and those files. A real name is never a pattern."""
     for name in spellings:
         if name in within:
@@ -255,27 +275,3 @@ def _spellings(given: str, root: Path) -> list[str]:
     if path.parts[:1] == (base.name,):
         names.append("/".join(path.parts[1:]))
     return names
-
-
-def _decision(
-    row: dict[str, str], table: Path, line: int, root: Path, problems: Problems
-) -> Decision | None:
-    """One row's decision; None, with a problem added, if the row is faulty."""
-    word = _WORDS.get(column_name(row["decision"] or ""))
-    if empty := [name for name in ("path", "decision", "reason") if not row[name]]:
-        fault = f"The {empty[0]} is empty.", "Fill it in, or remove the row."
-    elif word is None:
-        fault = f"{row['decision']!r} is not a decision.", f"Use one of: {', '.join(_SPELLINGS)}."
-    elif word not in ("cut_like", "mask"):
-        return Decision(word, row["reason"])
-    elif not row.get("using"):
-        fault = f"{word} needs a file.", "Name the other scan or the mask in a column 'using'."
-    else:
-        using = row["using"].replace("\\", "/")
-        place = root / using if (root / using).exists() else table.parent / using
-        if place.exists():
-            scan = problems.attempt(lambda: only_scan(place, table, line))
-            return Decision(word, row["reason"], scan) if scan else None
-        fault = f"There is no file {using!r}.", "Give its path from the data set or this table."
-    problems.append(Problem(*fault, table, line))
-    return None

@@ -1,51 +1,86 @@
-"""A copy of a scan, a series or a data set with no face, name or date in it."""
+"""A copy of a scan, a series or a data set with no face, name or date in it.
+
+A run cuts each subject's scans, copies the other files, and leaves the copy valid BIDS.
+"""
 
 import shutil
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy import ndimage
+
+from faceaudit import __version__
 from faceaudit.compute import map_on_all_cores, using
-from faceaudit.errors import Problems, names_arguments, refuse
+from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath
 from faceaudit.progress import Progress, quietly
-from faceaudit.studies.mri.formats import BESIDE_A_SCAN, drafts_of, is_bids, place_of, subject_of
+from faceaudit.studies.mri.formats import (
+    BESIDE_A_SCAN,
+    drafts_of,
+    is_bids,
+    place_of,
+    stated_modality,
+    subject_of,
+    write_pieces,
+)
+from faceaudit.studies.mri.head.average import LEAST_PEOPLE, fill_from
+from faceaudit.studies.mri.head.examination import Examination
+from faceaudit.studies.mri.head.face import Placement
+from faceaudit.studies.mri.head.registration import lines_up
 from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.metadata.fields import Clearing
-from faceaudit.studies.mri.metadata.other_files import Obstacle, inspect_file
-from faceaudit.studies.mri.metadata.sidecars import (
-    OfSubject,
-)
+from faceaudit.studies.mri.metadata.other_files import inspect_file
+from faceaudit.studies.mri.metadata.sidecars import Scrubbed
+from faceaudit.studies.mri.options import ReleaseOptions
 from faceaudit.studies.mri.release.averages import (
     FOLDER,
     Averages,
+    as_nifti,
     custody_notes,
     given_averages,
     make_averages,
 )
 from faceaudit.studies.mri.release.bids import dated_names, record_defacing, remove_references
-from faceaudit.studies.mri.release.cut import ONLY_CUT, cut_subject
 from faceaudit.studies.mri.release.decisions import (
+    ONE_CUT,
     Decision,
     Decisions,
     Defaced,
     NotDefaced,
     Outcome,
     Word,
-    may_pass,
+    by_message,
     read_decisions,
 )
-from faceaudit.studies.mri.release.destination import CopyPlan, Ledger, open_ledger, plan_copy
-from faceaudit.studies.mri.release.options import ReleaseOptions
+from faceaudit.studies.mri.release.destination import (
+    CopyPlan,
+    Ledger,
+    digest_of,
+    hash_of,
+    open_ledger,
+    plan_copy,
+)
 from faceaudit.studies.mri.release.review import check_sheet_path, write_sheet
-from faceaudit.studies.mri.release.subjects import Job, Survey, survey
-from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, only_scan
+from faceaudit.studies.mri.release.subjects import Examined, Job, Subject, Survey
+from faceaudit.studies.mri.render import wrapped_voxels
+from faceaudit.studies.mri.scans.scan import ScanFile, only_scan
+from faceaudit.studies.mri.scans.volume import Field, Mask
 from faceaudit.text import count, listing
+
+Outcomes = dict[ScanFile, Outcome]
+
+_IF_UNPLACED = (
+    "Give --cut-like a scan in which the head lies in the same place, or --mask a region to "
+    "remove. In a data set, give it a row in --decisions: cut_like, mask, uncut or leave_out."
+)
+_CHECK_MASK = "Give a mask on this scan that is 1 over the face, and 0 over all that stays."
 
 
 @names_arguments
@@ -222,87 +257,98 @@ def _release(
     require_extra("mri", "Defacing")
     options = ReleaseOptions.gather(given)
     Problems(options.conflicts()).raise_any()
-    plan, everything = plan_copy(input, output, options)
-    decided = _decisions(plan, everything, options)
+    plan = plan_copy(input, output, options)
+    decided = _decisions(plan, options)
     load_template(options.template)  # A bad one is refused before anything is written.
-    averages = given_averages(options.average, everything.scans) if refaces else None
+    averages = given_averages(options.average, plan.everything.scans) if refaces else None
     if options.review:
-        check_sheet_path(options.review, plan.input, output)
+        check_sheet_path(options.review, input, output)
     with using(options.workers, options.scheduler):
-        surveyed = survey(plan.root, everything.scans, everything.others, options)
+        survey = Survey(plan.root, plan.everything, options)
         with open_ledger(plan) as ledger:
             if options.shift_dates:
-                surveyed = replace(surveyed, date_key=ledger.date_key(options.date_key))
-            near = surveyed.neighbours()
-
-            def job(s: ScanFile) -> Job:
-                rules = surveyed.clearing_of(s), near[s], decided.of.get(s)
-                return Job(s, *rules, plan.targets(s), plan.masks.get(s))
-
-            tasks = [list(map(job, group)) for group in surveyed.groups(plan.found.scans)]
+                survey.shift_dates(ledger.date_key(options.date_key))
+            tasks = survey.jobs(plan.chosen.scans, decided)
             if averages is not None and ledger.folder:
-                folder, people = ledger.folder / FOLDER, _by_person(tasks, surveyed)
-                made = make_averages(folder, people, averages, options.template, progress)
-                averages = made | averages
+                folder = ledger.folder / FOLDER
+                averages |= make_averages(
+                    folder, chain(*tasks), averages, options.template, progress
+                )
             scans, resumed = _cut_scans(plan, tasks, options.template, averages, ledger, progress)
-            others = list(_copy_others(plan, scans, surveyed, decided, progress))
-            edited = _finish_tree(plan, everything, scans) if plan.input.is_dir() else []
+            others = list(_copy_others(plan, scans, survey, decided, progress))
+            edited = _finish_tree(plan, scans) if input.is_dir() else []
         first, *more = scans.values()
         is_bad_input = first.fix and first.confidence is None  # It was never examined.
-        if is_bad_input and not more and not is_bids(plan.input):
-            raise refuse(first.reason, first.fix, plan.input)
+        if is_bad_input and not more and not is_bids(input):
+            raise refuse(first.reason, first.fix, input)
         if options.review:
             write_sheet(options.review, plan, scans, progress)
-    notes = [*_notes(plan, scans, others), *decided.notes()]
-    notes += [*_only_cut(scans), *custody_notes(averages or {})]
+    notes = [*_warnings(plan, scans, others), *(note for _, note in decided.unused)]
+    notes += by_message((one.name, one.why_only_cut) for one in scans.values())
+    notes += custody_notes(averages or {})
     if edited:
-        notes.append(f"Scans that were not copied were taken out of {listing(edited)}.")
-    if unchosen := len(everything.scans) - len(scans):
+        notes.append(f"Scans that the copy lacks were taken out of {listing(edited)}.")
+    if unchosen := len(plan.everything.scans) - len(scans):
         notes.append(f"Not chosen, and so not copied: {count(unchosen, 'scan')}.")
-    notes += _where_dates_key_is(options, ledger)
-    notes += _rows_for_check(options, scans)
+    notes += _advice(options, ledger, scans.values())
     result = Defaced(plan.output, [first, *more], others, resumed, notes)
     if result.having("refused"):
         raise NotDefaced(result)
     return result
 
 
-def _decisions(plan: CopyPlan, everything: ScanListing, options: ReleaseOptions) -> Decisions:
+def _decisions(plan: CopyPlan, options: ReleaseOptions) -> Decisions:
     """The table's decisions, with ``--cut-like`` or ``--mask`` added as one for each scan.
 
     Among several scans, those options serve only the ones that cannot be placed.
     """
-    decided = read_decisions(options.decisions, plan.root, everything.scans, everything.others)
+    found, scans = plan.everything, plan.chosen.scans
+    decided = read_decisions(options.decisions, plan.root, found.scans, found.others)
     if path := options.cut_like or options.mask:
-        scans = plan.found.scans
         if len({subject_of(scan.path, plan.root) for scan in scans}) > 1:
             fix = "Choose one with --participants, or give each scan a row in --decisions."
-            raise refuse("One cut cannot serve several subjects.", fix, plan.input)
-        using, among_many = only_scan(path), len(scans) > 1
+            raise refuse(ONE_CUT, fix, plan.input)
         word: Word = "mask" if options.mask else "cut_like"
+        given = Decision(word, "given as an option", only_scan(path), fallback=len(scans) > 1)
         for scan in scans:
             if scan not in decided.of or decided.of[scan].word == "pass":
-                decided.of[scan] = Decision(word, "given as an option", using, among_many)
+                decided.of[scan] = given
     return decided
 
 
-def _by_person(tasks: list[list[Job]], surveyed: Survey) -> list[list[Job]]:
-    """Each person's scans, less those about which someone has had to decide."""
-    people = defaultdict(list)
-    for job in (job for jobs in tasks for job in jobs):
-        if job.decision is None or job.decision.word == "pass":
-            people[surveyed.people[job.file]].append(job)
-    return list(people.values())
+def _warnings(plan: CopyPlan, scans: Outcomes, others: list[Outcome]) -> Iterator[str]:
+    """Warn of dates in file names, and of files in the output that this run did not write."""
+    written = [t for scan, one in scans.items() if one.is_written for t in plan.targets(scan)]
+    if plan.file and not written and plan.file.exists():
+        yield f"{plan.file} is an older file, and was left as it was."
+    names = [target.relative_to(plan.folder).as_posix() for target in written]
+    yield from dated_names([*names, *(one.name for one in others if one.is_written)])
+    if plan.file is None:
+        present = {path for path in plan.folder.rglob("*") if not path.is_dir()}
+        if foreign := sorted(present - plan.sources.keys()):
+            yield (
+                f"The output also holds {count(len(foreign), 'file')} that the input does not, "
+                f"such as {foreign[0]}. Nothing was done to them."
+            )
 
 
-def _only_cut(scans: dict[ScanFile, Outcome]) -> Iterator[str]:
-    """Say which scans were to be refaced and were only cut, once for each reason."""
-    names = defaultdict(list)
-    for one in scans.values():
-        if why := one.reason.partition(ONLY_CUT)[2]:
-            names[why].append(one.name)
-    for why, (first, *more) in names.items():
-        yield f"{first}{f' and {len(more):,} more' if more else ''}: {ONLY_CUT}{why}"
+def _advice(options: ReleaseOptions, ledger: Ledger, scans: Iterable[Outcome]) -> Iterator[str]:
+    """Say where the dates' key is, and how to tell ``check`` about a cut given as an option."""
+    if options.shift_dates and (place := options.date_key or ledger.folder):
+        yield f"The secret of the dates is in {place}. Keep it, and do not share it."
+    elif options.shift_dates:
+        yield "The offset was not kept. To use one offset for several files, give --date-key."
+    using, word = (options.cut_like, "cut_like") if options.cut_like else (options.mask, "mask")
+    cut = [one.name for one in scans if one.status == "defaced" and not one.confidence]
+    if using and cut:
+        yield (
+            f"If check cannot place {cut[0]} either, give it --decisions, with a table whose "
+            f"columns are path, decision, reason and using: here {word} as the decision, using "
+            f"{using}."
+        )
+
+
+# The scans.
 
 
 def _cut_scans(
@@ -312,135 +358,238 @@ def _cut_scans(
     averages: Averages | None,
     ledger: Ledger,
     progress: Progress,
-) -> tuple[dict[ScanFile, Outcome], int]:
+) -> tuple[Outcomes, int]:
     """Cut on all cores. Gives each outcome, and how many scans an earlier run had finished."""
-    scans = plan.found.scans
-    outcomes: dict[ScanFile, Outcome] = {}
-    resumed = 0
+    scans, resumed = plan.chosen.scans, 0
+    outcomes: Outcomes = {}
+    subjects = [[(job, plan.outputs(job.file)) for job in jobs] for jobs in tasks]
+    work = partial(_cut_subject, template, averages, ledger)
     progress("Defacing", 0, len(scans))
-    with closing(map_on_all_cores(partial(cut_subject, template, averages, ledger), tasks)) as cuts:
-        for cut in cuts:
-            outcomes |= cut.outcomes
-            resumed += cut.was_done * sum(one.is_written for one in cut.outcomes.values())
+    with closing(map_on_all_cores(work, subjects)) as results:
+        for jobs, (done, was_finished) in zip(tasks, results, strict=True):
+            outcomes |= zip((job.file for job in jobs), done, strict=True)
+            resumed += was_finished * sum(one.is_written for one in done)
             progress("Defacing", len(outcomes), len(scans))
     return {scan: outcomes[scan] for scan in scans}, resumed
 
 
+def _cut_subject(
+    template_path: Path | None,
+    averages: Averages | None,
+    ledger: Ledger,
+    work: Sequence[tuple[Job, Sequence[Path]]],
+) -> tuple[list[Outcome], bool]:
+    """Write the outputs of a subject's jobs. Gives the outcomes, and whether they were resumed.
+
+    If one scan has changed they are all done again, since they share a placement.
+    """
+    template = load_template(template_path)
+    jobs, targets = [job for job, _ in work], [path for _, paths in work for path in paths]
+    name = jobs[0].file.name
+    if ledger.folder:
+        faces = None if averages is None else sorted(one.digest for one in averages.values())
+        each = [_inputs_of(*one) for one in work]
+        inputs = digest_of(__version__, template.digest, faces, ledger.salt.hex(), each)
+        if outcomes := ledger.finished(name, inputs, targets):
+            return outcomes, True
+        for target in targets:
+            target.unlink(missing_ok=True)
+    subject = Subject(jobs, template)
+    outcomes = [_cut(job, outputs, subject, averages, ledger) for job, outputs in work]
+    # A refused scan may be readable next time, or have a neighbour; and neighbours change.
+    if ledger.folder and not subject.consulted and not any(one.fix for one in outcomes):
+        ledger.finish(name, inputs, targets, outcomes)
+    return outcomes, False
+
+
+def _inputs_of(job: Job, outputs: Sequence[Path]) -> object:
+    """All that a scan's copy and mask depend on."""
+    file, using = job.file, job.decision and job.decision.using
+    rules = [sorted(v) if isinstance(v, frozenset) else v for v in vars(job.clearing).values()]
+    contents = list(map(hash_of, [*file.files, *(using.files if using else ())]))
+    mask = outputs[len(file.files) :]
+    return file.name, stated_modality(file.path), contents, rules, repr(job.decision), mask
+
+
+def _cut(
+    job: Job, outputs: Sequence[Path], subject: Subject, averages: Averages | None, ledger: Ledger
+) -> Outcome:
+    """Write one scan's copy and mask, or say why not. With ``averages``, the cut is filled."""
+    name, files = job.file.name, len(job.file.files)
+    if job.decision and job.decision.word == "leave_out":
+        return Outcome(name, "left_out", str(job.decision))
+    try:
+        one = subject.own_scan(job)
+        outcome, removed = _choose_cut(one, job, subject)
+        if not outcome.is_written:
+            return outcome
+        face = None
+        if averages is not None and removed is not None and outcome.status == "defaced":
+            face, said = _face_for(one, subject, removed, averages, ledger.salt)
+            outcome = replace(
+                outcome, reason=f"{outcome.reason} {said}", is_refaced=face is not None
+            )
+            outcome = replace(outcome, why_only_cut="" if outcome.is_refaced else said)
+
+        def write(targets: Sequence[Path]) -> None:
+            one.scan.write(targets[:files], removed, ledger.salt, face)
+            if removed is not None and len(targets) > files:
+                mask = as_nifti(removed.astype(np.uint8), one.scan.affine)
+                with drafts_of(targets[files:]) as (draft,):
+                    write_pieces([mask], draft, targets[-1], job.file.path)
+
+        ledger.write(outputs[:files] if removed is None else outputs, write)
+        return replace(outcome, dropped="; ".join(one.scan.dropped()))
+    except InputError as error:
+        if job.file not in subject.unread and getattr(error.__cause__, "errno", None):
+            raise error.__cause__ or error from None  # A full disk is no scan's fault.
+        return Outcome(name, "refused", error.problems[0].what, fix=error.problems[0].fix)
+
+
+def _face_for(
+    one: Examined, subject: Subject, removed: Mask, averages: Averages, salt: bytes
+) -> tuple[Field | None, str]:
+    """What fills a scan's cut, if anything can, and a sentence that says so."""
+    kind, placement = subject.kind_to_reface(one), one.found.placement
+    if not (kind and placement):
+        why = "it is not a single picture of a whole head that could be placed"
+    elif kind not in averages:
+        why = f"an average needs {kind} scans of {LEAST_PEOPLE} people. "
+        why += f"Give --average a {kind} head in MNI space"
+    else:
+        volume = subject.volume_of(one.scan)
+        face = fill_from(averages[kind].head(), volume, placement, removed, salt)
+        if face.any():
+            return face, f"An average of {kind} scans took its place."
+        why = "the average does not reach its cut"
+    return None, f"Only cut, because {why}."
+
+
+def _choose_cut(one: Examined, job: Job, subject: Subject) -> tuple[Outcome, Mask | None]:
+    """A scan's outcome, and the voxels to remove: None if it is not to be cut.
+
+    Every head that is placed is cut, since a face can be too faint to be found and still be there.
+    """
+    scan, found, decision = one.scan, one.found, job.decision
+    outcome = _with_placement(Outcome(job.file.name, "uncut", found.reason), found, found.placement)
+    if decision and decision.word == "uncut" and not (decision.is_broad and found.state == "face"):
+        return replace(outcome, reason=f"{decision} {found.reason}"), None
+    if decision and decision.using and not decision.fallback:
+        return _cut_as_decided(one, decision, subject, outcome)
+    if usable := next(subject.references(one, job), None):
+        reference, reason = usable
+        placement = subject.placement_of(reference)
+        # A wrapped nose can be too dim to count as tissue, and still show in a render.
+        has_same_grid = reference is subject.best_of_acquisition(one)
+        aliased = wrapped_voxels(subject.volume_of(reference.scan)) if has_same_grid else None
+        removed = placement.removed(scan.shape, scan.affine, aliased)
+        if found.state == "no_face" and not subject.volume_of(scan).values[removed].any():
+            return outcome, removed
+        if reference is one:
+            faint = "No face was seen, and it was cut all the same."
+            reason = "The face was removed." if found.state == "face" else faint
+        return _with_placement(Outcome(outcome.name, "defaced", reason), found, placement), removed
+    if found.state != "unplaced":
+        return outcome, None
+    if why := subject.why_faceless(one, job):
+        return replace(outcome, reason=why, confidence=0.5), None
+    if decision and decision.using:
+        return _cut_as_decided(one, decision, subject, outcome)
+    if decision:
+        return replace(outcome, reason=f"{decision} {found.reason}"), None
+    return replace(outcome, status="refused", fix=_IF_UNPLACED), None
+
+
+def _with_placement(outcome: Outcome, found: Examination, placement: Placement | None) -> Outcome:
+    matrix = placement.to_template.tolist() if placement else None
+    return replace(outcome, confidence=found.confidence, to_template=matrix, caution=found.caution)
+
+
+def _cut_as_decided(
+    one: Examined, decision: Decision, subject: Subject, outcome: Outcome
+) -> tuple[Outcome, Mask]:
+    """The cut that a person named. It is refused if it plainly misses the head or takes brain."""
+    assert decision.using is not None
+    scan, name = one.scan, decision.using.path.name
+    removed, placement = subject.decided_cut(one, decision)
+    volume, is_mask = subject.volume_of(scan), decision.word == "mask"
+    fix = _CHECK_MASK if is_mask else "Name a scan in which the head lies in the same place."
+    if not removed.any():
+        raise refuse(f"The region from {name} is empty, or lies outside this scan.", fix)
+    if own := one.found.placement:
+        brain = own.brain(scan.shape, scan.affine)
+        takes_brain = removed[ndimage.binary_erosion(brain)].any()
+    else:
+        takes_brain = volume.values[removed].sum() > volume.values.sum() / 2
+    if takes_brain:
+        raise refuse(f"The region from {name} reaches into the brain.", fix)
+    reason = f"Cut by the mask {name}." if is_mask else f"Cut like {name}."
+    if placement and not is_mask:
+        other = subject.volume_of(subject.examined(decision.using).scan)
+        reason += "" if lines_up(volume, other, placement) else " They were not seen to line up."
+    cut = Outcome(outcome.name, "defaced", f"{reason} {decision}")
+    return replace(_with_placement(cut, one.found, placement), confidence=0.0), removed
+
+
+# The other files.
+
+
 def _copy_others(
-    plan: CopyPlan,
-    scans: dict[ScanFile, Outcome],
-    surveyed: Survey,
-    decided: Decisions,
-    progress: Progress,
+    plan: CopyPlan, scans: Outcomes, survey: Survey, decided: Decisions, progress: Progress
 ) -> Iterator[Outcome]:
     """Copy the files that are not scans. A sidecar is left out if its scan was not written."""
     written = {place_of(scan.path) for scan in scans if scans[scan].is_written}
     absent = {place_of(scan.path) for scan in scans} - written
-    for done, path in enumerate(plan.found.others, 1):
-        name, target = plan.name(path), plan.target(path)
+    for done, path in enumerate(plan.chosen.others, 1):
+        name, target, decision = plan.name(path), plan.target(path), decided.of.get(path)
         if path.suffix in BESIDE_A_SCAN and place_of(path) in absent:
             outcome = Outcome(name, "left_out", "Its scan was not written.")
+        elif decision and decision.word == "leave_out":
+            outcome = Outcome(name, "left_out", str(decision))
         else:
-            outcome = _copy_as_decided(path, name, target, surveyed, decided.of.get(path))
+            outcome = _copy_other(path, name, target, survey.clearing_of(path), decision)
         if not outcome.is_written and not target.is_dir():
             target.unlink(missing_ok=True)
-        progress("Copying", done, len(plan.found.others))
+        progress("Copying", done, len(plan.chosen.others))
         yield outcome
-    for folder in plan.found.hidden:
+    for folder in plan.chosen.hidden:
         yield Outcome(plan.name(folder), "left_out", "A hidden folder may keep the originals.")
 
 
-def _copy_as_decided(
-    path: Path, name: str, target: Path, surveyed: Survey, decision: Decision | None
-) -> Outcome:
-    """``copy_other``, unless a person's decision leaves the file out or lets it pass."""
-    if decision and decision.word == "leave_out":
-        return Outcome(name, "left_out", str(decision))
-    outcome = copy_other(path, name, target, surveyed.clearing_of(path), surveyed.of_subject)
-    if outcome.is_written:
-        return outcome
-    if decision and may_pass(path, name, decision, surveyed.clearing_of(path)):
-        with drafts_of([target]) as (draft,):
-            shutil.copyfile(path, draft)
-        return Outcome(name, "copied", str(decision))
-    if decision and not decision.is_broad:
-        why = "Only leave_out can be decided for a header that cannot be cleared."
-        return replace(outcome, reason=f"{outcome.reason} {why}")
-    return outcome
-
-
-def copy_other(
-    path: Path, name: str, target: Path, clearing: Clearing, of_subject: OfSubject
+def _copy_other(
+    path: Path, name: str, target: Path, clearing: Clearing, decision: Decision | None
 ) -> Outcome:
     """Copy a file that is not a scan, scrubbing it if it is a sidecar.
 
     One that cannot be read may be a scan, so it is refused, which fails the run. Any other that
-    cannot be shared is left out.
+    cannot be shared is left out, unless a person's decision lets it pass.
     """
-    found = inspect_file(path, name, clearing, of_subject)
-    if isinstance(found, Obstacle):
-        if found.kind == "unreadable":
-            return Outcome(name, "refused", found.what, fix=found.fix)
-        return Outcome(name, "left_out", f"{found.what} {found.fix}")
-    changes, content = found or ({}, b"")
-    with drafts_of([target]) as (draft,):
-        if changes:
-            draft.write_bytes(content)
-        else:
+    found = inspect_file(path, name, clearing)
+    if isinstance(found, Scrubbed):
+        with drafts_of([target]) as (draft,):
+            draft.write_bytes(found.content)
+        return Outcome(name, "scrubbed", found.summary())
+    if not found or (decision and decision.lets_pass(path, is_personal=found.kind == "personal")):
+        with drafts_of([target]) as (draft,):
             shutil.copyfile(path, draft)
-    said = [
-        f"{done}: {listing(sorted(key for key in changes if done in changes[key]))}."
-        for done in sorted(set().union(*changes.values()))
-    ]
-    return Outcome(name, "scrubbed" if changes else "copied", " ".join(said))
+        return Outcome(name, "copied", str(decision) if found else "")
+    is_overruled = decision and not decision.is_broad
+    why = (
+        " Only leave_out can be decided for a header that cannot be cleared."
+        if is_overruled
+        else ""
+    )
+    if found.kind == "unreadable":
+        return Outcome(name, "refused", found.what + why, fix=found.fix)
+    return Outcome(name, "left_out", f"{found.what} {found.fix}{why}")
 
 
-def _finish_tree(
-    plan: CopyPlan, everything: ScanListing, scans: dict[ScanFile, Outcome]
-) -> list[str]:
+def _finish_tree(plan: CopyPlan, scans: Outcomes) -> list[str]:
     """Keep the copy valid BIDS. Gives the files that referred to a scan which it lacks."""
     for sidecar in plan.new_sidecars:
         sidecar.unlink(missing_ok=True)
-    names = [plan.name(file) for scan in everything.scans for file in scan.files]
-    edited = remove_references(plan.folder, names)
-    cut = [plan.name(scan.path) for scan in scans if scans[scan].status == "defaced"]
-    record_defacing(plan.folder, cut, [plan.name(s.path) for s in scans if scans[s].is_refaced])
+    expected = [plan.target(file) for scan in plan.everything.scans for file in scan.files]
+    edited = remove_references(plan.folder, plan.sources, expected)
+    cut = {s: one.is_refaced for s, one in scans.items() if one.status == "defaced"}
+    record_defacing(plan.folder, {plan.target(scan.path): cut[scan] for scan in cut})
     return edited
-
-
-def _notes(plan: CopyPlan, scans: dict[ScanFile, Outcome], others: list[Outcome]) -> Iterator[str]:
-    """Warn of dates in file names, and of files in the output that this run did not write."""
-    written = [t for scan, one in scans.items() if one.is_written for t in plan.targets(scan)]
-    if plan.file and not written and plan.file.exists():
-        yield f"{plan.file} is an older file, and was left as it was."
-    names = [target.relative_to(plan.folder).as_posix() for target in written]
-    yield from dated_names([*names, *(one.name for one in others if one.is_written)])
-    if plan.file is None:
-        present = {path for path in plan.folder.rglob("*") if not path.is_dir()}
-        if foreign := sorted(present - set(plan.all_targets)):
-            yield (
-                f"The output also holds {count(len(foreign), 'file')} that the input does not, "
-                f"such as {foreign[0]}. Nothing was done to them."
-            )
-
-
-def _where_dates_key_is(options: ReleaseOptions, ledger: Ledger) -> Iterator[str]:
-    if options.shift_dates:
-        place = options.date_key or ledger.folder
-        yield (
-            f"The secret of the dates is in {place}. Keep it, and do not share it."
-            if place
-            else "The offset was not kept. To use one offset for several files, give --date-key."
-        )
-
-
-def _rows_for_check(options: ReleaseOptions, scans: dict[ScanFile, Outcome]) -> list[str]:
-    """Say how to tell ``check`` about a cut given as an option, which it may not recognise."""
-    using, word = (options.cut_like, "cut_like") if options.cut_like else (options.mask, "mask")
-    cut = [one.name for one in scans.values() if one.status == "defaced" and not one.confidence]
-    if not (using and cut):
-        return []
-    return [
-        f"If check cannot place {cut[0]} either, give it --decisions, with a table whose columns "
-        f"are path, decision, reason and using: here {word} as the decision, using {using}."
-    ]

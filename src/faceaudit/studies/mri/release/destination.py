@@ -37,16 +37,11 @@ from faceaudit.studies.mri.formats import (
     stem_of,
     subject_of,
 )
+from faceaudit.studies.mri.options import ReleaseOptions
 from faceaudit.studies.mri.release.decisions import Outcome
-from faceaudit.studies.mri.release.options import ReleaseOptions
 from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, find_scans
 
-_FORMATS = "Give a NIfTI or MGZ file, a DICOM folder or a BIDS data set."
-
 UNFINISHED = "DEFACING_UNFINISHED.txt"
-_WARNING = b"This copy is not complete. Run the same faceaudit mri command again.\n"
-_NOT_OURS = "This file would be replaced, and is not as a run on this input wrote it."
-_ELSEWHERE = "Name another output, or move this file away."
 _DRAFT = re.compile(r"\.(.+)\.\w{8}")
 
 
@@ -54,16 +49,17 @@ _DRAFT = re.compile(r"\.(.+)\.\w{8}")
 class CopyPlan:
     """Where each file of the input is written.
 
-    Files under ``root`` keep their places under ``folder``. If the input is one scan, ``file`` may
-    name its copy.
+    ``everything`` is what the input holds, and ``chosen`` the part of it to copy. Files under
+    ``root`` keep their places under ``folder``. If the input is one scan, its copy may be ``file``.
     """
 
     input: Path
     root: Path
-    found: ScanListing
+    everything: ScanListing
+    chosen: ScanListing
     folder: Path
-    file: Path | None = None
-    mask_folder: Path | None = None
+    file: Path | None
+    mask_folder: Path | None
 
     @property
     def output(self) -> Path:
@@ -85,14 +81,18 @@ class CopyPlan:
         ending = self.file.name[len(stem) + len(".hdr") :]
         return tuple(self.folder / f"{stem}{half}{ending}" for half in (".hdr", ".img"))
 
+    def outputs(self, scan: ScanFile) -> tuple[Path, ...]:
+        """A scan's ``targets``, and then its mask if one is to be saved."""
+        return self.targets(scan) + ((self.masks[scan],) if self.masks else ())
+
     @cached_property
     def masks(self) -> dict[ScanFile, Path]:
         """Where each scan's removed region is saved, if ``--masks`` was given."""
         if self.mask_folder is None:
             return {}
-        alike = Counter(place_of(scan.path) for scan in self.found.scans)
+        alike = Counter(place_of(scan.path) for scan in self.chosen.scans)
         masks = {}
-        for scan in self.found.scans:
+        for scan in self.chosen.scans:
             stem = stem_of(scan.path) if alike[place_of(scan.path)] == 1 else scan.path.name
             folder = self.mask_folder / scan.path.parent.relative_to(self.root)
             masks[scan] = folder / f"{stem}_defacemask.nii.gz"
@@ -101,46 +101,40 @@ class CopyPlan:
     @cached_property
     def new_sidecars(self) -> dict[Path, Path]:
         """Sidecars that the record of the defacing may add, each with its path in the input."""
-        of_bids = (s.path for s in self.found.scans if s.path.name.startswith("sub-"))
+        of_bids = (s.path for s in self.chosen.scans if s.path.name.startswith("sub-"))
         lacking = {path.with_name(f"{stem_of(path)}.json") for path in of_bids}
-        lacking -= {*self.found.others}
+        lacking -= {*self.chosen.others}
         return {self.target(path): path for path in lacking} if self.input.is_dir() else {}
 
     @cached_property
     def sources(self) -> dict[Path, Path]:
         """Every file that may be written, with the file that it is made from."""
-        made = {self.target(path): path for path in self.found.others} | self.new_sidecars
-        for scan in self.found.scans:
+        made = {self.target(path): path for path in self.chosen.others} | self.new_sidecars
+        for scan in self.chosen.scans:
             made |= zip(self.targets(scan), scan.files, strict=True)
         return made | {mask: scan.path for scan, mask in self.masks.items()}
 
-    @property
-    def all_targets(self) -> list[Path]:
-        return list(self.sources)
 
-
-def plan_copy(input: Path, output: Path, options: ReleaseOptions) -> tuple[CopyPlan, ScanListing]:
-    """The plan for the files that were chosen, and everything that the input holds."""
+def plan_copy(input: Path, output: Path, options: ReleaseOptions) -> CopyPlan:
+    """List the input and plan its copy. Refuses an output that is of the wrong kind or unsafe."""
     found = find_scans(input)
     if not found.scans:
-        raise refuse("There is no scan here.", _FORMATS, input)
-    scan = found.scans[0]
-    if input.is_dir():
-        plan = CopyPlan(input, input, found, output)
-    elif format_by_name(output) and not output.is_dir():
-        plan = CopyPlan(input, input.parent, found, output.parent, output)
-    elif scan.format == "dicom":
-        plan = CopyPlan(input, input.parent, found, output)
-    else:
-        plan = CopyPlan(input, input.parent, found, output, output / input.name)
-    _check_kind(plan, scan)
-    if (masks := options.masks) and masks.exists() and not masks.is_dir():
-        raise refuse("This is a file, and --masks needs a folder.", "Name a folder.", masks)
-    _check_apart(plan := replace(plan, mask_folder=masks))
+        fix = "Give a NIfTI or MGZ file, a DICOM folder or a BIDS data set."
+        raise refuse("There is no scan here.", fix, input)
+    root, file = input, None
+    if not input.is_dir():
+        root = input.parent
+        if format_by_name(output) and not output.is_dir():
+            file = output
+        elif found.scans[0].format != "dicom":
+            file = output / input.name
+    plan = CopyPlan(input, root, found, found, file.parent if file else output, file, options.masks)
+    _check_kind(plan)
+    _check_apart(plan)
     if (key := options.date_key) and (is_within(key, output) or is_within(key, input)):
         fix = "Name a place outside the input and the output."
         raise refuse("Whoever has the key of --date-key can undo the shift.", fix, key)
-    return replace(plan, found=_chosen(found, plan.root, options)), found
+    return replace(plan, chosen=_chosen(found, root, options))
 
 
 def _chosen(found: ScanListing, root: Path, options: ReleaseOptions) -> ScanListing:
@@ -178,6 +172,10 @@ def _chosen(found: ScanListing, root: Path, options: ReleaseOptions) -> ScanList
     return ScanListing(scans, others, found.hidden)
 
 
+def files_of(found: ScanListing) -> list[Path]:
+    return [*(file for scan in found.scans for file in scan.files), *found.others]
+
+
 def is_within(path: Path, folder: Path) -> bool:
     """Whether a path lies in a folder, allowing for links, mounts and case-blind file systems."""
     real = Path(realpath(path))
@@ -186,9 +184,11 @@ def is_within(path: Path, folder: Path) -> bool:
     return any(above.exists() and above.samefile(folder) for above in (real, *real.parents))
 
 
-def _check_kind(plan: CopyPlan, scan: ScanFile) -> None:
+def _check_kind(plan: CopyPlan) -> None:
     """Refuse an output that is a file where a folder is needed, or that is of another format."""
-    output = plan.output
+    output, scan = plan.output, plan.chosen.scans[0]
+    if (masks := plan.mask_folder) and masks.exists() and not masks.is_dir():
+        raise refuse("This is a file, and --masks needs a folder.", "Name a folder.", masks)
     if plan.folder.exists() and not plan.folder.is_dir():
         fix = "Name a folder, or for one scan a file whose name ends as the scan's does."
         raise refuse("This is a file, and a folder is needed.", fix, plan.folder)
@@ -205,10 +205,10 @@ def _check_kind(plan: CopyPlan, scan: ScanFile) -> None:
 def _check_apart(plan: CopyPlan) -> None:
     """Refuse an output that overlaps the input, even through a link."""
     fix = "Name an output outside the input."
-    sources = [*(file for scan in plan.found.scans for file in scan.files), *plan.found.others]
+    sources = files_of(plan.everything)
     if plan.input.is_dir():
         # A link on either side can join two trees whose roots are apart.
-        for folder in {plan.folder, *(target.parent for target in plan.all_targets)}:
+        for folder in {plan.folder, *(target.parent for target in plan.sources)}:
             if is_within(folder, plan.input):
                 raise refuse("This is the input, or lies inside it.", fix, folder)
         real = {Path(realpath(source)).parent for source in sources}
@@ -216,7 +216,7 @@ def _check_apart(plan: CopyPlan) -> None:
             if is_within(folder, plan.folder):
                 raise refuse("The input, or part of it, lies in this output.", fix, plan.folder)
     inputs = identities(sources)
-    for target in plan.all_targets:
+    for target in plan.sources:
         if inputs & identities([target]):
             raise refuse("This is the input itself.", fix, target)
 
@@ -228,15 +228,11 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-def contents_of(paths: Iterable[Path]) -> list[str | None]:
-    """Each file's hash, or None where it cannot be read."""
-    hashes: list[str | None] = []
-    for path in paths:
-        try:
-            hashes.append(sha256_of(path))
-        except OSError:
-            hashes.append(None)
-    return hashes
+def hash_of(path: Path) -> str | None:
+    """A file's hash, or None if it cannot be read."""
+    with suppress(OSError):
+        return sha256_of(path)
+    return None
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -244,24 +240,6 @@ def _load(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError):
         return {}
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """A record of one subject's finished work, valid while the inputs and copies are unchanged."""
-
-    path: Path
-
-    def outcomes(self, inputs: str, targets: Sequence[Path]) -> list[Outcome] | None:
-        saved = _load(self.path)
-        if saved.get("inputs") != inputs or saved["copies"] != contents_of(targets):
-            return None
-        return [Outcome(**outcome) for outcome in saved["outcomes"]]
-
-    def save(self, inputs: str, targets: Sequence[Path], outcomes: Sequence[Outcome]) -> None:
-        saved = {"inputs": inputs, "copies": contents_of(targets)}
-        content = json.dumps({**saved, "outcomes": [asdict(outcome) for outcome in outcomes]})
-        write_private(self.path, content.encode())
 
 
 @dataclass(frozen=True)
@@ -274,8 +252,23 @@ class Ledger:
     folder: Path | None
     salt: bytes
 
-    def receipt(self, subject: str) -> Receipt | None:
-        return Receipt(self.folder / f"{digest_of(subject)}.json") if self.folder else None
+    def finished(self, name: str, inputs: str, targets: Sequence[Path]) -> list[Outcome] | None:
+        """A subject's outcomes from an earlier run, if its inputs and copies are unchanged."""
+        saved = _load(self._receipt(name))
+        if saved.get("inputs") != inputs or saved["copies"] != list(map(hash_of, targets)):
+            return None
+        return [Outcome(**outcome) for outcome in saved["outcomes"]]
+
+    def finish(
+        self, name: str, inputs: str, targets: Sequence[Path], outcomes: Sequence[Outcome]
+    ) -> None:
+        """Record a subject's work, for ``finished`` to find."""
+        saved = {"copies": list(map(hash_of, targets)), "outcomes": list(map(asdict, outcomes))}
+        write_private(self._receipt(name), json.dumps({"inputs": inputs} | saved).encode())
+
+    def _receipt(self, name: str) -> Path:
+        assert self.folder is not None
+        return self.folder / f"{digest_of(name)}.json"
 
     def write(self, targets: Sequence[Path], fill: Callable[[Sequence[Path]], None]) -> None:
         """Have ``fill`` write the targets.
@@ -288,7 +281,7 @@ class Ledger:
             with TemporaryDirectory(prefix=".", dir=targets[held[0]].parent) as scratch:
                 fill(trials := [Path(scratch, str(at), t.name) for at, t in enumerate(targets)])
                 for at in held:
-                    if contents_of([targets[at]]) != contents_of([trials[at]]):
+                    if hash_of(targets[at]) != hash_of(trials[at]):
                         what = f"{targets[at]} would be replaced, and is not what this run writes."
                         raise refuse(what, "Name another output, or move that file away.")
         if len(held) < len(targets):
@@ -305,9 +298,8 @@ class Ledger:
             write_private(path, f"{secrets.token_hex(32)}\n".encode())
         key = path.read_bytes().strip() if path.is_file() else b""
         if not re.fullmatch(rb"[0-9a-f]{64}", key):
-            raise refuse(
-                "This is not a key for dates.", "Name an earlier key, or a new file.", path
-            )
+            fix = "Name an earlier key, or a new file."
+            raise refuse("This is not a key for dates.", fix, path)
         return key
 
 
@@ -321,75 +313,79 @@ def ledger_folder(output: Path) -> Path:
 def open_ledger(plan: CopyPlan) -> Iterator[Ledger]:
     """Hold the output against other runs, and mark a tree as unfinished until the block ends."""
     folder = ledger_folder(plan.output)
+    record, marker = folder / "run.json", plan.folder / UNFINISHED
     if not folder.parent.exists():
         private_folder(folder.parent)
     with ExitStack() as stack:
         stack.callback(remove_if_empty, folder)  # Windows cannot delete the lock while it is held.
         _lock(folder, plan.output, stack)
-        stack.callback(_remove_if_unused, folder)
         if plan.file:
-            _sweep_drafts(plan.all_targets)
+            _sweep_drafts(plan.sources)
             yield Ledger(None, bytes.fromhex(_salt_of(plan)))
             return
-        record = _claim(plan, _load(folder / "run.json"))
-        write_private(folder / "run.json", json.dumps(record).encode())
+        saved = _load(record)
+        files = _claim(plan, saved)
+        run = {"salt": (salt := saved.get("salt") or _salt_of(plan)), "files": files}
+        write_private(record, json.dumps(run).encode())
         private_folder(plan.folder)
-        marker = plan.folder / UNFINISHED
-        _sweep_drafts([marker, *plan.all_targets])
-        write_private(marker, _WARNING)
-        yield Ledger(folder, bytes.fromhex(record["salt"]))
-        _sweep_drafts(plan.all_targets)  # A worker may have been killed and its task run again.
-        _record_written(plan, record["files"])
-        write_private(folder / "run.json", json.dumps(record).encode())
+        _sweep_drafts([marker, *plan.sources])
+        warning = b"This copy is not complete. Run the same faceaudit mri command again.\n"
+        write_private(marker, warning)
+        yield Ledger(folder, bytes.fromhex(salt))
+        _sweep_drafts(plan.sources)  # A worker may have been killed and its task run again.
+        for target in plan.sources:  # The claim to what was not written is given up.
+            origin, _ = files.pop(name := _entry(plan, target))
+            if written := hash_of(target):
+                files[name] = origin, written
+        write_private(record, json.dumps(run).encode())
         marker.unlink()
 
 
 def _lock(folder: Path, output: Path, stack: ExitStack) -> None:
-    """Lock the ledger's folder for as long as ``stack`` is open."""
+    """Lock the ledger's folder for as long as ``stack`` is open. An unused one is then removed."""
     try:
         private_folder(folder)
     except InputError as error:
         what = f"A run keeps its state beside its output. {error.problems[0].what}"
-        raise refuse(
-            what, "Name an output inside a folder that you may write to.", folder
-        ) from error
+        fix = "Name an output inside a folder that you may write to."
+        raise refuse(what, fix, folder) from error
     try:
         stack.enter_context(sole_writer(folder))
     except InputError as error:
         fix = "Wait for it to end, or name another output."
         raise refuse("Another run is writing to this output.", fix, output) from error
 
-
-def _remove_if_unused(folder: Path) -> None:
-    with suppress(OSError):
-        if not (folder / "run.json").exists():
-            (folder / LOCK_NAME).unlink()
-            folder.rmdir()
+    @stack.callback
+    def remove_if_unused() -> None:
+        with suppress(OSError):
+            if not (folder / "run.json").exists():
+                (folder / LOCK_NAME).unlink()
+                folder.rmdir()
 
 
 def _salt_of(plan: CopyPlan) -> str:
     """A hash of all the original DICOM files, which only someone who has them can repeat."""
-    files = [file for scan in plan.found.scans if scan.format == "dicom" for file in scan.files]
-    return digest_of(contents_of(files)) if files else ""
+    files = [file for scan in plan.chosen.scans if scan.format == "dicom" for file in scan.files]
+    return digest_of(list(map(hash_of, files))) if files else ""
 
 
-def _claim(plan: CopyPlan, saved: dict[str, Any]) -> dict[str, Any]:
-    """The record of the files that this run may replace: each one's source, and later its hash.
+def _claim(plan: CopyPlan, saved: dict[str, Any]) -> dict[str, tuple[str, str | None]]:
+    """The files that runs may replace: each one's source, and its hash once it is written.
 
     No other file is replaced: with input and output swapped, those would be the originals.
     """
     files = saved.get("files") or {  # Release 0.2.0 kept only the names.
-        name: [str(Path(saved["input"], name)), None] for name in saved.get("claimed", ())
+        name: (str(Path(saved["input"], name)), None) for name in saved.get("claimed", ())
     }
     root = realpath(plan.root)
     for target, source in sorted(plan.sources.items()):
         name, origin = _entry(plan, target), str(Path(root, plan.name(source)))
-        if lexists(target):
-            was_from, written = files.get(name, (None, None))
-            if was_from != origin or not _holds_nothing_new(target, written, source):
-                raise refuse(_NOT_OURS, _ELSEWHERE, target)
-        files[name] = [origin, None]
-    return {"salt": saved.get("salt") or _salt_of(plan), "files": files}
+        was_from, written = files.get(name, (None, None))
+        if lexists(target) and not (was_from == origin and _is_spare(target, written, source)):
+            what = "This file would be replaced, and is not as a run on this input wrote it."
+            raise refuse(what, "Name another output, or move this file away.", target)
+        files[name] = origin, None
+    return files
 
 
 def _entry(plan: CopyPlan, target: Path) -> str:
@@ -398,29 +394,20 @@ def _entry(plan: CopyPlan, target: Path) -> str:
     return target.relative_to(plan.folder).as_posix() if is_inside else realpath(target)
 
 
-def _holds_nothing_new(target: Path, written: str | None, source: Path) -> bool:
+def _is_spare(target: Path, written: str | None, source: Path) -> bool:
     """Whether replacing a file loses nothing: it is empty, as we wrote it, or as its source.
 
     ``written`` is None after a run that was cut short.
     """
     if written is None or (target.is_file() and not target.stat().st_size):
         return True
-    return (now := contents_of([target])) == [written] or now == contents_of([source])
+    return (now := hash_of(target)) == written or now == hash_of(source)
 
 
-def _record_written(plan: CopyPlan, files: dict[str, list[str | None]]) -> None:
-    """Record what was written, and give up the claim to what was not."""
-    for target, written in zip(plan.all_targets, contents_of(plan.all_targets), strict=True):
-        if written:
-            files[_entry(plan, target)][1] = written
-        else:
-            del files[_entry(plan, target)]
-
-
-def _sweep_drafts(targets: Sequence[Path]) -> None:
+def _sweep_drafts(targets: Iterable[Path]) -> None:
     """Remove what a killed run was writing."""
     wanted = set(targets)
-    for folder in {target.parent for target in targets}:
+    for folder in {target.parent for target in wanted}:
         for path in folder.glob(".*"):
             draft = _DRAFT.fullmatch(path.name)
             if draft and folder / draft[1] in wanted and path not in wanted:

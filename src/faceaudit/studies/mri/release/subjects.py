@@ -4,11 +4,10 @@ Scans that lie in the same place then get the same cut, and one that cannot be p
 another's.
 """
 
-import hmac
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,115 +17,105 @@ from scipy import ndimage
 
 from faceaudit.compute import map_on_all_cores
 from faceaudit.errors import InputError, refuse
-from faceaudit.studies.mri.formats import (
-    entities,
-    stem_of,
-    subject_of,
-)
+from faceaudit.studies.mri.formats import entities, stem_of, subject_of
+from faceaudit.studies.mri.head.average import kind_of
 from faceaudit.studies.mri.head.examination import Examination, examine, why_faceless
 from faceaudit.studies.mri.head.face import Placement
 from faceaudit.studies.mri.head.registration import after_movement, lines_up
 from faceaudit.studies.mri.head.template import Template
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
 from faceaudit.studies.mri.metadata.sidecars import personal_values
-from faceaudit.studies.mri.release.decisions import Decision
-from faceaudit.studies.mri.release.options import ReleaseOptions
-from faceaudit.studies.mri.scans.scan import Scan, ScanFile, open_scan
-from faceaudit.studies.mri.scans.volume import Mask, Volume
+from faceaudit.studies.mri.options import ReleaseOptions
+from faceaudit.studies.mri.release.decisions import Decision, Decisions
+from faceaudit.studies.mri.scans.scan import Scan, ScanFile, ScanListing, open_scan
+from faceaudit.studies.mri.scans.volume import Mask
 
-_LEAST_SHIFT, _SHIFTS = 42_004, 3_653
-"""115 to 125 years, in days. BIDS asks for 1925 or before, which holds for scans up to 2040."""
 _LARGEST_PLAIN_SESSION = 16
 """A folder with more scans than this is taken to hold many people."""
-_DICOM_KEYS = ("PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID")
+_SESSION_UIDS = ("StudyInstanceUID", "FrameOfReferenceUID")
+_OF_ONE_ACQUISITION = re.compile(r"_(part|echo|inv)-[a-zA-Z0-9]+")
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Whose each scan is, which scans share a session, and what to clear from their headers."""
+class Job:
+    """One scan to cut or check. ``neighbours`` are the other scans of its session."""
 
-    root: Path
+    file: ScanFile
+    person: str
     clearing: Clearing
-    people: dict[ScanFile, str]
-    sessions: dict[tuple[str, str], list[ScanFile]]
-    date_key: bytes | None = None
+    neighbours: Sequence[ScanFile]
+    decision: Decision | None
 
-    def groups(self, scans: Iterable[ScanFile]) -> list[list[ScanFile]]:
-        """Group scans by BIDS subject, or else by DICOM folder. Any other scan stands alone."""
-        groups: dict[str | Path, list[ScanFile]] = defaultdict(list)
-        for scan in scans:
-            alone = scan.path.parent if scan.format == "dicom" else scan.path
-            groups[subject_of(scan.path, self.root) or alone].append(scan)
-        return list(groups.values())
 
-    def neighbours(self) -> dict[ScanFile, list[ScanFile]]:
-        """The other scans of each one's session."""
-        near: dict[ScanFile, list[ScanFile]] = {scan: [] for scan in self.people}
-        for (kind, _), scans in self.sessions.items():
+class Survey:
+    """Whose each scan is, which scans share a session, and what to clear from their headers.
+
+    Every header and sidecar is read for this, before anything is written.
+    """
+
+    def __init__(self, root: Path, found: ScanListing, options: ReleaseOptions) -> None:
+        self._root = root
+        self._people: dict[ScanFile, str] = {}
+        rules = Clearing(frozenset(options.keep), frozenset(options.clear))
+        dicom = [scan for scan in found.scans if scan.format == "dicom"]
+        headers = dict(
+            zip(dicom, map_on_all_cores(partial(_read_header, rules), dicom), strict=True)
+        )
+        known = {value for path in found.others for value in personal_values(path)}
+        sessions = defaultdict(list)
+        for scan in found.scans:
+            values, tags = headers.get(scan) or _read_header(rules, scan)
+            known |= values
+            inner = scan.path.relative_to(root)
+            named = entities(inner)
+            if "sub" in named:
+                self._people[scan] = f"sub-{named['sub']}"
+                sessions["bids", f"{named['sub']}_{named.get('ses')}"].append(scan)
+            else:
+                patient = tags.get("PatientID") or tags.get("PatientName")
+                self._people[scan] = patient or stem_of(Path(inner.parts[0]))
+                if not tags:
+                    sessions["folder", str(inner.parent)].append(scan)
+            for key in tags.keys() & _SESSION_UIDS:
+                sessions[key, tags[key]].append(scan)
+        self._neighbours: dict[ScanFile, list[ScanFile]] = defaultdict(list)
+        for (kind, _), scans in sorted(sessions.items()):
             if kind != "folder" or len(scans) <= _LARGEST_PLAIN_SESSION:
                 for scan in scans:
-                    near[scan] += [s for s in scans if s is not scan and s not in near[scan]]
-        return near
+                    near = self._neighbours[scan]
+                    near += [other for other in scans if other is not scan and other not in near]
+        # A label that names the subject's folder is the study's own code for them.
+        labels = {who.lower() for who in self._people.values() if who.startswith("sub-")}
+        known = {value for value in known if not labels & {value.lower(), f"sub-{value.lower()}"}}
+        self.clearing = replace(rules, known=frozenset(known))
 
-    def clearing_of(self, item: ScanFile | Path) -> Clearing:
-        """The rules for a file. Its dates can be shifted only if it belongs to one person."""
-        if self.date_key is None:
+    def shift_dates(self, key: bytes) -> None:
+        """From now on, give each person rules that shift their dates by this secret."""
+        self.clearing = replace(self.clearing, date_key=key)
+
+    def jobs(self, scans: Iterable[ScanFile], decided: Decisions) -> list[list[Job]]:
+        """These scans' jobs by BIDS subject, or else by DICOM folder. Any other stands alone."""
+        groups: dict[str | Path, list[Job]] = defaultdict(list)
+        for scan in scans:
+            person, near = self._people[scan], self._neighbours[scan]
+            job = Job(scan, person, self.clearing.of_person(person), near, decided.of.get(scan))
+            alone = scan.path.parent if scan.format == "dicom" else scan.path
+            groups[subject_of(scan.path, self._root) or alone].append(job)
+        return list(groups.values())
+
+    def clearing_of(self, path: Path) -> Clearing:
+        """The rules for a file that is not a scan.
+
+        Its dates can be shifted only if it is one person's, by its name or the scans beside it.
+        """
+        if self.clearing.date_key is None:
             return self.clearing
-        return self._of_person(
-            self.people[item] if isinstance(item, ScanFile) else self._owner(item)
-        )
-
-    def of_subject(self, label: str) -> Clearing:
-        return self._of_person(f"sub-{label}")
-
-    def _of_person(self, person: str | None) -> Clearing:
-        """The rules with this person's own shift of dates, which is derived from the key."""
-        if self.date_key is None or person is None:
-            return self.clearing
-        drawn = hmac.digest(self.date_key, person.encode(errors="backslashreplace"), "sha256")
-        return replace(self.clearing, shift_days=-_LEAST_SHIFT - int.from_bytes(drawn) % _SHIFTS)
-
-    def _owner(self, path: Path) -> str | None:
-        """The one person to whom a file belongs, by its name or the scans beside it; else None."""
-        if subject := subject_of(path, self.root):
-            return f"sub-{subject}"
-        beside = {s: who for s, who in self.people.items() if s.path.parent == path.parent}
+        if subject := subject_of(path, self._root):
+            return self.clearing.of_person(f"sub-{subject}")
+        beside = {s: who for s, who in self._people.items() if s.path.parent == path.parent}
         own = {who for scan, who in beside.items() if stem_of(scan.path) == stem_of(path)}
         people = own or {*beside.values()}
-        return people.pop() if len(people) == 1 else None
-
-
-def survey(
-    root: Path, scans: Sequence[ScanFile], others: Sequence[Path], options: ReleaseOptions
-) -> Survey:
-    """Read every header and sidecar for names, ids and sessions, before anything is written."""
-    clearing = Clearing(frozenset(options.keep), frozenset(options.clear))
-    read_header = partial(_read_header, clearing)
-    dicom = [scan for scan in scans if scan.format == "dicom"]
-    with closing(map_on_all_cores(read_header, dicom)) as read:
-        headers = dict(zip(dicom, read, strict=True))
-    known = {value for path in others for value in personal_values(path)}
-    people, sessions = {}, defaultdict(list)
-    for scan in scans:
-        values, tags = headers.get(scan) or read_header(scan)
-        known |= values
-        inner = scan.path.relative_to(root)
-        named = entities(inner)
-        if "sub" in named:
-            people[scan] = f"sub-{named['sub']}"
-            sessions["bids", f"{named['sub']}_{named.get('ses')}"].append(scan)
-        else:
-            patient = tags.get("PatientID") or tags.get("PatientName")
-            people[scan] = patient or stem_of(Path(inner.parts[0]))
-            if not tags:
-                sessions["folder", str(inner.parent)].append(scan)
-        for key in tags.keys() & _DICOM_KEYS[2:]:
-            sessions[key, tags[key]].append(scan)
-    # A label that names the subject's folder is the study's own code for them.
-    labels = {who.lower() for who in people.values() if who.startswith("sub-")}
-    known = {value for value in known if not labels & {value.lower(), f"sub-{value.lower()}"}}
-    clearing = replace(clearing, known=frozenset(known))
-    return Survey(root, clearing, people, dict(sorted(sessions.items())))
+        return self.clearing.of_person(people.pop()) if len(people) == 1 else self.clearing
 
 
 def _read_header(clearing: Clearing, file: ScanFile) -> tuple[set[str], dict[str, str]]:
@@ -138,36 +127,14 @@ def _read_header(clearing: Clearing, file: ScanFile) -> tuple[set[str], dict[str
         from faceaudit.studies.mri.scans.dicom import header_values  # It needs the extra.
 
         with suppress(InputError):
-            tags = header_values(file.path, _DICOM_KEYS)
+            tags = header_values(file.path, ("PatientID", "PatientName", *_SESSION_UIDS))
     return values, tags
-
-
-_OF_ONE_ACQUISITION = re.compile(r"_(part|echo|inv)-[a-zA-Z0-9]+")
-# How far a placement may move once the face is gone.
-_SLACK_MM = 6.0
-
-
-@dataclass(frozen=True)
-class Job:
-    """One scan to cut or check. ``neighbours`` are the other scans of its session.
-
-    ``copies`` and ``mask`` are the files to write, if any.
-    """
-
-    file: ScanFile
-    clearing: Clearing
-    neighbours: Sequence[ScanFile]
-    decision: Decision | None
-    copies: tuple[Path, ...] = ()
-    mask: Path | None = None
-
-    @property
-    def targets(self) -> tuple[Path, ...]:
-        return (*self.copies, self.mask) if self.mask else self.copies
 
 
 @dataclass(frozen=True)
 class Examined:
+    """An opened scan, with the head and face that were found in it."""
+
     scan: Scan
     found: Examination
 
@@ -210,6 +177,14 @@ class Subject:
         if file not in self.own and file not in self.consulted:
             self.consulted[file] = self._examine(file)
         return self.own.get(file) or self.consulted[file]
+
+    def kind_to_reface(self, one: Examined) -> str | None:
+        """The kind of average that a scan needs. None unless it is one picture of a whole head."""
+        scan, placement = one.scan, one.found.placement
+        is_magnitude = entities(scan.file.path).get("part", "mag") == "mag"
+        if not (placement and one.found.has_scalp and is_magnitude and scan.takes_fill):
+            return None
+        return kind_of(scan.file.path, scan.modality, self.volume_of(scan), placement)
 
     def placement_of(self, one: Examined) -> Placement:
         """The surest of the subject's placements that agrees with this scan's own."""
@@ -281,13 +256,6 @@ class Subject:
         if placement is None:
             raise refuse(f"The head in {name} cannot be placed.", "Name another scan, or a mask.")
         return placement.removed(scan.shape, scan.affine), placement
-
-
-def is_blank(volume: Volume, region: Mask, *, may_be_out_of_view: bool = False) -> bool:
-    """Whether the scan has one value throughout this region, apart from the region's edge."""
-    width = 2 * np.ceil(_SLACK_MM / volume.voxel_size).astype(int) + 1
-    core = volume.values[ndimage.minimum_filter(region, tuple(width), mode="nearest")]
-    return bool(core.min() == core.max()) if core.size else may_be_out_of_view
 
 
 def _fitness_as_reference(one: Examined) -> tuple[bool, float]:
