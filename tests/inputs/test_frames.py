@@ -17,6 +17,7 @@ from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.manifest import read_manifest
 from faceaudit.inputs.tables import ROW, read_table
 from faceaudit.memory import InMemory
+from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.scores import read_scores
 from faceaudit.studies.inclusion.names import read_names
 
@@ -153,8 +154,7 @@ def test_without_roles_the_first_image_is_the_reference(
 
 def test_a_matrix_of_scores_and_a_list_of_names():
     matrix = pd.DataFrame({"a": [0.9, 0.1], "b": [0.8, 0.7]}, index=["a", "b"])
-    options = {"truth": None, "subjects": None, "lower_is_closer": False}
-    searches = read_scores([InMemory("scores", matrix)], "matrix", **options).frame
+    searches = read_scores(EquityOptions.gather({"scores": matrix, "format": "matrix"})).frame
     assert searches.select("subject", "rank").rows() == [("a", 1), ("b", 2)]
     names = ["Ann Lee", "Bo Wu"]
     for data in (names, pd.Series(names), pl.Series("name", names)):

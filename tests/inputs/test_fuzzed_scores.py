@@ -11,6 +11,7 @@ import pytest
 from faceaudit.errors import InputError
 from faceaudit.inputs.grid import Layout
 from faceaudit.inputs.tables import read_grid
+from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.scores import read_scores
 
 DEPTH = 1  # Raise it for a longer search.
@@ -78,8 +79,8 @@ def read(write, layout, text, scores, lower_is_closer=False):
     mates = {p: p if p in gallery else "" for p, _ in scores}
     truth = "probe,subject,mate\n" + "".join(f"{p},{p},{mate}\n" for p, mate in mates.items())
     given = None if format in ("bob", "matrix") else write(truth, "truth.csv")
-    options = {"truth": given, "subjects": None, "lower_is_closer": lower_is_closer}
-    return read_scores([write(text)], format, **options).frame
+    options = {"truth": given, "lower_is_closer": lower_is_closer}
+    return read_scores(EquityOptions(scores=[write(text)], format=format, **options)).frame
 
 
 def counted(scores, sign):

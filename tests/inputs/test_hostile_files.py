@@ -22,6 +22,7 @@ from faceaudit.inputs.embeddings import read_embeddings, read_features
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import read_list
 from faceaudit.inputs.tables import read_table
+from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.scores import read_scores
 from faceaudit.studies.live import logs
 from faceaudit.studies.live.clock import Clock
@@ -58,7 +59,7 @@ def scores(format, truth=None):
         given = truth and path.with_name("truth.csv")
         if given:
             given.write_text(truth)
-        read_scores([path], format, truth=given, subjects=None, lower_is_closer=False)
+        read_scores(EquityOptions(scores=[path], format=format, truth=given))
 
     return read
 

@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 
 from faceaudit.inputs.subjects import with_near
+from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.equity.recorded import read_transactions
 from faceaudit.studies.equity.scores import read_scores
-from faceaudit.studies.equity.transactions import read_transactions
 
 
 def near(one, *others):
@@ -55,5 +56,7 @@ def test_a_date_cell_among_the_subjects(write, tmp_path, problems_of):
 def test_a_date_in_the_truth(write, problems_of, truth):
     scores = write("probe,candidate,score\n1-2,3-4,0.9", "scores.csv")
     given = {"truth": write(f"probe,subject,mate\n{truth}"), "subjects": None}
-    [problem] = problems_of(read_scores, [scores], "candidates", **given, lower_is_closer=False)
+    [problem] = problems_of(
+        read_scores, EquityOptions(scores=[scores], format="candidates", **given)
+    )
     assert "made a date" in problem.fix

@@ -70,13 +70,13 @@ def test_a_float32_score_ties_with_its_threshold(threshold):
     ],
 )
 def test_scores_are_the_same_in_every_form(scores):
-    from faceaudit.memory import InMemory
-    from faceaudit.studies.pairs.scores import read_pair_lists, read_pair_scores
+    from faceaudit.studies.pairs.options import PairsOptions
+    from faceaudit.studies.pairs.scores import scored_pairs
 
-    lists = read_pair_lists(InMemory("genuine", scores), InMemory("impostor", [0.2]), None)
-    given = InMemory("scores", {"mated": [True] * 3, "score": scores})
-    table = read_pair_scores([given], None, subjects=None, factors=[])
-    for rows in (lists, table):
+    lists = {"genuine": scores, "impostor": [0.2]}
+    table = {"scores": {"mated": [True] * 3, "score": scores}, "threshold": 0.5}
+    for given in (lists, table):
+        rows = scored_pairs(PairsOptions.gather(given))
         assert rows.frame["score"].to_list()[:3] == [0.7, 0.9, None]
 
 

@@ -6,8 +6,10 @@ import pytest
 
 from faceaudit.errors import Problems
 from faceaudit.inputs import grid
-from faceaudit.studies.equity import score_formats
-from faceaudit.studies.equity.scores import FORMATS, READERS, read_scores
+from faceaudit.inputs.score_files import SEARCH_FORMATS
+from faceaudit.studies.equity import candidate_lists
+from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.equity.scores import read_scores
 
 # Ann's mate leads, Ben's ties for second place, and Cat is not enrolled.
 SCORES = {
@@ -76,8 +78,8 @@ def read(write):
     def attempts(text, format, truth=None, **options):
         texts = [text] if isinstance(text, str | bytes) else text
         paths = [write(one, f"scores{at}.txt") for at, one in enumerate(texts)]
-        options = {"subjects": None, "lower_is_closer": False} | options
-        return read_scores(paths, format, truth=truth and write(truth, "truth.csv"), **options)
+        truth = truth and write(truth, "truth.csv")
+        return read_scores(EquityOptions(scores=paths, format=format, truth=truth, **options))
 
     return attempts
 
@@ -87,7 +89,7 @@ def outcomes(attempts):
 
 
 def test_the_formats():
-    assert set(FORMATS) == {"bob", "frvt", "pyeer", "matrix", "candidates"}
+    assert set(SEARCH_FORMATS) == {"bob", "frvt", "pyeer", "matrix", "candidates"}
 
 
 @pytest.mark.parametrize("layout", FILES)
@@ -100,7 +102,7 @@ def test_every_layout(read, layout):
 @pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("layout", FILES)
 def test_every_layout_however_it_was_saved(write, layout, saved):
-    [table] = READERS[layout.split()[0]](write(SAVED[saved](FILES[layout])))
+    [table] = SEARCH_FORMATS[layout.split()[0]](write(SAVED[saved](FILES[layout])))
     found = table.frame.select("probe", "candidate", table.numbers("score", Problems()))
     assert sorted(found.rows()) == sorted(PAIRS)
 
@@ -109,9 +111,7 @@ def test_every_layout_however_it_was_saved(write, layout, saved):
 def test_parquet_and_workbooks(write, tmp_path, writer):
     table = pl.DataFrame(PAIRS, ["probe", "candidate", "score"], orient="row")
     getattr(table, writer)(path := tmp_path / "scores.xlsx")
-    attempts = read_scores(
-        [path], "candidates", truth=write(TRUTH), subjects=None, lower_is_closer=False
-    )
+    attempts = read_scores(EquityOptions(scores=[path], format="candidates", truth=write(TRUTH)))
     assert outcomes(attempts) == EXPECTED
 
 
@@ -119,7 +119,7 @@ def test_parquet_and_workbooks(write, tmp_path, writer):
 def test_shuffled_distances_in_many_batches_against_numpy(read, monkeypatch, prefix):
     monkeypatch.setattr(grid, "BATCH_CHARACTERS", 1)
     monkeypatch.setattr(grid, "BATCH_CELLS", 1)
-    monkeypatch.setattr(score_formats, "FEW_ROWS", 1)
+    monkeypatch.setattr(candidate_lists, "FEW_ROWS", 1)
     rng = np.random.default_rng(0)
     distances = rng.integers(0, 20, (40, 40))
     cells = [f'p{p},"{prefix}{c}",{distance}\n' for (p, c), distance in np.ndenumerate(distances)]

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from faceaudit.studies.equity.transactions import read_transactions
+from faceaudit.studies.equity.recorded import read_transactions
 
 HEADER = "subject,mated,acquired,score,rank,list_length,gallery_size\n"
 

@@ -58,16 +58,10 @@ def trial(tmp_path_factory):
     return root, options
 
 
-def read(root, scores="returned.csv", folder="blind", lower_is_closer=False, **more):
+def read(root, scores="returned.csv", folder="blind", recipe=None, **more):
     truth = root / folder / "truth.csv"
-    return read_scores(
-        [root / scores],
-        "candidates",
-        truth=truth,
-        subjects=None,
-        lower_is_closer=lower_is_closer,
-        **more,
-    ).frame
+    options = EquityOptions(scores=[root / scores], format="candidates", truth=truth, **more)
+    return read_scores(options, recipe).frame
 
 
 def test_a_blind_trial_gives_the_outcomes_of_the_open_one(trial):
@@ -143,10 +137,8 @@ def test_a_vendor_that_lowers_the_rest_when_it_finds_the_mate_is_noted(tmp_path)
         score = 2 * mate + pl.Series(np.random.default_rng(0).random(pairs.height))
         score -= penalty * mate.any().over("id")
         pairs.select(probe="id", candidate="id_right", score=score).write_csv(tmp_path / "s.csv")
-        files = {"truth": tmp_path / "truth.csv", "subjects": None}
-        notes = read_scores(
-            [tmp_path / "s.csv"], "candidates", lower_is_closer=False, **files
-        ).notes
+        files = {"scores": [tmp_path / "s.csv"], "truth": tmp_path / "truth.csv"}
+        notes = read_scores(EquityOptions(**files, format="candidates")).notes
         assert any("matched worse" in str(note) for note in notes) == bool(penalty)
 
 

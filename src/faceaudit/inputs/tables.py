@@ -111,6 +111,10 @@ class Table:
         """A problem for each row ``where`` something is wrong, as ``row_problems`` words them."""
         return row_problems(self.path, self.frame.filter(where), what, fix)
 
+    def check(self, where: pl.Expr | pl.Series, what: Wording, fix: Wording) -> None:
+        """Refuse the table at once if it has such ``problems``."""
+        Problems(self.problems(where, what, fix)).raise_any()
+
     def given(self, column: str) -> pl.Series:
         """A column's text, null where it is absent, empty, or spelled as missing."""
         return self.frame.select(without_missing(self.text(column))).to_series()

@@ -9,8 +9,8 @@ import pytest
 
 from faceaudit import InputError, audit_pairs, verify
 from faceaudit.progress import quietly
-from faceaudit.studies.pairs import faces as all_against_all
-from faceaudit.studies.pairs.faces import compared_pairs
+from faceaudit.studies.pairs import all_pairs
+from faceaudit.studies.pairs.faces import ComparedPairs
 from faceaudit.studies.pairs.options import PairsOptions
 
 PEOPLE = [f"P{n}" for n in range(12) for _ in range(3)]
@@ -30,7 +30,7 @@ def compare(tmp_path):
             options["pairs"] = tmp_path / "pairs.txt"
             options["pairs"].write_bytes(pairs.encode())
         files = {"manifest": tmp_path / "m.csv", "embeddings": tmp_path / "e.npy"}
-        return compared_pairs(PairsOptions(**files, metric=metric, by=["n"], **options), quietly)
+        return ComparedPairs(PairsOptions(**files, metric=metric, by=["n"], **options), quietly)
 
     return run
 
@@ -76,14 +76,14 @@ def test_the_floor_gives_way_to_a_threshold(compare):
 
 @pytest.mark.parametrize("target", [0.3, 0.6, 0.99])
 def test_a_target_is_reached_though_the_sample_misleads(compare, monkeypatch, target):
-    monkeypatch.setattr(all_against_all, "sample_scores", lambda *_: np.arange(0.0, 45))
+    monkeypatch.setattr(all_pairs, "sample_scores", lambda *_: np.arange(0.0, 45))
     listed = compare(target_fmr=target).frame.filter(mated=False)["score"].count()
     assert listed > 594 * target or listed == 594 - 33
 
 
 @pytest.mark.parametrize("option", [{"threshold": [-5]}, {"target_fmr": 0.6}])
 def test_too_long_a_list_is_refused(compare, monkeypatch, option):
-    monkeypatch.setattr(all_against_all, "MOST", 300)
+    monkeypatch.setattr(all_pairs, "MOST", 300)
     with pytest.raises(InputError, match=r"needs about .* of the 561 non-mated pairs"):
         compare(**option)
 

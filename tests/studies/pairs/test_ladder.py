@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import faceaudit
-from faceaudit.studies.pairs import faces, ladder
+from faceaudit.studies.pairs import all_pairs
 
 WHO = np.arange(150) // 3
 SITE = np.array(["A", "B"])[WHO % 2]
@@ -22,8 +22,8 @@ COUNTS = ["metric", "factor", "group", "threshold", "events", "trials"]
 
 @pytest.fixture(autouse=True)
 def short_list(monkeypatch):
-    monkeypatch.setattr(faces, "USUAL_MOST", 100)
-    monkeypatch.setattr(ladder, "TILE", 64)
+    monkeypatch.setattr(all_pairs, "USUAL_MOST", 100)
+    monkeypatch.setattr(all_pairs, "TILE", 64)
 
 
 def audit(roles=False, without=-1, **options):
@@ -44,7 +44,7 @@ def main(result):
 )
 def test_counting_gives_what_listing_does(options, monkeypatch):
     counted = audit(**options)
-    monkeypatch.setattr(faces, "USUAL_MOST", 10**6)
+    monkeypatch.setattr(all_pairs, "USUAL_MOST", 10**6)
     listed = audit(**options)
     assert "pairs_counted" in set(counted.transactions.columns) - set(listed.transactions.columns)
     assert main(counted).equals(main(listed))
@@ -121,7 +121,7 @@ def test_cases_has_every_false_match_listed(tmp_path):
 
 def test_a_comparison_with_a_listed_result_is_saved_and_forgets(tmp_path, monkeypatch):
     counted = audit()
-    monkeypatch.setattr(faces, "USUAL_MOST", 10**6)
+    monkeypatch.setattr(all_pairs, "USUAL_MOST", 10**6)
     faceaudit.compare_results(counted, audit(), output=tmp_path / "c", no_report=True)
     faceaudit.forget("9", tmp_path / "c")
     assert faceaudit.verify(tmp_path / "c").passed

@@ -6,8 +6,8 @@ import pytest
 
 import faceaudit
 from faceaudit import InputError
-from faceaudit.studies.pairs.listing import scored_pairs
 from faceaudit.studies.pairs.options import PairsOptions
+from faceaudit.studies.pairs.scores import scored_pairs
 
 TABLE = "subject_a,subject_b,score\na,a,0.9\na,b,0.2\nb,b,\nb,a,0.1\n"
 ROWS = [

@@ -4,6 +4,7 @@ It follows the still-image tests of the NPL equitability study (Mansfield 2022, 
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -15,16 +16,16 @@ from faceaudit.core.result import Result
 from faceaudit.core.runner import run
 from faceaudit.core.slips import unmatched
 from faceaudit.core.study import Findings, Study
-from faceaudit.core.transactions import MATED, crossed
+from faceaudit.core.transactions import MATED, Transactions, crossed
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.progress import Progress
-from faceaudit.studies.equity.candidate_lists import RecordedSearches
 from faceaudit.studies.equity.design import SearchSource, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.projection import EquityRecord, check_stretch
+from faceaudit.studies.equity.recorded import RecordedSearches
 from faceaudit.studies.equity.report import PAGE
 from faceaudit.systems.protocol import EmbedFunction, ListSystem, System, is_list_system
 
@@ -239,10 +240,13 @@ def equity(options: EquityOptions, progress: Progress) -> Findings:
     source = _source(options, progress)
 
     # 8.8.2: the non-mated searches give the false matches at any threshold, so they can set one.
-    thresholds = thresholds_for(source.non_mated_scores(), options.threshold, options.target_fpir)
+    thresholds = thresholds_for(source.main, options.threshold, options.target_fpir)
+
+    def searched(gallery: str) -> Transactions:
+        return replace(source.main, table=source.search(gallery, thresholds), thresholds=thresholds)
 
     # Tables 16 and 17: each probe is searched for with its mate enrolled, and without.
-    main = source.search(MAIN, thresholds)
+    main = searched(MAIN)
     if main.table.is_empty():
         raise nothing_to_search(options.manifest)
     tested = main.table.select(pl.col("gallery_size").filter(~MATED).max()).item()
@@ -254,7 +258,7 @@ def equity(options: EquityOptions, progress: Progress) -> Findings:
         )
 
     # 8.10: the same searches, in galleries of other sizes and compositions, or degraded.
-    galleries = {name: source.search(name, thresholds) for name in source.galleries}
+    galleries = {name: searched(name) for name in source.galleries}
 
     # 9.3: accuracy overall, by class and by intersection, and the significance of the differences.
     # 9.4: whether those differences change with the gallery, the type of image or the threshold.

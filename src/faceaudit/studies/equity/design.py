@@ -1,14 +1,18 @@
-"""How a study's searches are arranged, whoever runs them: its groups, galleries and day swap."""
+"""How a study's searches are arranged, whoever runs them: its groups, galleries and day swap.
 
+A ``SearchSource`` runs them or reads them. ``identification`` has the one for embeddings. Those for
+candidate lists, in ``list_systems`` and ``recorded``, are counted here in one way.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.provenance import Origin
-from faceaudit.core.record import Condition
+from faceaudit.core.record import MAIN, Condition
 from faceaudit.core.sources.fillers import read_fillers
 from faceaudit.core.sources.galleries import (
     condition_of,
@@ -18,30 +22,81 @@ from faceaudit.core.sources.galleries import (
     pooled,
 )
 from faceaudit.core.sources.sessions import Round, rounds_for
-from faceaudit.core.transactions import Transactions, personal_factors
+from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout, personal_factors
 from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.manifest import Manifest, read_cohort
 from faceaudit.memory import Input
-from faceaudit.notes import Note
+from faceaudit.notes import Note, for_referee
 from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.text import listing
 
 
-class SearchSource(Protocol):
+class SearchSource(ABC):
     """What runs the equity audit's searches, or reads those that were run elsewhere."""
 
     grouping: Grouping
     galleries: dict[str, Condition]
     """Those that can be searched beside the main one."""
-    rounds: int
+    rounds = 1
+    main: Transactions
+    """The main gallery's non-mated searches at least, for a threshold to be set by. Every search's
+    row means what these do."""
+    notes: list[Note]
+    """Searching may add to them."""
 
-    def non_mated_scores(self) -> Transactions:
-        """The main gallery's non-mated searches at least, for a threshold to be set by."""
-
-    def search(self, gallery: str, thresholds: Sequence[float]) -> Transactions:
-        """The mated and non-mated searches of one gallery."""
+    @abstractmethod
+    def search(self, gallery: str, thresholds: Sequence[float]) -> pl.DataFrame:
+        """The mated and non-mated searches of one gallery, in the table's layout."""
 
     def origin(self) -> Origin:
         """To be asked for last, since searching may add to its losses and notes."""
+        return Origin(notes=self.notes)
+
+
+class ListSource(SearchSource):
+    """A source whose searches end in candidate lists."""
+
+    candidates: pl.DataFrame
+    """Whoever may be returned: their id as ``candidate``, and their attributes."""
+
+    @abstractmethod
+    def lists(self, gallery: str) -> tuple[pl.DataFrame, list[Note]]:
+        """One gallery's attempts, with their probes' attributes; and notes."""
+
+    def search(self, gallery: str, thresholds: Sequence[float]) -> pl.DataFrame:
+        searches, notes = self.lists(gallery)
+        self.notes += [_of_gallery(gallery, note) for note in notes if note not in self.notes]
+        if missing := [name for name in self.grouping.factors if name not in searches.columns]:
+            what = f"One gallery's searches have no {listing(missing)}."
+            raise refuse(what, "Give every truth table the same columns.")
+        searches = self.grouping.apply(searches).drop("condition", "passing", strict=False)
+        if "candidate" in searches.columns:
+            known = self.grouping.apply(self.candidates.unique("candidate", keep="first"))
+            factors = [name for name in self.main.personal if name in known.columns]
+            known = known.select("candidate", pl.col(factors).name.prefix(MATCHED))
+            found = searches.join(known, on="candidate", how="left", maintain_order="left")
+            searches = found.drop(name for name in known.columns if not found[name].count())
+        if thresholds and "scores" in searches.columns:
+            sign, scores = self.main.sign, pl.col("scores")
+            passing = [scores.list.eval(sign * pl.element() >= sign * at) for at in thresholds]
+            counts = pl.concat_list(one.list.sum().fill_null(0) for one in passing)
+            searches = searches.with_columns(passing=pl.when(~MATED).then(counts))
+        table = in_layout(searches, self.grouping.factors)
+        if gallery == MAIN and (
+            full := (table["passing"].list.max() >= table["list_length"]).sum()
+        ):
+            wording = (
+                "In {n:non-mated search/non-mated searches} the whole candidate list passes a "
+                "threshold, so selectivity counts only as far as the lists go."
+            )
+            self.notes.append(for_referee("whole_list_passes", wording, n=int(full)))
+        return table
+
+
+def _of_gallery(name: str, note: Note) -> Note:
+    """A note about a gallery other than the main one."""
+    facts = {**note.facts, "of_gallery": name}
+    return replace(note, wording="Gallery {of_gallery}: " + note.wording, facts=facts)
 
 
 def nothing_to_search(manifest: Input | None = None) -> InputError:

@@ -32,7 +32,7 @@ from faceaudit.errors import refuse
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.progress import Progress
 from faceaudit.search import Shortlist, pair_scores, shortlist
-from faceaudit.studies.equity.design import design_searches
+from faceaudit.studies.equity.design import SearchSource, design_searches
 from faceaudit.studies.equity.options import EquityOptions
 
 
@@ -207,8 +207,8 @@ def _candidates(
     return pl.DataFrame([pl.Series("score", found.scores[at], pl.Float64), *groups, *names])
 
 
-class EmbeddingSearches:
-    """A ``SearchSource`` for a manifest and a source of embeddings."""
+class EmbeddingSearches(SearchSource):
+    """The searches of a manifest, with a source of embeddings."""
 
     def __init__(self, options: EquityOptions, progress: Progress) -> None:
         inputs = read_inputs(options, progress, need_roles=True)
@@ -249,6 +249,14 @@ class EmbeddingSearches:
 
         self._metric, self._progress = metric, progress
         self._main = self._identify(self._cohort, fillers)
+        scores = pl.concat([one.non_mated([], []) for one in self._main], how="diagonal")
+        self.main = Transactions(
+            scores, SEARCHES, lower_is_closer(metric), personal=design.personal
+        )
+        bystanders = found.bystanders(
+            inputs.cohort.frame.filter(~IS_FILLER), self.grouping, options.min_group
+        )
+        self.notes = [*found.notes, *bystanders, *design.notes, *worse.notes]
         self._origin = Origin(
             inputs.system,
             found.hashes,
@@ -257,26 +265,16 @@ class EmbeddingSearches:
                 *intake("probe", [self._cohort.where(role="probe")]),
                 *intake("filler", fillers),
             ],
-            [
-                *found.notes,
-                *found.bystanders(
-                    inputs.cohort.frame.filter(~IS_FILLER), self.grouping, options.min_group
-                ),
-                *design.notes,
-                *worse.notes,
-            ],
+            self.notes,
         )
 
-    def non_mated_scores(self) -> Transactions:
-        return self._transactions([one.non_mated([], []) for one in self._main], ())
-
-    def search(self, gallery: str, thresholds: Sequence[float]) -> Transactions:
+    def search(self, gallery: str, thresholds: Sequence[float]) -> pl.DataFrame:
         cohort = self._degraded.get(gallery, self._cohort)
         rounds = self._main if gallery == MAIN else self._identify(cohort, self._drawn[gallery])
         factors, personal = self.grouping.factors, self._design.personal
         mated = [one.mated(factors) for one in rounds]
         non_mated = [one.non_mated(factors, personal, thresholds) for one in rounds]
-        return self._transactions([*mated, *non_mated], thresholds)
+        return pl.concat([*mated, *non_mated], how="diagonal")
 
     def origin(self) -> Origin:
         return self._origin
@@ -293,12 +291,3 @@ class EmbeddingSearches:
             )
             for turn in self._design.rounds
         ]
-
-    def _transactions(self, parts: list[pl.DataFrame], thresholds: Sequence[float]) -> Transactions:
-        return Transactions(
-            pl.concat(parts, how="diagonal"),
-            SEARCHES,
-            lower_is_closer=lower_is_closer(self._metric),
-            thresholds=thresholds,
-            personal=self._design.personal,
-        )

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import polars as pl
 
@@ -19,8 +19,8 @@ from faceaudit.core.sources.fillers import Fillers, digest, overlaps, read_fille
 from faceaudit.core.sources.galleries import among, filler_sets, pooled
 from faceaudit.core.sources.sessions import Round
 from faceaudit.core.transactions import (
-    MATCHED,
     MATE_ENROLLED,
+    MATED,
     PROBE_LOST,
     QUALITY,
     REFERENCE_LOST,
@@ -29,12 +29,13 @@ from faceaudit.core.transactions import (
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, count_pixels, read_image
 from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
+from faceaudit.inputs.score_files import FAILED, POSITION
+from faceaudit.inputs.tables import ROW, Table
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
-from faceaudit.studies.equity.candidate_lists import counted, of_gallery
-from faceaudit.studies.equity.design import design_searches, nothing_to_search
+from faceaudit.studies.equity.candidate_lists import read_lists, searches_of
+from faceaudit.studies.equity.design import ListSource, design_searches, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.scores import CandidateList, read_candidate_lists
 from faceaudit.systems.batches import UNREADABLE
 from faceaudit.systems.protocol import (
     BATCH,
@@ -49,43 +50,118 @@ from faceaudit.systems.protocol import (
 NAME, ITEM = "_name", "_item"
 """The made-up name that the system knows a person by, and each image's number."""
 
+_KNOWN = {
+    ITEM: int,
+    "subject": str,
+    "mated": bool,
+    "reason": str,
+    "gallery_size": int,
+    MATE_ENROLLED: bool,
+}
+"""The first fields of a ``_Search``, as columns."""
 
-@dataclass
-class _Client:
-    """Runs searches, and keeps why each ``ITEM`` that was tried was lost, or None."""
 
-    system: ListSystem
-    progress: Progress
-    reasons: dict[int, str | None] = field(default_factory=dict)
-    notes: list[Note] = field(default_factory=list)
+class _Search(NamedTuple):
+    """One search, with all that is known of it beside its list."""
 
-    def attempts(
-        self, cohort: pl.DataFrame, rounds: list[Round], fillers: pl.DataFrame
-    ) -> tuple[pl.DataFrame, list[Note]]:
-        """Every round's searches among ``fillers``, each with its probe's ``ITEM``, and notes."""
-        searches = [one for turn in rounds for one in self._round(cohort, turn, fillers)]
+    item: int
+    subject: str
+    mated: bool
+    reason: str | None
+    gallery_size: int
+    mate_enrolled: bool | None
+    found: Candidates | None
+    """None if the search failed."""
+    room: int
+    """How many candidates it could have had."""
+
+    def padded(self) -> list[tuple[str | None, float | None]]:
+        """Its list padded as FRVT's are, to say how long it might have been."""
+        found = self.found or []
+        return [*found, *[(None, None)] * (max(self.room, 1) - len(found))]
+
+
+class ListSearches(ListSource):
+    """The searches of a manifest, enrolled and run through a ``ListSystem``."""
+
+    def __init__(self, system: ListSystem, options: EquityOptions, progress: Progress) -> None:
+        cohort, extra = _read(system, options)
+        self._system, self._progress = with_checkpoint(system, options.checkpoint), progress
+        fillers = filler_sets(cohort, extra, options)
+        cohort = with_image_measures(cohort, options, system.name, progress)
+        cohort = replace(cohort, frame=with_quality(cohort, cohort.frame, options))
+        self._design = design = design_searches(cohort, fillers, options)
+        self.grouping, self.galleries = design.grouping, design.conditions
+        self.rounds = len(design.rounds)
+
+        self._listed = _numbered(cohort.frame.filter(~IS_FILLER), "subject", 0)
+        self._pool = _numbered(pooled(fillers), "_candidate", self._listed.height)
+        if self._pool.is_empty() and system.list_length == 1:
+            raise refuse("A list of one candidate cannot show a false match too.", "Add --fillers.")
+        enrolled = pl.concat([self._listed, self._pool], how="diagonal_relaxed")
+        self.candidates = enrolled.with_columns(candidate=NAME)
+        self._hashes = {"manifest": cohort.sha256, "images": digest(cohort.frame["_sha256"])}
+        if extra and extra.sha256:
+            self._hashes["fillers"] = extra.sha256
+
+        self._lost: dict[int, str | None] = {}  # Why each item that was tried was lost, if it was.
+        self.notes = [*cohort.notes, *(extra.notes if extra else []), *design.notes]
+        main, notes = self._attempts(self._pool)
+        self.main = Transactions(main, SEARCHES, system.lower_is_closer, personal=design.personal)
+        self.notes += notes
+        if self._pool.is_empty():
+            wording = (
+                "With no fillers, a non-mated search is the probe's list without its own subject. "
+                "That is exact only if a score does not depend on who else is enrolled."
+            )
+            self.notes.append(for_board("derived_non_mated", wording))
+
+    def lists(self, gallery: str) -> tuple[pl.DataFrame, list[Note]]:
+        if gallery == MAIN:
+            return self.main.table, []
+        return self._attempts(self._pool.filter(among(self._design.drawn[gallery])))
+
+    def origin(self) -> Origin:
+        roles = {role: self._listed.filter(role=role)[ITEM] for role in ("reference", "probe")}
+        counted = []
+        for role, items in (roles | {"filler": self._pool[ITEM]}).items():
+            reasons = [self._lost.get(item, "in no round of the day swap") for item in items]
+            lost = dict(sorted(Counter(filter(None, reasons)).items()))
+            counted += [Intake(role=role, listed=len(items), lost=lost)] if reasons else []
+        system = SystemUsed(name=self._system.name, provenance=dict(self._system.provenance))
+        return Origin(system, self._hashes, counted, self.notes)
+
+    def _attempts(self, fillers: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
+        """Every round's searches among ``fillers``, the mated ones first; and notes."""
+        searches = [one for turn in self._design.rounds for one in self._round(turn, fillers)]
         if not searches:
             raise nothing_to_search()
-        searches.sort(key=lambda search: not search[0].mated)
-        outcomes, notes = read_candidate_lists(
-            [one for one, _ in searches], self.system.lower_is_closer
-        )
-        schema = {ITEM: int, "reason": str, "gallery_size": int, MATE_ENROLLED: bool}
-        facts = pl.DataFrame([known for _, known in searches], schema, orient="row")
-        length = pl.col("list_length")
-        uncut = (length >= pl.col("gallery_size")) & (~pl.col("mated") | pl.col("rank").gt(0))
-        frame = outcomes.hstack(facts).with_columns(
-            list_length=pl.when(uncut).then(None).otherwise(length)
-        )
-        return frame, notes
+        searches.sort(key=lambda search: not search.mated)
+        rows = [
+            (str(number), *entry, at, one.found is None)
+            for number, one in enumerate(searches)
+            for at, entry in enumerate(one.padded())
+        ]
+        schema = {"probe": str, "candidate": str, "score": float, POSITION: int, FAILED: bool}
+        table = Table(Path(), pl.DataFrame(rows, schema, orient="row").with_row_index(ROW, 1))
+        lists = read_lists([Path()], lambda _: iter([table]), "frvt", self._system.lower_is_closer)
+        known = pl.DataFrame([one[: len(_KNOWN)] for one in searches], _KNOWN, orient="row")
+        probe = pl.int_range(pl.len()).cast(pl.String)
+        truth = known.select("subject", probe=probe, mate=pl.when(MATED).then("subject"))
+        attempts, notes = searches_of(lists, truth)
 
-    def _round(
-        self, cohort: pl.DataFrame, turn: Round, fillers: pl.DataFrame
-    ) -> list[tuple[CandidateList, tuple[Any, ...]]]:
-        """One round's lists, each with its probe's item, reason, gallery size and mate's state."""
-        probes, references = cohort.filter(turn.probes), cohort.filter(turn.references)
+        factors = self.grouping.factors
+        probes = self._listed.select("subject", f"^{QUALITY}$", *factors, probe=PROBE)[known[ITEM]]
+        length = pl.col("list_length")
+        uncut = (length >= pl.col("gallery_size")) & (~MATED | pl.col("rank").gt(0))
+        attempts = attempts.with_columns(*known).with_columns(*probes)
+        return attempts.with_columns(pl.when(~uncut.fill_null(False)).then(length)), notes
+
+    def _round(self, turn: Round, fillers: pl.DataFrame) -> Iterator[_Search]:
+        """One round's searches, in a gallery of its own."""
+        probes, references = self._listed.filter(turn.probes), self._listed.filter(turn.references)
         mated = probes.filter(pl.col(NAME).is_in(references[NAME].implode()))
-        with open_gallery(self.system, self.notes) as gallery:
+        with open_gallery(self._system, self.notes) as gallery:
             # Fillers go first: until the references join them, no probe has a mate here.
             self._enrol(gallery, fillers)
             usable_fillers = len(gallery.names)
@@ -94,22 +170,20 @@ class _Client:
             apart = self._search(gallery, probes) if usable_fillers else {}
             self._enrol(gallery, references)
             together = self._search(gallery, mated if usable_fillers else probes)
+
+        def probe_lost(item: int, found: Candidates | None) -> str | None:
+            return f"{PROBE_LOST}{self._lost[item]}" if found is None else None
+
         lost = {
-            name: f"{REFERENCE_LOST}{self.reasons[item]}"
+            name: f"{REFERENCE_LOST}{self._lost[item]}"
             for name, item in references.select(NAME, ITEM).iter_rows()
             if name not in gallery.names
         }
-        most, size = self.system.list_length, len(gallery.names)
-        searches: list[tuple[CandidateList, tuple[Any, ...]]] = []
+        most, size = self._system.list_length, len(gallery.names)
         for name, item in mated.select(NAME, ITEM).iter_rows():
-            reason = self._reason_lost(item, together[item]) or lost.get(name)
+            reason = probe_lost(item, together[item]) or lost.get(name)
             found = None if reason else together[item]
-            searches.append(
-                (
-                    CandidateList(name, True, found, min(most, size)),
-                    (item, reason, size, name not in lost),
-                )
-            )
+            yield _Search(item, name, True, reason, size, name not in lost, found, min(most, size))
         for name, item in probes.select(NAME, ITEM).iter_rows():
             found, others, room = apart.get(item), usable_fillers, most
             if not usable_fillers:
@@ -117,113 +191,34 @@ class _Client:
                 found = None if whole is None else [one for one in whole if one[0] != name]
                 room -= len(whole or []) - len(found or [])
             if others:
-                search = CandidateList(name, False, found, min(room, others))
-                searches.append((search, (item, self._reason_lost(item, found), others, None)))
-        return searches
-
-    def _reason_lost(self, item: int, found: Candidates | None) -> str | None:
-        return f"{PROBE_LOST}{self.reasons[item]}" if found is None else None
+                reason = probe_lost(item, found)
+                yield _Search(item, name, False, reason, others, None, found, min(room, others))
 
     def _enrol(self, gallery: CheckedGallery, rows: pl.DataFrame) -> None:
-        for done, row in enumerate(rows.iter_rows(named=True), 1):
-            image = self._read(row[ITEM], row["_file"])
-            if image is not None and not gallery.enrol(row[NAME], image):
-                self.reasons[row[ITEM]] = NO_FACE
-            self.progress("Enrolling", done, rows.height)
+        for done, (item, name, file) in enumerate(rows[ITEM, NAME, "_file"].iter_rows(), 1):
+            image = self._image(item, file)
+            if image is not None and not gallery.enrol(name, image):
+                self._lost[item] = NO_FACE
+            self._progress("Enrolling", done, rows.height)
 
     def _search(self, gallery: CheckedGallery, rows: pl.DataFrame) -> dict[int, Candidates | None]:
         lists: dict[int, Candidates | None] = {}
         for batch in rows.select(ITEM, "_file").iter_slices(BATCH):
-            read = {item: self._read(item, file) for item, file in batch.iter_rows()}
+            read = {item: self._image(item, file) for item, file in batch.iter_rows()}
             images = {item: image for item, image in read.items() if image is not None}
             found = dict(zip(images, gallery.search([*images.values()]), strict=True))
-            self.reasons |= {item: NO_FACE for item in found if found[item] is None}
+            self._lost |= {item: NO_FACE for item in found if found[item] is None}
             lists |= dict.fromkeys(read) | found
-            self.progress("Searching", len(lists), rows.height)
+            self._progress("Searching", len(lists), rows.height)
         return lists
 
-    def _read(self, item: int, file: str) -> Pixels | None:
-        self.reasons.setdefault(item, None)
+    def _image(self, item: int, file: str) -> Pixels | None:
+        self._lost.setdefault(item, None)
         try:
             return read_image(Path(file))
         except UnreadableImage:
-            self.reasons[item] = UNREADABLE
+            self._lost[item] = UNREADABLE
             return None
-
-
-_DERIVED = for_board(
-    "derived_non_mated",
-    "With no fillers, a non-mated search is the probe's list without its own subject. That is "
-    "exact only if a score does not depend on who else is enrolled.",
-)
-
-
-class ListSearches:
-    """A ``SearchSource`` that enrols and searches through a ``ListSystem``."""
-
-    def __init__(self, system: ListSystem, options: EquityOptions, progress: Progress) -> None:
-        cohort, extra = _read(system, options)
-        system = with_checkpoint(system, options.checkpoint)
-        fillers = filler_sets(cohort, extra, options)
-        cohort = with_image_measures(cohort, options, system.name, progress)
-        cohort = replace(cohort, frame=with_quality(cohort, cohort.frame, options))
-        self._design = design = design_searches(cohort, fillers, options)
-        self.grouping, self.galleries = design.grouping, design.conditions
-        self.rounds = len(design.rounds)
-
-        self._listed = _numbered(cohort.frame.filter(~IS_FILLER), "subject", 0).with_columns(
-            probe=PROBE
-        )
-        self._pool = _numbered(pooled(fillers), "_candidate", self._listed.height)
-        if self._pool.is_empty() and system.list_length == 1:
-            raise refuse("A list of one candidate cannot show a false match too.", "Add --fillers.")
-        self._hashes = {
-            "manifest": cohort.sha256,
-            "images": digest(cohort.frame["_sha256"]),
-        }
-        self._notes = [*cohort.notes, *(extra.notes if extra else []), *design.notes]
-        if extra and extra.sha256:
-            self._hashes["fillers"] = extra.sha256
-
-        self._system, self._client = system, _Client(system, progress)
-        self._main, notes = self._client.attempts(self._listed, design.rounds, self._pool)
-        self._notes += [*notes, *([_DERIVED] if self._pool.is_empty() else [])]
-
-    def non_mated_scores(self) -> Transactions:
-        return Transactions(self._main, SEARCHES, lower_is_closer=self._system.lower_is_closer)
-
-    def search(self, gallery: str, thresholds: Sequence[float]) -> Transactions:
-        design, lists = self._design, self._main
-        if gallery != MAIN:
-            fillers = self._pool.filter(among(design.drawn[gallery]))
-            lists, notes = self._client.attempts(self._listed, design.rounds, fillers)
-            self._notes += [of_gallery(gallery, note) for note in notes if note not in self._notes]
-
-        enrolled = pl.concat([self._listed, self._pool], how="diagonal_relaxed")
-        candidates = self.grouping.apply(enrolled.unique(NAME, keep="first")).select(
-            pl.col(design.personal).name.prefix(MATCHED), candidate=NAME
-        )
-        probes = self._listed.select(
-            ITEM, "subject", "probe", f"^{QUALITY}$", *self.grouping.factors
-        )
-        searches = Transactions(
-            lists.join(probes, on=ITEM, maintain_order="left"),
-            SEARCHES,
-            lower_is_closer=self._system.lower_is_closer,
-            thresholds=thresholds,
-            personal=design.personal,
-        )
-        return counted(searches, self.grouping, candidates, self._notes if gallery == MAIN else [])
-
-    def origin(self) -> Origin:
-        roles = {role: self._listed.filter(role=role) for role in ("reference", "probe")}
-        roles["filler"] = self._pool
-        return Origin(
-            SystemUsed(name=self._system.name, provenance=dict(self._system.provenance)),
-            self._hashes,
-            [_intake(role, rows, self._client) for role, rows in roles.items() if rows.height],
-            [*self._client.notes, *self._notes],
-        )
 
 
 def _read(system: ListSystem, options: EquityOptions) -> tuple[Manifest, Fillers | None]:
@@ -276,9 +271,3 @@ def _numbered(rows: pl.DataFrame, person: str, start: int) -> pl.DataFrame:
     """``rows`` with ``ITEM`` and ``NAME``, so that no id of the study reaches the system."""
     rows = rows.with_columns(pl.int_range(start, start + pl.len()).alias(ITEM))
     return rows.with_columns(pl.format("person-{}", pl.col(ITEM).min().over(person)).alias(NAME))
-
-
-def _intake(role: str, rows: pl.DataFrame, client: _Client) -> Intake:
-    reasons = (client.reasons.get(item, "in no round of the day swap") for item in rows[ITEM])
-    lost = Counter(filter(None, reasons))
-    return Intake(role=role, listed=rows.height, lost=dict(sorted(lost.items())))

@@ -1,354 +1,337 @@
-"""Score files that other tools wrote, and lists from a running system, as one row for each search.
+"""A black box's score files and their truth, as one row for each search.
 
-``score_formats`` reads the comparisons, ``truth`` says who each probe is, and ``ranking`` says what
-each search's list shows. Pairs that a 1:1 protocol chose are no searches, and are refused.
+The truth is the right answer of each search: who is in the probe, and which gallery ids are that
+person's. It is a table of ``probe``, ``subject``, ``mate`` and attributes, with a row for each
+mate. A format that names subjects has it within.
 """
 
-from collections.abc import Sequence
+import re
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
-from faceaudit.core.slips import share_above
-from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
-from faceaudit.inputs.score_files import ATTACKS, read_matrix, score_files
-from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
-from faceaudit.inputs.tables import A_TABLE, ROW, Table, about
+from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.inputs.grid import names_in
+from faceaudit.inputs.score_files import (
+    ATTACKS,
+    KEY_FILE,
+    SEARCH_FORMATS,
+    Reader,
+    as_tables,
+    read_grids,
+    reader_of,
+    score_files,
+)
+from faceaudit.inputs.subjects import (
+    HOW,
+    check_listed,
+    id_notes,
+    join_attributes,
+    read_subjects,
+    with_near,
+    write_alike,
+)
+from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, about, read_table, without_missing
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
-from faceaudit.studies.equity.blind import unblinded
-from faceaudit.studies.equity.ranking import (
-    OF_THE_MATE,
-    Lists,
-    check_lists,
-    rank_searches,
-    with_outcomes,
-    without_mates,
+from faceaudit.studies.equity.candidate_lists import (
+    FILE,
+    OF_LISTS,
+    OUTCOME,
+    CandidateLists,
+    read_lists,
+    searches_of,
 )
-from faceaudit.studies.equity.score_formats import (
-    FAILED,
-    POSITION,
-    Comparisons,
-    Reader,
-    read_bob_searches,
-    read_candidates,
-    read_comparisons,
-    read_frvt,
-    read_pyeer,
-)
-from faceaudit.studies.equity.transactions import SearchRows
-from faceaudit.studies.equity.truth import (
-    TRUTH,
-    check_mates,
-    check_searches,
-    read_pyeer_truth,
-    read_truth,
-    truth_within,
-)
+from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.text import listing
 
-READERS: dict[str, Reader] = {
-    "bob": read_bob_searches,
-    "frvt": read_frvt,
-    "pyeer": read_pyeer,
-    "matrix": read_matrix,
-    "candidates": read_candidates,
-}
-FORMATS = tuple(READERS)
-NAME_SUBJECTS = ("bob", "matrix")
-ALWAYS_LISTS = ("frvt", "candidates")
-COLUMNS = (
-    *("subject", "probe", "mated", "acquired", "score", "rank", "list_length", "gallery_size"),
-    *(ROW, "reason", "candidate", "scores"),
-)
+TRUTH = ("probe", "subject", "mate")
+PROBE, SUBJECT, MATE = map(pl.col, TRUTH)
+COLUMNS = ("subject", "probe", *OUTCOME, ROW, *OF_LISTS)
+BLIND_ID = "x[0-9a-f]{20}"
 
-USE_PAIRS = "Audit 1:1 comparisons with `faceaudit pairs`."
-FEWEST = 20
-"""Fewer searches than this, with their mates or without, show too little to go by."""
+FEW_ALIKE = 2
+"""So many absent mates may differ from another gallery id only in case or zeros by chance."""
+
+FEW_UNSEEN = 20
+"""A poor system may list none of so many mates, in any search; past it, the ids do not match."""
 
 
-def read_scores(
-    paths: Sequence[Input],
-    format: str,
-    *,
-    truth: Input | None,
-    subjects: Input | None,
-    lower_is_closer: bool,
-    list_length: int | None = None,
-    gallery_size: int | None = None,
-    probes_in_rows: bool = False,
-    leave_one_out: bool = False,
-    recipe: str | None = None,
-) -> SearchRows:
-    """One attempt for each search, in the order of the truth, or else of the files.
+@dataclass(frozen=True)
+class SearchRows:
+    """Searches as a table or a score file gave them: one row of ``frame`` each, in order.
 
-    Beside the columns of any attempt are ``reason``, why it was not acquired; and, for a non-mated
-    search, its best ``candidate`` (by subject where that is known) and the ``scores`` of all its
-    candidates, best first. ``list_length`` is the length that the system was asked for. With
-    ``leave_one_out``, the searches come again as non-mated ones, each without its own person.
+    It has the ``COLUMNS``, but for ``OF_LISTS`` in a table's, then the ``attributes`` as text.
+    ``ranked`` says whether the file has ranks; if so, a mate with no rank was not on the list.
+    """
+
+    frame: pl.DataFrame
+    attributes: list[str]
+    notes: list[Note]
+    ranked: bool = True
+
+
+def read_scores(options: EquityOptions, recipe: str | None = None) -> SearchRows:
+    """One attempt for each search of ``--scores``, in the order of the truth, or else of the files.
+
     A blind trial's lists are read through its key, for the gallery of a ``recipe`` if one is named.
     """
-    _check_options(format, truth, list_length, gallery_size, probes_in_rows)
-    problems = Problems()
-    found = problems.attempt(lambda: _read(score_files(paths), format, probes_in_rows))
-    reader = read_pyeer_truth if format == "pyeer" else read_truth
-    given = problems.attempt(lambda: reader(truth)) if truth else None
-    people = read_subjects(subjects, problems)
-    if found is None or problems:
-        raise InputError(*problems)
-    if given and (opened := unblinded(found, given, recipe, lower_is_closer, list_length)):
-        (found, list_length), format = opened, "candidates"
-    answers, notes = _answers(found, given)
-    probes = _one_row_each(answers)
-    if people is not None:
-        check_listed(probes, people, problems)
-    joined = join_attributes(probes, people, COLUMNS, problems)
-    problems.raise_any()
-
-    ranked, candidates = rank_searches(found, answers.frame, lower_is_closer)
-    lists = Lists(
-        candidates,
-        list_length,
-        gallery_size,
-        may_be_whole=format not in ALWAYS_LISTS,
-        padded=format == "frvt",
-        flat_fails=format == "matrix",
-    )
-    check_lists(ranked, found, lists)
-    searches = probes.frame.select("subject", "probe", "mated", ROW)
-    ranked = searches.join(ranked, on="probe", how="left", maintain_order="left")
-    if lists.may_be_whole and list_length is None and gallery_size is None:
-        check_not_chosen(ranked, found, lower_is_closer)
-    attempts, remarks = with_outcomes(ranked, lists)
-    attributes = [joined.frame[name] for name in joined.attributes]
-    frame = attempts.select(COLUMNS).with_columns(attributes)
-    whole = frame["list_length"].count() == 0 and frame["gallery_size"].count() > 0
-    if leave_one_out:
-        _check_leave_one_out(whole and candidates > 1, frame["mated"].all(), found.files[0])
-        again = _left_out(attempts, without_mates(found, answers.frame), answers, lower_is_closer)
-        frame = pl.concat([frame, again.with_columns(attributes)], how="vertical_relaxed")
-        remarks.append(
-            for_board(
-                "leave_one_out",
-                "The non-mated searches are the mated ones again, each with its own person left "
-                "out of the gallery.",
-            )
-        )
-    elif whole and candidates > 1 and frame["mated"].all():
-        remarks.append(
-            for_board(
-                "all_mated",
-                "Every probe is mated, so no search can show a false match.",
-                "--leave-one-out repeats each search without its own person, as a non-mated one.",
-            )
-        )
-    source = "The truth" if given else "The score file"
-    notes += about(source, [*probes.notes, *id_notes(frame["subject"])])
-    return SearchRows(frame, joined.attributes, [*notes, *remarks, *joined.notes], ranked=True)
-
-
-def _check_leave_one_out(whole: bool, all_mated: bool, file: Input) -> None:
-    """Refuse --leave-one-out unless every search is mated, and met the whole gallery."""
-    if not whole:
-        raise refuse(
-            "--leave-one-out needs every probe's score against a whole gallery of several people.",
-            "Give the full matrix, or drop --leave-one-out.",
-            file,
-        )
-    if not all_mated:
-        raise refuse("These scores already have non-mated searches.", "Drop --leave-one-out.", file)
-
-
-def _left_out(
-    attempts: pl.DataFrame, others: Comparisons, truth: Table, lower_is_closer: bool
-) -> pl.DataFrame:
-    """Mated ``attempts`` as non-mated ones. A search that failed as a whole fails again."""
-    best = ("score", "candidate", "scores")
-    ranked, _ = rank_searches(others, truth.frame, lower_is_closer, mated=False)
-    ran = pl.col("acquired") | pl.col("reason").is_in(OF_THE_MATE)
-    return (
-        attempts.drop(best)
-        .join(ranked.select("probe", *best), on="probe", how="left", maintain_order="left")
-        .with_columns(
-            pl.when(ran).then(pl.col("score", "candidate")),
-            pl.when(~ran).then("reason"),
-            pl.when(ran).then("scores").fill_null([]),
-            pl.col("gallery_size") - pl.col("reason").ne_missing(OF_THE_MATE[1]).cast(pl.Int64),
-            mated=False,
-            acquired=ran,
-            rank=None,
-        )
-        .select(COLUMNS)
-    )
-
-
-def _check_options(
-    format: str,
-    truth: Input | None,
-    list_length: int | None,
-    gallery_size: int | None,
-    probes_in_rows: bool,
-) -> None:
-    """Refuse options that do not go with the format, before any file is read."""
-    if format not in FORMATS:
-        raise refuse(f"There is no score format {format!r}.", choose_from(format.lower(), FORMATS))
-    if truth is None and format not in NAME_SUBJECTS:
+    format, path = options.format, options.truth
+    if format is None:
+        fix = f"Add --format: {listing(SEARCH_FORMATS, 'or')}."
+        raise refuse("The scores' layout was not named.", fix)
+    reader = reader_of(SEARCH_FORMATS, format, options.probes_in_rows)
+    if path is None and format not in ("bob", "matrix"):
         own = "pyeer's file of 'query true_template', or " if format == "pyeer" else ""
         raise refuse(
             f"The {format} format does not say which candidate is the right one.",
             f"Add --truth, with {own}a table of probe, subject and mate.",
         )
-    if probes_in_rows and format != "matrix":
-        raise refuse("Only a matrix can have its probes in rows.", "Drop --probes-in-rows.")
-    for flag, size in (("--list-length", list_length), ("--gallery-size", gallery_size)):
-        if size is not None and not 0 < size < 2**63:
-            raise refuse(f"{flag} is {size}.", "Give a number of candidates, at least 1.")
+    problems = Problems()
+    lists = problems.attempt(lambda: _read_lists(options, reader, format))
+    read_truth = _read_pyeer_truth if format == "pyeer" else _read_truth
+    given = problems.attempt(lambda: read_truth(path)) if path else None
+    people = read_subjects(options.subjects, problems)
+    if lists is None or problems:
+        raise InputError(*problems)
+    lists = replace(lists, length=options.list_length, gallery_size=options.gallery_size)
+    key = path.resolve().with_name(KEY_FILE) if isinstance(path, Path) else None
+    if given and key and key.is_file() and _strangers(lists, given).height:
+        from faceaudit.studies.equity.black_box import unblinded  # It loads what copies pictures.
+
+        lists = unblinded(lists, key, recipe)
+
+    truth, notes = _matched_truth(given, lists) if given else (_truth_within(lists), [])
+    probes = _one_row_each(truth)
+    if people is not None:
+        check_listed(probes, people, problems)
+    joined = join_attributes(probes, people, COLUMNS, problems)
+    problems.raise_any()
+    attempts, remarks = searches_of(lists, truth.frame, leave_one_out=options.leave_one_out)
+    frame = attempts.join(joined.frame, on="probe", maintain_order="left")
+    source = "The truth" if given else "The score file"
+    notes += about(source, [*probes.notes, *id_notes(frame["subject"])])
+    notes = [*lists.notes, *notes, *remarks, *joined.notes]
+    return SearchRows(frame[*COLUMNS, *joined.attributes], joined.attributes, notes)
 
 
-def _read(files: list[Input], format: str, probes_in_rows: bool) -> Comparisons:
-    """The files' comparisons. If they cannot be read, any format that does fit is named."""
-    reader = partial(read_matrix, probes_in_rows=True) if probes_in_rows else READERS[format]
+def _read_lists(options: EquityOptions, reader: Reader, format: str) -> CandidateLists:
+    """The files' lists. If they cannot be read, any format that does fit is named."""
     try:
-        return read_comparisons(files, reader)
+        return read_lists(score_files(options.scores), reader, format, options.lower_is_closer)
     except InputError as error:
         first = error.problems[0]
-        fitting = [name for name in FORMATS if first.file and _starts_as(first.file, name)]
+        fitting = [name for name in SEARCH_FORMATS if first.file and _starts_as(first.file, name)]
         if not fitting or format in fitting:
             raise
-        other = Problem(
-            f"This file could be read as {fitting[0]}, though not as {format}.",
-            f"If that is its layout, use --format {fitting[0]}.",
-            first.file,
-        )
+        what = f"This file could be read as {fitting[0]}, though not as {format}."
+        other = Problem(what, f"If that is its layout, use --format {fitting[0]}.", first.file)
         raise InputError(first, other) from error
 
 
 def _starts_as(path: Input, format: str) -> bool:
     """Whether a file's first batch can be read in a format."""
     with suppress(InputError):
-        for table in READERS[format](path):
+        for table in SEARCH_FORMATS[format](path):
             # Any table has the shape of a matrix; in a real one, nearly every cell is a number.
             numbers = table.numbers("score", Problems())
             return format != "matrix" or numbers.count() >= 0.75 * len(numbers)
     return False
 
 
-def _answers(found: Comparisons, given: Table | None) -> tuple[Table, list[Note]]:
-    """The truth, with the attributes that the score files add to it, and the notes so far."""
-    if given is None:
-        return truth_within(found), list(found.notes)
-    check_searches(given, found)
-    if any(note.kind == ATTACKS for note in found.notes):
+def _read_truth(path: Input) -> Table:
+    """The table of right answers, checked. An empty mate marks a non-mated search."""
+    table = read_table(path, TRUTH)
+    # R and databases write NA or null for an empty cell; but NA may also be someone.
+    mate = pl.when(MATE == SUBJECT).then(MATE).otherwise(without_missing(MATE))
+    frame, notes = table.frame.with_columns(mate=mate), list(table.notes)
+    if spelled := frame["mate"].null_count() - table.frame["mate"].null_count():
+        wording = "{table} has {n:mate/mates} written as NA or the like, read as no mate."
+        notes.append(for_referee("mates_as_missing", wording, table=A_TABLE, n=spelled))
+    return _checked(Table(path, frame, notes))
+
+
+def _read_pyeer_truth(path: Input) -> Table:
+    """pyeer's two columns, or the usual table. A subject is named by its first true template."""
+    frames, columns = [], ("query", "true_template")
+    for grid in read_grids(path, (*TRUTH, *columns), [columns]):
+        if names_in(grid.header) & set(TRUTH):
+            return _read_truth(path)
+        frames += [table.frame for table in as_tables(path, grid, columns)]
+    if not frames:
+        raise refuse("No rows follow the header.", "Add the rows.", path)
+    frame = pl.concat(frames).select(ROW, probe="query", mate="true_template")
+    frame = frame.with_columns(subject=MATE.fill_null(PROBE))
+    # Templates that share a query are one person's, and so are the queries that share them.
+    while True:
+        joined = frame.with_columns(SUBJECT.min().over("probe"))
+        joined = joined.with_columns(SUBJECT.min().over(MATE.fill_null(PROBE)))
+        if joined.equals(frame):
+            return _checked(Table(path, frame))
+        frame = joined
+
+
+def _checked(table: Table) -> Table:
+    """The truth, unless it lacks ids or contradicts itself."""
+    table = replace(table, frame=table.frame.with_columns(pl.col(TRUTH).str.normalize("NFC")))
+    problems = Problems()
+    problems += table.problems(PROBE.is_null(), "This row has no probe.", "Give the search's id.")
+    problems += table.problems(
+        SUBJECT.is_null(), "This row has no subject.", "Give the id of the person in the probe."
+    )
+    problems.raise_any()
+    problems += _contradictions(table)
+    problems += table.problems(
+        MATE.is_null() & MATE.is_not_null().any().over("probe"),
+        lambda row: f"The probe {row['probe']!r} has no mate here, and one in another row.",
+        "Remove one of the rows, or give the non-mated search an id of its own.",
+    )
+    problems.raise_any()
+    return table
+
+
+def _contradictions(truth: Table) -> list[Problem]:
+    """A problem for each row that gives a probe or a mate another subject, or another attribute."""
+
+    def differences(key: str, name: str, fix: str) -> list[Problem]:
+        first = pl.col(name).first(ignore_nulls=True).over(key)
+        return Table(truth.path, truth.frame.drop_nulls(key).with_columns(_first=first)).problems(
+            pl.col(name) != pl.col("_first"),
+            lambda row: (
+                f"The {key} {row[key]!r} has the {name} {row[name]!r} here and "
+                f"{row['_first']!r} above."
+            ),
+            fix,
+        )
+
+    own = "Give each gallery id to one subject, and leave a non-mated search's mate empty."
+    problems = differences("probe", "subject", "Give each search an id of its own.")
+    problems += differences("mate", "subject", own)
+    for name in truth.other_columns(TRUTH):
+        problems += differences("probe", name, "Give a probe the same value in all its rows.")
+    return problems
+
+
+def _truth_within(lists: CandidateLists) -> Table:
+    """The truth of a format that names subjects: a probe is mated if its id is in the gallery."""
+    enrolled = lists.candidates.cast(pl.String)
+    frame = lists.probes.with_columns(mate=pl.when(SUBJECT.is_in(enrolled.implode())).then(SUBJECT))
+    Problems(one for table in lists.by_file(frame) for one in _contradictions(table)).raise_any()
+    # Among several files a row number means nothing, and a problem shows none for a folder.
+    source = lists.files[0] if len(lists.files) == 1 else lists.files[0].parent
+    alike = with_near(frame.filter(MATE.is_null()).unique("subject"), "subject", enrolled)
+    note = for_board(
+        "subjects_like_candidates",
+        "{table} has {n:subject/subjects} whose id differs from one in the gallery only in {how}; "
+        "their searches count as non-mated.",
+        table=A_TABLE,
+        n=alike["near"].count(),
+        how=HOW,
+    )
+    return Table(source, frame.drop(FILE), [note] if alike["near"].count() else [])
+
+
+def _strangers(lists: CandidateLists, truth: Table) -> pl.DataFrame:
+    """The searches of the score files that the truth does not have."""
+    return lists.probes.unique("probe", keep="first").join(truth.frame, on="probe", how="anti")
+
+
+def _matched_truth(truth: Table, lists: CandidateLists) -> tuple[Table, list[Note]]:
+    """The truth, checked against the score files and with the attributes that they add; notes."""
+
+    def fix(row: Row) -> str:
+        if re.fullmatch(BLIND_ID, row["probe"]):
+            return f"If the trial was blind, put its {KEY_FILE} in the truth's folder."
+        if row["near"] is None:
+            example = truth.frame["probe"][0]
+            return f"Add it there, or write the ids alike: its first probe is {example!r}."
+        return _write_alike(row, "probe")
+
+    if (strangers := _strangers(lists, truth)).height:
+        table, *_ = lists.by_file(with_near(strangers, "probe", truth.frame["probe"]))
+        what = f"is not in {truth.path.name}."
+        table.check(pl.lit(True), lambda row: f"The search {row['probe']!r} {what}", fix)
+    is_scored = PROBE.is_in(lists.probes["probe"].implode())
+    if any(note.kind == ATTACKS for note in lists.notes):
         # A probe that was set aside as an attack would otherwise count as a failed search.
-        Problems(
-            given.problems(
-                ~pl.col("probe").is_in(found.probes["probe"].implode()),
-                lambda row: f"The probe {row['probe']!r} has no scores, or only those of attacks.",
-                "Take presentation attacks out of the truth. Give a failed search an empty score.",
-            )
-        ).raise_any()
-    notes = [*found.notes, *check_mates(given, found)]
-    if "subject" not in found.probes.columns:
-        return given, notes
-    within = truth_within(found)
-    extra = within.frame.select("probe", *within.other_columns(given.frame.columns))
-    frame = given.frame.join(extra, on="probe", how="left", maintain_order="left")
-    return Table(given.path, frame, given.notes), notes
+        truth.check(
+            ~is_scored,
+            lambda row: f"The probe {row['probe']!r} has no scores, or only those of attacks.",
+            "Take presentation attacks out of the truth. Give a failed search an empty score.",
+        )
+    notes = _check_mates(truth, is_scored, lists.candidates.cast(pl.String))
+    if "subject" in lists.probes.columns:
+        within = _truth_within(lists)
+        extra = within.frame.select("probe", *within.other_columns(truth.frame.columns))
+        frame = truth.frame.join(extra, on="probe", how="left", maintain_order="left")
+        truth = replace(truth, frame=frame)
+    return truth, notes
+
+
+def _check_mates(truth: Table, is_scored: pl.Expr, listed: pl.Series) -> list[Note]:
+    """Refuse mates that the score file seems to call by other ids; give notes on weaker signs."""
+    scored = truth.frame.filter(is_scored).drop_nulls("mate")
+    mates = scored.unique("mate", keep="first", maintain_order=True).select("mate", ROW)
+    is_listed = MATE.is_in(listed.implode())
+    absent = mates.filter(~is_listed)
+    if absent.is_empty() or listed.is_empty():
+        return []
+    others = listed.filter(~listed.is_in(truth.frame["mate"].implode()))
+    alike = with_near(absent, "mate", others).drop_nulls("near")
+    none_listed = absent.height == mates.height
+    Table(truth.path, alike).check(
+        pl.lit(alike.height > FEW_ALIKE or none_listed),
+        lambda row: f"The mate {row['mate']!r} is nowhere in the score file.",
+        lambda row: _write_alike(row, "mate"),
+    )
+    if none_listed and mates.height > FEW_UNSEEN:
+        raise refuse(
+            f"None of the {mates.height:,} mates is on any list.",
+            f"Give each mate by its gallery id: the score file has ids such as {listed.min()!r}, "
+            f"and this file such as {mates['mate'].min()!r}.",
+            truth.path,
+        )
+    if none_listed:
+        advice = "Check that the truth gives mates by their gallery ids."
+        return [for_board("no_mate_listed", "No mate is on any list.", advice)]
+    # Someone left out of the gallery, or enrolled under any other id, looks like a miss.
+    people = scored.group_by("subject").agg(is_listed.any())
+    notes = [
+        for_board(
+            "mates_like_candidates",
+            "For {n:mate/mates} on no list, the score file has an id that differs only in {how}; "
+            "it counts as another person's.",
+            n=alike.height,
+            how=HOW,
+        ),
+        for_board(
+            "never_listed",
+            "No list in any search names {n:,} of the {people:,} enrolled people, so all their "
+            "searches are misses.",
+            "Check that they were enrolled, under the truth's ids.",
+            n=people.filter(~MATE).height,
+            people=people.height,
+        ),
+    ]
+    return [note for note in notes if note.facts["n"]]
+
+
+def _write_alike(row: Row, column: str) -> str:
+    """The fix for an id that the other file seems to write in another way."""
+    return f"The other file has {row['near']!r}: {write_alike(row[column], row['near'])}"
 
 
 def _one_row_each(truth: Table) -> Table:
-    """Each probe once, with whether it is mated, and its attributes."""
+    """Each probe once, with its subject and its attributes."""
     attributes = truth.other_columns((*TRUTH, *COLUMNS))
     frame = truth.frame.group_by("probe", maintain_order=True).agg(
-        pl.col(name).first(ignore_nulls=True) for name in ("subject", "mate", ROW, *attributes)
+        pl.col(name).first(ignore_nulls=True) for name in ("subject", ROW, *attributes)
     )
+    wording = "{table} has a column {column!r}, which was left out: it cannot be an attribute."
     notes = [
-        for_referee(
-            "reserved_column",
-            "{table} has a column {column!r}, which was left out: it cannot be an attribute.",
-            table=A_TABLE,
-            column=name,
-        )
+        for_referee("reserved_column", wording, table=A_TABLE, column=name)
         for name in truth.other_columns((*TRUTH, *attributes))
     ]
-    mated = frame.with_columns(mated=pl.col("mate").is_not_null()).drop("mate")
-    return Table(truth.path, mated, [*truth.notes, *notes])
-
-
-class CandidateList(NamedTuple):
-    """One search. ``room`` is how many candidates it could have had; a failed one has None."""
-
-    subject: str
-    mated: bool
-    candidates: Sequence[tuple[str, float]] | None
-    room: int
-
-
-def read_candidate_lists(
-    searches: Sequence[CandidateList], lower_is_closer: bool
-) -> tuple[pl.DataFrame, list[Note]]:
-    """The outcome of each search, in order, with notes. A mate has its ``subject`` as its id."""
-    rows: list[tuple[object, ...]] = []
-    for number, search in enumerate(searches):
-        found = search.candidates or []
-        # Padded as FRVT's lists are, so that each says how long it might have been.
-        padded = [*found, *[(None, None)] * (max(search.room, 1) - len(found))]
-        failed = search.candidates is None
-        rows += [(str(number), *entry, at, failed) for at, entry in enumerate(padded)]
-    schema = {"probe": str, "candidate": str, "score": float, POSITION: int, FAILED: bool}
-    table = Table(Path(), pl.DataFrame(rows, schema, orient="row").with_row_index(ROW, 1))
-    truth = pl.DataFrame(
-        [(str(number), one.subject, one.mated) for number, one in enumerate(searches)],
-        {"probe": str, "subject": str, "mated": bool},
-        orient="row",
-    ).with_columns(mate=pl.when("mated").then("subject"))
-    comparisons = read_comparisons([table.path], lambda _: iter([table]))
-    ranked, people = rank_searches(comparisons, truth, lower_is_closer)
-    lists = Lists(people, None, None, may_be_whole=False, padded=True, flat_fails=False)
-    attempts, notes = with_outcomes(
-        truth.join(ranked, on="probe", how="left", maintain_order="left"), lists
-    )
-    kept = ("mated", "acquired", "score", "rank", "list_length", "candidate", "scores")
-    return attempts.select(kept), notes
-
-
-def check_not_chosen(searches: pl.DataFrame, found: Comparisons, lower_is_closer: bool) -> None:
-    """Refuse short lists that often lack the mate, and that no search would have returned.
-
-    A search keeps its best candidates: so many of them, or those above a threshold. The first
-    gives lists of one length. The second piles the wrong candidates' scores up against a floor.
-    """
-    ran = searches.filter(pl.col("people") > 0).with_columns(pl.col("listed").fill_null(False))
-    listed, lacking = ran.filter("listed"), ran.filter(~pl.col("listed"))
-    lengths, missed = ran["people"].to_numpy(), int(lacking["mated"].sum())
-    if (
-        min(listed.height, lacking.height) < FEWEST
-        or np.median(lengths) > len(found.candidates) / 4
-    ):
-        return
-    sign = -1 if lower_is_closer else 1
-    rows = pl.concat(found.parts).select(pl.col("probe").cast(pl.String), pl.col("score") * sign)
-    wrong = rows.join(lacking, on="probe", how="semi")["score"].drop_nulls()
-    mates = listed["score"].drop_nulls() * sign
-    if wrong.is_empty() or mates.is_empty():
-        return
-    often = missed >= 0.25 * (missed + listed.height)
-    if lengths.max() == 1:
-        # A protocol is often half mated; and a search that often fails has weak mates too.
-        halves = listed.height == lacking.height and (often or len(found.candidates) == ran.height)
-        mostly = missed > max(0.8 * listed.height, 25 * FEWEST)
-        chosen = (halves or mostly) and share_above(mates, wrong) > (0.8 if halves else 0.95)
-    else:
-        low, middle, high = np.quantile(wrong.to_numpy(), [0.01, 0.5, 0.99])
-        uneven = (lengths == lengths.max()).mean() < 0.25
-        chosen = often and uneven and middle - low > 0.5 * (high - middle)
-    if chosen:
-        raise refuse(
-            f"These are chosen pairs, not searches: a probe meets {lengths.mean():.3g} of "
-            f"{len(found.candidates):,} people on average, and often not its mate.",
-            f"{USE_PAIRS} If each probe's scores are its best candidates, give --list-length.",
-            found.files[0],
-        )
+    return Table(truth.path, frame, [*truth.notes, *notes])

@@ -15,12 +15,12 @@ from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.memory import ArrayLike, TableLike
-from faceaudit.notes import Note, for_board, for_operator
+from faceaudit.notes import for_board, for_operator
 from faceaudit.progress import Progress
 from faceaudit.studies.pairs import metrics
-from faceaudit.studies.pairs.listing import PairList, grouped, notes_on, scored_pairs
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.report import PAGE
+from faceaudit.studies.pairs.scores import scored_pairs
 from faceaudit.systems.protocol import EmbedFunction, System
 
 
@@ -151,34 +151,37 @@ def audit_pairs(
 
 
 def verification(options: PairsOptions, progress: Progress) -> Findings:
-    listed = _source(options, progress)
-    pairs, grouping = grouped(listed, options)
-    pairs = listed.with_counted(pairs)
-    thresholds, chosen = _thresholds(pairs, options)
-    if options.attempts_each and pairs.kind is metrics.PAIRS:
+    if options.has_scores:
+        listed = scored_pairs(options)
+    else:
+        from faceaudit.studies.pairs.faces import ComparedPairs  # It loads the search.
+
+        listed = ComparedPairs(options, progress)
+    pairs, grouping, notes = listed.main()
+    has_ids = pairs.kind is metrics.PAIRS
+    thresholds = thresholds_for(pairs, options.threshold, options.target_fmr)
+    if not thresholds:
+        thresholds = [_equal_error_threshold(pairs)]
+        wording = "No threshold was given, so the one at which the two errors are equal was used."
+        advice = "A system in use is usually stricter: give --threshold or --target-fmr."
+        notes.append(for_board("equal_error_threshold", wording, advice))
+    if options.attempts_each and has_ids:
         wording = "The pairs have ids, which say how often each person recurs."
-        chosen.append(for_operator("ids_known", wording, "So --attempts-each was not used."))
-    every = {MAIN: pairs}
-    for name in listed.conditions:
-        assert listed.frame_under is not None
-        every[name], _ = grouped(
-            replace(listed, frame=listed.frame_under(name, thresholds)), options
-        )
-    changes = [(factor, "condition") for factor in pairs.personal if listed.conditions]
+        notes.append(for_operator("ids_known", wording, "So --attempts-each was not used."))
+    every = {MAIN: pairs} | listed.under_conditions(thresholds)
+
+    # Whether each factor's gaps change with the environment. Without ids, those of --by are tried.
+    occasion = factors_of(options.environment)
+    personal = pairs.personal if has_ids else factors_of(options.by)
+    changes = [(one, across) for one in personal if one not in occasion for across in occasion]
+    changes += [(factor, "condition") for factor in pairs.personal if listed.conditions]
     return Findings(
         {name: replace(one, thresholds=thresholds) for name, one in every.items()},
         grouping,
         listed.origin,
         listed.conditions,
-        notes=[
-            *listed.bystanders(grouping, options.min_group),
-            *notes_on(pairs, grouping),
-            *chosen,
-        ],
-        analysis={
-            "matched_fpir": options.target_fmr,
-            "crossed": [*_crossed(pairs, options), *changes],
-        },
+        notes=notes,
+        analysis={"matched_fpir": options.target_fmr, "crossed": changes},
         slips=unmatched(options.subjects if options.has_scores else None, pairs, grouping.factors),
     )
 
@@ -186,34 +189,8 @@ def verification(options: PairsOptions, progress: Progress) -> Findings:
 PAIRS = Study("pairs", PairsOptions, verification, [metrics.PAIRS, metrics.UNNAMED_PAIRS], PAGE)
 
 
-def _crossed(pairs: Transactions, options: PairsOptions) -> list[tuple[str, str]]:
-    """Each factor of the person with each of the environment. Without ids, those of ``--by``."""
-    occasion = factors_of(options.environment)
-    personal = pairs.personal if pairs.kind is metrics.PAIRS else factors_of(options.by)
-    return [(one, across) for one in personal if one not in occasion for across in occasion]
-
-
-def _source(options: PairsOptions, progress: Progress) -> PairList:
-    if options.has_scores:
-        return scored_pairs(options)
-    from faceaudit.studies.pairs.faces import compared_pairs  # It loads the search.
-
-    return compared_pairs(options, progress)
-
-
-def _thresholds(pairs: Transactions, options: PairsOptions) -> tuple[list[float], list[Note]]:
-    """The operating threshold and the others, with a note if nobody chose one."""
-    if chosen := thresholds_for(pairs, options.threshold, options.target_fmr):
-        return chosen, []
-    rows = pairs.by_person.table
-    if (found := TradeOff.of(pairs, rows.filter("acquired")).crossing) is None:
-        raise refuse(
-            "No threshold was given, and the errors do not cross among the pairs that are kept.",
-            "Add --threshold or --target-fmr.",
-        )
-    note = for_board(
-        "equal_error_threshold",
-        "No threshold was given, so the one at which the two errors are equal was used.",
-        "A system in use is usually stricter: give --threshold or --target-fmr.",
-    )
-    return [pairs.sign * found + 0.0], [note]
+def _equal_error_threshold(pairs: Transactions) -> float:
+    if (found := TradeOff.of(pairs, pairs.by_person.table.filter("acquired")).crossing) is None:
+        what = "No threshold was given, and the errors do not cross among the pairs that are kept."
+        raise refuse(what, "Add --threshold or --target-fmr.")
+    return pairs.sign * found + 0.0

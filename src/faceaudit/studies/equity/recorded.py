@@ -1,0 +1,257 @@
+"""Searches that were run elsewhere: a table of transactions, or a black box's score files."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from faceaudit.core.grouping import fit_grouping
+from faceaudit.core.metrics import SEARCHES
+from faceaudit.core.record import MAIN
+from faceaudit.core.sources.galleries import FILLER, among, condition_of, draw_galleries, pooled
+from faceaudit.core.sources.quality import quality_of
+from faceaudit.core.transactions import (
+    ACQUIRED,
+    MATE_ENROLLED,
+    MATED,
+    Transactions,
+    personal_factors,
+)
+from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.inputs.score_files import holds_pairs
+from faceaudit.inputs.subjects import (
+    check_listed,
+    id_notes,
+    join_attributes,
+    read_subjects,
+    subject_ids,
+)
+from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_table, without_missing
+from faceaudit.inputs.values import TOTAL
+from faceaudit.memory import Input
+from faceaudit.notes import Note, for_board
+from faceaudit.studies.equity.candidate_lists import OF_LISTS, USE_PAIRS
+from faceaudit.studies.equity.design import ListSource, read_listing
+from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.equity.scores import SearchRows, read_scores
+
+REQUIRED = ("subject", "mated", "score")
+OPTIONAL = ("probe", "acquired", "rank", "list_length", "gallery_size")
+
+_NOT_THE_USERS = (*OF_LISTS, MATE_ENROLLED, "crowd_passes", "merged_at")
+"""Columns that mean something here, which a column of a user's table must not pass for."""
+
+
+class RecordedSearches(ListSource):
+    """The searches of ``--transactions`` or ``--scores``, and of each gallery that has scores."""
+
+    def __init__(self, options: EquityOptions) -> None:
+        main = _read_main(options)
+        if options.quality:
+            file = options.transactions or options.truth or options.scores[0]
+            quality = quality_of(Table(file, main.frame), options.quality, main.attributes)
+            main = replace(main, frame=main.frame.with_columns(quality))
+        recipes = {name: recipe for name, recipe in options.galleries.items() if recipe.scores}
+        self.galleries = {name: condition_of(recipe) for name, recipe in recipes.items()}
+        self._read = {MAIN: main}
+        for name, recipe in recipes.items():
+            own = {"scores": recipe.scores, "gallery_size": recipe.gallery_size}
+            theirs = options.model_copy(update={**own, "truth": recipe.truth or options.truth})
+            self._read[name] = read_scores(theirs, name if recipe.draws else None)
+
+        cohort, fillers = read_listing(options)
+        tested = pl.concat([one.frame for one in self._read.values()], how="diagonal")
+        self.grouping = fit_grouping(tested, main.attributes, options, fillers, options.environment)
+        pool = pooled(fillers)
+        if options.scores and cohort and not pool.is_empty():
+            people = cohort.frame.filter(role="reference")["subject"].n_unique()
+            draws = {name: recipe for name, recipe in recipes.items() if recipe.draws}
+            drawn = {MAIN: pool[FILLER]} | draw_galleries(draws, pool, self.grouping, options)
+            for name, chosen in drawn.items():
+                file = recipes.get(name, options).scores[0]
+                self._read[name] = _as_enrolled(self._read[name], pool, chosen, people, file)
+        self.candidates = pool.with_columns(candidate="_candidate")
+        if options.scores and (table := read_subjects(options.subjects, Problems())):
+            listed = table.frame.with_columns(candidate="subject")
+            self.candidates = pl.concat([self.candidates, listed], how="diagonal_relaxed")
+        _check_operating_point(options, main)
+
+        self.main = Transactions(
+            self._read[MAIN].frame,
+            SEARCHES,
+            options.lower_is_closer,
+            ranked=main.ranked,
+            personal=personal_factors(main.frame, self.grouping.factors, options.environment),
+        )
+        self.notes = [*main.notes]
+        if waiting := [name for name in options.galleries if name not in recipes]:
+            wording = "No scores were given for {galleries}, among the study's galleries."
+            self.notes.append(for_board("galleries_unscored", wording, galleries=waiting))
+
+    def lists(self, gallery: str) -> tuple[pl.DataFrame, list[Note]]:
+        return self._read[gallery].frame, self._read[gallery].notes
+
+
+def _read_main(options: EquityOptions) -> SearchRows:
+    """The main gallery's searches. A table of pairs is sent to the audit of pairs."""
+    file = options.transactions or options.scores[0]
+    of_pairs = refuse("This is a table of pairs, not of searches.", USE_PAIRS, file)
+    try:
+        if options.transactions is None:
+            return read_scores(options)
+        main = read_transactions(file, options.subjects)
+    except InputError as error:
+        if holds_pairs(file):
+            raise of_pairs from error
+        raise
+    if "subject_b" in main.frame.columns:
+        raise of_pairs
+    return replace(main, frame=main.frame.drop(_NOT_THE_USERS, strict=False))
+
+
+def _as_enrolled(
+    attempts: SearchRows, pool: pl.DataFrame, drawn: pl.Series, people: int, file: Input
+) -> SearchRows:
+    """``attempts`` with the sizes of the gallery that they met, if its ids show it to be this one.
+
+    The gallery is the ``drawn`` fillers of the ``pool``; mated searches met ``people`` as well.
+    """
+    inside = pool.filter(among(drawn))["_candidate"].unique()
+    named = attempts.frame["candidate"].drop_nulls().unique().sort()
+    others = named.filter(~named.is_in(inside.implode()))
+    for stray in others.filter(others.is_in(pool["_candidate"].implode())):
+        raise refuse(
+            f"The filler {stray!r} was returned, and is not on this gallery's list.",
+            "Give each gallery its own scores, with the seed and fillers that made the lists.",
+            file,
+        )
+    if len(others) or named.is_empty():
+        return attempts
+    size = pl.col("gallery_size")
+    sizes = pl.when(MATED).then(size.fill_null(len(inside) + people)).otherwise(len(inside))
+    return replace(attempts, frame=attempts.frame.with_columns(gallery_size=sizes))
+
+
+def _check_operating_point(options: EquityOptions, main: SearchRows) -> None:
+    """Refuse a threshold, a target or a rank that these searches cannot be decided by."""
+    frame, mated = main.frame, main.frame["mated"]
+    if options.threshold and not frame["score"].count() and frame.filter(MATED)["rank"].count():
+        raise refuse("No attempt has a score for the threshold to test.", "Drop --threshold.")
+    if not options.given("threshold", "target_fpir") and not (main.ranked and mated.any()):
+        raise refuse(
+            "These attempts have no ranks, so only a threshold can decide them.",
+            "Add --threshold (an audit also takes --target-fpir), or mated attempts with ranks.",
+        )
+    whole = frame["gallery_size"].count() and not frame["list_length"].count()
+    if options.scores and options.target_fpir and whole and mated.all():
+        raise refuse(
+            "--target-fpir needs non-mated searches, and every probe here is mated.",
+            "Add --leave-one-out, which repeats each search without its own person.",
+        )
+    if not main.ranked and options.rank > 1:
+        fix = "Add one, or drop --rank."
+        raise refuse("--rank needs a rank column.", fix, options.transactions)
+
+
+def read_transactions(path: Input, subjects: Input | None) -> SearchRows:
+    """A table with one row for each attempt. Every problem of both files is raised at once."""
+    problems = Problems()
+    table = problems.attempt(lambda: read_table(path, REQUIRED, OPTIONAL, problems=problems))
+    people = read_subjects(subjects, problems)
+    if table is None:
+        raise InputError(*problems)
+    attempts = Table(path, _typed(table, problems))
+    problems += _impossible(attempts, table)
+    ranked, scored = "rank" in table.frame.columns, attempts.frame["score"].count()
+    if not (problems or ranked or scored) and attempts.frame["acquired"].any():
+        problems.append(Problem("No row has a score or a rank.", "Fill in the scores.", path))
+    if people is not None:
+        check_listed(attempts, people, problems)
+    joined = join_attributes(attempts, people, (*REQUIRED, *OPTIONAL), problems)
+    problems.raise_any()
+
+    notes = [*table.notes, *id_notes(joined.frame["subject"])]
+    named = joined.frame.drop_nulls("probe").drop(ROW)
+    if repeats := named.height - named.n_unique():
+        wording = "{table} has {n:row/rows} repeating another, each counted as an attempt."
+        notes.append(for_board("repeated_attempts", wording, table=A_TABLE, n=repeats))
+    mates = joined.frame.filter(MATED)
+    # A mate that has a score was on the list, so it cannot be that none of them was.
+    if ranked and mates["score"].count() and not mates["rank"].count():
+        wording = (
+            "{table} has no rank in its rank column, so mates are judged by their scores alone."
+        )
+        notes.append(for_board("no_ranks", wording, table=A_TABLE))
+        ranked = False
+    notes = about("The transactions table", notes) + joined.notes
+    return SearchRows(joined.frame, joined.attributes, notes, ranked)
+
+
+def _typed(table: Table, problems: Problems) -> pl.DataFrame:
+    """The table with numbers and booleans in place of text."""
+    for name, text, fix in (
+        ("subject", pl.col("subject"), "Give the id of the person in the probe."),
+        ("mated", without_missing(MATED), "Write yes or no."),
+    ):
+        if name in table.frame.columns:
+            problems += table.problems(text.is_null(), f"The column {name!r} is empty here.", fix)
+    mated = table.yes_no("mated", problems)
+    acquired = table.yes_no("acquired", problems).fill_null(True)
+    # Vendors put all manner of placeholders where a value has no meaning.
+    meant = table.frame.with_columns(
+        score=pl.when(acquired).then(table.text("score")),
+        rank=pl.when(mated.fill_null(True)).then(table.text("rank")),
+    )
+    return table.frame.select(
+        subject_ids(table),
+        table.text("probe"),
+        mated,
+        acquired,
+        Table(table.path, meant).numbers("score", problems),
+        Table(table.path, meant).whole_numbers("rank", problems),
+        table.whole_numbers("list_length", problems),
+        table.whole_numbers("gallery_size", problems),
+        ROW,
+        *table.other_columns((*REQUIRED, *OPTIONAL)),
+    )
+
+
+def _impossible(attempts: Table, typed_in: Table) -> list[Problem]:
+    """A problem for each row that cannot be an attempt, or whose rank, sizes or score cannot be."""
+    rank, score = pl.col("rank"), pl.col("score")
+    unlisted = "leave the rank empty for a mate that is not on the list."
+
+    def of_limit(name: str, least: int) -> list[Problem]:
+        """A column that bounds the rank must itself be at ``least`` so large."""
+        return attempts.problems(
+            pl.col(name) < least,
+            lambda row: f"The {name} is {row[name]}.",
+            f"Give a {name} of at least {least}, or leave it empty.",
+        ) + attempts.problems(
+            (rank > pl.col(name)) & (pl.col(name) >= least),
+            lambda row: f"The rank {row['rank']} is past the {name} of {row[name]}.",
+            f"Correct one of them; {unlisted}",
+        )
+
+    # A row of totals that could pass for an attempt is left to the checks that every audit runs.
+    is_total = pl.col("subject").str.contains(TOTAL) & MATED.is_null()
+    problems = attempts.problems(is_total, "This is a row of totals.", "Remove it.")
+    problems += attempts.problems(
+        rank < 1,
+        lambda row: f"The rank is {row['rank']}, but the best rank is 1.",
+        f"Add 1 to ranks that start at 0; {unlisted}",
+    )
+    problems += attempts.problems(
+        (rank >= 1) & ~ACQUIRED,
+        "The mate has a rank, but the probe was not acquired.",
+        "Empty the rank, or set acquired to yes.",
+    )
+    problems += of_limit("list_length", 0) + of_limit("gallery_size", 1)
+    fix = "Give the real score, or leave it empty if the search returned none."
+    problems += attempts.problems(score.is_infinite(), "The score is infinite.", fix)
+    # From the text, so that a score already refused is not reported again as absent.
+    absent = typed_in.given("score").is_null()
+    return problems + attempts.problems(
+        ACQUIRED & rank.is_not_null() & absent & (score.count() > 0),
+        "The mate has a rank but no score, while other rows have scores.",
+        "Give its score, or empty the rank if the mate was not on the list.",
+    )
