@@ -19,7 +19,7 @@ from faceaudit.inputs.tables import ROW, read_table
 from faceaudit.memory import InMemory
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.scores import read_scores
-from faceaudit.studies.inclusion.names import read_names
+from faceaudit.studies.inclusion.overlap import read_names
 
 
 class Stream:

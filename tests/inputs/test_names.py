@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from faceaudit.studies.inclusion.names import read_names
+from faceaudit.studies.inclusion.overlap import read_names
 
 BOTH = [("m.01", "Ann Lee"), ("m.02", "Bo, Earl of Ray"), ("m.03", "李雾岚")]
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from rapidfuzz.distance import OSA
 
-from faceaudit.studies.inclusion.spelling import NearNames, fold, same_name
+from faceaudit.studies.inclusion.spelling import fold, near_names, same_name
 
 
 def same(one, other):
@@ -71,7 +71,7 @@ def test_a_name_needs_a_letter():
 )
 def test_near_names_by_hand(name, found):
     listed = pl.Series(["john lee", "stephen halloway", "eva kay may", "bo li"])
-    assert NearNames(listed).find(pl.Series([name])) == [found]
+    assert near_names(pl.Series([name]), listed) == [found]
 
 
 @pytest.mark.parametrize("alphabet", ["abc", "abcdef", "abš李丮"])  # a, š and 李, 丮 share bits
@@ -95,7 +95,7 @@ def test_the_search_finds_what_comparing_every_pair_finds(alphabet):
 
     listed = [f"{word()} {word()}" for _ in range(150)]
     asked = [mistyped(name) for name in listed * 3]
-    found = NearNames(pl.Series(listed)).find(pl.Series(asked))
+    found = near_names(pl.Series(asked), pl.Series(listed))
     assert 0 < found.count(None) < len(found)
     for name, at in zip(asked, found, strict=True):
         assert not any(near(name, o) for o in listed) if at is None else near(name, listed[at])

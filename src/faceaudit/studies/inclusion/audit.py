@@ -1,12 +1,13 @@
 """The inclusion audit: does a model recognise the people that it was trained on better?
 
-It follows Dulhanty and Wong (2020), and takes up the questions that their paper leaves open.
-
-What the inclusion audit reports beside its rates: mean scores, and the trend with training.
+It follows Dulhanty and Wong (2020), and takes up the questions that their paper leaves open: a
+second metric, the trend with the number of training images, mean scores, and a control model.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,23 +21,22 @@ from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, Condition
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
 from faceaudit.core.sources.embeddings import Embedded, Inputs, read_inputs, with_measures
-from faceaudit.core.sources.faces import EMBEDDED, check_against_metric, intake
+from faceaudit.core.sources.faces import check_against_metric, intake
+from faceaudit.core.sources.fillers import Fillers
 from faceaudit.core.sources.warnings import about_control
 from faceaudit.core.study import Findings, Study
-from faceaudit.core.transactions import Transactions, personal_factors
+from faceaudit.core.transactions import MATED, Transactions, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
-from faceaudit.errors import names_arguments, refuse
+from faceaudit.errors import InputError, Problem, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.manifest import IS_FILLER
-from faceaudit.memory import ArrayLike, TableLike
+from faceaudit.memory import ArrayLike, Input, TableLike
 from faceaudit.progress import Progress
-from faceaudit.stats import mean_of_people
-from faceaudit.studies.inclusion.embeddings import (
-    as_strict,
-    check_alike,
+from faceaudit.studies.inclusion.checks import (
+    Suspects,
+    check_review_file,
     control_warnings,
-    embedding_warnings,
-    read_control,
+    model_warnings,
 )
 from faceaudit.studies.inclusion.membership import WITH_MEMBERSHIP
 from faceaudit.studies.inclusion.options import InclusionOptions
@@ -46,19 +46,14 @@ from faceaudit.studies.inclusion.record import (
     Distance,
     Inclusion,
     InclusionRecord,
-    Trend,
-    trend_among,
+    mean_score,
+    trend_of,
 )
 from faceaudit.studies.inclusion.report import PAGE
-from faceaudit.studies.inclusion.suspects import check_review_file, find_suspects, report_suspects
-from faceaudit.studies.inclusion.trials import (
-    InclusionProtocol,
-    Ranked,
-    draw_sample,
-    non_mated_sample,
-    with_dose,
-)
+from faceaudit.studies.inclusion.trials import InclusionProtocol, draw_sample, with_dose
+from faceaudit.systems import load_system
 from faceaudit.systems.protocol import EmbedFunction, System
+from faceaudit.systems.store import is_store
 
 
 @names_arguments
@@ -173,21 +168,18 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
     # 4.2.1: draw the people, and the images of each.
     rng = np.random.default_rng(options.seed)
     inputs, control = _read(options, progress)
-    cohort, metric = inputs.cohort, inputs.metric
-    rows, sample = draw_sample(
-        cohort, options.subjects, options.people, options.images, options.balance, rng
-    )
-    primary, exploratory, across = _terms(options.by, cohort.attributes)
+    rows, sample = draw_sample(inputs.cohort, options, rng)
+    primary, exploratory, across = _terms(options.by, inputs.cohort.attributes)
     named = options.model_copy(update={"by": primary})
     rows, dose_notes = with_dose(rows)
     inputs, rows = with_measures(inputs, rows, options)
     grouping = fit_grouping(rows, inputs.cohort.attributes, named, exploratory=exploratory)
-    people = grouping.apply(rows)
+    people, factors = grouping.apply(rows), grouping.factors
 
     protocol, found = _embed(people, inputs)
-    check_against_metric(options.threshold, metric, [protocol.images, *protocol.fillers])
-    notes = [*embedding_warnings(protocol, options.also_metric), *found.notes, *dose_notes]
-    notes += found.bystanders(rows, grouping, options.min_group)
+    check_against_metric(options.threshold, inputs.metric, [protocol.images, *protocol.fillers])
+    notes = list(model_warnings(protocol, two_metrics=bool(options.also_metric)))
+    notes += [*found.notes, *dose_notes, *found.bystanders(rows, grouping, options.min_group)]
     hashes = found.hashes
     variants: dict[str, InclusionProtocol] = {}
     if options.also_metric:
@@ -195,50 +187,48 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
         variants[options.also_metric] = replace(protocol, metric=options.also_metric)
     if control:
         variants[CONTROL], theirs = _embed(people, control)
-        notes += check_alike(protocol, variants[CONTROL])
-        notes += control_warnings(protocol, variants[CONTROL])
-        notes += about_control(theirs.notes)
+        notes += [*control_warnings(protocol, variants[CONTROL]), *about_control(theirs.notes)]
         renamed = {"embeddings": CONTROL, "store": CONTROL, "fillers": "control_fillers"}
         hashes = {renamed.get(name, name): own for name, own in theirs.hashes.items()} | hashes
-    suspects = find_suspects(protocol, rng)
-    flagged = report_suspects(suspects, protocol, options.review)
+    suspects = Suspects(protocol, rng)
+    flagged = suspects.report(options.review)
 
     # Algorithm 1. The list is longer by as many fillers as may be taken off it again.
-    depth, factors = max(RANKS[-1], options.rank), grouping.factors
+    depth = max(RANKS[-1], options.rank)
     ranked = protocol.rank(depth, progress, spare=suspects.most_fillers)
-    table = protocol.mated(ranked, factors)
+    table = mated = protocol.mated(ranked, factors)
     if options.threshold or options.target_fpir:
-        table = pl.concat([table, protocol.non_mated(ranked, factors)])
+        table = pl.concat([mated, protocol.non_mated(ranked, factors)])
     personal = personal_factors(people, factors, grouping.measured)
-    main = Transactions(table, SEARCHES, lower_is_closer=lower_is_closer(metric), personal=personal)
+    main = Transactions(table, SEARCHES, lower_is_closer(inputs.metric), personal=personal)
     main = replace(main, thresholds=thresholds_for(main, options.threshold, options.target_fpir))
 
     # The same trials without the suspect labels, under another metric, and for the control.
     transactions, conditions = {MAIN: main}, {}
     if suspects:
-        cleaned = replace(ranked, trials=suspects.without(ranked.trials, protocol))
+        cleaned = replace(ranked, trials=suspects.without(ranked.trials))
         transactions[WITHOUT_SUSPECTS] = main.with_table(protocol.mated(cleaned, factors))
         conditions[WITHOUT_SUSPECTS] = Condition(description="without the suspect labels")
     for name, variant in variants.items():
         # A threshold is in one system's unit, and means nothing in another's.
         table = variant.mated(variant.rank(depth, progress), factors)
-        transactions[name] = Transactions(
-            table, SEARCHES, lower_is_closer=lower_is_closer(variant.metric), personal=personal
-        )
-        if name == CONTROL and main.thresholds:
-            transactions[name] = as_strict(transactions[name], main, options.rank)
+        own = Transactions(table, SEARCHES, lower_is_closer(variant.metric), personal=personal)
+        is_netted = name == CONTROL and main.thresholds
+        transactions[name] = _as_strict(own, main, options.rank) if is_netted else own
         description = "the control model" if name == CONTROL else f"{name} as the metric"
         conditions[name] = Condition(description=description)
 
-    listed = [*intake("probe", [protocol.images]), *intake("filler", protocol.fillers)]
+    if DOSE in rows.columns:  # The trend needs each person's own number, and not its band.
+        mated = mated.with_columns(rows[DOSE].cast(pl.Categorical).gather(ranked.trials["image"]))
     details = Inclusion(
         sample=sample,
         suspects=flagged,
         control=control.system if control else None,
-        distances=_distances(protocol, grouping, options.min_group, rng),
-        trend=_trend(rows, ranked, options.rank, options.min_group),
+        distances=list(_distances(protocol, grouping, options.min_group, rng)),
+        trend=trend_of(mated, options.rank, options.min_group),
         roc=protocol.roc(ranked),
     )
+    listed = [*intake("probe", [protocol.images]), *intake("filler", protocol.fillers)]
     return Findings(
         transactions,
         grouping,
@@ -267,13 +257,58 @@ INCLUSION = Study(
 
 def _read(options: InclusionOptions, progress: Progress) -> tuple[Inputs, Inputs | None]:
     """The inputs of the model under audit, and those of the control."""
-    check_review_file(options.review)
+    if options.review:
+        check_review_file(options.review)
     inputs = read_inputs(options, progress, need_roles=False)
     if inputs.fillers is None and inputs.cohort.frame.filter(IS_FILLER).is_empty():
         raise refuse("There are no fillers to seek the people among.", "Add --fillers.")
     if options.also_metric == inputs.metric:
         raise refuse(f"The audit already uses {options.also_metric}.", "Change --also-metric.")
-    return inputs, read_control(inputs, options, progress)
+    return inputs, None if options.control is None else _read_control(inputs, options, progress)
+
+
+def _read_control(main: Inputs, options: InclusionOptions, progress: Progress) -> Inputs:
+    """Unless ``control_fillers`` are given, a system embeds the fillers and a store holds them."""
+    source = {
+        **dict.fromkeys(["system", "detector", "store", "embeddings"]),
+        "metric": options.control_metric,
+        "fillers": options.control_fillers,
+        # Never the audited model's feature files: a list of fillers is sought beside the control's.
+        "filler_features": None,
+    } | _source_of(options, main.metric)
+    control = read_inputs(options.model_copy(update=source), progress, need_roles=False)
+    if options.control_fillers or main.fillers is None:
+        return control
+    frame = main.fillers.frame
+    if source["embeddings"] or ("_sha256" if source["store"] else "_file") not in frame.columns:
+        raise refuse(
+            "The control model needs its own embeddings of the fillers.",
+            "Add --control-fillers, as an array or a store from the control model.",
+        )
+    if "_file" not in frame.columns:  # They came from a store, which keeps no paths.
+        frame = frame.with_columns(_file=pl.lit(str(options.fillers)))
+    return replace(control, fillers=Fillers(frame))
+
+
+def _source_of(options: InclusionOptions, usual: EmbeddingMetric) -> dict[str, Any]:
+    """The control as the option that it stands for: ``system``, ``store`` or ``embeddings``."""
+    control, metric = options.control, options.control_metric
+    if isinstance(control, Path) and not control.exists():
+        what = "There is no such store or file, and no system of this name."
+        raise refuse(what, "Check --control. See faceaudit systems.", control)
+    if isinstance(control, Path) and is_store(control):
+        return {"store": control}
+    if isinstance(control, Input):
+        return {"embeddings": control, "metric": metric or usual}
+    try:
+        return {"system": load_system(control, options.models, None, options.device, metric)}
+    except InputError as error:
+        raise InputError(*map(_about_control, error.problems)) from error
+
+
+def _about_control(problem: Problem) -> Problem:
+    fix = problem.fix.replace("--metric", "--control-metric").replace("--system", "--control")
+    return replace(problem, what=f"For --control: {problem.what}", fix=fix)
 
 
 def _embed(people: pl.DataFrame, inputs: Inputs) -> tuple[InclusionProtocol, Embedded]:
@@ -298,55 +333,27 @@ def _terms(by: list[str], attributes: list[str]) -> tuple[list[str], list[str], 
     return list(dict.fromkeys([IN_TRAINING, *by])), others, across
 
 
+def _as_strict(control: Transactions, model: Transactions, rank: int) -> Transactions:
+    """The control at the threshold at which it finds as many mates as the model, or all it can."""
+    hit = MATED & model.within_rank(rank) & model.accepts(model.thresholds[0])
+    found = model.table.select(hit.sum()).item()
+    scores = control.table.select(pl.col("score").filter(control.within_rank(rank))).to_series()
+    best_first = scores.drop_nulls().sort(descending=not control.lower_is_closer)
+    if best_first.is_empty():
+        return replace(control, thresholds=[0.0])
+    return replace(control, thresholds=[best_first[min(max(found, 1), len(best_first)) - 1]])
+
+
 def _distances(
     protocol: InclusionProtocol, grouping: Grouping, min_group: int, rng: np.random.Generator
-) -> list[Distance]:
-    """Each group's mean score within people and between its people. Each person counts once."""
-    per_image = protocol.pairs.group_by("image").agg(pl.mean("score"))
-    images = protocol.images.frame.select("subject", "_vector", *grouping.factors).with_row_index(
-        "image"
-    )
-    images = images.filter(EMBEDDED).join(per_image, on="image", maintain_order="left")
-    found = []
+) -> Iterator[Distance]:
+    """Each group's mean score within people, and between its people."""
+    means = protocol.pairs.group_by("image").agg(pl.mean("score"))
+    images = protocol.embedded.select("image", "subject", *grouping.factors)
+    images = images.join(means, on="image", maintain_order="left")
     for term in [ALL, *grouping.primary, *grouping.exploratory]:
         for group in groups_of(images, term, grouping.groups):
-            members = images.filter(group_of(term) == group)
-            for kind, scores in (
-                ("within", members),
-                ("between", non_mated_sample(protocol, members, rng)),
-            ):
-                means = scores.drop_nulls("score").group_by("subject").agg(pl.mean("score"))
-                if means.height >= max(2, min_group):
-                    mean, low, high = mean_of_people(means.sort("subject")["score"].to_numpy())
-                    if kind == "between":
-                        # Each person is on the far side of pairs too, which doubles the error.
-                        low, high = 2 * low - mean, 2 * high - mean
-                    found.append(
-                        Distance(
-                            factor=term,
-                            group=group,
-                            kind=kind,
-                            people=means.height,
-                            mean=mean,
-                            low=low,
-                            high=high,
-                        )
-                    )
-    return found
-
-
-def _trend(rows: pl.DataFrame, ranked: Ranked, rank: int, min_group: int) -> Trend | None:
-    """Among those trained on: does a person's rate rise with their number of training images?"""
-    if DOSE not in rows.columns:
-        return None
-    hit = (pl.col("rank") <= rank).fill_null(False)
-    people = (
-        rows.select("subject", IN_TRAINING, dose=pl.col(DOSE).cast(pl.Float64, strict=False))
-        .with_row_index("image")
-        .filter(pl.col(IN_TRAINING) == "yes", pl.col("dose").is_finite())
-        .join(ranked.trials.group_by("image").agg(hits=hit.sum(), trials=pl.len()), on="image")
-        .group_by("subject")
-        .agg(pl.first("dose"), rate=pl.sum("hits") / pl.sum("trials"))
-        .sort("subject")
-    )
-    return trend_among(people, min_group)
+            within = images.filter(group_of(term) == group)
+            for kind, scores in (("within", within), ("between", protocol.strangers(within, rng))):
+                if distance := mean_score(scores, term, group, kind, min_group):
+                    yield distance

@@ -45,14 +45,14 @@ DEFINITIONS = [
 
 def _people(trials: Transactions) -> pl.DataFrame:
     """Each person who has a scored trial: whether ``inside`` the training data, and ``score``."""
-    sign = -1 if trials.lower_is_closer else 1
+    mean = pl.col("score").list.mean()
     return (
         trials.table.lazy()
         .filter(MATED, pl.col("score").is_finite())
         .group_by(pl.col("subject"), inside=pl.col(IN_TRAINING) == "yes")
         # Sorted lists are summed in one order, whatever the threads do.
         .agg(pl.col("score").cast(pl.Float64).sort())
-        .with_columns(pl.col("subject").cast(pl.String), score=sign * pl.col("score").list.mean())
+        .with_columns(pl.col("subject").cast(pl.String), score=trials.sign * mean)
         .sort("subject")
         .collect()
     )

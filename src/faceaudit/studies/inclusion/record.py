@@ -1,8 +1,10 @@
-"""What only an inclusion result holds, and how it is counted again after an erasure."""
+"""What only an inclusion result holds: its summaries, its list of suspects and ``megaface.json``.
+
+The audit and ``forget`` work out the mean scores and the trend with the same two functions.
+"""
 
 import json
-from collections.abc import Iterator, Mapping, Set
-from functools import partial
+from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +12,21 @@ import numpy as np
 import polars as pl
 
 from faceaudit.core import curves
-from faceaudit.core.erasure import Erasure, Recount, rows_of
+from faceaudit.core.erasure import Erasure, Recount, alike, rows_of
 from faceaudit.core.groups import group_of
 from faceaudit.core.metrics import ranks_reported
 from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, Part, Record, SystemUsed
 from faceaudit.core.result import Result
-from faceaudit.core.transactions import MATED, Transactions
+from faceaudit.core.transactions import MATED
 from faceaudit.files import clear_drafts, write_private
 from faceaudit.inputs.tables import from_csv, to_csv
 from faceaudit.stats import mean_of_people, rank_correlation
 from faceaudit.text import count, listing
 
 WITHOUT_SUSPECTS = "without_suspects"
-
-
 DOSE = "training_images"
+FILLER_SUSPECT = "filler is this subject"
+REVIEW_COLUMNS = ("suspicion", "subject", "image", "score")
 
 
 class Sample(Part):
@@ -89,6 +91,43 @@ class Inclusion(Part):
     roc: list[tuple[float, float]]
 
 
+def mean_score(
+    scores: pl.DataFrame, factor: str, group: str, kind: str, min_group: int
+) -> Distance | None:
+    """The mean of a group's ``scores``, with each person counted once. None for too few people."""
+    people = scores.drop_nulls("score").group_by("subject").agg(pl.mean("score")).sort("subject")
+    if people.height < max(2, min_group):
+        return None
+    mean, low, high = mean_of_people(people["score"].to_numpy())
+    if kind == "between":  # Each person is on the far side of pairs too, which doubles the error.
+        low, high = 2 * low - mean, 2 * high - mean
+    return Distance(
+        factor=factor, group=group, kind=kind, people=people.height, mean=mean, low=low, high=high
+    )
+
+
+def trend_of(trials: pl.DataFrame, rank: int | None, min_group: int) -> Trend | None:
+    """Among those trained on: does a person's rate rise with their number of training images?
+
+    None where it cannot or may not be shown, as when the trials hold only bands of that number.
+    """
+    if DOSE not in trials.columns:
+        return None
+    people = (
+        trials.lazy()
+        .filter(MATED, pl.col(IN_TRAINING) == "yes", pl.col(DOSE).is_not_null())
+        .group_by("subject", maintain_order=True)
+        .agg(pl.first(DOSE), rate=(pl.col("rank") <= rank).fill_null(False).mean())
+        .with_columns(pl.col(DOSE).cast(pl.String).cast(pl.Float64, strict=False))
+        .filter(pl.col(DOSE).is_finite())
+        .collect()
+    )
+    if people.height < min_group:
+        return None
+    found = rank_correlation(people[DOSE].to_numpy(), people["rate"].to_numpy())
+    return Trend(people=people.height, **vars(found)) if found else None
+
+
 class InclusionRecord(Record):
     inclusion: Inclusion
 
@@ -98,108 +137,85 @@ class InclusionRecord(Record):
         return super().systems | ({CONTROL: control} if control else {})
 
     def other_files(self, result: Result) -> dict[str, bytes]:
-        return _megaface(self, result.conditions)
+        """The result as the MegaFace development kit writes one, with ranks that start at 0.
+
+        It has ``cmc`` and ``roc`` for everyone, and a ``cmc`` for each probe set.
+        """
+        main = result.conditions[MAIN]
+        mated, deepest = main.table.filter(MATED), ranks_reported(main, self.analysis.rank)[-1]
+        sets = curves.split(mated, IN_TRAINING, self.analysis, "rank", "acquired")
+
+        def cmc(trials: pl.DataFrame) -> dict[str, Any]:
+            return {"cmc": [list(range(deepest)), curves.rank_curve(trials, deepest).tolist()]}
+
+        content = cmc(mated) | {
+            "roc": [[point[axis] for point in self.inclusion.roc] for axis in (0, 1)],
+            IN_TRAINING: {name: cmc(trials) for name, trials in sets.items()},
+        }
+        return {"megaface.json": json.dumps(content).encode()}
 
     def recounted(self, recount: Recount) -> dict[str, Any]:
-        return {"inclusion": _inclusion(recount, self.inclusion)}
+        """The summaries that the attempts can renew. The others are listed as stale."""
+        study, rank, least = self.inclusion, self.analysis.rank, self.analysis.min_group
+        before, after = (
+            one.transactions["subject"].n_unique() for one in (recount.before, recount.after)
+        )
+        listed = study.sample.listed - before + after
+        changes = {
+            "sample": study.sample.model_copy(update={"listed": listed}),
+            "distances": [left for own in study.distances if (left := _distance(recount, own))],
+            "trend": recount.renewed(
+                "the trend", study.trend, lambda result: trend_of(result.transactions, rank, least)
+            ),
+            "roc": _roc(recount, study.roc),
+        }
+        if study.suspects.fillers or study.suspects.images:
+            recount.stale.append("the counts of suspect labels")
+        return {"inclusion": study.model_copy(update=changes)}
 
     def erase_beside(self, folder: Path, ids: Set[str]) -> Iterator[Erasure]:
-        """The list of suspect labels, if it was put in the result's folder."""
+        """The list of suspect labels, if it is in the result's folder. Added columns stay."""
         name = self.settings.get("review")
         if not name or not (file := folder / Path(name).name).is_file():
             return
-        if (cases := read_review(file)) is None:
-            yield Erasure(
-                None, f"{file.name} was saved again in another form, so no row of it was erased."
-            )
-        elif (theirs := rows_of(cases, ids)).any():
+        try:
+            cases = from_csv(file.read_bytes())
+            cases.select(REVIEW_COLUMNS)
+        except pl.exceptions.PolarsError:
+            said = f"{file.name} was saved again in another form, so no row of it was erased."
+            yield Erasure(None, said)
+            return
+
+        def erase() -> None:
+            clear_drafts(file)
+            write_private(file, to_csv(cases.filter(~theirs)))
+
+        if (theirs := rows_of(cases, ids)).any():
             done = f"erased {count(int(theirs.sum()), 'row')} of {file.name}."
             # These rows are all that tells where else their face may be.
-            if fillers := cases.filter(theirs).filter(suspicion=FILLER_SUSPECT)["image"].to_list():
+            if fillers := cases.filter(theirs, suspicion=FILLER_SUSPECT)["image"].to_list():
                 names = listing(map(repr, fillers))
                 done += f" These fillers may show them, and are still among the fillers: {names}."
-            yield Erasure(partial(_rewrite, file, cases.filter(~theirs)), done)
-
-
-FILLER_SUSPECT = "filler is this subject"
-REVIEW_COLUMNS = ("suspicion", "subject", "image", "score")
-
-
-def read_review(path: Path) -> pl.DataFrame | None:
-    """With any columns that its reader added. None if it is no longer the CSV that was written."""
-    try:
-        cases = from_csv(path.read_bytes())
-    except pl.exceptions.PolarsError:
-        return None
-    return cases if {*REVIEW_COLUMNS} <= {*cases.columns} else None
-
-
-def _rewrite(file: Path, cases: pl.DataFrame) -> None:
-    clear_drafts(file)
-    write_private(file, to_csv(cases))
-
-
-def _inclusion(recount: Recount, study: Inclusion) -> Inclusion:
-    """The summaries that the attempts can renew. The others are listed as stale."""
-    before, after = (
-        one.transactions["subject"].n_unique() for one in (recount.before, recount.after)
-    )
-    changes = {
-        "sample": study.sample.model_copy(update={"listed": study.sample.listed - before + after}),
-        "distances": [left for own in study.distances if (left := _distance(recount, own))],
-        "trend": recount.renewed("the trend", study.trend, _trend),
-        "roc": _roc(recount, study.roc),
-    }
-    if study.suspects.fillers or study.suspects.images:
-        recount.stale.append("the counts of suspect labels")
-    return study.model_copy(update=changes)
+            yield Erasure(erase, done)
 
 
 def _distance(recount: Recount, recorded: Distance) -> Distance | None:
-    """None if the group is now too small to be shown."""
+    """None if the group is now too small. The attempts hold no scores between people to renew."""
+    term, group, least = recorded.factor, recorded.group, recount.after.record.analysis.min_group
 
-    def means(result: Result) -> pl.Series:
-        """Each person's. Sorted lists are summed in one order, whatever the threads do."""
-        scores = result.transactions.lazy().filter(
-            MATED, group_of(recorded.factor) == recorded.group
-        )
-        for keys in (["subject", "probe"], ["subject"]):
-            listed = scores.drop_nulls("score").group_by(keys).agg(pl.col("score").sort())
-            scores = listed.with_columns(pl.col("score").list.mean())
-        return scores.collect()["score"].sort()
+    def images(result: Result) -> pl.DataFrame:
+        trials = result.transactions.lazy().filter(MATED, group_of(term) == group)
+        means = trials.drop_nulls("score").group_by("subject", "probe").agg(pl.mean("score"))
+        return means.collect()
 
-    before, after = means(recount.before), means(recount.after)
-    if len(after) == len(before):
+    before, after = images(recount.before), images(recount.after)
+    if after.height == before.height:
         return recorded
-    if len(after) < max(2, recount.after.record.analysis.min_group):
-        return None
-    if recorded.kind != "within":
-        recount.stale.append("the mean scores between people")
-        return recorded
-
-    def within(result: Result) -> Distance:
-        scores = before if result is recount.before else after
-        mean, low, high = mean_of_people(scores.to_numpy())
-        return recorded.model_copy(
-            update={"people": len(scores), "mean": mean, "low": low, "high": high}
-        )
-
-    return recount.renewed("the mean scores within people", recorded, within)
-
-
-def _trend(result: Result) -> Trend | None:
-    """It needs each person's number of training images, of which the attempts may hold a band."""
-    analysis = result.record.analysis
-    if DOSE not in result.transactions.columns:
-        return None
-    dose = pl.col(DOSE).cast(pl.String).cast(pl.Float64, strict=False)
-    hit = (pl.col("rank") <= analysis.rank).fill_null(False)
-    people = (
-        result.transactions.filter(MATED, pl.col(IN_TRAINING) == "yes", dose.is_finite())
-        .group_by("subject", maintain_order=True)
-        .agg(dose=dose.first(), rate=hit.mean())
-    )
-    return trend_among(people, analysis.min_group)
+    was, now = (mean_score(one, term, group, "within", least) for one in (before, after))
+    if now is None or alike(was, recorded):
+        return now
+    recount.stale.append(f"the mean scores {recorded.kind} people")
+    return recorded
 
 
 def _roc(recount: Recount, roc: list[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -220,32 +236,3 @@ def _roc(recount: Recount, roc: list[tuple[float, float]]) -> list[tuple[float, 
     bars = np.concatenate([[-np.inf], before])[passed]
     true = np.searchsorted(after, bars, side="right") / len(after)
     return list(zip(false.tolist(), true.tolist(), strict=True))
-
-
-def trend_among(people: pl.DataFrame, min_group: int) -> Trend | None:
-    """From each person's ``dose`` and ``rate``; None where it cannot or may not be shown."""
-    if people.height < min_group:
-        return None
-    found = rank_correlation(people["dose"].to_numpy(), people["rate"].to_numpy())
-    return Trend(people=people.height, **vars(found)) if found else None
-
-
-def _megaface(record: InclusionRecord, conditions: Mapping[str, Transactions]) -> dict[str, bytes]:
-    """The result as the MegaFace development kit writes one, with ranks that start at 0.
-
-    It has ``cmc`` and ``roc`` for everyone, and a ``cmc`` for each probe set.
-    """
-    main = conditions[MAIN]
-    mated = main.table.filter(MATED)
-    deepest = ranks_reported(main, record.analysis.rank)[-1]
-    sets = curves.split(mated, IN_TRAINING, record.analysis, "rank", "acquired")
-    cmc = {
-        name: [list(range(deepest)), curves.rank_curve(trials, deepest).tolist()]
-        for name, trials in {"all": mated, **sets}.items()
-    }
-    content = {
-        "cmc": cmc.pop("all"),
-        "roc": [[point[axis] for point in record.inclusion.roc] for axis in (0, 1)],
-        IN_TRAINING: {name: {"cmc": curve} for name, curve in cmc.items()},
-    }
-    return {"megaface.json": json.dumps(content).encode()}

@@ -1,6 +1,8 @@
 """The inclusion audit's report: does the model know its training subjects better?"""
 
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import polars as pl
@@ -18,12 +20,7 @@ from faceaudit.report.tables import DIFFERENCE, with_range
 from faceaudit.report.view import Factor, Row, View
 from faceaudit.stats.comparisons import comparable_range, has_room, says_something
 from faceaudit.studies.inclusion import membership
-from faceaudit.studies.inclusion.record import (
-    DOSE,
-    WITHOUT_SUSPECTS,
-    Inclusion,
-    InclusionRecord,
-)
+from faceaudit.studies.inclusion.record import DOSE, WITHOUT_SUSPECTS, Inclusion, InclusionRecord
 from faceaudit.text import count, listing
 
 _GROUPS = {"yes": "Trained on", "no": "Not trained on"}
@@ -70,166 +67,49 @@ def _study(view: View) -> Inclusion:
     return view.own(InclusionRecord).inclusion
 
 
-def _facts(view: View) -> list[Point]:
-    rank, people = view.analysis.rank, defaults.people(view)
-    found_when = "comes first" if rank == 1 else f"is in the first {rank:,}"
-    if (threshold := view.analysis.threshold) is not None:
-        found_when += f" and is alike enough to pass the threshold of {about(threshold)}"
-    return [
-        Point("System", defaults.system(view)),
-        Point(
-            "Data",
-            f"{people}, {count(view.record.intake[0].listed, 'image')}, "
-            f"{count(view.mated.height, 'trial')}",
-        ),
-        Point("Found if", f"The right image {found_when}"),
-        Point(
-            "Gallery",
-            f"{defaults.gallery(view.mated)} to search in each trial: one right image, hidden "
-            "among "
-            "fillers, which are images of other people",
-        ),
-    ]
+def _estimates(view: View, measure: Measure, *terms: str, condition: str = MAIN) -> dict[str, Row]:
+    """The rows of these terms by group, with the training status first, as in ``yes:female``."""
+    found = {}
+    for term in terms:
+        order = -1 if term.endswith(f":{IN_TRAINING}") else 1
+        for row in view.estimates(measure, term, condition):
+            found[":".join(parts_of(term, row["group"])[::order])] = row
+    return found
 
 
-def _findings(view: View) -> list[Answer | None]:
-    study = _study(view)
-    return [
-        *([_net_gap(view), _gap(view)] if study.control else [_gap(view), _NO_CONTROL]),
-        membership.answer(view),
-        _by_factor(view),
-        _dose(view, study),
-        _labels(view, study),
-        adjusted_gap(view),
-    ]
+def _crossed(view: View) -> dict[str, str]:
+    """Each factor that splits the two groups, with the term that does so."""
+    pairs = {term: set(term.split(":")) for term in view.analysis.terms if term.count(":") == 1}
+    return {min(two - {IN_TRAINING}): term for term, two in pairs.items() if IN_TRAINING in two}
 
 
-def _limits(view: View) -> list[str]:
-    return [
-        "Whether any one person was in the training data. It compares groups.",
-        "That being trained on is the cause. "
-        + (
-            "The two models may not find the same photographs hard."
-            if _study(view).control
-            else "The gap is an association: those trained on may simply have easier photographs."
-        ),
-        "That the list of who was trained on is right. Mistakes in it would shrink a real gap.",
-        *defaults.withheld(view),
-    ]
+def _turned(gap: Row) -> Row:
+    """A saved gap, which is no minus yes, as the page gives it: trained on minus not."""
+    turned = dict(gap)
+    for one, other in (("group", "versus"), ("low", "high"), ("ratio_low", "ratio_high")):
+        turned[one], turned[other] = gap.get(other), gap.get(one)
+    for name, value in turned.items():
+        if name in ("difference", "low", "high", "gap", "versus_gap") and value:
+            turned[name] = -value
+        elif name in ("ratio", "ratio_low", "ratio_high") and value is not None:
+            turned[name] = 1 / value if value else math.inf
+    return turned
 
 
-def _left_out(view: View) -> list[Note]:
-    sample = _study(view).sample
-    left_out = {
-        "who may or may not have been trained on": sample.unsure,
-        "with too few images": sample.too_few_images,
-        "not drawn for the sample": sample.not_drawn,
-    }
-    reasons = [f"{number:,} {why}" for why, number in left_out.items() if number]
-    wording = "Of {listed:,} people listed, these were left out: {reasons}."
-    return (
-        [for_board("left_out", wording, listed=sample.listed, reasons=reasons)] if reasons else []
-    )
+def _advantage(view: View, condition: str = MAIN, measure: Measure | None = None) -> Row | None:
+    """The gap between the two groups, by default at the operating point. None if not tested."""
+    rows = view.comparisons(measure or view.miss.measure, IN_TRAINING, condition)
+    return _turned(rows[0]) if rows else None
 
 
-def _status(row: Row, side: str = "group") -> tuple[str | None, list[str]]:
-    """Whether a row's group was trained on, if it says, and the rest of its label."""
-    factors, parts = row["factor"].split(":"), parts_of(row["factor"], row[side])
-    if IN_TRAINING not in factors or len(factors) != len(parts):
-        return None, parts
-    return parts.pop(factors.index(IN_TRAINING)), parts
+def _gaps_by_factor(view: View) -> dict[str, list[Row]]:
+    """The tests of whether the gap differs by each other factor."""
+    factors = [factor for _, factor in view.analysis.crossed if factor != "condition"]
+    return {one: view.interactions(view.miss.measure, IN_TRAINING, one) for one in factors}
 
 
-def _in_words(view: View) -> View:
-    """The result's tables with groups named in words, and gaps as trained on minus not."""
-
-    def turned(row: Row) -> Row:
-        sides = [side for side in ("group", "versus") if row.get(side) is not None]
-        new = row | {side: view.label(row, side) for side in sides}
-        if "difference" not in row or [_status(row, side)[0] for side in sides] != ["no", "yes"]:
-            return new
-        new |= {"group": new["versus"], "versus": new["group"]}
-        same = {name: name for name in ("difference", "gap", "versus_gap")}
-        for to, source in (same | {"low": "high", "high": "low"}).items():
-            if source in row:
-                new[to] = row[source] and -row[source]
-        ratios = {"ratio": "ratio", "ratio_low": "ratio_high", "ratio_high": "ratio_low"}
-        for to, source in ratios.items():
-            if source in row:
-                new[to] = float("inf") if row[source] == 0 else row[source] and 1 / row[source]
-        return new
-
-    shown = {}
-    for name in ("estimates", "comparisons", "interactions"):
-        table = getattr(view.result, name)
-        shown[name] = pl.DataFrame([turned(row) for row in table.to_dicts()], table.schema)
-    return View(replace(view.result, tables={**view.result.tables, **shown}), as_success=True)
-
-
-def _rates(view: View) -> list[Point]:
-    rows = {row["group"]: row for row in view.estimates(view.miss.measure, IN_TRAINING)}
-    lines = []
-    for group, name in _GROUPS.items():
-        text = "Too few people to give a rate."
-        if (row := rows.get(group)) and row["value"] is not None:
-            whom = "had" if group == "yes" else "had not"
-            text = (
-                f"It found people it {whom} learned from in {percent(row['value'])} of trials "
-                f"(95% range {span(row)})."
-            )
-        lines.append(Point(f"{name}:", text))
-    return lines
-
-
-def _is_netted(view: View) -> bool:
-    """Whether there is a gap net of a control's."""
-    return bool(_study(view).control) and NET_OF_CONTROL in view.result.comparisons["condition"]
-
-
-def _gap_line(view: View) -> Point:
-    netted = _is_netted(view)
-    gap = _advantage(view, view.miss.measure, NET_OF_CONTROL if netted else MAIN)
-    if gap is None:
-        text = "Not tested: too few people."
-    elif gap["verdict"] == "differs":
-        more = "more" if gap["difference"] > 0 else "less"
-        text = f"Those trained on were found {more} often: {_range(gap)}."
-    elif gap["verdict"] == "within_margin":
-        text = f"Likely small: {_range(gap)}."
-    else:
-        more = "more" if gap["difference"] > 0 else "less"
-        seen = f"Those trained on were found {points(gap['difference'])} {more} often, but this"
-        known = says_something(gap["low"], gap["high"]) and abs(gap["difference"]) > 1e-12
-        text = (
-            f"{seen} could be chance." if known else "This test cannot tell whether there is one."
-        )
-    text += " This allows for one group having easier photographs." * netted
-    if not netted and (uneven := _uneven_by(view)):
-        text += f" The gap differs by {listing(map(view.name, uneven))}."
-    return Point("The gap:", text)
-
-
-def _unknown(view: View) -> str:
-    cause = "Whether training or easier photographs explain any gap, and whether"
-    return f"{'Whether' if _is_netted(view) else cause} any one person was trained on."
-
-
-def _evidence(view: View) -> list[Section]:
-    others = [term for term in view.analysis.terms if IN_TRAINING not in term.split(":")]
-    question = "Does it find some other groups less often?"
-    return [
-        Section("Accuracy", [*_accuracy(view), figures.rank_curves(view)]),
-        Section("Other groups", [gaps(view, view.miss, question, others) if others else None]),
-        Section(
-            "Thresholds",
-            [*thresholds.findings(view), *thresholds.blocks(view)]
-            if view.analysis.thresholds
-            else [],
-        ),
-        Section("Variants", [_variants(view)]),
-        Section("The feature space", [_distances(view, _study(view))]),
-        defaults.flow(view),
-    ]
+def _more(difference: float) -> str:
+    return "more" if difference > 0 else "less"
 
 
 def _range(row: Row) -> str:
@@ -246,117 +126,190 @@ def _one_of_many(gap: Row) -> str:
     return " That range leaves out zero, but among the many comparisons made, some would by chance."
 
 
-def _gap(view: View) -> Answer:
-    question = "Does it find the people that it was trained on more often?"
-    if CONTROL in view.analysis.conditions:
-        question = "What is the gap before the photographs are allowed for?"
-    gap = _advantage(view, view.miss.measure)
-    if gap is None:
-        least = view.analysis.min_group
-        return Answer(
-            question,
-            f"Not tested: it takes {least} people in the training data and {least} outside it.",
-        )
-    rows = {row["group"]: row for row in view.estimates(view.miss.measure, IN_TRAINING)}
-    rates = (
-        f"{percent(rows['yes']['value'])} of trials, against {percent(rows['no']['value'])} for "
-        "the others"
-    )
+# The four lines, and the rest of what heads the first page.
+
+
+def _rates(view: View) -> list[Point]:
+    rows, lines = _estimates(view, view.miss.measure, IN_TRAINING), []
+    for group, had in (("yes", "had"), ("no", "had not")):
+        text = "Too few people to give a rate."
+        if (row := rows.get(group)) and row["value"] is not None:
+            text = (
+                f"It found people it {had} learned from in {percent(row['value'])} of trials "
+                f"(95% range {span(row)})."
+            )
+        lines.append(Point(f"{_GROUPS[group]}:", text))
+    return lines
+
+
+def _gap_line(view: View) -> Point:
+    net = _advantage(view, NET_OF_CONTROL)
+    if (gap := net or _advantage(view)) is None:
+        return Point("The gap:", "Not tested: too few people.")
+    size, more = gap["difference"], _more(gap["difference"])
     if gap["verdict"] == "differs":
-        answer = "Yes" if gap["difference"] > 0 else "No, less often"
+        text = f"Those trained on were found {more} often: {_range(gap)}."
     elif gap["verdict"] == "within_margin":
-        answer = f"Any gap is likely under {points(view.analysis.margin)}"
+        text = f"Likely small: {_range(gap)}."
+    elif says_something(gap["low"], gap["high"]) and abs(size) > 1e-12:
+        text = f"Those trained on were found {points(size)} {more} often, but this could be chance."
     else:
-        answer = "This test cannot tell"
-    inside, outside = (
-        f"{rows[group]['events']:,} of {rows[group]['trials']:,}" for group in _GROUPS
+        text = "This test cannot tell whether there is one."
+    uneven = [
+        view.name(factor)
+        for factor, rows in _gaps_by_factor(view).items()
+        if any(row["verdict"] == "differs" for row in rows)
+    ]
+    if net:
+        text += " This allows for one group having easier photographs."
+    elif uneven:
+        text += f" The gap differs by {listing(uneven)}."
+    return Point("The gap:", text)
+
+
+def _unknown(view: View) -> str:
+    if _advantage(view, NET_OF_CONTROL):
+        return "Whether any one person was trained on."
+    return (
+        "Whether training or easier photographs explain any gap, and whether any one person was "
+        "trained on."
     )
+
+
+def _facts(view: View) -> list[Point]:
+    rank, images = view.analysis.rank, count(view.record.intake[0].listed, "image")
+    found_when = "comes first" if rank == 1 else f"is in the first {rank:,}"
+    if (threshold := view.analysis.threshold) is not None:
+        found_when += f" and is alike enough to pass the threshold of {about(threshold)}"
+    return [
+        Point("System", defaults.system(view)),
+        Point("Data", f"{defaults.people(view)}, {images}, {count(view.mated.height, 'trial')}"),
+        Point("Found if", f"The right image {found_when}"),
+        Point(
+            "Gallery",
+            f"{defaults.gallery(view.mated)} to search in each trial: one right image, hidden "
+            "among fillers, which are images of other people",
+        ),
+    ]
+
+
+def _left_out(view: View) -> list[Note]:
+    sample = _study(view).sample
+    left_out = {
+        "who may or may not have been trained on": sample.unsure,
+        "with too few images": sample.too_few_images,
+        "not drawn for the sample": sample.not_drawn,
+    }
+    reasons = [f"{number:,} {why}" for why, number in left_out.items() if number]
+    wording = "Of {listed:,} people listed, these were left out: {reasons}."
+    note = for_board("left_out", wording, listed=sample.listed, reasons=reasons)
+    return [note] if reasons else []
+
+
+def _limits(view: View) -> list[str]:
+    return [
+        "Whether any one person was in the training data. It compares groups.",
+        "That being trained on is the cause. "
+        + (
+            "The two models may not find the same photographs hard."
+            if _study(view).control
+            else "The gap is an association: those trained on may simply have easier photographs."
+        ),
+        "That the list of who was trained on is right. Mistakes in it would shrink a real gap.",
+        *defaults.withheld(view),
+    ]
+
+
+# The findings.
+
+
+def _findings(view: View) -> list[Answer | None]:
+    main = [_net_gap(view), _gap(view)] if _study(view).control else [_gap(view), _NO_CONTROL]
+    others = (membership.answer, _by_factor, _dose, _labels, adjusted_gap)
+    return [*main, *(answer(view) for answer in others)]
+
+
+def _gap(view: View) -> Answer:
+    """The plain gap. Beside a control's it is given no verdict."""
+    question = "Does it find the people that it was trained on more often?"
+    if has_control := _study(view).control:
+        question = "What is the gap before the photographs are allowed for?"
+    if (gap := _advantage(view)) is None:
+        least = view.analysis.min_group
+        answer = f"Not tested: it takes {least} people in the training data and {least} outside it."
+        return Answer(question, answer)
+    answer = {
+        "differs": "Yes" if gap["difference"] > 0 else "No, less often",
+        "within_margin": f"Any gap is likely under {points(view.analysis.margin)}",
+    }.get(gap["verdict"], "This test cannot tell")
+    answer = "It found those trained on" if has_control else f"{answer}: it found them"
+    rows = _estimates(view, view.miss.measure, IN_TRAINING)
+    yes, no = rows["yes"], rows["no"]
+    rates = f"{percent(yes['value'])} of trials, against {percent(no['value'])} for the others"
     detail = (
-        f"That is {inside} trials, against {outside}. The gap, trained on minus not trained on, "
-        f"is {_range(gap)}.{_one_of_many(gap)}"
-    )
-    lost = {row["group"]: row["value"] for row in view.estimates(Measure("fta"), IN_TRAINING)}
+        f"That is {yes['events']:,} of {yes['trials']:,} trials, against {no['events']:,} of "
+        f"{no['trials']:,}. The gap, trained on minus not trained on, is {_range(gap)}."
+    ) + _one_of_many(gap)
+    lost = _values(view, Measure("fta"))
     if max(lost.values()) > 0.01:
         detail += (
             f" No face could be detected in {percent(lost['yes'])} of trials for those trained on, "
             f"and {percent(lost['no'])} for the others."
         )
-        if rest := _advantage(view, view.miss.measure, ACQUIRED_ONLY):
+        if rest := _advantage(view, ACQUIRED_ONLY):
             detail += f" Without those trials the gap is {_range(rest)}."
-    if CONTROL in view.analysis.conditions:
-        return Answer(question, f"It found those trained on in {rates}.", detail)
-    return Answer(question, f"{answer}: it found them in {rates}.", detail)
+    return Answer(question, f"{answer} in {rates}.", detail)
+
+
+def _values(view: View, measure: Measure, condition: str = MAIN) -> dict[str, float]:
+    """The rates of everyone, of ``yes`` and of ``no``."""
+    rows = _estimates(view, measure, ALL, IN_TRAINING, condition=condition)
+    return {group: row["value"] for group, row in rows.items()}
 
 
 def _net_gap(view: View) -> Answer:
     question = "Does it find those it was trained on more often, allowing for their photographs?"
-    if (net := _advantage(view, view.miss.measure, NET_OF_CONTROL)) is None:
+    if (net := _advantage(view, NET_OF_CONTROL)) is None:
         return Answer(question, "Not tested: too few people.")
     theirs = view.miss.metric.at_operating_point(view.analysis.under(CONTROL))
-    model, control = (
-        {
-            row["group"]: row["value"]
-            for term in (ALL, IN_TRAINING)
-            for row in view.estimates(measure, term, condition)
-        }
-        for measure, condition in ((view.miss.measure, MAIN), (theirs, CONTROL))
-    )
-    raw, measured = model["yes"] - model["no"], says_something(net["low"], net["high"])
-    answer = _net_answer(
-        view, net, control[ALL] > 0.5, has_room(raw, control["yes"], control["no"])
-    )
-    sentences = [
+    model, control = _values(view, view.miss.measure), _values(view, theirs, CONTROL)
+    raw, size = model["yes"] - model["no"], net["difference"]
+    measured = says_something(net["low"], net["high"])
+    extreme = "often" if control[ALL] > 0.5 else "seldom"
+    if net["verdict"] == "differs":
+        answer = "Yes" if size > 0 else "No"
+        answer += f". Those trained on were found {points(size)} {_more(size)} often."
+    elif net["verdict"] == "within_margin":
+        answer = f"Any gap that remains is likely under {points(view.analysis.margin)}."
+    elif not has_room(raw, control["yes"], control["no"]):
+        answer = f"This control cannot tell: it is right too {extreme} to show such a gap."
+    elif not measured:
+        answer = f"This test cannot tell: the models are right too {extreme}."
+        answer += " More fillers or a threshold would make it harder." * (extreme == "often")
+    else:
+        answer = "This test cannot tell whether a gap remains once the photographs are allowed for."
+    detail = (
         "One group may simply have easier photographs. To check, the same trials were run on a "
         "second model, the control, that was trained on neither group. It found the “trained on” "
         f"group in {percent(control['yes'])} of trials and the others in {percent(control['no'])}, "
         f"so the photographs alone make a gap of {signed(control['yes'] - control['no'])} points. "
         f"The audited model's gap is {signed(raw)} points."
-    ]
+    )
     if measured:
-        sentences.append(
-            "With the photographs' part taken out, allowing for how accurate each model is, what "
+        detail += (
+            " With the photographs' part taken out, allowing for how accurate each model is, what "
             f"remains is {_range(net)}.{_one_of_many(net)}"
         )
     lowest, highest = comparable_range(model[ALL])
     if not round(lowest, 3) <= round(control[ALL], 3) <= round(highest, 3):
-        more = "more" if control[ALL] > model[ALL] else "less"
-        answer += f" Warning: the control is much {more} accurate."
-        sentences.append(
-            f"The control found the right image in {percent(control[ALL])} of trials, and the "
+        answer += f" Warning: the control is much {_more(control[ALL] - model[ALL])} accurate."
+        detail += (
+            f" The control found the right image in {percent(control[ALL])} of trials, and the "
             f"model in {percent(model[ALL])}. Models so far apart can suggest an effect of "
             f"training where there is none. A fair control would find {percent(lowest)} to "
             f"{percent(highest)}."
         )
-    return Answer(question, answer, " ".join(sentences))
-
-
-def _net_answer(view: View, net: Row, mostly_right: bool, room: bool) -> str:
-    if net["verdict"] == "differs":
-        start, more = ("Yes", "more") if net["difference"] > 0 else ("No", "less")
-        size = points(net["difference"])
-        return f"{start}. Those trained on were found {size} {more} often."
-    if net["verdict"] == "within_margin":
-        return f"Any gap that remains is likely under {points(view.analysis.margin)}."
-    extreme = "often" if mostly_right else "seldom"
-    if not room:
-        return f"This control cannot tell: it is right too {extreme} to show such a gap."
-    if not says_something(net["low"], net["high"]):
-        harder = " More fillers or a threshold would make it harder." if mostly_right else ""
-        return f"This test cannot tell: the models are right too {extreme}.{harder}"
-    return "This test cannot tell whether a gap remains once the photographs are allowed for."
-
-
-def _gaps_by_factor(view: View) -> dict[str, list[Row]]:
-    return {
-        factor: view.interactions(view.miss.measure, IN_TRAINING, factor)
-        for _, factor in view.analysis.crossed
-        if factor != "condition"
-    }
-
-
-def _uneven_by(view: View) -> list[str]:
-    by_factor = _gaps_by_factor(view).items()
-    return [name for name, rows in by_factor if any(row["verdict"] == "differs" for row in rows)]
+    return Answer(question, answer, detail)
 
 
 def _by_factor(view: View) -> Answer | None:
@@ -372,51 +325,43 @@ def _by_factor(view: View) -> Answer | None:
 def _two_gaps(view: View, rows: list[Row]) -> str:
     """The two groups whose gaps are furthest apart, of those shown to differ if any were."""
     row = max(rows, key=lambda row: (row["verdict"] == "differs", abs(row["difference"])))
-    rates = {
-        (status, *rest): percent(one["value"])
-        for term in view.analysis.terms
-        if set(term.split(":")) == {IN_TRAINING, row["across"]}
-        for one in view.estimates(view.miss.measure, term)
-        for status, rest in [_status(one)]
-    }
-    said = []
+    term = _crossed(view).get(row["across"], IN_TRAINING)
+    rates, text = _estimates(view, view.miss.measure, term), ""
     for level, gap in ((row["level"], row["gap"]), (row["versus_level"], row["versus_gap"])):
-        inside, outside = (rates.get((status, level)) for status in _GROUPS)
-        both = f": found in {inside} of trials if trained on, and {outside} if not"
-        both = both if inside and outside else ""
-        said.append(
-            f"For {view.named(row['across'], level)} the gap is {signed(-gap)} points{both}."
-        )
+        text += f"For {view.named(row['across'], level)} the gap is {signed(-gap)} points"
+        if (yes := rates.get(f"yes:{level}")) and (no := rates.get(f"no:{level}")):
+            inside, outside = percent(yes["value"]), percent(no["value"])
+            text += f": found in {inside} of trials if trained on, and {outside} if not"
+        text += ". "
     if row["verdict"] == "differs":
-        return " ".join([*said, f"The difference between these gaps is {likely(row)}."])
+        return f"{text}The difference between these gaps is {likely(row)}."
     if row["verdict"] == "within_margin":
-        return " ".join([*said, "Any difference between these gaps is likely small."])
-    return " ".join([*said, "The difference between these gaps could be chance."])
+        return f"{text}Any difference between these gaps is likely small."
+    return f"{text}The difference between these gaps could be chance."
 
 
-def _dose(view: View, study: Inclusion) -> Answer | None:
+def _dose(view: View) -> Answer | None:
     if DOSE not in view.analysis.groups:
         return None
-    question, trend = "Does it help to have had more training images?", study.trend
-    if trend is None:
-        return Answer(
-            question, "Not tested: too few people, or their numbers or rates do not vary."
-        )
+    question = "Does it help to have had more training images?"
+    if (trend := _study(view).trend) is None:
+        answer = "Not tested: too few people, or their numbers or rates do not vary."
+        return Answer(question, answer)
+    answer = f"People with more were found {_more(trend.value)} often."
     if trend.low <= 0 <= trend.high:
         answer = "This test shows no trend, and cannot rule one out."
-    else:
-        answer = f"People with more were found {'more' if trend.value > 0 else 'less'} often."
+    ends = (trend.value, trend.low, trend.high)
+    value, low, high = (f"{end:+.2f}".replace("-", "\N{MINUS SIGN}") for end in ends)
     detail = (
         f"Among {trend.people:,} people trained on, the link between more images and being found "
-        "(a rank correlation) is "
-        f"{_signed(trend.value)} (95% range {_signed(trend.low)} to {_signed(trend.high)}), where "
-        "0 is none and 1 is perfect. The chart gives the rates by number of images."
+        f"(a rank correlation) is {value} (95% range {low} to {high}), where 0 is none and 1 is "
+        "perfect. The chart gives the rates by number of images."
     )
     return Answer(question, answer, detail)
 
 
-def _labels(view: View, study: Inclusion) -> Answer:
-    question, flagged = "Could mislabelled images have moved the result?", study.suspects
+def _labels(view: View) -> Answer:
+    question, flagged = "Could mislabelled images have moved the result?", _study(view).suspects
     if not (flagged.fillers or flagged.images or flagged.checked):
         return Answer(question, "Not checked: too few faces were found.")
     if not (flagged.fillers or flagged.images):
@@ -431,10 +376,7 @@ def _labels(view: View, study: Inclusion) -> Answer:
     if before and after:
         share = _move(before["value"], after["value"], percent)
         detail += f" Without those trials, the share found {share}."
-    gap, clean = (
-        _advantage(view, view.miss.measure),
-        _advantage(view, view.miss.measure, WITHOUT_SUSPECTS),
-    )
+    gap, clean = _advantage(view), _advantage(view, WITHOUT_SUSPECTS)
     if gap is None or clean is None:
         return Answer(question, "Some labels are suspect.", detail)
     moved = _move(gap["difference"], clean["difference"], signed)
@@ -446,44 +388,33 @@ def _move(before: float, after: float, show: Callable[[float], str]) -> str:
     return f"stays at {show(after)}" if same else f"goes from {show(before)} to {show(after)}"
 
 
-def _signed(correlation: float) -> str:
-    return f"{correlation:+.2f}".replace("-", "\N{MINUS SIGN}")
+# For whoever checks.
 
 
-def _advantage(view: View, measure: Measure, condition: str = MAIN) -> Row | None:
-    """The comparison of the two groups, turned round to read as yes minus no."""
-    rows = view.comparisons(measure, IN_TRAINING, condition)
-    if not rows:
-        return None
-    (row,) = rows
-    return row | {"difference": -row["difference"], "low": -row["high"], "high": -row["low"]}
-
-
-def _accuracy(view: View) -> list[TextTable]:
-    """The paper's Table 2, with intervals: one for each factor that splits the two groups."""
-    split = [
-        term
-        for term in view.analysis.terms
-        if term.count(":") == 1 and IN_TRAINING in term.split(":")
+def _evidence(view: View) -> list[Section]:
+    tables = [_by_rank(view, *one) for one in _crossed(view).items()] or [_by_rank(view)]
+    others = [term for term in view.analysis.terms if IN_TRAINING not in term.split(":")]
+    question = "Does it find some other groups less often?"
+    swept = (thresholds.findings, thresholds.blocks) if view.analysis.thresholds else ()
+    return [
+        Section("Accuracy", [*tables, figures.rank_curves(view)]),
+        Section("Other groups", [gaps(view, view.miss, question, others) if others else None]),
+        Section("Thresholds", [block for part in swept for block in part(view)]),
+        Section("Variants", [_variants(view)]),
+        Section("The feature space", [_distances(view)]),
+        defaults.flow(view),
     ]
-    return [_by_rank(view, term) for term in split or [IN_TRAINING]]
 
 
-def _by_rank(view: View, term: str) -> TextTable:
-    other = next((factor for factor in term.split(":") if factor != IN_TRAINING), None)
-    groups = view.analysis.groups[other] if other else []
-    rows = []
+def _by_rank(view: View, factor: str | None = None, term: str = IN_TRAINING) -> TextTable:
+    """The paper's Table 2, with intervals, and with a column for each group of ``factor``."""
+    groups, rows = view.analysis.groups[factor] if factor else [], []
     for rank in [rank for rank in view.ranks if rank in (1, 10, 100, view.analysis.rank)]:
-        found = {
-            (status, *rest): with_range(row)
-            for one in (IN_TRAINING, term)
-            for row in view.estimates(Measure("tpir", rank), one)
-            for status, rest in [_status(row)]
-        }
+        found = _estimates(view, Measure("tpir", rank), IN_TRAINING, term)
         for status, name in _GROUPS.items():
-            keys = [(status,), *((status, group) for group in groups)]
-            rows.append([f"Rank {rank:,}", name, *(found.get(key, NONE) for key in keys)])
-    by = f", by {view.name(other)}" if other else ""
+            keys = [status, *(f"{status}:{group}" for group in groups)]
+            rows.append([f"Rank {rank:,}", name, *_cells(found, keys)])
+    by = f", by {view.name(factor)}" if factor else ""
     caption = (
         f"Share found by rank alone, with no threshold{by}, "
         "with 95% ranges, laid out as Table 2 of Dulhanty and Wong (2020)"
@@ -491,43 +422,35 @@ def _by_rank(view: View, term: str) -> TextTable:
     return TextTable(caption, ["Rank", "Group", "All", *groups], rows, 2)
 
 
+def _cells(rates: dict[str, Row], groups: Iterable[str]) -> list[str]:
+    return [with_range(rates[group]) if group in rates else NONE for group in groups]
+
+
 def _variants(view: View) -> TextTable:
     """The gap under every condition, by rank alone."""
-    described = {
-        MAIN: "the main analysis",
-        ACQUIRED_ONLY: "only trials with both faces found",
-        **{name: condition.description for name, condition in view.analysis.conditions.items()},
-    }
+    described = {MAIN: "the main analysis", ACQUIRED_ONLY: "only trials with both faces found"}
+    described |= {name: one.description for name, one in view.analysis.conditions.items()}
     measure, rows = view.miss_by_rank.measure, []
     for name, description in described.items():
-        rates = {
-            row["group"]: with_range(row) for row in view.estimates(measure, IN_TRAINING, name)
-        }
-        gap = _advantage(view, measure, name)
+        rates = _estimates(view, measure, IN_TRAINING, condition=name)
+        gap = _advantage(view, name, measure)
         shown = with_range(gap, signed, DIFFERENCE) if gap else NONE
-        rows.append(
-            [description.capitalize(), rates.get("yes", NONE), rates.get("no", NONE), shown]
-        )
+        rows.append([description.capitalize(), *_cells(rates, _GROUPS), shown])
+    caption = f"Share found at rank {view.analysis.rank:,}, with no threshold, under each condition"
     columns = ["Condition", *_GROUPS.values(), "Trained on minus not, in points"]
-    return TextTable(
-        f"Share found at rank {view.analysis.rank:,}, with no threshold, under each condition",
-        columns,
-        rows,
-    )
+    return TextTable(caption, columns, rows)
 
 
-def _distances(view: View, study: Inclusion) -> Figure | None:
+def _distances(view: View) -> Figure | None:
     titles = {"within": "Between one person's images", "between": "Between different people"}
     panels, rows = [], []
     for colour, (kind, title) in zip(drawing.COLOURS, titles.items(), strict=False):
-        blocks: dict[str, list[drawing.Dot]] = {}
-        for found in study.distances:
+        blocks: dict[str, list[drawing.Dot]] = defaultdict(list)
+        for found in _study(view).distances:
             if found.kind == kind and found.group != NOT_GIVEN:
                 heading = "" if found.factor == ALL else view.title(found.factor)
                 label = view.label(vars(found))
-                blocks.setdefault(heading, []).append(
-                    drawing.Dot(label, found.mean, found.low, found.high)
-                )
+                blocks[heading].append(drawing.Dot(label, found.mean, found.low, found.high))
                 mean = with_range(vars(found), score, ("mean", "low", "high"))
                 rows.append([title, view.name(found.factor), label, f"{found.people:,}", mean])
         if blocks:
@@ -535,6 +458,7 @@ def _distances(view: View, study: Inclusion) -> Figure | None:
             panels += drawing.dots(title, axis, blocks, colour)
     if not panels:
         return None
+    columns = ["Kind", "Factor", "Group", "People", "Mean (95% interval)"]
     return Figure(
         "distances",
         "Does the model draw a known person's images closer together?",
@@ -542,10 +466,25 @@ def _distances(view: View, study: Inclusion) -> Figure | None:
         "people, with 95% intervals over people. If inclusion matters, look for closer scores "
         "within those trained on. Neither axis starts at zero.",
         panels,
-        TextTable(
-            "Mean scores", ["Kind", "Factor", "Group", "People", "Mean (95% interval)"], rows, 3
-        ),
+        TextTable("Mean scores", columns, rows, 3),
     )
+
+
+def _numbers(view: View) -> Section:
+    """The tables of every number, with groups named in words and gaps turned as on the page."""
+
+    def shown(row: Row) -> Row:
+        sides = [side for side in ("group", "versus") if row.get(side) is not None]
+        factors = row["factor"].split(":")
+        groups = (parts_of(row["factor"], row[side]) for side in sides)
+        statuses = [dict(zip(factors, one, strict=False)).get(IN_TRAINING) for one in groups]
+        named = row | {side: view.label(row, side) for side in sides}
+        return _turned(named) if statuses == ["no", "yes"] else named
+
+    tables = dict(view.result.tables)
+    for name in ("estimates", "comparisons", "interactions"):
+        tables[name] = pl.DataFrame(list(map(shown, tables[name].to_dicts())), tables[name].schema)
+    return defaults.every_number(View(replace(view.result, tables=tables), as_success=True))
 
 
 def _method(view: View) -> str:
@@ -583,7 +522,7 @@ PAGE = Page(
     findings=_findings,
     limits=_limits,
     evidence=_evidence,
-    numbers=lambda view: defaults.every_number(_in_words(view)),
+    numbers=_numbers,
     definitions=lambda _: DEFINITIONS,
     method=_method,
     factors={IN_TRAINING: Factor("training status", {"yes": "trained on", "no": "not trained on"})},

@@ -7,8 +7,8 @@ from itertools import accumulate
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from rapidfuzz import process
 from rapidfuzz.distance import OSA
+from rapidfuzz.process import extractOne
 
 # Letters that Unicode does not take apart into a plain letter and a mark.
 LETTERS = {
@@ -76,8 +76,8 @@ def alike(one: str, other: str) -> bool:
     )
 
 
-class NearNames:
-    """Finds a folded name that is near a given one, with no name missed.
+def near_names(sought: pl.Series, listed: pl.Series) -> list[int | None]:
+    """For each folded name ``sought``, the position of a ``listed`` one near it, if there is any.
 
     Near means: within ``EDITS_FROM`` edits (a letter added, dropped or changed, or two neighbours
     swapped), spaces and hyphens aside, once any leading words are moved to the end; or the same
@@ -89,46 +89,35 @@ class NearNames:
     change at most 2k - d bits, and a name whose signature differs by more cannot be near.
     """
 
-    def __init__(self, folded: pl.Series) -> None:
-        names = folded.to_frame("name").with_row_index().drop_nulls()
-        spellings = names.select("index", letters=letters_of(pl.col("name")))
-        spellings = spellings.unique("letters", keep="first", maintain_order=True)
-        self._by_length = {}
-        for (length,), group in spellings.group_by(pl.col("letters").str.len_chars().alias("n")):
-            letters = np.array(group["letters"].to_list(), dtype=object)
-            self._by_length[length] = (_signatures(letters, length), letters, group["index"])
-        self._words = _word_sets(names).group_by("words", "whole").agg(pl.col("index").min())
+    ours, theirs = (one.to_frame("name").with_row_index().drop_nulls() for one in (sought, listed))
+    spellings = theirs.select("index", letters=letters_of(pl.col("name")))
+    spellings = spellings.unique("letters", keep="first", maintain_order=True)
+    by_length = {}
+    for (length,), group in spellings.group_by(pl.col("letters").str.len_chars().alias("n")):
+        letters = np.array(group["letters"].to_list(), dtype=object)
+        by_length[length] = (_signatures(letters, length), letters, group["index"])
 
-    def find(self, folded: pl.Series) -> list[int | None]:
-        """For each name, the position of one near it, if there is any."""
-        name_words = _word_sets(folded.to_frame("name").with_row_index())
-        pairs = name_words.join(self._words, on="words").filter(
-            pl.col("whole") | pl.col("whole_right")
-        )
-        by_words = dict(pairs.group_by("index").agg(pl.col("index_right").min()).iter_rows())
-        by_edits = map(self._within_edits, folded)
-        return [by_words.get(at) if near is None else near for at, near in enumerate(by_edits)]
-
-    def _within_edits(self, name: str) -> int | None:
+    def within_edits(name: str) -> int | None:
         turns = _rotations(name)
         length, edits = len(turns[0]), _edits(turns[0])
         (signature,) = _signatures(turns[:1], length)
         for gap in sorted(range(-edits, edits + 1), key=abs):
-            if length + gap not in self._by_length:
+            if length + gap not in by_length:
                 continue
-            signatures, letters, positions = self._by_length[length + gap]
-            passed = np.flatnonzero(
-                pl.Series(signatures ^ signature).bitwise_count_ones().to_numpy()
-                <= 2 * edits - abs(gap)
-            )
+            signatures, letters, positions = by_length[length + gap]
+            changed = pl.Series(signatures ^ signature).bitwise_count_ones().to_numpy()
+            passed = np.flatnonzero(changed <= 2 * edits - abs(gap))
             candidates = letters[passed].tolist()
             for turn in turns:
-                found = process.extractOne(
-                    turn, candidates, scorer=OSA.distance, score_cutoff=edits
-                )
-                if found:
+                if found := extractOne(turn, candidates, scorer=OSA.distance, score_cutoff=edits):
                     return int(positions[int(passed[found[2]])])
         return None
+
+    words = _word_sets(theirs).group_by("words", "whole").agg(pl.min("index"))
+    pairs = _word_sets(ours).join(words, on="words").filter(pl.col("whole") | pl.col("whole_right"))
+    by_words = dict(pairs.group_by("index").agg(pl.min("index_right")).iter_rows())
+    by_edits = map(within_edits, sought)
+    return [by_words.get(at) if near is None else near for at, near in enumerate(by_edits)]
 
 
 def _parts(folded: str) -> list[str]:
@@ -160,19 +149,10 @@ def _signatures(names: Iterable[str], length: int) -> NDArray[np.uint64]:
 def _word_sets(names: pl.DataFrame) -> pl.DataFrame:
     """Each name's ``words`` sorted: ``whole``, and without each in turn while two are left."""
     name, words, at = pl.col("name"), pl.col("words"), pl.col("at")
-    readings = pl.concat(
-        [
-            names.with_columns(name.str.replace_all("-", "")),
-            names.filter(name.str.contains("-")).with_columns(name.str.replace_all("-", " ")),
-        ]
-    )
+    parted = names.filter(name.str.contains("-")).with_columns(name.str.replace_all("-", " "))
+    readings = pl.concat([names.with_columns(name.str.replace_all("-", "")), parted])
     whole = readings.select("index", words=name.str.split(" ").list.sort(), whole=True)
-    shortened = (
-        whole.filter(words.list.len() > 2)
-        .with_columns(at=pl.int_ranges(words.list.len()))
-        .explode("at")
-        .select(
-            "index", words=words.list.head(at).list.concat(words.list.slice(at + 1)), whole=False
-        )
-    )
+    long = whole.filter(words.list.len() > 2).with_columns(at=pl.int_ranges(words.list.len()))
+    rest = words.list.head(at).list.concat(words.list.slice(at + 1))
+    shortened = long.explode("at").select("index", words=rest, whole=False)
     return pl.concat([whole, shortened]).with_columns(words.list.join(" "))

@@ -8,6 +8,7 @@ them ranks every mate: its rank is 1 plus the number of fillers that equal or be
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,7 @@ from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.search import Gallery, pair_scores, shortlist
+from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.record import DOSE, Sample
 
 # A batch of probes ends at either limit, which bounds its lists and its table of mates' scores.
@@ -38,17 +40,15 @@ _PAIRS = 100_000
 
 MOST_TRIALS = 50_000_000
 
+_STATUSES = {"unsure": "unsure"} | {text: "yes" if yes else "no" for text, yes in YES_NO.items()}
+
 
 def draw_sample(
-    cohort: Manifest,
-    subjects: Input | None,
-    people: int | None,
-    images: int | None,
-    balance: str | None,
-    rng: np.random.Generator,
+    cohort: Manifest, options: InclusionOptions, rng: np.random.Generator
 ) -> tuple[pl.DataFrame, Sample]:
     """The manifest rows that take part, by subject, and a count of who was left out and why."""
-    rows = _with_status(cohort, subjects).sort("subject", "path", "_row")
+    people, images = options.people, options.images
+    rows = _with_status(cohort, options.subjects).sort("subject", "path", "_row")
     listed = rows["subject"].n_unique()
     rows = rows.filter(pl.col(IN_TRAINING) != "unsure")
     known = rows["subject"].n_unique()
@@ -60,17 +60,16 @@ def draw_sample(
             "Lower --images." if images else "Each needs one to enrol and one to search with.",
             cohort.path,
         )
+    balance = options.balance
     if balance is None:
         balance = "gender" if "gender" in cohort.attributes else "none"
     elif balance not in (*cohort.attributes, "none"):
-        raise refuse(
-            f"There is no column {balance!r} to balance.", choose_from(balance, cohort.attributes)
-        )
-    strata = [IN_TRAINING, *({balance} - {"none", IN_TRAINING})]
+        fix = choose_from(balance, cohort.attributes)
+        raise refuse(f"There is no column {balance!r} to balance.", fix)
+    balanced_by = balance if people and balance not in ("none", IN_TRAINING) else None
     if people:
-        rows = rows.filter(
-            pl.col("subject").is_in(_draw_people(rows, people, strata, rng).implode())
-        )
+        drawn = _draw_people(rows, people, balanced_by, rng)
+        rows = rows.filter(pl.col("subject").is_in(drawn))
     if images:
         rows = rows.with_columns(_lot=rng.permutation(rows.height))
         rows = rows.filter(pl.col("_lot").rank().over("subject") <= images)
@@ -87,7 +86,7 @@ def draw_sample(
         unsure=listed - known,
         too_few_images=known - eligible,
         not_drawn=eligible - len(each),
-        balanced_by=strata[1] if people and len(strata) > 1 else None,
+        balanced_by=balanced_by,
     )
 
 
@@ -100,57 +99,51 @@ def _with_status(cohort: Manifest, subjects: Input | None) -> pl.DataFrame:
             "one.",
             subjects or cohort.path,
         )
-    spellings = {text: "yes" if yes else "no" for text, yes in YES_NO.items()} | {
-        "unsure": "unsure"
-    }
     typed = pl.col(IN_TRAINING).fill_null("unsure").str.to_lowercase()
-    rows = cohort.frame.filter(~IS_FILLER).with_columns(
-        _status=typed.replace_strict(spellings, default=None)
-    )
-    first = pl.col("subject").is_first_distinct()
-    problems = Problems()
-    problems += row_problems(
+    status = typed.replace_strict(_STATUSES, default=None)
+    rows, first = cohort.frame.filter(~IS_FILLER), pl.col("subject").is_first_distinct()
+    unknown = row_problems(
         cohort.path,
-        rows.filter(pl.col("_status").is_null()).filter(first),
+        rows.filter(status.is_null()).filter(first),
         lambda row: f"Subject {row['subject']!r} has in_training {row[IN_TRAINING]!r}.",
         f"Write yes, no or unsure{f' in {subjects}' if subjects else ''}.",
     )
-    problems += row_problems(
+    mixed = row_problems(
         cohort.path,
-        rows.filter(pl.col("_status") != pl.col("_status").first().over("subject")).filter(first),
+        rows.filter(status != status.first().over("subject")).filter(first),
         lambda row: f"Subject {row['subject']!r} has another in_training here than above.",
         "Give each person one value: it says whether the model saw the person, not the image.",
     )
-    problems.raise_any()
-    return rows.with_columns(pl.col("_status").alias(IN_TRAINING))
+    Problems([*unknown, *mixed]).raise_any()
+    return rows.with_columns(status)
 
 
 def _draw_people(
-    rows: pl.DataFrame, people: int, strata: list[str], rng: np.random.Generator
-) -> pl.Series:
-    """So many people from each of yes and no, in equal numbers from each other stratum."""
+    rows: pl.DataFrame, people: int, balance: str | None, rng: np.random.Generator
+) -> list[str]:
+    """So many people from each of yes and no, in equal numbers from each value of ``balance``."""
+    strata = [IN_TRAINING, balance] if balance else [IN_TRAINING]
     pool = rows.unique("subject", keep="first", maintain_order=True).drop_nulls(strata)
-    levels = pool[strata[-1]].unique().sort().to_list() if len(strata) > 1 else [None]
+    levels = pool[balance].unique().sort().to_list() if balance else [None]
     if not levels or people % len(levels):
         raise refuse(
-            f"{people} people cannot be shared equally among {len(levels)} values of {strata[-1]}.",
+            f"{people} people cannot be shared equally among {len(levels)} values of {balance}.",
             "Change --people, or add --balance none.",
         )
     each, drawn = people // len(levels), []
-    for status in ("no", "yes"):
-        for level in levels:
-            wanted = dict(zip(strata, (status, level), strict=False))
-            found = pool.filter(**wanted)["subject"]
-            if len(found) < each:
-                which = " and ".join(f"{name} {value}" for name, value in wanted.items())
-                raise refuse(
-                    f"The sample needs {each:,} people with {which}, and {len(found):,} have "
-                    "enough images.",
-                    "Lower --people or --images, add --balance none, or empty the cells of a "
-                    "value that is too rare to balance.",
-                )
-            drawn.append(found.gather(rng.choice(len(found), each, replace=False)))
-    return pl.concat(drawn)
+    for stratum in product(("no", "yes"), levels):
+        wanted = dict(zip(strata, stratum, strict=False))
+        found = pool.filter(**wanted)["subject"]
+        if len(found) < each:
+            which = " and ".join(f"{name} {value}" for name, value in wanted.items())
+            raise refuse(
+                f"The sample needs {each:,} people with {which}, and {len(found):,} have enough "
+                "images.",
+                "Lower --people or --images, add --balance none, or empty the cells of a value "
+                "that is too rare to balance.",
+            )
+        drawn += found.gather(rng.choice(len(found), each, replace=False)).to_list()
+    return drawn
 
 
 def with_dose(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
@@ -184,8 +177,8 @@ class Ranked:
     list_length: int | None
     best_filler: pl.Series
     """For each image, its best score among the fillers."""
-    top_scores: NDArray[np.float64]
-    """The best scores of any image with any filler, best first, as far as they are all known."""
+    closest: NDArray[np.float64]
+    """The greatest closenesses of any image to any filler, rising, as far as all are known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,8 +189,19 @@ class InclusionProtocol:
     fillers: list[Faces]
     metric: EmbeddingMetric
 
+    @property
+    def sign(self) -> float:
+        """What a score is multiplied by to give its closeness, of which more is always closer."""
+        return sign_of(self.metric)
+
+    @cached_property
+    def embedded(self) -> pl.DataFrame:
+        """The images that have a face, each with its position among all of them as ``image``."""
+        return self.images.frame.with_row_index("image").filter(EMBEDDED)
+
     @cached_property
     def usable(self) -> list[Faces]:
+        """Each set of fillers that has any faces, with only those."""
         return [usable for faces in self.fillers if len(usable := faces.where(EMBEDDED))]
 
     @cached_property
@@ -232,9 +236,17 @@ class InclusionProtocol:
         scores[usable] = pair_scores(vectors, vectors, a[usable], b[usable], self.metric)
         return pl.Series(scores, nan_to_null=True)
 
+    def strangers(self, images: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+        """The ``score`` of each of these ``embedded`` images with random ones of other people."""
+        images, size = images.select("subject", "image"), max(images.height, 1)
+        own = images[np.tile(np.arange(images.height), min(50, _PAIRS // size + 1))]
+        other = images[rng.integers(size, size=own.height)]
+        scored = own.with_columns(score=self.scores(own["image"], other["image"]))
+        return scored.filter(own["subject"] != other["subject"])
+
     def rank(self, depth: int, progress: Progress, spare: int = 0) -> Ranked:
         """Search the fillers once for each image. Ranks up to ``depth + spare`` are known."""
-        sign, cut = sign_of(self.metric), len(self.images) * self.size > RANK_EVERYTHING
+        sign, cut = self.sign, len(self.images) * self.size > RANK_EVERYTHING
         image, score = (self.pairs[name].to_numpy() for name in ("image", "score"))
         starts = np.searchsorted(image, np.arange(len(self.images) + 1))
         rows = self.images.frame["_vector"].fill_null(-1).to_numpy()
@@ -263,7 +275,7 @@ class InclusionProtocol:
             self.pairs.with_columns(rank=rank),
             depth if cut else None,
             pl.Series(sign * best, nan_to_null=True),
-            sign * np.sort(top)[::-1],
+            np.sort(top),
         )
 
     def mated(self, ranked: Ranked, factors: list[str]) -> pl.DataFrame:
@@ -304,9 +316,8 @@ class InclusionProtocol:
 
     def roc(self, ranked: Ranked) -> list[tuple[float, float]]:
         """One-to-one false and true accept rates, at thresholds that the lists can vouch for."""
-        sign = sign_of(self.metric)
-        others = np.sort(sign * ranked.top_scores)
-        mates = np.sort(sign * ranked.trials["score"].drop_nulls().to_numpy())
+        others = ranked.closest
+        mates = np.sort(self.sign * ranked.trials["score"].drop_nulls().to_numpy())
         if not others.size:
             return []
         bars = np.unique(others[-np.geomspace(1, len(others), 60).round().astype(int)])[::-1]
@@ -322,14 +333,3 @@ def _batches(probes: NDArray[np.intp], mates: NDArray[np.intp]) -> Iterator[NDAr
         size = min(BATCH_PROBES, max(1, BATCH_TRIALS // mates[rest[0]]))
         yield rest[:size]
         rest = rest[size:]
-
-
-def non_mated_sample(
-    protocol: InclusionProtocol, images: pl.DataFrame, rng: np.random.Generator
-) -> pl.DataFrame:
-    """The ``score`` of each ``subject``'s images with random ones of other people among them."""
-    draws = min(50, _PAIRS // max(images.height, 1) + 1)
-    own = images.select("subject", "image")[np.tile(np.arange(images.height), draws)]
-    other = images.select("subject", "image")[rng.integers(max(images.height, 1), size=own.height)]
-    scored = own.with_columns(score=protocol.scores(own["image"], other["image"]))
-    return scored.filter(own["subject"] != other["subject"])
