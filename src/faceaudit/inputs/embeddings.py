@@ -1,9 +1,8 @@
-"""Embeddings, and the reader for those that users bring as an array or a ``.npy`` file.
+"""Embeddings that users bring: an array, a ``.npy`` file, or a folder of MegaFace's feature files.
 
-MegaFace's feature files: one small binary file for each image, named as it is plus an ending.
-
-A file is an OpenCV matrix: four int32 (rows, columns, stride, type), then the values. The stride
-is ignored, since common writers give four bytes a value even for float64.
+MegaFace has one small file for each image, named as the image is plus an ending. It holds an OpenCV
+matrix: four int32 (rows, columns, stride, type), then the values. The stride is ignored, since
+common writers give four bytes a value even for float64.
 """
 
 import hashlib
@@ -13,8 +12,8 @@ import re
 import struct
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
@@ -24,12 +23,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
-from faceaudit.files import IS_PICKLE, PICKLE, refuse_pickle, walk
+from faceaudit.files import IS_PICKLE, PICKLE, first_bytes, reading, refuse_pickle, walk
 from faceaudit.inputs.images import IMAGE_SUFFIXES, NO_FACE
 from faceaudit.inputs.manifest import COLUMNS, Manifest
 from faceaudit.inputs.tables import ROW, SHOWN, and_more
 from faceaudit.memory import InMemory, Input, unmasked
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import Note, for_board, if_any
 from faceaudit.text import count, listing
 
 BLOCK_VALUES = 2**18
@@ -38,7 +37,21 @@ ROUNDING = 1e-3
 """Of an embedding's length: room for a GPU's rounding, and far below what tells people apart."""
 SAVE_AGAIN = "Save one array of numbers with numpy.save, one row per image."
 GIVE_ROWS = "Give one row of numbers per image, all of one length."
+NOT_NONE = "Use a row of NaN, not None, where no face was found."
+TRANSPOSE = "Transpose it, if it has one column per image."
+_LOAD_ERRORS = (OSError, ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError)
 FAULTS = ("is all zeros", "holds an infinite value", "is partly NaN")
+
+HEADER = struct.Struct("<4i")
+FLOAT32, FLOAT64 = np.dtype("<f4"), np.dtype("<f8")
+TYPES: dict[int, np.dtype[Any]] = {5: FLOAT32, 6: FLOAT64}
+IMAGE_NAME = rf"(?i).*(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})(?![a-z])"
+
+NO_FILE = "no feature file"
+USUAL_BYTES = 2**14
+MAX_BYTES = HEADER.size + MAX_DIMENSIONS * FLOAT64.itemsize
+WRITE_AGAIN = "Write it again: four int32 (values, 1, stride, 5), then the values as float32."
+NOISE_DIMENSIONS, NOISE_MARK = 513, 100
 
 
 @dataclass(frozen=True)
@@ -81,67 +94,54 @@ def read_embeddings(path: Input, *, manifest: Manifest | None = None) -> Embeddi
     """
     vectors = _from_memory(path) if isinstance(path, InMemory) else _map(path)
     problems = Problems()
-    if manifest is not None and len(vectors) != manifest.frame.height:
-        problems.append(_wrong_length(path, vectors, manifest))
+    if manifest is not None and len(vectors) != (wanted := manifest.frame.height):
+        what = (
+            f"This array has {count(len(vectors), 'row')}, but {manifest.path.name} has {wanted:,}."
+        )
+        fix = "Give one row per manifest row, in order, with a row of NaN where no face was found."
+        problems.append(Problem(what, TRANSPOSE if vectors.shape[1] == wanted else fix, path))
         manifest = None  # Its rows say nothing about this array's.
 
-    def problem(index: int, fault: str) -> Problem:
+    def problem(row: int, fault: str) -> Problem:
+        name = f"Array row {row} (counting from 0)"
+        if manifest and manifest.path.is_dir():
+            name += f", for {manifest.frame['path'][row]!r},"
+        elif manifest:
+            name += f", for row {manifest.frame[ROW][row]} of {manifest.path.name},"
         fix = "Embed the image again, or fill the whole row with NaN if no face was found."
-        return Problem(f"{_name_row(index, manifest)} {fault}.", fix, path)
+        return Problem(f"{name} {fault}.", fix, path)
 
-    no_face = check_rows(path, vectors, problem, problems)
-    problems.raise_any()
-    rows = np.arange(len(vectors), dtype=np.int64)
-    rows[no_face] = -1
-    return Embeddings(vectors, rows, dict.fromkeys(np.flatnonzero(no_face).tolist(), NO_FACE))
-
-
-def check_rows(
-    path: Input,
-    vectors: NDArray[np.floating[Any]],
-    problem: Callable[[int, str], Problem],
-    problems: Problems,
-) -> NDArray[np.bool_]:
-    """Which rows are all NaN. Adds ``problem(row, fault)`` for those with one of ``FAULTS``."""
-    masks = _scan(vectors)
-    for fault, found in zip(FAULTS, masks[1:], strict=True):
-        indices = np.flatnonzero(found)
-        problems += [problem(int(index), fault) for index in indices[:SHOWN]]
-        problems += and_more(path, len(indices))
-    return np.asarray(masks[0])
+    return _checked(path, vectors, np.arange(len(vectors), dtype=np.int64), problem, problems)
 
 
 def _map(path: Path) -> NDArray[Any]:
-    try:
-        with path.open("rb") as file:
-            start = file.read(len(np.lib.format.MAGIC_PREFIX))
-    except OSError as error:
-        raise unreadable(path, error) from error
+    """A ``.npy`` file as mapped floats. Integers are turned into floats on disk."""
+    with reading(path), path.open("rb") as file:
+        start = file.read(len(np.lib.format.MAGIC_PREFIX))
     if start != np.lib.format.MAGIC_PREFIX:
         refuse_pickle(path)
         kind = "an archive such as .npz, not" if start.startswith(b"PK") else "not"
         raise refuse(f"This file is {kind} a .npy array.", SAVE_AGAIN, path)
     try:
         array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
-    except OSError as error:
+    except _LOAD_ERRORS as error:
         # Windows says "not enough memory" when asked to map more than a file holds.
-        if getattr(error, "winerror", None) == 8:
-            raise _truncated(path) from error
-        raise unreadable(path, error) from error
-    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError) as error:
+        if isinstance(error, OSError) and getattr(error, "winerror", None) != 8:
+            raise unreadable(path, error) from error
         if "Python objects" in str(error):
-            raise refuse(
-                "This array holds Python objects, which are never unpickled.",
-                f"{SAVE_AGAIN} Use a row of NaN, not None, where no face was found.",
-                path,
-            ) from error
-        raise _truncated(path) from error
+            what = "This array holds Python objects, which are never unpickled."
+            raise refuse(what, f"{SAVE_AGAIN} {NOT_NONE}", path) from error
+        what = "This array is truncated or damaged."
+        raise refuse(what, "Copy or save it again.", path) from error
     _check_form(path, array, SAVE_AGAIN)
-    return array if array.dtype.kind == "f" else _as_floats(path, array)
-
-
-def _truncated(path: Path) -> InputError:
-    return refuse("This array is truncated or damaged.", "Copy or save it again.", path)
+    if array.dtype.kind == "f":
+        return array
+    dtype = np.promote_types(array.dtype, np.float32)
+    with _spool(path) as spool:
+        for block in _blocks(array):
+            spool.write(array[block].astype(dtype).tobytes())
+        spool.flush()
+        return np.memmap(spool, dtype, "r", shape=array.shape)
 
 
 def _from_memory(source: InMemory) -> NDArray[np.floating[Any]]:
@@ -157,7 +157,7 @@ def _from_memory(source: InMemory) -> NDArray[np.floating[Any]]:
     except (TypeError, ValueError, RuntimeError) as error:  # The last is a torch tensor's.
         raise refuse(
             f"This {type(data).__name__} cannot be read as an array ({str(error).rstrip('.')}).",
-            f"{GIVE_ROWS} Use a row of NaN, not None, where no face was found."
+            f"{GIVE_ROWS} {NOT_NONE}"
             + " A table of images needs a column 'path'." * bool(source.columns),
             source,
         ) from error
@@ -177,19 +177,26 @@ def _from_memory(source: InMemory) -> NDArray[np.floating[Any]]:
 
 
 def _check_form(path: Input, array: NDArray[Any], fix: str) -> None:
+    """Refuse an array that is not rows of numbers."""
+    shape = f"This array has the shape {array.shape}"
     if array.dtype.kind not in "fiu" or array.itemsize > 8:
         raise refuse(f"This array holds {array.dtype}, not floats or integers.", fix, path)
     if array.ndim != 2 or not array.size:
-        raise refuse(
-            f"This array has the shape {array.shape}, not (images, dimensions).", fix, path
-        )
+        raise refuse(f"{shape}, not (images, dimensions).", fix, path)
     if array.shape[1] > MAX_DIMENSIONS:
-        raise refuse(
-            f"This array has the shape {array.shape}, past the limit of {MAX_DIMENSIONS:,} "
-            "dimensions.",
-            "Transpose it if it has one column per image.",
-            path,
-        )
+        raise refuse(f"{shape}, past the limit of {MAX_DIMENSIONS:,} dimensions.", TRANSPOSE, path)
+
+
+@contextmanager
+def _spool(source: Path) -> Iterator[IO[bytes]]:
+    """A private and nameless file to gather embeddings in, since they may not fit in memory."""
+    try:
+        with tempfile.TemporaryFile(buffering=2**20) as file:
+            yield file
+    except OSError as error:
+        what = f"These embeddings cannot be gathered as floats on disk ({error.strerror})."
+        fix = "Make room in the temporary folder, or set TMPDIR to another."
+        raise refuse(what, fix, source) from error
 
 
 def _blocks(array: NDArray[Any]) -> Iterator[slice]:
@@ -197,21 +204,26 @@ def _blocks(array: NDArray[Any]) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(array), step))
 
 
-def _as_floats(path: Path, integers: NDArray[Any]) -> NDArray[np.floating[Any]]:
-    """Integers as floats, in a private and nameless file, since they may not fit in memory."""
-    dtype = np.promote_types(integers.dtype, np.float32)
-    try:
-        with tempfile.TemporaryFile() as file:
-            for block in _blocks(integers):
-                file.write(integers[block].astype(dtype).tobytes())
-            file.flush()
-            return np.memmap(file, dtype, "r", shape=integers.shape)
-    except OSError as error:
-        raise refuse(
-            f"These integers cannot be turned into floats on disk ({error.strerror}).",
-            "Make room in the temporary folder, or save the array as float32.",
-            path,
-        ) from error
+def _checked(
+    path: Input,
+    vectors: NDArray[np.floating[Any]],
+    rows: NDArray[np.int64],
+    problem: Callable[[int, str], Problem],
+    problems: Problems,
+) -> Embeddings:
+    """The embeddings of items that have these ``rows``, or -1 for want of a file.
+
+    A row of NaN has no face. Each row with one of ``FAULTS`` is refused as ``problem`` words it.
+    """
+    all_nan, *faulty = _scan(vectors)
+    for fault, found in zip(FAULTS, map(np.flatnonzero, faulty), strict=True):
+        problems += [problem(int(row), fault) for row in found[:SHOWN]] + and_more(path, len(found))
+    problems.raise_any()
+    no_face = (rows >= 0) & all_nan[rows]
+    reasons = dict.fromkeys(np.flatnonzero(rows < 0).tolist(), NO_FILE)
+    reasons |= dict.fromkeys(np.flatnonzero(no_face).tolist(), NO_FACE)
+    rows[no_face] = -1
+    return Embeddings(vectors, rows, reasons)
 
 
 def _scan(vectors: NDArray[np.floating[Any]]) -> NDArray[np.bool_]:
@@ -233,37 +245,6 @@ def _scan(vectors: NDArray[np.floating[Any]]) -> NDArray[np.bool_]:
     return masks
 
 
-def _wrong_length(path: Input, vectors: NDArray[Any], manifest: Manifest) -> Problem:
-    wanted = manifest.frame.height
-    fix = "Give one row per manifest row, in order, with a row of NaN where no face was found."
-    return Problem(
-        f"This array has {count(len(vectors), 'row')}, but {manifest.path.name} has {wanted:,}.",
-        "Transpose it: it has one column per image." if vectors.shape[1] == wanted else fix,
-        path,
-    )
-
-
-def _name_row(index: int, manifest: Manifest | None) -> str:
-    name = f"Array row {index} (counting from 0)"
-    if manifest is None:
-        return name
-    if manifest.path.is_dir():
-        return f"{name}, for {manifest.frame['path'][index]!r},"
-    return f"{name}, for row {manifest.frame[ROW][index]} of {manifest.path.name},"
-
-
-HEADER = struct.Struct("<4i")
-FLOAT32, FLOAT64 = np.dtype("<f4"), np.dtype("<f8")
-TYPES: dict[int, np.dtype[Any]] = {5: FLOAT32, 6: FLOAT64}
-IMAGE_NAME = rf"(?i).*(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})(?![a-z])"
-
-NO_FILE = "no feature file"
-USUAL_BYTES = 2**14
-MAX_BYTES = HEADER.size + MAX_DIMENSIONS * FLOAT64.itemsize
-WRITE_AGAIN = "Write it again: four int32 (values, 1, stride, 5), then the values as float32."
-NOISE_DIMENSIONS, NOISE_MARK = 513, 100
-
-
 def read_features(
     folder: Path, paths: Sequence[str] | None, ending: str | None
 ) -> tuple[Embeddings, list[Note], str]:
@@ -275,36 +256,18 @@ def read_features(
     if not folder.is_dir():
         raise refuse("This is not a folder.", "Name the folder of feature files.", folder)
     names = _every_file(folder, ending) if paths is None else _listed_files(folder, paths, ending)
-    try:
-        vectors, present, sha256 = _stack(folder, names)
-    except OSError as error:
-        raise refuse(
-            f"These features cannot be gathered on disk ({error.strerror}).",
-            "Make room in the temporary folder, or set TMPDIR to another.",
-            folder,
-        ) from error
+    with _spool(folder) as spool:
+        vectors, present, sha256 = _gather(folder, names, spool, FLOAT32)
 
     def problem(row: int, fault: str) -> Problem:
         fix = "Embed the image again, or remove the file if no face was found."
         return Problem(f"This feature {fault}.", fix, folder / names[present[row]])
 
-    problems = Problems()
-    has_face = ~check_rows(folder, vectors, problem, problems)
-    problems.raise_any()
     rows = np.full(len(names), -1, dtype=np.int64)
     rows[present] = np.arange(len(present))
-    reasons = dict.fromkeys(np.flatnonzero(rows < 0).tolist(), NO_FILE)
-    notes = [
-        for_board(
-            "no_feature_file",
-            "There is no feature file for {n:,} of {images:image/images}.",
-            n=len(reasons),
-            images=len(names),
-        )
-    ]
-    rows[present[~has_face]] = -1
-    reasons |= dict.fromkeys(present[~has_face].tolist(), NO_FACE)
-    return Embeddings(vectors, rows, reasons), notes if len(present) < len(names) else [], sha256
+    wording = "There is no feature file for {n:,} of {images:image/images}."
+    note = for_board("no_feature_file", wording, n=len(names) - len(present), images=len(names))
+    return _checked(folder, vectors, rows, problem, Problems()), if_any(note), sha256
 
 
 def marked_noise(embeddings: Embeddings) -> int:
@@ -317,56 +280,42 @@ def marked_noise(embeddings: Embeddings) -> int:
     return int(np.count_nonzero(embeddings.vectors[:, -1] == NOISE_MARK))
 
 
-class _WiderValues(Exception):
-    """A float64 feature turned up among those being gathered as float32."""
-
-
-def _stack(
-    folder: Path, names: list[str], dtype: np.dtype[Any] = FLOAT32
-) -> tuple[NDArray[Any], NDArray[np.int64], str]:
-    """The vectors in a private and nameless file, the index of each in ``names``, and a hash."""
-    try:
-        with tempfile.TemporaryFile(buffering=2**20) as spool:
-            present, sha256 = _copy(folder, names, dtype, spool)
-            if not present:
-                raise _none_found(folder, names[0])
-            spool.flush()
-            vectors = np.memmap(spool, dtype, "r").reshape(len(present), -1)
-            return vectors, np.array(present, dtype=np.int64), sha256
-    except _WiderValues:
-        return _stack(folder, names, FLOAT64)
-
-
-def _copy(
-    folder: Path, names: Iterable[str], dtype: np.dtype[Any], spool: IO[bytes]
-) -> tuple[list[int], str]:
-    """Write each vector to ``spool``. Gives the indices of the files that exist, and their hash."""
+def _gather(
+    folder: Path, names: list[str], spool: IO[bytes], dtype: np.dtype[Any]
+) -> tuple[NDArray[Any], list[int], str]:
+    """The vectors, mapped from ``spool``; the index in ``names`` of each; and their hash."""
     present: list[int] = []
-    digest, problems, root = hashlib.sha256(), Problems(), str(folder)
-    first: tuple[str, int] | None = None
+    digest, problems, root, usual = hashlib.sha256(), Problems(), str(folder), 0
     for index, name in enumerate(names):
         file = os.path.join(root, name)  # noqa: PTH118 (a Path for each is slow)
         try:
-            content = _read(file)
-            if content is None:
+            if (content := _read(file)) is None:
                 digest.update(bytes(HEADER.size))  # No feature starts so, and the gap counts.
                 continue
             vector = _vector(file, content)
-            first = first or (name, len(vector))
-            _check_length(file, len(vector), *first)
+            if len(vector) != (usual := usual or len(vector)):
+                first = names[present[0]]
+                what = (
+                    f"This feature has {count(len(vector), 'value')}, but {first!r} has {usual:,}."
+                )
+                raise refuse(what, "Embed every image with the same system.", Path(file))
         except InputError as error:
             problems += error.problems
             if len(problems) < SHOWN:
                 continue
             problems.append(Problem("Reading stopped here.", "Check the other files too.", folder))
             break
-        if vector.itemsize > dtype.itemsize:
-            raise _WiderValues
+        if vector.itemsize > dtype.itemsize:  # Start again, with room for its digits.
+            spool.seek(0)
+            return _gather(folder, names, spool, vector.dtype)
         digest.update(content)
         spool.write(vector.astype(dtype, copy=False).data)
         present.append(index)
     problems.raise_any()
-    return present, digest.hexdigest()
+    if not present:
+        raise _none_found(folder, names[0])
+    spool.flush()
+    return np.memmap(spool, dtype, "r", shape=(len(present), usual)), present, digest.hexdigest()
 
 
 def _read(file: str) -> bytes | None:
@@ -381,16 +330,17 @@ def _read(file: str) -> bytes | None:
         raise unreadable(Path(file), error) from error
 
 
+def _header(content: bytes) -> tuple[int, ...]:
+    """A feature's rows, columns, stride and type. A file that is too short has no known type."""
+    return HEADER.unpack_from(content.ljust(HEADER.size))
+
+
 def _vector(file: str, content: bytes) -> NDArray[Any]:
     """A file's values. One that is no feature file is refused, with the reason."""
-    rows, columns, _, code = HEADER.unpack_from(content.ljust(HEADER.size))
+    rows, columns, _, code = _header(content)
     size, held = rows * columns, len(content) - HEADER.size
     if code not in TYPES and re.match(PICKLE, content):
-        raise refuse(
-            IS_PICKLE,
-            "Give MegaFace feature files, one for each image.",
-            Path(file),
-        )
+        raise refuse(IS_PICKLE, "Give MegaFace feature files, one for each image.", Path(file))
     if held < 0:
         fault = f"This file is truncated: it has only {count(len(content), 'byte')}."
     elif code not in TYPES:
@@ -405,16 +355,6 @@ def _vector(file: str, content: bytes) -> NDArray[Any]:
     else:
         return np.frombuffer(content, TYPES[code], size, HEADER.size)
     raise refuse(fault, WRITE_AGAIN, Path(file))
-
-
-def _check_length(file: str, length: int, first: str, usual: int) -> None:
-    """Refuse a vector whose length is not that of the ``first`` file's."""
-    if length != usual:
-        raise refuse(
-            f"This feature has {count(length, 'value')}, but {first!r} has {usual:,}.",
-            "Embed every image with the same system.",
-            Path(file),
-        )
 
 
 def _listed_files(folder: Path, paths: Sequence[str], ending: str | None) -> list[str]:
@@ -478,9 +418,9 @@ def _only_ending(folder: Path, examples: dict[str, str], expected: str) -> str:
     if not examples:
         raise _none_found(folder, expected)
     # Notes and landmarks may lie beside the features. Where nothing is a feature, reading says why.
-    endings = sorted(
-        [ending for ending, name in examples.items() if _has_header(folder / name)] or examples
-    )
+    starts = {end: first_bytes(folder / name, HEADER.size) for end, name in examples.items()}
+    features = [end for end, start in starts.items() if _header(start)[3] in TYPES]
+    endings = sorted(features or examples)
     if len(endings) > 1:
         raise refuse(
             f"The files here have {len(endings):,} endings: {listing(map(repr, endings[:SHOWN]))}.",
@@ -488,13 +428,6 @@ def _only_ending(folder: Path, examples: dict[str, str], expected: str) -> str:
             folder,
         )
     return endings[0]
-
-
-def _has_header(file: Path) -> bool:
-    """Whether a file starts as a feature file does."""
-    with suppress(OSError, struct.error), file.open("rb") as opened:
-        return HEADER.unpack(opened.read(HEADER.size))[3] in TYPES
-    return False
 
 
 def _none_found(folder: Path, expected: str) -> InputError:

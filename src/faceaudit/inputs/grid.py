@@ -1,9 +1,7 @@
-"""What every kind of table file is first read into: a grid of text cells under a header.
+"""A table as a grid of text cells under a header, and the reading of a text file into one.
 
-Here are the limits on its size, the rule that finds its header, and the renaming of a vendor's
-headers to ours.
-
-A text file's cells, in batches: where its table starts, and what separates its cells.
+The header is the row that has the most of the names that a reader expects, and the separator is the
+one under which it does. A file with no header is split so that most lines have the expected shape.
 """
 
 import codecs
@@ -20,7 +18,7 @@ from typing import TextIO
 
 import polars as pl
 
-from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.errors import InputError, refuse
 from faceaudit.memory import Input, export_of, or_map_columns
 from faceaudit.text import column_name, listing
 
@@ -30,11 +28,28 @@ MAX_ROWS = 20_000_000
 MAX_COLUMNS = 16_384
 MAX_CELLS = 200_000_000
 HEADER_WITHIN = 100
+MAX_LINE = 2**21
+BATCH_CHARACTERS = 2**22
+BATCH_CELLS = 200_000
+BATCH_ROWS = 200  # At the least, or a wide table would be all overhead.
 
 BLANKS = " \t\r\n\u00a0\u2009\u200b\u202f\u3000\ufeff"
+SEPARATORS = ",;\t|"
+SPACE = " "
+SPACES = re.compile("[ \t\u00a0]+")
+MISSING = ["na", "n/a", "#n/a", "null", "nan"]
+SCORE = re.compile(rf"(?i)[+\-\u2212]?([\d.,]+(e[+-]?\d+)?|inf|{'|'.join(MISSING)})")
+FRACTION = r"^[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?$"
+LAST_VALUE = ("score",)
+"""The columns of a list of scores, whose lines may have anything before their last value."""
+_SAVE_AS = (
+    'Save it as "CSV UTF-8" or as xlsx, or name its encoding, such as cp1252, with --encoding.'
+)
 
 Cells = Sequence[str | None]
 Columns = Sequence[str]
+Records = Iterator[tuple[range, list[str]]]
+"""Each record's cells, after the numbers of the lines that it takes."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +92,20 @@ def joined(grids: Sequence[Grid]) -> Grid:
     return replace(grids[0], cells=cells.select(pl.exclude(ROW), ROW), is_trimmed=is_trimmed)
 
 
+def numbered(frame: pl.DataFrame, first: int = 1) -> pl.DataFrame:
+    """A frame as a grid's cells: columns named by position, and rows counted from ``first``."""
+    by_position = pl.DataFrame(column.alias(str(at)) for at, column in enumerate(frame))
+    return by_position.with_columns(pl.int_range(first, first + frame.height).alias(ROW))
+
+
 def names_in(header: Cells) -> set[str]:
     """A header's column names in their plain form."""
     return {column_name(cell) for cell in header if cell}
+
+
+def width_of(cells: Cells) -> int:
+    """The position of a row's last cell that is not blank."""
+    return max((at for at, cell in enumerate(cells, 1) if cell and cell.strip()), default=0)
 
 
 def check_size(path: Input, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
@@ -98,11 +124,6 @@ def check_size(path: Input, *, size: int = 0, rows: int = 0, columns: int = 0) -
             )
 
 
-def width_of(cells: Cells) -> int:
-    """The position of a row's last cell that is not blank."""
-    return max((at for at, cell in enumerate(cells, 1) if cell and cell.strip()), default=0)
-
-
 def find_header(rows: Sequence[Cells], names: Set[str]) -> tuple[tuple[int, int], int]:
     """How well the likeliest header fits, and its index among ``rows``.
 
@@ -118,72 +139,8 @@ def find_header(rows: Sequence[Cells], names: Set[str]) -> tuple[tuple[int, int]
     return (max(fits), fits.index(max(fits))) if fits else ((0, 0), 0)
 
 
-def repeats_header(header: Cells) -> pl.Expr:
-    """Whether a row of trimmed cells is the header again, as it is where files were joined."""
-    return pl.all_horizontal(
-        pl.nth(at).eq_missing(pl.lit((cell or "").strip(BLANKS) or None, pl.String))
-        for at, cell in enumerate(header[: width_of(header)])
-    )
-
-
-def under_our_names(path: Input, grid: Grid) -> Grid:
-    """A grid with the study file's ``[columns]`` applied to its header.
-
-    A column that already had one of those names gains ``_as_exported``.
-    """
-    export = export_of(path)
-    if not export.headers or (grid.header_row is not None and not grid.header):
-        return grid
-    typed = [(cell or "").strip() for cell in grid.header]
-    places: dict[int, str] = {}
-    problems = Problems()
-    for name, theirs in export.headers.items():
-        plain = column_name(theirs)
-        found = [at for at, cell in enumerate(typed) if cell and cell == theirs.strip()] or [
-            at for at, cell in enumerate(typed) if plain and column_name(cell) == plain
-        ]
-        if not found:
-            there = ", ".join(repr(cell[:40]) for cell in typed[:20] if cell) or "none"
-            why, fix = "there is no such column", f"Give one of its headers: {there}."
-        elif len(found) > 1:
-            why, fix = f"{len(found)} columns have that header", "Rename all but one."
-        elif places.setdefault(found[0], name) != name:
-            why, fix = f"so is {places[found[0]]}", "Give each name a column of its own."
-        else:
-            continue
-        what = f"Under [columns.{export.table}], {name} is {theirs!r}, and {why}."
-        problems.append(Problem(what, fix, path, grid.header_row))
-    problems.raise_any()
-    header = [
-        places.get(at) or (f"{cell} as exported" if column_name(cell) in export.headers else cell)
-        for at, cell in enumerate(typed)
-    ]
-    trimmed = grid.cells.select(pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None))
-    again = trimmed.select(repeats_header(typed)).to_series()
-    return replace(grid, header=header, cells=grid.cells.filter(~again))
-
-
-SEPARATORS = ",;\t|"
-SPACE = " "
-SPACES = re.compile("[ \t\u00a0]+")
-MISSING = ["na", "n/a", "#n/a", "null", "nan"]
-SCORE = re.compile(rf"(?i)[+\-\u2212]?([\d.,]+(e[+-]?\d+)?|inf|{'|'.join(MISSING)})")
-FRACTION = r"^[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?$"
-LAST_VALUE = ("score",)
-"""The columns of a list of scores, whose lines may have anything before their last value."""
-MAX_LINE = 2**21
-BATCH_CHARACTERS = 2**22
-BATCH_CELLS = 200_000
-BATCH_ROWS = 200  # At the least, or a wide table would be all overhead.
-_SAVE_AS = (
-    'Save it as "CSV UTF-8" or as xlsx, or name its encoding, such as cp1252, with --encoding.'
-)
-Records = Iterator[tuple[range, list[str]]]
-"""Each record's cells, after the numbers of the lines that it takes."""
-
-
 @dataclass(frozen=True)
-class Dialect:
+class _Dialect:
     """The table starts after ``skipped`` lines: with a header, unless ``columns`` stand for one.
 
     The separator ``SPACE`` is any run of blanks.
@@ -195,7 +152,32 @@ class Dialect:
     quotes: bool = True
 
 
-def find_dialect(path: Path, top: list[str], layout: Layout) -> Dialect:
+def text_grids(path: Path, layout: Layout) -> Iterator[Grid]:
+    """A text file in batches. The first has no rows, so that an empty table shows its header."""
+    name = export_of(path).encoding or "UTF-8"
+    codec = "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+    try:
+        with path.open(encoding=codec, newline="") as file:
+            top = list(islice(_lines(path, file, 1), HEADER_WITHIN))
+            if any("\0" in line for line in top):
+                raise refuse(f"This file is not {name} text: it holds NUL bytes.", _SAVE_AS, path)
+            dialect = _find_dialect(path, top, layout)
+            file.seek(0)
+            list(islice(file, dialect.skipped))
+            header, header_row, row = dialect.columns, None, dialect.skipped + 1
+            if header is None:
+                records = _records(path, _lines(path, file, row), dialect, row)
+                lines, header = next(records, (range(row, row), []))
+                header_row, row = row, lines.stop
+                if dialect.separator == SPACE and header[:1] == ["#"]:
+                    header = header[1:]
+            for cells, is_trimmed in _batches(path, file, dialect, row, len(header)):
+                yield Grid(header, header_row, cells, is_text=True, is_trimmed=is_trimmed)
+    except UnicodeError as error:
+        raise refuse(f"This file is not {name} text, xlsx or Parquet.", _SAVE_AS, path) from error
+
+
+def _find_dialect(path: Path, top: list[str], layout: Layout) -> _Dialect:
     """How a file is written, from its ``top`` lines.
 
     The separator is the one under which a header fits best, unless a line such as sep=; names one.
@@ -223,11 +205,11 @@ def find_dialect(path: Path, top: list[str], layout: Layout) -> Dialect:
     if layout.plain_tabs or (LAST_VALUE in layout.bare and width == 1):  # 0,75 is then one value.
         separator = "\t"
     if matches or layout.needs_header:
-        return Dialect(separator, above, quotes=not layout.plain_tabs)
-    return Dialect(separator, 1 if declared else 0, [], quotes=not layout.plain_tabs)
+        return _Dialect(separator, above, quotes=not layout.plain_tabs)
+    return _Dialect(separator, 1 if declared else 0, [], quotes=not layout.plain_tabs)
 
 
-def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> Dialect:
+def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> _Dialect:
     """The separator and columns that most lines fit. The table starts below any title."""
     is_list = LAST_VALUE in bare
     split = {mark: _split(top, mark) for mark in (" ;|," if is_list else "\t;|, ")}
@@ -240,14 +222,11 @@ def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> Dial
     )
     [((separator, columns), lines)] = fitting.most_common(1)
     if not lines and is_list:
-        return Dialect(SPACE, 0, columns)
+        return _Dialect(SPACE, 0, columns)
     if not lines:
         expected = listing((repr(" ".join(columns)) for columns in bare), "or")
-        raise refuse(
-            f"The lines of this file are not {expected}.",
-            "Check the file and --format." + or_map_columns(path),
-            path,
-        )
+        fix = "Check the file and --format." + or_map_columns(path)
+        raise refuse(f"The lines of this file are not {expected}.", fix, path)
     ids = {row[0] for row in split[separator] if _fits(row, columns)}
     for at, row in enumerate(split[separator]):
         # A faulty first row must not pass for a title: it has a known id, or holds a score.
@@ -259,14 +238,10 @@ def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> Dial
         if has_score or (row and row[0] in ids):
             break
         if width_of(row) == len(columns) and "score" in names_in(row) and row[0][:1] != "#":
-            raise refuse(
-                "The columns of this header are not known.",
-                f"Check --format, or name the columns {' '.join(columns)!r}."
-                + or_map_columns(path),
-                path,
-                at + 1,
-            )
-    return Dialect(separator, at, columns)
+            what = "The columns of this header are not known."
+            fix = f"Check --format, or name the columns {' '.join(columns)!r}."
+            raise refuse(what, fix + or_map_columns(path), path, at + 1)
+    return _Dialect(separator, at, columns)
 
 
 def _fits(row: list[str], columns: Columns) -> bool:
@@ -291,31 +266,6 @@ def _parse(lines: Iterable[str], separator: str, *, strict: bool = False) -> Ite
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def text_grids(path: Path, layout: Layout) -> Iterator[Grid]:
-    """A text file in batches. The first has no rows, so that an empty table shows its header."""
-    name = export_of(path).encoding or "UTF-8"
-    codec = "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
-    try:
-        with path.open(encoding=codec, newline="") as file:
-            top = list(islice(_lines(path, file, 1), HEADER_WITHIN))
-            if any("\0" in line for line in top):
-                raise refuse(f"This file is not {name} text: it holds NUL bytes.", _SAVE_AS, path)
-            dialect = find_dialect(path, top, layout)
-            file.seek(0)
-            list(islice(file, dialect.skipped))
-            header, header_row, row = dialect.columns, None, dialect.skipped + 1
-            if header is None:
-                records = _records(path, _lines(path, file, row), dialect, row)
-                lines, header = next(records, (range(row, row), []))
-                header_row, row = row, lines.stop
-                if dialect.separator == SPACE and header[:1] == ["#"]:
-                    header = header[1:]
-            for cells, is_trimmed in _batches(path, file, dialect, row, len(header)):
-                yield Grid(header, header_row, cells, is_text=True, is_trimmed=is_trimmed)
-    except UnicodeError as error:
-        raise refuse(f"This file is not {name} text, xlsx or Parquet.", _SAVE_AS, path) from error
-
-
 def _lines(path: Path, file: TextIO, row: int) -> Iterator[str]:
     """The lines from ``row`` on. One past the limit is refused before the rest of it is read."""
     while line := file.readline(MAX_LINE + 1):
@@ -334,8 +284,13 @@ def _too_long(path: Path, row: int) -> InputError:
     )
 
 
+def _breaks(text: str) -> int:
+    """The number of line ends, of any system's kind."""
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
 def _batches(
-    path: Path, file: TextIO, dialect: Dialect, row: int, width: int
+    path: Path, file: TextIO, dialect: _Dialect, row: int, width: int
 ) -> Iterator[tuple[pl.DataFrame, bool]]:
     """The rest of a file, whose next line is ``row``, and whether each batch needs no trimming.
 
@@ -360,19 +315,13 @@ def _batches(
         columns = lines.to_frame()
         if widest > 1:
             columns = lines.str.split_exact(dialect.separator, widest - 1).struct.unnest()
-        columns.columns = [str(at) for at in range(widest)]
         untidy = {*BLANKS, "'", "="} - {dialect.separator, "\r", "\n"}
         is_trimmed = not any(mark in text for mark in untidy)
-        yield columns.with_columns(pl.int_range(row, row + len(lines)).alias(ROW)), is_trimmed
+        yield numbered(columns, row), is_trimmed
         row += len(lines)
 
 
-def _breaks(text: str) -> int:
-    """The number of line ends, of any system's kind."""
-    return text.count("\n") + text.count("\r") - text.count("\r\n")
-
-
-def _plain_lines(text: str, dialect: Dialect) -> pl.Series | None:
+def _plain_lines(text: str, dialect: _Dialect) -> pl.Series | None:
     """Lines that can be split at every separator; None if they call for the CSV parser."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -397,7 +346,7 @@ def _plain_lines(text: str, dialect: Dialect) -> pl.Series | None:
     return None
 
 
-def _records(path: Path, lines: Iterable[str], dialect: Dialect, row: int) -> Records:
+def _records(path: Path, lines: Iterable[str], dialect: _Dialect, row: int) -> Records:
     """The CSV parser's records from line ``row`` on. A quote that is left open is refused."""
     taken: list[str] = []
 

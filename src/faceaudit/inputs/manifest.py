@@ -1,14 +1,13 @@
 """The manifest: which image shows which subject, and in what role.
 
-Images that are listed without a table, read as a manifest's rows.
-
-They are in a folder with one subfolder for each subject, or in one of MegaFace's lists:
-``{"path": [...], "id": [...]}``.
+It is a table, a folder with one subfolder for each subject, or one of MegaFace's lists:
+``{"path": [...], "id": [...]}``. The last two are first made into a table.
 """
 
 import codecs
 import hashlib
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,8 +19,8 @@ from typing import TypeGuard
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse, unreadable
-from faceaudit.files import sha256_of, walk
+from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
+from faceaudit.files import first_bytes, reading, sha256_of, walk
 from faceaudit.inputs.grid import BLANKS, check_size
 from faceaudit.inputs.images import IMAGE_SUFFIXES, UnreadableImage, read_image
 from faceaudit.inputs.subjects import (
@@ -33,7 +32,7 @@ from faceaudit.inputs.subjects import (
 )
 from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, about, read_table, row_problems
 from faceaudit.memory import InMemory, Input, is_folder
-from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.text import natural
 
 ROLES = ("reference", "probe", "filler")
@@ -41,6 +40,13 @@ COLUMNS = ("subject", "role", "path")
 IS_FILLER = pl.col("role").eq_missing("filler")
 NO_CONTENT = hashlib.sha256().hexdigest()
 FILES_PER_TASK = 64
+
+# In the part of a path below the subject's folder: ref.jpg, Reference 2.png, refs/a.jpg.
+NAMED_REFERENCE = r"(?i)/ref(erence)?s?(\P{L}|$)"
+ROLE_FOLDER = r"(?i)^(reference|probe|filler)s?$"
+
+LAYOUT = 'Write it in UTF-8 as {"path": ["a/1.jpg", ...], "id": ["a", ...]}; "id" may be left out.'
+FOLDER_NAME = r"([^/\\]*[^/\\.][^/\\]*)[/\\]+[^/\\]+$"
 
 
 @dataclass(frozen=True)
@@ -78,16 +84,15 @@ def check_manifest(
     """Read as much of a manifest as can be read, adding its faults to ``problems``."""
     if isinstance(path, Table):
         return _build(path, need_images, problems)
+    required = ["subject", "path"] if need_images else ["subject"]
+    table = _listing(path, required, (*COLUMNS, "session", "image_type"), problems)
     if is_folder(path):
-        table = list_folder(path)
-        check_layout(table, problems)
-        table = with_roles(table) if need_roles else table
-        return _build(table, need_images, problems)
-    if is_list(path):
-        table = with_subjects(read_list(path))
-    else:
-        required = ["subject", "path"] if need_images else ["subject"]
-        table = read_table(path, required, (*COLUMNS, "session", "image_type"), problems=problems)
+        _check_subfolders(table, problems)
+        return _build(with_roles(table) if need_roles else table, need_images, problems)
+    if "subject" not in table.frame.columns and is_list(path):
+        wording = "{table} has no ids; each image's folder names its subject."
+        frame = table.frame.with_columns(subject=pl.col("path").str.extract(FOLDER_NAME))
+        table = Table(path, frame, [for_referee("folders_as_subjects", wording, table=A_TABLE)])
     _check_cells(table, need_roles, problems)
     if need_roles and "role" not in table.frame.columns:
         table = _first_as_reference(table, problems)
@@ -97,52 +102,176 @@ def check_manifest(
 def read_filler_images(path: Input) -> Manifest:
     """Read a manifest or a folder whose images are all fillers, with or without subjects."""
     problems = Problems()
-    if is_folder(path):
-        table = list_folder(path)
-    elif is_list(path):
-        table = read_list(path)
-    else:
-        table = read_table(path, ("path",), COLUMNS, problems=problems)
-    notes = list(table.notes)
-    if recast := table.frame.filter(table.text("role").str.to_lowercase() != "filler").height:
-        notes.append(
-            for_referee(
-                "used_as_fillers",
-                "{table} has {n:row/rows} of another role, used as fillers all the same.",
-                table=A_TABLE,
-                n=recast,
-            )
-        )
+    table = _listing(path, ["path"], COLUMNS, problems)
+    recast = table.frame.filter(table.text("role").str.to_lowercase() != "filler").height
+    wording = "{table} has {n:row/rows} of another role, used as fillers all the same."
+    notes = table.notes + if_any(for_referee("used_as_fillers", wording, table=A_TABLE, n=recast))
     fillers = Table(path, table.frame.with_columns(role=pl.lit("filler")), notes)
     manifest = _build(fillers, True, problems, name="The list of fillers")
     problems.raise_any()
     return manifest
 
 
-def image_keys(frame: pl.DataFrame, folder: Path) -> pl.Series:
-    """What makes two rows the same image: the content where it was read, else the path."""
-    if frame["_sha256"].count():
-        return frame["_sha256"]
-    files = resolve_paths(frame["path"], folder)
-    return pl.Series([file and os.path.normpath(file) for file in files], dtype=pl.String)
+def read_cohort(
+    given: Input | Table, subjects: Input | None, *, need_images: bool, need_roles: bool
+) -> Manifest:
+    """A manifest with its subjects' attributes joined on. Raises the problems of both at once."""
+    problems = Problems()
+    images = problems.attempt(lambda: check_manifest(given, need_images, need_roles, problems))
+    people = read_subjects(subjects, problems)
+    if images is None:
+        raise InputError(*problems)
+    manifest, roles = images.path, images.frame["role"]
+    if need_roles and roles.count() and "probe" not in roles:
+        fix = "Give a subject a second image, with the role probe if the manifest has roles."
+        problems.append(Problem("There is no probe to search with.", fix, manifest))
+    if people is not None:
+        check_listed(Table(manifest, images.frame.filter(~IS_FILLER)), people, problems)
+    joined = join_attributes(Table(manifest, images.frame), people, COLUMNS, problems)
+    problems.raise_any()
+
+    notes = [*images.notes, *joined.notes, *_design_notes(manifest, joined.frame, need_roles)]
+    if people is not None:
+        unseen = people.frame.join(joined.frame, on="subject", how="anti")["subject"].n_unique()
+        wording = "The subjects table has {n:subject/subjects} with no image."
+        notes += if_any(for_board("subjects_without_images", wording, n=unseen))
+    return replace(images, frame=joined.frame, attributes=joined.attributes, notes=notes)
 
 
-def _first_as_reference(table: Table, problems: Problems) -> Table:
-    """The roles of a table that has none. A column of roles under another name is refused."""
-    for name in table.other_columns(COLUMNS):
-        cells = table.frame[name].drop_nulls().str.to_lowercase()
-        if len(cells) and cells.is_in(ROLES).all():
-            what = f"There is no column 'role', and {name!r} seems to hold the roles."
-            problems.append(Problem(what, f"Rename {name!r} to 'role'.", table.path))
-    first = subject_ids(table).is_first_distinct()
-    role = pl.when(first).then(pl.lit("reference")).otherwise(pl.lit("probe"))
-    note = for_board(
-        "no_roles",
-        "{table} has no roles, so each subject's first image is the reference and the rest are "
-        "probes.",
-        table=A_TABLE,
+def _design_notes(manifest: Input, frame: pl.DataFrame, need_roles: bool) -> list[Note]:
+    """What in the choice of images bears on how the rates should be read."""
+    frame = frame.with_columns(_image=_image_keys(frame, manifest.parent))
+    repeats = frame.drop_nulls("_image").filter(
+        ~pl.struct("subject", "role", "_image").is_first_distinct()
     )
-    return Table(table.path, table.frame.with_columns(role=role), [*table.notes, note])
+    notes = [
+        for_board(
+            "repeated_images",
+            "The manifest has {n:row/rows} repeating an image; a repeat is no new evidence, and "
+            "can flatter the system.",
+            n=repeats.height,
+        )
+    ]
+    if need_roles:
+        probes, references = (frame.filter(role=role) for role in ("probe", "reference"))
+
+        def sharing(*columns: str) -> int:
+            return probes.join(references, on=["subject", *columns], how="semi").height
+
+        notes += [
+            for_board(
+                "no_reference",
+                "The manifest has {n:probe/probes} whose subject has no reference; such a probe is "
+                "only searched as non-mated.",
+                n=probes.height - sharing(),
+            ),
+            for_board(
+                "probe_is_reference",
+                "The manifest has {n:probe/probes} with the same image as the subject's reference, "
+                "which flatters the system.",
+                n=sharing("_image"),
+            ),
+        ]
+    return if_any(*notes)
+
+
+def _listing(
+    path: Input, required: Sequence[str], optional: Sequence[str], problems: Problems
+) -> Table:
+    """The images of a folder or a list, or of a table that has the ``required`` columns."""
+    if is_folder(path):
+        return _list_folder(path)
+    if is_list(path):
+        return read_list(path)
+    return read_table(path, required, optional, problems=problems)
+
+
+def _list_folder(folder: Path) -> Table:
+    """The images below a folder in natural order: ``subject`` (null if loose) and ``path``."""
+    files = sorted(walk(folder), key=lambda parts: [_natural_order(Path(part)) for part in parts])
+    images = [parts for parts in files if Path(parts[-1]).suffix.lower() in IMAGE_SUFFIXES]
+    if not images:
+        fix = f"Name a folder with files that end in {', '.join(sorted(IMAGE_SUFFIXES))}."
+        raise refuse("This folder holds no images.", fix, folder)
+    subjects = [parts[0].strip() if len(parts) > 1 else None for parts in images]
+    frame = _numbered(subject=subjects, path=["/".join(parts) for parts in images])
+    wording = "{table} has {n:file/files} left out for not being named as an image."
+    note = for_board("not_images", wording, table=A_TABLE, n=len(files) - len(images))
+    return Table(folder, frame, if_any(note))
+
+
+def _natural_order(entry: Path) -> tuple[list[str], str]:
+    """Sorts 2.jpg before 10.jpg, and a.jpg before "a (2).jpg", on every system alike."""
+    stem = entry.stem if entry.suffix.lower() in IMAGE_SUFFIXES else entry.name
+    return natural(stem)[0], entry.name
+
+
+def _numbered(**columns: Sequence[str | None]) -> pl.DataFrame:
+    """Columns of text, with their entries counted as rows from 1."""
+    frame = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+    return frame.with_columns(pl.int_range(1, pl.len() + 1).alias(ROW))
+
+
+class _List(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    path: list[str] = Field(fail_fast=True)
+    id: list[str | None] | None = Field(None, fail_fast=True)
+
+
+def is_list(path: Input) -> TypeGuard[Path]:
+    """Whether a file is a MegaFace list. The devkit's have endings such as ``.json_1000000_1``."""
+    if isinstance(path, InMemory) or not (start := first_bytes(path, 1024)):
+        return False
+    opening = b"".join(start.removeprefix(codecs.BOM_UTF8).split())
+    return opening.startswith(b'{"') or path.suffix.lower() == ".json"
+
+
+def read_list(path: Path) -> Table:
+    """A MegaFace list's ``path`` and, if it has ids, ``subject``."""
+    try:
+        with reading(path):
+            check_size(path, size=path.stat().st_size)
+            listed = _List.model_validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        where = [f"entry {at + 1}" if isinstance(at, int) else f'"{at}"' for at in first["loc"]]
+        fault = ", ".join([*where, first["msg"]])
+        raise refuse(f"This is not a MegaFace list ({fault}).", LAYOUT, path) from error
+    paths, ids = listed.path, listed.id or []
+    check_size(path, rows=len(paths))
+    if not paths:
+        raise refuse("This list is empty.", LAYOUT, path)
+    if ids and len(ids) != len(paths):
+        what = f'"path" has {len(paths):,} entries and "id" has {len(ids):,}.'
+        raise refuse(what, "Give one id for each path.", path)
+    frame = _numbered(path=paths, subject=ids) if any(ids) else _numbered(path=paths)
+    table = Table(
+        path, frame.with_columns(pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None))
+    )
+    blank = table.problems(pl.col("path").is_null(), "This path is empty.", "Fill it in.")
+    Problems(blank).raise_any()
+    return table
+
+
+def list_paths(path: Path) -> list[str]:
+    """The image paths of a list, in order."""
+    return read_list(path).frame["path"].to_list()
+
+
+def _check_subfolders(listing: Table, problems: Problems) -> None:
+    """Add a problem wherever the subfolders are not one per subject."""
+    problems += listing.problems(
+        pl.col("subject").is_null(),
+        lambda row: f"The image {row['path']!r} is in no subject's folder.",
+        "Move it into a subfolder named for its subject. A folder of fillers needs none: give it "
+        "as --fillers, or to embed with --as-fillers.",
+    )
+    problems += listing.problems(
+        pl.col("subject").str.contains(ROLE_FOLDER) & pl.col("subject").is_first_distinct(),
+        lambda row: f"The subfolder {row['subject']!r} is named for a role, not for a subject.",
+        "Give each subject a subfolder, or list the images in a manifest.",
+    )
 
 
 def _check_cells(table: Table, need_roles: bool, problems: Problems) -> None:
@@ -163,6 +292,40 @@ def _check_cells(table: Table, need_roles: bool, problems: Problems) -> None:
             "This row has no subject.",
             "Fill it in; only a filler may have none.",
         )
+
+
+def with_roles(listing: Table) -> Table:
+    """An image is a reference if it is named as one; failing any, a subject's first image is."""
+    named = pl.col("path").str.contains(NAMED_REFERENCE)
+    by_default = ~named.any().over("subject") & pl.col("subject").is_first_distinct()
+    role = pl.when(named | by_default).then(pl.lit("reference")).otherwise(pl.lit("probe"))
+    defaults = listing.frame.select(by_default.sum()).item()
+    note = for_board(
+        "first_as_reference",
+        "{table} has {n:subject/subjects} with no image named as a reference; the first image by "
+        "name is the reference and the rest are probes.",
+        table=A_TABLE,
+        n=defaults,
+    )
+    return Table(listing.path, listing.frame.with_columns(role=role), listing.notes + if_any(note))
+
+
+def _first_as_reference(table: Table, problems: Problems) -> Table:
+    """The roles of a table that has none. A column of roles under another name is refused."""
+    for name in table.other_columns(COLUMNS):
+        cells = table.frame[name].drop_nulls().str.to_lowercase()
+        if len(cells) and cells.is_in(ROLES).all():
+            what = f"There is no column 'role', and {name!r} seems to hold the roles."
+            problems.append(Problem(what, f"Rename {name!r} to 'role'.", table.path))
+    first = subject_ids(table).is_first_distinct()
+    role = pl.when(first).then(pl.lit("reference")).otherwise(pl.lit("probe"))
+    note = for_board(
+        "no_roles",
+        "{table} has no roles, so each subject's first image is the reference and the rest are "
+        "probes.",
+        table=A_TABLE,
+    )
+    return Table(table.path, table.frame.with_columns(role=role), [*table.notes, note])
 
 
 def _build(
@@ -201,6 +364,14 @@ def resolve_paths(paths: pl.Series, folder: Path) -> pl.Series:
     typed = paths.str.replace_all("\\", "/", literal=True)
     is_absolute = typed.str.contains("^(/|[A-Za-z]:/)")
     return typed.zip_with(is_absolute.fill_null(True), f"{folder.absolute()}/" + typed)
+
+
+def _image_keys(frame: pl.DataFrame, folder: Path) -> pl.Series:
+    """What makes two rows the same image: the content where it was read, else the path."""
+    if frame["_sha256"].count():
+        return frame["_sha256"]
+    files = resolve_paths(frame["path"], folder)
+    return pl.Series([file and os.path.normpath(file) for file in files], dtype=pl.String)
 
 
 def _with_hashes(frame: pl.DataFrame, files: pl.Series) -> pl.DataFrame:
@@ -248,7 +419,7 @@ def _suggest_file(row: Row, manifest: Input) -> str:
 def _check_one_subject_per_image(path: Input, frame: pl.DataFrame, problems: Problems) -> None:
     """Add a problem for each image that is filed under a second subject."""
     shared = (
-        frame.with_columns(_image=image_keys(frame, path.parent))
+        frame.with_columns(_image=_image_keys(frame, path.parent))
         .filter(pl.col("_image").is_not_null() & pl.col("_image").is_duplicated())
         .filter(pl.col("subject").is_not_null() | IS_FILLER)
         .with_columns(_first=pl.struct("subject", "path", ROW).first().over("_image"))
@@ -278,12 +449,12 @@ def _check_one_subject_per_image(path: Input, frame: pl.DataFrame, problems: Pro
 
 
 def _is_image(file: Path) -> bool:
+    """Whether a file is a picture, even one that is too large or whose format needs an extra."""
     try:
-        read_image(file)
+        with suppress(InputError):
+            read_image(file)
     except UnreadableImage:
         return False
-    except InputError:  # Too large, or in a format that needs an extra, but a picture all the same.
-        return True
     return True
 
 
@@ -296,227 +467,3 @@ def _check_fillers_are_strangers(path: Input, frame: pl.DataFrame, problems: Pro
         lambda row: f"Subject {row['subject']!r} is a filler here, and also a probe or reference.",
         "A filler is no probe's mate: change this row's role or subject.",
     )
-
-
-def read_cohort(
-    given: Input | Table, subjects: Input | None, *, need_images: bool, need_roles: bool
-) -> Manifest:
-    """A manifest with its subjects' attributes joined on. Raises the problems of both at once."""
-    problems = Problems()
-    images = problems.attempt(lambda: check_manifest(given, need_images, need_roles, problems))
-    people = read_subjects(subjects, problems)
-    if images is None:
-        raise InputError(*problems)
-    manifest, roles = images.path, images.frame["role"]
-    if need_roles and roles.count() and "probe" not in roles:
-        fix = "Give a subject a second image, with the role probe if the manifest has roles."
-        problems.append(Problem("There is no probe to search with.", fix, manifest))
-    if people is not None:
-        check_listed(Table(manifest, images.frame.filter(~IS_FILLER)), people, problems)
-    joined = join_attributes(Table(manifest, images.frame), people, COLUMNS, problems)
-    problems.raise_any()
-
-    notes = [*images.notes, *joined.notes, *_design_notes(manifest, joined.frame, need_roles)]
-    if people is not None:
-        unseen = people.frame.join(joined.frame, on="subject", how="anti")["subject"].n_unique()
-        if unseen:
-            notes.append(
-                for_board(
-                    "subjects_without_images",
-                    "The subjects table has {n:subject/subjects} with no image.",
-                    n=unseen,
-                )
-            )
-    return replace(images, frame=joined.frame, attributes=joined.attributes, notes=notes)
-
-
-def _design_notes(manifest: Input, frame: pl.DataFrame, need_roles: bool) -> list[Note]:
-    """What in the choice of images bears on how the rates should be read."""
-    frame = frame.with_columns(_image=image_keys(frame, manifest.parent))
-    repeats = frame.drop_nulls("_image").filter(
-        ~pl.struct("subject", "role", "_image").is_first_distinct()
-    )
-    notes = [
-        for_board(
-            "repeated_images",
-            "The manifest has {n:row/rows} repeating an image; a repeat is no new evidence, and "
-            "can flatter the system.",
-            n=repeats.height,
-        )
-    ]
-    if need_roles:
-        probes, references = (frame.filter(role=role) for role in ("probe", "reference"))
-
-        def sharing(*columns: str) -> int:
-            return probes.join(references, on=["subject", *columns], how="semi").height
-
-        notes += [
-            for_board(
-                "no_reference",
-                "The manifest has {n:probe/probes} whose subject has no reference; such a probe is "
-                "only searched as non-mated.",
-                n=probes.height - sharing(),
-            ),
-            for_board(
-                "probe_is_reference",
-                "The manifest has {n:probe/probes} with the same image as the subject's reference, "
-                "which flatters the system.",
-                n=sharing("_image"),
-            ),
-        ]
-    return [note for note in notes if note.facts["n"]]
-
-
-# In the part of a path below the subject's folder: ref.jpg, Reference 2.png, refs/a.jpg.
-NAMED_REFERENCE = r"(?i)/ref(erence)?s?(\P{L}|$)"
-ROLE_FOLDER = r"(?i)^(reference|probe|filler)s?$"
-
-
-LAYOUT = 'Write it in UTF-8 as {"path": ["a/1.jpg", ...], "id": ["a", ...]}; "id" may be left out.'
-FOLDER_NAME = r"([^/\\]*[^/\\.][^/\\]*)[/\\]+[^/\\]+$"
-
-
-def list_folder(folder: Path) -> Table:
-    """The images below a folder in natural order: ``subject`` (null if loose) and ``path``."""
-    files = sorted(walk(folder), key=lambda parts: [_natural_order(Path(part)) for part in parts])
-    images = [parts for parts in files if Path(parts[-1]).suffix.lower() in IMAGE_SUFFIXES]
-    if not images:
-        raise refuse(
-            "This folder holds no images.",
-            f"Name a folder with files that end in {', '.join(sorted(IMAGE_SUFFIXES))}.",
-            folder,
-        )
-    frame = pl.DataFrame(
-        {
-            "subject": [parts[0].strip() if len(parts) > 1 else None for parts in images],
-            "path": ["/".join(parts) for parts in images],
-            ROW: range(1, len(images) + 1),
-        },
-        schema={"subject": pl.String, "path": pl.String, ROW: pl.Int64},
-    )
-    others = len(files) - len(images)
-    note = for_board(
-        "not_images",
-        "{table} has {n:file/files} left out for not being named as an image.",
-        table=A_TABLE,
-        n=others,
-    )
-    return Table(folder, frame, [note] if others else [])
-
-
-def check_layout(listing: Table, problems: Problems) -> None:
-    """Add a problem wherever the subfolders are not one per subject."""
-    problems += listing.problems(
-        pl.col("subject").is_null(),
-        lambda row: f"The image {row['path']!r} is in no subject's folder.",
-        "Move it into a subfolder named for its subject. A folder of fillers needs none: give it "
-        "as --fillers, or to embed with --as-fillers.",
-    )
-    problems += listing.problems(
-        pl.col("subject").str.contains(ROLE_FOLDER) & pl.col("subject").is_first_distinct(),
-        lambda row: f"The subfolder {row['subject']!r} is named for a role, not for a subject.",
-        "Give each subject a subfolder, or list the images in a manifest.",
-    )
-
-
-def with_roles(listing: Table) -> Table:
-    """An image is a reference if it is named as one; failing any, a subject's first image is."""
-    named = pl.col("path").str.contains(NAMED_REFERENCE)
-    by_default = ~named.any().over("subject") & pl.col("subject").is_first_distinct()
-    role = pl.when(named | by_default).then(pl.lit("reference")).otherwise(pl.lit("probe"))
-    defaults = listing.frame.select(by_default.sum()).item()
-    note = for_board(
-        "first_as_reference",
-        "{table} has {n:subject/subjects} with no image named as a reference; the first image by "
-        "name is the reference and the rest are probes.",
-        table=A_TABLE,
-        n=defaults,
-    )
-    notes = [*listing.notes, note] if defaults else listing.notes
-    return Table(listing.path, listing.frame.with_columns(role=role), notes)
-
-
-def _natural_order(entry: Path) -> tuple[list[str], str]:
-    """Sorts 2.jpg before 10.jpg, and a.jpg before "a (2).jpg", on every system alike."""
-    stem = entry.stem if entry.suffix.lower() in IMAGE_SUFFIXES else entry.name
-    return natural(stem)[0], entry.name
-
-
-class _List(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    path: list[str] = Field(fail_fast=True)
-    id: list[str | None] | None = Field(None, fail_fast=True)
-
-
-def is_list(path: Input) -> TypeGuard[Path]:
-    """Told by content too, since the devkit's lists have endings such as ``.json_1000000_1``."""
-    if isinstance(path, InMemory):
-        return False
-    with suppress(OSError), path.open("rb") as file:
-        start = b"".join(file.read(1024).removeprefix(codecs.BOM_UTF8).split())
-        return start.startswith(b'{"') or path.suffix.lower() == ".json"
-    return False
-
-
-def read_list(path: Path) -> Table:
-    """A list's ``path`` and, if it has ids, ``subject``. Its entries count as rows from 1."""
-    listed = _parse(path)
-    check_size(path, rows=len(listed.path))
-    if not listed.path:
-        raise refuse("This list is empty.", LAYOUT, path)
-    columns: dict[str, list[str] | list[str | None]] = {"path": listed.path}
-    if listed.id:
-        if len(listed.id) != len(listed.path):
-            raise refuse(
-                f'"path" has {len(listed.path):,} entries and "id" has {len(listed.id):,}.',
-                "Give one id for each path.",
-                path,
-            )
-        if any(listed.id):
-            columns["subject"] = listed.id
-    frame = pl.DataFrame(columns, dict.fromkeys(columns, pl.String)).select(
-        pl.all().str.strip_chars(BLANKS).replace("", None),
-        pl.int_range(1, pl.len() + 1).alias(ROW),
-    )
-    table = Table(path, frame)
-    blank = table.problems(pl.col("path").is_null(), "This path is empty.", "Fill it in.")
-    Problems(blank).raise_any()
-    return table
-
-
-def with_subjects(listing: Table) -> Table:
-    """Where a list has no ids, an image's subject is the name of its folder."""
-    if "subject" in listing.frame.columns:
-        return listing
-    frame = listing.frame.with_columns(subject=pl.col("path").str.extract(FOLDER_NAME))
-    return Table(
-        listing.path,
-        frame,
-        [
-            for_referee(
-                "folders_as_subjects",
-                "{table} has no ids; each image's folder names its subject.",
-                table=A_TABLE,
-            )
-        ],
-    )
-
-
-def list_paths(path: Path) -> list[str]:
-    """The image paths of a list, in order."""
-    return read_list(path).frame["path"].to_list()
-
-
-def _parse(path: Path) -> _List:
-    """The list's JSON, checked against its model."""
-    try:
-        check_size(path, size=path.stat().st_size)
-        return _List.model_validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
-    except OSError as error:
-        raise unreadable(path, error) from error
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        where = [f"entry {at + 1}" if isinstance(at, int) else f'"{at}"' for at in first["loc"]]
-        fault = ", ".join([*where, first["msg"]])
-        raise refuse(f"This is not a MegaFace list ({fault}).", LAYOUT, path) from error

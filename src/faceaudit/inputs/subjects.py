@@ -21,7 +21,7 @@ from faceaudit.inputs.tables import (
 )
 from faceaudit.inputs.values import plain_numbers
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.notes import Note, for_board, for_referee, if_any
 
 SUBJECT = pl.col("subject")
 
@@ -57,7 +57,7 @@ def id_notes(subjects: pl.Series) -> list[Note]:
         table=A_TABLE,
         n=alike,
     )
-    return [note] if alike else []
+    return if_any(note)
 
 
 def read_subjects(path: Input | None, problems: Problems) -> Table | None:
@@ -109,12 +109,9 @@ def join_attributes(
     people = subjects or Table(rows.path, rows.frame.select("subject", ROW).clear())
     own, theirs = rows.other_columns(reserved), people.other_columns(reserved)
     attributes = list(dict.fromkeys([*own, *theirs]))
+    left_out = "The subjects table's column {column!r} was left out: it cannot be an attribute."
     notes = about("The subjects table", people.notes) + [
-        for_referee(
-            "reserved_column",
-            "The subjects table's column {column!r} was left out: it cannot be an attribute.",
-            column=name,
-        )
+        for_referee("reserved_column", left_out, column=name)
         for name in people.other_columns(["subject", *theirs])
     ]
     frame, listed = rows.frame, people.frame.select("subject", *theirs)
@@ -124,16 +121,12 @@ def join_attributes(
         clean = pl.col(name).replace_strict(spellings["label"], spellings["usual"], default=None)
         frame = frame.with_columns(clean) if name in own else frame
         listed = listed.with_columns(clean) if name in theirs else listed
-        if merged := spellings["tidy"].n_unique() - spellings["usual"].n_unique():
-            notes.append(
-                for_referee(
-                    "spellings_joined",
-                    "In {factor!r}, {n:spelling/spellings} that differed from a label only in "
-                    "letter case or spaces joined that label.",
-                    factor=name,
-                    n=merged,
-                )
-            )
+        merged = spellings["tidy"].n_unique() - spellings["usual"].n_unique()
+        wording = (
+            "In {factor!r}, {n:spelling/spellings} that differed from a label only in letter case "
+            "or spaces joined that label."
+        )
+        notes += if_any(for_referee("spellings_joined", wording, factor=name, n=merged))
     one_each = listed.group_by("subject").agg(pl.all().first(ignore_nulls=True))
     joined = frame.select("subject").join(one_each, on="subject", how="left", maintain_order="left")
     for name in theirs:

@@ -1,9 +1,8 @@
-"""The one reader of tables. Every cell is text until a caller asks for numbers or yes and no.
+"""The one reader of tables, and the writer of CSV that a spreadsheet opens safely.
 
-A file or a data frame first becomes a ``Grid`` of cells, through ``delimited`` or ``typed``. Here
-its columns are named, its cells tidied and its shape checked, which gives a ``Table``.
-
-CSV that a spreadsheet opens without running users' text as a formula.
+A file or a data frame first becomes a ``Grid`` of cells. Here its columns are named, its cells
+tidied and its shape checked, which gives a ``Table``. Every cell is text until a caller asks for
+numbers, or yes and no.
 """
 
 from collections import Counter
@@ -14,17 +13,16 @@ from typing import Any
 
 import polars as pl
 
-from faceaudit.errors import Problem, Problems, refuse, unreadable
-from faceaudit.files import refuse_pickle
+from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.files import reading, refuse_pickle
 from faceaudit.inputs.grid import (
     BLANKS,
+    Cells,
     Grid,
     Layout,
     check_size,
     joined,
-    repeats_header,
     text_grids,
-    under_our_names,
     width_of,
 )
 from faceaudit.inputs.grid import MISSING as MISSING
@@ -32,7 +30,7 @@ from faceaudit.inputs.grid import ROW as ROW
 from faceaudit.inputs.typed import frame_grid, parquet_grids, workbook_grid
 from faceaudit.inputs.values import plain_numbers
 from faceaudit.memory import InMemory, Input, export_of, or_map_columns
-from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.text import column_name, count
 
 SHOWN = 20
@@ -51,37 +49,11 @@ Wording = str | Callable[[Row], str]
 ROUNDED_ID = r"^\d[.,]\d{1,5}E\+\d\d$"
 ID_COLUMNS = ("subject", "probe", "candidate")
 
+_TEXT = pl.col(pl.String)
 
-def row_problems(path: Input, rows: pl.DataFrame, what: Wording, fix: Wording) -> list[Problem]:
-    """A problem for each of the first ``SHOWN`` rows, and one that counts the rest.
-
-    ``what`` and ``fix`` are sentences, or functions that make one from a row.
-    """
-
-    def say(wording: Wording, row: Row) -> str:
-        return wording if isinstance(wording, str) else wording(row)
-
-    found = [
-        Problem(say(what, row), say(fix, row), path, None if path.is_dir() else row[ROW])
-        for row in rows.head(SHOWN).iter_rows(named=True)
-    ]
-    return found + and_more(path, rows.height)
-
-
-def and_more(path: Input, total: int) -> list[Problem]:
-    """The problem that stands for those of one kind past the first ``SHOWN``, if there are any."""
-    rest = Problem(f"... and {total - SHOWN:,} more like this.", "Mend them in the same way.", path)
-    return [rest] if total > SHOWN else []
-
-
-def about(table: str, notes: Sequence[Note]) -> list[Note]:
-    """A reader's notes, with the caller's words for the table or the name of its file."""
-    return [replace(note, facts={**note.facts, "table": table}) for note in notes]
-
-
-def without_missing(text: pl.Expr) -> pl.Expr:
-    """Null in place of the usual spellings of "no value". Not for ids: NA may be someone."""
-    return pl.when(~text.str.to_lowercase().is_in(MISSING)).then(text)
+# An apostrophe goes before text that starts as a formula does, unless it is a plain number.
+# It also goes before text that starts with one, so that reading can take exactly one off.
+_RISKY = _TEXT.str.contains(r"^[=+\-@\t\r']") & ~_TEXT.str.contains(r"^-\d+(\.\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -204,6 +176,38 @@ class Table:
         )
 
 
+def row_problems(path: Input, rows: pl.DataFrame, what: Wording, fix: Wording) -> list[Problem]:
+    """A problem for each of the first ``SHOWN`` rows, and one that counts the rest.
+
+    ``what`` and ``fix`` are sentences, or functions that make one from a row.
+    """
+
+    def say(wording: Wording, row: Row) -> str:
+        return wording if isinstance(wording, str) else wording(row)
+
+    found = [
+        Problem(say(what, row), say(fix, row), path, None if path.is_dir() else row[ROW])
+        for row in rows.head(SHOWN).iter_rows(named=True)
+    ]
+    return found + and_more(path, rows.height)
+
+
+def and_more(path: Input, total: int) -> list[Problem]:
+    """The problem that stands for those of one kind past the first ``SHOWN``, if there are any."""
+    rest = Problem(f"... and {total - SHOWN:,} more like this.", "Mend them in the same way.", path)
+    return [rest] if total > SHOWN else []
+
+
+def about(table: str, notes: Sequence[Note]) -> list[Note]:
+    """A reader's notes, with the caller's words for the table or the name of its file."""
+    return [replace(note, facts={**note.facts, "table": table}) for note in notes]
+
+
+def without_missing(text: pl.Expr) -> pl.Expr:
+    """Null in place of the usual spellings of "no value". Not for ids: NA may be someone."""
+    return pl.when(~text.str.to_lowercase().is_in(MISSING)).then(text)
+
+
 def read_table(
     path: Input,
     required: Sequence[str] = (),
@@ -222,6 +226,78 @@ def read_table(
     """
     grid = read_grid(path, Layout({*required, *optional, *(aliases or ())}))
     return table_of(path, grid, required, optional, problems, aliases, may_be_empty)
+
+
+def read_grid(path: Input, layout: Layout) -> Grid:
+    """A whole file's cells, for a caller that must see them before it can name the columns."""
+    grids, rows, columns = [], 0, 0
+    for grid in read_batches(path, layout, whole=True):
+        grids.append(grid)
+        rows, columns = rows + grid.cells.height, max(columns, grid.cells.width - 1)
+        check_size(path, rows=rows, columns=columns)
+    return joined(grids)
+
+
+def read_batches(path: Input, layout: Layout, *, whole: bool = False) -> Iterator[Grid]:
+    """A file in one or more batches, under our column names. Its first bytes tell its kind.
+
+    A caller that will hold the ``whole`` file is refused one that is too large for that.
+    """
+    theirs = map(column_name, export_of(path).headers.values())
+    layout = replace(layout, names={*layout.names, *filter(None, theirs)})
+    if isinstance(path, InMemory):
+        yield _under_our_names(path, frame_grid(path, layout))
+        return
+    refuse_pickle(path)
+    with reading(path):
+        with path.open("rb") as file:
+            start = file.read(4)
+        if whole:
+            check_size(path, size=path.stat().st_size)
+        if start == b"PAR1":
+            grids = parquet_grids(path, whole)
+        elif start == b"PK\x03\x04":
+            grids = iter([workbook_grid(path, layout)])
+        else:
+            grids = text_grids(path, layout)
+        yield from (_under_our_names(path, grid) for grid in grids)
+
+
+def _under_our_names(path: Input, grid: Grid) -> Grid:
+    """A grid with the study file's ``[columns]`` applied to its header.
+
+    A column that already had one of those names gains ``_as_exported``.
+    """
+    export = export_of(path)
+    if not export.headers or (grid.header_row is not None and not grid.header):
+        return grid
+    typed = [(cell or "").strip() for cell in grid.header]
+    places: dict[int, str] = {}
+    problems = Problems()
+    for name, theirs in export.headers.items():
+        plain = column_name(theirs)
+        found = [at for at, cell in enumerate(typed) if cell and cell == theirs.strip()] or [
+            at for at, cell in enumerate(typed) if plain and column_name(cell) == plain
+        ]
+        if not found:
+            there = ", ".join(repr(cell[:40]) for cell in typed[:20] if cell) or "none"
+            why, fix = "there is no such column", f"Give one of its headers: {there}."
+        elif len(found) > 1:
+            why, fix = f"{len(found)} columns have that header", "Rename all but one."
+        elif places.setdefault(found[0], name) != name:
+            why, fix = f"so is {places[found[0]]}", "Give each name a column of its own."
+        else:
+            continue
+        what = f"Under [columns.{export.table}], {name} is {theirs!r}, and {why}."
+        problems.append(Problem(what, fix, path, grid.header_row))
+    problems.raise_any()
+    header = [
+        places.get(at) or (f"{cell} as exported" if column_name(cell) in export.headers else cell)
+        for at, cell in enumerate(typed)
+    ]
+    trimmed = grid.cells.select(pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None))
+    again = trimmed.select(_repeats_header(typed)).to_series()
+    return replace(grid, header=header, cells=grid.cells.filter(~again))
 
 
 def table_of(
@@ -289,7 +365,15 @@ def _tidy(grid: Grid) -> pl.DataFrame:
             bare = text.str.replace(r'^="(.*)"$', "$1").str.replace(r"^'([=+\-@'])", "$1")
             cells = cells.with_columns(bare)
     cells = cells.with_columns(pl.when(text != "").then(text))
-    return cells.filter(pl.any_horizontal(text.is_not_null()) & ~repeats_header(grid.header))
+    return cells.filter(pl.any_horizontal(text.is_not_null()) & ~_repeats_header(grid.header))
+
+
+def _repeats_header(header: Cells) -> pl.Expr:
+    """Whether a row of trimmed cells is the header again, as it is where files were joined."""
+    return pl.all_horizontal(
+        pl.nth(at).eq_missing(pl.lit((cell or "").strip(BLANKS) or None, pl.String))
+        for at, cell in enumerate(header[: width_of(header)])
+    )
 
 
 def _header_problems(
@@ -315,89 +399,30 @@ def _header_problems(
 
 def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) -> list[Note]:
     """Cells that were read as empty, and columns that may be a ``known`` one misspelt."""
-    notes = []
-    if grid.error_cells:
-        notes.append(
-            for_board(
-                "error_cells",
-                "{table} is in a workbook with {n:error/errors} such as #REF!; a cell with an "
-                "error is read as empty.",
-                table=A_TABLE,
-                n=grid.error_cells,
-            )
-        )
+    errors = (
+        "{table} is in a workbook with {n:error/errors} such as #REF!; a cell with an error is "
+        "read as empty."
+    )
+    short = (
+        "{table} has {n:row/rows} with fewer cells than the header; the last cells were read as "
+        "empty."
+    )
+    similar = "{table} has a column {column!r}, which was not read as {name!r}."
+    notes = if_any(for_board("error_cells", errors, table=A_TABLE, n=grid.error_cells))
     if grid.is_text:
-        ended_early = grid.cells.filter(pl.nth(len(names) - 1).is_null())
-        if short := ended_early.join(frame, on=ROW, how="semi").height:
-            notes.append(
-                for_board(
-                    "short_rows",
-                    "{table} has {n:row/rows} with fewer cells than the header; the last cells "
-                    "were read as empty.",
-                    table=A_TABLE,
-                    n=short,
-                )
-            )
+        rows = grid.cells.filter(pl.nth(len(names) - 1).is_null()).join(frame, on=ROW, how="semi")
+        notes += if_any(for_board("short_rows", short, table=A_TABLE, n=rows.height))
     spare = [name for name in names if name not in known]
-    for name in known:
-        if name not in names and (near := get_close_matches(name, spare, n=1, cutoff=0.85)):
-            notes.append(
-                for_referee(
-                    "similar_column",
-                    "{table} has a column {column!r}, which was not read as {name!r}.",
-                    table=A_TABLE,
-                    column=near[0],
-                    name=name,
-                )
-            )
-    return notes
-
-
-def read_grid(path: Input, layout: Layout) -> Grid:
-    """A whole file's cells, for a caller that must see them before it can name the columns."""
-    grids, rows, columns = [], 0, 0
-    for grid in read_batches(path, layout, whole=True):
-        grids.append(grid)
-        rows, columns = rows + grid.cells.height, max(columns, grid.cells.width - 1)
-        check_size(path, rows=rows, columns=columns)
-    return joined(grids)
-
-
-def read_batches(path: Input, layout: Layout, *, whole: bool = False) -> Iterator[Grid]:
-    """A file in one or more batches, under our column names. Its first bytes tell its kind.
-
-    A caller that will hold the ``whole`` file is refused one that is too large for that.
-    """
-    theirs = map(column_name, export_of(path).headers.values())
-    layout = replace(layout, names={*layout.names, *filter(None, theirs)})
-    if isinstance(path, InMemory):
-        yield under_our_names(path, frame_grid(path, layout))
-        return
-    refuse_pickle(path)
-    try:
-        with path.open("rb") as file:
-            start = file.read(4)
-        if whole:
-            check_size(path, size=path.stat().st_size)
-        if start == b"PAR1":
-            grids = parquet_grids(path, whole)
-        elif start == b"PK\x03\x04":
-            grids = iter([workbook_grid(path, layout)])
-        else:
-            grids = text_grids(path, layout)
-        yield from (under_our_names(path, grid) for grid in grids)
-    except OSError as error:
-        raise unreadable(path, error) from error
-
-
-_TEXT = pl.col(pl.String)
-
-# An apostrophe goes before text that starts as a formula does, unless it is a plain number.
-# It also goes before text that starts with one, so that reading can take exactly one off.
-_RISKY = _TEXT.str.contains(r"^[=+\-@\t\r']") & ~_TEXT.str.contains(r"^-\d+(\.\d+)?$")
+    return notes + [
+        for_referee("similar_column", similar, table=A_TABLE, column=near, name=name)
+        for name in known
+        if name not in names
+        for near in get_close_matches(name, spare, n=1, cutoff=0.85)
+    ]
 
 
 def to_csv(table: pl.DataFrame) -> bytes:
+    """CSV that a spreadsheet opens without running users' text as a formula."""
     safe = pl.when(_RISKY).then(_TEXT.str.replace("^", "'")).otherwise(_TEXT)
     header = pl.DataFrame({"name": table.columns}, {"name": pl.String}).select(safe)["name"]
     renamed = dict(zip(table.columns, header, strict=True))
@@ -405,7 +430,7 @@ def to_csv(table: pl.DataFrame) -> bytes:
 
 
 def from_csv(content: bytes, schema: pl.Schema | None = None) -> pl.DataFrame:
-    """With no ``schema``, every column is text."""
+    """The table that ``to_csv`` was given. With no ``schema``, every column is text."""
     table = pl.read_csv(content, schema_overrides=schema, infer_schema=False)
     table = table.rename(lambda name: name.removeprefix("'"))
     table = table.select(schema.names()) if schema else table

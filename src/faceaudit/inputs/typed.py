@@ -8,10 +8,10 @@ import json
 import re
 import zipfile
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from datetime import date, time, timedelta
 from decimal import Decimal
+from itertools import chain
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,19 @@ import numpy as np
 import polars as pl
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.inputs.grid import HEADER_WITHIN, ROW, Grid, Layout, check_size, find_header
+from faceaudit.inputs.grid import (
+    HEADER_WITHIN,
+    Grid,
+    Layout,
+    check_size,
+    find_header,
+    numbered,
+)
 from faceaudit.memory import InMemory, unmasked
 from faceaudit.text import column_name
 
 PARQUET_ROWS = 2**17
+_SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _STATED_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]{1,7})(\d{1,10})"')
 _CELL_PLACE = re.compile(rb""" r=["']([A-Z]{1,7})(\d{1,10})""")
 
@@ -45,9 +53,8 @@ def workbook_grid(path: Path, layout: Layout) -> Grid:
         book = fastexcel.read_excel(path.read_bytes())
         sheets = {name: _read_sheet(book, name) for name in book.sheet_names}
     except (zipfile.BadZipFile, zlib.error, RuntimeError, fastexcel.FastExcelError) as error:
-        raise refuse(
-            "This file is not a whole xlsx workbook.", "Save it again as xlsx or CSV.", path
-        ) from error
+        what = "This file is not a whole xlsx workbook."
+        raise refuse(what, "Save it again as xlsx or CSV.", path) from error
     found = {
         name: find_header(sheet.head(HEADER_WITHIN).rows(), layout.names)
         for name, sheet in sheets.items()
@@ -64,12 +71,10 @@ def workbook_grid(path: Path, layout: Layout) -> Grid:
             "Hide or remove the other sheets, or save the right one as a file of its own.",
             path,
         )
-    sheet = sheets[best]
+    cells = numbered(sheet := sheets[best])
     if not (matches or layout.needs_header):
-        return Grid([], None, numbered(sheet), error_cells=error_cells)
-    return Grid(
-        sheet.row(index), index + 1, numbered(sheet).slice(index + 1), error_cells=error_cells
-    )
+        return Grid([], None, cells, error_cells=error_cells)
+    return Grid(sheet.row(index), index + 1, cells.slice(index + 1), error_cells=error_cells)
 
 
 def _survey_workbook(path: Path) -> int:
@@ -77,25 +82,18 @@ def _survey_workbook(path: Path) -> int:
     error_cells = 0
     with zipfile.ZipFile(path) as archive:
         check_size(path, size=sum(part.file_size for part in archive.infolist()))
-        for name in archive.namelist():
-            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
-                xml = archive.read(name)
-                error_cells += xml.count(b' t="e"')
-                # By the cells too: the size that a sheet states may be absent or wrong.
-                for places in (_STATED_CORNER, _CELL_PLACE):
-                    rows, columns = _last_place(places.finditer(xml))
-                    check_size(path, rows=rows, columns=columns)
+        for name in filter(_SHEET.fullmatch, archive.namelist()):
+            xml = archive.read(name)
+            error_cells += xml.count(b' t="e"')
+            # By the cells too: the size that a sheet states may be absent or wrong.
+            rows, letters = 0, set()
+            for place in chain(_STATED_CORNER.finditer(xml), _CELL_PLACE.finditer(xml)):
+                rows = max(rows, int(place[2]))
+                letters.add(place[1])
+            last = max(letters, key=lambda one: (len(one), one), default=b"")  # AB is column 28.
+            columns = sum((code - 64) * 26**at for at, code in enumerate(reversed(last)))
+            check_size(path, rows=rows, columns=columns)
     return error_cells
-
-
-def _last_place(places: Iterable[re.Match[bytes]]) -> tuple[int, int]:
-    """The last row and the last column among places such as B7."""
-    rows, columns = 0, set()
-    for place in places:
-        columns.add(place[1])
-        rows = max(rows, int(place[2]))
-    widths = (sum((code - 64) * 26**at for at, code in enumerate(name[::-1])) for name in columns)
-    return rows, max(widths, default=0)
 
 
 def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
@@ -108,7 +106,7 @@ def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
     return pl.DataFrame(
         pl.select(
             pl.when(text.cast(pl.Float64, strict=False) != number)
-            .then(as_text(number))
+            .then(_as_text(number))
             .otherwise(text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"))
             .alias(text.name)
         ).to_series()
@@ -125,7 +123,7 @@ def parquet_grids(path: Path, whole: bool) -> Iterator[Grid]:
         check_size(path, rows=min(rows, step), columns=len(scan.collect_schema()))
         for first in range(0, max(rows, 1), step):
             batch = scan.select(~pl.selectors.nested()).slice(first, step).collect()
-            frame = pl.DataFrame(map(as_text, batch))
+            frame = pl.DataFrame(map(_as_text, batch))
             yield Grid(frame.columns, None, numbered(frame, first + 1))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise refuse(
@@ -133,23 +131,6 @@ def parquet_grids(path: Path, whole: bool) -> Iterator[Grid]:
             "Write it again, with columns of text and numbers.",
             path,
         ) from error
-
-
-def as_text(column: pl.Series) -> pl.Series:
-    """A typed column as a person would write it: 7.0 is "7", and NaN is an empty cell."""
-    if column.dtype.is_float():
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if column.dtype.is_decimal():
-        return column.cast(pl.String).str.replace(r"\.0+$", "")
-    if column.dtype == pl.Duration:
-        return column.dt.to_string()
-    return column.cast(pl.String)
-
-
-def numbered(frame: pl.DataFrame, first: int = 1) -> pl.DataFrame:
-    """A frame as a grid's cells: columns named by position, and rows counted from ``first``."""
-    by_position = pl.DataFrame(column.alias(str(at)) for at, column in enumerate(frame))
-    return by_position.with_columns(pl.int_range(first, first + frame.height).alias(ROW))
 
 
 def frame_grid(source: InMemory, layout: Layout) -> Grid:
@@ -166,6 +147,10 @@ def frame_grid(source: InMemory, layout: Layout) -> Grid:
             source,
         )
     return grid
+
+
+def _no_table(source: InMemory) -> InputError:
+    return refuse(f"This {type(source.data).__name__} is not a table.", GIVE_A_TABLE, source)
 
 
 def _read(source: InMemory) -> tuple[Grid, set[str]]:
@@ -213,6 +198,24 @@ def _columns(source: InMemory) -> Iterator[tuple[str, Any]]:
         raise _no_table(source)
 
 
+def as_scores(source: InMemory) -> pl.Series:
+    """An array of any shape as the column ``score``, with the values that a table of it gives.
+
+    So a float32 is the shortest decimal that stands for it, and ties with a threshold so typed.
+    """
+    data = source.data
+    is_flat_list = isinstance(data, list | tuple) and not (data and np.ndim(data[0]))
+    if is_flat_list and set(map(type, data)) <= {float, int, np.float64}:
+        data = np.array(data, np.float64)
+    elif not (is_flat_list or (hasattr(data, "isna") and data.ndim == 1)):
+        data = np.asarray(unmasked(data)).ravel()
+    if isinstance(data, np.ndarray) and data.dtype == np.float64:
+        return pl.Series("score", np.asarray(data))
+    if (text := _text(source, "score", data)) is None:
+        raise TypeError("its items are not numbers")
+    return text.cast(pl.Float64).alias("score")
+
+
 def _text(source: InMemory, name: str, values: Any) -> pl.Series | None:
     """A column as text, or None if its cells are not plain values."""
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
@@ -234,74 +237,49 @@ def _text(source: InMemory, name: str, values: Any) -> pl.Series | None:
     return _objects(source, name, list(values))
 
 
-def as_scores(source: InMemory) -> pl.Series:
-    """An array of any shape as the column ``score``, with the values that a table of it gives.
-
-    So a float32 is the shortest decimal that stands for it, and ties with a threshold so typed.
-    """
-    data = source.data
-    is_flat_list = isinstance(data, list | tuple) and not (data and np.ndim(data[0]))
-    if is_flat_list and set(map(type, data)) <= {float, int, np.float64}:
-        data = np.array(data, np.float64)
-    elif not (is_flat_list or (hasattr(data, "isna") and data.ndim == 1)):
-        data = np.asarray(unmasked(data)).ravel()
-    if isinstance(data, np.ndarray) and data.dtype == np.float64:
-        return pl.Series("score", np.asarray(data))
-    if (text := _text(source, "score", data)) is None:
-        raise TypeError("its items are not numbers")
-    return text.cast(pl.Float64).alias("score")
-
-
 def _objects(source: InMemory, name: str, cells: Sequence[Any]) -> pl.Series | None:
     """Python objects, perhaps of several types. Each reads as it would in a column of its type."""
-    rows_by_type = defaultdict(list)
-    for row, cell in enumerate(cells):
-        rows_by_type[type(cell)].append(row)
     text = pl.repeat(None, len(cells), dtype=pl.String, eager=True)
-    for kind, rows in rows_by_type.items():
+    for kind in dict.fromkeys(map(type, cells)):
         if kind.__name__ in _NO_VALUE:
             continue
-        if issubclass(kind, _TYPED):
-            column = pl.Series([cells[row] for row in rows])
-        elif issubclass(kind, bytes):
-            column = pl.Series([cells[row].decode() for row in rows])
-        elif issubclass(kind, str) or _has_text_form(kind):
-            column = pl.Series([str(cells[row]) for row in rows])
-        else:
+        own = [cell if type(cell) is kind else None for cell in cells]
+        if not issubclass(kind, _TYPED):
+            # A path, a UUID and a band from pandas.cut have a text form; a list or picture has not.
+            has_text = kind.__str__ is not object.__str__ and not issubclass(kind, Sized)
+            if not (has_text or issubclass(kind, str | bytes)):
+                return None
+            as_str: Callable[[Any], str] = bytes.decode if issubclass(kind, bytes) else str
+            own = [None if cell is None else as_str(cell) for cell in own]
+        if (part := _typed(source, name, pl.Series(own))) is None:
             return None
-        if (part := _typed(source, name, column, rows)) is None:
-            return None
-        text.scatter(rows, part)
+        text = text.fill_null(part)
     return text
 
 
-def _has_text_form(kind: Any) -> bool:
-    """As a path, a UUID and a band from ``pandas.cut`` have, and a list and a picture have not."""
-    return kind.__str__ is not object.__str__ and not issubclass(kind, Sized)
-
-
-def _typed(
-    source: InMemory, name: str, column: pl.Series, rows: Sequence[int] | None = None
-) -> pl.Series | None:
+def _typed(source: InMemory, name: str, column: pl.Series) -> pl.Series | None:
     """A column of one type as text. Ids that a float has rounded are refused."""
     if column.dtype.is_nested() or column.dtype == pl.Object:
         return None
     if column.dtype.is_float() and column_name(name) in IDS:
         exact_below = 2.0 ** (np.finfo(column.head(0).to_numpy().dtype).nmant + 1)
         for at in (column.fill_nan(None).abs() >= exact_below).arg_true().head(1):
-            raise refuse(
-                f"The {name} {column[at]!r} is an id too long for a float, which has rounded it.",
-                "Read the ids as text: with pandas, pass dtype=str.",
-                source,
-                at if rows is None else rows[at],
-            )
+            what = f"The {name} {column[at]!r} is an id too long for a float, which has rounded it."
+            raise refuse(what, "Read the ids as text: with pandas, pass dtype=str.", source, at)
     if not isinstance(column.dtype, pl.Datetime):
-        return as_text(column)
+        return _as_text(column)
     if column.dtype.time_zone:
         return column.dt.to_string("%F %T%.f%:z")
     # pandas has no type for a date alone, and writes none of these midnights to a CSV file.
     return column.dt.to_string("%F" if (column.dt.time() == time()).all() else "%F %T%.f")
 
 
-def _no_table(source: InMemory) -> InputError:
-    return refuse(f"This {type(source.data).__name__} is not a table.", GIVE_A_TABLE, source)
+def _as_text(column: pl.Series) -> pl.Series:
+    """A typed column as a person would write it: 7.0 is "7", and NaN is an empty cell."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype.is_decimal():
+        return column.cast(pl.String).str.replace(r"\.0+$", "")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string()
+    return column.cast(pl.String)
