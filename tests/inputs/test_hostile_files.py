@@ -172,11 +172,11 @@ from faceaudit.files import read_study
 from faceaudit.core.result import load_result
 from faceaudit.studies.mri.metadata import sidecars
 from faceaudit.studies.mri.scans.scan import find_scans, open_scan
-from faceaudit.systems.store import read_header
+from faceaudit.systems.store import open_store
 
 READERS = {
     "result.json": load_result,
-    "store.json": lambda path: read_header(path.parent),
+    "store.json": lambda path: open_store(path.parent),
     "list.json": manifest.read_list,
     ".json": sidecars.scrub,
     ".toml": read_study,
