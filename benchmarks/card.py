@@ -14,7 +14,8 @@ import numpy as np
 from search import DATA, draw
 
 from faceaudit import InputError, compute, top_k
-from faceaudit.search import Gallery, shortlist
+from faceaudit.search import Gallery
+from faceaudit.search.ranking import shortlist
 
 TARGET = 2  # Times torch's speed, at this many entries and probes.
 TARGET_SHAPE = 1_000_000, 100_000

@@ -14,11 +14,10 @@ import loky
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from faceaudit.search import top_k
 from faceaudit.search.kernels import INT8_KERNELS, SETTING, available_kernels
-from faceaudit.search.quantised import Entries, Probes
+from faceaudit.search.ranking import top_k
 from faceaudit.search.score import read_block
-from faceaudit.search.screen import Screen
+from faceaudit.search.screen import Entries, Probes, Screen
 
 # Times FAISS's speed, at the default shape and a million entries.
 TARGETS = {"avx512-vnni": 4, "avx-vnni": 4, "avx512": 2.3, "avx2": 1.3}

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from faceaudit.core.gates import DifferenceFound, RequirementNotMet
     from faceaudit.core.result import Result, load_result
     from faceaudit.errors import InputError
-    from faceaudit.search import top_k
+    from faceaudit.search.ranking import top_k
     from faceaudit.stats import compare, pair_rate, rate
     from faceaudit.studies.compare.audit import compare_results
     from faceaudit.studies.counts.audit import audit_counts

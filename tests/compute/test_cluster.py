@@ -18,7 +18,8 @@ from PIL import Image
 from faceaudit import InputError, compute
 from faceaudit.compute import map_on_all_cores
 from faceaudit.progress import quietly
-from faceaudit.search import Gallery, shards, shortlist
+from faceaudit.search import Gallery, shards
+from faceaudit.search.ranking import shortlist
 from faceaudit.systems.batches import Photo
 from faceaudit.systems.embed import embed_photos
 from faceaudit.systems.pipeline import Box, Face, Pipeline

@@ -5,7 +5,9 @@ from dataclasses import FrozenInstanceError
 import numpy as np
 import pytest
 
-from faceaudit.search import Gallery, pair_scores, shortlist, top_k
+from faceaudit.search import Gallery
+from faceaudit.search.ranking import shortlist, top_k
+from faceaudit.search.score import pair_scores
 
 GALLERY = [[0, 2], [3, 4], [6, 8], [3, 4], [-3, -4]]
 

@@ -10,9 +10,10 @@ import faceaudit
 from faceaudit import InputError, compute
 from faceaudit.compute import devices
 from faceaudit.embedding_metrics import sign_of
-from faceaudit.search import Gallery, card, pair_scores, ranking, sweep, top_k
+from faceaudit.search import Gallery, card, ranking, sweep
 from faceaudit.search.card import CardEntries, CardProbes
-from faceaudit.search.score import read_block
+from faceaudit.search.ranking import top_k
+from faceaudit.search.score import pair_scores, read_block
 from faceaudit.search.screen import Screen, Sketch
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from faceaudit.embedding_metrics import sign_of
-from faceaudit.search import Gallery, pair_scores, shortlist, sweep, top_k
+from faceaudit.search import Gallery, sweep
 from faceaudit.search.kernels import choose_kernel
-from faceaudit.search.quantised import Entries, Probes
-from faceaudit.search.score import read_block
-from faceaudit.search.screen import Screen, balanced_axes, principal_axes
+from faceaudit.search.ranking import shortlist, top_k
+from faceaudit.search.score import pair_scores, read_block
+from faceaudit.search.screen import Entries, Probes, Screen, balanced_axes, principal_axes
 
 
 def every_score(probes, gallery, metric):

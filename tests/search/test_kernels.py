@@ -17,9 +17,10 @@ from llvmlite import ir
 
 from faceaudit.compute.compiled import call
 from faceaudit.errors import InputError
-from faceaudit.search import Gallery, kernels, pair_scores, quantised, screen, shortlist, top_k
+from faceaudit.search import Gallery, kernels, screen
 from faceaudit.search.kernels import machine_code
-from faceaudit.search.score import Block
+from faceaudit.search.ranking import shortlist, top_k
+from faceaudit.search.score import Block, pair_scores
 
 
 @pytest.mark.parametrize(
@@ -73,7 +74,7 @@ def test_each_kernel_is_exact_with_its_instructions_emulated(name, metric, hard_
     portable = replace(kernels.INT8_KERNELS[name], features=())
     monkeypatch.setattr("faceaudit.search.kernels.call", as_intel_defines)
     monkeypatch.setattr("faceaudit.search.sweep.choose_kernel", lambda _: portable)
-    assert quantised.can_build(portable)
+    assert screen.can_build(portable)
     np.testing.assert_array_equal(top_k(vectors, vectors, 3, metric), expected)
 
 
@@ -94,8 +95,8 @@ def test_a_kernel_that_cannot_be_built_gives_way_to_float32(gone, monkeypatch, c
     monkeypatch.setenv("FACEAUDIT_KERNEL", "float32")
     expected = top_k(vectors, vectors, 3)
     monkeypatch.delenv("FACEAUDIT_KERNEL")
-    monkeypatch.setattr(quantised, "machine_code", machine_code.__wrapped__)
-    monkeypatch.setattr("faceaudit.search.sweep.can_build", cache(quantised.can_build.__wrapped__))
+    monkeypatch.setattr(screen, "machine_code", machine_code.__wrapped__)
+    monkeypatch.setattr("faceaudit.search.sweep.can_build", cache(screen.can_build.__wrapped__))
     monkeypatch.delattr(gone)
     for _ in range(2):
         np.testing.assert_array_equal(top_k(vectors, vectors, 3), expected)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from faceaudit.compute.compiled import compiled
-from faceaudit.search import Gallery, shortlist, sweep
+from faceaudit.search import Gallery, sweep
+from faceaudit.search.ranking import shortlist
 
 
 def peak_memory(probes, vectors):

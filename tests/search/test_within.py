@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from faceaudit import compute
-from faceaudit.search import pair_scores, within
+from faceaudit.search import within
+from faceaudit.search.score import pair_scores
 from faceaudit.search.within import Side, pairs_within
 
 

@@ -83,6 +83,10 @@ class Study(Generic[OptionsT]):
     """A subclass, if it takes a step from attempts to tables in a way of its own."""
     omits: Sequence[str] = ()
     """The metrics of its kinds that mean nothing here."""
+    is_recorded: Callable[[OptionsT], bool] = lambda options: False
+    """Whether the options bring finished attempts, so that ``check`` can run the recipe."""
+    recognises: Callable[[OptionsT], bool] = lambda options: False
+    """Whether the files show themselves to be its own, where others know the options too."""
 
     def __post_init__(self) -> None:
         STUDIES.setdefault(self.name, self)
@@ -99,6 +103,11 @@ def study_named(name: str) -> Study[Any]:
     if name not in STUDIES:
         raise refuse(f"This faceaudit has no study called {name!r}.", "Install a newer one.")
     return STUDIES[name]
+
+
+def checked_studies() -> list[Study[Any]]:
+    """The studies whose inputs ``check`` may be given."""
+    return [study_named(name) for name in _homes().CHECKED]
 
 
 def kind_named(name: str) -> "Kind":

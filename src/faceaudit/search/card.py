@@ -36,7 +36,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from faceaudit.compute.devices import Card
-from faceaudit.search.gallery import Floats, Integers, Pairs
+from faceaudit.search import Floats, Integers, Pairs
 from faceaudit.search.screen import UNDERFLOW, Sketch
 
 # A product of two blocks, and the marks of its survivors, take 400 MB of the card.

@@ -9,7 +9,7 @@ time, so that no product ever leaves the registers:
                 + slack[probe] * radius[entry] + radius[probe] * slack[entry]
         marks[entry, probe] = bound >= bar[probe]
 
-``quantised`` lays out the arrays and explains the bound. The blocking is that of Goto and van de
+``screen`` lays out the arrays and explains the bound. The blocking is that of Goto and van de
 Geijn, Anatomy of High-Performance Matrix Multiplication (2008). The code is built for exactly the
 kernel's instruction sets, whatever numba is set to, and is never stored.
 """

@@ -18,15 +18,7 @@ from faceaudit.compute.devices import check_name
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import refuse
 from faceaudit.progress import Progress, quietly
-from faceaudit.search.gallery import (
-    VACANT,
-    Floats,
-    Gallery,
-    Integers,
-    Stored,
-    as_vectors,
-    check_comparable,
-)
+from faceaudit.search import VACANT, Floats, Gallery, Integers, Stored, as_vectors, check_comparable
 from faceaudit.search.shards import ShardedSearch
 from faceaudit.search.sweep import sweep
 
@@ -64,7 +56,9 @@ class Shortlist:
                 f"The shape of the cutoffs is {cutoffs.shape}, for {len(self.scores)} probes.",
                 "Give one row of cutoffs per probe.",
             )
-        counts = count_in_list(self.scores, self.entries, self.gallery, cutoffs, sign)
+        counts, last_probe = np.zeros(cutoffs.shape, np.int64), np.full(self.gallery.size, -1)
+        candidates = self.gallery.candidates
+        _count_in_list(self.scores, self.entries, candidates, last_probe, cutoffs, sign, counts)
         if beyond_list and (unsettled := counts == UNSETTLED).any():
             cutoffs[~unsettled] = np.nan
             if sharded := ShardedSearch.of(self.gallery, self.metric):
@@ -261,19 +255,6 @@ def _sort(values: Floats, entries: Integers) -> None:
             _sink(values, entries, probe, last, 0, value, entry)
 
 
-def count_in_list(
-    scores: Floats, entries: Integers, gallery: Gallery, cutoffs: Floats, sign: float
-) -> Integers:
-    """Listed candidates whose closeness, ``sign * score``, reaches each cutoff.
-
-    The count is ``UNSETTLED`` where an unlisted candidate might reach the cutoff too.
-    """
-    counts = np.zeros(cutoffs.shape, np.int64)
-    last_probe = np.full(gallery.size, -1)
-    _count_in_list(scores, entries, gallery.candidates, last_probe, cutoffs, sign, counts)
-    return counts
-
-
 @compiled
 def _count_in_list(
     scores: Floats,
@@ -284,7 +265,10 @@ def _count_in_list(
     sign: float,
     counts: Integers,
 ) -> None:
-    """Fill ``counts``, by a binary search of each probe's list for each cutoff."""
+    """Count the listed candidates whose ``sign * score`` reaches each cutoff, by binary search.
+
+    The count is ``UNSETTLED`` where an unlisted candidate might reach the cutoff too.
+    """
     length = scores.shape[1]
     distinct = np.zeros(length + 1, np.int64)  # Candidates among a probe's first n entries.
     for probe in range(len(scores)):

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from faceaudit.compute.compiled import compiled, loop, prefetch
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import refuse
-from faceaudit.search.gallery import Floats, Integers, Stored, as_rows, as_vectors, check_comparable
+from faceaudit.search import Floats, Integers, Stored, as_rows, as_vectors, check_comparable
 
 PAIRS_PER_BLOCK = 2048
 PAIRS_FETCHED_AHEAD = 2

@@ -21,7 +21,7 @@ from faceaudit.compute import current
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import refuse
 from faceaudit.progress import Progress
-from faceaudit.search.gallery import VACANT, Floats, Gallery, Integers, Stored
+from faceaudit.search import VACANT, Floats, Gallery, Integers, Stored
 from faceaudit.search.score import read_block
 
 if TYPE_CHECKING:

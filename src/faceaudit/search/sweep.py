@@ -14,13 +14,11 @@ from faceaudit.compute import current
 from faceaudit.compute.devices import open_card
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.progress import Progress, quietly
-from faceaudit.search import card
+from faceaudit.search import Floats, Gallery, Integers, Pairs, Stored, card
 from faceaudit.search.card import CardEntries, CardProbes
-from faceaudit.search.gallery import Floats, Gallery, Integers, Pairs, Stored
 from faceaudit.search.kernels import choose_kernel
-from faceaudit.search.quantised import Entries, Probes, can_build
 from faceaudit.search.score import Block, read_block
-from faceaudit.search.screen import Screen, Sketch, quickest_axes
+from faceaudit.search.screen import Entries, Probes, Screen, Sketch, can_build, quickest_axes
 
 PROBES_PER_BLOCK = 512
 ENTRIES_PER_BLOCK = 2048

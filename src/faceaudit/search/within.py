@@ -13,7 +13,7 @@ import numpy as np
 from faceaudit.compute import current
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.progress import Progress, quietly
-from faceaudit.search.gallery import Floats, Gallery, Integers, Stored
+from faceaudit.search import Floats, Gallery, Integers, Stored
 from faceaudit.search.score import pair_scores
 from faceaudit.search.shards import TASKS_AHEAD_PER_WORKER
 from faceaudit.search.sweep import sweep

@@ -16,6 +16,9 @@ COMMANDS = {
 }
 """Each study, with the command that runs it."""
 
+CHECKED = ("equity", "pairs", "live")
+"""Those whose inputs ``check`` takes. Where the inputs fit several, it takes the first."""
+
 KINDS = {
     "searches": "core.searches",
     "passes": "studies.live.metrics",

@@ -10,20 +10,16 @@ from typing import Any
 from faceaudit.core.option_groups import SourceOptions, with_exports
 from faceaudit.core.runner import warnings_for
 from faceaudit.core.sources.sessions import rounds_for
-from faceaudit.core.study import Study, study_named
+from faceaudit.core.study import Study, checked_studies
 from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.files import StrPath, read_study
 from faceaudit.inputs.embeddings import read_embeddings
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import COLUMNS, Manifest, check_manifest, read_cohort
-from faceaudit.inputs.score_files import holds_pairs
 from faceaudit.inputs.tables import read_table
 from faceaudit.memory import ArrayLike, Input, TableLike, as_input
 from faceaudit.progress import Progress, quietly
 from faceaudit.text import count, listing
-
-_RECORDED = ("transactions", "scores", "genuine", "impostor")
-"""The options that bring finished attempts, which can be counted with no system."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +95,8 @@ def check_inputs(
         )
     audit = _audit_for(given)
     options = audit.options.gather(given)
-    source = options.part(SourceOptions)
-    has_log = audit.name == "live" and not source.system
-    if not has_log and not any(value for name, value in options if name in _RECORDED):
+    if not audit.is_recorded(options):
+        source = options.part(SourceOptions)
         if not source.manifest:
             fix = "Give a MANIFEST, --transactions, --scores or a --study that names them."
             raise refuse("There is nothing that can be checked without running a system.", fix)
@@ -116,41 +111,32 @@ def check_inputs(
 
 
 def _audit_for(given: Mapping[str, Any]) -> Study[Any]:
-    """The audit that knows most of these options. A table of pairs shows itself."""
+    """The audit that knows most of these options. Of equals, one may recognise the files."""
     keys = {*given, *(read_study(Path(given["study"])) if "study" in given else ())}
-    equity, pairs, _ = audits = [study_named(name) for name in ("equity", "pairs", "live")]
-    audit = max(audits, key=lambda one: len(keys & one.options.model_fields.keys()))
-    if audit is equity and keys <= {*pairs.options.model_fields, "thresholds"}:
-        options = equity.options.gather(given)
-        if options.scores and (
-            options.format in (None, "table", "bfw") or holds_pairs(options.scores[0])
-        ):
-            return pairs
-    return audit
+    known = {one: len(keys & one.options.model_fields.keys()) for one in checked_studies()}
+    first, *equals = (one for one in known if known[one] == max(known.values()))
+    for one in equals:
+        options = Problems().attempt(partial(one.options.gather, given))
+        if options and one.recognises(options):
+            return one
+    return first
 
 
 def _check_manifest(
     manifest: Input, subjects: Input | None, embeddings: Input | None, progress: Progress
 ) -> CheckedInputs:
     """Check a manifest with its images or its embeddings, whichever audit it is for."""
-    table = (
-        None
-        if manifest.is_dir()
-        else Problems().attempt(
-            lambda: read_table(manifest, ["subject"], COLUMNS, problems=Problems())
-        )
-    )
+    peek = partial(read_table, manifest, ["subject"], COLUMNS, problems=Problems())
+    table = None if manifest.is_dir() else Problems().attempt(peek)
     columns = table.frame.columns if table else COLUMNS
     images, roles = embeddings is None and "path" in columns, "role" in columns
 
     problems, notes = Problems(), []
-    cohort = problems.attempt(
-        lambda: read_cohort(manifest, subjects, need_images=images, need_roles=roles)
-    )
+    read = partial(read_cohort, manifest, subjects, need_images=images, need_roles=roles)
+    cohort = problems.attempt(read)
     # A faulty manifest still says which images and how many embeddings there should be.
-    listed = cohort or Problems().attempt(
-        lambda: check_manifest(manifest, images, roles, Problems())
-    )
+    read_anyway = partial(check_manifest, manifest, images, roles, Problems())
+    listed = cohort or Problems().attempt(read_anyway)
     if embeddings:
         problems.attempt(lambda: read_embeddings(embeddings, manifest=listed))
     elif listed and images:

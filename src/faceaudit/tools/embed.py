@@ -6,14 +6,14 @@ from pathlib import Path
 
 from faceaudit.compute import using
 from faceaudit.core.option_groups import SourceOptions
-from faceaudit.core.sources.embeddings import photos_of
+from faceaudit.core.sources.embeddings import photos_of, system_of
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.manifest import read_filler_images, read_manifest
 from faceaudit.memory import TableLike, as_input
 from faceaudit.progress import Progress, quietly
-from faceaudit.systems import GivenSystem, load_system
+from faceaudit.systems import GivenSystem
 from faceaudit.systems.embed import embed_photos
 from faceaudit.systems.protocol import FunctionSystem
 from faceaudit.systems.store import Measuring
@@ -119,9 +119,9 @@ def embed(
     chosen = {"system": system, "metric": metric, "name": name, "models": models}
     place = {"detector": detector, "device": device, "workers": workers, "scheduler": scheduler}
     run = SourceOptions.gather(chosen | place | {"batch_size": batch_size})
-    source = as_input("manifest", manifest)
+    source, store = as_input("manifest", manifest), Path(output)
     with using(run.workers, run.scheduler, run.device):
-        ready = load_system(run.system, run.models, run.detector, run.device, run.metric, run.name)
+        ready = system_of(run)
         if revision is not None:
             if not isinstance(ready, FunctionSystem):
                 raise refuse("This system has a provenance of its own.", "Drop `revision`.")
@@ -132,11 +132,9 @@ def embed(
             listed = read_manifest(source, need_images=True, need_roles=False)
         photos = photos_of(listed.frame)
         measure: Measuring = "none" if as_fillers else "all"
-        done = embed_photos(
-            ready, photos, Path(output), progress, measure, batch_size=run.batch_size
-        )
+        done = embed_photos(ready, photos, store, progress, measure, batch_size=run.batch_size)
     return Stored(
-        store=Path(output),
+        store=store,
         images=listed.frame.height,
         new=listed.frame.height - done.reused,
         reused=done.reused,

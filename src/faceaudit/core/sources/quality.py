@@ -1,13 +1,38 @@
-"""The quality of each picture, from the column or the measure that ``--quality`` names."""
+"""The quality of each picture: a column of the user's, or one of faceaudit's own measures.
 
-from collections.abc import Sequence
+Where the options name a measure, such as darkness, it joins the manifest as an attribute.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
+from faceaudit.core.grouping import check_names
+from faceaudit.core.groups import factors_of
+from faceaudit.core.option_groups import (
+    AdjustOptions,
+    GalleryOptions,
+    GroupOptions,
+    QualityOptions,
+)
 from faceaudit.core.transactions import QUALITY
-from faceaudit.errors import Problems, choose_from, refuse
+from faceaudit.errors import Problem, Problems, choose_from, refuse
+from faceaudit.inputs.images import UnreadableImage, read_image
+from faceaudit.inputs.manifest import Manifest
 from faceaudit.inputs.tables import Table
-from faceaudit.systems.quality import HIGHER_IS_BETTER, MEASURES
+from faceaudit.notes import for_referee
+from faceaudit.progress import Progress
+from faceaudit.systems.quality import (
+    HIGHER_IS_BETTER,
+    MEASURES,
+    NEED_A_FACE,
+    POSE,
+    as_text,
+    measure_image,
+)
 from faceaudit.text import listing
 
 
@@ -28,3 +53,84 @@ def quality_of(table: Table, name: str, attributes: Sequence[str]) -> pl.Series:
 def worse_of(first: pl.Series, second: pl.Series) -> pl.Series:
     """The quality of pairs: that of the worse picture, and none if either has none."""
     return first.zip_with(first.is_null() | (first <= second).fill_null(False), second)
+
+
+def with_quality(cohort: Manifest, rows: pl.DataFrame, options: GroupOptions) -> pl.DataFrame:
+    """``rows`` of a manifest with the quality of each, if one is asked for. Measure them first."""
+    if not (name := options.part(QualityOptions).quality):
+        return rows
+    return rows.with_columns(quality_of(Table(cohort.path, rows), name, cohort.attributes))
+
+
+def measures_named(
+    cohort: Manifest, options: GroupOptions, system: str | None, may_find_faces: bool
+) -> list[str]:
+    """The measures that the options name. A column of the user's own comes first.
+
+    A mistyped name, or one that the ``system`` cannot serve, is refused before the slow work.
+    """
+    others = [*options.part(GalleryOptions).environment, *options.part(AdjustOptions).adjust_for]
+    quality = options.part(QualityOptions).quality
+    named = factors_of([*options.by, *others, *filter(None, [quality])])
+    names = [name for name in named if name in MEASURES and name not in cohort.attributes]
+    if names:
+        check_names([*cohort.attributes, *names], options, others)
+    if not may_find_faces:
+        Problems(_unmeasurable(name, system) for name in names if name in NEED_A_FACE).raise_any()
+    return names
+
+
+def with_image_measures(
+    cohort: Manifest, options: GroupOptions, system: str, progress: Progress
+) -> Manifest:
+    """The manifest with the named measures of its whole probes, for a system that gives lists."""
+    if not (names := measures_named(cohort, options, system, may_find_faces=False)):
+        return cohort
+    files = dict(cohort.frame.filter(role="probe").select("_sha256", "_file").iter_rows())
+    texts = {}
+    for done, (sha256, file) in enumerate(files.items(), 1):
+        with suppress(UnreadableImage):
+            texts[sha256] = as_text(measure_image(read_image(Path(file))))
+        progress("Measuring", done, len(files))
+    return with_measure_columns(cohort, texts, names, system)
+
+
+def with_measure_columns(
+    cohort: Manifest, texts: Mapping[str, str], names: list[str], system: str | None
+) -> Manifest:
+    """The manifest with the named measures as attributes, and a note of what they mean.
+
+    ``texts`` are the measures as a store keeps them, by each image's hash.
+    """
+    text = pl.Series([texts.get(sha256) for sha256 in cohort.frame["_sha256"]], dtype=pl.String)
+    values = {name: text.str.extract(rf" {name}=(\S+)").cast(pl.Float64) for name in MEASURES}
+    known = [name for name in MEASURES if values[name].count()]
+    boxed = "face_size" in known
+    if known:  # Otherwise no face was found at all, which the audit will count.
+        lacking = [name for name in names if name not in known]
+        Problems(_unmeasurable(name, system, boxed) for name in lacking).raise_any()
+    whole = "the whole of each probe, as the system does not say where the face is"
+    caution = " Darker skin reaches black sooner, so dark can go with skin tone."
+    note = for_referee(
+        "measures",
+        "Measured from {where}: {meanings}." + (caution if "dark" in names else ""),
+        where=whole if known and not boxed else "the face in each probe",
+        meanings="; ".join(f"{name} is {MEASURES[name]}" for name in names),
+    )
+    return replace(
+        cohort,
+        frame=cohort.frame.with_columns(values[name].alias(name) for name in names),
+        attributes=[*cohort.attributes, *names],
+        notes=[*cohort.notes, note],
+    )
+
+
+def _unmeasurable(name: str, system: str | None, boxed: bool = False) -> Problem:
+    """Why a measure cannot be had. ``boxed`` says that the system does tell where a face is."""
+    own = f"or give the manifest a column {name} of your own."
+    if boxed and name in POSE:
+        what = f"{name} is measured from landmarks, and {system} has none with this detector."
+        return Problem(what, f"Embed with --detector yunet, mtcnn or scrfd, {own}")
+    whole = listing([other for other in MEASURES if other not in NEED_A_FACE])
+    what = f"{name} cannot be measured, since {system} does not say where the face is."
+    return Problem(what, f"Choose among {whole}, which are then of the whole image, {own}")

@@ -281,7 +281,15 @@ def equity(options: EquityOptions, progress: Progress) -> Findings:
     )
 
 
-EQUITY = Study("equity", EquityOptions, equity, [SEARCHES], PAGE, EquityRecord)
+EQUITY = Study(
+    "equity",
+    EquityOptions,
+    equity,
+    [SEARCHES],
+    PAGE,
+    EquityRecord,
+    is_recorded=lambda options: options.has_recorded_searches,
+)
 
 
 def _source(options: EquityOptions, progress: Progress) -> SearchSource:

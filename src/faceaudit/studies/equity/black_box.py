@@ -23,7 +23,7 @@ import polars as pl
 
 from faceaudit.compute import map_on_all_cores
 from faceaudit.core.record import MAIN
-from faceaudit.core.sources.galleries import FILLER, among, pooled
+from faceaudit.core.sources.fillers import FILLER, among, pooled
 from faceaudit.core.sources.sessions import Round
 from faceaudit.errors import refuse
 from faceaudit.files import Commit, private_folder, sole_writer, write_private

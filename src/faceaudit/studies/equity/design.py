@@ -13,13 +13,13 @@ import polars as pl
 from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, Condition
-from faceaudit.core.sources.fillers import read_fillers
-from faceaudit.core.sources.galleries import (
+from faceaudit.core.sources.fillers import (
     condition_of,
     draw_galleries,
     filler_sets,
     nested_recipes,
     pooled,
+    read_fillers,
 )
 from faceaudit.core.sources.sessions import Round, rounds_for
 from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout, personal_factors

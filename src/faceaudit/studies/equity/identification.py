@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from faceaudit.core.metrics import RANKS, SEARCHES
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
-from faceaudit.core.sources.degraded import degrade
-from faceaudit.core.sources.embeddings import read_inputs, with_measures, with_quality
+from faceaudit.core.sources.embeddings import degrade, read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
-from faceaudit.core.sources.galleries import among, filler_sets
+from faceaudit.core.sources.fillers import among, filler_sets
+from faceaudit.core.sources.quality import with_quality
 from faceaudit.core.transactions import (
     AS_TYPED,
     MATCHED,
@@ -31,7 +31,8 @@ from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_o
 from faceaudit.errors import refuse
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.progress import Progress
-from faceaudit.search import Shortlist, pair_scores, shortlist
+from faceaudit.search.ranking import Shortlist, shortlist
+from faceaudit.search.score import pair_scores
 from faceaudit.studies.equity.design import SearchSource, design_searches
 from faceaudit.studies.equity.options import EquityOptions
 

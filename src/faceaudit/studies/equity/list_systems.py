@@ -13,10 +13,18 @@ import polars as pl
 from faceaudit.core.metrics import SEARCHES
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, Intake, SystemUsed
-from faceaudit.core.sources.embeddings import PROBE, with_image_measures, with_quality
+from faceaudit.core.sources.embeddings import PROBE
 from faceaudit.core.sources.faces import wrong_scale
-from faceaudit.core.sources.fillers import Fillers, digest, overlaps, read_fillers
-from faceaudit.core.sources.galleries import among, filler_sets, pooled
+from faceaudit.core.sources.fillers import (
+    Fillers,
+    among,
+    digest,
+    filler_sets,
+    overlaps,
+    pooled,
+    read_fillers,
+)
+from faceaudit.core.sources.quality import with_image_measures, with_quality
 from faceaudit.core.sources.sessions import Round
 from faceaudit.core.transactions import (
     MATE_ENROLLED,

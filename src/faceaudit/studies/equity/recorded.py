@@ -7,7 +7,7 @@ import polars as pl
 from faceaudit.core.grouping import fit_grouping
 from faceaudit.core.metrics import SEARCHES
 from faceaudit.core.record import MAIN
-from faceaudit.core.sources.galleries import FILLER, among, condition_of, draw_galleries, pooled
+from faceaudit.core.sources.fillers import FILLER, among, condition_of, draw_galleries, pooled
 from faceaudit.core.sources.quality import quality_of
 from faceaudit.core.transactions import (
     ACQUIRED,

@@ -21,9 +21,8 @@ from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, Condition
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
 from faceaudit.core.sources.embeddings import Embedded, Inputs, read_inputs, with_measures
-from faceaudit.core.sources.faces import check_against_metric, intake
+from faceaudit.core.sources.faces import about_control, check_against_metric, intake
 from faceaudit.core.sources.fillers import Fillers
-from faceaudit.core.sources.warnings import about_control
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, Transactions, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer

@@ -18,13 +18,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faceaudit.core.record import IN_TRAINING
-from faceaudit.core.sources.faces import EMBEDDED, Faces
-from faceaudit.core.sources.warnings import fingerprints
+from faceaudit.core.sources.faces import EMBEDDED, Faces, fingerprints
 from faceaudit.errors import refuse
 from faceaudit.files import write_private
 from faceaudit.inputs.tables import to_csv
 from faceaudit.notes import Note, for_board
-from faceaudit.search import pair_scores, shortlist
+from faceaudit.search.ranking import shortlist
+from faceaudit.search.score import pair_scores
 from faceaudit.studies.inclusion.record import FILLER_SUSPECT, REVIEW_COLUMNS, Flagged
 from faceaudit.studies.inclusion.trials import InclusionProtocol
 

@@ -24,7 +24,9 @@ from faceaudit.inputs.tables import YES_NO, row_problems
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
-from faceaudit.search import Gallery, pair_scores, shortlist
+from faceaudit.search import Gallery
+from faceaudit.search.ranking import shortlist
+from faceaudit.search.score import pair_scores
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.record import DOSE, Sample
 

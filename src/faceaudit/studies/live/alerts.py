@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from faceaudit.core.grouping import Grouping
 from faceaudit.core.groups import factors_of
 from faceaudit.core.record import MAIN, Condition
-from faceaudit.core.sources.galleries import condition_of
+from faceaudit.core.sources.fillers import condition_of
 from faceaudit.core.transactions import MATE_ENROLLED, SCHEMA, in_layout
 from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.tables import ROW, Table, without_missing

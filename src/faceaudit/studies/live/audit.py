@@ -191,4 +191,13 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
     )
 
 
-LIVE = Study("live", LiveOptions, live, [PASSES, ALERTS], PAGE, LiveRecord, TABLES)
+LIVE = Study(
+    "live",
+    LiveOptions,
+    live,
+    [PASSES, ALERTS],
+    PAGE,
+    LiveRecord,
+    TABLES,
+    is_recorded=lambda options: not options.system,
+)

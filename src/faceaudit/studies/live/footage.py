@@ -18,14 +18,15 @@ from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
 from faceaudit.core.sources.embeddings import load_with_own_metric, read_inputs
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
-from faceaudit.core.sources.galleries import FILLER, draw_galleries, filler_sets, pooled
+from faceaudit.core.sources.fillers import FILLER, draw_galleries, filler_sets, pooled
 from faceaudit.core.transactions import passes
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
-from faceaudit.search import Gallery, shortlist
+from faceaudit.search import Gallery
+from faceaudit.search.ranking import shortlist
 from faceaudit.studies.live.alerts import OWN, assign
 from faceaudit.studies.live.clock import SECOND
 from faceaudit.studies.live.options import Camera, LiveOptions

@@ -27,7 +27,7 @@ from faceaudit.errors import InputError, Problems, refuse
 from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, read_image
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
-from faceaudit.search import pair_scores
+from faceaudit.search.score import pair_scores
 from faceaudit.studies.mri.head.examination import examine
 from faceaudit.studies.mri.head.face import Placement
 from faceaudit.studies.mri.head.template import load_template

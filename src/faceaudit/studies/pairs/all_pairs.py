@@ -16,7 +16,7 @@ from faceaudit.core.transactions import COUNTED, MATCHED, Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import refuse
 from faceaudit.progress import Progress
-from faceaudit.search.gallery import Floats
+from faceaudit.search import Floats
 from faceaudit.search.within import Found, Side, pairs_within, sample_scores
 from faceaudit.studies.pairs.metrics import factors_in
 from faceaudit.studies.pairs.options import PairsOptions

@@ -14,6 +14,7 @@ from faceaudit.core.transactions import Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
+from faceaudit.inputs.score_files import holds_pairs
 from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.notes import for_board, for_operator
 from faceaudit.progress import Progress
@@ -186,7 +187,21 @@ def verification(options: PairsOptions, progress: Progress) -> Findings:
     )
 
 
-PAIRS = Study("pairs", PairsOptions, verification, [metrics.PAIRS, metrics.UNNAMED_PAIRS], PAGE)
+def _names_pairs(options: PairsOptions) -> bool:
+    """Whether the scores are of pairs, by their format or else by their header."""
+    as_table = options.format in (None, "table", "bfw")
+    return bool(options.scores) and (as_table or holds_pairs(options.scores[0]))
+
+
+PAIRS = Study(
+    "pairs",
+    PairsOptions,
+    verification,
+    [metrics.PAIRS, metrics.UNNAMED_PAIRS],
+    PAGE,
+    is_recorded=lambda options: options.has_scores,
+    recognises=_names_pairs,
+)
 
 
 def _equal_error_threshold(pairs: Transactions) -> float:

@@ -13,10 +13,9 @@ from scipy.sparse import csr_array
 
 from faceaudit.core.grouping import Grouping, check_names
 from faceaudit.core.provenance import Origin
-from faceaudit.core.sources.degraded import degrade
-from faceaudit.core.sources.embeddings import PROBE, read_inputs, with_measures, with_quality
+from faceaudit.core.sources.embeddings import PROBE, degrade, read_inputs, with_measures
 from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
-from faceaudit.core.sources.quality import worse_of
+from faceaudit.core.sources.quality import with_quality, worse_of
 from faceaudit.core.transactions import AS_TYPED, MATCHED, QUALITY, Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import Problem, Problems, choose_from, refuse
@@ -24,7 +23,7 @@ from faceaudit.inputs.manifest import IS_FILLER, Manifest
 from faceaudit.inputs.tables import ROW, Table
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
-from faceaudit.search import pair_scores
+from faceaudit.search.score import pair_scores
 from faceaudit.studies.pairs.all_pairs import NonMatedPairs, mated_pairs
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.protocols import TEMPLATE, Protocol, read_ijb, read_protocol
@@ -44,7 +43,7 @@ class ComparedPairs(PairList):
         listed, ijb = read_ijb(options.manifest, options.pairs)
         inputs = read_inputs(options, progress, need_roles=False, manifest=listed)
         metric, own = inputs.metric, inputs.cohort.attributes
-        measured = [name for name in MEASURES if name not in own and inputs.embed_photos]
+        measured = [name for name in MEASURES if name not in own and inputs.source is not None]
         check_names([*own, *measured], options, [*options.environment, *options.adjust_for])
         check_against_metric(options.threshold, metric, [])
         roles = not options.pairs and inputs.cohort.frame.filter(~IS_FILLER)["role"].count() > 0
