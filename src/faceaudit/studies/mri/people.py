@@ -132,13 +132,8 @@ def _from_folder(
         )
     listed = {path.name for path in root.glob("sub-*") if path.is_dir()} if bids else set()
     if lacking := len(listed - by_person.keys()):
-        notes.append(
-            for_board(
-                "people_untested",
-                "{n:person/people} with no anatomical scan went untested.",
-                n=lacking,
-            )
-        )
+        wording = "{n:person/people} with no anatomical scan went untested."
+        notes.append(for_board("people_untested", wording, n=lacking))
     subjects = pl.DataFrame({"subject": sorted(by_person)}, {"subject": pl.String})
     return people, Table(root, subjects.with_row_index(ROW, 1)), notes
 
@@ -184,10 +179,8 @@ def _from_manifest(path: Input) -> tuple[list[Person], Table, list[Note]]:
         Person(name, scans[name, "scan"], scans.get((name, "rescan")), tuple(photos[name]))
         for name in own["subject"]
     ]
-    attributes = Table(
-        path, own.select("subject", ROW, *table.other_columns((*COLUMNS, "consent")))
-    )
-    return people, attributes, about("The manifest", table.notes)
+    attributes = own.select("subject", ROW, *table.other_columns((*COLUMNS, "consent")))
+    return people, Table(path, attributes), about("The manifest", table.notes)
 
 
 def _check_rows(table: Table, problems: Problems) -> None:
@@ -218,14 +211,29 @@ def _check_rows(table: Table, problems: Problems) -> None:
     )
 
 
+def _hashes(people: list[Person]) -> list[str]:
+    """The hash of every original file. One file may stand for one person only, and once."""
+    problems, seen = Problems(), dict[str, Path]()
+    for file in (file for person in people for file in person.files):
+        if (sha256 := sha256_of(file)) in seen:
+            what = f"This file is listed twice, or is a copy of {seen[sha256].name!r}."
+            problems.append(Problem(what, "Keep one, under the right subject.", file))
+        seen[sha256] = file
+    problems.raise_any()
+    return list(seen)
+
+
+# Which scan of a defaced copy is whose. A copy keeps the names of the originals.
+
+
 def _with_defaced(people: list[Person], folder: Path, left_out: set[ScanFile]) -> list[Person]:
     """Pair each person's scan with its copy. If it was left out, their rescan takes its place."""
-    copies = _by_stem(find_scans(folder).scans)
+    copies = _ByName(find_scans(folder).scans)
     problems, paired, taken = Problems(), [], set()
     for person in people:
         if person.scan in left_out and person.rescan:
             person = replace(person, scan=person.rescan, rescan=person.scan)
-        best = _likest(person.scan, copies)
+        best = copies.nearest(person.scan)
         if person.scan in left_out:
             paired.append(person)
         elif len(best) == 1 and best[0] not in taken:
@@ -243,15 +251,12 @@ def _with_defaced(people: list[Person], folder: Path, left_out: set[ScanFile]) -
 
 
 def originals_of(copies: Sequence[ScanFile], found: People) -> dict[ScanFile, ScanFile]:
-    """The original of each scan of a copy that has one: each is the other's likest by name."""
+    """The original of each scan of a copy that has one: each is the other's nearest by name."""
     pairs = {own.defaced: own.scan for own in found.people if own.defaced}
-    taken, among_copies, among_originals = (
-        {*pairs.values()},
-        *map(_by_stem, (copies, found.originals)),
-    )
+    taken, copied, originals = {*pairs.values()}, _ByName(copies), _ByName(found.originals)
     for copy in (copy for copy in copies if copy not in pairs):
-        best = _likest(copy, among_originals)
-        if len(best) == 1 and best[0] not in taken and _likest(best[0], among_copies) == [copy]:
+        best = originals.nearest(copy)
+        if len(best) == 1 and best[0] not in taken and copied.nearest(best[0]) == [copy]:
             pairs[copy] = best[0]
     return pairs
 
@@ -282,40 +287,26 @@ def owners_of(
     return owners
 
 
-ByStem = dict[str, list[tuple[Path, ScanFile]]]
+class _ByName:
+    """Some scans, among which to find another's copy or original by its name."""
 
+    def __init__(self, scans: Iterable[ScanFile]) -> None:
+        self._by_stem = defaultdict(list)
+        for scan in scans:
+            for file in scan.files:
+                self._by_stem[stem_of(file)].append((file, scan))
 
-def _by_stem(scans: Iterable[ScanFile]) -> ByStem:
-    by_stem = defaultdict(list)
-    for scan in scans:
-        for file in scan.files:
-            by_stem[stem_of(file)].append((file, scan))
-    return by_stem
-
-
-def _likest(wanted: ScanFile, among: ByStem) -> list[ScanFile]:
-    """The scans of the same file name whose parent folders are named most like this one's."""
-    likeness = {
-        scan: (_shared_tail(file.parent, wanted.path.parent), -len(file.parts))
-        for file, scan in among.get(stem_of(wanted.path), [])
-    }
-    most = max(likeness.values(), default=None)
-    return [scan for scan in likeness if likeness[scan] == most]
+    def nearest(self, wanted: ScanFile) -> list[ScanFile]:
+        """Those of the same file name whose parent folders are named most like this one's."""
+        likeness = {
+            scan: (_shared_tail(file.parent, wanted.path.parent), -len(file.parts))
+            for file, scan in self._by_stem[stem_of(wanted.path)]
+        }
+        most = max(likeness.values(), default=None)
+        return [scan for scan in likeness if likeness[scan] == most]
 
 
 def _shared_tail(one: Path, other: Path) -> int:
     """How many final parts two paths have in common."""
     alike = [a == b for a, b in zip(one.parts[::-1], other.parts[::-1], strict=False)]
     return [*alike, False].index(False)
-
-
-def _hashes(people: list[Person]) -> list[str]:
-    """The hash of every original file. One file may stand for one person only, and once."""
-    problems, seen = Problems(), dict[str, Path]()
-    for file in (file for person in people for file in person.files):
-        if (sha256 := sha256_of(file)) in seen:
-            what = f"This file is listed twice, or is a copy of {seen[sha256].name!r}."
-            problems.append(Problem(what, "Keep one, under the right subject.", file))
-        seen[sha256] = file
-    problems.raise_any()
-    return list(seen)

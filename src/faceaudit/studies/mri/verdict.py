@@ -11,11 +11,7 @@ import polars as pl
 
 from faceaudit.core.erasure import Recount
 from faceaudit.core.groups import ALL
-from faceaudit.core.record import (
-    MAIN,
-    Part,
-    Record,
-)
+from faceaudit.core.record import MAIN, Part, Record
 from faceaudit.core.result import Result
 from faceaudit.core.sources.fillers import digest
 from faceaudit.core.tables import Table, Workings
@@ -57,6 +53,7 @@ class EveryView(Part):
     """The defaced scans' permutation test. It needs everyone's scores, which are never saved."""
 
 
+Verdict = Literal["uninformative", "recognisable", "not_shown"]
 Treatment = Literal["cut", "refaced", "uncut", "altered", "not_compared"]
 """``altered`` differs from its original, but was not seen to be cut or refaced."""
 
@@ -104,7 +101,7 @@ class Scans(Part):
     enrolled: dict[str, Enrolment]
     repaired: int
     """Scans whose nose had wrapped round to the back."""
-    verdict: Literal["uninformative", "recognisable", "not_shown"] | None = None
+    verdict: Verdict | None = None
     """On the defaced scans if there are any, else on the originals."""
     every_view: EveryView | None = None
     """None in a result of release 0.2.0, whose verdict rests on the seed's draw."""
@@ -121,7 +118,9 @@ class MriRecord(Record):
         return {"verdict": self.scans.verdict}
 
     def concluded(self, work: Workings) -> dict[str, Any]:
-        return {"scans": judged(self.scans, work.table("estimates"), work.table("chance"))}
+        tables = work.table("estimates"), work.table("chance")
+        verdict = _verdict(self.scans, *(matches(*tables, name) for name in deciding(self.scans)))
+        return {"scans": self.scans.model_copy(update={"verdict": verdict})}
 
     def recounted(self, recount: Recount) -> dict[str, Any]:
         def kinds(result: Result) -> dict[str, int]:
@@ -241,21 +240,16 @@ def deciding(scans: Scans) -> tuple[str, str]:
     return (EVERY_VIEW, DEFACED_EVERY_VIEW) if scans.every_view else (MAIN, DEFACED)
 
 
-def judged(scans: Scans, estimates: pl.DataFrame, chance: pl.DataFrame) -> Scans:
-    control, defaced = (matches(estimates, chance, name) for name in deciding(scans))
+def _verdict(scans: Scans, control: Matches | None, defaced: Matches | None) -> Verdict:
     if test := scans.every_view:
-        shown = test.p is not None and test.p <= ALPHA
-    else:
-        shown = defaced is not None and (defaced.beats_chance or defaced.ranks_beat_chance)
-    verdict: Literal["uninformative", "recognisable", "not_shown"]
-    if shown:
-        verdict = "recognisable"
-    elif not (control and control.clearly_beats_chance):
-        verdict = "uninformative"
-    elif defaced is None:
-        verdict = "recognisable"
-    elif (copy := scans.whole_copy) and (copy.untried or not copy.passes_check):
-        verdict = "uninformative"
-    else:
-        verdict = "uninformative" if defaced.untested > MOST_LOST * defaced.trials else "not_shown"
-    return scans.model_copy(update={"verdict": verdict})
+        if test.p is not None and test.p <= ALPHA:
+            return "recognisable"
+    elif defaced and (defaced.beats_chance or defaced.ranks_beat_chance):
+        return "recognisable"
+    if not (control and control.clearly_beats_chance):
+        return "uninformative"
+    if defaced is None:
+        return "recognisable"
+    if (copy := scans.whole_copy) and (copy.untried or not copy.passes_check):
+        return "uninformative"
+    return "uninformative" if defaced.untested > MOST_LOST * defaced.trials else "not_shown"
