@@ -183,6 +183,12 @@ def test_an_upright_head_looks_the_same_however_it_lay(tmp_path):
     assert upright < as_lay / 5
 
 
+def test_a_ct_is_placed_as_a_ct_so_that_it_can_be_turned_upright(data):
+    scan = LoadedScan(find_scans(data / "harder-heads" / "head_ct.nii.gz").scans[0], None)
+    assert scan.upright().magnitude() > 0
+    assert not scan.is_unplaced
+
+
 def turned(volume, pitch, file):
     turn = np.eye(4)
     turn[:3, :3] = Rotation.from_euler("x", pitch, degrees=True).as_matrix()

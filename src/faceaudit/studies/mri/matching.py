@@ -274,7 +274,8 @@ class LoadedScan:
         self, file: ScanFile, template: Path | None, to_template: Affine | None = None
     ) -> None:
         self.file, self._template, self._to_template = file, template, to_template
-        self.volume = open_scan(file).volume()
+        opened = open_scan(file)
+        self.volume, self._modality = opened.volume(), opened.modality
         self.is_unplaced = False
         """Whether it was to be turned upright, and could not be."""
 
@@ -283,7 +284,7 @@ class LoadedScan:
         template = load_template(self._template)
         if self._to_template is not None:
             return Placement(self._to_template, template.anatomy)
-        return examine(self.volume, template).placement
+        return examine(self.volume, template, self._modality).placement
 
     def upright(self) -> Rotation:
         """The turn that makes the head face the camera; none if it cannot be placed."""
