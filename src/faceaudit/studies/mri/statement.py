@@ -32,11 +32,10 @@ from faceaudit.studies.mri.metadata.free_text import is_placeholder
 from faceaudit.studies.mri.metadata.sidecars import is_sidecar, scalars
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import People, Person, originals_of, owners_of
-from faceaudit.studies.mri.release.check import CheckedScans, check_scans, contents_of
+from faceaudit.studies.mri.release.check import CheckedScans, check_scans
 from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Affine, Field, Floats, Mask, Volume
 from faceaudit.studies.mri.verdict import Clearance, Copy, Treatment
-from faceaudit.text import printable
 
 # Only these are named on the page, since any other part of a file's name may be someone's id.
 _KINDS = ("T1w", "T2w", "FLAIR", "PDw", "T2starw", "UNIT1", "angio", "bold", "dwi", "pet", "ct")
@@ -68,12 +67,10 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
     rules = {name: getattr(options, name) for name in ("template", "average", "keep", "clear")}
     check = partial(check_scans, options.defaced, **rules, progress=progress)
     checked = check(decisions=options.decisions)
-    held = contents_of(options.defaced, options.defaced)
-    scans, others = held.scans, held.others
-    failed = _failed(checked, scans)
-    doubtful = failed | _failed(check() if options.decisions else checked, scans)
-    seen = {scan: checked.treatments[printable(scan.name)] for scan in scans}
-    placed = {scan: checked.to_template.get(printable(scan.name)) for scan in scans}
+    scans, failed = list(checked.rows), _failed(checked)
+    doubtful = failed | _failed(check() if options.decisions else checked)
+    seen = {scan: row.treatment for scan, row in checked.rows.items()}
+    placed = {scan: row.to_template for scan, row in checked.rows.items()}
 
     original = originals_of(scans, found)
     owner = owners_of(scans, original, found, options.defaced)
@@ -97,7 +94,6 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
         if own.defaced
     ]
     treated = Counter(_treatment(seen[scan], changes.get(scan)) for scan in scans)
-    mm = [change.mm for change in changes.values() if change.mm is not None]
     # With nobody to search for, a head cannot be tried. A mask or a bare brain need not be.
     heads = [scan for scan in scans if scan in doubtful or seen[scan] != "uncut"]
     figures = Copy(
@@ -112,19 +108,22 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
         others_failed=checked.faults.height - len(failed),
         tried_first=_by_kind([own.scan for own in people]),
         untried=sum(scan not in owner for scan in heads),
-        linking_fields=linking_fields(others, {scan: original.get(scan) for scan in scans}),
-        clearance=Clearance(
-            scans=len(mm), least_mm=min(mm), median_mm=median(mm), touched=mm.count(0)
-        )
-        if mm
-        else None,
+        linking_fields=linking_fields(
+            checked.other_files, {scan: original.get(scan) for scan in scans}
+        ),
+        clearance=_clearance([one.mm for one in changes.values() if one.mm is not None]),
     )
     return Inventory(people, figures)
 
 
-def _failed(checked: CheckedScans, scans: Sequence[ScanFile]) -> set[ScanFile]:
-    names = set(checked.faults["path"])
-    return {scan for scan in scans if printable(scan.name) in names}
+def _clearance(mm: list[float]) -> Clearance | None:
+    if not mm:
+        return None
+    return Clearance(scans=len(mm), least_mm=min(mm), median_mm=median(mm), touched=mm.count(0))
+
+
+def _failed(checked: CheckedScans) -> set[ScanFile]:
+    return {scan for scan, row in checked.rows.items() if row.verdict != "pass"}
 
 
 def _treatment(seen: Treatment, change: "Change | None") -> Treatment:
@@ -269,10 +268,10 @@ def linking_fields(
     names: set[str] = set()
     for path in filter(is_sidecar, others):
         with suppress(OSError, ValueError):  # The check has failed such a file.
-            is_json = path.suffix.lower() == ".json"
-            content = (
-                read_json(path) if is_json else read_table(path, ()).frame.to_dict(as_series=False)
-            )
+            if path.suffix.lower() == ".json":
+                content = read_json(path)
+            else:
+                content = read_table(path, ()).frame.to_dict(as_series=False)
             names.update(key for key, value in scalars(content) if value not in (None, "", "n/a"))
     for scan, original in scans.items():
         if scan.format == "dicom":

@@ -77,6 +77,15 @@ def test_references_that_already_led_nowhere_are_taken_out_of_the_copy_alone(stu
     assert faceaudit.check_scans(out).faults["path"].to_list() == ["mine.json"]
 
 
+def test_a_scan_withdrawn_in_a_later_run_leaves_the_earlier_runs_sidecars(study, tmp_path):
+    (decisions := tmp_path / "decisions.csv").write_text("path,decision,reason\n*T2w*,leave_out,x")
+    faceaudit.deface(study, out := tmp_path / "out")
+    faceaudit.deface(study, out, kinds="T2w", decisions=decisions)
+    assert faceaudit.check_scans(out).passed
+    faceaudit.deface(study, out)  # The edited sidecar is still known as ours.
+    assert len(json.loads((out / f"{FIELD_MAP}.json").read_text())["IntendedFor"]) == 3
+
+
 @pytest.mark.parametrize("part", ["sub-a", "sub-a/ses-1", ".."])
 def test_links_hold_in_a_copy_of_part_of_a_data_set_or_of_more(study, tmp_path_factory, part):
     links = [f"bids::{KEPT}", KEPT.removeprefix("sub-a/")]

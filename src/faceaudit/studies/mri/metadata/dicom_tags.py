@@ -94,7 +94,6 @@ _PER_FRAME = 0x52009230
 _OFFSET_TABLES = (0x7FE00001, 0x7FE00002)
 _LONGEST_STUDY = timedelta(90)
 _ITEM = b"\xfe\xff\x00\xe0"
-_OLDEST = "090Y"
 
 
 class Header:
@@ -151,10 +150,8 @@ class Header:
             return is_searched and _bytes_identify(element.value, self._known)
         if element.VR not in _TEXT or element.tag.is_private_creator:
             return False
-        if _VERSIONS.search(element.keyword) or (
-            element.keyword == "CodeMeaning"
-            and owner.get("CodingSchemeDesignator") in _STANDARD_SCHEMES
-        ):
+        scheme = owner.get("CodingSchemeDesignator") if element.keyword == "CodeMeaning" else None
+        if _VERSIONS.search(element.keyword) or scheme in _STANDARD_SCHEMES:
             return False
         texts = [text for text in _values(element) if text not in _METHODS]
         if element.is_private:
@@ -179,9 +176,8 @@ class Header:
         for owner, element in _elements(self._dataset):
             if element.is_empty or _is_among(element, self._clearing.keep):
                 continue
-            loss = self._why_dropped(owner, element) or (
-                _is_in_profile(element) and element.keyword
-            )
+            listed = element.keyword if _is_in_profile(element) else ""
+            loss = self._why_dropped(owner, element) or listed
             if loss and element.VR != "TM" and not self._identifies(owner, element):
                 yield loss
 
@@ -206,27 +202,21 @@ class Header:
     def _record_methods(self, *, is_defaced: bool, is_refaced: bool, has_dates: bool) -> None:
         """Add what was done to the header's record of its de-identification."""
         dataset, clearing = self._dataset, self._clearing
-        codes = (
-            _CODES | (_SHIFTED if clearing.shift_days else {}) | (_DEFACED if is_defaced else {})
-        )
+        codes = _CODES | (_SHIFTED if clearing.shift_days else {})
+        codes |= _DEFACED if is_defaced else {}
         items = list(dataset.get("DeidentificationMethodCodeSequence") or [])
         for value in sorted(codes.keys() - {item.get("CodeValue") for item in items}):
-            item = Dataset()
-            item.CodeValue, item.CodingSchemeDesignator, item.CodeMeaning = (
-                value,
-                "DCM",
-                codes[value],
-            )
-            items.append(item)
+            items.append(item := Dataset())
+            item.CodeValue, item.CodingSchemeDesignator = value, "DCM"
+            item.CodeMeaning = codes[value]
         dataset.DeidentificationMethodCodeSequence = items
         earlier = dataset.get("DeidentificationMethod") or []
         methods = [earlier] if isinstance(earlier, str) else list(earlier)
         applies = (True, is_defaced, is_refaced, bool(clearing.keep))
         methods += [method for method, is_so in zip(_METHODS, applies, strict=True) if is_so]
         dataset.DeidentificationMethod = list(dict.fromkeys(methods))
-        dataset.PatientIdentityRemoved = (
-            "NO" if dataset.get("BurnedInAnnotation") == "YES" else "YES"
-        )
+        has_burned_in_text = dataset.get("BurnedInAnnotation") == "YES"
+        dataset.PatientIdentityRemoved = "NO" if has_burned_in_text else "YES"
         if clearing.shift_days:
             dataset.LongitudinalTemporalInformationModified = "MODIFIED"
         elif not has_dates:
@@ -253,7 +243,7 @@ class Header:
         elif element.VR in ("DA", "DT"):
             element.value = [self._redated(element, text) for text in _values(element)]
         elif _is_too_old(element):
-            element.value = _OLDEST
+            element.value = "090Y"
         else:
             self._clean_content(owner, element)
 
@@ -273,12 +263,11 @@ class Header:
     def _rename(self, owner: Dataset, element: DataElement, salt: bytes) -> None:
         """Replace a name or patient id, unless it is the subject's BIDS label."""
         text = str(element.value)
-        is_subject = element.keyword in ("PatientID", "PatientName")
         is_label = _PSEUDONYM.fullmatch(text) and not free_text.holds_known(text[4:], self._known)
-        if is_subject and is_label:
+        if is_label and element.keyword in ("PatientID", "PatientName"):
             return
         if element.keyword == "PatientID":
-            element.value = f"ANON{int.from_bytes(_digest(salt, text)[:6]):015}"
+            element.value = f"ANON{_derived(text, salt, 6):015}"
         else:
             _apply_profile(owner, element)
 
@@ -409,10 +398,7 @@ def _text_identifies(text: str, keyword: str, known: frozenset[str]) -> bool:
 
 def _is_too_old(element: DataElement) -> bool:
     """Whether this is an age over 89, other than ``090Y``, which stands for 90 and over."""
-    age = re.fullmatch(r"(\d+) ?Y?", str(element.value).strip(), re.IGNORECASE)
-    return (
-        element.VR == "AS" and age is not None and int(age[1]) > fields.OLDEST and age[0] != _OLDEST
-    )
+    return element.VR == "AS" and fields.is_personal("age", str(element.value).strip())
 
 
 def _is_in_profile(element: DataElement) -> bool:
@@ -421,15 +407,14 @@ def _is_in_profile(element: DataElement) -> bool:
     return element.tag in _ACTIONS and element.keyword not in _RETAINED and not is_temporal
 
 
-def _digest(salt: bytes, old: str) -> bytes:
-    return hmac.digest(salt, old.encode(), "sha256")
+def _derived(old: str, salt: bytes, size: int) -> int:
+    """A number of ``size`` bytes to stand for an id, which only the salt's holder can repeat."""
+    return int.from_bytes(hmac.digest(salt, old.encode(), "sha256")[:size])
 
 
 def _new_uid(old: str, salt: bytes) -> str:
     """A UID derived from the old one and ``salt``. Those that the standard defines are kept."""
-    if old.startswith("1.2.840.10008."):
-        return old
-    return f"2.25.{int.from_bytes(_digest(salt, old)[:16])}"
+    return old if old.startswith("1.2.840.10008.") else f"2.25.{_derived(old, salt, 16)}"
 
 
 def _shifted_date(text: str, days: int) -> str:

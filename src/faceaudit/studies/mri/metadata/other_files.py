@@ -11,17 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from faceaudit.errors import InputError
-from faceaudit.studies.mri.formats import (
-    DOCUMENTS,
-    NotText,
-    check_fetched,
-    format_of,
-    holds_images,
-    is_derived_data,
-    text_pieces,
-    unpacked,
-    unpacked_name,
-)
+from faceaudit.studies.mri import formats
 from faceaudit.studies.mri.metadata import bulk, fields, free_text
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
 from faceaudit.studies.mri.metadata.sidecars import (
@@ -46,7 +36,7 @@ _BACKUP_OR_CACHE = re.compile(
     r"\.ds_store|(?:eh)?thumbs\.db|~\$.*|\.~lock\..*|.*~|#.*#|.*\.(?:bak|backup|old|sw[op])"
     r"|.*\.(?:json|[ct]sv)[._-](?:orig|tmp|save|copy|\d+)"
 )
-_UNSEARCHED = (*DOCUMENTS, ".xls", ".doc", ".ppt", ".rtf", ".msg", ".eml", ".sav", ".dta", ".pdf")
+_UNSEARCHED = (".xls", ".doc", ".ppt", ".rtf", ".msg", ".eml", ".sav", ".dta", ".pdf")
 _CODE = re.compile(r".*\.(?:py|m|r|rmd|jl|pl|[bcz]?sh|bash|tcsh|[ch](?:pp)?|js|ipynb|tex)|makefile")
 _CREDITS = re.compile(r"(?:licen[sc]es?|copying|citation|authors|notice)\b.*|.*\.(?:bib|cff)")
 _ABOUT_THE_STUDY = re.compile(r"(?:readme|changes|contributing)\b.*|.*\.(?:html?|toml)")
@@ -90,7 +80,7 @@ def inspect_file(path: Path, name: str, clearing: Clearing = USUAL) -> Obstacle 
         return Obstacle("personal", why) if why else None
     except InputError as error:
         return Obstacle("unreadable", error.problems[0].what, f"{error.problems[0].fix} {_IF_SAFE}")
-    except NotText:
+    except formats.NotText:
         what = "This binary file is of no known kind, and may hold a face or a name."
         return Obstacle("unreadable", what, f"Remove it. {_IF_SAFE}")
     except (OSError, EOFError, zlib.error) as error:
@@ -100,16 +90,16 @@ def inspect_file(path: Path, name: str, clearing: Clearing = USUAL) -> Obstacle 
 
 def _obstacle_by_kind(path: Path, is_stimulus: bool) -> Obstacle | None:
     """The kinds of file that are not shared, whatever they say."""
-    check_fetched(path)
+    formats.check_fetched(path)
     if not path.is_file():
         what = "This is a folder that cannot be listed, or a device."
         return Obstacle("unreadable", what, "Check its permissions.")
     path.open("rb").close()
     if not is_stimulus and _may_show_head(path):
         what = "A picture, film or scalp surface may show a face."
-    elif format_of(path) == "dicom":
+    elif formats.format_of(path) == "dicom":
         what = "DICOM with no image may hold names and old UIDs."
-    elif holds_images(path):
+    elif formats.holds_images(path):
         what = "This archive or image format is not read, and may hold a face."
         fix = f"Unpack it, convert it to NIfTI, or remove it. {_IF_SAFE}"
         return Obstacle("unreadable", what, fix)
@@ -117,7 +107,7 @@ def _obstacle_by_kind(path: Path, is_stimulus: bool) -> Obstacle | None:
         return None
     elif _BACKUP_OR_CACHE.fullmatch(path.name.lower()):
         what = "A backup, lock or folder cache may keep old names, dates or pictures."
-    elif unpacked_name(path).suffix in _UNSEARCHED:
+    elif formats.unpacked_name(path).suffix in (*formats.DOCUMENTS, *_UNSEARCHED):
         what = "An office, PDF or statistics file cannot be searched for names and dates."
     else:
         return None
@@ -135,8 +125,8 @@ def _is_head_shape(path: Path) -> bool:
     """Whether text holds a head shape. A JSON sidecar loses only the key that holds one."""
     if path.suffix.lower() == ".json":
         return False
-    with suppress(NotText):
-        for piece in text_pieces(path):
+    with suppress(formats.NotText):
+        for piece in formats.text_pieces(path):
             if piece.startswith("#!ascii label"):  # FreeSurfer's patch of cortex.
                 return False
             if bulk.holds_head_shape(piece):
@@ -151,12 +141,12 @@ def _why_personal(path: Path, clearing: Clearing, is_stimulus: bool) -> str | No
     """
     try:
         return _search_text(path, clearing, is_stimulus)
-    except NotText:
+    except formats.NotText:
         if is_stimulus:
             return None
-        if not is_derived_data(path):
+        if not formats.is_derived_data(path):
             raise
-    with unpacked(path) as stream:  # These formats keep their text at the start or the end.
+    with formats.unpacked(path) as stream:  # These formats keep their text at the start or the end.
         ends = [stream.read(2**20), *deque(iter(lambda: stream.read(2**20), b""), maxlen=2)]
     text = free_text.text_among(b"".join(ends))
     return _search_for_names(text, path, clearing, is_code=True, cites=True)
@@ -164,13 +154,13 @@ def _why_personal(path: Path, clearing: Clearing, is_stimulus: bool) -> str | No
 
 def _search_text(path: Path, clearing: Clearing, is_stimulus: bool) -> str | None:
     """Search a text file. Code, credits and descriptions of the study are held to looser rules."""
-    name, heading = unpacked_name(path).name, ""
+    name, heading = formats.unpacked_name(path).name, ""
     cites = is_stimulus or bool(_CREDITS.fullmatch(name))
     is_code = is_stimulus or bool(_CODE.fullmatch(name))
     clearing = with_units(path, clearing) if name.endswith(".tsv") else clearing
     # GIFTI writes a cortical surface, or the values on one, as base64.
     encoded, may_encode = 0.0, is_stimulus or name.endswith((".gii", ".gii.dset"))
-    for piece in text_pieces(path):
+    for piece in formats.text_pieces(path):
         encoded += 0 if may_encode else bulk.weigh_encoded(piece)
         if encoded > bulk.MAX_VALUES:
             return "This text holds bulk data as base64 or hex, which may be a picture."

@@ -81,17 +81,14 @@ def scrub(path: Path, clearing: Clearing = USUAL) -> Scrubbed:
         elif text.strip():
             # The description of a data set gives its authors' addresses and its ethics approval.
             in_prose = path.name != "dataset_description.json"
-            text = as_json(
-                scrub_json(parse_json(text, path, strict=False), found, clearing, in_prose)
-            )
+            value = parse_json(text, path, strict=False)
+            text = as_json(scrub_json(value, found, clearing, in_prose))
         return Scrubbed(found, text.encode(errors="surrogateescape") if found else content)
     except InputError:
         raise
     except ValueError as error:
-        fix, line = (
-            "Mend it, so that it can be searched for names and dates.",
-            getattr(error, "lineno", None),
-        )
+        fix = "Mend it, so that it can be searched for names and dates."
+        line = getattr(error, "lineno", None)
         raise refuse("This sidecar is not valid JSON.", fix, path, line) from error
 
 

@@ -37,7 +37,6 @@ from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, open_scan
 from faceaudit.studies.mri.scans.volume import Affine, Field, Volume
 from faceaudit.text import listing
 
-FOLDER = "averages"
 _RECORD = "made.json"
 _FROM_MNI_MM = 15.0
 _FIX = "Give a whole head with its face in MNI space, such as an average that reface has kept."

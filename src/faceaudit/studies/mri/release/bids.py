@@ -31,15 +31,15 @@ def dangling(root: Path) -> Iterator[tuple[str, str]]:
             yield path.relative_to(root).as_posix(), reason
 
 
-def remove_references(root: Path, written: Iterable[Path], scans: Iterable[Path]) -> list[str]:
+def remove_references(root: Path, editable: Iterable[Path], scans: Iterable[Path]) -> list[str]:
     """Take what is ``dangling``, and any of ``scans`` that is absent, out of tables and sidecars.
 
-    Only files that were ``written`` are changed. Gives their names.
+    No file is changed unless it is ``editable``. Gives the names of those that were.
     """
     absent = {path for path in scans if not path.exists()}
     gone = absent | {folder for path in absent for folder in path.parents}
     changed = []
-    for path in _referrers(root, written):
+    for path in _referrers(root, editable):
         content, lost = _without_references(path, root, gone)
         if _is_orphan(path, absent) or (lost and content is None):
             path.unlink()
@@ -71,8 +71,9 @@ def _referrers(root: Path, files: Iterable[Path]) -> Iterator[Path]:
 
 
 def _without_references(path: Path, root: Path, gone: set[Path]) -> tuple[str | None, list[str]]:
-    """A file's text without its references to missing scans or to what is ``gone``, and those.
+    """A file's text without its dead references, and those references.
 
+    A reference is dead if it names a missing scan, or a path in ``gone`` with no file left.
     The text is None if a table has no row left, or a sidecar needs no change.
     """
     lost = []
@@ -85,13 +86,13 @@ def _without_references(path: Path, root: Path, gone: set[Path]) -> tuple[str | 
 
     if path.suffix == ".tsv":
         return _rows_that_stay(path, stays), lost
-    content = _object_in(path) or {}
+    content, top = _object_in(path) or {}, _dataset_root(path, root)
     for key in [key for key in content if key in (*_MUST_LEAD_TO_A_FILE, *_SOURCES)]:
         old = content[key] if isinstance(content[key], list) else [content[key]]
         kept = [
             link
             for link in old
-            if not (target := _target_of(link, path, root))
+            if not (target := _target_of(link, path, top))
             or stays(link, target, must_exist=key not in _SOURCES)
         ]
         if kept != old:
@@ -101,12 +102,11 @@ def _without_references(path: Path, root: Path, gone: set[Path]) -> tuple[str | 
     return as_json(content) if lost else None, lost
 
 
-def _target_of(link: Any, sidecar: Path, root: Path) -> Path | None:
-    """The file that a sidecar's link names; None if it is in another data set, or is no link."""
+def _target_of(link: Any, sidecar: Path, top: Path) -> Path | None:
+    """The file that a link names in the data set ``top``; None if it is no link into that set."""
     if not isinstance(link, str) or (":" in link and not link.startswith("bids::")):
         return None
     name = posixpath.normpath(link.removeprefix("bids::").lstrip("/"))
-    top = _dataset_root(sidecar, root)
     folders = sidecar.relative_to(top).parents
     subject = next((folder for folder in folders if folder.name.startswith("sub-")), None)
     if subject is None and sidecar.name.startswith("sub-"):
@@ -178,11 +178,13 @@ def _append(path: Path, key: str, entry: Any) -> None:
 
 
 def _is_ours(entry: Any) -> bool:
+    """Whether a step or method in a JSON list is one that ``record_defacing`` wrote."""
     is_step = isinstance(entry, dict)
     return entry.get("Name") == "faceaudit" if is_step else entry in (_METHOD, _REFACED)
 
 
 def _object_in(path: Path) -> dict[str, Any] | None:
+    """The JSON object in a file; None if it holds anything else."""
     try:
         content = read_json(path)
     except (OSError, ValueError):  # The search for names has reported it.

@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from os.path import realpath
@@ -27,17 +27,12 @@ from faceaudit.studies.mri.metadata.fields import Clearing
 from faceaudit.studies.mri.metadata.other_files import inspect_file
 from faceaudit.studies.mri.metadata.sidecars import Scrubbed
 from faceaudit.studies.mri.options import ReleaseOptions
-from faceaudit.studies.mri.release.averages import (
-    FOLDER,
-    AverageFile,
-    given_averages,
-    kept_averages,
-)
+from faceaudit.studies.mri.release.averages import AverageFile, given_averages, kept_averages
 from faceaudit.studies.mri.release.bids import dangling, dated_names
 from faceaudit.studies.mri.release.decisions import Decision, read_decisions
-from faceaudit.studies.mri.release.destination import UNFINISHED, files_of, ledger_folder
+from faceaudit.studies.mri.release.destination import UNFINISHED, averages_folder, files_of
 from faceaudit.studies.mri.release.subjects import Examined, Job, Subject, Survey
-from faceaudit.studies.mri.scans.scan import ScanListing, find_scans
+from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, find_scans
 from faceaudit.studies.mri.scans.volume import Affine, Mask, Volume, is_noise
 from faceaudit.text import listing, printable
 
@@ -76,10 +71,13 @@ class CheckedScans:
     scans: int
     others: int
     notes: list[str]
-    treatments: dict[str, Treatment]
-    """By each scan's ``path``. One that still has its face, or never had one, is ``uncut``."""
-    to_template: dict[str, Affine]
-    """For each head that was placed, the affine from its world to MNI millimetres."""
+    rows: dict[ScanFile, Row] = field(repr=False)
+    other_files: list[Path] = field(repr=False)
+
+    @property
+    def treatments(self) -> dict[str, Treatment]:
+        """By each scan's ``path``. One that still has its face, or never had one, is ``uncut``."""
+        return {printable(row.path): row.treatment for row in self.rows.values()}
 
     @property
     def faults(self) -> pl.DataFrame:
@@ -158,10 +156,10 @@ def check_scans(
     dataset = Path(dataset)
     file = None if output is None else Path(output, "check.csv")
     root = dataset if dataset.is_dir() else dataset.parent
-    found = contents_of(dataset, root)
+    found = _contents_of(dataset, root)
     load_template(options.template)  # A bad one is refused before anything is written.
     averages = [*given_averages(options.average, found.scans).values()]
-    averages += kept_averages(ledger_folder(dataset) / FOLDER).values()
+    averages += kept_averages(averages_folder(dataset)).values()
     decided = read_decisions(options.decisions, root, found.scans, found.others)
     survey = Survey(root, found, options)
     others: dict[str, Row] = {}
@@ -176,15 +174,16 @@ def check_scans(
     if file:
         _prepare_output(file)
     scans = _judge_scans(survey.jobs(found.scans, decided), options.template, averages, progress)
-    cells = sorted((row.path, row.verdict, row.reason) for row in (*others.values(), *scans))
+    cells = sorted(
+        (row.path, row.verdict, row.reason) for row in (*others.values(), *scans.values())
+    )
     table = pl.DataFrame([tuple(map(printable, row)) for row in cells], _COLUMNS, orient="row")
     if file:
         write_private(file, to_csv(table))
     notes = dated_names(path.relative_to(root).as_posix() for path in files_of(found))
     notes += [note for word, note in decided.unused if word != "leave_out"]
-    treatments = {printable(row.path): row.treatment for row in scans}
-    placed = {printable(row.path): row.to_template for row in scans if row.to_template is not None}
-    return CheckedScans(table, len(found.scans), len(found.others), notes, treatments, placed)
+    rows = {scan: scans[scan] for scan in found.scans}
+    return CheckedScans(table, len(rows), len(found.others), notes, rows, found.others)
 
 
 def _prepare_output(file: Path) -> None:
@@ -197,7 +196,7 @@ def _prepare_output(file: Path) -> None:
     file.unlink(missing_ok=True)  # An older pass must not outlive a run that is killed.
 
 
-def contents_of(dataset: Path, root: Path) -> ScanListing:
+def _contents_of(dataset: Path, root: Path) -> ScanListing:
     """The scans and other files, even in hidden folders, where git-annex keeps the originals."""
     found = find_scans(dataset)
     seen = {realpath(path) for path in (dataset, *found.others, *(s.path for s in found.scans))}
@@ -236,21 +235,20 @@ def judge_other(path: Path, name: str, clearing: Clearing, decision: Decision | 
 
 def _judge_scans(
     tasks: list[list[Job]], template: Path | None, averages: list[AverageFile], progress: Progress
-) -> list[Row]:
+) -> dict[ScanFile, Row]:
     """Judge each subject on all cores, and here compare the faces that are left with each other."""
     jobs = list(chain(*tasks))
-    rows: dict[str, Row] = {}
-    if_shared: dict[str, Row] = {}
+    rows: dict[ScanFile, Row] = {}
+    if_shared: dict[str, tuple[ScanFile, Row]] = {}
     panels: dict[str, Panel] = defaultdict(Panel)
     with closing(map_on_all_cores(partial(_judge_subject, template, averages), tasks)) as results:
         for job, (row, suspect) in zip(jobs, chain.from_iterable(results), strict=True):
-            rows[name := str(job.file.path)] = row
+            rows[job.file] = row
             if suspect:
-                if_shared[name] = suspect.if_shared
+                if_shared[name := str(job.file.path)] = job.file, suspect.if_shared
                 panels[suspect.kind].add(name, job.person, suspect.face)
             progress("Checking", len(rows), len(jobs))
-    rows |= {name: if_shared[name] for panel in panels.values() for name in panel.shared}
-    return list(rows.values())
+    return rows | dict(if_shared[name] for panel in panels.values() for name in panel.shared)
 
 
 def _judge_subject(

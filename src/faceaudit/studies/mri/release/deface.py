@@ -4,7 +4,7 @@ A run cuts each subject's scans, copies the other files, and leaves the copy val
 """
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -21,17 +21,8 @@ from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath
 from faceaudit.progress import Progress, quietly
-from faceaudit.studies.mri.formats import (
-    BESIDE_A_SCAN,
-    drafts_of,
-    is_bids,
-    place_of,
-    stated_modality,
-    subject_of,
-    write_pieces,
-)
+from faceaudit.studies.mri import formats
 from faceaudit.studies.mri.head.average import LEAST_PEOPLE, fill_from
-from faceaudit.studies.mri.head.examination import Examination
 from faceaudit.studies.mri.head.face import Placement
 from faceaudit.studies.mri.head.registration import lines_up
 from faceaudit.studies.mri.head.template import load_template
@@ -39,15 +30,14 @@ from faceaudit.studies.mri.metadata.fields import Clearing
 from faceaudit.studies.mri.metadata.other_files import inspect_file
 from faceaudit.studies.mri.metadata.sidecars import Scrubbed
 from faceaudit.studies.mri.options import ReleaseOptions
+from faceaudit.studies.mri.release import bids, destination
 from faceaudit.studies.mri.release.averages import (
-    FOLDER,
     Averages,
     as_nifti,
     custody_notes,
     given_averages,
     make_averages,
 )
-from faceaudit.studies.mri.release.bids import dated_names, record_defacing, remove_references
 from faceaudit.studies.mri.release.decisions import (
     ONE_CUT,
     Decision,
@@ -55,18 +45,12 @@ from faceaudit.studies.mri.release.decisions import (
     Defaced,
     NotDefaced,
     Outcome,
+    Status,
     Word,
     by_message,
     read_decisions,
 )
-from faceaudit.studies.mri.release.destination import (
-    CopyPlan,
-    Ledger,
-    digest_of,
-    hash_of,
-    open_ledger,
-    plan_copy,
-)
+from faceaudit.studies.mri.release.destination import CopyPlan, Ledger
 from faceaudit.studies.mri.release.review import check_sheet_path, write_sheet
 from faceaudit.studies.mri.release.subjects import Examined, Job, Subject, Survey
 from faceaudit.studies.mri.render import wrapped_voxels
@@ -75,11 +59,16 @@ from faceaudit.studies.mri.scans.volume import Field, Mask
 from faceaudit.text import count, listing
 
 Outcomes = dict[ScanFile, Outcome]
+Outputs = list[tuple[Job, tuple[Path, ...]]]
+"""A subject's jobs, each with the files to write."""
+Done = tuple[list[Outcome], bool]
+"""Their outcomes, and whether those are an earlier run's."""
 
 _IF_UNPLACED = (
     "Give --cut-like a scan in which the head lies in the same place, or --mask a region to "
     "remove. In a data set, give it a row in --decisions: cut_like, mask, uncut or leave_out."
 )
+_MUST_BE_CLEARED = " Only leave_out can be decided for a header that cannot be cleared."
 _CHECK_MASK = "Give a mask on this scan that is 1 over the face, and 0 over all that stays."
 
 
@@ -257,7 +246,7 @@ def _release(
     require_extra("mri", "Defacing")
     options = ReleaseOptions.gather(given)
     Problems(options.conflicts()).raise_any()
-    plan = plan_copy(input, output, options)
+    plan = destination.plan_copy(input, output, options)
     decided = _decisions(plan, options)
     load_template(options.template)  # A bad one is refused before anything is written.
     averages = given_averages(options.average, plan.everything.scans) if refaces else None
@@ -265,21 +254,20 @@ def _release(
         check_sheet_path(options.review, input, output)
     with using(options.workers, options.scheduler):
         survey = Survey(plan.root, plan.everything, options)
-        with open_ledger(plan) as ledger:
+        with destination.open_ledger(plan) as (ledger, own_files):
             if options.shift_dates:
                 survey.shift_dates(ledger.date_key(options.date_key))
             tasks = survey.jobs(plan.chosen.scans, decided)
             if averages is not None and ledger.folder:
-                folder = ledger.folder / FOLDER
-                averages |= make_averages(
-                    folder, chain(*tasks), averages, options.template, progress
-                )
-            scans, resumed = _cut_scans(plan, tasks, options.template, averages, ledger, progress)
+                folder, jobs = destination.averages_folder(output), chain(*tasks)
+                averages |= make_averages(folder, jobs, averages, options.template, progress)
+            cut = partial(_cut_subject, options.template, averages, ledger)
+            scans, resumed = _cut_scans(plan, tasks, cut, progress)
             others = list(_copy_others(plan, scans, survey, decided, progress))
-            edited = _finish_tree(plan, scans) if input.is_dir() else []
+            edited = _finish_tree(plan, scans, own_files) if input.is_dir() else []
         first, *more = scans.values()
         is_bad_input = first.fix and first.confidence is None  # It was never examined.
-        if is_bad_input and not more and not is_bids(input):
+        if is_bad_input and not more and not formats.is_bids(input):
             raise refuse(first.reason, first.fix, input)
         if options.review:
             write_sheet(options.review, plan, scans, progress)
@@ -305,7 +293,7 @@ def _decisions(plan: CopyPlan, options: ReleaseOptions) -> Decisions:
     found, scans = plan.everything, plan.chosen.scans
     decided = read_decisions(options.decisions, plan.root, found.scans, found.others)
     if path := options.cut_like or options.mask:
-        if len({subject_of(scan.path, plan.root) for scan in scans}) > 1:
+        if len({formats.subject_of(scan.path, plan.root) for scan in scans}) > 1:
             fix = "Choose one with --participants, or give each scan a row in --decisions."
             raise refuse(ONE_CUT, fix, plan.input)
         word: Word = "mask" if options.mask else "cut_like"
@@ -322,7 +310,7 @@ def _warnings(plan: CopyPlan, scans: Outcomes, others: list[Outcome]) -> Iterato
     if plan.file and not written and plan.file.exists():
         yield f"{plan.file} is an older file, and was left as it was."
     names = [target.relative_to(plan.folder).as_posix() for target in written]
-    yield from dated_names([*names, *(one.name for one in others if one.is_written)])
+    yield from bids.dated_names([*names, *(one.name for one in others if one.is_written)])
     if plan.file is None:
         present = {path for path in plan.folder.rglob("*") if not path.is_dir()}
         if foreign := sorted(present - plan.sources.keys()):
@@ -352,20 +340,14 @@ def _advice(options: ReleaseOptions, ledger: Ledger, scans: Iterable[Outcome]) -
 
 
 def _cut_scans(
-    plan: CopyPlan,
-    tasks: list[list[Job]],
-    template: Path | None,
-    averages: Averages | None,
-    ledger: Ledger,
-    progress: Progress,
+    plan: CopyPlan, tasks: list[list[Job]], cut: Callable[[Outputs], Done], progress: Progress
 ) -> tuple[Outcomes, int]:
     """Cut on all cores. Gives each outcome, and how many scans an earlier run had finished."""
     scans, resumed = plan.chosen.scans, 0
     outcomes: Outcomes = {}
     subjects = [[(job, plan.outputs(job.file)) for job in jobs] for jobs in tasks]
-    work = partial(_cut_subject, template, averages, ledger)
     progress("Defacing", 0, len(scans))
-    with closing(map_on_all_cores(work, subjects)) as results:
+    with closing(map_on_all_cores(cut, subjects)) as results:
         for jobs, (done, was_finished) in zip(tasks, results, strict=True):
             outcomes |= zip((job.file for job in jobs), done, strict=True)
             resumed += was_finished * sum(one.is_written for one in done)
@@ -374,12 +356,9 @@ def _cut_scans(
 
 
 def _cut_subject(
-    template_path: Path | None,
-    averages: Averages | None,
-    ledger: Ledger,
-    work: Sequence[tuple[Job, Sequence[Path]]],
-) -> tuple[list[Outcome], bool]:
-    """Write the outputs of a subject's jobs. Gives the outcomes, and whether they were resumed.
+    template_path: Path | None, averages: Averages | None, ledger: Ledger, work: Outputs
+) -> Done:
+    """Write the outputs of a subject's jobs, unless an earlier run did.
 
     If one scan has changed they are all done again, since they share a placement.
     """
@@ -389,7 +368,7 @@ def _cut_subject(
     if ledger.folder:
         faces = None if averages is None else sorted(one.digest for one in averages.values())
         each = [_inputs_of(*one) for one in work]
-        inputs = digest_of(__version__, template.digest, faces, ledger.salt.hex(), each)
+        inputs = destination.digest_of(__version__, template.digest, faces, ledger.salt.hex(), each)
         if outcomes := ledger.finished(name, inputs, targets):
             return outcomes, True
         for target in targets:
@@ -406,9 +385,9 @@ def _inputs_of(job: Job, outputs: Sequence[Path]) -> object:
     """All that a scan's copy and mask depend on."""
     file, using = job.file, job.decision and job.decision.using
     rules = [sorted(v) if isinstance(v, frozenset) else v for v in vars(job.clearing).values()]
-    contents = list(map(hash_of, [*file.files, *(using.files if using else ())]))
+    contents = list(map(destination.hash_of, [*file.files, *(using.files if using else ())]))
     mask = outputs[len(file.files) :]
-    return file.name, stated_modality(file.path), contents, rules, repr(job.decision), mask
+    return file.name, formats.stated_modality(file.path), contents, rules, repr(job.decision), mask
 
 
 def _cut(
@@ -426,17 +405,16 @@ def _cut(
         face = None
         if averages is not None and removed is not None and outcome.status == "defaced":
             face, said = _face_for(one, subject, removed, averages, ledger.salt)
-            outcome = replace(
-                outcome, reason=f"{outcome.reason} {said}", is_refaced=face is not None
-            )
-            outcome = replace(outcome, why_only_cut="" if outcome.is_refaced else said)
+            is_refaced, reason = face is not None, f"{outcome.reason} {said}"
+            why = "" if is_refaced else said
+            outcome = replace(outcome, reason=reason, is_refaced=is_refaced, why_only_cut=why)
 
         def write(targets: Sequence[Path]) -> None:
             one.scan.write(targets[:files], removed, ledger.salt, face)
             if removed is not None and len(targets) > files:
                 mask = as_nifti(removed.astype(np.uint8), one.scan.affine)
-                with drafts_of(targets[files:]) as (draft,):
-                    write_pieces([mask], draft, targets[-1], job.file.path)
+                with formats.drafts_of(targets[files:]) as (draft,):
+                    formats.write_pieces([mask], draft, targets[-1], job.file.path)
 
         ledger.write(outputs[:files] if removed is None else outputs, write)
         return replace(outcome, dropped="; ".join(one.scan.dropped()))
@@ -471,11 +449,11 @@ def _choose_cut(one: Examined, job: Job, subject: Subject) -> tuple[Outcome, Mas
     Every head that is placed is cut, since a face can be too faint to be found and still be there.
     """
     scan, found, decision = one.scan, one.found, job.decision
-    outcome = _with_placement(Outcome(job.file.name, "uncut", found.reason), found, found.placement)
+    outcome = _outcome(one, "uncut", found.reason, found.placement)
     if decision and decision.word == "uncut" and not (decision.is_broad and found.state == "face"):
         return replace(outcome, reason=f"{decision} {found.reason}"), None
     if decision and decision.using and not decision.fallback:
-        return _cut_as_decided(one, decision, subject, outcome)
+        return _cut_as_decided(one, decision, subject)
     if usable := next(subject.references(one, job), None):
         reference, reason = usable
         placement = subject.placement_of(reference)
@@ -488,26 +466,26 @@ def _choose_cut(one: Examined, job: Job, subject: Subject) -> tuple[Outcome, Mas
         if reference is one:
             faint = "No face was seen, and it was cut all the same."
             reason = "The face was removed." if found.state == "face" else faint
-        return _with_placement(Outcome(outcome.name, "defaced", reason), found, placement), removed
+        return _outcome(one, "defaced", reason, placement), removed
     if found.state != "unplaced":
         return outcome, None
     if why := subject.why_faceless(one, job):
         return replace(outcome, reason=why, confidence=0.5), None
     if decision and decision.using:
-        return _cut_as_decided(one, decision, subject, outcome)
+        return _cut_as_decided(one, decision, subject)
     if decision:
         return replace(outcome, reason=f"{decision} {found.reason}"), None
     return replace(outcome, status="refused", fix=_IF_UNPLACED), None
 
 
-def _with_placement(outcome: Outcome, found: Examination, placement: Placement | None) -> Outcome:
+def _outcome(one: Examined, status: Status, reason: str, placement: Placement | None) -> Outcome:
+    """An examined scan's outcome, with the placement that was used for it."""
+    outcome = Outcome(one.scan.file.name, status, reason, one.found.confidence)
     matrix = placement.to_template.tolist() if placement else None
-    return replace(outcome, confidence=found.confidence, to_template=matrix, caution=found.caution)
+    return replace(outcome, to_template=matrix, caution=one.found.caution)
 
 
-def _cut_as_decided(
-    one: Examined, decision: Decision, subject: Subject, outcome: Outcome
-) -> tuple[Outcome, Mask]:
+def _cut_as_decided(one: Examined, decision: Decision, subject: Subject) -> tuple[Outcome, Mask]:
     """The cut that a person named. It is refused if it plainly misses the head or takes brain."""
     assert decision.using is not None
     scan, name = one.scan, decision.using.path.name
@@ -527,8 +505,8 @@ def _cut_as_decided(
     if placement and not is_mask:
         other = subject.volume_of(subject.examined(decision.using).scan)
         reason += "" if lines_up(volume, other, placement) else " They were not seen to line up."
-    cut = Outcome(outcome.name, "defaced", f"{reason} {decision}")
-    return replace(_with_placement(cut, one.found, placement), confidence=0.0), removed
+    outcome = _outcome(one, "defaced", f"{reason} {decision}", placement)
+    return replace(outcome, confidence=0.0), removed
 
 
 # The other files.
@@ -538,11 +516,10 @@ def _copy_others(
     plan: CopyPlan, scans: Outcomes, survey: Survey, decided: Decisions, progress: Progress
 ) -> Iterator[Outcome]:
     """Copy the files that are not scans. A sidecar is left out if its scan was not written."""
-    written = {place_of(scan.path) for scan in scans if scans[scan].is_written}
-    absent = {place_of(scan.path) for scan in scans} - written
+    orphans = destination.sidecars_without(plan.chosen, (s for s in scans if scans[s].is_written))
     for done, path in enumerate(plan.chosen.others, 1):
         name, target, decision = plan.name(path), plan.target(path), decided.of.get(path)
-        if path.suffix in BESIDE_A_SCAN and place_of(path) in absent:
+        if path in orphans:
             outcome = Outcome(name, "left_out", "Its scan was not written.")
         elif decision and decision.word == "leave_out":
             outcome = Outcome(name, "left_out", str(decision))
@@ -566,30 +543,25 @@ def _copy_other(
     """
     found = inspect_file(path, name, clearing)
     if isinstance(found, Scrubbed):
-        with drafts_of([target]) as (draft,):
+        with formats.drafts_of([target]) as (draft,):
             draft.write_bytes(found.content)
         return Outcome(name, "scrubbed", found.summary())
     if not found or (decision and decision.lets_pass(path, is_personal=found.kind == "personal")):
-        with drafts_of([target]) as (draft,):
+        with formats.drafts_of([target]) as (draft,):
             shutil.copyfile(path, draft)
         return Outcome(name, "copied", str(decision) if found else "")
-    is_overruled = decision and not decision.is_broad
-    why = (
-        " Only leave_out can be decided for a header that cannot be cleared."
-        if is_overruled
-        else ""
-    )
+    why = _MUST_BE_CLEARED if decision and not decision.is_broad else ""
     if found.kind == "unreadable":
         return Outcome(name, "refused", found.what + why, fix=found.fix)
     return Outcome(name, "left_out", f"{found.what} {found.fix}{why}")
 
 
-def _finish_tree(plan: CopyPlan, scans: Outcomes) -> list[str]:
+def _finish_tree(plan: CopyPlan, scans: Outcomes, own_files: set[Path]) -> list[str]:
     """Keep the copy valid BIDS. Gives the files that referred to a scan which it lacks."""
     for sidecar in plan.new_sidecars:
         sidecar.unlink(missing_ok=True)
     expected = [plan.target(file) for scan in plan.everything.scans for file in scan.files]
-    edited = remove_references(plan.folder, plan.sources, expected)
-    cut = {s: one.is_refaced for s, one in scans.items() if one.status == "defaced"}
-    record_defacing(plan.folder, {plan.target(scan.path): cut[scan] for scan in cut})
+    edited = bids.remove_references(plan.folder, own_files, expected)
+    cut = {plan.target(s.path): o.is_refaced for s, o in scans.items() if o.status == "defaced"}
+    bids.record_defacing(plan.folder, cut)
     return edited

@@ -146,9 +146,6 @@ def _chosen(found: ScanListing, root: Path, options: ReleaseOptions) -> ScanList
         inner = scan.path.relative_to(root)
         return {name.lower() for name in (entities(inner).get("suffix"), inner.parent.name) if name}
 
-    def is_wanted(path: Path) -> bool:
-        return not subjects or subject_of(path, root) in subjects
-
     for flag, asked, held in (
         ("--participants", subjects, {subject_of(scan.path, root) or "" for scan in found.scans}),
         ("--kinds", kinds, {kind for scan in found.scans for kind in kinds_of(scan)}),
@@ -157,22 +154,28 @@ def _chosen(found: ScanListing, root: Path, options: ReleaseOptions) -> ScanList
             names = sorted(filter(None, held))
             fix = choose_from(name, names) if names else "It goes by BIDS names: leave it out."
             raise refuse(f"No scan matches {name!r} in {flag}.", fix, root)
-    scans = [s for s in found.scans if is_wanted(s.path) and (not kinds or kinds & kinds_of(s))]
+    scans = [s for s in found.scans if not subjects or subject_of(s.path, root) in subjects]
+    scans = [s for s in scans if not kinds or kinds & kinds_of(s)]
     if not scans:
         raise refuse("These subjects have no scan of these kinds.", "Choose others.", root)
-    gone = {place_of(s.path) for s in found.scans} - {place_of(s.path) for s in scans}
     emptied = {s.path.parent for s in found.scans} - {root, *(s.path.parent for s in scans)}
-    others = [
-        path
-        for path in found.others
-        if (is_wanted(path) or not subject_of(path, root))
-        and path.parent not in emptied
-        and not (path.suffix in BESIDE_A_SCAN and place_of(path) in gone)
-    ]
+    gone = sidecars_without(found, scans)
+    others = [path for path in found.others if path.parent not in emptied and path not in gone]
+    if subjects:
+        others = [path for path in others if subject_of(path, root) in (None, *subjects)]
     return ScanListing(scans, others, found.hidden)
 
 
+def sidecars_without(found: ScanListing, kept: Iterable[ScanFile]) -> set[Path]:
+    """The sidecars and gradient tables that have no scan left if only these are ``kept``."""
+    gone = {place_of(scan.path) for scan in found.scans} - {place_of(scan.path) for scan in kept}
+    return {
+        path for path in found.others if path.suffix in BESIDE_A_SCAN and place_of(path) in gone
+    }
+
+
 def files_of(found: ScanListing) -> list[Path]:
+    """Every file of a listing, whether of a scan or not."""
     return [*(file for scan in found.scans for file in scan.files), *found.others]
 
 
@@ -303,16 +306,24 @@ class Ledger:
         return key
 
 
-def ledger_folder(output: Path) -> Path:
+def _ledger_folder(output: Path) -> Path:
     """Where the state and the keys of the runs that write to this output are kept."""
     output = Path(realpath(output))
     return output.parent / f".{output.name}.faceaudit"
 
 
+def averages_folder(output: Path) -> Path:
+    """Where the average heads that were made for this output are kept."""
+    return _ledger_folder(output) / "averages"
+
+
 @contextmanager
-def open_ledger(plan: CopyPlan) -> Iterator[Ledger]:
-    """Hold the output against other runs, and mark a tree as unfinished until the block ends."""
-    folder = ledger_folder(plan.output)
+def open_ledger(plan: CopyPlan) -> Iterator[tuple[Ledger, set[Path]]]:
+    """Hold the output against other runs, and mark a tree as unfinished until the block ends.
+
+    Also gives the files that the run may change: its own, and the sidecars of earlier runs.
+    """
+    folder = _ledger_folder(plan.output)
     record, marker = folder / "run.json", plan.folder / UNFINISHED
     if not folder.parent.exists():
         private_folder(folder.parent)
@@ -321,7 +332,7 @@ def open_ledger(plan: CopyPlan) -> Iterator[Ledger]:
         _lock(folder, plan.output, stack)
         if plan.file:
             _sweep_drafts(plan.sources)
-            yield Ledger(None, bytes.fromhex(_salt_of(plan)))
+            yield Ledger(None, bytes.fromhex(_salt_of(plan))), set()
             return
         saved = _load(record)
         files = _claim(plan, saved)
@@ -331,9 +342,14 @@ def open_ledger(plan: CopyPlan) -> Iterator[Ledger]:
         _sweep_drafts([marker, *plan.sources])
         warning = b"This copy is not complete. Run the same faceaudit mri command again.\n"
         write_private(marker, warning)
-        yield Ledger(folder, bytes.fromhex(salt))
+        own = set(plan.sources)
+        for name, (_, written) in files.items():
+            path = plan.folder / name
+            if written and path.suffix in (".json", ".tsv") and hash_of(path) == written:
+                own.add(path)
+        yield Ledger(folder, bytes.fromhex(salt)), own
         _sweep_drafts(plan.sources)  # A worker may have been killed and its task run again.
-        for target in plan.sources:  # The claim to what was not written is given up.
+        for target in own:  # The claim to what was not written is given up.
             origin, _ = files.pop(name := _entry(plan, target))
             if written := hash_of(target):
                 files[name] = origin, written
