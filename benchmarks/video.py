@@ -19,7 +19,8 @@ from measuring import alone, peak_bytes
 
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.live import Walk, draw_frames, write_video
-from faceaudit.studies.live.video import open_video, watch
+from faceaudit.studies.live.video.reading import Video
+from faceaudit.studies.live.video.tracking import watch
 from faceaudit.systems import load_system
 
 REAL_TIME_TARGET = 2
@@ -51,7 +52,7 @@ def film(path, photographs, seconds):
 
 
 def tracked(system, path):
-    for track in watch(open_video(path), system):
+    for track in watch(Video(path), system):
         yield zip(track.times, track.vectors, strict=True)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from faceaudit.errors import Problems
 from faceaudit.inputs.tables import ROW, Table
-from faceaudit.studies.live.clock import Clock
+from faceaudit.studies.live.site import Clock
 
 SEED = 0
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

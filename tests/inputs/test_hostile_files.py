@@ -25,9 +25,8 @@ from faceaudit.inputs.tables import read_table
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.scores import read_scores
 from faceaudit.studies.live import logs
-from faceaudit.studies.live.clock import Clock
-from faceaudit.studies.live.options import LiveOptions
-from faceaudit.studies.live.trial import site_of
+from faceaudit.studies.live.options import Camera, LiveOptions
+from faceaudit.studies.live.site import Clock, Site, site_of
 from faceaudit.studies.mri.metadata.sidecars import scrub
 from faceaudit.systems import load_system
 from faceaudit.systems.dlib import LANDMARKS, NETWORK
@@ -50,8 +49,8 @@ def mutated(content, rng):
 
 
 def log(read):
-    cameras = {"n1": logs.Post("north", 0, None)}
-    return lambda path: read(path, logs.Site(cameras, Clock("Europe/London")))
+    cameras = {"n1": Camera(name="n1", zone="north")}
+    return lambda path: read(path, Site(cameras, Clock("Europe/London")))
 
 
 def scores(format, truth=None):

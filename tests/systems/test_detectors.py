@@ -12,7 +12,8 @@ from faceaudit import audit_equity
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs.images import read_image
-from faceaudit.studies.live.video import open_video, watch
+from faceaudit.studies.live.video.reading import Video
+from faceaudit.studies.live.video.tracking import watch
 from faceaudit.systems import detectors, load_system
 from faceaudit.systems.batches import Photo
 from faceaudit.systems.detectors import load_detector, mtcnn
@@ -218,9 +219,9 @@ def test_profiles_that_hog_loses_are_found_and_counted(tmp_path, weights, small_
 @pytest.mark.thorough
 def test_yunet_gives_one_track_a_person(data, weights, clip, people):
     system = load_system("dlib", weights, "yunet")
-    assert len(list(watch(open_video(data / "video" / clip), system))) == people
+    assert len(list(watch(Video(data / "video" / clip), system))) == people
 
 
 def test_video_needs_a_detector(data, models):
     with pytest.raises(InputError, match="aligned crops"):
-        watch(open_video(data / "video" / "book.mkv"), load_system("dlib", models, "none"))
+        list(watch(Video(data / "video" / "book.mkv"), load_system("dlib", models, "none")))

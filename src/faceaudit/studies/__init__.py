@@ -1,8 +1,9 @@
 """The studies, each in one home. None imports another.
 
 Every home has ``options``; ``audit``, with the public function and the recipe that turns inputs
-into transactions; and ``report``. A study whose rows are not searches also has ``metrics``, which
-says how they become rates. ``record`` is what only its ``result.json`` holds.
+into transactions; and ``report``. A study whose rows are not searches also has ``metrics`` (in
+``live``, ``alert_rates``), which says how they become rates. ``record`` is what only its
+``result.json`` holds.
 """
 
 COMMANDS = {
@@ -21,8 +22,8 @@ CHECKED = ("equity", "pairs", "live")
 
 KINDS = {
     "searches": "core.searches",
-    "passes": "studies.live.metrics",
-    "alerts": "studies.live.metrics",
+    "passes": "studies.live.alert_rates",
+    "alerts": "studies.live.alert_rates",
     "pairs": "studies.pairs.metrics",
     "unnamed_pairs": "studies.pairs.metrics",
     "counts": "studies.counts.metrics",

@@ -287,3 +287,19 @@ def test_the_sweep_merges_alerts_at_each_threshold_and_stops_where_the_log_does(
     false = dict(swept.filter(metric="fpir")["threshold", "events"].rows())
     assert (false[0.5], false[0.6], false[0.7]) == (1, 2, 2)
     assert audit_live(trial, threshold=0.5).estimates.equals(swept.filter(threshold=0.5))
+
+
+def test_false_alerts_a_day_are_saved_for_each_group(study):
+    """8,000 people pass, so the 3 false alerts among 1,000 become 24, of which 16 are women's."""
+    crowd = "zone,start,end,people,sex | north,0,1000,400,F; north,0,1000,600,M"
+    alerts = "time,camera,candidate,score,sex | 30,n1,x,.9,F; 300,n1,y,.7,F; 400,n1,z,.6,M"
+    subjects = "subject,sex | a,F; b,M"
+    result = audit_live(
+        study(passes=PASSES, subjects=subjects, crowd=crowd, alerts=alerts), by="sex"
+    )
+    day = result.tables["daily_alerts"].filter(threshold=0.6)
+    assert day["group"].to_list() == ["all", "F", "M"]
+    assert day["value"].to_list() == pytest.approx([24, 16, 8])
+    assert day["share_of_alerts", "share_of_crowd"].row(1) == pytest.approx((2 / 3, 0.4))
+    high = 8000 * binomtest(3, 1000).proportion_ci().high
+    assert day["high", "miscounted_high"].row(0) == pytest.approx((high, high / 0.9))

@@ -78,3 +78,14 @@ def test_a_crowd_in_two_breakdowns_is_refused(study):
     rows = "; ".join(f"north,0,6000,{row}" for row in ("A,,500", "B,,700", ",F,650", ",M,550"))
     with pytest.raises(InputError, match="same people twice"):
         counted(study, crowd=f"zone,start,end,ethnicity,gender,people|{rows}")
+
+
+def test_an_unlabelled_total_in_every_period_is_refused(study):
+    periods = [(0, 50, 40), (2000, 40, 30), (4000, 50, 20)]
+    rows = "; ".join(
+        f"north,{at},{at + 2000},{group},{people}"
+        for at, a, b in periods
+        for group, people in (("A", a), ("B", b), ("", a + b))
+    )
+    with pytest.raises(InputError, match="total others, from row 4"):
+        counted(study, crowd=f"zone,start,end,ethnicity,people|{rows}")

@@ -3,7 +3,6 @@
 It follows the live tests of the NPL equitability study (Mansfield 2022, 8.7 and 9.2).
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from faceaudit.core.grouping import fit_grouping
@@ -17,16 +16,21 @@ from faceaudit.errors import names_arguments
 from faceaudit.files import StrPath
 from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.progress import Progress
-from faceaudit.studies.live.alerts import alert_counter, grouped, variants_of
+from faceaudit.studies.live.alert_counts import alert_counter, grouped, variants_of
+from faceaudit.studies.live.alert_rates import (
+    ALERTS,
+    PASSES,
+    TABLES,
+    Deployment,
+    LiveRecord,
+    counts_in,
+)
 from faceaudit.studies.live.deployment import deployment_findings
-from faceaudit.studies.live.metrics import ALERTS, PASSES, TABLES
+from faceaudit.studies.live.logs import read_alert_logs, read_trial, vendor_runs
 from faceaudit.studies.live.options import LiveOptions
-from faceaudit.studies.live.record import Deployment, LiveRecord
 from faceaudit.studies.live.report import PAGE
-from faceaudit.studies.live.review import check_folder, flagged, logs_of, settle_review
-from faceaudit.studies.live.slips import label_notes, trial_slips
-from faceaudit.studies.live.trial import read_trial, site_of
-from faceaudit.studies.live.vendor import read_runs
+from faceaudit.studies.live.review import check_folder, for_review
+from faceaudit.studies.live.slips import label_notes, log_slips, trial_slips
 from faceaudit.systems.protocol import EmbedFunction, System
 
 
@@ -129,14 +133,16 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
     # 8.7: who passed when, and the alerts of each run, as a vendor logged them or from video.
     if options.review and not options.corrections:
         check_folder(options.review)
-    trial = read_trial(options, site_of(options))
+    trial = read_trial(options)
     fit_grouping(trial.passes, trial.attributes, options, (), trial.environment)  # Refuse early.
     if options.alerts:
-        runs = read_runs(options, trial)
+        tables = read_alert_logs(options, trial.site)
+        slips = log_slips(options, trial, tables)  # First, since later checks would misname them.
+        runs = vendor_runs(options, trial, tables)
     else:
-        from faceaudit.studies.live.footage import watch_videos  # Loads the search, which is slow.
+        from faceaudit.studies.live.video.alerts import video_runs  # Slow: it loads the search.
 
-        runs = watch_videos(options, trial, progress)
+        runs, slips = video_runs(options, trial, progress), []
 
     # 8.4 and 8.5: review corrects some alerts. 9.1: each pass and false alert is a transaction.
     as_logged = alert_counter(options, trial, runs)
@@ -152,20 +158,15 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
         ranked=False,
         personal=personal_factors(trial.passes, grouping.factors, trial.occasion),
     )
-    slips = trial_slips(options, counter, main, grouping.factors)
-
-    sheet = flagged(counter, main, options)
-    outcomes = trial.corrections.frame["outcome"].drop_nulls() if trial.corrections else ()
+    slips = trial_slips(options, counter, main, grouping.factors, slips)
+    logs, review_notes = for_review(options, counter, main)
     deployment = Deployment(
+        **counts_in(logs | {"alerts": runs.logs[MAIN, "alerts"]}),
         cameras=len(trial.site.cameras),
         zones=len(trial.site.zones),
-        alerts=runs.logs[MAIN, "alerts"].height,
         logged_from=runs.logged_from,
         crowd="counted" if trial.crowd else "tracks" if runs.tracks else None,
         tracks=runs.tracks,
-        lost=0 if runs.lost is None else runs.lost.count(),
-        flagged=dict(sorted(Counter(sheet["flag"].drop_nulls()).items())),
-        corrections=dict(sorted(Counter(outcomes).items())),
         conditions=[factor for factor in grouping.factors if factor in trial.occasion],
     )
 
@@ -176,17 +177,13 @@ def live(options: LiveOptions, progress: Progress) -> Findings:
         grouping,
         runs.origin,
         {name: condition for name, (condition, _) in variants.items()},
-        [
-            *label_notes(main, grouping.factors),
-            *trial.notes,
-            *settle_review(options, counter, sheet),
-        ],
+        [*label_notes(main, grouping.factors), *trial.notes, *review_notes],
         analysis={
             "crossed": crossed(main, grouping.factors, galleries=bool(options.watchlists)),
             "scored_from": runs.logged_from,
         },
         details={"deployment": deployment},
-        logs=logs_of(counter, sheet, options),
+        logs=logs,
         slips=slips,
     )
 

@@ -1,125 +1,133 @@
-"""Slips of coverage: times, places and people that one table has and another lacks.
+"""Slips of coverage: times, places and people that one table has and another lacks, or has twice.
 
-A gap in a log reads as misses, and a gap in the passes or the crowd reads as false alerts.
+A gap in a log reads as misses, and a gap in the passes or the crowd reads as false alerts. A crowd
+that is counted twice reads as too few of them.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.special import betaln, gammainc
 
-from faceaudit.core.record import MAIN
 from faceaudit.core.slips import Slip
-from faceaudit.core.transactions import MATED, Transactions
-from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.subjects import read_subjects
-from faceaudit.inputs.tables import ROW, Table
-from faceaudit.notes import for_board
-from faceaudit.studies.live.alerts import CLOSENESS, KEY, OWN, AlertCounter
-from faceaudit.studies.live.clock import HOUR, MINUTE, SECOND
-from faceaudit.studies.live.logs import ALERT, WINDOW
-from faceaudit.studies.live.options import LiveOptions
-from faceaudit.studies.live.trial import Trial
+from faceaudit.core.transactions import Transactions
+from faceaudit.errors import refuse
+from faceaudit.inputs.tables import ROW, Table, without_missing
+from faceaudit.inputs.values import are_totals
+from faceaudit.notes import Note, for_board
+from faceaudit.stats.coincidence import agreement
+from faceaudit.studies.live.alert_counts import KEY, AlertCounter, places_in
+from faceaudit.studies.live.logs import DEPLOYMENT_COLUMNS
+from faceaudit.studies.live.options import LiveOptions, Run
+from faceaudit.studies.live.site import HOUR, MINUTE, TIME, WINDOW, value_at
 
 BY_CHANCE, NEVER = 1e-4, 1e-6
 """What sound logs would show less often than this is warned of, and refused."""
+SIGHTING = "zone", "candidate", (TIME // MINUTE).alias("_minute")
+"""Frames of one face are not separate pieces of evidence."""
 _BUSY = 20
 """A log that has none of this many passes or sightings is taken to be missing."""
-SIGHTING = "zone", "candidate", (pl.col("time") // MINUTE).alias("_minute")
-"""Frames of one face are not separate pieces of evidence."""
-_TIME = pl.col("time")
-_OUTSIDE = (
-    " came where or when the crowd was not counted, in the zone {zones:few}. That can overstate "
-    "the false alert rate."
-)
-_SAME_HOURS = (
-    "Make {crowd} and the log cover the same zones and hours, on one clock: check the dates, the "
-    "timezone, and the zone and clock_offset of each [[camera]]."
-)
 
 
-def is_volunteer(trial: Trial) -> pl.Expr:
-    return pl.col("candidate").is_in(trial.passes["subject"].unique().implode())
-
-
-def _outside_of(alerts: pl.DataFrame, windows: pl.DataFrame) -> pl.Series:
-    """Whether each alert is over a minute from all of its zone's windows."""
-    spans = windows.sort("start").select(
-        "zone", pl.col("start") - MINUTE, pl.col("end").cum_max().over("zone") + MINUTE
-    )
-    ordered = alerts.select("zone", "time").with_row_index().sort("time")
-    found = ordered.join_asof(
-        spans, left_on="time", right_on="start", by="zone", check_sortedness=False
-    ).sort("index")
-    return (found["time"] > found["end"]).fill_null(True)
-
-
-def check_crowd(transactions: Transactions, table: Table) -> None:
-    """Refuse more false alerts than there were people to raise them."""
-    for threshold in transactions.thresholds:
-        raised = transactions.accepts(threshold)
-        sums = transactions.table.filter(~MATED).select(raised.sum(), pl.col("crowd_passes").sum())
-        false, crowd = sums.row(0)
-        if false > crowd:
-            raise refuse(
-                f"There are more false alerts ({false:,} at {threshold:g}) than crowd ({crowd:,}).",
-                "Check that the crowd table covers every zone and hour, and the passes and clocks.",
-                table.path,
-            )
-
-
-def uncounted_alerts(
-    counter: AlertCounter, transactions: Transactions, crowd: Table
+def trial_coverage(
+    options: LiveOptions, counter: AlertCounter, main: Transactions
 ) -> Iterator[Slip]:
-    """A trial's false alerts at a place or time for which there is no count of the crowd."""
-    false = counter.false(counter.false_run())
-    raised = transactions.accepts(transactions.thresholds[0])
-    outside = false.filter(_outside_of(false, crowd.frame))
-    if (counted := outside.filter(raised).height) or outside.height >= 5:
-        note = for_board(
-            "alerts_outside_crowd",
-            ("{n:false alert/false alerts}" if counted else "{n:weak alert/weak alerts}")
-            + _OUTSIDE,
-            _SAME_HOURS,
-            n=counted or outside.height,
-            zones=sorted(outside["zone"].unique()),
-            crowd=crowd.path.name,
-        )
-        yield Slip(note, certain=counted >= max(5, false.filter(raised).height / 5))
+    """A trial's logs, passes and crowd should cover the same zones, hours and volunteers."""
+    for run, path in options.alert_logs.items():
+        yield from _gaps(path.name, run, counter)
+    if (crowd := counter.trial.crowd) is None:
+        return
+    false, seen = counter.false(counter.false_run()), crowd.frame["people"].sum()
+    for threshold in main.thresholds:
+        if (n := false.filter(main.accepts(threshold)).height) > seen:
+            what = f"There are more false alerts ({n:,} at {threshold:g}) than crowd ({seen:,})."
+            fix = "Check that this table covers every zone and hour, and the passes and clocks."
+            raise refuse(what, fix, crowd.path)
+    outside, raised = _outside(false, crowd), main.accepts(main.thresholds[0])
+    if n := outside.filter(raised).height:
+        note = _uncounted("{n:false alert/false alerts}", outside.filter(raised), crowd)
+        yield Slip(note, certain=n >= max(5, false.filter(raised).height / 5))
+    elif outside.height >= 5:
+        yield Slip(_uncounted("{n:weak alert/weak alerts}", outside, crowd))
 
 
-def deployment_coverage(name: str, alerts: pl.DataFrame, crowd: Table) -> Iterator[Slip]:
+def deployment_coverage(name: str, alerts: pl.DataFrame, crowd: Table | None) -> Iterator[Slip]:
     """A deployment's alerts and its crowd should cover the same sites and hours."""
-    outside = alerts.filter(_outside_of(alerts, crowd.frame))
-    if outside.height:
+    if alerts.is_empty():
+        yield _empty(name)
+    if alerts.is_empty() or crowd is None:
+        return
+    if (outside := _outside(alerts, crowd)).height:
+        which = "From row {row} of {table}, {n:alert/alerts}"
         most = 2 * outside.height > alerts.height
-        note = for_board(
-            "alerts_outside_crowd",
-            "From row {row} of {table}, {n:alert/alerts}" + _OUTSIDE,
-            _SAME_HOURS,
-            row=outside[ROW][0],
-            table=name,
-            n=outside.height,
-            zones=sorted(outside["zone"].unique()),
-            crowd=crowd.path.name,
-        )
-        yield Slip(note, certain=most)
+        yield Slip(_uncounted(which, outside, crowd, row=outside[ROW][0], table=name), most)
         if most:  # A silence would have the same cause.
             return
-    if alerts.height > (seen := crowd.frame["people"].sum()):
-        yield Slip(
-            for_board(
-                "more_alerts_than_crowd",
-                "There are more alerts ({n:,}) than crowd passes ({seen:,}).",
-                "Check the counts in {crowd}.",
-                n=alerts.height,
-                seen=seen,
-                crowd=crowd.path.name,
-            )
-        )
+    if (n := alerts.height) > (seen := crowd.frame["people"].sum()):
+        what = "There are more alerts ({n:,}) than crowd passes ({seen:,})."
+        fix, table = "Check the counts in {table}.", crowd.path.name
+        yield Slip(for_board("more_alerts_than_crowd", what, fix, n=n, seen=seen, table=table))
     yield from _silence(name, alerts, _crowd_as_witness(crowd, alerts))
+
+
+def _outside(alerts: pl.DataFrame, crowd: Table) -> pl.DataFrame:
+    """The alerts that are over a minute from every count of the crowd in their zone."""
+    counts = crowd.frame.with_columns(
+        pl.col("start") - MINUTE, pl.col("end") + MINUTE, _counted=pl.lit("yes")
+    )
+    return alerts.filter(value_at(alerts, TIME, counts, "_counted").is_null())
+
+
+def _uncounted(which: str, alerts: pl.DataFrame, crowd: Table, **facts: object) -> Note:
+    return for_board(
+        "alerts_outside_crowd",
+        which + " came where or when the crowd was not counted, in the zone {zones:few}. That can "
+        "overstate the false alert rate.",
+        "Make {crowd} and the log cover the same zones and hours, on one clock: check the dates, "
+        "the timezone, and the zone and clock_offset of each [[camera]].",
+        **{"n": alerts.height, "zones": alerts["zone"].unique().sort(), **facts},
+        crowd=crowd.path.name,
+    )
+
+
+# Gaps in a log
+
+
+def _empty(name: str) -> Slip:
+    fix = "Check that the whole log was exported."
+    return Slip(for_board("empty_log", "{table} holds no alerts.", fix, table=name))
+
+
+def _gaps(name: str, run: Run, counter: AlertCounter) -> Iterator[Slip]:
+    """Set one of a trial's logs against all else that shows when people were passing."""
+    trial, logs, (watchlist, kind) = counter.trial, counter.runs.logs, run
+    if (log := logs[run]).is_empty():
+        yield from [_empty(name)] * (kind != "filler_alerts")
+        return
+    walks = trial.passes.select(ROW, *WINDOW, who="subject", n=1)
+    if kind != "filler_alerts":
+        yield from _never_named(name, counter.logs[run], trial.passes)
+        when = "at all in the zone {zone!r} during {n:,} passes in a row, from row {row} of the "
+        yield from _silence(name, log, _Witness(walks, when + "passes"), walks)
+    if kind == "cohort_alerts":
+        return
+    if trial.crowd:
+        crowd = _crowd_as_witness(trial.crowd, log.filter(~trial.is_volunteer))
+        yield from _silence(name, log, crowd, walks)
+    seen = log.select(*KEY, "time")
+    if kind == "filler_alerts" and (watchlist, "alerts") in logs:
+        # Fillers are on both watchlists, so both runs should name them.
+        seen = seen.vstack(logs[watchlist, "alerts"].filter(~trial.is_volunteer)[seen.columns])
+    sightings = seen.group_by(SIGHTING).agg(start=TIME.min(), end=TIME.max(), n=1)
+    sightings = sightings.with_columns(pl.lit(0).alias(ROW), who="candidate")
+    when = "from the camera {name!r} while other cameras or runs raised {n:,} in a row"
+    for camera in trial.site.cameras.values():
+        others = _Witness(sightings.filter(zone=camera.zone), when, camera.name)
+        # One camera may have been switched off while the others kept watch, so this only warns.
+        yield from (Slip(s.note) for s in _silence(name, log.filter(camera=camera.name), others))
 
 
 def _never_named(name: str, log: pl.DataFrame, passes: pl.DataFrame) -> Iterator[Slip]:
@@ -130,70 +138,24 @@ def _never_named(name: str, log: pl.DataFrame, passes: pl.DataFrame) -> Iterator
     named, unnamed = people.filter(is_named), people.filter(~is_named)
     if unnamed.is_empty():
         return
-    walked = int(named["len"].sum())
     missed = empty_passes(log, passes.filter(is_named)).height
-    rate = min(0.9, (missed + 1) / (walked - named.height + 2))
-    a, b = 6 * rate, 6 * (1 - rate)
+    rate = min(0.9, (missed + 1) / (int(named["len"].sum()) - named.height + 2))
+    a, b = 6 * rate, 6 * (1 - rate)  # People's own rates of misses follow a beta distribution.
     expected = np.exp(betaln(a + people["len"].to_numpy(), b) - betaln(a, b)).sum()
     prefixed = candidates.str.extract(r"[\W_](.+)$").is_in(unnamed["subject"].implode()).any()
     rare = gammainc(unnamed.height, expected) < 20 * BY_CHANCE
     if prefixed or rare or (named.is_empty() and people.height >= 3):
-        yield Slip(
-            for_board(
-                "never_named",
-                "{table} never names {n:,} of {people:volunteer/volunteers}, so all their passes "
-                "are misses.",
-                "Check that they were on the watchlist, under the passes' ids.",
-                table=name,
-                n=unnamed.height,
-                people=people.height,
-            ),
-            certain=named.is_empty() and people.height >= 10,
-        )
+        what = "{table} never names {n:,} of {of:volunteer/volunteers}, so their passes are misses."
+        fix = "Check that they were on the watchlist, under the passes' ids."
+        note = for_board("never_named", what, fix, table=name, n=unnamed.height, of=people.height)
+        yield Slip(note, certain=named.is_empty() and people.height >= 10)
 
 
 def empty_passes(log: pl.DataFrame, passes: pl.DataFrame) -> pl.DataFrame:
     """The passes in which no alert names the volunteer."""
-    walks = passes.select("zone", "start", "end", candidate="subject").sort("start")
-    found = walks.join_asof(
-        log.select(*KEY, "time").sort("time"),
-        left_on="start",
-        right_on="time",
-        by=KEY,
-        strategy="forward",
-        check_sortedness=False,
-    )
-    return found.filter((found["time"] > found["end"]).fill_null(True)).drop("time")
-
-
-def log_gaps(options: LiveOptions, counter: AlertCounter) -> Iterator[Slip]:
-    """Set each of a trial's logs against all else that shows when people were passing."""
-    trial, logs = counter.trial, counter.runs.logs
-    walks = trial.passes.select(ROW, *WINDOW, who="subject", n=1)
-    passes = _Witness(walks)
-    for (watchlist, kind), log in logs.items():
-        if log.is_empty():
-            continue
-        name = getattr(options.watchlists.get(watchlist, options), kind).name
-        if kind != "filler_alerts":
-            yield from _never_named(name, counter.logs[watchlist, kind], trial.passes)
-            yield from _silence(name, log, passes, walks)
-        if kind == "cohort_alerts":
-            continue
-        if trial.crowd:
-            crowd = _crowd_as_witness(trial.crowd, log.filter(~is_volunteer(trial)))
-            yield from _silence(name, log, crowd, walks)
-        seen = log
-        if kind == "filler_alerts" and (watchlist, "alerts") in logs:
-            # Fillers are on both watchlists, so both runs should name them.
-            fillers = logs[watchlist, "alerts"].filter(~is_volunteer(trial))
-            seen = pl.concat(one.select("zone", *ALERT) for one in (log, fillers))
-        for camera, post in trial.site.cameras.items():
-            sightings = seen.filter(zone=post.zone).group_by(SIGHTING)
-            rows = sightings.agg(start=_TIME.min(), end=_TIME.max(), n=1).with_columns(
-                pl.lit(0).alias(ROW), who="candidate"
-            )
-            yield from _silence(name, log.filter(camera=camera), _Witness(rows, camera=camera))
+    walks = passes.select(*WINDOW, candidate="subject")
+    first, stop = places_in(log, walks, *KEY)
+    return walks.filter(first == stop)
 
 
 class _Witness(NamedTuple):
@@ -201,18 +163,19 @@ class _Witness(NamedTuple):
 
     rows: pl.DataFrame
     """Windows, each with its row, ``n`` chances, and ``who`` passed if that is known."""
+    when: str
+    """Words for a silence, to follow "no alert"."""
+    name: str = ""
+    """Of the camera or table that those words name."""
     alerts: pl.DataFrame | None = None
     """For a crowd, its ``alerts`` in each ``zone``. Otherwise a window with an alert counts one."""
-    camera: str = ""
-    """For sightings, the one camera whose alerts are checked."""
-    file: str = ""
-    """The name of the crowd's table."""
 
 
 def _crowd_as_witness(crowd: Table, alerts: pl.DataFrame) -> _Witness:
     rows = crowd.frame.select(ROW, *WINDOW, who=None, n="people").filter(pl.col("n") > 0)
     raised = alerts.select(SIGHTING).unique().group_by("zone").len("alerts")
-    return _Witness(rows, raised, file=crowd.path.name)
+    when = "at all in the zone {zone!r} while {n:,} of the crowd were counted, from row {row} of "
+    return _Witness(rows, when + "{name}", crowd.path.name, raised)
 
 
 def _silence(
@@ -227,11 +190,10 @@ def _silence(
         return
     events = log.select("zone", "time")
     if passes is not None:
-        events = pl.concat([events, passes.select("zone", time="start")])
+        events = events.vstack(passes.select("zone", time="start"))
     days = stretches.with_columns(pl.col("start") - 6 * HOUR, pl.col("end") + 6 * HOUR)
-    stretches = stretches.with_columns(whole_day=_alerts_within(days, events)["quiet"])
-
-    chance, n, whole_day = pl.col("chance"), pl.col("n"), pl.col("whole_day")
+    first, stop = places_in(events, days, "zone")
+    chance, n, whole_day = pl.col("chance"), pl.col("n"), pl.lit(first == stop)
     if witness.alerts is None:
         missing = (n == witness.rows.height) & (n >= _BUSY)
     else:
@@ -239,36 +201,21 @@ def _silence(
         missing = whole_day & (n >= witness.rows["n"].sum() / 8) & has_hits
     is_long = pl.col("end") - pl.col("start") > HOUR
     certain = (whole_day & (chance < BY_CHANCE)) | (is_long & (chance < NEVER**2))
-    gaps = stretches.filter((chance < 10 * BY_CHANCE) | missing).with_columns(certain=certain)
+    gaps = stretches.with_columns(certain=certain).filter((chance < 10 * BY_CHANCE) | missing)
+    what = (
+        "{table} has a gap: no alert " + witness.when + ". If the log does not cover that time, "
+        "misses are overstated and false alerts understated."
+    )
+    fix = "Export the whole log again, or leave that time out of the other tables."
     for gap in gaps.sort(~pl.col("certain"), "chance", "start", "zone").head(1).to_dicts():
-        when = (
-            "from the camera {camera!r} while other cameras or runs raised {n:,} in a row"
-            if witness.camera
-            else "at all in the zone {zone!r} while {n:,} of the crowd were counted, from row "
-            "{row} of {file}"
-            if witness.file
-            else "at all in the zone {zone!r} during {n:,} passes in a row, from row {row} of the "
-            "passes"
-        )
-        note = for_board(
-            "silence",
-            "{table} has a gap: no alert " + when + ". If the log does not cover that time, misses "
-            "are overstated and false alerts understated.",
-            "Export the whole log again, or leave that time out of the other tables.",
-            table=name,
-            zone=gap["zone"],
-            n=gap["n"],
-            row=gap[ROW],
-            camera=witness.camera,
-            file=witness.file,
-        )
-        # One camera may have been switched off, while the others kept watch.
-        yield Slip(note, certain=gap["certain"] and not witness.camera)
+        facts = {"zone": gap["zone"], "n": gap["n"], "row": gap[ROW], "name": witness.name}
+        yield Slip(for_board("silence", what, fix, table=name, **facts), gap["certain"])
 
 
 def _quiet_stretches(log: pl.DataFrame, witness: _Witness) -> pl.DataFrame:
     """Each run of windows with no alert, and the ``chance`` that a whole log would have one."""
-    placed = _alerts_within(witness.rows, log)
+    first, stop = places_in(log, witness.rows, "zone")
+    placed = witness.rows.with_columns(next_alert=first, quiet=first == stop)
     quiet, n, alerts = pl.col("quiet"), pl.col("n"), pl.col("alerts")
     zones = placed.group_by("zone").agg(total=n.sum(), alerts=(~quiet).sum())
     # Someone who is missed once tends to be missed again, so people are counted and not passes.
@@ -276,79 +223,111 @@ def _quiet_stretches(log: pl.DataFrame, witness: _Witness) -> pl.DataFrame:
     if witness.alerts is not None:
         zones = zones.drop("alerts").join(witness.alerts, on="zone", how="left").fill_null(0)
         chances = n.sum() / 2  # A crowd's rate of alerts varies, so allow it to halve.
-    stretches = (
-        placed.filter(quiet)
-        .group_by("zone", "after")
-        .agg(
-            n.sum(),
-            pl.col(ROW).sort_by("start", ROW).first(),
-            pl.col("start").min(),
-            pl.col("end").max(),
-            chances=chances,
-        )
-        .join(zones, on="zone")
-    )
+    span = pl.col(ROW).sort_by("start", ROW).first(), pl.min("start"), pl.max("end")
+    runs = placed.filter(quiet).group_by("zone", "next_alert")
+    stretches = runs.agg(n.sum(), *span, chances=chances).join(zones, on="zone")
     # A zone with nothing to go by is held to half the rate of the others.
     own = (alerts > 0) & (n < pl.col("total"))
-    raised, rest, silent = (
-        stretches.select(
-            pl.when(own).then(alerts).otherwise(zones["alerts"].sum()).cast(float),
-            pl.when(own).then("total").otherwise(zones["total"].sum()) - n,
-            pl.when(own).then("chances").otherwise(pl.col("chances") / 2),
-        )
-        .to_numpy()
-        .T
+    evidence = stretches.select(
+        pl.when(own).then(alerts).otherwise(zones["alerts"].sum()).cast(float),
+        pl.when(own).then("total").otherwise(zones["total"].sum()) - n,
+        pl.when(own).then("chances").otherwise(pl.col("chances") / 2),
     )
+    raised, rest, silent = evidence.to_numpy().T
     # The hypergeometric chance that every alert falls elsewhere, for each place the gap could be.
     unanswered = np.maximum(rest - raised, 0) + 1
-    elsewhere = np.exp(
-        betaln(unanswered + silent, raised + 1e-9) - betaln(unanswered, raised + 1e-9)
-    )
-    return stretches.with_columns(chance=np.minimum(raised + 1, placed.height) * elsewhere)
+    elsewhere = betaln(unanswered + silent, raised + 1e-9) - betaln(unanswered, raised + 1e-9)
+    return stretches.with_columns(chance=np.minimum(raised + 1, placed.height) * np.exp(elsewhere))
 
 
-def _alerts_within(windows: pl.DataFrame, log: pl.DataFrame) -> pl.DataFrame:
-    """Windows with how many of their zone's alerts each came ``after``, and if it is ``quiet``."""
-    before, until = np.zeros((2, windows.height), np.int64)
-    for (zone,), alerts in log.select("zone", "time").group_by("zone"):
-        times, here = alerts["time"].sort().to_numpy(), (windows["zone"] == zone).to_numpy()
-        before[here] = np.searchsorted(times, windows["start"].to_numpy()[here])
-        until[here] = np.searchsorted(times, windows["end"].to_numpy()[here], "right")
-    return windows.with_columns(after=before, quiet=before == until)
+# A crowd that is counted twice
+
+_PERIOD = (*WINDOW, "_typed")
+"""``_typed`` tells apart a deployment's hours that were widened to days, or sites made one."""
+_PEOPLE = pl.col("people")
 
 
-def unlisted_passes(options: LiveOptions, counter: AlertCounter) -> Iterator[Slip]:
-    """False alerts that score as hits do, and name people who seem to be volunteers."""
-    trial, runs = counter.trial, counter.runs
-    raised = counter.logs[MAIN, "alerts"].filter(runs.sign * runs.thresholds[0] <= CLOSENESS)
-    near = ((pl.col("_nearest") - _TIME).abs() <= options.drift_seconds * SECOND).fill_null(False)
-    seen = raised.group_by(SIGHTING).agg(CLOSENESS.max(), OWN.any(), near=near.any())
-    hits = seen.filter(OWN)["_closeness"]
-    if len(hits) < 5:
-        return
-    false = seen.filter(~OWN, ~pl.col("near")).with_columns(strong=hits.quantile(0.2) <= CLOSENESS)
-    subjects = read_subjects(options.subjects, Problems())
-    listed = subjects.frame["subject"] if subjects else trial.passes["subject"]
-    who, walks = pl.col("candidate"), is_volunteer(trial)
-    known = who.is_in(listed.implode()) & ~walks
-    again = (pl.col("strong").sum().over(who) >= 2) & (pl.col("strong").mean().over(who) >= 0.5)
-    for suspect, fewest, sure, words in (
-        (known, 2, 8, "volunteers who have no passes"),
-        (walks, 4, 20, "volunteers far from any of their passes"),
-        (again & ~walks & ~known, 6, np.inf, "people who have no passes, each several times"),
+def counted_twice(crowd: Table) -> Iterator[Slip]:
+    """The one rule for a crowd: its rows are added up, so no two may hold the same people.
+
+    Rows that may do so close every gate. They are refused if their sums bear that out.
+    """
+    frame = crowd.frame.with_columns(crowd.text("_typed"))
+    labels = crowd.other_columns([*WINDOW, "people"])
+    attributes = crowd.other_columns(DEPLOYMENT_COLUMNS)
+    signs = [*_repeats(frame, labels), *_second_splits(frame, attributes)]
+    # An hour may end as the next begins, and a tally may have a row for each person.
+    early = pl.col("start") < pl.col("end").cum_max().shift()
+    overlaps = early.over("zone", "_typed", *attributes, order_by="start") & (_PEOPLE > 1)
+    signs.append((frame.filter(overlaps)[ROW], False))
+    if found := [(rows.min(), certain) for rows, certain in signs if len(rows)]:
+        row, certain = max(found, key=lambda sign: sign[1])
+        what = (
+            "{table} may give the same people twice: rows seem to overlap, repeat or total others, "
+            "from row {row}. People counted twice understate the false alert rate."
+        )
+        fix = (
+            "All rows are added up, so remove totals and copies. Keep one breakdown, or give a row "
+            "for each combination of groups."
+        )
+        note = for_board("crowd_counted_twice", what, fix, table=crowd.path.name, row=row)
+        yield Slip(replace(note, closes_gates=True), certain)
+
+
+def _repeats(crowd: pl.DataFrame, labels: list[str]) -> Iterator[tuple[pl.Series, bool]]:
+    """The rows that may be copies or totals, by each sign, and whether that sign is certain."""
+    row, alike = pl.struct(*_PERIOD, "people", *labels), labels or "zone"
+    again = ~row.is_first_distinct() & (_PEOPLE > 1)
+    total = pl.any_horizontal(False, *map(are_totals, map(pl.col, labels))).fill_null(False)
+    named = total & _PEOPLE.ge(_PEOPLE.filter(~total).max().over(_PERIOD))
+    # A site may be called All Saints, so its name alone is not enough.
+    site, twice = are_totals(pl.col("zone")), 2 * _PEOPLE.sum().over("zone")
+    all_sites = site & ~site.all() & (twice >= _PEOPLE.sum())
+    half = (_PEOPLE.sum() == 2 * _PEOPLE) & (pl.len() > 2) & (_PEOPLE >= 20)
+    crowd = crowd.with_columns(_half=half.over(_PERIOD), _parts=_parts_summed(crowd, labels))
+    for suspect, sure in (
+        (again, row.is_duplicated().all() & (again.sum() >= 2)),
+        (named, True),
+        (all_sites, twice == _PEOPLE.sum()),
+        (pl.col("_half").all().over(alike), pl.len().over(alike) >= 3),
+        (pl.col("_parts") > 0, pl.col("_parts") >= 3),
     ):
-        found, rest = false.filter(suspect), false.filter(~(known | walks | again))
-        strong = int(found["strong"].sum())
-        usual = (int(rest["strong"].sum()) + 0.1) / (rest.height + 1)
-        if strong >= max(fewest, found.height / 2) and usual < (0.55 if sure < np.inf else 0.3):
-            yield Slip(
-                for_board(
-                    "unlisted_passes",
-                    "{n:false alert/false alerts} name {whom}, and most score as hits do.",
-                    "Check that the passes cover every volunteer, day and zone. Add those that are "
-                    "missing, or mark these alerts as mated in the corrections.",
-                    n=found.height,
-                    whom=words,
-                ),
-                certain=strong >= sure and usual < 0.4,
-            )
+        found = crowd.with_columns(_sure=sure).filter(suspect)
+        yield found[ROW], found["_sure"].any()
+
+
+def _parts_summed(crowd: pl.DataFrame, labels: list[str]) -> pl.Series:
+    """For each row, how many shorter rows within its window it is the sum of, or 0."""
+    start, end, people = (crowd[name].to_numpy() for name in ("start", "end", "people"))
+    zone = crowd["zone"].rank("dense").to_numpy()
+    group = crowd.select("zone", *labels).to_struct().rank("dense").to_numpy()
+    windows = crowd.select(WINDOW).unique().sort("end", "start", descending=[False, True])
+    spanning = windows.filter(pl.col("start") <= pl.col("start").cum_max().shift().over("zone"))
+    rows = crowd.select(WINDOW).with_row_index().join(spanning, on=WINDOW, how="semi")["index"]
+    parts = np.zeros(crowd.height, int)
+    for at in rows.sort().head(500):
+        within = (start >= start[at]) & (end <= end[at]) & (end - start < end[at] - start[at])
+        for same in (within & (group == group[at]), within & (zone == zone[at]), within):
+            if same.sum() >= 2 and people[same].sum() == people[at] > 0:
+                parts[at] = same.sum()
+    return pl.Series(parts)
+
+
+def _second_splits(crowd: pl.DataFrame, attributes: list[str]) -> Iterator[tuple[pl.Series, bool]]:
+    """As `_repeats`, for one period's people in two breakdowns, such as ethnicity and gender.
+
+    With a column for each, no row has all the period's columns filled. However they are laid out,
+    the two add up alike, more often than chance explains.
+    """
+    # A tally may rightly have a row for each person, with whatever could be seen of them.
+    crowd = crowd.filter(_PEOPLE.max().over(_PERIOD) > 1)
+    filled = [
+        without_missing(one).is_not_null() & ~are_totals(one) for one in map(pl.col, attributes)
+    ]
+    has_all = pl.all_horizontal(True, *(one | ~one.any() for one in filled))
+    yield crowd.filter(~has_all.any().over(_PERIOD))[ROW], True
+    for order in ([ROW], [*filled, ROW]):
+        periods = crowd.sort(order).group_by(_PERIOD, maintain_order=True).agg(ROW, "people")
+        found = agreement([(0, n) for n in own] for own in periods["people"].to_list())
+        if found and (found.beyond_chance or found.everywhere):
+            yield periods[ROW][found.block].slice(found.row, 1), found.beyond_chance

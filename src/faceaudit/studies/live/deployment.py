@@ -1,12 +1,13 @@
 """A deployment without volunteers: one row an alert, with its outcome, and the crowd as counts.
 
-Its records are looser than a trial's logs. A day may stand for a time, and sites need not be
+Its records are looser than a trial's  A day may stand for a time, and sites need not be
 listed. Candidates are real people on a watchlist: their ids serve to merge repeats, and go no
 further.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
@@ -14,29 +15,40 @@ from faceaudit.core.grouping import fit_grouping
 from faceaudit.core.groups import factors_of
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
-from faceaudit.core.slips import warnings_of
 from faceaudit.core.study import Findings
 from faceaudit.core.transactions import Transactions
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.tables import MISSING, ROW, Table, about, read_table, without_missing
+from faceaudit.inputs.tables import MISSING, ROW, Table, read_table
 from faceaudit.inputs.values import DAY
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board
-from faceaudit.studies.live import logs
-from faceaudit.studies.live.alerts import false_alerts, grouped, spread
-from faceaudit.studies.live.logs import DEPLOYMENT_COLUMNS, WINDOW, Site, place_key
-from faceaudit.studies.live.metrics import ALERTS, OUTCOME
+from faceaudit.studies.live.alert_counts import false_alerts, grouped, spread
+from faceaudit.studies.live.alert_rates import ALERTS, OUTCOME, Deployment
+from faceaudit.studies.live.logs import (
+    DEPLOYMENT_COLUMNS,
+    checked_conditions,
+    empty_cells,
+    notes_of,
+    people_in,
+    refuse_totals,
+    reportable,
+    scores_in,
+    with_factors,
+)
 from faceaudit.studies.live.options import LiveOptions
-from faceaudit.studies.live.record import Deployment
-from faceaudit.studies.live.slips import deployment_slips, label_notes, label_slips
-from faceaudit.studies.live.trial import (
-    MIDDLE,
-    check_conditions,
+from faceaudit.studies.live.site import (
+    TIME,
+    WINDOW,
+    Site,
+    clashes,
+    crowd_by_conditions,
+    ends_early,
+    in_every_zone,
+    place_key,
     site_of,
-    split_crowd,
     with_conditions,
 )
-from faceaudit.studies.live.vendor import reportable
+from faceaudit.studies.live.slips import deployment_slips, label_notes, label_slips
 
 _MOST_SITES = 30
 """More are compared only when asked for: the pairs grow with the square of their number."""
@@ -45,47 +57,31 @@ _MOST_SITES = 30
 def deployment_findings(options: LiveOptions) -> Findings:
     """The recipe of a live study that has no passes."""
     log, crowd, conditions, sites = _tables(options)
-    tables = list(filter(None, (log, crowd, conditions)))
-    notes = [note for table in tables for note in about(table.path.name, table.notes)]
-    slips = deployment_slips(options, log, crowd)
-    warnings_of(slips)  # Refuse now what the checks below would misname.
+    notes = notes_of(log, crowd, conditions)
+    slips = deployment_slips(options, log, crowd)  # First, since later checks would misname them.
     thresholds, floor = _thresholds(options, log, notes)
 
-    # A column of the crowd that has one value at a time, such as the weather, is a condition.
-    of_periods = _of_periods(crowd) if crowd else None
-    occasion = [
-        name
-        for table in filter(None, (conditions, of_periods))
-        for name in table.other_columns(DEPLOYMENT_COLUMNS)
-    ]
-    attributes = [name for table in tables for name in table.other_columns(DEPLOYMENT_COLUMNS)]
     places = ["zone", "site"] if sites else []
     named = factors_of([*options.by, *options.environment])
-    exploratory = [
-        *(conditions.other_columns(DEPLOYMENT_COLUMNS) if conditions else []),
-        *options.environment,
-    ]
+    exploratory = [*_attributes(conditions), *options.environment]
     if 1 < sites <= _MOST_SITES and not {*places} & {*named}:
         exploratory.append("site")
-    factors = [
-        name for name in factors_of([*named, *exploratory]) if name not in DEPLOYMENT_COLUMNS
-    ]
+    factors = [f for f in factors_of([*named, *exploratory]) if f not in DEPLOYMENT_COLUMNS]
+    attributes = _attributes(log, crowd, conditions)
 
-    def cleaned(table: Table, *kept: str) -> pl.DataFrame:
-        given = [pl.col(name).str.normalize() for name in factors if name in table.frame.columns]
-        return table.frame.select("zone", *kept, *map(without_missing, given))
-
-    alerts = cleaned(log, "time", "score", "candidate", "outcome", "_timed", ROW)
-    alerts = _merged(alerts, factors, options, scored=bool(thresholds))
-    for table in (conditions, of_periods):
-        alerts = with_conditions(alerts, pl.col("time"), table)
-    seen = pl.DataFrame({"people": [0]})
+    alerts = _merged(log.frame, factors, options, scored=bool(thresholds))
+    alerts = with_conditions(alerts, TIME, conditions)
+    seen, steady = pl.DataFrame({"people": [0]}), []
     if crowd:
-        seen = split_crowd(cleaned(crowd, "start", "end", "people"), conditions)
-        seen = with_conditions(seen, MIDDLE, conditions)
+        # A column of the crowd that has one value at a time, such as the weather, is a condition.
+        steady = [name for name in _attributes(crowd) if not clashes(crowd, name)]
+        periods = Table(crowd.path, crowd.frame.select(*WINDOW, ROW, *steady))
+        alerts = with_conditions(alerts, TIME, periods)
+        seen = with_factors(crowd.frame, factors, "start", "end", "people")
+        seen = crowd_by_conditions(seen, conditions)
     rows = pl.concat([alerts.with_columns(people=0), seen], how="diagonal_relaxed").select(
-        *(pl.col(name) for name in ("zone", "score", "merged_at", OUTCOME)),
-        *(pl.col(name) for name in factors if name != "site" and name in attributes),
+        *("zone", "score", "merged_at", OUTCOME),
+        *(name for name in factors if name != "site" and name in attributes),
         site="zone",
         crowd_passes="people",
         subject=pl.coalesce("candidate", pl.int_range(pl.len()).cast(pl.String)),
@@ -94,10 +90,9 @@ def deployment_findings(options: LiveOptions) -> Findings:
         gallery_size=pl.lit(options.watchlist_size, pl.Int64),
     )
     # With candidates as its subjects, this refuses a column that holds their names.
-    attributes = list(dict.fromkeys([*attributes, *places]))
-    grouping = fit_grouping(rows, attributes, options, (), exploratory)
+    grouping = fit_grouping(rows, [*dict.fromkeys(attributes + places)], options, (), exploratory)
     grouping = replace(grouping, notes=[n for n in grouping.notes if n.kind != "missing_label"])
-    occasion += [*places, *options.environment]
+    occasion = [*_attributes(conditions), *steady, *places, *options.environment]
     main = Transactions(
         grouped(rows.drop("subject"), grouping),
         ALERTS,
@@ -106,7 +101,6 @@ def deployment_findings(options: LiveOptions) -> Findings:
         ranked=False,
         personal=[factor for factor in grouping.factors if factor not in occasion],
     )
-    slips += label_slips(options, main, list(main.personal))
     deployment = Deployment(
         cameras=log.frame.select(log.text("camera").drop_nulls().n_unique()).item(),
         zones=sites,
@@ -122,43 +116,12 @@ def deployment_findings(options: LiveOptions) -> Findings:
         notes=[*notes, *label_notes(main, grouping.factors)],
         analysis={"scored_from": floor},
         details={"deployment": deployment},
-        slips=slips,
+        slips=[*slips, *label_slips(options, main)],
     )
 
 
-def _tables(options: LiveOptions) -> tuple[Table, Table | None, Table | None, int]:
-    """The alerts, the crowd and the conditions, and how many sites they name."""
-    assert options.alerts is not None
-    reader = _Reader(site_of(options))
-    log = reader.alerts(options.alerts, {str(k): v for k, v in options.outcomes.items()})
-    crowd = reader.crowd(options.crowd) if options.crowd else None
-    sited = reader.sited and not (crowd and crowd.frame["zone"].has_nulls())
-    if not sited:
-        if crowd:  # Two sites' counts for one period are no repeat.
-            typed = pl.concat_str("zone", pl.col("^_typed$"), ignore_nulls=True)
-            crowd = replace(crowd, frame=crowd.frame.with_columns(_typed=typed))
-        log, crowd = _as_one_place(log), crowd and _as_one_place(crowd)
-    zones = pl.concat(table.frame["zone"] for table in filter(None, (log, crowd))).unique().sort()
-    conditions = None
-    if options.conditions:
-        conditions = reader.conditions(options.conditions, zones.to_list())
-        conditions = conditions if sited else _as_one_place(conditions)
-    reader.site.clock.check(reader.problems)
-    reader.problems.raise_any()
-    if conditions:
-        check_conditions(conditions, reader.problems)
-        reader.problems.raise_any()
-    return log, crowd, conditions, len(zones) if sited else 0
-
-
-def _of_periods(crowd: Table) -> Table:
-    """The crowd's columns that do not split it."""
-    kept = []
-    for name in crowd.other_columns(DEPLOYMENT_COLUMNS):
-        clashes = Problems()
-        check_conditions(Table(crowd.path, crowd.frame.select(*WINDOW, ROW, name)), clashes)
-        kept += [] if clashes else [name]
-    return Table(crowd.path, crowd.frame.select(*WINDOW, ROW, *kept))
+def _attributes(*tables: Table | None) -> list[str]:
+    return [name for one in filter(None, tables) for name in one.other_columns(DEPLOYMENT_COLUMNS)]
 
 
 def _thresholds(options: LiveOptions, log: Table, notes: list[Note]) -> tuple[list[float], float]:
@@ -173,35 +136,18 @@ def _thresholds(options: LiveOptions, log: Table, notes: list[Note]) -> tuple[li
             fix = "Check lower_is_closer, and give it on the scale of the scores, or give none."
             raise refuse(what, fix, options.study)
         if weaker:
-            notes.append(
-                for_board(
-                    "weak_alerts",
-                    "{table} has {n:row/rows} with a score that does not pass the threshold. They "
-                    "are not counted.",
-                    "If officers acted on them, give no threshold.",
-                    table=name,
-                    n=weaker,
-                )
-            )
+            what = "{table} has {n:row/rows} whose score does not pass the threshold, not counted."
+            fix = "If officers acted on them, give no threshold."
+            notes.append(for_board("weak_alerts", what, fix, table=name, n=weaker))
         return reportable(options, [log], notes)
     if scores.has_nulls() or scores.is_empty():
         if scores.count() or options.threshold:
-            notes.append(
-                for_board(
-                    "no_scores",
-                    "{table} lacks scores, so no threshold applies and every alert counts.",
-                    table=name,
-                )
-            )
+            what = "{table} lacks scores, so no threshold applies and every alert counts."
+            notes.append(for_board("no_scores", what, table=name))
         return [], 0.0
     weakest = float(scores.sort(descending=options.lower_is_closer)[0])
-    notes.append(
-        for_board(
-            "no_threshold",
-            "No threshold was given, so every alert counts. The weakest scored {score:g}.",
-            score=weakest,
-        )
-    )
+    what = "No threshold was given, so every alert counts. The weakest scored {score:g}."
+    notes.append(for_board("no_threshold", what, score=weakest))
     return [weakest], weakest
 
 
@@ -212,6 +158,7 @@ def _merged(
     gap, sign = options.merge_gap, options.sign
     score = pl.col("score") if scored else pl.lit(0.0)
     who = pl.when("_timed").then("id " + pl.col("candidate")).fill_null(pl.format("row {}", ROW))
+    alerts = with_factors(alerts, factors, "time", "score", "candidate", "outcome", "_timed", ROW)
     alerts = alerts.with_columns(
         score=score, _closeness=sign * score, _own=False, _id="candidate", candidate=who
     )
@@ -223,6 +170,8 @@ def _merged(
         candidate="_id", score=pl.when(scored).then("score")
     )
 
+
+# Reading the records
 
 _NOUN = "( (alert|alarm|match|positive|identification|id))?"
 _WORDS = {
@@ -241,6 +190,29 @@ _MIDNIGHT = r"[Tt ]0?0:00(:00(\.0+)?)?$"
 _EVERYWHERE = "everywhere"
 
 
+def _tables(options: LiveOptions) -> tuple[Table, Table | None, Table | None, int]:
+    """The alerts, the crowd and the conditions, and how many sites they name."""
+    assert options.alerts is not None
+    reader = _Reader(site_of(options))
+    log = reader.alerts(options.alerts, options.outcomes)
+    crowd = reader.crowd(options.crowd) if options.crowd else None
+    sited = reader.sited and not (crowd and crowd.frame["zone"].has_nulls())
+    if not sited:
+        if crowd:  # Two sites' counts for one period are no repeat.
+            typed = pl.concat_str("zone", pl.col("^_typed$"), ignore_nulls=True)
+            crowd = replace(crowd, frame=crowd.frame.with_columns(_typed=typed))
+        log, crowd = _as_one_place(log), crowd and _as_one_place(crowd)
+    zones = pl.concat(table.frame["zone"] for table in filter(None, (log, crowd))).unique().sort()
+    conditions = None
+    if options.conditions:
+        conditions = reader.periods(_read(options.conditions), "zone")
+        conditions = replace(conditions, frame=in_every_zone(conditions.frame, zones.to_list()))
+        conditions = conditions if sited else _as_one_place(conditions)
+    reader.site.clock.check(reader.problems)
+    reader.problems.raise_any()
+    return log, crowd, conditions and checked_conditions(conditions), len(zones) if sited else 0
+
+
 @dataclass
 class _Reader:
     """Reads one deployment's tables, the alerts first, and spells each site one way in all."""
@@ -253,7 +225,7 @@ class _Reader:
     """Whether the alerts say where they were raised."""
     _spellings: dict[str, str] = field(default_factory=dict)
 
-    def alerts(self, path: Input, words: Mapping[str, Sequence[str]]) -> Table:
+    def alerts(self, path: Input, words: Mapping[Any, Sequence[str]]) -> Table:
         """With ``zone``, ``time``, ``score``, ``outcome``, and ``_timed``: not by day alone."""
         table = _read(path, "outcome", may_be_empty=True)
         problems, frame = self.problems, table.frame
@@ -268,51 +240,39 @@ class _Reader:
         self.sited = bool({"zone", "camera"} & {*frame.columns})
         frame = frame.with_columns(
             table.text("candidate").str.normalize("NFC"),
-            logs.scores_in(table, problems),
+            scores_in(table, problems),
             _outcomes(table, words, problems),
             time=when.zip_with(~is_day, when + " 00:00:00"),
             _timed=~is_day,
         )
         table = replace(table, frame=frame)
         if self.site.cameras and "camera" in frame.columns:
-            logs.require(table, ["camera"], problems)
-            frame = frame.with_columns(
-                logs.spelled(table, "camera", [*self.site.cameras], problems)
-            )
-            logged = self.site.logged_times(Table(path, frame), problems)
+            problems += empty_cells(table, "camera")
+            frame = self.site.logged(table, problems)
             problems.raise_any()
-            frame = self.site.placed(frame.with_columns(_logged=logged))
             time = pl.when("_timed").then("time").otherwise("_logged")
-            return replace(table, frame=frame.with_columns(time=time))
+            return replace(table, frame=self.site.placed(frame).with_columns(time=time))
         place = "zone" if "zone" in frame.columns else "camera"
-        logs.require(table, [place] if self.sited else [], problems)
+        problems += empty_cells(table, place) if self.sited else []
         times = self.site.clock.read(table, "time", problems)
         return replace(table, frame=frame.with_columns(times, zone=self._zones(table, place)))
 
     def crowd(self, path: Input) -> Table:
         table = _read(path, "people")
         place = "zone" if "zone" in table.frame.columns else "camera"
-        logs.require(
-            table, [name for name in [place] if name in table.frame.columns], self.problems
-        )
-        people = logs.people_in(table, self.problems)
-        periods = self._periods(table, place)
-        return replace(table, frame=periods.with_columns(people))
+        self.problems += empty_cells(table, place) if place in table.frame.columns else []
+        people = people_in(table, self.problems)
+        return self.periods(replace(table, frame=table.frame.with_columns(people)), place)
 
-    def conditions(self, path: Input, zones: list[str]) -> Table:
-        """A row with no site holds for every one."""
-        table = _read(path)
-        return replace(table, frame=logs.in_every_zone(self._periods(table, "zone"), zones))
-
-    def _periods(self, table: Table, place: str) -> pl.DataFrame:
-        """A period that ends on a day includes that day."""
+    def periods(self, table: Table, place: str) -> Table:
+        """With ``zone``, ``start`` and ``end``. A period that ends on a day includes that day."""
         given = {*table.frame.columns}
         if "date" not in given and not {"start", "end"} <= given:
             what = "This table has no column 'date', nor 'start' and 'end'."
             raise refuse(what, "Say which day or period each row is for.", table.path)
         frame = table.frame.with_columns(_dated(table, "start"), _dated(table, "end"))
         ends = pl.col("start", "end")
-        logs.refuse_totals(Table(table.path, frame.with_columns(zone=table.text(place))), self.site)
+        refuse_totals(Table(table.path, frame.with_columns(zone=table.text(place))), self.site)
         if self.by_day:
             frame = frame.with_columns(_typed=pl.concat_str(ends))
             frame = frame.with_columns(ends.str.replace(r"[Tt ]\d{1,2}:\d\d.*$", ""))
@@ -320,21 +280,17 @@ class _Reader:
             pl.when(pl.col(name).str.contains(_DAY)).then(pl.col(name) + time).otherwise(name)
             for name, time in (("start", " 00:00:00"), ("end", " 23:59:59.999"))
         )
-        start, end = (
-            self.site.clock.read(Table(table.path, frame), name, self.problems)
-            for name in WINDOW[1:]
-        )
+        dated = Table(table.path, frame)
+        start, end = (self.site.clock.read(dated, name, self.problems) for name in WINDOW[1:])
         if "date" in given:  # An evening may run past midnight.
             end = end + DAY * (end < start).cast(pl.Int64)
-        self.problems += table.problems(
-            end < start, "This ends before it starts.", "Swap or correct the times."
-        )
+        self.problems += ends_early(dated, end < start)
         kept = frame.drop("date", "time", "camera", strict=False)
-        return kept.with_columns(start, end, zone=self._zones(table, place))
+        return replace(table, frame=kept.with_columns(start, end, zone=self._zones(table, place)))
 
     def _zones(self, table: Table, column: str) -> pl.Series:
         typed = table.frame.select(table.text(column)).to_series()
-        known = {place_key(name): post.zone for name, post in self.site.cameras.items()}
+        known = {place_key(name): camera.zone for name, camera in self.site.cameras.items()}
         known |= {place_key(zone): zone for zone in self.site.zones}
         meant = {
             name: known.get(key := place_key(name)) or self._spellings.setdefault(key, name)
@@ -354,7 +310,7 @@ def _read(path: Input, *required: str, may_be_empty: bool = False) -> Table:
     table = read_table(path, required, optional, aliases=aliases, may_be_empty=may_be_empty)
     numbered = table.problems(
         table.text("date").str.contains(r"^\d+([.,]\d+)?$"),
-        lambda row: f"The date {row['date']!r} is a number: a spreadsheet may have changed it.",
+        "The date {date!r} is a number: a spreadsheet may have changed it.".format_map,
         "Write it as 2022-07-31.",
     )
     Problems(numbered).raise_any()
@@ -385,7 +341,7 @@ def _outcomes(table: Table, words: Mapping[str, Sequence[str]], problems: Proble
     ).to_series()
     problems += table.problems(
         found.is_null() & table.frame["outcome"].is_first_distinct(),
-        lambda row: f"The outcome {row['outcome']!r} does not say if it was the right person.",
+        "The outcome {outcome!r} does not say if it was the right person.".format_map,
         "Write mated or false, or leave it empty. Or list the word as mated, false or unknown "
         "under [outcomes] in the study file.",
     )

@@ -1,104 +1,170 @@
-"""Reading each log, with its times on the study's clock and its zones spelled as the cameras'."""
+"""Reading a trial's logs: the passes, crowd, conditions and corrections, and a vendor's alerts.
 
-import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+Each is checked alone, and then against the passes. ``deployment`` shares the checks of single
+columns, and the rule for which thresholds a log can speak for.
+"""
 
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
 import polars as pl
 
-from faceaudit.errors import Problems, choose_from, refuse
-from faceaudit.inputs.subjects import subject_ids, with_near, write_alike
-from faceaudit.inputs.tables import A_TABLE, Row, Table, read_table, row_problems
-from faceaudit.inputs.values import TOTAL, are_totals
+from faceaudit.core.groups import factors_of
+from faceaudit.core.provenance import Origin
+from faceaudit.core.record import MAIN
+from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
+from faceaudit.inputs.subjects import (
+    HOW,
+    check_listed,
+    is_date_of,
+    join_attributes,
+    read_subjects,
+    subject_ids,
+    with_near,
+    write_alike,
+)
+from faceaudit.inputs.tables import Table, about, read_table, without_missing
+from faceaudit.inputs.values import SECOND, TOTAL, are_totals
 from faceaudit.memory import Input
-from faceaudit.notes import for_board
-from faceaudit.studies.live.clock import SECOND, Clock
+from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.studies.live.options import LiveOptions, Run
+from faceaudit.studies.live.site import (
+    HOUR,
+    MIDDLE,
+    MINUTE,
+    WINDOW,
+    Site,
+    clashes,
+    in_every_zone,
+    site_of,
+    with_conditions,
+)
 
-WINDOW = ("zone", "start", "end")
 ALERT = ("time", "camera", "candidate", "score")
 DEPLOYMENT_COLUMNS = ("date", *ALERT, "outcome", "people", *WINDOW)
 """Any other column of a deployment's tables is a factor."""
-OUTCOMES = ("hit", "mated", "false")
 
-
-def place_key(name: str) -> str:
-    """Equal for names of a zone or camera that differ only in case, spaces or stored accents."""
-    return "".join(unicodedata.normalize("NFKC", name).lower().split())
-
-
-@dataclass(frozen=True)
-class Post:
-    """Where a camera stands, and how its clock runs: ``ahead`` is in microseconds."""
-
-    zone: str
-    ahead: int
-    timezone: str | None
+_OUTCOMES = ("hit", "mated", "false")
+_TAKEN = (*ALERT, "people", "flag", "outcome")
+"""Columns of the logs and the review sheet, which hold the factors beside them."""
+_FURTHEST = 15 * MINUTE
+"""Logs further apart than this are on different clocks. A short log may just miss by less."""
+_PILED_UP = 8
+"""With so many scores just inside the weakest and none as far outside, a log was cut there."""
+_LONG = 100
+"""A log with so many different scores would show such a cut."""
 
 
 @dataclass(frozen=True)
-class Site:
-    """The cameras by name, and the clock that all times are put on."""
+class Trial:
+    """All but the alerts. ``passes`` have their subjects' attributes and their conditions."""
 
-    cameras: Mapping[str, Post]
-    clock: Clock
+    site: Site
+    passes: pl.DataFrame
+    attributes: list[str]
+    environment: list[str]
+    crowd: Table | None
+    conditions: Table | None
+    corrections: Table | None
+    notes: list[Note]
 
     @property
-    def zones(self) -> list[str]:
-        return list(dict.fromkeys(post.zone for post in self.cameras.values()))
+    def occasion(self) -> list[str]:
+        """The factors that say where and when someone passed, and not who."""
+        return [*self.environment, "zone"]
 
-    def placed(self, alerts: pl.DataFrame) -> pl.DataFrame:
-        """Alerts with their ``zone``, and with ``time``: the ``_logged`` time put right."""
-        camera = pl.col("camera")
-        zones = {name: post.zone for name, post in self.cameras.items()}
-        ahead = {name: post.ahead for name, post in self.cameras.items()}
-        return alerts.with_columns(
-            zone=camera.replace_strict(zones, return_dtype=pl.String),
-            time=pl.col("_logged") - camera.replace_strict(ahead, return_dtype=pl.Int64),
+    @property
+    def is_volunteer(self) -> pl.Expr:
+        """Whether an alert names someone who has a pass."""
+        return pl.col("candidate").is_in(self.passes["subject"].unique().implode())
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The alerts of each run, from a vendor or from video. Only video gives the last five."""
+
+    logs: dict[Run, pl.DataFrame]
+    thresholds: list[float]
+    lower_is_closer: bool
+    logged_from: float
+    origin: Origin
+    sizes: Mapping[Run, int | None]
+    """Of each run's watchlist."""
+    tracks: dict[str, int] = field(default_factory=dict)
+    crowd: pl.DataFrame | None = None
+    """An estimate from the tracks."""
+    lost: pl.Series | None = None
+    """For each pass, why the footage does not show it."""
+    unenrolled: list[str] | None = None
+    """The volunteers with no usable reference."""
+    pictures: dict[tuple[str, int, str], bytes] = field(default_factory=dict)
+    """Only under review: each alert's face, by its camera, logged time and candidate."""
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_closer else 1
+
+
+def read_trial(options: LiveOptions) -> Trial:
+    site, problems = site_of(options), Problems()
+    passes, crowd, conditions, corrections = (
+        problems.attempt(partial(read, path, site)) if path else None
+        for read, path in (
+            (partial(_read_passes, seconds=options.pass_seconds), options.passes),
+            (read_crowd, options.crowd),
+            (_read_conditions, options.conditions),
+            (_read_corrections, options.corrections),
         )
+    )
+    subjects = read_subjects(options.subjects, problems)
+    if passes and subjects:
+        check_listed(passes, subjects, problems)
+    environment = [*(conditions.other_columns(WINDOW) if conditions else []), *options.environment]
+    for factor in factors_of([*options.by, *options.adjust_for, *environment]):
+        if factor in _TAKEN:
+            what = f"{factor!r} cannot be a factor: a log or the review sheet uses the name itself."
+            fix = "If it is a column of your own, rename it. To compare places, group by zone."
+            problems.append(Problem(what, fix, options.study))
+    site.clock.check(problems)
+    problems.raise_any()
+    assert passes is not None
+    for table in filter(None, (crowd, conditions)):
+        problems += _never_overlaps(table.path, table.frame["start", "end"], passes.frame)
+    walked = replace(passes, frame=with_conditions(passes.frame, MIDDLE, conditions))
+    joined = join_attributes(walked, subjects, ("subject", "start", "end"), problems)
+    problems.raise_any()
+    notes = [*notes_of(passes, crowd, conditions, corrections), *joined.notes]
+    environment = list(dict.fromkeys(environment))
+    return Trial(
+        site, joined.frame, joined.attributes, environment, crowd, conditions, corrections, notes
+    )
 
-    def logged_times(self, table: Table, problems: Problems) -> pl.Series:
-        """The column ``time``, each row in its own camera's time zone."""
-        zones = {name: post.timezone or self.clock.timezone for name, post in self.cameras.items()}
-        # A camera that is unknown is refused already. Its times are read as the first one's.
-        first = next(iter(zones.values()))
-        own = table.frame["camera"].replace_strict(zones, default=first, return_dtype=pl.String)
-        times = pl.repeat(None, len(own), dtype=pl.Int64, eager=True)
-        for zone in own.unique(maintain_order=True):
-            rows = own.eq_missing(zone).arg_true()
-            part, clock = Table(table.path, table.frame[rows]), replace(self.clock, timezone=zone)
-            times.scatter(rows, clock.read(part, "time", problems, to_the_second=True))
-        return times
 
-
-def read_passes(path: Input, site: Site, seconds: float | None = None) -> Table:
+def _read_passes(path: Input, site: Site, seconds: float | None) -> Table:
     """A pass with no end lasts ``seconds``."""
-    problems = Problems()
     table = read_table(path, ("subject", "zone", "start"), ["end"])
-    endless = table.given("end").is_null()
-    if seconds is None:
-        fix = "Give its end, or say how long a pass lasts in the study file, as pass_seconds = 20."
-        if "end" not in table.frame.columns:
-            raise refuse("There is no column 'end', for the time at which a pass ends.", fix, path)
-        Problems(table.problems(endless, "This row has no end.", fix)).raise_any()
-    elif endless.any():
-        note = for_board(
-            "passes_without_end",
+    if (endless := table.given("end").is_null()).any():
+        if seconds is None:
+            fix = "Give it, or say how long a pass lasts in the study file, as pass_seconds = 20."
+            if "end" not in table.frame.columns:
+                raise refuse("There is no column 'end', for the end of each pass.", fix, path)
+            raise InputError(*table.problems(endless, "This row has no end.", fix))
+        what = (
             "{table} has {n:pass/passes} with no end, taken to last {seconds:g} s. If that is too "
-            "short, a hit counts as a miss and a false alert.",
-            table=A_TABLE,
-            n=int(endless.sum()),
-            seconds=seconds,
+            "short, a hit counts as a miss and a false alert."
         )
+        note = for_board("passes_without_end", what, n=endless.sum(), seconds=seconds)
         ends = pl.when(endless).then("start").otherwise(table.text("end"))
         table = Table(path, table.frame.with_columns(end=ends), [*table.notes, note])
-    require(table, ["subject", "zone"], problems)
-    frame = _windows(table, site, problems, to_the_second=True).with_columns(subject_ids(table))
-    length = round((seconds or 0) * SECOND)
-    frame = frame.with_columns(pl.col("end") + endless.cast(pl.Int64) * length)
-    problems += table.problems(
-        ~frame.select(pl.struct("subject", *WINDOW).is_first_distinct()).to_series()
-        & frame["start"].is_not_null(),
-        lambda row: f"This pass of {row['subject']!r} is listed twice.",
+    problems = empty_cells(table, "subject", "zone")
+    frame = site.windows(table, problems, to_the_second=True).with_columns(
+        subject_ids(table), pl.col("end") + endless.cast(pl.Int64) * round((seconds or 0) * SECOND)
+    )
+    problems += Table(path, frame).problems(
+        ~pl.struct("subject", *WINDOW).is_first_distinct() & pl.col("start").is_not_null(),
+        "This pass of {subject!r} is listed twice.".format_map,
         "Keep one row for each pass.",
     )
     problems.raise_any()
@@ -106,48 +172,188 @@ def read_passes(path: Input, site: Site, seconds: float | None = None) -> Table:
 
 
 def read_crowd(path: Input, site: Site) -> Table:
-    problems = Problems()
     table = read_table(path, (*WINDOW, "people"))
     refuse_totals(table, site)
-    require(table, ["zone"], problems)
+    problems = empty_cells(table, "zone")
     people = people_in(table, problems)
-    frame = _windows(table, site, problems).with_columns(people)
+    frame = site.windows(table, problems).with_columns(people)
     problems.raise_any()
     return replace(table, frame=frame)
 
 
+def _read_conditions(path: Input, site: Site) -> Table:
+    """A row with no zone holds for every zone."""
+    table, problems = read_table(path, WINDOW), Problems()
+    frame = site.windows(table, problems)
+    problems.raise_any()
+    return checked_conditions(replace(table, frame=in_every_zone(frame, site.zones)))
+
+
+def _read_corrections(path: Input, site: Site) -> Table:
+    table = read_table(path, (*ALERT[:3], "outcome", "reason"), may_be_empty=True)
+    problems = empty_cells(table, "camera", "candidate")
+    outcome = pl.col("outcome").str.to_lowercase()
+    problems += table.problems(
+        ~outcome.is_in(_OUTCOMES),
+        "{outcome!r} is not an outcome.".format_map,
+        lambda row: choose_from(row["outcome"].lower(), _OUTCOMES),
+    )
+    problems += table.problems(
+        outcome.is_not_null() & pl.col("reason").is_null(),
+        "This correction has no reason.",
+        "Say what review found: every correction is reported.",
+    )
+    frame = site.logged(table, problems).with_columns(outcome)
+    problems.raise_any()
+    return replace(table, frame=frame)
+
+
+def _never_overlaps(path: Input, times: pl.DataFrame, passes: pl.DataFrame) -> Iterator[Problem]:
+    """A table whose ``times`` all lie long before or after the passes."""
+    own, theirs = times.to_numpy(), passes["start", "end"].to_numpy()
+    late, early = own.min() - theirs.max(), theirs.min() - own.max()
+    if max(late, early) > _FURTHEST:
+        yield Problem(
+            f"These times never overlap those of the passes: they are "
+            f"{max(late, early) / HOUR:,.1f} hours {'later' if late > 0 else 'earlier'}.",
+            "Check the dates, and the study file's timezone, start and clock_offset.",
+            path,
+        )
+
+
+# A vendor's alerts
+
+
+def read_alert_logs(options: LiveOptions, site: Site) -> dict[Run, Table]:
+    problems, paths = Problems(), options.alert_logs
+    tables = {run: problems.attempt(partial(read_alerts, paths[run], site)) for run in paths}
+    site.clock.check(problems)
+    problems.raise_any()
+    return {run: table for run, table in tables.items() if table}
+
+
+def read_alerts(path: Input, site: Site) -> Table:
+    table = read_table(path, ALERT, may_be_empty=True)
+    problems = empty_cells(table, "camera", "candidate", "score")
+    scores = scores_in(table, problems)
+    frame = site.logged(table, problems).with_columns(scores)
+    problems.raise_any()
+    return replace(table, frame=site.placed(frame))
+
+
+def vendor_runs(options: LiveOptions, trial: Trial, tables: Mapping[Run, Table]) -> Runs:
+    """Check each log against the passes, and find the thresholds that the logs can speak for."""
+    problems, notes = Problems(), notes_of(*tables.values())
+    for (_, kind), table in tables.items():
+        if table.frame.is_empty():
+            continue
+        firsts = Table(table.path, table.frame.filter(pl.col("candidate").is_first_distinct()))
+        watched = trial.passes["start", "end"]
+        if kind == "filler_alerts":
+            problems += firsts.problems(
+                trial.is_volunteer,
+                "The volunteer {candidate!r} is named in a run with fillers only.".format_map,
+                "Give this log as alerts, or take the volunteers off that watchlist.",
+            )
+            watched = watched.vstack(trial.crowd.frame["start", "end"]) if trial.crowd else watched
+        else:
+            notes += _check_ids(firsts, trial.passes["subject"].unique(), problems)
+        problems += _never_overlaps(table.path, table.frame.select("time"), watched)
+    problems.raise_any()
+
+    counted = [table for (_, kind), table in tables.items() if kind != "cohort_alerts"]
+    thresholds, floor = reportable(options, counted, notes)
+    logs = {run: table.frame for run, table in tables.items()}
+    sizes = {(MAIN, "alerts"): options.watchlist_size}
+    return Runs(logs, thresholds, options.lower_is_closer, floor, Origin(notes=notes), sizes)
+
+
+def _check_ids(firsts: Table, volunteers: pl.Series, problems: Problems) -> Iterator[Note]:
+    """Refuse candidates who seem to be volunteers under a changed id; note weaker signs.
+
+    ``firsts`` has each candidate's first alert.
+    """
+    candidates = firsts.frame["candidate"]
+    named = candidates.is_in(volunteers.implode())
+    alike = with_near(firsts.frame.filter(~named), "candidate", volunteers).drop_nulls("near")
+    if alike.is_empty():
+        return
+    # Most ids, such as those from 100 up, come through a spreadsheet whole and must not hide it.
+    has_zeros = candidates.str.contains(r"^0\d").any()
+    lost_zeros = alike["near"].str.contains(r"^0\d+$") & (not has_zeros)
+    dated = pl.Series(map(is_date_of, alike["candidate"], alike["near"]), dtype=pl.Boolean)
+    never_named = ~alike["near"].is_in(candidates.implode())
+    what = "The candidate {candidate!r} is no volunteer, but differs from one only in " + HOW + "."
+    problems += Table(firsts.path, alike).problems(
+        lost_zeros | (dated & never_named) | (not named.any()),
+        what.format_map,
+        lambda r: f"The passes have {r['near']!r}: {write_alike(r['candidate'], r['near'])}",
+    )
+    what = (
+        "In {table}, {n:candidate/candidates} with an id like a volunteer's but for {how} counted "
+        "as someone else."
+    )
+    name = firsts.path.name
+    yield for_board("candidates_like_volunteers", what, table=name, n=alike.height, how=HOW)
+
+
+def reportable(
+    options: LiveOptions, tables: list[Table], notes: list[Note]
+) -> tuple[list[float], float]:
+    """The thresholds that the logs reach, and the most lenient one that they speak for."""
+    sign = options.sign
+    operating, *others = (sign * threshold for threshold in options.threshold)
+    if options.logged_from is not None:
+        floor = sign * options.logged_from
+    else:
+        # The runs share their thresholds (Table 14), so the longest log shows the cut best.
+        seen = max((np.unique(sign * one.frame["score"].to_numpy()) for one in tables), key=len)
+        weakest = float(seen[0]) if len(seen) else operating
+        wanted = [operating, *(others if len(seen) >= _LONG else [])]
+        near = [t for t in wanted if np.count_nonzero(seen <= 2 * weakest - t) < _PILED_UP]
+        floor = min([weakest, *near])
+        if floor <= operating < weakest and len(seen) < _LONG:
+            what = (
+                "The weakest score logged is {score:g}. The figures hold only if the system "
+                "logged every alert from {threshold:g}."
+            )
+            facts = {"score": sign * weakest, "threshold": sign * operating}
+            notes.append(for_board("log_floor_assumed", what, "Say so with logged_from.", **facts))
+    what = "The threshold {at:g} cannot be reported: the lowest that the system logged is {end:g}."
+    unreported = [
+        for_referee("threshold_not_logged", what, at=sign * threshold, end=sign * floor)
+        for threshold in (operating, *others)
+        if threshold < floor
+    ]
+    if operating < floor:
+        fix = (
+            "Use a stricter threshold or, if weaker alerts would have been logged, say from which "
+            "score with logged_from."
+        )
+        raise refuse(unreported[0].statement, fix, options.study)
+    notes += unreported
+    return list(dict.fromkeys(sign * t for t in (operating, *others) if t >= floor)), sign * floor
+
+
+# What a trial's tables and a deployment's have in common
+
+
+def empty_cells(table: Table, *columns: str) -> Problems:
+    """A problem for each row that lacks one of these. In an id or a place, "NA" may be a name."""
+    problems = Problems()
+    for name in columns:
+        cells = table.given(name) if name in ("score", "people") else table.frame[name]
+        problems += table.problems(cells.is_null(), f"This row has no {name}.", "Fill it in.")
+    return problems
+
+
 def people_in(table: Table, problems: Problems) -> pl.Series:
-    require(table, ["people"], problems)
+    problems += empty_cells(table, "people")
     people = table.whole_numbers("people", problems)
     problems += table.problems(
         ~people.is_between(0, 10**10), "This is no count of people.", "Write 0 or more."
     )
     return people
-
-
-def read_conditions(path: Input, site: Site) -> Table:
-    """A row with no zone holds for every zone."""
-    problems = Problems()
-    table = read_table(path, WINDOW)
-    frame = _windows(table, site, problems)
-    problems.raise_any()
-    return replace(table, frame=in_every_zone(frame, site.zones))
-
-
-def in_every_zone(rows: pl.DataFrame, zones: list[str]) -> pl.DataFrame:
-    """Repeat each row that has no zone, once for every zone."""
-    each = pl.when(pl.col("zone").is_null()).then(zones).otherwise(pl.concat_list("zone"))
-    return rows.with_columns(zone=each).explode("zone")
-
-
-def read_alerts(path: Input, site: Site) -> Table:
-    problems = Problems()
-    table = read_table(path, ALERT, may_be_empty=True)
-    require(table, ["camera", "candidate", "score"], problems)
-    scores = scores_in(table, problems)
-    frame = _alerts_named(table, site, problems).with_columns(scores)
-    problems.raise_any()
-    return replace(table, frame=site.placed(frame))
 
 
 def scores_in(table: Table, problems: Problems) -> pl.Series:
@@ -156,89 +362,32 @@ def scores_in(table: Table, problems: Problems) -> pl.Series:
     return scores
 
 
-def read_corrections(path: Input, site: Site) -> Table:
-    problems = Problems()
-    table = read_table(path, (*ALERT[:3], "outcome", "reason"), may_be_empty=True)
-    require(table, ["camera", "candidate"], problems)
-    outcome = pl.col("outcome").str.to_lowercase()
-    problems += table.problems(
-        ~outcome.is_in(OUTCOMES),
-        lambda row: f"{row['outcome']!r} is not an outcome.",
-        lambda row: choose_from(row["outcome"].lower(), OUTCOMES),
-    )
-    problems += table.problems(
-        outcome.is_not_null() & pl.col("reason").is_null(),
-        "This correction has no reason.",
-        "Say what review found: every correction is reported.",
-    )
-    frame = _alerts_named(table, site, problems).with_columns(outcome)
-    problems.raise_any()
-    return replace(table, frame=frame)
-
-
 def refuse_totals(crowd: Table, site: Site) -> None:
     """A row of totals has the word in place of its zone or times, or has neither."""
-    zones = [zone.lower() for zone in site.zones]
-    cells = pl.col(WINDOW)
     zone, times = pl.col("zone"), pl.col("start", "end")
     named = zone.str.contains(TOTAL) | (are_totals(zone) & pl.col("start").is_null())
-    says_so = named & ~zone.str.to_lowercase().is_in(zones)
+    says_so = named & ~zone.str.to_lowercase().is_in([name.lower() for name in site.zones])
     totals = crowd.problems(
-        pl.any_horizontal(says_so, are_totals(times)) | pl.all_horizontal(cells.is_null()),
+        pl.any_horizontal(says_so, are_totals(times)) | pl.all_horizontal(pl.col(WINDOW).is_null()),
         "This row looks like a total, not a count in one zone and period.",
         "Remove it: the rows are added up.",
     )
     Problems(totals).raise_any()
 
 
-def require(table: Table, columns: Sequence[str], problems: Problems) -> None:
-    for name in columns:
-        cells = table.given(name) if name in ("score", "people") else table.frame[name]
-        problems += table.problems(cells.is_null(), f"This row has no {name}.", "Fill it in.")
+def checked_conditions(table: Table) -> Table:
+    """Refuse conditions that have two values at once."""
+    names = table.other_columns(WINDOW)
+    Problems(problem for name in names for problem in clashes(table, name)).raise_any()
+    return table
 
 
-def spelled(table: Table, column: str, names: Sequence[str], problems: Problems) -> pl.Series:
-    """A column of cameras or zones, spelled as in the study file. Unknown ones are problems."""
-    usual = {place_key(name): name for name in names}
-    typed = table.frame[column]
-    meant = {name: usual.get(place_key(name)) for name in typed.drop_nulls().unique()}
-    found = typed.replace_strict(meant, default=None, return_dtype=pl.String)
-    if None not in meant.values():
-        return found
-
-    def fix(row: Row) -> str:
-        if row["near"] is None:
-            return choose_from(row[column], names)
-        return f"The study has {row['near']!r}: {write_alike(row[column], row['near'])}"
-
-    unknown = table.frame.filter(typed.is_not_null() & found.is_null() & typed.is_first_distinct())
-    problems += row_problems(
-        table.path,
-        with_near(unknown, column, pl.Series(names)),
-        lambda row: f"The {column} {row[column]!r} is unknown: no [[camera]] in the study has it.",
-        fix,
-    )
-    return found
+def with_factors(frame: pl.DataFrame, factors: Sequence[str], *kept: str) -> pl.DataFrame:
+    """Only the ``zone``, the ``kept`` columns, and those of the factors that the table has."""
+    given = [pl.col(name).str.normalize() for name in factors if name in frame.columns]
+    return frame.select("zone", *kept, *map(without_missing, given))
 
 
-def _windows(
-    table: Table, site: Site, problems: Problems, *, to_the_second: bool = False
-) -> pl.DataFrame:
-    start, end = (
-        site.clock.read(table, name, problems, to_the_second=to_the_second) for name in WINDOW[1:]
-    )
-    problems += table.problems(
-        end < start,
-        lambda row: f"This ends ({row['end']}) before it starts ({row['start']}).",
-        "Swap or correct the times.",
-    )
-    return table.frame.with_columns(spelled(table, "zone", site.zones, problems), start, end)
-
-
-def _alerts_named(table: Table, site: Site, problems: Problems) -> pl.DataFrame:
-    """The three columns that say which alert a row is about."""
-    frame = table.frame.with_columns(
-        spelled(table, "camera", list(site.cameras), problems),
-        pl.col("candidate").str.normalize("NFC"),
-    )
-    return frame.with_columns(_logged=site.logged_times(Table(table.path, frame), problems))
+def notes_of(*tables: Table | None) -> list[Note]:
+    """The reader's notes on these tables, each with its file's name."""
+    return [note for table in filter(None, tables) for note in about(table.path.name, table.notes)]

@@ -24,26 +24,25 @@ from faceaudit.core.option_groups import (
     VerdictOptions,
 )
 from faceaudit.core.options import Flag, StudyTable, lowered
+from faceaudit.core.record import MAIN
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
 
 RUNS = ("alerts", "filler_alerts", "cohort_alerts")
 """The logs of the NPL study's Tables 14, 13 and 15."""
 
+Run = tuple[str, str]
+"""A watchlist's name, and one of ``RUNS``."""
+
 UNCORRECTED, WITH_LOST = "uncorrected", "with_lost"
 FILLERS_ONLY, WITH_COHORT = "fillers_only", "with_cohort"
 """The conditions that a trial's result may have beside the main one and its watchlists."""
 
 FALSE_SHARE = "false_alert_share"
+USUAL_FOOTFALL = 8000
+"""How many people the NPL study takes to pass in a day."""
 
-_NEED_PASSES = (
-    *RUNS[1:],
-    "subjects",
-    "corrections",
-    "watchlists",
-    "false_alerts_from",
-    "adjust_for",
-)
+_FOR_TRIALS = "subjects", "corrections", "watchlists", "false_alerts_from", "adjust_for"
 
 
 def _rate_of(requirement: str) -> str:
@@ -87,6 +86,11 @@ class Camera(StudyTable):
     video: Annotated[Path | None, BeforeValidator(_recorded)] = None
     start: Moment | None = None
 
+    @property
+    def ahead(self) -> int:
+        """``clock_offset`` in microseconds, which is the unit of the logs' times."""
+        return round(self.clock_offset * 1_000_000)
+
 
 class Watchlist(Draw):
     """Another watchlist: the logs that a vendor gave for it, or a recipe to run on the video."""
@@ -126,7 +130,7 @@ class LiveOptions(
     merge_seconds: Seconds = 10
     drift_seconds: Seconds = 60
     crowd_uncertainty: float | None = Field(None, ge=0, lt=1)
-    daily_footfall: Annotated[Size, Flag("How many people pass in a day.", "N")] = 8000
+    daily_footfall: Annotated[Size, Flag("How many people pass in a day.", "N")] = USUAL_FOOTFALL
 
     alerts: Path | None = None
     filler_alerts: Path | None = None
@@ -152,8 +156,18 @@ class LiveOptions(
 
     @property
     def merge_gap(self) -> int:
-        """``merge_seconds`` in microseconds, which is the unit of the logs' times."""
+        """``merge_seconds`` in microseconds."""
         return round(self.merge_seconds * 1_000_000)
+
+    @property
+    def alert_logs(self) -> dict[Run, Path]:
+        """The vendor's log of each run."""
+        return {
+            (name, kind): path
+            for name, holder in {MAIN: self, **self.watchlists}.items()
+            for kind in RUNS
+            if (path := getattr(holder, kind, None))
+        }
 
     def conflicts(self) -> Iterator[Problem]:
         study = self.study
@@ -182,6 +196,10 @@ class LiveOptions(
         if any(_rate_of(text) == FALSE_SHARE for text in self.require):
             what = f"{FALSE_SHARE} is measured only in a deployment without volunteers."
             yield Problem(what, "Limit fpir.")
+        for name, listed in self.watchlists.items():
+            if self.alerts and not (listed.alerts or listed.filler_alerts):
+                what = f"The watchlist {name!r} has no log."
+                yield Problem(what, "Give it alerts or filler_alerts.", study)
         if self.outcomes:
             fix = "Drop [outcomes]: the passes say which alerts are false."
             yield Problem("Outcomes are for a deployment without volunteers.", fix, study)
@@ -191,7 +209,7 @@ class LiveOptions(
         if not self.alerts:
             fix = "Give passes for a trial, or alerts with their outcomes for a deployment."
             yield Problem("The study has no passes and no alerts.", fix, study)
-        for name in self.given(*_NEED_PASSES):
+        for name in self.given(*RUNS[1:], *_FOR_TRIALS):
             what = f"{self.spelling(name)} is for a trial with volunteers, and there are no passes."
             yield Problem(what, "Drop it, or give passes.", study)
         for text in self.require:

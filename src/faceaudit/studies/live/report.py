@@ -1,5 +1,6 @@
 """The live audit's reports: of a trial with volunteers, and of a deployment without them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,6 @@ from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN
 from faceaudit.core.sweep import round_thresholds
-from faceaudit.core.transactions import MATED
 from faceaudit.report import defaults, drawing, headlines, objectives, tables, thresholds
 from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import Gap, changes, gaps, headline_tests, some_of
@@ -18,79 +18,32 @@ from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, about, amount, percent, span, whole
 from faceaudit.report.view import Row, View
-from faceaudit.studies.live.metrics import ALERTS
-from faceaudit.studies.live.options import FALSE_SHARE, UNCORRECTED, LiveOptions
-from faceaudit.studies.live.record import Deployment, LiveRecord
+from faceaudit.studies.live.alert_rates import ALERTS, CROWD, Deployment, LiveRecord
+from faceaudit.studies.live.options import FALSE_SHARE, UNCORRECTED, USUAL_FOOTFALL
+from faceaudit.studies.live.review import LOOKS_MATED, NEAR_PASS
 from faceaudit.text import count, listing
 
 _FLAGS = {
-    "looks mated": "scored as such a close match that the system may have been right",
-    "just outside their pass": "named a volunteer just before or after their recorded walk",
+    LOOKS_MATED: "scored as such a close match that the system may have been right",
+    NEAR_PASS: "named a volunteer just before or after their recorded walk",
 }
 """The flags of review.csv, in plain words."""
+_NO_OUTCOME = "Not known: no alert has an outcome."
 
 
-def _findings(view: View) -> list[Answer | None]:
-    misses = headlines.how_often(view, view.miss)
-    by_group = defaults.group_findings(view) if view.analysis.terms else []
-    return [_a_day(view), misses, _corrections(view), *by_group]
+def _deployment(view: View) -> Deployment:
+    return view.own(LiveRecord).deployment
 
 
-def _limits(view: View) -> list[str]:
-    return [
-        "How it does at another site, or with a larger watchlist, which gives more false alerts.",
-        "Who the crowd were: their groups are perceived, not self-defined, and someone who passed "
-        "twice counts as two people.",
-        *defaults.limits(view),
-    ]
+def _false_alerts(view: View) -> Row:
+    """Everyone's estimate, which has the count of false alerts even where it has no rate."""
+    return view.estimates(view.false_match.measure, ALL)[0]
 
 
-def _rates(view: View) -> list[Point]:
-    (false,) = view.estimates(view.false_match.measure, ALL)
-    return [
-        headlines.error_line(view, view.miss),
-        Point(
-            "False alerts:",
-            f"{false['events']:,} in this test. A daily figure takes a full count of the crowd."
-            if false["value"] is None
-            else _daily_alerts(view, false),
-        ),
-    ]
-
-
-def _method(view: View) -> str:
-    return (
-        "Live recognition was evaluated after the NPL equitability study (Mansfield 2022), with "
-        f"{count(view.mated.height, 'pass', 'passes')} of {_volunteers(view)}. For each threshold, "
-        "alerts that did not pass were dropped, the rest were assigned to passes, and false ones "
-        f"within {view.record.settings['merge_seconds']:g} s of the last were merged. Crowd passes "
-        "were taken as independent, with exact Clopper-Pearson intervals and the count as given."
-    )
-
-
-def _evidence(view: View) -> list[Section]:
-    return [
-        Section("From alerts to counts", _flow(view)),
-        Section("Thresholds", [*thresholds.blocks(view), _trade_off(view), _by_threshold(view)]),
-        Section("Conditions and watchlists", _changes_in_gaps(view)),
-    ]
-
-
-def _volunteers(view: View) -> str:
-    return count(view.mated["subject"].n_unique(), "volunteer")
-
-
-def _facts(view: View) -> list[Point]:
-    site = _deployment(view)
-    passes = count(view.mated.height, "pass", "passes")
-    data = f"{_volunteers(view)}, who made {passes} in front of the cameras"
-    if site.crowd:
-        rough = "an estimated " if site.crowd == "tracks" else ""
-        data += f"; {rough}{view.attempts['crowd_passes'].sum():,} other passers-by"
-    cameras = Point(
-        "Site", f"{count(site.cameras, 'camera')}, covering {count(site.zones, 'zone')}"
-    )
-    return _facts_of(view, view.mated, Point("Data", data), cameras)
+def _in_use(view: View, table: str, **key: str) -> list[Row]:
+    """The rows of one of the study's own tables that are for the operating threshold."""
+    operating = pl.col("threshold").eq_missing(view.analysis.threshold)
+    return view.result.tables[table].filter(operating, **key).to_dicts()
 
 
 def _facts_of(view: View, watched: pl.DataFrame, *own: Point) -> list[Point]:
@@ -106,67 +59,94 @@ def _facts_of(view: View, watched: pl.DataFrame, *own: Point) -> list[Point]:
     ]
 
 
-def _at_threshold(view: View, table: str) -> Row:
-    """The row of one of the study's own tables that is for the operating threshold."""
-    operating = pl.col("threshold").eq_missing(view.analysis.threshold)
-    return view.result.tables[table].row(by_predicate=operating, named=True)
+def _no_rate(view: View, question: str, points: Sequence[Point] = ()) -> Answer:
+    """Why the false alerts have a count and no rate."""
+    found = _false_alerts(view)
+    why = "exceed the crowd" if found["trials"] else "have no crowd count to be set against"
+    counted = _deployment(view).crowd == "counted"
+    fix = "The crowd table counts too few people." if counted else "Nobody counted the crowd."
+    answer = f"Not estimated: the false alerts, {found['events']:,} in all, {why}."
+    return Answer(question, answer, fix, list(points))
 
 
-def _daily_alerts(view: View, found: Row) -> str:
-    footfall = view.record.settings["daily_footfall"]
-    low, value, high = (amount(found[end] * footfall) for end in ("low", "value", "high"))
-    rough = f"About {value} a day (95% range {low} to {high})"
-    rough = rough if found["events"] else f"None seen, but there could be up to {high} a day"
-    return f"{rough}, assuming that {footfall:,} people pass."
-
-
-def _a_day(view: View) -> Answer:
-    question = "How many false alerts would a day bring?"
-    (found,) = view.estimates(view.false_match.measure, ALL)
-    if found["value"] is None:
-        why = "exceed the crowd" if found["trials"] else "have no crowd count to be set against"
-        answer = f"Not estimated: the false alerts, {found['events']:,} in all, {why}."
-        counted = _deployment(view).crowd == "counted"
-        fix = "The crowd table counts too few people." if counted else "Nobody counted the crowd."
-        return Answer(question, answer, fix, _for_whom(view, found))
-    footfall = view.record.settings["daily_footfall"]
-    rate = headlines.how_often(view, view.false_match).answer
-    stated, wider = view.record.settings["crowd_uncertainty"], _at_threshold(view, "crowd_ranges")
-    off = f"off by up to {100 * wider['crowd_uncertainty']:g}%,"
-    if _deployment(view).crowd == "tracks":
-        caveat = (
-            "The crowd count is an estimate from the video's tracks, which lacks unseen faces; "
-            f"if it is {off}"
-        )
-    elif stated is None:
-        caveat = f"Nobody stated how exact the crowd count is. Assuming that it is {off}"
-    else:
-        caveat = f"The count of passers-by in this test may be {off} and then"
-    fewest, most = (amount(wider[end] * footfall) for end in ("low", "high"))
-    detail = f"{rate} {caveat} the range is {fewest} to {most} a day."
-    if footfall == LiveOptions.model_fields["daily_footfall"].default:
-        detail += f" The {footfall:,} a day is a standard assumption, not a count at this site."
-    return Answer(question, _daily_alerts(view, found), detail, _for_whom(view, found, footfall))
-
-
-def _for_whom(view: View, overall: Row, footfall: int | None = None) -> list[Point]:
-    """How the false alerts fell, beside how the crowd was made up. With ``footfall``, a day's."""
+def _for_whom(view: View, *, a_day: bool = False) -> list[Point]:
+    """How the false alerts fell, beside how the crowd was made up."""
     points = []
     for term in (term for term in view.analysis.terms if ":" not in term):
-        rows = [row for row in view.estimates(view.false_match.measure, term) if row["events"]]
+        rows = [row for row in _in_use(view, "daily_alerts", factor=term) if row["share_of_alerts"]]
         if all(row["group"] == NOT_GIVEN for row in rows):
             continue
         said = []
-        for row in sorted(rows, key=lambda row: (row["group"] == NOT_GIVEN, -row["events"])):
-            share = f"{percent(row['events'] / overall['events'])} of them"
-            if row["value"] is not None and overall["value"] is not None:
-                if footfall:
-                    share = f"{amount(row['events'] / overall['trials'] * footfall)} a day"
-                share += f", from {percent(row['trials'] / overall['trials'])} of the crowd"
+        for row in sorted(rows, key=lambda r: (r["group"] == NOT_GIVEN, -r["share_of_alerts"])):
+            share = f"{percent(row['share_of_alerts'])} of them"
+            if row["value"] is not None:
+                share = f"{amount(row['value'])} a day" if a_day else share
+                share += f", from {percent(row['share_of_crowd'])} of the crowd"
             said.append(f"{view.named(term, row['group'])} ({share})")
         perceived = "" if view.is_condition(term) else ", as perceived"
         points.append(Point(f"{view.title(term)}{perceived}:", f"{some_of(said)}."))
     return points
+
+
+# A trial with volunteers
+
+
+def _rates(view: View) -> list[Point]:
+    found = _false_alerts(view)
+    counted = f"{found['events']:,} in this test. A daily figure takes a full count of the crowd."
+    false = counted if found["value"] is None else _daily_alerts(view)
+    return [headlines.error_line(view, view.miss), Point("False alerts:", false)]
+
+
+def _daily_alerts(view: View) -> str:
+    (day,) = _in_use(view, "daily_alerts", factor=ALL)
+    low, value, high = (amount(day[end]) for end in ("low", "value", "high"))
+    rough = f"About {value} a day (95% range {low} to {high})"
+    rough = rough if day["value"] else f"None seen, but there could be up to {high} a day"
+    return f"{rough}, assuming that {view.record.settings['daily_footfall']:,} people pass."
+
+
+def _facts(view: View) -> list[Point]:
+    site = _deployment(view)
+    passes = count(view.mated.height, "pass", "passes")
+    data = f"{_volunteers(view)}, who made {passes} in front of the cameras"
+    if site.crowd:
+        rough = "an estimated " if site.crowd == "tracks" else ""
+        data += f"; {rough}{view.attempts['crowd_passes'].sum():,} other passers-by"
+    cameras = f"{count(site.cameras, 'camera')}, covering {count(site.zones, 'zone')}"
+    return _facts_of(view, view.mated, Point("Data", data), Point("Site", cameras))
+
+
+def _volunteers(view: View) -> str:
+    return count(view.mated["subject"].n_unique(), "volunteer")
+
+
+def _findings(view: View) -> list[Answer | None]:
+    misses = headlines.how_often(view, view.miss)
+    by_group = defaults.group_findings(view) if view.analysis.terms else []
+    return [_a_day(view), misses, _corrections(view), *by_group]
+
+
+def _a_day(view: View) -> Answer:
+    question, settings = "How many false alerts would a day bring?", view.record.settings
+    if _false_alerts(view)["value"] is None:
+        return _no_rate(view, question, _for_whom(view))
+    (day,), (wider,) = _in_use(view, "daily_alerts", factor=ALL), _in_use(view, "crowd_ranges")
+    doubt = "The count of passers-by in this test is not exact."
+    if _deployment(view).crowd == "tracks":
+        doubt = "The crowd count is an estimate from the video's tracks, which lacks unseen faces."
+    elif settings["crowd_uncertainty"] is None:
+        doubt = "Nobody stated how exact the crowd count is."
+    detail = (
+        f"{headlines.how_often(view, view.false_match).answer} {doubt} If it is off by up to "
+        f"{100 * wider['crowd_uncertainty']:g}%, the range is {amount(day['miscounted_low'])} to "
+        f"{amount(day['miscounted_high'])} a day."
+    )
+    if settings["daily_footfall"] == USUAL_FOOTFALL:
+        detail += (
+            f" The {USUAL_FOOTFALL:,} a day is a standard assumption, not a count at this site."
+        )
+    return Answer(question, _daily_alerts(view), detail, _for_whom(view, a_day=True))
 
 
 def _corrections(view: View) -> Answer | None:
@@ -178,20 +158,34 @@ def _corrections(view: View) -> Answer | None:
         return Answer("Were doubtful alerts reviewed?", answer, listed) if listed else None
     said = []
     for error in (view.miss, view.false_match):
-        ((before,), (after,)) = (
-            [error.of(row) for row in view.estimates(error.measure, ALL, *condition)]
-            for condition in ([UNCORRECTED], [])
-        )
-        with_, without = (f"{row['events']:,} ({percent(row['value'])})" for row in (after, before))
-        said.append(
-            Point(f"{error.name}:", f"{with_} with the corrections, and {without} without.")
-        )
+        rows = (error.of(view.estimates(error.measure, ALL, one)[0]) for one in (MAIN, UNCORRECTED))
+        after, before = (f"{row['events']:,} ({percent(row['value'])})" for row in rows)
+        said.append(Point(f"{error.name}:", f"{after} with the corrections, and {before} without."))
     made = count(sum(site.corrections.values()), "correction")
     return Answer("What did review change?", f"It made {made}.", listed, said)
 
 
-def _deployment(view: View) -> Deployment:
-    return view.own(LiveRecord).deployment
+def _limits(view: View) -> list[str]:
+    return [
+        "How it does at another site, or with a larger watchlist, which gives more false alerts.",
+        "Who the crowd were: their groups are perceived, not self-defined, and someone who passed "
+        "twice counts as two people.",
+        *defaults.limits(view),
+    ]
+
+
+def _evidence(view: View) -> list[Section]:
+    caution = (
+        "These tests are exploratory: each is corrected on its own, so among many, one may show a "
+        "change by chance. They need groups of people, and also recorded conditions, a second "
+        "threshold or other watchlists. To set the gaps beside those of still images, "
+        "use faceaudit compare."
+    )
+    return [
+        Section("From alerts to counts", _flow(view)),
+        Section("Thresholds", [*thresholds.blocks(view), _trade_off(view), _by_threshold(view)]),
+        Section("Conditions and watchlists", [caution, *_changes(view).values()]),
+    ]
 
 
 def _flow(view: View) -> list[Block | None]:
@@ -231,19 +225,10 @@ def _trade_off(view: View) -> Figure | None:
     if np.any(false > 0):
         marked = {"Everyone": np.searchsorted(grid, analysis.thresholds[:1]).tolist()}
         rate = Scale("Crowd passes with a false alert", percent=True, log=True)
-        panels.append(
-            drawing.lines("Both errors", rate, y, {"Everyone": (false, missed)}, marked=marked)
-        )
+        curve = {"Everyone": (false, missed)}
+        panels.append(drawing.lines("Both errors", rate, y, curve, marked=marked))
     for term in [ALL, *analysis.primary]:
-        parts = curves.split(
-            view.attempts.filter(MATED),
-            term,
-            analysis,
-            "mated",
-            "score",
-            "merged_at",
-            "crowd_passes",
-        )
+        parts = curves.split(view.mated, term, analysis, "mated", "score", *CROWD)
         series = {
             name: (grid, curves.error_curves(part, grid, analysis)[0])
             for name, part in parts.items()
@@ -263,24 +248,17 @@ def _trade_off(view: View) -> Figure | None:
     )
 
 
-def _both(view: View, threshold: float, condition: str) -> list[str]:
-    cells = []
-    for error in (view.miss, view.false_match):
-        rows = view.estimates(Measure(error.measure.metric, None, threshold), ALL, condition)
-        row = error.of(rows[0]) if rows else None
-        cells += [whole(row["events"]), tables.with_range(row)] if row else [NONE] * 2
-    return cells
-
-
 def _by_threshold(view: View) -> TextTable:
-    described = {
-        name: condition.description for name, condition in view.analysis.conditions.items()
-    }
-    rows = [
-        [f"{name}: {description}", about(threshold), *_both(view, threshold, name)]
-        for name, description in ({MAIN: "The headline figures"} | described).items()
-        for threshold in view.analysis.thresholds
-    ]
+    described = {name: one.description for name, one in view.analysis.conditions.items()}
+    rows = []
+    for name, description in ({MAIN: "The headline figures"} | described).items():
+        for threshold in view.analysis.thresholds:
+            cells = [f"{name}: {description}", about(threshold)]
+            for error in (view.miss, view.false_match):
+                found = view.estimates(replace(error.measure, threshold=threshold), ALL, name)
+                row = error.of(found[0]) if found else None
+                cells += [whole(row["events"]), tables.with_range(row)] if row else [NONE] * 2
+            rows.append(cells)
     columns = ["Condition", "Threshold", "Misses", "Rate (95%)", "False alerts", "Rate (95%)"]
     return TextTable("Each run, watchlist and threshold", columns, rows, 2)
 
@@ -303,26 +281,96 @@ def _changes(view: View) -> dict[str, Answer]:
     return found
 
 
-def _changes_in_gaps(view: View) -> list[Block | None]:
-    blocks = [*_changes(view).values()]
-    return [
-        "These tests are exploratory: each is corrected on its own, so among many, one may show a "
-        "change by chance. They need groups of people, and also recorded conditions, a second "
-        "threshold or other watchlists. To set the gaps beside those of still images, "
-        "use faceaudit compare.",
-        *blocks,
-    ]
+def _method(view: View) -> str:
+    return (
+        "Live recognition was evaluated after the NPL equitability study (Mansfield 2022), with "
+        f"{count(view.mated.height, 'pass', 'passes')} of {_volunteers(view)}. For each threshold, "
+        "alerts that did not pass were dropped, the rest were assigned to passes, and false ones "
+        f"within {view.record.settings['merge_seconds']:g} s of the last were merged. Crowd passes "
+        "were taken as independent, with exact Clopper-Pearson intervals and the count as given."
+    )
+
+
+# A deployment without volunteers
+
+
+def _outcomes(view: View) -> tuple[int, int, int]:
+    """How many alerts were right, wrong, and never settled."""
+    (row,) = _in_use(view, "outcomes")
+    return row["mated"], row["false"], row["unknown"]
+
+
+def _deployed_rates(view: View) -> list[Point]:
+    rate, (right, wrong, unknown) = _false_alerts(view), _outcomes(view)
+    text = f"{wrong:,} of {count(right + wrong, 'alert')} named the wrong person."
+    if unknown:
+        text += f" Another {unknown:,} had no outcome recorded."
+    if unknown and not (right or wrong):
+        text = _NO_OUTCOME
+    often = "Not known: it takes a full count of the crowd."
+    if rate["value"] is not None:
+        known = " are known to have been" * bool(unknown)
+        often = (
+            f"{percent(rate['value'])} of the people who passed{known} (95% range {span(rate)})."
+        )
+    return [Point("False alerts:", text), Point("Wrongly flagged:", often)]
+
+
+def _deployed_facts(view: View) -> list[Point]:
+    rate, sites = _false_alerts(view), _deployment(view).zones
+    data = count(sum(_outcomes(view)), "alert")
+    data += f"; {rate['trials']:,} passers-by" if rate["trials"] else ""
+    data += f"; {count(sites, 'site')}" if sites else ""
+    return _facts_of(view, view.attempts, Point("Data", data))
 
 
 def _deployed_findings(view: View) -> list[Answer | None]:
-    (rate,) = view.estimates(view.false_match.measure, ALL)
-    findings = [_wrongly_flagged(view, rate), _false_share(view), _who_bore(view, rate)]
+    findings = [_wrongly_flagged(view), _false_share(view), _who_bore(view)]
     if view.analysis.terms and view.errors:
         question = "Is it more likely to wrongly flag some people, or in some places or conditions?"
         findings.append(gaps(view, view.false_match, question))
     why = "Nobody knows who walked by unnoticed. Only a trial with volunteers can tell."
     misses = Answer("How often did it miss someone on the watchlist?", "Not measured.", why)
     return [*findings, misses]
+
+
+def _wrongly_flagged(view: View) -> Answer:
+    error, (right, wrong, unknown), also = view.false_match, _outcomes(view), []
+    if _false_alerts(view)["value"] is None:
+        return _no_rate(view, error.words.question)
+    if unknown:
+        also.append(f"It allows for {count(unknown, 'alert')} whose outcome was not recorded.")
+        did, never = "is known to have raised a false alert", "raised no alert recorded as false"
+        error = replace(error, words=replace(error.words, did=did, never=never))
+    if off := view.record.settings["crowd_uncertainty"]:
+        wider = span(_in_use(view, "crowd_ranges")[0])
+        also.append(f"If the count of the crowd is off by up to {100 * off:g}%, it is {wider}.")
+    found = headlines.how_often(view, error, " ".join(also))
+    return replace(found, answer=_NO_OUTCOME) if unknown and not (right or wrong) else found
+
+
+def _false_share(view: View) -> Answer:
+    question = "When it raised an alert, how often was it the wrong person?"
+    right, wrong, unknown = _outcomes(view)
+    share = view.overall(Measure(FALSE_SHARE, None, view.analysis.threshold))
+    if share is None:
+        return Answer(question, _NO_OUTCOME if unknown else "Not known: there was no alert.")
+    known = " with a known outcome" if unknown else ""
+    answer = f"{wrong:,} of {count(right + wrong, 'alert')}{known} ({percent(share['value'])})."
+    detail = f"The 95% range is {percent(share['low'])} to {percent(share['high'])}."
+    if unknown:
+        detail += f" It allows for the {count(unknown, 'alert')} with no outcome."
+    detail += " This share also depends on how many people on the watchlist came by."
+    return Answer(question, answer, detail)
+
+
+def _who_bore(view: View) -> Answer | None:
+    if not (points := _for_whom(view)):
+        return None
+    detail = "A group's share of the false alerts must be set against its share of the crowd."
+    answer = f"The {count(_false_alerts(view)['events'], 'false alert')} fell as follows."
+    borne = (headlines.crowd_burden(Gap(view, view.false_match, t)) for t in view.analysis.primary)
+    return Answer("Who bore the false alerts?", next(filter(None, borne), answer), detail, points)
 
 
 def _deployed_limits(view: View) -> list[str]:
@@ -333,33 +381,6 @@ def _deployed_limits(view: View) -> list[str]:
         "people. If the same people were flagged again and again, the ranges are too narrow.",
         *defaults.limits(view),
     ]
-
-
-def _deployed_rates(view: View) -> list[Point]:
-    (rate,) = view.estimates(view.false_match.measure, ALL)
-    right, wrong, unknown = _outcomes(view)
-    text = f"{wrong:,} of {count(right + wrong, 'alert')} named the wrong person."
-    if unknown:
-        text += f" Another {unknown:,} had no outcome recorded."
-    if unknown and not (right or wrong):
-        text = "Not known: no alert has an outcome."
-    often = "Not known: it takes a full count of the crowd."
-    if rate["value"] is not None:
-        known = " are known to have been" * bool(unknown)
-        often = (
-            f"{percent(rate['value'])} of the people who passed{known} (95% range {span(rate)})."
-        )
-    return [Point("False alerts:", text), Point("Wrongly flagged:", often)]
-
-
-def _deployed_method(view: View) -> str:
-    return (
-        "The alerts of a deployment were counted by their recorded outcomes. Timed alerts for one "
-        f"candidate at one site within {view.record.settings['merge_seconds']:g} s of the last "
-        "were merged, unless their outcomes were opposite. Crowd passes and alerts were taken as "
-        "independent, with exact Clopper-Pearson intervals. Alerts with no outcome were taken as "
-        "correct for each lower limit, and as false for each upper one."
-    )
 
 
 def _deployed_evidence(view: View) -> list[Section]:
@@ -375,63 +396,14 @@ def _deployed_evidence(view: View) -> list[Section]:
     ]
 
 
-def _outcomes(view: View) -> list[int]:
-    """How many alerts were right, wrong, and never settled."""
-    row = _at_threshold(view, "outcomes")
-    return [row["mated"], row["false"], row["unknown"]]
-
-
-def _deployed_facts(view: View) -> list[Point]:
-    (rate,), sites = view.estimates(view.false_match.measure, ALL), _deployment(view).zones
-    data = count(sum(_outcomes(view)), "alert")
-    data += f"; {rate['trials']:,} passers-by" if rate["trials"] else ""
-    data += f"; {count(sites, 'site')}" if sites else ""
-    return _facts_of(view, view.attempts, Point("Data", data))
-
-
-def _wrongly_flagged(view: View, rate: Row) -> Answer:
-    error, (right, wrong, unknown), also = view.false_match, _outcomes(view), []
-    if rate["value"] is None:
-        why = "exceed the crowd" if rate["trials"] else "have no count of the crowd to go with"
-        answer = f"Not estimated: the false alerts, {wrong:,} in all, {why}."
-        fix = "It takes a crowd table that counts everyone who passed."
-        return Answer(error.words.question, answer, fix)
-    if unknown:
-        also.append(f"It allows for {count(unknown, 'alert')} whose outcome was not recorded.")
-        did, never = "is known to have raised a false alert", "raised no alert recorded as false"
-        error = replace(error, words=replace(error.words, did=did, never=never))
-    if off := view.record.settings["crowd_uncertainty"]:
-        wider = span(_at_threshold(view, "crowd_ranges"))
-        also.append(f"If the count of the crowd is off by up to {100 * off:g}%, it is {wider}.")
-    found = headlines.how_often(view, error, " ".join(also))
-    if unknown and not (right or wrong):
-        return replace(found, answer="Not known: no alert has an outcome.")
-    return found
-
-
-def _false_share(view: View) -> Answer:
-    question = "When it raised an alert, how often was it the wrong person?"
-    right, wrong, unknown = _outcomes(view)
-    share = view.overall(Measure(FALSE_SHARE, None, view.analysis.threshold))
-    if share is None:
-        why = "no alert has an outcome" if unknown else "there was no alert"
-        return Answer(question, f"Not known: {why}.")
-    known = " with a known outcome" if unknown else ""
-    answer = f"{wrong:,} of {count(right + wrong, 'alert')}{known} ({percent(share['value'])})."
-    detail = f"The 95% range is {percent(share['low'])} to {percent(share['high'])}."
-    if unknown:
-        detail += f" It allows for the {count(unknown, 'alert')} with no outcome."
-    detail += " This share also depends on how many people on the watchlist came by."
-    return Answer(question, answer, detail)
-
-
-def _who_bore(view: View, overall: Row) -> Answer | None:
-    if not (points := _for_whom(view, overall)):
-        return None
-    detail = "A group's share of the false alerts must be set against its share of the crowd."
-    answer = f"The {count(overall['events'], 'false alert')} fell as follows."
-    borne = (headlines.crowd_burden(Gap(view, view.false_match, t)) for t in view.analysis.primary)
-    return Answer("Who bore the false alerts?", next(filter(None, borne), answer), detail, points)
+def _deployed_method(view: View) -> str:
+    return (
+        "The alerts of a deployment were counted by their recorded outcomes. Timed alerts for one "
+        f"candidate at one site within {view.record.settings['merge_seconds']:g} s of the last "
+        "were merged, unless their outcomes were opposite. Crowd passes and alerts were taken as "
+        "independent, with exact Clopper-Pearson intervals. Alerts with no outcome were taken as "
+        "correct for each lower limit, and as false for each upper one."
+    )
 
 
 _DEPLOYMENT = Page(

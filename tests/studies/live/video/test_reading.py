@@ -12,8 +12,8 @@ from PIL import Image
 
 from faceaudit.errors import InputError
 from faceaudit.simulate.live import write_video
-from faceaudit.studies.live.video import DamagedVideo, open_video, reading
-from faceaudit.studies.live.video.reading import Footage
+from faceaudit.studies.live.video import reading
+from faceaudit.studies.live.video.reading import DamagedVideo, Video
 
 INDEX_FIRST = {"movflags": "faststart"}
 
@@ -23,7 +23,7 @@ def noise(count=100):
 
 
 def read(path):
-    footage = Footage(open_video(path))
+    footage = Video(path)
     return list(footage.samples(0.25)), footage.covered, footage.damaged
 
 
@@ -216,12 +216,12 @@ def test_an_mp4_without_its_index_is_damaged(tmp_path):
     path = write_video(tmp_path / "a.mp4", noise(10))
     os.truncate(path, path.stat().st_size // 2)
     with pytest.raises(DamagedVideo):
-        open_video(path)
+        Video(path)
 
 
 def refusal(path):
     with pytest.raises(InputError) as refused:
-        open_video(path)
+        Video(path)
     assert not isinstance(refused.value, DamagedVideo)
     return str(refused.value)
 
@@ -273,7 +273,7 @@ def test_the_package_imports_without_av(monkeypatch):
     ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "av", None)
-    assert import_module("faceaudit.studies.live.video").open_video is not open_video
+    assert import_module("faceaudit.studies.live.video.reading").Video is not Video
 
 
 def tagged(path, matrix, *planes):
@@ -287,7 +287,7 @@ def tagged(path, matrix, *planes):
             one.colorspace, one.color_range = matrix, 2
             file.mux(stream.encode(one))
         file.mux(stream.encode())
-    return Footage(open_video(path)).samples(0.2)
+    return Video(path).samples(0.2)
 
 
 @pytest.mark.parametrize(

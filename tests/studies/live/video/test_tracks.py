@@ -8,9 +8,16 @@ import pytest
 from faceaudit.errors import InputError
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.live import Walk, draw_frames, write_video
-from faceaudit.studies.live.video import open_video, reading, watch
-from faceaudit.studies.live.video.detection import Detection, square
-from faceaudit.studies.live.video.tracking import MOST_EMBEDDINGS, Sighting, Tracker
+from faceaudit.studies.live.video import reading
+from faceaudit.studies.live.video.reading import Video
+from faceaudit.studies.live.video.tracking import (
+    MOST_EMBEDDINGS,
+    Detection,
+    Sighting,
+    Tracker,
+    square,
+    watch,
+)
 from faceaudit.systems import load_system
 from faceaudit.systems.pipeline import Face
 
@@ -28,7 +35,7 @@ def photographs(data):
 
 def film(folder, photographs, script, seconds):
     frames = draw_frames(photographs, script, seconds, (320, 128), rate=12)
-    return open_video(write_video(folder / "walk.mp4", frames, rate=12))
+    return Video(write_video(folder / "walk.mp4", frames, rate=12))
 
 
 @pytest.mark.parametrize(
@@ -36,10 +43,10 @@ def film(folder, photographs, script, seconds):
 )
 @pytest.mark.thorough
 def test_real_clips_give_one_track_a_person(data, dlib, clip, people):
-    watching = watch(open_video(data / "video" / clip), dlib)
-    tracks = list(watching)
+    video = Video(data / "video" / clip)
+    tracks = list(watch(video, dlib))
     assert len(tracks) == people
-    assert watching.damaged == []
+    assert video.damaged == []
     assert all(np.diff(t.times).max() < 0.6 and t.crops == [] for t in tracks)
 
 
@@ -78,7 +85,7 @@ def test_a_users_system_gets_crops_on_the_callers_thread(tmp_path, photographs):
 
     video = film(tmp_path, photographs, [Walk("a", 0.2, 0.4, size=128, route=(0.5, 0.5))], 0.6)
     (track,) = watch(video, Blind())
-    assert track.vectors.shape == (0, 3)
+    assert len(track.vectors) == 0
     ((thread, width),) = calls
     assert thread is threading.current_thread()
     assert 80 < width < 160

@@ -1,7 +1,5 @@
-"""Recorded video to tracks of faces and their embeddings, all in memory."""
+"""Recorded video in place of a vendor's alert logs, all in memory.
 
-from faceaudit.studies.live.video.reading import DamagedVideo, Video, open_video
-from faceaudit.studies.live.video.tracking import Track
-from faceaudit.studies.live.video.watching import Watch, watch
-
-__all__ = ["DamagedVideo", "Track", "Video", "Watch", "open_video", "watch"]
+``reading`` gives a file's frames, ``tracking`` follows and embeds the faces in them, and ``alerts``
+searches the watchlists for each.
+"""

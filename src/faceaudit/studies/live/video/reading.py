@@ -12,9 +12,8 @@ import math
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -30,8 +29,6 @@ if TYPE_CHECKING:
     from av.packet import Packet
     from av.video.frame import VideoFrame
     from av.video.stream import VideoStream
-
-from collections.abc import Callable
 
 MAX_PIXELS = 4096 * 4096
 
@@ -55,25 +52,8 @@ class DamagedVideo(InputError):
     """A recording that is too broken to open, so that all of its footage is lost."""
 
 
-@dataclass(frozen=True)
-class Video:
-    """A checked file. Its size is as stored; ``seconds`` is its declared length, if it has one."""
-
-    path: Path
-    width: int
-    height: int
-    seconds: float | None
-
-
-def open_video(path: Path) -> Video:
-    """Check a file from its header, without decoding it all."""
-    require_extra("video", "Reading video", path)
-    with opened(path) as (container, stream):
-        return Video(path, stream.width, stream.height, _declared_seconds(container, stream))
-
-
 @contextmanager
-def opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
     """The file and its first video stream. FFmpeg gets the bytes, and never the name."""
     import av
 
@@ -103,11 +83,11 @@ def opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
                 raise refuse("This video's codec cannot be decoded.", "Export it as H.264.", path)
             if not stream.width or not stream.height:
                 raise _damaged(path)
-            check_size(stream.width, stream.height, path)
+            _check_size(stream.width, stream.height, path)
             yield container, stream
 
 
-def check_size(width: int, height: int, path: Path) -> None:
+def _check_size(width: int, height: int, path: Path) -> None:
     if width * height > MAX_PIXELS:
         what = f"Frames of {width} x {height} are past the limit of {MAX_PIXELS:,} pixels."
         raise refuse(what, "Export the video at a smaller size.", path)
@@ -164,39 +144,46 @@ class SampledFrame(NamedTuple):
     image: Pixels
 
 
-class Footage:
-    """One reading of a video. ``covered`` and ``damaged`` are complete when it has ended."""
+class Video:
+    """A recorded file, checked from its header, to be read once.
 
-    def __init__(self, video: Video) -> None:
-        self.video = video
+    When `samples` has ended, ``covered`` has the footage that decoded well and ``damaged`` what was
+    lost, in seconds. The last of those ends at infinity if the length is unknown.
+    """
+
+    def __init__(self, path: Path) -> None:
+        require_extra("video", "Reading video", path)
+        with _opened(path) as (container, stream):
+            self.path, self.seconds = path, _declared_seconds(container, stream)
         self.covered: list[Span] = []
         self.damaged: list[Span] = []
         self._broken_at: float | None = None  # Until a later key frame, nothing is trusted.
         self._suspect_for = 0  # frames in which a jump in time means that footage was skipped
         self._reached = 0.0  # the end of the latest packet of any stream
         self._origin = 0.0
+        self._aspect = 1.0  # the width of a pixel over its height
 
     def samples(self, step: float) -> Iterator[SampledFrame]:
         """What is on screen every ``step`` seconds, upright and with square pixels."""
-        with opened(self.video.path) as (container, stream):
-            aspect = float(stream.sample_aspect_ratio or 1)
+        with _opened(self.path) as (container, stream):
+            self._aspect = float(stream.sample_aspect_ratio or 1)
             due, held = 0.0, None
             for frame, time, follows in self._sound_frames(container, stream):
                 if held and follows:
-                    yield from self._repeats(*held, due, time - step / 2, step, aspect)
+                    yield from self._repeats(*held, due, time, step)
                 held = frame, time
                 if time >= due or not follows:
-                    yield SampledFrame(time, self._pixels(frame, aspect))
+                    yield SampledFrame(time, self._pixels(frame))
                     due = (math.floor(time / step + 1e-6) + 1) * step - 1e-9
             if held:
-                yield from self._repeats(*held, due, self.covered[-1][1] - step / 2, step, aspect)
+                yield from self._repeats(*held, due, self.covered[-1][1], step)
 
     def _repeats(
-        self, frame: "VideoFrame", shown: float, due: float, end: float, step: float, aspect: float
+        self, frame: "VideoFrame", shown: float, due: float, end: float, step: float
     ) -> Iterator[SampledFrame]:
-        times = np.arange(due, min(end, shown + _LONGEST_HOLD), step) if due < end else ()
-        if len(times):
-            image = self._pixels(frame, aspect)
+        """A frame again, at each sample that falls due while it stays on screen."""
+        if len(times := np.arange(due, min(end - step / 2, shown + _LONGEST_HOLD), step)):
+            image = self._pixels(frame)
             yield from (SampledFrame(round(float(time), 6), image) for time in times)
 
     def _sound_frames(
@@ -234,7 +221,7 @@ class Footage:
         self._account_for_the_end(last, end, container.format.name == "gif")
 
     def _account_for_the_end(self, last: float, end: float, gif: bool) -> None:
-        declared = self.video.seconds
+        declared = self.seconds
         broken = self._broken_at is not None or not self.covered
         if declared and declared > (end if broken else max(end, self._reached) + _SLACK):
             self.damaged.append((end, declared))
@@ -245,7 +232,7 @@ class Footage:
             self.damaged.append((last, math.inf))
 
     def _last_byte(self) -> bytes:
-        with self.video.path.open("rb") as file:
+        with self.path.open("rb") as file:
             file.seek(-1, os.SEEK_END)
             return file.read()
 
@@ -274,7 +261,7 @@ class Footage:
 
         time = 0.0
         try:
-            with self.video.path.open("rb") as file:
+            with self.path.open("rb") as file:
                 skips = Skips(file, container.format.name)
                 for packet in container.demux():
                     if not packet.size:
@@ -285,7 +272,7 @@ class Footage:
                     if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                         time = float(stamp * packet.time_base) - self._origin
                         length = float((packet.duration or 0) * packet.time_base)
-                        if time <= (self.video.seconds or math.inf) + _SLACK:  # Or it is garbled.
+                        if time <= (self.seconds or math.inf) + _SLACK:  # Or it is garbled.
                             self._reached = max(self._reached, time + length)
                     if shown:
                         yield packet, time
@@ -294,11 +281,11 @@ class Footage:
         except IndexError:  # After the last packet, PyAV trips over a stream that began late.
             pass
 
-    def _pixels(self, frame: "VideoFrame", aspect: float) -> Pixels:
-        width = max(round(frame.width * max(aspect, 1)), 1)
-        height = max(round(frame.height / min(aspect, 1)), 1)
-        check_size(width, height, self.video.path)
-        image = _as_rgb(frame, self.video.path, width=width, height=height)
+    def _pixels(self, frame: "VideoFrame") -> Pixels:
+        width = max(round(frame.width * max(self._aspect, 1)), 1)
+        height = max(round(frame.height / min(self._aspect, 1)), 1)
+        _check_size(width, height, self.path)
+        image = _as_rgb(frame, self.path, width=width, height=height)
         # Not frame.rotation, which is 0 for a vertical flip and 180 for a horizontal one.
         if (display := frame.side_data.get("DISPLAYMATRIX")) is not None:
             matrix = np.frombuffer(bytes(display), dtype=np.int32)

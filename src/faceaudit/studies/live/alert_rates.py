@@ -1,20 +1,22 @@
-"""How a live study's passes and alerts become rates.
+"""From hits, misses and false alerts to rates, and the tables that only a live result saves.
 
 A volunteer's pass is missed unless an alert names them. False alerts are set against the count of
 the crowd, whose members are strangers: nobody is followed from one pass to the next.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
 from faceaudit.core.counting import Cell, NoEstimate
+from faceaudit.core.erasure import Recount
 from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import FPIR, FTA, FTE, TPIR, Measure, Metric, Unit, Words, accepted
-from faceaudit.core.record import MAIN
+from faceaudit.core.record import MAIN, Part, Record
 from faceaudit.core.tables import Table, Workings
 from faceaudit.core.transactions import Kind, Transactions
 from faceaudit.stats import Estimate, crowd_rate
@@ -173,8 +175,7 @@ class Passes(Kind):
     glossary = {
         "Pass": "One walk of a volunteer through a zone: one chance to be recognised.",
         "False alert": "An alert that is not for a volunteer during their own pass. Those for one "
-        "candidate in "
-        "one zone count once while each closely follows the last.",
+        "candidate in one zone count once while each closely follows the last.",
         "Perceived group": "What a reviewer or a survey took a crowd member to be. Volunteers "
         "define their own.",
     }
@@ -199,27 +200,56 @@ PASSES = Passes("passes", [_TPIR, _FTA, _FPIR, FTE])
 ALERTS = Alerts("alerts", [_TPIR, replace(_FPIR, events=_FALSE), _FALSE_SHARE])
 
 
+# The tables
+
 _UNSTATED_UNCERTAINTY = 0.1
 """How far a count of the crowd is taken to be off, where the study does not say."""
-_CROWD_RANGES = pl.Schema(
-    dict.fromkeys(["threshold", "crowd_uncertainty", "low", "high"], pl.Float64())
+_RANGES = pl.Schema(dict.fromkeys(["threshold", "crowd_uncertainty", "low", "high"], pl.Float64()))
+_DAILY = pl.Schema(
+    {"threshold": pl.Float64(), "factor": pl.String(), "group": pl.String()}
+    | dict.fromkeys(["share_of_alerts", "share_of_crowd", "value", "low", "high"], pl.Float64())
+    | dict.fromkeys(["miscounted_low", "miscounted_high"], pl.Float64())
 )
 _OUTCOMES = pl.Schema(
     {"threshold": pl.Float64(), **dict.fromkeys(["mated", "false", "unknown"], pl.Int64())}
 )
 
 
-def _crowd_ranges(work: Workings) -> pl.DataFrame:
-    """Everyone's range of false alerts, widened for a crowd that may have been miscounted."""
+def _miscounted(work: Workings) -> tuple[float, pl.Expr, pl.Expr]:
+    """How far off the count of the crowd may be, and the ends of a rate's range if it is."""
     stated = work.record.settings["crowd_uncertainty"]
     off = _UNSTATED_UNCERTAINTY if stated is None else stated
+    return off, pl.col("low") / (1 + off), (pl.col("high") / (1 - off)).clip(upper_bound=1)
+
+
+def _crowd_ranges(work: Workings) -> pl.DataFrame:
+    """Everyone's range of false alerts, widened for a crowd that may have been miscounted."""
+    off, low, high = _miscounted(work)
     rates = work.table("estimates").filter(metric="fpir", condition=MAIN, factor=ALL)
     return rates.drop_nulls("value").select(
-        "threshold",
-        crowd_uncertainty=pl.lit(off, pl.Float64),
-        low=pl.col("low") / (1 + off),
-        high=(pl.col("high") / (1 - off)).clip(upper_bound=1),
+        "threshold", crowd_uncertainty=pl.lit(off, pl.Float64), low=low, high=high
     )
+
+
+def _daily_alerts(work: Workings) -> pl.DataFrame:
+    """Each group's false alerts in a day whose passers-by are mixed as the crowd was."""
+    every = pl.concat([work.table("estimates"), work.table("thresholds")])
+    rates = every.filter(metric="fpir", condition=MAIN)
+    rates = rates.unique(["threshold", "factor", "group"], keep="first", maintain_order=True)
+
+    def overall(column: str) -> pl.Expr:
+        return pl.col(column).filter(pl.col("factor") == ALL).first().over("threshold")
+
+    share = pl.when(overall("value").is_not_null()).then(pl.col("trials") / overall("trials"))
+    passing = work.record.settings["daily_footfall"] * share
+    _, low, high = _miscounted(work)
+    return rates.with_columns(
+        pl.col("value", "low", "high") * passing,
+        share_of_alerts=(pl.col("events") / overall("events")).fill_nan(None),
+        share_of_crowd=share,
+        miscounted_low=low * passing,
+        miscounted_high=high * passing,
+    ).select(_DAILY.names())
 
 
 def _outcomes(work: Workings) -> pl.DataFrame:
@@ -237,11 +267,62 @@ def _outcomes(work: Workings) -> pl.DataFrame:
 
 
 TABLES = (
-    Table(
-        "crowd_ranges",
-        "The range of false alerts if the crowd was miscounted.",
-        _CROWD_RANGES,
-        _crowd_ranges,
-    ),
+    Table("crowd_ranges", "False alerts if the crowd was miscounted.", _RANGES, _crowd_ranges),
+    Table("daily_alerts", "False alerts a day, and whom they fall on.", _DAILY, _daily_alerts),
     Table("outcomes", "The alerts by outcome, at each threshold.", _OUTCOMES, _outcomes),
 )
+
+
+# What only a live ``result.json`` holds
+
+
+class Deployment(Part):
+    """What a live audit read, and what review made of it."""
+
+    cameras: int
+    zones: int
+    alerts: int
+    """Rows in the main log, before any threshold or merging."""
+    logged_from: float
+    """The most lenient threshold that the logs can speak for."""
+    crowd: Literal["counted", "tracks"] | None
+    tracks: dict[str, int] = {}
+    """Each camera's, where faceaudit watched the video."""
+    lost: int = 0
+    """Passes that the footage does not show."""
+    flagged: dict[str, int] = {}
+    corrections: dict[str, int] = {}
+    conditions: list[str] = []
+    """The factors that are of the occasion, such as light or zone, and not of a person."""
+
+
+def counts_in(logs: Mapping[str, pl.DataFrame]) -> dict[str, Any]:
+    """The fields of ``Deployment`` that count the rows of a result's ``logs``."""
+
+    def tally(log: str, column: str) -> dict[str, int]:
+        return dict(sorted(Counter(logs[log][column].drop_nulls() if log in logs else ()).items()))
+
+    return {
+        "alerts": len(logs.get("alerts", ())),
+        "lost": len(logs.get("lost", ())),
+        "flagged": tally("review", "flag"),
+        "corrections": tally("corrections", "outcome"),
+    }
+
+
+class LiveRecord(Record):
+    deployment: Deployment
+
+    def recounted(self, recount: Recount) -> dict[str, Any]:
+        def renewed(name: str, what: str) -> Any:
+            words, recorded = f"the count of {what}", getattr(self.deployment, name)
+            return recount.renewed(words, recorded, lambda result: counts_in(result.logs)[name])
+
+        recount.stale += ["the count of tracks"] if self.deployment.tracks else []
+        counts = {
+            "alerts": renewed("alerts", "logged alerts"),
+            "lost": renewed("lost", "lost passes"),
+            "flagged": renewed("flagged", "flagged alerts"),
+            "corrections": renewed("corrections", "corrections"),
+        }
+        return {"deployment": self.deployment.model_copy(update=counts)}

@@ -1,14 +1,15 @@
 """From alerts to hits, misses and false alerts, for every threshold at once.
 
 An alert that names a volunteer during their pass is a hit. Any other is false, and its repeats
-count once. ``AlertCounter`` gives the rows that ``metrics`` makes into rates.
+count once. ``AlertCounter`` gives the rows that ``alert_rates`` makes into rates.
 
 Alerts have ``zone``, ``candidate``, ``time`` in microseconds, and ``_closeness``: the score, signed
 so that higher is closer.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -20,16 +21,26 @@ from faceaudit.core.record import MAIN, Condition
 from faceaudit.core.sources.fillers import condition_of
 from faceaudit.core.transactions import MATE_ENROLLED, SCHEMA, in_layout
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.tables import ROW, Table, without_missing
-from faceaudit.studies.live.metrics import ALERTS, CROWD
+from faceaudit.inputs.tables import ROW, Table
+from faceaudit.inputs.values import SECOND
+from faceaudit.studies.live.alert_rates import ALERTS, CROWD
+from faceaudit.studies.live.logs import Runs, Trial, with_factors
 from faceaudit.studies.live.options import (
     FILLERS_ONLY,
     UNCORRECTED,
     WITH_COHORT,
     WITH_LOST,
     LiveOptions,
+    Run,
 )
-from faceaudit.studies.live.trial import MIDDLE, AlertLogs, Run, Trial, split_crowd, with_conditions
+from faceaudit.studies.live.site import TIME, WINDOW, crowd_by_conditions, with_conditions
+
+KEY = ("zone", "candidate")
+ALERT_KEY = ("camera", "_logged", "candidate")
+"""The columns by which a correction names its alert."""
+CLOSENESS = pl.col("_closeness")
+OWN = pl.col("_own")
+"""Whether an alert lies in a pass of the volunteer whom it names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +51,11 @@ class AlertCounter:
     """
 
     trial: Trial
-    runs: AlertLogs
+    runs: Runs
     logs: dict[Run, pl.DataFrame]
     crowd: pl.DataFrame
     gap: int
     from_fillers: bool
-    with_lost: bool = False
     _false: dict[Run, pl.DataFrame] = field(default_factory=dict)
 
     def after_review(self) -> Self:
@@ -54,7 +64,7 @@ class AlertCounter:
 
     def attempts(self, watchlist: str = MAIN, *, passes: bool = True) -> pl.DataFrame:
         run = self.false_run(watchlist)
-        false = with_conditions(self.false(run), pl.col("time"), self.trial.conditions)
+        false = with_conditions(self.false(run), TIME, self.trial.conditions)
         crowd = self.crowd.rename({"people": "crowd_passes"})
         strangers = pl.concat([false.with_columns(crowd_passes=0), crowd], how="diagonal_relaxed")
         size = pl.lit(self.runs.sizes.get(run), pl.Int64)
@@ -73,19 +83,19 @@ class AlertCounter:
             self._false[run] = false_alerts(self.logs[run], self.gap)
         return self._false[run]
 
-    def passes(self, watchlist: str = MAIN) -> pl.DataFrame:
+    def passes(self, watchlist: str = MAIN, *, with_lost: bool = False) -> pl.DataFrame:
         """Each pass, with the best score of its own alerts. A pass with none is a miss."""
         # The user's columns must not pass for the result's own.
         walked = self.trial.passes.drop(
             {*SCHEMA, *CROWD, MATE_ENROLLED} - {"subject"}, strict=False
         )
         alone = self.logs.get((MAIN, "cohort_alerts"))
-        acquired = None if alone is None else best_in_passes(alone, walked).is_not_null()
+        acquired = None if alone is None else _best_in_passes(alone, walked).is_not_null()
         enrolled = ~pl.col("subject").is_in(self.runs.unenrolled or [])
         reason = pl.when(enrolled).then(pl.lit("no alert")).otherwise(pl.lit("no reference"))
         lost = pl.col("_lost")
         counted = walked.with_columns(
-            best_in_passes(self.logs[watchlist, "alerts"], walked),
+            _best_in_passes(self.logs[watchlist, "alerts"], walked),
             probe=pl.format("row {}", ROW),
             mated=True,
             _lost=pl.lit(self.runs.lost, pl.String),
@@ -94,21 +104,16 @@ class AlertCounter:
         ).with_columns(reason=pl.when(~pl.col("acquired")).then(lost.fill_null(reason)))
         if self.runs.unenrolled is not None:
             counted = counted.with_columns(enrolled.alias(MATE_ENROLLED))
-        return counted if self.with_lost else counted.filter(lost.is_null())
+        return counted if with_lost else counted.filter(lost.is_null())
 
 
-def alert_counter(options: LiveOptions, trial: Trial, runs: AlertLogs) -> AlertCounter:
+def alert_counter(options: LiveOptions, trial: Trial, runs: Runs) -> AlertCounter:
     """Each log's alerts, assigned to the passes and marked with what review said of them."""
     factors = [f for f in factors_of([*options.by, *trial.environment]) if f != "zone"]
-
-    def cleaned(frame: pl.DataFrame, *kept: str) -> pl.DataFrame:
-        given = [without_missing(pl.col(name)) for name in factors if name in frame.columns]
-        return frame.select("zone", *kept, *given)
-
     gap, operating = options.merge_gap, runs.sign * runs.thresholds[0]
     logs = {}
     for run, log in runs.logs.items():
-        alerts = cleaned(log, "time", "score", *ALERT_KEY)
+        alerts = with_factors(log, factors, "time", "score", *ALERT_KEY)
         alerts = assign(alerts.with_columns(_closeness=runs.sign * pl.col("score")), trial.passes)
         logs[run] = _annotate(alerts, trial.corrections, factors, gap, operating)
     if trial.corrections:
@@ -118,8 +123,8 @@ def alert_counter(options: LiveOptions, trial: Trial, runs: AlertLogs) -> AlertC
     if crowd is None or crowd.is_empty():
         crowd = pl.DataFrame({"people": [0]})
     else:
-        crowd = split_crowd(cleaned(crowd, "start", "end", "people"), trial.conditions)
-        crowd = with_conditions(crowd, MIDDLE, trial.conditions).drop("start", "end")
+        crowd = with_factors(crowd, factors, "start", "end", "people")
+        crowd = crowd_by_conditions(crowd, trial.conditions).drop("start", "end")
         crowd = crowd.group_by(pl.exclude("people"), maintain_order=True).sum()
     source = options.false_alerts_from or ("fillers" if options.filler_alerts else "watchlist")
     if source == "fillers" and (MAIN, "filler_alerts") not in logs:
@@ -143,10 +148,7 @@ def variants_of(
         else:
             found[FILLERS_ONLY] = "With only the fillers on the watchlist", other
     if lost is not None and lost.count():
-        found[WITH_LOST] = (
-            "With the passes that lack footage",
-            replace(counter, with_lost=True).passes(),
-        )
+        found[WITH_LOST] = "With the passes that lack footage", counter.passes(with_lost=True)
     return {name: (Condition(description=words), t) for name, (words, t) in found.items()} | {
         name: (condition_of(listed), counter.attempts(name))
         for name, listed in options.watchlists.items()
@@ -161,12 +163,7 @@ def grouped(attempts: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
     return in_layout(table.with_columns(**lacking), grouping.factors, ALERTS)
 
 
-KEY = ("zone", "candidate")
-ALERT_KEY = ("camera", "_logged", "candidate")
-"""The columns by which a correction names its alert."""
-CLOSENESS = pl.col("_closeness")
-OWN = pl.col("_own")
-"""Whether an alert lies in a pass of the volunteer whom it names."""
+# Which alerts are hits, and which are false
 
 
 def assign(alerts: pl.DataFrame, passes: pl.DataFrame) -> pl.DataFrame:
@@ -177,35 +174,36 @@ def assign(alerts: pl.DataFrame, passes: pl.DataFrame) -> pl.DataFrame:
     windows = passes.select("zone", "start", "end", candidate="subject").sort("start")
     earlier = windows.select(*KEY, "start", _until=pl.col("end").cum_max().over(KEY))
     later = windows.select(*KEY, _from="start")
-    time, until, start = pl.col("time"), pl.col("_until"), pl.col("_from")
-    nearest = (
-        pl.when(until.is_null() | (start - time < time - until))
-        .then(start)
-        .otherwise(pl.min_horizontal(time, until))
-    )
-    found = _as_of(alerts.sort("time", maintain_order=True), earlier, "time", "start")
-    return (
-        _as_of(found, later, "time", "_from", forward=True)
-        .with_columns(_nearest=nearest, _own=(nearest == time).fill_null(False))
-        .drop("start", "_until", "_from")
-    )
+    time, until, start = TIME, pl.col("_until"), pl.col("_from")
+    is_before = until.is_null() | (start - time < time - until)
+    nearest = pl.when(is_before).then(start).otherwise(pl.min_horizontal(time, until))
+    join = partial(pl.DataFrame.join_asof, left_on="time", by=KEY, check_sortedness=False)
+    found = join(alerts.sort("time", maintain_order=True), earlier, right_on="start")
+    found = join(found, later, right_on="_from", strategy="forward")
+    found = found.with_columns(_nearest=nearest, _own=(nearest == time).fill_null(False))
+    return found.drop("start", "_until", "_from")
 
 
-def best_in_passes(alerts: pl.DataFrame, passes: pl.DataFrame) -> pl.Series:
+def near_pass(options: LiveOptions) -> pl.Expr:
+    """Whether an alert names a volunteer within ``drift_seconds`` of a pass of theirs."""
+    drift = round(options.drift_seconds * SECOND)
+    return ((pl.col("_nearest") - TIME).abs() <= drift).fill_null(False)
+
+
+def places_in(alerts: pl.DataFrame, windows: pl.DataFrame, *by: str) -> tuple[pl.Series, pl.Series]:
+    """Each window's slice of the alerts that share its ``by``, once sorted by those and by time."""
+    times = alerts.select(*by, "time").sort(pl.all()).to_struct()
+    start, end = (windows.select(*by, time=edge).to_struct() for edge in ("start", "end"))
+    return times.search_sorted(start, "left"), times.search_sorted(end, "right")
+
+
+def _best_in_passes(alerts: pl.DataFrame, passes: pl.DataFrame) -> pl.Series:
     """For each pass, the best score of the alerts in its zone and window that name its subject."""
     own = alerts.filter(OWN).sort(*KEY, "time")
-    places = own.select(*KEY, "time").with_row_index("_at").sort("time", maintain_order=True)
-    spans = passes.select("zone", "start", "end", candidate="subject").with_row_index("_pass")
-    spans = _as_of(
-        spans.sort("start"), places.rename({"_at": "_first"}), "start", "time", forward=True
-    )
-    spans = _as_of(spans.drop("time").sort("end"), places.rename({"_at": "_last"}), "end", "time")
     scores, closeness = own["score"].to_numpy(), own["_closeness"].to_numpy()
-    best = np.full(passes.height, np.nan)
-    for at, first, last in spans.select("_pass", "_first", "_last").drop_nulls().iter_rows():
-        if first <= last:
-            best[at] = scores[first + closeness[first : last + 1].argmax()]
-    return pl.Series("score", best, nan_to_null=True)
+    slices = zip(*places_in(own, passes.select(*WINDOW, candidate="subject"), *KEY), strict=True)
+    best = [scores[a + closeness[a:b].argmax()] if a < b else None for a, b in slices]
+    return pl.Series("score", best, pl.Float64)
 
 
 def false_alerts(alerts: pl.DataFrame, gap: int) -> pl.DataFrame:
@@ -222,31 +220,10 @@ def false_alerts(alerts: pl.DataFrame, gap: int) -> pl.DataFrame:
     return peaks.filter(pl.col("merged_at").ne_missing(pl.col("score"))).sort("time", *KEY)
 
 
-def spread(alerts: pl.DataFrame, columns: list[str], gap: int, operating: float) -> pl.DataFrame:
-    """Give what review said of one alert to those that merge with it.
-
-    They merge at the ``operating`` closeness; weaker alerts follow the run that they are part of.
-    """
-    columns = [name for name in columns if alerts[name].count()]
-    if not columns:
-        return alerts
-    ordered = alerts.sort(*KEY, "_own", "time", maintain_order=True)
-    strong = operating <= CLOSENESS
-
-    def filled(frame: pl.DataFrame) -> pl.DataFrame:
-        run = ((_step(gap) > gap) | OWN.ne_missing(OWN.shift())).cum_sum()
-        said = pl.col(columns).sort_by(CLOSENESS, descending=True).first(ignore_nulls=True)
-        best = frame.with_columns(_run=run).select(said.over("_run"))
-        return frame.with_columns(pl.col(name).fill_null(best[name]) for name in columns)
-
-    both = [filled(ordered.filter(strong)), filled(ordered).filter(~strong)]
-    return pl.concat(both).sort("time", maintain_order=True)
-
-
 def _step(gap: int) -> pl.Expr:
     """The time since the alert before; more than ``gap`` at a new zone or candidate."""
     same = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in KEY)
-    return pl.when(same).then(pl.col("time").diff()).otherwise(gap + 1)
+    return pl.when(same).then(TIME.diff()).otherwise(gap + 1)
 
 
 def _bridges(times: list[int], closeness: NDArray[np.float64], gap: int) -> dict[int, int | None]:
@@ -283,13 +260,7 @@ def _bridges(times: list[int], closeness: NDArray[np.float64], gap: int) -> dict
     return bridges
 
 
-def _as_of(
-    left: pl.DataFrame, right: pl.DataFrame, on: str, to: str, *, forward: bool = False
-) -> pl.DataFrame:
-    strategy: Literal["forward", "backward"] = "forward" if forward else "backward"
-    return left.join_asof(
-        right, left_on=on, right_on=to, by=KEY, strategy=strategy, check_sortedness=False
-    )
+# What review said of them
 
 
 def _annotate(
@@ -303,6 +274,27 @@ def _annotate(
         changes = corrections.frame.select(*ALERT_KEY, *given, _outcome="outcome")
         alerts = alerts.update(changes.unique(ALERT_KEY, keep="last"), on=ALERT_KEY)
     return spread(alerts, [*factors, "_outcome"], gap, operating)
+
+
+def spread(alerts: pl.DataFrame, columns: list[str], gap: int, operating: float) -> pl.DataFrame:
+    """Give what review said of one alert to those that merge with it.
+
+    They merge at the ``operating`` closeness; weaker alerts follow the run that they are part of.
+    """
+    columns = [name for name in columns if alerts[name].count()]
+    if not columns:
+        return alerts
+    ordered = alerts.sort(*KEY, "_own", "time", maintain_order=True)
+    strong = operating <= CLOSENESS
+
+    def filled(frame: pl.DataFrame) -> pl.DataFrame:
+        run = ((_step(gap) > gap) | OWN.ne_missing(OWN.shift())).cum_sum()
+        said = pl.col(columns).sort_by(CLOSENESS, descending=True).first(ignore_nulls=True)
+        best = frame.with_columns(_run=run).select(said.over("_run"))
+        return frame.with_columns(pl.col(name).fill_null(best[name]) for name in columns)
+
+    both = [filled(ordered.filter(strong)), filled(ordered).filter(~strong)]
+    return pl.concat(both).sort("time", maintain_order=True)
 
 
 def _corrected(alerts: pl.DataFrame) -> pl.DataFrame:
@@ -326,7 +318,7 @@ def _check_corrections(corrections: Table, logs: list[pl.DataFrame]) -> None:
     )
     problems += table.problems(
         pl.col("_found") & (outcome == "hit") & pl.col("_nearest").is_null(),
-        lambda row: f"{row['candidate']!r} has no pass in this camera's zone for it to hit.",
+        "{candidate!r} has no pass in this camera's zone for it to hit.".format_map,
         "Add the pass, or write mated if the person was truly the candidate.",
     )
     problems += table.problems(
