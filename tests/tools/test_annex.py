@@ -20,7 +20,7 @@ def view(name):
 
 
 def evidence(point, *names):
-    (section,) = annex({name: view(name) for name in names})
+    section = annex({name: view(name) for name in names})
     tables = [block for block in section.blocks if isinstance(block, TextTable)]
     (found,) = [where for table in tables for asked, where in table.rows if asked.startswith(point)]
     return found

@@ -18,7 +18,7 @@ def no_drawings(request, monkeypatch):
     """Painting takes most of the time, and the test of the PDF does it."""
     if "pdf" not in request.node.name:
         monkeypatch.setattr(
-            "faceaudit.tools.dossier.document.start_svgs", lambda panels: lambda: [""] * len(panels)
+            "faceaudit.report.parts.start_svgs", lambda panels: lambda: [""] * len(panels)
         )
 
 
@@ -51,6 +51,7 @@ def test_it_answers_each_objective_once_and_saves_its_figures(trial, tmp_path):
     assert "from 10.0% for “A” to 50.0% for “B”" in said
     assert "(e) Does the environment change the variation? These data cannot answer" in said
     assert re.search(r"Tested at: (Rank 1 and t|T)hreshold 0\.5\.", said)
+    assert "gallery was never varied in “trial” and “other”" in said
     assert "person1" not in said
     assert str(tmp_path) not in said
     saved = pl.read_csv(out / "dossier.csv", infer_schema_length=None)

@@ -63,7 +63,7 @@ def _run(name: str, options: ResultOptions, *, as_json: bool) -> None:
     from faceaudit.core.gates import DifferenceFound, RequirementNotMet
     from faceaudit.core.runner import run
     from faceaudit.core.study import study_named
-    from faceaudit.report import pipeline
+    from faceaudit.report import terminal
 
     if options.output is None:
         raise refuse("No folder was named for the result.", "Add -o DIR.")
@@ -76,7 +76,7 @@ def _run(name: str, options: ResultOptions, *, as_json: bool) -> None:
         flag = "--fail-on-difference" if isinstance(gate, DifferenceFound) else "--require"
         result, closed = gate.result, f"{gate} ({flag})"
     if as_json:
-        typer.echo(pipeline.summary(result, closed))
+        typer.echo(terminal.as_json(result, closed))
     else:
         _show(result, options.output)
     if closed:

@@ -3,85 +3,63 @@
 Each part is a function of a ``View``, so a study can call one and add to it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
 from faceaudit.core import counting
 from faceaudit.core.groups import NOT_GIVEN, WITHHELD
 from faceaudit.core.metrics import metrics_of
+from faceaudit.core.option_groups import COVER
 from faceaudit.core.record import MAIN, METHODS
+from faceaudit.notes import Note, for_board
 from faceaudit.report import figures, headlines, tables, thresholds
 from faceaudit.report.findings import adjusted_gap, gaps, some_of
-from faceaudit.report.parts import Answer, Code, Glossary, Point, Section, TextTable
+from faceaudit.report.parts import Answer, Point, Section, TextTable
 from faceaudit.report.phrases import about, exactly, points
 from faceaudit.report.view import Error, View
 from faceaudit.stats.estimates import Method
-from faceaudit.text import count, listing
+from faceaudit.text import count, listing, printable
 
 CUT_OFF = "The cut-off for how alike two faces must be"
 
 _METRICS = {"cosine": "cosine similarity", "l2": "Euclidean distance", "dot": "dot product"}
-_INTERVALS = {
-    method: words
-    for words, *methods in (
-        (
-            "exact Clopper-Pearson intervals where each trial was taken as independent",
-            Method.CLOPPER_PEARSON,
-        ),
-        ("Korn-Graubard intervals where a person had several attempts", Method.KORN_GRAUBARD),
-        (
-            "two-way Korn-Graubard intervals for pairs, which allow for both people in each",
-            Method.TWO_WAY,
-            Method.STANDARDISED_TWO_WAY,
-        ),
-        (
-            "for areas under the ROC curve, the wider of DeLong's (1988) and Newcombe's (2006) "
-            "limits",
-            Method.DELONG,
-            Method.PAIRED_DELONG,
-        ),
-        ("gamma intervals for mean counts (Fay and Feuer 1997)", Method.FAY_FEUER),
-        (
-            "standardised Clopper-Pearson intervals for adjusted rates",
-            Method.STANDARDISED_CLOPPER_PEARSON,
-        ),
-        (
-            "standardised Korn-Graubard intervals for adjusted rates",
-            Method.STANDARDISED_KORN_GRAUBARD,
-        ),
-        ("the wider of the two errors' limits for the equal error rate", Method.WIDER_ERROR),
-        (
-            "limits widened for alerts whose group or outcome is not known",
-            Method.NO_GROUP,
-            Method.NO_OUTCOME,
-            Method.NO_OUTCOME_OR_GROUP,
-        ),
-        ("limits widened for a threshold chosen from the same data", Method.CHOSEN_THRESHOLD),
-        ("intervals centred on the mean over folds for accuracy", Method.FOLDS),
-        (
-            "MOVER intervals with Bonferroni's correction for the worst group against the best",
-            Method.MOVER_BONFERRONI,
-        ),
-        (
-            "MOVER intervals on log rates, with Bonferroni's correction, for the worst group "
-            "against the geometric mean",
-            Method.LOG_MOVER_BONFERRONI,
-        ),
-        (
-            "Fieller's method on MOVER intervals, with Scheffé's correction, for the Gini "
-            "coefficient",
-            Method.MOVER_SCHEFFE,
-        ),
-        (
-            "limits taken from those of each error for summaries of both errors",
-            Method.FROM_RATIOS,
-            Method.FROM_GINIS,
-            Method.FROM_SPREADS,
-        ),
-    )
-    for method in methods
+_INTERVALS: dict[tuple[Method, ...], str] = {
+    (Method.CLOPPER_PEARSON,): "exact Clopper-Pearson intervals where each trial was taken as "
+    "independent",
+    (Method.KORN_GRAUBARD,): "Korn-Graubard intervals where a person had several attempts",
+    (Method.TWO_WAY, Method.STANDARDISED_TWO_WAY): "two-way Korn-Graubard intervals for pairs, "
+    "which allow for both people in each",
+    (Method.DELONG, Method.PAIRED_DELONG): "for areas under the ROC curve, the wider of DeLong's "
+    "(1988) and Newcombe's (2006) limits",
+    (Method.FAY_FEUER,): "gamma intervals for mean counts (Fay and Feuer 1997)",
+    (Method.STANDARDISED_CLOPPER_PEARSON,): "standardised Clopper-Pearson intervals for adjusted "
+    "rates",
+    (Method.STANDARDISED_KORN_GRAUBARD,): "standardised Korn-Graubard intervals for adjusted rates",
+    (Method.WIDER_ERROR,): "the wider of the two errors' limits for the equal error rate",
+    (Method.NO_GROUP, Method.NO_OUTCOME, Method.NO_OUTCOME_OR_GROUP): "limits widened for alerts "
+    "whose group or outcome is not known",
+    (Method.CHOSEN_THRESHOLD,): "limits widened for a threshold chosen from the same data",
+    (Method.FOLDS,): "intervals centred on the mean over folds for accuracy",
+    (Method.MOVER_BONFERRONI,): "MOVER intervals with Bonferroni's correction for the worst group "
+    "against the best",
+    (Method.LOG_MOVER_BONFERRONI,): "MOVER intervals on log rates, with Bonferroni's correction, "
+    "for the worst group against the geometric mean",
+    (Method.MOVER_SCHEFFE,): "Fieller's method on MOVER intervals, with Scheffé's correction, for "
+    "the Gini coefficient",
+    (Method.FROM_RATIOS, Method.FROM_GINIS, Method.FROM_SPREADS): "limits taken from those of each "
+    "error for summaries of both errors",
 }
+_EARLIER_METHODS = for_board(
+    "earlier_methods",
+    "These ranges and verdicts were worked out by an earlier release's methods, which have since "
+    "been corrected. Run the audit again for today's.",
+)
+_NARROWEST = for_board(
+    "narrowest",
+    "The ranges take every attempt as another person's, so they are the narrowest that could be "
+    "true, and too narrow if people recur.",
+)
 
 
 def facts(view: View, data: str | None = None, target: float | None = None) -> list[Point]:
@@ -98,15 +76,49 @@ def facts(view: View, data: str | None = None, target: float | None = None) -> l
     ]
 
 
+def cover(views: Sequence[View]) -> dict[str, str]:
+    """What the results' study files give for a cover, by title. Where they differ, all of it."""
+    covers = [view.record.settings.get("cover") or {} for view in views]
+    return {
+        title: "; ".join(said)
+        for key, title in COVER.items()
+        if (said := dict.fromkeys(printable(one[key]) for one in covers if key in one))
+    }
+
+
+def notes(view: View) -> list[Note]:
+    """The record's, less the slips that stand apart as warnings, and those on its methods."""
+    said = [_EARLIER_METHODS] * (view.analysis.methods < METHODS)
+    said += [note for note in view.record.remarks if note.source != "slip"]
+    # Pairs that an earlier release saved have a note of their own on people who recur.
+    if view.may_recur and all(note.kind != "no_ids" for note in view.record.remarks):
+        said += [*[_NARROWEST] * view.is_narrowest, _recurring(view)]
+    return said
+
+
+def _recurring(view: View) -> Note:
+    """How the verdicts treat people with no ids, who may recur."""
+    if not view.allows_for_recurrence:
+        wording = "The verdicts were given as if nobody was tested twice, so they might not hold."
+        return for_board("recurring_unjudged", wording)
+    if each := view.analysis.attempts_each:
+        wording = (
+            "The verdicts rest on the statement that nobody made more than {n:attempt/attempts}."
+        )
+        return for_board("recurring_stated", wording, n=each)
+    return for_board(
+        "recurring",
+        "A verdict is given only where it would hold however often the evidence lets one person "
+        "recur.",
+        "If you know the most attempts that anyone made, give --attempts-each.",
+    )
+
+
 def findings(view: View, also: Callable[[View, Error], str] | None = None) -> list[Answer | None]:
     """How often each error is made, and then for whom. ``also`` adds to what is said of a rate."""
-    return [
-        *(
-            headlines.how_often(view, error, also(view, error) if also else "")
-            for error in (view.miss, view.false_match)
-        ),
-        *group_findings(view),
-    ]
+    errors = view.miss, view.false_match
+    rates = [headlines.how_often(view, one, also(view, one) if also else "") for one in errors]
+    return [*rates, *group_findings(view)]
 
 
 def group_findings(view: View) -> list[Answer | None]:
@@ -163,11 +175,10 @@ def limits(view: View) -> list[str]:
 
 
 def withheld(view: View) -> list[str]:
+    """What is not shown of groups that are too small."""
     small = view.result.estimates.filter(
         pl.col("method") == str(counting.withheld(view.analysis)),
-        pl.col("metric").is_in(
-            [one.metric.name for one in (view.miss, view.false_match, *view.errors)]
-        ),
+        pl.col("metric").is_in([one.metric.name for one in view.every_error]),
         pl.col("group") != NOT_GIVEN,
         condition=MAIN,
     )
@@ -196,34 +207,24 @@ def withheld(view: View) -> list[str]:
 def evidence(view: View) -> list[Section]:
     """The sections for whoever checks, before the tables of every number."""
     trade_off = figures.trade_off(view) if view.has_gallery else None
+    curves = trade_off, tables.at_fixed_rates(view), figures.against_threshold(view)
     return [
         flow(view),
         Section("Ranks", [figures.rank_curves(view)]),
-        Section(
-            "Thresholds",
-            [
-                *thresholds.blocks(view),
-                trade_off,
-                tables.at_fixed_rates(view),
-                figures.against_threshold(view),
-            ],
-        ),
+        Section("Thresholds", [*thresholds.blocks(view), *curves]),
     ]
 
 
 def flow(view: View, *counts: TextTable | None) -> Section:
     """From input to scored attempts. Give ``counts`` where an attempt is not one row."""
-    return Section(
-        f"From files to scored {view.miss.trials}",
-        [
-            "No attempt is dropped. One that could not be scored counts as a miss if there was a "
-            "right person to match (a mated attempt), and as no false match if there was not. That "
-            "makes false matches look rarer, so the rates are also given without those attempts, "
-            "under the condition acquired_only.",
-            tables.intake(view),
-            *(counts or [tables.attempts(view), tables.losses(view)]),
-        ],
+    text = (
+        "No attempt is dropped. One that could not be scored counts as a miss if there was a right "
+        "person to match (a mated attempt), and as no false match if there was not. That makes "
+        "false matches look rarer, so the rates are also given without those attempts, under the "
+        "condition acquired_only."
     )
+    counts = counts or (tables.attempts(view), tables.losses(view))
+    return Section(f"From files to scored {view.miss.trials}", [text, tables.intake(view), *counts])
 
 
 def design(view: View) -> str:
@@ -240,148 +241,121 @@ def design(view: View) -> str:
 
 
 def every_number(view: View) -> Section:
-    found = "These tables give tpir, the share found, where the first page gives the share missed. "
-    turned = view.miss.metric.is_success and not view.miss.as_success and not view.mated.is_empty()
-    return Section(
-        "Estimates and comparisons",
-        [
-            found
-            * turned
-            + "A difference is the rate under Group minus that under Versus, in percentage points. "
-            "The p-values are adjusted for the number of comparisons, and the intervals are not. "
-            "So an interval can exclude zero while its verdict is inconclusive."
-            + " The verdicts allow for people who recur, and the intervals do not."
-            * view.allows_for_recurrence,
-            tables.comparisons(view, primary=True),
-            tables.comparisons(view, primary=False),
-            tables.interactions(view),
-            tables.summaries(view),
-            tables.estimates(view),
-        ],
+    """The saved tables of estimates and tests."""
+    text = (
+        "A difference is the rate under Group minus that under Versus, in percentage points. "
+        "The p-values are adjusted for the number of comparisons, and the intervals are not. "
+        "So an interval can exclude zero while its verdict is inconclusive."
     )
-
-
-def intervals_used(view: View) -> str:
-    """A sentence that names each interval in the result's ``method`` columns."""
-    tables_ = view.result.estimates, view.result.thresholds, view.result.summaries
-    methods = {
-        method
-        for table in tables_
-        if "method" in table.columns
-        for method in table.filter(pl.col("low").is_not_null())["method"].drop_nulls().unique()
-    }
-    steps = {step for method in methods for step in Method.read(method)}
-    used = list(dict.fromkeys(words for step, words in _INTERVALS.items() if step in steps))
-    return f" The intervals used were: {'; '.join(used)}." if used else ""
-
-
-def statistics(view: View) -> list[str]:
-    """The sentences of the methods paragraph that every audit shares."""
-    pooling = adjusting = ""
-    if view.analysis.methods == METHODS:
-        pooling = " In a comparison, a group with fewer errors borrowed the other's design effect."
-    if factors := view.analysis.adjust_for:
-        adjusting = (
-            f" Adjusted rates were directly standardised to everyone's mix of {listing(factors)}, "
-            "with the weights allowed for as by Fay and Feuer (1997)."
+    if view.miss.metric.is_success and not view.miss.as_success and not view.mated.is_empty():
+        found = (
+            "These tables give tpir, the share found, where the first page gives the share missed."
         )
-    sampling = (
-        "People, not attempts, were the sampling unit. Intervals for rates are 95% "
-        "Clopper-Pearson intervals at an effective sample size that allows for repeated attempts "
-        "(Korn and Graubard 1998)."
-    )
-    if not view.miss.metric.unit.has_people:
-        pooling = ""
-        sampling = (
+        text = f"{found} {text}"
+    if view.allows_for_recurrence:
+        text += " The verdicts allow for people who recur, and the intervals do not."
+    compared = (tables.comparisons(view, primary=primary) for primary in (True, False))
+    rest = tables.interactions(view), tables.summaries(view), tables.estimates(view)
+    return Section("Estimates and comparisons", [text, *compared, *rest])
+
+
+def _intervals_used(view: View) -> list[str]:
+    """Each interval in the result's ``method`` columns, in words."""
+    steps = {
+        step
+        for table in (view.result.estimates, view.result.thresholds, view.result.summaries)
+        if "method" in table.columns
+        for method in table.drop_nulls(["low", "method"])["method"].unique()
+        for step in Method.read(method)
+    }
+    return [words for methods, words in _INTERVALS.items() if steps.intersection(methods)]
+
+
+def statistics(view: View) -> Iterator[str]:
+    """The sentences of the methods paragraph that every audit shares."""
+    has_people = view.miss.metric.unit.has_people
+    is_crowd_alone = view.false_match.of_crowd and view.mated.is_empty()
+    if not has_people:
+        yield (
             f"With no ids, {view.miss.trials} were taken as independent. Intervals for rates are "
             "95% Clopper-Pearson intervals, which are too narrow if people recur."
-        )
-        sampling += view.allows_for_recurrence * (
+        ) + view.allows_for_recurrence * (
             " Verdicts were given at the largest design effect that the evidence allows, as if "
             "all of one person's attempts went the same way."
         )
-    elif view.false_match.of_crowd and view.mated.is_empty():
-        pooling, sampling = "", "Intervals for rates are 95% intervals."
-    sentences = [
-        sampling,
+    elif is_crowd_alone:
+        yield "Intervals for rates are 95% intervals."
+    else:
+        yield (
+            "People, not attempts, were the sampling unit. Intervals for rates are 95% "
+            "Clopper-Pearson intervals at an effective sample size that allows for repeated "
+            "attempts (Korn and Graubard 1998)."
+        )
+    yield (
         "Differences and ratios combine these intervals by the method of variance estimates "
         "recovery (MOVER; Zou and Donner 2008), paired where groups share people and then widened "
-        "for discordant people who were not seen.",
-        pooling,
-        adjusting,
+        "for discordant people who were not seen."
+    )
+    if has_people and not is_crowd_alone and view.analysis.methods == METHODS:
+        yield "In a comparison, a group with fewer errors borrowed the other's design effect."
+    if factors := view.analysis.adjust_for:
+        yield (
+            f"Adjusted rates were directly standardised to everyone's mix of {listing(factors)}, "
+            "with the weights allowed for as by Fay and Feuer (1997)."
+        )
+    yield (
         "The primary comparisons were corrected as one family by Holm's (1979) method, and the "
-        "exploratory ones within each factor and measure.",
-        intervals_used(view),
-        "All intervals are conditional on the gallery used." * view.has_gallery,
-        f"The analysis was made with faceaudit {view.record.versions['faceaudit']}.",
-    ]
-    return [sentence.strip() for sentence in sentences if sentence]
+        "exploratory ones within each factor and measure."
+    )
+    if used := _intervals_used(view):
+        yield f"The intervals used were: {'; '.join(used)}."
+    if view.has_gallery:
+        yield "All intervals are conditional on the gallery used."
+    yield f"The analysis was made with faceaudit {view.record.versions['faceaudit']}."
 
 
 def definitions(view: View) -> list[Point]:
     """The terms of the result's kinds of transactions, and then each metric that it has."""
     terms = [Point(*term) for kind in view.kinds for term in kind.glossary.items()]
     reported = set(view.result.estimates["metric"])
-    metrics = [metric for kind in view.kinds for metric in kind.metrics]
-    defined = [Point(one.name, one.definition) for one in metrics if one.name in reported]
-    joint = [
-        Point(*one) for one in tables.JOINT.items() if one[0] in view.result.summaries["summary"]
-    ]
+    defined = [Point(one.name, one.definition) for one in view.metrics if one.name in reported]
+    summaries = view.result.summaries["summary"]
+    joint = [Point(name, text) for name, text in tables.JOINT.items() if name in summaries]
     return list(dict.fromkeys([*terms, *defined, *joint]))
 
 
-def method(view: View, paragraph: str, definitions: Sequence[Point]) -> list[Section]:
-    """The closing sections. ``paragraph`` is the study's own part of the method."""
-    analysis = view.analysis
-    metrics = metrics_of(analysis).values()
-    margins = {
-        kind: ", ".join(one.name for one in metrics if one.margin == kind)
+def verdicts(view: View) -> list[Point]:
+    """What each verdict on a gap means."""
+    analysis, metrics = view.analysis, metrics_of(view.analysis).values()
+    by_difference, by_ratio = (
+        ", ".join(one.name for one in metrics if one.margin == kind)
         for kind in ("difference", "ratio")
-    }
-    verdicts = [
-        Point(
-            "differs",
-            "The adjusted p is below 0.05. This says that a gap exists, not that it is large.",
-        ),
-        Point(
-            "within margin",
-            f"No gap was shown, and the whole interval is within {points(analysis.margin)} "
-            f"({margins['difference']}) or a ratio of {analysis.fpir_margin:g} "
-            f"({margins['ratio']}).",
-        ),
-        Point("inconclusive", "Neither: a gap that matters has been neither shown nor ruled out."),
-    ]
-    return [
-        Section("Definitions", [Glossary([*definitions, *verdicts])]),
-        Section("Method", [f"{paragraph} {' '.join(statistics(view))}"]),
-        Section(
-            "Provenance",
-            [
-                "The command, with files by name alone:",
-                Code(view.record.command),
-                _provenance(view),
-            ],
-        ),
-    ]
-
-
-def _provenance(view: View) -> Glossary:
-    record = view.record
-    software = ", ".join(f"{name} {version}" for name, version in record.versions.items())
-    return Glossary(
-        [
-            *(
-                Point(f"Input: {file.option}", f"{file.name}, SHA-256 {file.sha256}")
-                for file in record.inputs
-            ),
-            *(
-                Point(option.capitalize(), f"{name}: {value}")
-                for option, used in record.systems.items()
-                for name, value in used.provenance.items()
-            ),
-            Point("Software", software),
-            Point("Seed", str(record.seed)),
-            Point("Result format", str(record.format_version)),
-            Point("Run at", record.created),
-        ]
     )
+    meanings = {
+        "differs": "The adjusted p is below 0.05. This says that a gap exists, not that it is "
+        "large.",
+        "within margin": "No gap was shown, and the whole interval is within "
+        f"{points(analysis.margin)} ({by_difference}) or a ratio of {analysis.fpir_margin:g} "
+        f"({by_ratio}).",
+        "inconclusive": "Neither: a gap that matters has been neither shown nor ruled out.",
+    }
+    return [Point(*one) for one in meanings.items()]
+
+
+def provenance(view: View) -> list[Point]:
+    """The inputs' hashes, the systems, and the software."""
+    record = view.record
+    said = [
+        Point(f"Input: {one.option}", f"{one.name}, SHA-256 {one.sha256}") for one in record.inputs
+    ]
+    for option, used in record.systems.items():
+        said += [Point(option.capitalize(), f"{k}: {v}") for k, v in used.provenance.items()]
+    return [
+        *said,
+        Point(
+            "Software", ", ".join(f"{name} {number}" for name, number in record.versions.items())
+        ),
+        Point("Seed", str(record.seed)),
+        Point("Result format", str(record.format_version)),
+        Point("Run at", record.created),
+    ]

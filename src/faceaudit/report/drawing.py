@@ -1,9 +1,8 @@
-"""The three kinds of panel, laid out and with their words chosen. Lengths are in inches.
+"""The three kinds of chart, laid out as panels of plain data. Lengths are in inches.
 
 Every panel is as wide as a phone, so that its text stays readable there; a wide screen sets two
-side by side.
-
-The few kinds of drawing that reports use, laid out as panels. Lengths are in inches.
+side by side. Importing matplotlib takes about as long as a small audit, so this does without it,
+and ``background`` can leave ``painting`` to a second process, which imports little else.
 """
 
 import textwrap
@@ -20,6 +19,14 @@ from faceaudit.text import printable
 
 WIDTH = 4.5
 COLOURS = ("#0b62a4", "#c4500a", "#007f5f", "#9a4f87", "#1c2430", "#a87700", "#3a93c9", "#777777")
+MOST_LINES = len(COLOURS)
+_TITLE = 52  # letters
+_LINE = 0.23
+_LETTER = 0.071
+_WIDEST_LABEL = 2.0
+_VALUES = 0.62
+_MOST_ROWS = 54
+"""Of one line each, in a panel that is still legible on a printed page."""
 _ABOVE = 0.42
 
 Floats = NDArray[np.float64]
@@ -106,16 +113,6 @@ class Panel:
     @property
     def height(self) -> float:
         return _ABOVE + self.plot_height + self.below
-
-
-MOST_LINES = len(COLOURS)
-_TITLE = 52  # letters
-_LINE = 0.23
-_LETTER = 0.071
-_WIDEST_LABEL = 2.0
-_VALUES = 0.62
-_MOST_ROWS = 54
-"""Of one line each, in a panel that is still legible on a printed page."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _FPIR = Scale("Strangers falsely matched (FPIR)", percent=True, log=True)
 _FNIR = Scale("Right person missed (FNIR)", percent=True, log=True)
 
 
-def by_group(view: View) -> Figure | None:
+def by_group(view: View) -> Figure:
     """The first page's chart: each kind of error, for everyone and for each group.
 
     A page that says how often people were found charts only that, so that its axes run one way.
@@ -30,14 +30,12 @@ def by_group(view: View) -> Figure | None:
     for error in [view.miss] if view.miss.as_success else view.errors:
         blocks = {}
         for term in [ALL, *view.analysis.terms]:
-            rows = [error.shown(row) for row in view.estimates(error.measure, term)]
+            rows = view.rates(error.measure, term)
             if error.of_crowd and all(row["value"] is None for row in rows):
                 continue
             blocks["" if term == ALL else view.title(term)] = [dot(view, row) for row in rows]
             cells += [[error.name, *labels(view, row), *rate_cells(row)] for row in rows]
         panels += error_panels(error, error.name, blocks, guide=True)
-    if not panels:
-        return None
     title, way = "Errors by group", "Further left is better."
     if view.miss.as_success:
         title, way = "People found, by group", "Further right means found more often."
@@ -65,9 +63,8 @@ def error_panels(
     error: Error, title: str, blocks: Mapping[str, Sequence[Dot]], *, guide: bool = False
 ) -> list[Panel]:
     """Dots of one kind of error, on its own axis and in its own colour."""
-    axis = Scale(
-        f"Share of {error.trials} {error.verb}", percent=True, anchor=int(error.as_success)
-    )
+    label = f"Share of {error.trials} {error.verb}"
+    axis = Scale(label, percent=True, anchor=int(error.as_success))
     return drawing.dots(title, axis, blocks, COLOURS[not error.is_miss], guide=guide)
 
 
@@ -79,108 +76,74 @@ def operating_point(view: View) -> str:
 
 
 def rank_curves(view: View) -> Figure | None:
-    ranks = view.ranks
-    if len(ranks) < 2 or view.mated.is_empty():
+    """The cumulative match characteristic (CMC) of each group."""
+    if len(ranks := view.ranks) < 2 or view.mated.is_empty():
         return None
-    deepest = min(ranks[-1], 10_000)
-    steps = np.arange(1, deepest + 1)
-    panels, cells = [], dict[tuple[str, str], list[str]]()
+    steps = np.arange(1, (deepest := min(ranks[-1], 10_000)) + 1)
+    x, y = Scale("Rank", log=True), Scale("Found by this rank", percent=True, anchor=1)
+    panels, rows = [], []
     for term in [ALL, *view.analysis.terms]:
         parts = curves.split(view.mated, term, view.analysis, "rank", "acquired")
         if 0 < len(parts) <= MOST_LINES:
-            series = {
-                view.label({"factor": term, "group": name}): (
-                    steps,
-                    curves.rank_curve(part, deepest),
-                )
-                for name, part in parts.items()
-            }
-            marks = {
-                name: [round(deepest ** ((i + 1) / (len(parts) + 1))) - 1]
-                for i, name in enumerate(series)
-            }
-            x, y = Scale("Rank", log=True), Scale("Found by this rank", percent=True, anchor=1)
+            series, marks = {}, {}
+            for place, (group, part) in enumerate(parts.items(), 1):
+                name = view.label({"factor": term, "group": group})
+                series[name] = steps, curves.rank_curve(part, deepest)
+                marks[name] = [round(deepest ** (place / (len(parts) + 1))) - 1]
             panels.append(drawing.lines(view.title(term), x, y, series, marked=marks, steps=True))
-        for rank in ranks:
-            for row in view.estimates(Measure("tpir", rank), term):
-                cells.setdefault((view.title(term), view.label(row)), []).append(
-                    percent(row["value"])
-                )
+        by_rank = (view.estimates(Measure("tpir", rank), term) for rank in ranks)
+        for own in zip(*filter(None, by_rank), strict=True):
+            rows.append([*labels(view, own[0]), *(percent(row["value"]) for row in own)])
+    columns = ["Factor", "Group", *(f"Rank {rank:,}" for rank in ranks)]
     return Figure(
         "rank-curves",
         "How far down the list is the right person?",
         "How often the right person is found by each place on the list, or rank, with no "
-        "threshold. Higher is "
-        "better. A curve that levels off below 100% shows searches that a longer list does not "
-        "recover, such as those with no face found. Each panel has its own scale." + left_out(view),
+        "threshold. Higher is better. A curve that levels off below 100% shows searches that a "
+        "longer list does not recover, such as those with no face found. Each panel has its own "
+        "scale." + left_out(view),
         panels,
-        TextTable(
-            "tpir by rank alone, with no threshold",
-            ["Factor", "Group", *(f"Rank {r:,}" for r in ranks)],
-            [[*key, *values] for key, values in cells.items()],
-            2,
-        ),
+        TextTable("tpir by rank alone, with no threshold", columns, rows, 2),
     )
 
 
 def trade_off(view: View) -> Figure | None:
     """The DET plot of searches: FNIR against FPIR as the threshold moves, both logarithmic."""
-    best = (
-        view.attempts.filter(~MATED)["score"]
-        .drop_nulls()
-        .sort(descending=not view.analysis.lower_is_closer)
-    )
+    analysis, best = view.analysis, view.attempts.filter(~MATED)["score"].drop_nulls()
     if view.mated.is_empty() or best.n_unique() < 2:
         return None
+    best, operating = best.sort(descending=not analysis.lower_is_closer), analysis.thresholds[:1]
     places = np.unique(np.geomspace(1, len(best), 160).round().astype(int)) - 1
-    operating = view.analysis.thresholds[:1]
     grid = np.unique([*best.gather(places), *operating])
     # The table's thresholds are those at which everyone's fpir comes nearest to round figures.
-    overall = curves.error_curves(view.attempts, grid, view.analysis)[1]
+    overall = curves.error_curves(view.attempts, grid, analysis)[1]
     near = [float(score(grid[np.abs(overall - rate).argmin()])) for rate in (0.001, 0.01, 0.1)]
     grid = np.unique([*grid, *near])
-    in_use = np.isin(grid, operating)
-    shown = np.searchsorted(grid, np.unique([*operating, *near]))
     panels, rows = [], []
-    for term in [ALL, *view.analysis.terms]:
-        parts = curves.split(
-            view.attempts, term, view.analysis, "mated", "acquired", "rank", "score"
-        )
-        errors = {
-            name: curves.error_curves(part, grid, view.analysis) for name, part in parts.items()
-        }
-        if len(errors) <= MOST_LINES:
-            series = {
-                view.group(term, name): (false, missed, in_use)
-                for name, (missed, false) in errors.items()
-            }
+    for term in [ALL, *analysis.terms]:
+        parts = curves.split(view.attempts, term, analysis, "mated", "acquired", "rank", "score")
+        series = {}
+        for group, part in parts.items():
+            missed, false = curves.error_curves(part, grid, analysis)
+            series[view.group(term, group)] = false, missed, np.isin(grid, operating)
+            whose = labels(view, {"factor": term, "group": group})
+            for at in np.flatnonzero(np.isin(grid, [*operating, *near])):
+                rows.append(
+                    [*whose, about(float(grid[at])), percent(missed[at]), percent(false[at])]
+                )
+        if len(parts) <= MOST_LINES:
             panels += drawing.det(view.title(term), _FPIR, _FNIR, series)
-        rows += [
-            [
-                view.title(term),
-                view.label({"factor": term, "group": name}),
-                about(float(grid[at])),
-                percent(missed[at]),
-                percent(false[at]),
-            ]
-            for name, (missed, false) in errors.items()
-            for at in shown
-        ]
+    columns = ["Factor", "Group", "Threshold", "Missed", "Falsely matched"]
     return Figure(
         "trade-off",
         "What does one kind of error cost in the other?",
         "Detection error trade-off (DET) curves, on logarithmic axes. Each follows one group as "
-        "the threshold moves. Lower and further left is better. "
-        "The marker is the threshold in use: groups can share a curve and still sit at "
-        "different places on it. A rate of zero is off the scale, so a group with no misses or "
-        "no false matches is in the table only." + left_out(view),
+        "the threshold moves. Lower and further left is better. The marker is the threshold in "
+        "use: groups can share a curve and still sit at different places on it. A rate of zero is "
+        "off the scale, so a group with no misses or no false matches is in the table only."
+        + left_out(view),
         panels,
-        TextTable(
-            "Both errors at a few thresholds",
-            ["Factor", "Group", "Threshold", "Missed", "Falsely matched"],
-            rows,
-            2,
-        ),
+        TextTable("Both errors at a few thresholds", columns, rows, 2),
     )
 
 
@@ -193,62 +156,44 @@ def has_spread(scores: curves.Floats) -> bool:
 def against_threshold(view: View) -> Figure | None:
     """Both errors against the threshold, beside the scores that give rise to them."""
     scored = view.attempts.select("mated", "score").drop_nulls()
-    values = scored["score"].to_numpy()
-    if not has_spread(values):
+    if not has_spread(values := scored["score"].to_numpy()):
         return None
-    edges = np.linspace(values.min(), values.max(), 41)
-    fine = np.linspace(edges[0], edges[-1], 201)
-    missed, false = curves.error_curves(view.attempts, fine, view.analysis)
-    rates = {"Missed": missed, "Falsely matched": false}
-    rates = {name: curve for name, curve in rates.items() if not np.isnan(curve).all()}
-    scores = {
-        name: part.to_numpy()
-        for name, mated in (("The mate", True), ("Best non-mate", False))
-        if len(part := scored.filter(pl.col("mated") == mated)["score"])
-    }
-    counts = {name: np.histogram(part, edges)[0] for name, part in scores.items()}
-    guide = view.analysis.threshold
-    panels = [
-        drawing.lines(
-            "Both errors",
-            Scale(f"Threshold ({view.closer} is stricter)"),
-            Scale(f"Share of {view.miss.trials}", percent=True),
-            {name: (fine, curve) for name, curve in rates.items()},
-            guide=guide,
-        ),
-        drawing.lines(
-            "Scores",
-            Scale(f"Score ({view.closer} is closer)"),
-            Scale("Share of scores", percent=True),
-            {name: (edges, np.append(n, 0) / n.sum()) for name, n in counts.items()},
-            guide=guide,
-            steps=True,
-        ),
-    ]
-    shown = round_thresholds(edges[0], edges[-1])
-    at_shown = curves.error_curves(view.attempts, np.array(shown), view.analysis)
-    below = [np.histogram(part, [-np.inf, *shown, np.inf])[0].cumsum() for part in scores.values()]
-    rows = [
-        [
-            about(threshold),
-            *(percent(curve[at]) for curve in at_shown if not np.isnan(curve).all()),
-            *(whole(int(n[at])) for n in below),
-        ]
-        for at, threshold in enumerate(shown)
-    ]
-    columns = ["Threshold", *rates, *(f"{name}: scores below it" for name in counts)]
+
+    def rates_at(thresholds: curves.Floats) -> dict[str, curves.Floats]:
+        both = curves.error_curves(view.attempts, thresholds, view.analysis)
+        named = zip(("Missed", "Falsely matched"), both, strict=True)
+        return {name: curve for name, curve in named if not np.isnan(curve).all()}
+
+    edges, fine = (np.linspace(values.min(), values.max(), steps) for steps in (41, 201))
+    shown = np.array(round_thresholds(edges[0], edges[-1]))
+    cells = {"Threshold": [about(float(at)) for at in shown]}
+    cells |= {name: list(map(percent, curve)) for name, curve in rates_at(shown).items()}
+    shares, guide = {}, view.analysis.threshold
+    for name, mated in ("The mate", True), ("Best non-mate", False):
+        if len(scores := scored.filter(mated=mated)["score"].to_numpy()):
+            shares[name] = edges, np.append(np.histogram(scores, edges)[0], 0) / len(scores)
+            cells[f"{name}: scores below it"] = [whole(int((scores < at).sum())) for at in shown]
+    x = Scale(f"Threshold ({view.closer} is stricter)")
+    y = Scale(f"Share of {view.miss.trials}", percent=True)
+    errors = {name: (fine, curve) for name, curve in rates_at(fine).items()}
+    panels = [drawing.lines("Both errors", x, y, errors, guide=guide)]
+    x, y = Scale(f"Score ({view.closer} is closer)"), Scale("Share of scores", percent=True)
+    panels.append(drawing.lines("Scores", x, y, shares, guide=guide, steps=True))
+    rows = list(zip(*cells.values(), strict=True))
     return Figure(
         "thresholds",
         "Where could the threshold go?",
         "A stricter threshold trades false matches for misses. The less the two kinds of score "
         "overlap, the better the best trade."
-        + ("" if guide is None else " The upright line is the threshold in use."),
+        + " The upright line is the threshold in use."
+        * (guide is not None),
         panels,
-        TextTable("Errors and scores by threshold", columns, rows),
+        TextTable("Errors and scores by threshold", list(cells), rows),
     )
 
 
-def false_match_map(view: View) -> Figure | None:
+def false_match_map(view: View) -> Figure:
+    """For searches: how often each group was mistaken for someone of each other."""
     panels, rows = [], []
     for term in view.analysis.terms:
         found = curves.false_matches(view.attempts, term, view.analysis)
@@ -269,8 +214,7 @@ def false_match_map(view: View) -> Figure | None:
         if len(found) <= MOST_LINES:
             axes = "Rows: who was searched. Columns: who was returned."
             panels.append(drawing.heat_map(view.title(term), list(found), columns, grid, axes))
-    if not rows:
-        return None
+    columns = ["Factor", "Searched", "Returned", "Count", "Rate"]
     return Figure(
         "false-match-map",
         "Who is mistaken for whom?",
@@ -278,12 +222,7 @@ def false_match_map(view: View) -> Figure | None:
         "cell shows how often they were mistaken for someone of the column's group. A column can "
         "be high just because its group fills more of the gallery." + left_out(view),
         panels,
-        TextTable(
-            "False matches by pair of groups",
-            ["Factor", "Searched", "Returned", "Count", "Rate"],
-            rows,
-            3,
-        ),
+        TextTable("False matches by pair of groups", columns, rows, 3),
     )
 
 

@@ -2,25 +2,17 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from faceaudit.core.environment import adjusted_for
 from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import NOT_GIVEN
-from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM
-from faceaudit.report import recurrence
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM, Unsettled
+from faceaudit.core.recurrence import OPEN
 from faceaudit.report.parts import Answer, Point, Section
-from faceaudit.report.phrases import (
-    likely,
-    percent,
-    points,
-    quoted,
-    rounded,
-    signed,
-    upward,
-    widest,
-)
+from faceaudit.report.phrases import amount, likely, percent, points, quoted, signed, upward, widest
 from faceaudit.report.view import Error, Row, View
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.text import count, listing
@@ -30,12 +22,53 @@ _FEW_PAIRS = 10
 _FAR_MORE = 4  # times the people, as for a difference of half the size that matters
 _TELLING_RATIO = 100
 """A larger bound on a ratio says only that one group had next to no errors."""
-
-
 _UNTESTED = "Not tested: too few groups had enough people."
+_FINDINGS = {
+    "differs": ("The gap", "The clearest gap"),
+    "within_margin": ("The finding that any gap is small", "Where a gap looks small, that"),
+    "met": ("The finding that it is met", "For those who seem to meet it, that"),
+    "not_met": ("The finding that it is not met", "For the clearest failure, the finding"),
+}
+"""Each verdict as the subject of a sentence: when it is that of every row, and of only some."""
 
 Tests = dict[str, tuple[Error, list[Row]]]
 """Rows of the interactions table with the error that they are about, under short headings."""
+
+
+def some_of(names: list[str], joiner: str = "and", rest: str = "other") -> str:
+    """The first few of ``names``, and how many more there are."""
+    more = [count(len(names) - _NAMED, rest)] if len(names) > _NAMED else []
+    return listing([*names[:_NAMED], *more], joiner)
+
+
+def held_back(rows: Sequence[Row]) -> list[Row]:
+    """The comparisons or requirements that are open only because people with no ids may recur."""
+    return [
+        row
+        for row in rows
+        if row["verdict"] in OPEN and row.get("independent_verdict") not in (None, *OPEN)
+    ]
+
+
+def why_held_back(rows: Sequence[Row]) -> str:
+    if any(row["worst_low"] is None for row in rows):
+        return "nobody said how often the same people recur"
+    return "the same people may recur too often"
+
+
+def stands_unless(rows: Sequence[Row]) -> list[str]:
+    """For each kind of finding among ``rows``, the attempts a person at which it would fall."""
+    said = []
+    for verdict, (of_all, of_some) in _FINDINGS.items():
+        own = [row for row in rows if row.get("independent_verdict") == verdict]
+        if not (stands := [row["stands_up_to"] for row in own if row["stands_up_to"]]):
+            continue
+        # One pair is enough for a gap, or one group for a failure. An all-clear needs them all.
+        last = max(stands) if verdict in ("differs", "not_met") else min(stands)
+        is_of_all = len(own) == len(rows) and (len(own) == 1 or verdict != "differs")
+        finding = of_all if is_of_all else of_some
+        said.append(f"{finding} stands unless each person made more than {count(last, 'attempt')}.")
+    return said
 
 
 def gaps(view: View, error: Error, question: str, terms: list[str] | None = None) -> Answer:
@@ -61,10 +94,9 @@ def gaps(view: View, error: Error, question: str, terms: list[str] | None = None
             small[gap.all_clear()].append(view.name(gap.term))
     answer += [f"By {listing(names)}, {words}." for words, names in small.items()]
     undecided = [gap for gap in planned if not gap.differ and not gap.settled]
-    answer += [gap.why_held_back() for gap in undecided if gap.held_back]
-    if open_ := [gap for gap in undecided if not gap.held_back]:
-        by = listing((f"by {view.name(gap.term)}" for gap in open_), "or")
-        answer.append(f"This test cannot tell whether there is a gap {by}.")
+    answer += [gap.but_may_recur() for gap in undecided if gap.held_back]
+    if open_ := [f"by {view.name(gap.term)}" for gap in undecided if not gap.held_back]:
+        answer.append(f"This test cannot tell whether there is a gap {listing(open_, 'or')}.")
     if not undecided and not any(gap.differ for gap in found):
         some = " among those that could be judged" * any(gap.unjudged for gap in found)
         answer.insert(0, f"No gap was shown{some}.")
@@ -83,22 +115,19 @@ class Gap:
     def primary(self) -> bool:
         return self.term in self.view.analysis.primary
 
-    @property
-    def _kind(self) -> str:
-        return "condition" if self.view.is_condition(self.term) else "group"
-
     @cached_property
     def pairs(self) -> list[Row]:
         return self.view.comparisons(self.error.measure, self.term)
 
-    @property
+    @cached_property
     def differ(self) -> list[Row]:
-        return self._with("differs")
+        """The pairs that were shown to differ, the widest gap first."""
+        return sorted(self._with("differs"), key=lambda row: -abs(row["difference"]))
 
     @property
     def settled(self) -> bool:
         """Whether every pair that was compared is within the margin."""
-        return bool(self.pairs) and self._with("within_margin") == self.pairs
+        return {row["verdict"] for row in self.pairs} == {"within_margin"}
 
     @property
     def unjudged(self) -> bool:
@@ -109,148 +138,135 @@ class Gap:
     @property
     def held_back(self) -> list[Row]:
         """The pairs that would show a gap, or together rule one out, if nobody recurred."""
-        held = recurrence.held_back(self.pairs)
+        held = held_back(self.pairs)
         differing = [row for row in held if row["independent_verdict"] == "differs"]
         return differing or (held if held == self._with("inconclusive") else [])
-
-    def why_held_back(self) -> str:
-        """The short answer, for a term that is open only because people may recur."""
-        is_gap = self.held_back[0]["independent_verdict"] == "differs"
-        seen = "a gap was seen" if is_gap else "any gap looks small"
-        return f"By {self.view.name(self.term)}, {seen}, but {recurrence.reason(self.held_back)}."
 
     def name(self, group: str) -> str:
         return self.view.named(self.term, group)
 
-    def is_against(self, group: str) -> bool:
-        """Whether a group was shown to fare worse than some other."""
-        return any(self._worse_first(pair)[0] == group for pair in self.differ)
+    def rates(self, condition: str = MAIN) -> dict[str, float | None]:
+        """How often each group met the error, whichever way the page gives it."""
+        rows = self.view.estimates(self.error.measure, self.term, condition)
+        return {row["group"]: self.error.of(row)["value"] for row in rows}
+
+    def is_worst(self, group: str) -> bool:
+        """A small group may have a higher rate that proves nothing, or a rate that is withheld."""
+        rates = self.rates()
+        others = (r for name, r in rates.items() if self.view.analysis.compares(self.term, name))
+        return all(r is not None and r <= (rates[group] or 0) for r in others)
 
     def widest_pair(self) -> tuple[str, str]:
         """The groups on either side of the widest gap that was shown, the worse one first."""
-        return self._worse_first(max(self.differ, key=lambda row: abs(row["difference"])))
+        return self.error.worse_first(self.differ[0])
+
+    def but_may_recur(self) -> str:
+        """The short answer, for a term that is open only because people may recur."""
+        is_gap = self.held_back[0]["independent_verdict"] == "differs"
+        seen = "a gap was seen" if is_gap else "any gap looks small"
+        return f"By {self.view.name(self.term)}, {seen}, but {why_held_back(self.held_back)}."
 
     def all_clear(self) -> str:
         """The short answer, for a term that is settled."""
         is_partial = self.unjudged or bool(self._left_out())
-        return self._margin() + f", among the {self._kind}s compared" * is_partial
+        return self._margin() + f", among the {self._noun}s compared" * is_partial
 
     def headline(self) -> str:
         """The short answer, for a term that differs."""
-        by = f"by {self.view.name(self.term)}"
-        worse, better = self.widest_pair()
-        lost_faces = self._lost_faces(worse, better)
+        by, pair = f"by {self.view.name(self.term)}", self.widest_pair()
+        lost_faces, is_worst = self._lost_faces(*pair), self.is_worst(pair[0])
         if lost_faces and not self.error.is_miss:
             return f"A gap {by} comes mainly from faces that were not found."
-        start = f"Yes, {by}" if self.primary else f"There seems to be a gap {by}"
-        why = ", mainly because no face was found" if lost_faces else ""
-        worst = self.is_worst(worse)
-        if self._kind == "condition":
-            than = "" if worst else f" than in {self.name(better)}"
-            how = "worst" if worst else "worse"
-            return f"{start}: it does {how} in {self.name(worse)}{than}{why}."
-        how = "worst" if worst else f"worse than {self.name(better)}"
-        return f"{start}: {self.name(worse)} fares {how}{why}."
+        worse, better = map(self.name, pair)
+        if self._noun == "group":
+            who = f"{worse} fares worst" if is_worst else f"{worse} fares worse than {better}"
+        else:
+            who = "it does " + (
+                f"worst in {worse}" if is_worst else f"worse in {worse} than in {better}"
+            )
+        start = "Yes," if self.primary else "There seems to be a gap"
+        return f"{start} {by}: {who}{', mainly because no face was found' * lost_faces}."
 
     def detail(self) -> str:
-        if not self.pairs and self.error.of_crowd:
-            if self._kind == "condition":
-                return "Not compared: it takes a crowd count in each of two conditions."
-            return "Not compared: it takes a crowd count split this way, and groups from review."
-        rows = self.view.estimates(self.error.measure, self.term)
-        if not self.pairs and not any(row["trials"] for row in rows):
-            return f"Not compared: {self.error.name.lower()} were not counted this way."
+        """The rates, then the pairs of each verdict, then the groups that were left out."""
         if not self.pairs:
-            least = f"{self.view.analysis.min_group} {self.error.units}"
-            return f"Fewer than two {self._kind}s have {least}, so none are compared."
+            return self._why_not_compared()
         sentences = self._differences() if self.differ else [self._seen()]
         if within := self._with("within_margin"):
             sentences.append(self._about(within, f"{self._margin()}."))
-        held = recurrence.held_back(self.pairs)
+        held = held_back(self.pairs)
         if held and (self.differ or not self.held_back):
-            sentences.append(self._about(held, f"{recurrence.reason(held)}."))
-        sentences += recurrence.falls(self.pairs)
+            sentences.append(self._about(held, f"{why_held_back(held)}."))
+        sentences += stands_unless(self.pairs)
         if open_ := [row for row in self._with("inconclusive") if row not in held]:
-            possible = self._still_possible(open_)
-            possible += ", or more if people recur" * self.view.is_narrowest
-            sentences.append(
-                self._about(
-                    open_,
-                    f"there is too little evidence to tell a real gap from chance. {possible}.",
-                )
-            )
+            too_little = "there is too little evidence to tell a real gap from chance"
+            more = ", or more if people recur" * self.view.is_narrowest
+            sentences.append(self._about(open_, f"{too_little}. {self._possible(open_)}{more}."))
         # People with no value have a note of their own, which only an all-clear need repeat.
         if names := [name for name in self._left_out() if self.settled or name != NOT_GIVEN]:
             sentences.append(f"Not compared: {some_of([self.name(name) for name in names])}.")
         return " ".join(sentences)
 
+    @property
+    def _noun(self) -> str:
+        return self.view.noun(self.term)
+
     def _with(self, verdict: str) -> list[Row]:
         return [row for row in self.pairs if row["verdict"] == verdict]
-
-    def rates(self, condition: str = MAIN) -> dict[str, float | None]:
-        rows = self.view.estimates(self.error.measure, self.term, condition)
-        return {row["group"]: self.error.of(row)["value"] for row in rows}
-
-    def _shown(self, group: str, condition: str = MAIN) -> str:
-        """A group's rate in the page's direction."""
-        rate = self.rates(condition)[group]
-        if rate is None:
-            return "too few left"
-        return percent(1 - rate if self.error.as_success else rate)
-
-    def _seen(self) -> str:
-        """The rates at either end, where no gap between them was shown."""
-        rates, left_out = self.rates(), self._left_out()
-        compared = [group for group in rates if group not in left_out]
-        ends = (end(compared, key=lambda group: rates[group] or 0) for end in (min, max))
-        (low, first), (high, last) = ((self._shown(group), self.name(group)) for group in ends)
-        if low == high:
-            return f"The rate was {low} in each {self._kind} compared."
-        if len(compared) == 2:
-            return f"The rate was {low} for {first} and {high} for {last}."
-        return f"The rates ran from {low} for {first} to {high} for {last}."
 
     def _left_out(self) -> list[str]:
         compared = {row[side] for row in self.pairs for side in ("group", "versus")}
         return [group for group in self.rates() if group not in compared]
 
-    def is_worst(self, group: str) -> bool:
-        """A small group may have a higher rate that proves nothing, or a rate that is withheld."""
-        rates = self.rates()
-        own = rates[group] or 0
-        others = (r for name, r in rates.items() if self.view.analysis.compares(self.term, name))
-        return all(r is not None and r <= own for r in others)
+    def _why_not_compared(self) -> str:
+        if self.error.of_crowd and self._noun == "condition":
+            return "Not compared: it takes a crowd count in each of two conditions."
+        if self.error.of_crowd:
+            return "Not compared: it takes a crowd count split this way, and groups from review."
+        if not any(row["trials"] for row in self.view.estimates(self.error.measure, self.term)):
+            return f"Not compared: {self.error.name.lower()} were not counted this way."
+        least = f"{self.view.analysis.min_group} {self.error.units}"
+        return f"Fewer than two {self._noun}s have {least}, so none are compared."
 
-    def _worse_first(self, pair: Row) -> tuple[str, str]:
-        group_is_worse = (pair["difference"] < 0) == self.error.metric.is_success
-        return (
-            (pair["group"], pair["versus"]) if group_is_worse else (pair["versus"], pair["group"])
-        )
+    def _shown(self, condition: str = MAIN) -> dict[str, str]:
+        """Each group's rate as the page prints it."""
+        rows = self.view.rates(self.error.measure, self.term, condition)
+        return {
+            row["group"]: "too few left" if row["value"] is None else percent(row["value"])
+            for row in rows
+        }
+
+    def _seen(self) -> str:
+        """The rates at either end, where no gap between them was shown."""
+        rates, shown, left_out = self.rates(), self._shown(), self._left_out()
+        compared = [group for group in rates if group not in left_out]
+        best, worst = (end(compared, key=lambda group: rates[group] or 0) for end in (min, max))
+        if shown[best] == shown[worst]:
+            return f"The rate was {shown[best]} in each {self._noun} compared."
+        first, last = (f"{shown[group]} for {self.name(group)}" for group in (best, worst))
+        if len(compared) == 2:
+            return f"The rate was {first} and {last}."
+        return f"The rates ran from {first} to {last}."
 
     def _lost_faces(self, worse: str, better: str) -> bool:
         """Whether at least half of a gap goes when failures to acquire are set aside."""
-        if not self.rates(ACQUIRED_ONLY):
-            return False
 
-        def gap(condition: str) -> float:
-            rates = self.rates(condition)
+        def gap(rates: dict[str, float | None]) -> float:
             high, low = rates[worse], rates[better]
             return 0.0 if high is None or low is None else high - low
 
-        return gap(ACQUIRED_ONLY) <= gap(MAIN) / 2
+        acquired = self.rates(ACQUIRED_ONLY)
+        return bool(acquired) and gap(acquired) <= gap(self.rates()) / 2
 
     def _about(self, some: list[Row], text: str) -> str:
         """A sentence that starts with the pairs that it is about, unless that is all of them."""
         if len(some) == len(self.pairs):
             return text[0].upper() + text[1:]
         if len(some) == 1:
-            return (
-                f"Between {self.name(some[0]['group'])} and {self.name(some[0]['versus'])}, {text}"
-            )
-        return (
-            f"In {len(some):,} of the {len(self.pairs):,} comparisons of one {self._kind} with "
-            f"another, {text}"
-        )
+            one, other = self.name(some[0]["group"]), self.name(some[0]["versus"])
+            return f"Between {one} and {other}, {text}"
+        which = f"{len(some):,} of the {len(self.pairs):,} comparisons"
+        return f"In {which} of one {self._noun} with another, {text}"
 
     def _margin(self) -> str:
         analysis = self.view.analysis
@@ -260,116 +276,107 @@ class Gap:
 
     def _differences(self) -> list[str]:
         """The gaps around the group that stands out most, and a count of the others."""
-        sides: dict[tuple[str, str], list[Row]] = defaultdict(list)
-        for pair in sorted(self.differ, key=lambda row: -abs(row["difference"])):
-            worse, better = self._worse_first(pair)
-            sides[worse, "more"].append(pair)
-            sides[better, "less"].append(pair)
-        (group, side), pairs = max(sides.items(), key=lambda item: len(item[1]))
+        sides: dict[tuple[str, bool], list[Row]] = defaultdict(list)
+        for pair in self.differ:
+            worse, better = self.error.worse_first(pair)
+            sides[worse, True].append(pair)
+            sides[better, False].append(pair)
+        (group, is_worse), pairs = max(sides.items(), key=lambda item: len(item[1]))
         others = [pair["versus"] if pair["group"] == group else pair["group"] for pair in pairs]
-        rated = some_of([f"{self.name(name)} ({self._shown(name)})" for name in others])
-        if self.error.as_success:
-            side = "less" if side == "more" else "more"
-        often, rate = f"{self.error.verb} {side} often", self._shown(group)
+        shown = self._shown()
+        rated = some_of([f"{self.name(name)} ({shown[name]})" for name in others])
+        often = f"{self.error.verb} {'less' if is_worse == self.error.as_success else 'more'} often"
         sentences = [
-            f"People were {often} in {self.name(group)} ({rate}) than in {rated}."
-            if self._kind == "condition"
-            else f"The group {self.name(group)} was {often} ({rate}) than {rated}."
+            f"People were {often} in {self.name(group)} ({shown[group]}) than in {rated}."
+            if self._noun == "condition"
+            else f"The group {self.name(group)} was {often} ({shown[group]}) than {rated}."
         ]
-        if self._lost_faces(*self._worse_first(pairs[0])):
-            seen = listing(
-                f"{self.name(name)} had {self._shown(name, ACQUIRED_ONLY)}"
-                for name in (group, others[0])
-            )
+        if self._lost_faces(*self.error.worse_first(pairs[0])):
+            shown = self._shown(ACQUIRED_ONLY)
+            seen = listing(f"{self.name(name)} had {shown[name]}" for name in (group, others[0]))
             sentences.append(f"Counting only {self.error.trials} with a usable face, {seen}.")
         else:
             which = "widest gap" if len(pairs) > 1 else "gap"
             narrowest = ", at the narrowest" * self.view.is_narrowest
             sentences.append(f"The {which} is {likely(pairs[0])}{narrowest}.")
         if len(more := [pair for pair in self.differ if pair not in pairs]) == 1:
-            worse, better = map(self.name, self._worse_first(more[0]))
+            worse, better = map(self.name, self.error.worse_first(more[0]))
             sentences.append(f"Also, {worse} fares worse than {better}.")
         elif more:
-            sentences.append(f"{len(more):,} other comparisons of {self._kind}s show a gap too.")
+            sentences.append(f"{len(more):,} other comparisons of {self._noun}s show a gap too.")
         return sentences
 
-    def _still_possible(self, pairs: list[Row]) -> str:
-        ratios = [
+    def _possible(self, pairs: list[Row]) -> str:
+        """The widest gap that some open comparisons allow."""
+        ratio = max(
             max(row["ratio_high"], 1 / row["ratio_low"])
             if row["ratio_low"] and row["ratio_high"]
             else math.inf
             for row in pairs
-        ]
-        if not self.error.is_miss and max(ratios) <= _TELLING_RATIO:
-            times = rounded(upward(max(ratios))).removesuffix(".0")
-            return f"One {self._kind}'s rate could still be {times} times another's"
-        return f"There could still be a gap of up to {widest(pairs)}"
+        )
+        if self.error.is_miss or ratio > _TELLING_RATIO:
+            return f"There could still be a gap of up to {widest(pairs)}"
+        return f"One {self._noun}'s rate could still be {amount(upward(ratio))} times another's"
 
 
 def larger_test(view: View) -> Section:
     """For whoever plans the next test: what would settle each question that this one left open."""
-    said = []
-    for term in dict.fromkeys(pair.factor for pair in view.record.unsettled):
-        each = f" in each {'condition' if view.is_condition(term) else 'group'}"
-        for error in dict.fromkeys([view.miss, view.false_match, *view.errors]):
-            if sizes := _people_needed(view, error, term, "" if term == SYSTEM else each):
-                said.append(f"{error.name} by {view.name(term)}. {' '.join(sizes)}")
+    said = [
+        f"{view.by(error, term)}. {' '.join(sizes)}"
+        for term in dict.fromkeys(pair.factor for pair in view.record.unsettled)
+        for error in view.every_error
+        if (sizes := [*false_matches_needed(view, error, term), *_people_needed(view, error, term)])
+    ]
     return Section("How large a test would settle it", said)
+
+
+def _unsettled(view: View, error: Error, term: str) -> list[Unsettled]:
+    wanted = error.metric.name, term
+    return [pair for pair in view.record.unsettled if (pair.metric, pair.factor) == wanted]
 
 
 def false_matches_needed(view: View, error: Error, term: str) -> list[str]:
     """Says so, where only the doubt in a matched threshold leaves an answer open."""
-    needed = [pair.false_matches for pair in view.unsettled(error, term) if pair.false_matches]
-    if not needed:
+    if not (
+        needed := max((p.false_matches or 0 for p in _unsettled(view, error, term)), default=0)
+    ):
         return []
     return [
         "There were too few false matches to be sure of the matched threshold. A test with about "
-        f"{upward(max(needed)):,.0f} would probably settle it."
+        f"{upward(needed):,.0f} would probably settle it."
     ]
 
 
-def _people_needed(view: View, error: Error, term: str, each: str) -> list[str]:
+def _people_needed(view: View, error: Error, term: str) -> list[str]:
     """The sizes of test that would confirm the gap that was seen, and rule out one that matters."""
-    pairs, analysis = view.unsettled(error, term), view.analysis
-    sentences = false_matches_needed(view, error, term)
-    pairs = [pair for pair in pairs if not pair.false_matches]
+    pairs = [pair for pair in _unsettled(view, error, term) if not pair.false_matches]
     ruling_out = [pair.to_rule_out for pair in pairs if pair.to_rule_out]
+    each, sentences = error.units + f" in each {view.noun(term)}" * (term != SYSTEM), []
     # The clearest of many differences is mostly luck, and a test planned on it would be too small.
     if len(pairs) <= _FEW_PAIRS and (confirming := [p.to_confirm for p in pairs if p.to_confirm]):
         which = "clearest difference seen" if len(pairs) > 1 else "difference seen"
-        size = f"about {upward(min(confirming)):,.0f} {error.units}{each}"
+        size = f"about {upward(min(confirming)):,.0f} {each}"
         sentences.append(
             f"The {which} is so small that it would take {size} to confirm it."
             if ruling_out and min(confirming) > _FAR_MORE * max(ruling_out)
             else f"If the {which} is real, a new test with {size} would probably confirm it."
         )
     if ruling_out:
-        gap = f"any gap is under {points(analysis.margin)}"
+        gap = f"any gap is under {points(view.analysis.margin)}"
         if error.metric.margin == "ratio":
-            gap = f"no rate is more than {analysis.fpir_margin:g} times another"
+            gap = f"no rate is more than {view.analysis.fpir_margin:g} times another"
         about = "about" if len(ruling_out) == len(pairs) else "at least"
-        sentences.append(
-            f"If there is no real gap, it would take {about} {upward(max(ruling_out)):,.0f} "
-            f"{error.units}{each} to show that {gap}."
-        )
+        size = f"{about} {upward(max(ruling_out)):,.0f} {each}"
+        sentences.append(f"If there is no real gap, it would take {size} to show that {gap}.")
     if pairs and not any(pair.people for pair in pairs):
         sentences.append("There were too few errors to say how large a test would settle it.")
     return sentences
 
 
-def some_of(names: list[str], joiner: str = "and", rest: str = "other") -> str:
-    """The first few of ``names``, and how many more there are."""
-    more = [count(len(names) - _NAMED, rest)] if len(names) > _NAMED else []
-    return listing([*names[:_NAMED], *more], joiner)
-
-
 def headline_tests(view: View, across: str) -> Tests:
     """Each factor's gaps in each kind of error, against ``across``."""
     return {
-        f"{error.name} by {view.name(term)}": (
-            error,
-            view.interactions(error.measure, term, across),
-        )
+        view.by(error, term): (error, view.interactions(error.measure, term, across))
         for error in view.errors
         for term, other in view.analysis.crossed
         if other == across
@@ -380,7 +387,7 @@ def changes(view: View, question: str, tests: Tests, about: str, yes: str = "Yes
     """Whether gaps change with ``about``, as "the gallery". ``yes`` opens the answer if so."""
     if not any(rows for _, rows in tests.values()):
         return Answer(question, _UNTESTED)
-    said = {lead: _change(view, error, rows) for lead, (error, rows) in tests.items()}
+    said = [Point(f"{lead}.", _change(view, error, rows)) for lead, (error, rows) in tests.items()]
     verdicts = {lead: {row["verdict"] for row in rows} for lead, (_, rows) in tests.items()}
     if moved := [lead.lower() for lead, found in verdicts.items() if "differs" in found]:
         answer = f"{yes}." if len(tests) == 1 else f"{yes}: {listing(moved)}."
@@ -388,10 +395,41 @@ def changes(view: View, question: str, tests: Tests, about: str, yes: str = "Yes
         answer = f"The gaps between groups likely change little with {about}."
     else:
         answer = f"This test cannot tell whether a gap changes with {about}."
-    if len(tests) == 1:
-        return Answer(question, answer, " ".join(said.values()))
-    details = [Point(f"{lead}.", text) for lead, text in said.items()]
-    return Answer(question, answer, points=details)
+    if len(said) == 1:
+        return Answer(question, answer, said[0].text)
+    return Answer(question, answer, points=said)
+
+
+def _change(view: View, error: Error, rows: list[Row]) -> str:
+    """The largest change that was shown, or else how large one could be."""
+    if not rows:
+        return _UNTESTED
+    differing = [row for row in rows if row["verdict"] == "differs"]
+    if not differing:
+        if all(row["verdict"] == "within_margin" for row in rows):
+            return f"Any gap likely changes by less than {widest(rows)}."
+        if max(max(-row["low"], row["high"]) for row in rows) > 0.5:
+            return "There were too few people to tell."
+        return f"This test cannot tell. A gap could change by up to {widest(rows)}."
+    row = max(differing, key=lambda row: abs(row["difference"]))
+    # The wider gap is said first, and as an excess of errors.
+    sides = ("gap", "level"), ("versus_gap", "versus_level")
+    (wide, here), (narrow, there) = sorted(sides, key=lambda side: -abs(row[side[0]]))
+    worse, better = (view.named(row["factor"], group) for group in error.worse_first(row, wide))
+    other = "there was no gap"
+    if row[narrow]:
+        other = (
+            f"the gap was {points(row[narrow])}{' the other way' * (row[wide] * row[narrow] < 0)}"
+        )
+    more = f" This is the largest of {len(differing)} such differences." * (len(differing) > 1)
+    if row["across"] == SYSTEM:
+        more += _unchanged(rows)
+    kind = "" if row["across"] in ("condition", SYSTEM) else f"{view.name(row['across'])} "
+    return (
+        f"For {kind}{quoted(row[here])}, it {error.verb} {worse} more often than {better}, by "
+        f"{points(row[wide])}. For {quoted(row[there])}, {other}. The difference between these two "
+        f"gaps is {likely(row)}.{more}"
+    )
 
 
 def _unchanged(rows: list[Row]) -> str:
@@ -406,124 +444,69 @@ def _unchanged(rows: list[Row]) -> str:
     )
 
 
-def _change(view: View, error: Error, rows: list[Row]) -> str:
-    if not rows:
-        return _UNTESTED
-    differing = [row for row in rows if row["verdict"] == "differs"]
-    if not differing:
-        if all(row["verdict"] == "within_margin" for row in rows):
-            return f"Any gap likely changes by less than {widest(rows)}."
-        if max(max(-row["low"], row["high"]) for row in rows) > 0.5:
-            return "There were too few people to tell."
-        return f"This test cannot tell. A gap could change by up to {widest(rows)}."
-    row = max(differing, key=lambda row: abs(row["difference"]))
-    # The wider gap is said first, and as an excess of errors.
-    (wide, here), (narrow, there) = sorted(
-        [(row["gap"], row["level"]), (row["versus_gap"], row["versus_level"])],
-        key=lambda side: -abs(side[0]),
-    )
-    pair = [view.named(row["factor"], row[side]) for side in ("group", "versus")]
-    worse, better = pair if (wide < 0) == error.metric.is_success else reversed(pair)
-    other = "there was no gap"
-    if narrow:
-        other = f"the gap was {points(narrow)}{'' if wide * narrow > 0 else ' the other way'}"
-    more = f" This is the largest of {len(differing)} such differences." * (len(differing) > 1)
-    if row["across"] == SYSTEM:
-        more += _unchanged(rows)
-    kind = "" if row["across"] in ("condition", SYSTEM) else f"{view.name(row['across'])} "
-    return (
-        f"For {kind}{quoted(here)}, it {error.verb} {worse} more often than {better}, by "
-        f"{points(wide)}. For {quoted(there)}, {other}. The difference between these two gaps is "
-        f"{likely(row)}.{more}"
-    )
-
-
 def adjusted_gap(view: View) -> Answer | None:
     """What is left of a gap once other factors are allowed for."""
-    analysis = view.analysis
-    if not analysis.adjust_for:
+    if not (factors := view.analysis.adjust_for):
         return None
-    question = f"Is a gap left after allowing for {listing(map(view.name, analysis.adjust_for))}?"
-    found = [
-        (error, term, pair)
-        for error in view.errors
-        for term in analysis.primary
-        if (pair := _clearest_adjusted(view, error, term))
-    ]
+    question = f"Is a gap left after allowing for {listing(map(view.name, factors))}?"
+    found = []
+    for gap in (Gap(view, error, term) for error in view.errors for term in view.analysis.primary):
+        raw = {(row["group"], row["versus"]): row for row in gap.pairs}
+        adjusted = view.comparisons(gap.error.measure, gap.term, ADJUSTED)
+        # Of each term, the widest gap that was shown, or else the widest.
+        pairs = [(gap, row, raw[row["group"], row["versus"]]) for row in adjusted]
+        found += sorted(pairs, key=lambda one: (_not_shown(one), -abs(one[2]["difference"])))[:1]
     if not found:
         return Answer(question, "Not tested: no two groups have an adjusted rate.")
-    found.sort(key=lambda one: [row["verdict"] != "differs" for row in one[2]])
-    first, *rest = (_before_and_after(view, *one) for one in found)
-    detail = (
-        f"{first[1]} Allowing for something means comparing the groups as if they were alike in "
-        "it. That can explain a gap. It does not excuse it: people still meet the whole gap."
+    first, *rest = sorted(found, key=lambda one: _not_shown(one)[::-1])
+    answer, detail = _before_and_after(*first)
+    detail += (
+        " Allowing for something means comparing the groups as if they were alike in it. That can "
+        "explain a gap. It does not excuse it: people still meet the whole gap."
     )
     if view.false_match.of_crowd and view.false_match in view.errors:
         detail += " False alerts in a crowd are not adjusted."
-    leads = [f"{error.name} by {view.name(term)}." for error, term, _ in found[1:]]
-    others = [Point(lead, " ".join(said)) for lead, said in zip(leads, rest, strict=True)]
-    return Answer(question, first[0], detail, others)
-
-
-def _clearest_adjusted(view: View, error: Error, term: str) -> tuple[Row, Row] | None:
-    """One pair's raw and adjusted comparison: the widest gap that was shown, or else the widest."""
-    raw = {(row["group"], row["versus"]): row for row in view.comparisons(error.measure, term)}
-    pairs = [
-        (raw[row["group"], row["versus"]], row)
-        for row in view.comparisons(error.measure, term, ADJUSTED)
+    others = [
+        Point(f"{view.by(gap.error, gap.term)}.", " ".join(_before_and_after(gap, *rows)))
+        for gap, *rows in rest
     ]
-
-    def weight(pair: tuple[Row, Row]) -> tuple[bool, bool, float]:
-        before, after = pair
-        return (
-            after["verdict"] == "differs",
-            before["verdict"] == "differs",
-            abs(before["difference"]),
-        )
-
-    return max(pairs, key=weight, default=None)
+    return Answer(question, answer, detail, others)
 
 
-def _before_and_after(
-    view: View, error: Error, term: str, pair: tuple[Row, Row]
-) -> tuple[str, str]:
-    raw, adjusted = pair
-    sign = -1 if raw["difference"] < 0 else +1
-    worse, better = raw["group"], raw["versus"]
-    if (sign > 0) == error.metric.is_success:
-        worse, better = better, worse
-    before, after = (points(row["difference"]) for row in pair)
-    if sign * adjusted["difference"] < -1e-12:
-        after += " the other way"
-    low, high = map(signed, sorted(sign * adjusted[end] for end in ("low", "high")))
-    factors = listing(map(view.name, adjusted_for(term, view.analysis)))
-    verdict = {
-        "differs": "A gap remains." if sign * adjusted["difference"] > 0 else "The gap reverses.",
-        "within_margin": "Any gap that is left is likely small.",
-        "inconclusive": "No gap is shown after that, though one is still possible.",
-    }[adjusted["verdict"]]
-    if adjusted["verdict"] == "differs" and raw["verdict"] != "differs":
-        verdict = "A gap appears that was hidden before."
-    if adjusted["verdict"] == "inconclusive" and adjusted["p"] < ALPHA:
+def _not_shown(found: tuple[Gap, Row, Row]) -> list[bool]:
+    """A key that puts first a gap that was shown once adjusted, and next one shown as measured."""
+    return [row["verdict"] != "differs" for row in found[1:]]
+
+
+def _before_and_after(gap: Gap, adjusted: Row, raw: Row) -> tuple[str, str]:
+    """One pair's gap as measured and once adjusted, and then the range of what is left."""
+    view, sign = gap.view, -1 if raw["difference"] < 0 else +1
+    worse, better = map(gap.name, gap.error.worse_first(raw))
+    factors, left = adjusted_for(gap.term, view.analysis), sign * adjusted["difference"]
+    if held := held_back([adjusted]):
+        remains = adjusted["independent_verdict"] == "differs"
+        seen = "A gap seems to remain" if remains else "Any gap that is left looks small"
+        verdict = f"{seen}, but {why_held_back(held)}."
+    elif adjusted["verdict"] == "differs":
+        verdict = "A gap remains." if left > 0 else "The gap reverses."
+        if raw["verdict"] != "differs":
+            verdict = "A gap appears that was hidden before."
+        if banded := [view.name(one) for one in factors if are_bands(view.analysis.groups[one])]:
+            verdict += (
+                f" Part of it may be due to differences within the bands of {listing(banded)}."
+            )
+    elif adjusted["verdict"] == "within_margin":
+        verdict = "Any gap that is left is likely small."
+    elif adjusted["p"] < ALPHA:
         verdict = "A gap may remain. Among so many comparisons, this one could be chance."
-    if held := recurrence.held_back([adjusted]):
-        seen = (
-            "A gap seems to remain"
-            if adjusted["independent_verdict"] == "differs"
-            else "Any gap that is left looks small"
-        )
-        verdict = f"{seen}, but {recurrence.reason(held)}."
-    banded = [
-        view.name(factor)
-        for factor in adjusted_for(term, view.analysis)
-        if are_bands(view.analysis.groups[factor])
-    ]
-    if banded and adjusted["verdict"] == "differs":
-        verdict += f" Part of it may be due to differences within the bands of {listing(banded)}."
+    else:
+        verdict = "No gap is shown after that, though one is still possible."
+    low, high = map(signed, sorted(sign * adjusted[end] for end in ("low", "high")))
     return (
-        f"The gap in {error.name.lower()} between {view.named(term, worse)} and "
-        f"{view.named(term, better)} "
-        f"is {before} as measured, and {after} after allowing for {factors}. {verdict}",
+        f"The gap in {gap.error.name.lower()} between {worse} and {better} is "
+        f"{points(raw['difference'])} as measured, and {points(left)}"
+        f"{' the other way' * (left < -1e-12)} after allowing for "
+        f"{listing(map(view.name, factors))}. {verdict}",
         f"The 95% range of the gap that is left is {low} to {high} percentage points, where more "
-        f"than 0 means that {view.named(term, worse)} fares worse.",
+        f"than 0 means that {worse} fares worse.",
     )

@@ -4,10 +4,10 @@ from faceaudit.core.environment import adjusted_for
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, AT_TARGET
 from faceaudit.report import thresholds
-from faceaudit.report.conditions import shown_within
+from faceaudit.report.conditions import in_words, shown_within
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Point
-from faceaudit.report.phrases import RARE, one_in, percent, span
+from faceaudit.report.phrases import RARE, counted, one_in, percent, span
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import count, listing
 
@@ -30,10 +30,8 @@ def how_often(view: View, error: Error, also: str = "") -> Answer:
     row = error.of(found)
     if row["events"]:
         rare = f", or about {one_in(row['value'])}" if row["value"] <= RARE else ""
-        answer = (
-            f"It {words.did or f'{words.verb} someone'} in {percent(row['value'])} of "
-            f"{words.trials} ({row['events']:,} of {row['trials']:,}{rare})."
-        )
+        did = words.did or f"{words.verb} someone"
+        answer = f"It {did} in {percent(row['value'])} of {words.trials} ({counted(row)}{rare})."
         expected = f"is likely {span(row)}"
     else:
         tried = count(row["trials"], words.trial, words.trials)
@@ -41,23 +39,14 @@ def how_often(view: View, error: Error, also: str = "") -> Answer:
         expected = f"could still be up to {percent(row['high'])}"
     narrowest = ", at its narrowest" * view.is_narrowest
     detail = f"For other people like these, the true rate {expected} (95% range{narrowest})."
-    sentences = [
-        detail,
-        *_at_target(view, error),
-        also,
-        *(_unscored(view, error, row) if view.kind.has_scores else []),
-    ]
-    return Answer(question, answer, " ".join(filter(None, sentences)))
-
-
-def _at_target(view: View, error: Error) -> list[str]:
-    """The wider range, where the threshold was chosen to give some rate of false matches."""
-    if not (found := view.overall(error.measure, AT_TARGET)):
-        return []
-    return [
-        "That range is for the threshold that was chosen. At the target rate of false matches, "
-        f"for which other people might need another threshold, it is {span(error.of(found))}."
-    ]
+    if wider := view.overall(error.measure, AT_TARGET):
+        detail += (
+            " That range is for the threshold that was chosen. At the target rate of false "
+            "matches, for which other people might need another threshold, it is "
+            f"{span(error.of(wider))}."
+        )
+    unscored = _unscored(view, error, row) if view.kind.has_scores else []
+    return Answer(question, answer, " ".join(filter(None, [detail, also, *unscored])))
 
 
 def _usable(view: View) -> str:
@@ -96,54 +85,53 @@ def error_line(view: View, error: Error) -> Point:
     if found is None or error not in view.errors:
         return Point(lead, "Not measured in this test.")
     row, trials = error.of(found), error.among
-    narrowest = " at its narrowest" * view.is_narrowest
     if not row["events"]:
+        most = percent(row["high"]) + ", or more if people recur" * view.is_narrowest
         return Point(
-            lead,
-            f"None in {row['trials']:,} {trials}. The true rate could be up to "
-            f"{percent(row['high'])}{', or more if people recur' * view.is_narrowest}.",
+            lead, f"None in {row['trials']:,} {trials}. The true rate could be up to {most}."
         )
+    narrowest = " at its narrowest" * view.is_narrowest
     return Point(lead, f"{percent(row['value'])} of {trials} (95% range {span(row)}{narrowest}).")
 
 
 def worst_line(view: View) -> Point:
     """The widest gaps shown over all attempts, and then the widest within any condition."""
-    line, within = _worst_overall(view), shown_within(view)
-    if not within:
-        return line
-    shown = [gap for gap in _gaps(view) if gap.differ]
-    if any(gap.primary or not view.is_condition(gap.term) for gap in shown):
-        return Point(line.lead, f"{line.text} {within[0]}")
-    return Point(line.lead, str(within[0]))
-
-
-def _worst_overall(view: View) -> Point:
-    """For each kind of error, the widest gap shown. Those planned in advance come first."""
-    lead, gaps = "Who fares worst:", _gaps(view)
+    gaps = _gaps(view)
     shown = [gap for gap in gaps if gap.differ]
-    if shown := [gap for gap in shown if gap.primary] or shown:
-        sides = (
-            [gap for gap in shown if gap.error.is_miss == is_miss] for is_miss in (True, False)
-        )
-        said = " ".join(_gap_words(max(side, key=_weight)) for side in sides if side)
-        return Point(lead, said + " This needs confirming." * (not shown[0].primary))
+    text = _widest_gaps(shown) if shown else _no_gap(view, gaps)
+    if within := shown_within(view):
+        # A gap between groups says more than an unplanned one between conditions.
+        is_kept = any(gap.primary or not view.is_condition(gap.term) for gap in shown)
+        text = f"{text} " * is_kept + in_words(view, within[0])
+    return Point("Who fares worst:", text)
+
+
+def _widest_gaps(shown: list[Gap]) -> str:
+    """For each kind of error, the widest gap shown. Those planned in advance come first."""
+    shown = [gap for gap in shown if gap.primary] or shown
+    sides = ([gap for gap in shown if gap.error.is_miss == is_miss] for is_miss in (True, False))
+    said = " ".join(_gap_words(max(side, key=_weight)) for side in sides if side)
+    return said + " This needs confirming." * (not shown[0].primary)
+
+
+def _no_gap(view: View, gaps: list[Gap]) -> str:
+    """The third line where no gap was shown: an all-clear, or else the strongest hint of one."""
     compared = [gap for gap in gaps if gap.pairs]
     if compared and all(gap.settled for gap in compared):
         margin = f"In {compared[0].error.name.lower()}, {compared[0].all_clear()}."
         is_partial = view.record.uncovered or any(gap.primary and not gap.pairs for gap in gaps)
         but = ", but not every group could be judged" * bool(is_partial)
-        return Point(lead, f"No gap was shown{but}. {margin}")
+        return f"No gap was shown{but}. {margin}"
     if held := [gap for gap in gaps if gap.primary and gap.held_back]:
         gap = min(held, key=lambda gap: gap.held_back[0]["independent_verdict"] != "differs")
-        return Point(lead, f"Not settled for {gap.error.name.lower()}. {gap.why_held_back()}")
+        return f"Not settled for {gap.error.name.lower()}. {gap.but_may_recur()}"
     for gap in reversed([gap for gap in gaps if gap.primary and not gap.settled]):
-        borne = thresholds.burden(view, gap.error, gap.term, view.analysis.threshold)
+        borne = thresholds.burden(view, gap.error, gap.term)
         if borne and borne.errors >= _FEWEST_ERRORS:
-            kind = "Condition" if view.is_condition(gap.term) else "Group"
-            return Point(lead, f"{kind} {borne.words}{borne.exposure}. That could be chance.")
+            return f"{view.noun(gap.term).capitalize()} {borne.words}. That could be chance."
     if not compared:
-        return Point(lead, "Not known: no groups were compared.")
-    return Point(lead, "This test cannot tell. It showed no gap, but may have overlooked one.")
+        return "Not known: no groups were compared."
+    return "This test cannot tell. It showed no gap, but may have overlooked one."
 
 
 def _weight(gap: Gap) -> tuple[bool, float]:
@@ -157,7 +145,7 @@ def crowd_burden(gap: Gap) -> str | None:
     view = gap.view
     if not gap.error.of_crowd or not gap.differ or view.is_condition(gap.term):
         return None
-    borne = thresholds.burden(view, gap.error, gap.term, view.analysis.threshold)
+    borne = thresholds.burden(view, gap.error, gap.term)
     if not borne or borne.group != gap.widest_pair()[0] or not gap.is_worst(borne.group):
         return None
     return (
@@ -197,9 +185,12 @@ def _explanation(gap: Gap, worse: str, better: str) -> str:
 def unknown(view: View, elsewhere: str = "how it does with other people, cameras or places") -> str:
     """The gaps that were left open, and then what no test of this kind can show."""
     terms: dict[str, list[str]] = {}
-    within = [(gap.error or view.miss, gap.term) for gap in shown_within(view)]
-    for gap in (gap for gap in _gaps(view) if (gap.error, gap.term) not in within):
-        if gap.primary and not gap.differ and (gap.unjudged or not gap.settled):
+    # A gap within some condition is known. One in lost faces is a gap in misses.
+    false_match = view.false_match.metric.name
+    known = {(row["metric"] != false_match, row["factor"]) for row in shown_within(view)}
+    for gap in _gaps(view):
+        is_open = not gap.differ and (gap.unjudged or not gap.settled)
+        if gap.primary and is_open and (gap.error.is_miss, gap.term) not in known:
             terms.setdefault(gap.error.name.lower(), []).append(view.name(gap.term))
     if not terms:
         return f"{elsewhere.capitalize()}."

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 from faceaudit.core.record import DEGRADED
 from faceaudit.report import thresholds
@@ -28,22 +29,32 @@ EXPLORATORY = (
     "The tests under (d) to (f) are exploratory: each line is corrected on its own, so among many "
     "lines one may show a change by chance."
 )
-_USE = "image_type"
+USE = "image_type"
+"""The factor that stands in for uses, where a result has only one."""
+_VERDICTS = {
+    "differs": "significant",
+    "within_margin": "within the margin",
+    "inconclusive": "inconclusive",
+}
 
 Answers = Mapping[str, Sequence[Answer | None]]
 """What one result says of each objective, by its letter."""
 
 
 def answers(view: View) -> Answers:
-    """An objective that the result has no evidence for is answered with ``CANNOT``."""
+    """An objective that the result has no evidence for is answered with what it would take."""
     return {
-        "a": [how_often(view, error, "") for error in view.errors],
+        "a": [how_often(view, error) for error in view.errors],
         "b": [_variation(view)],
         "c": [_significance(view)],
         "d": [_uses(view)],
         "e": [_environment(view)],
         "f": [_system_factors(view), *at_other_thresholds(view)],
     }
+
+
+def cannot(letter: str, it_takes: str = "") -> Answer:
+    return Answer(QUESTIONS[letter], CANNOT, it_takes, has_evidence=False)
 
 
 def at_other_thresholds(view: View) -> list[Answer]:
@@ -54,34 +65,28 @@ def at_other_thresholds(view: View) -> list[Answer]:
 
 
 def _variation(view: View) -> Answer:
-    question = QUESTIONS["b"]
     details, widest = [], []
-    for error in view.errors:
-        for term in view.analysis.terms:
-            if found := view.summaries(error.measure, term):
-                spread, ratio = found["spread"], found["worst_over_best"]
-                where = f"in {error.name.lower()} by {view.name(term)}"
-                widest.append((spread["value"], where, bool(Gap(view, error, term).differ)))
-                times = (
-                    ""
-                    if ratio["value"] is None
-                    else f" The worst rate over the best is {with_range(ratio, number)}."
-                )
-                text = (
-                    f"{_extremes(view, error, term)}, a spread of {with_range(spread, _points)} "
-                    f"points.{times}"
-                )
-                details.append(Point(f"{_iso(error)} by {view.name(term)}:", text))
-    if not details:
-        return Answer(
-            question,
-            CANNOT,
-            f"It takes a --by factor with two groups of {view.analysis.min_group} people.",
+    for error, term in product(view.errors, view.analysis.terms):
+        if not (found := view.summaries(error.measure, term)):
+            continue
+        spread, ratio = found["spread"], found["worst_over_best"]
+        where = f"in {error.name.lower()} by {view.name(term)}"
+        widest.append((spread["value"], where, bool(Gap(view, error, term).differ)))
+        rates = sorted(view.compared(view.rates(error.measure, term)), key=lambda r: r["value"])
+        best, *_, worst = (
+            f"{percent(r['value'])} for {view.named(term, r['group'])}" for r in rates
         )
+        text = f"from {best} to {worst}, a spread of {with_range(spread, _points)} points."
+        if ratio["value"] is not None:
+            text += f" The worst rate over the best is {with_range(ratio, number)}."
+        details.append(Point(f"{_iso(error)} by {view.name(term)}:", text))
+    if not details:
+        least = view.analysis.min_group
+        return cannot("b", f"It takes a --by factor with two groups of {least} people.")
     size, where, shown = max(widest)
     chance = "That is more than chance would explain." if shown else "That could be chance."
     answer = f"The widest gap between two groups is {points(size)}, {where}. {chance}"
-    return Answer(question, answer, points=details)
+    return Answer(QUESTIONS["b"], answer, points=details)
 
 
 def _points(value: float | None) -> str:
@@ -93,79 +98,59 @@ def _iso(error: Error) -> str:
     return names.get(error.metric.name, error.name)
 
 
-def _extremes(view: View, error: Error, term: str) -> str:
-    rows = [error.of(row) for row in view.estimates(error.measure, term)]
-    rated = [
-        row
-        for row in rows
-        if row["value"] is not None and view.analysis.compares(term, row["group"])
-    ]
-    best, *_, worst = sorted(rated, key=lambda row: row["value"])
-    return "from " + " to ".join(
-        f"{percent(row['value'])} for {view.named(term, row['group'])}" for row in (best, worst)
-    )
-
-
 def _significance(view: View) -> Answer:
-    question = QUESTIONS["c"]
     primary = view.result.comparisons.filter("primary")
     if primary.is_empty():
-        return Answer(
-            question, CANNOT, "No comparison was named up front with --by, or none could be made."
-        )
-    words = {
-        "differs": "significant",
-        "within_margin": "within the margin",
-        "inconclusive": "inconclusive",
-    }
+        return cannot("c", "No comparison was named up front with --by, or none could be made.")
     details = []
-    for error in view.errors:
-        for term in view.analysis.primary:
-            if seen := Counter(row["verdict"] for row in view.comparisons(error.measure, term)):
-                said = listing(
-                    f"{seen[verdict]} {word}" for verdict, word in words.items() if seen[verdict]
-                )
-                if (gap := Gap(view, error, term)).differ:
-                    worse, better = map(gap.name, gap.widest_pair())
-                    said += f". The widest gap shown has {worse} faring worse than {better}"
-                details.append(Point(f"{_iso(error)} by {view.name(term)}:", f"{said}."))
+    for error, term in product(view.errors, view.analysis.primary):
+        gap = Gap(view, error, term)
+        if seen := Counter(row["verdict"] for row in gap.pairs):
+            said = listing(f"{seen[one]} {word}" for one, word in _VERDICTS.items() if seen[one])
+            if gap.differ:
+                worse, better = map(gap.name, gap.widest_pair())
+                said += f". The widest gap shown has {worse} faring worse than {better}"
+            details.append(Point(f"{_iso(error)} by {view.name(term)}:", f"{said}."))
     differ = primary.filter(verdict="differs").height
     total = count(primary.height, "primary comparison")
     answer = f"Yes, in {differ:,} of {total}." if differ else f"Not in any of {total}."
     detail = "The level is 5%, after Holm's correction. An inconclusive gap may still be real."
-    return Answer(question, answer, detail, details)
+    return Answer(QUESTIONS["c"], answer, detail, details)
 
 
 def _uses(view: View) -> Answer:
-    question = QUESTIONS["d"]
     how = (
         "To set retrospective beside operator-initiated search, audit each use and give both "
         "results to faceaudit compare --own-thresholds."
     )
-    if tests := headline_tests(view, _USE):
-        found = changes(view, question, tests, "image type", "No, a gap changes with image type")
-        detail = f"Image types stand in for uses here. {found.detail} {how}"
-        return replace(found, detail=detail)
+    if tests := headline_tests(view, USE):
+        found = changes(
+            view, QUESTIONS["d"], tests, "image type", "No, a gap changes with image type"
+        )
+        return replace(found, detail=f"Image types stand in for uses here. {found.detail} {how}")
     why = (
         "It takes two ways of using the system, such as two kinds of photograph, and groups of "
         "people to compare in each."
     )
-    return Answer(question, CANNOT, f"{why} {how}")
+    return cannot("d", f"{why} {how}")
+
+
+def _changes_with(view: View, letter: str, tests: dict[str, Tests], the: str = "") -> Answer | None:
+    """Whether a gap changes with any of several things, from each one's tests, by its name."""
+    every = {
+        f"{lead} (with {the}{name})": test for name in tests for lead, test in tests[name].items()
+    }
+    names = [name for name in tests if tests[name]]
+    return changes(view, QUESTIONS[letter], every, the + listing(names, "or")) if names else None
 
 
 def _environment(view: View) -> Answer:
-    question = QUESTIONS["e"]
-    found = {view.name(f): headline_tests(view, f) for f in view.analysis.groups if f != _USE}
-    found["simulated degradation"] = _across_conditions(view, DEGRADED)
-    if not (names := [name for name in found if found[name]]):
-        return Answer(
-            question,
-            CANNOT,
-            "Record light, weather or the like for each image, and name the columns with "
-            "--environment.",
-        )
-    tests = {f"{lead} (with {name})": test for name in names for lead, test in found[name].items()}
-    return changes(view, question, tests, listing(names, "or"))
+    tests = {view.name(f): headline_tests(view, f) for f in view.analysis.groups if f != USE}
+    tests["simulated degradation"] = _across_conditions(view, DEGRADED)
+    how = (
+        "Record light, weather or the like for each image, and name the columns with --environment."
+    )
+    return _changes_with(view, "e", tests) or cannot("e", how)
 
 
 def _across_conditions(view: View, kind: str) -> Tests:
@@ -179,27 +164,13 @@ def _across_conditions(view: View, kind: str) -> Tests:
 
 
 def _system_factors(view: View) -> Answer:
-    question = QUESTIONS["f"]
     needs = {"threshold": "a second --threshold", "gallery": "galleries in a study file"}
-    found = {
+    tests = {
         "threshold": headline_tests(view, "threshold"),
         "gallery": _across_conditions(view, "gallery"),
     }
-    untested = " ".join(
-        f"To test the {what}, give {needs[what]}." for what in found if not found[what]
-    )
-    tests = {
-        f"{lead} (with the {what})": test for what in found for lead, test in found[what].items()
-    }
-    if not tests:
-        return Answer(
-            question,
-            CANNOT,
-            untested
-            if view.analysis.primary
-            else "It takes groups to compare. Name a column of them with --by.",
-        )
-    answer = changes(
-        view, question, tests, "the " + listing((what for what in found if found[what]), "or")
-    )
-    return replace(answer, detail=f"{answer.detail} {untested}".strip())
+    how = " ".join(f"To test the {what}, give {needs[what]}." for what in tests if not tests[what])
+    if answer := _changes_with(view, "f", tests, "the "):
+        return replace(answer, detail=f"{answer.detail} {how}".strip())
+    no_groups = "It takes groups to compare. Name a column of them with --by."
+    return cannot("f", how if view.analysis.primary else no_groups)

@@ -1,39 +1,37 @@
 """The one builder of reports: a study's words and figures as a page, summary, plot or table."""
 
+import base64
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from faceaudit.core.record import METHODS
+from faceaudit.core.folder import FIGURES, LOGS, RECORD, REPORT
 from faceaudit.core.result import Result, completed
+from faceaudit.core.tables import tables_of
 from faceaudit.errors import refuse
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import Note
 from faceaudit.report import (
     conditions,
     defaults,
     figures,
     headlines,
-    markup,
-    recurrence,
+    parts,
     requirements,
-    tables,
     thresholds,
 )
 from faceaudit.report.findings import larger_test
 from faceaudit.report.objectives import Answers
-from faceaudit.report.parts import Answer, Figure, FirstPage, Point, Section, figures_in
+from faceaudit.report.parts import Answer, Code, Figure, FirstPage, Glossary, Point, Section
+from faceaudit.report.tables import planted
 from faceaudit.report.view import Factor, View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Plot
     from rich.console import RenderableType
 
-_TABLE_FORMATS = {"latex": markup.latex, "markdown": markup.markdown}
-_EARLIER_METHODS: Note = for_board(
-    "earlier_methods",
-    "These ranges and verdicts were worked out by an earlier release's methods, which have since "
-    "been corrected. Run the audit again for today's.",
-)
+_TABLE_FORMATS = {"latex": parts.latex, "markdown": parts.markdown}
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ class Page:
             [finding for finding in findings if finding],
             self.limits(view),
             notes,
-            tables.planted(view),
+            planted(view),
             [*self.rates(view), self.worst(view), Point("Not known:", unknown)],
             view.record.warnings,
         )
@@ -102,34 +100,56 @@ class Page:
     def chapter(self, view: View) -> list[Section]:
         """The sections that hold this result's evidence, without its long tables or its method."""
         explorer = thresholds.explorer(view) if self.has_explorer else []
-        return [
-            *requirements.section_of(view),
-            *explorer,
-            *self.evidence(view),
-            *conditions.sections(view),
-        ]
+        limits = Section("Requirements", [requirements.table_of(view)])
+        return parts.filled([limits, *explorer, *self.evidence(view), *conditions.sections(view)])
 
     def sections(self, view: View) -> list[Section]:
         """All that follows the first page."""
         notes = [str(one) for one in self._notes(view) if one.audience != "board" or one.advice]
-        return [
-            *self.chapter(view),
+        command = "The command, with files by name alone:", Code(view.record.command)
+        closing = [
             larger_test(view),
             self.numbers(view),
-            *defaults.method(view, self.method(view), self.definitions(view)),
+            Section("Definitions", [Glossary(self.glossary(view))]),
+            Section("Method", [" ".join([self.method(view), *defaults.statistics(view)])]),
+            Section("Provenance", [*command, Glossary(defaults.provenance(view))]),
             Section("Notes for whoever checks", notes),
         ]
+        return self.chapter(view) + parts.filled(closing)
+
+    def glossary(self, view: View) -> list[Point]:
+        return [*self.definitions(view), *defaults.verdicts(view)]
 
     def _notes(self, view: View) -> list[Note]:
-        """Every note but the slips, which stand apart as warnings."""
-        earlier = [_EARLIER_METHODS] if view.analysis.methods < METHODS else []
-        remarks = [note for note in view.record.remarks if note.source != "slip"]
-        return [*earlier, *remarks, *recurrence.notes(view), *self.notes(view)]
+        return [*defaults.notes(view), *self.notes(view)]
 
     def files(self, result: Result) -> dict[str, bytes]:
-        """The page and its figures as file contents, by name."""
+        """One page that needs no network and no scripts, and each of its drawings, by name."""
         page, view = self.read(result)
-        return markup.html_files(page.first(view), page.chart(view), page.sections(view), result)
+        chart, sections = page.chart(view), page.sections(view)
+        finish = parts.start_painting([*filter(None, [chart]), *parts.figures_in(sections)])
+        # While the painter works, the templates are compiled.
+        template, _ = map(parts.environment().get_template, ("report.html", "parts.html"))
+        first, drawn = page.first(view), finish()
+        script = files("faceaudit.report").joinpath("templates/explorer.js").read_text("utf-8")
+        html = template.render(
+            summary=first,
+            chart=chart,
+            sections=sections,
+            drawn=drawn,
+            simulated=result.record.simulated,
+            cover=defaults.cover([view]),
+            beside=_files_beside(result),
+            script=script,
+            # The page's security policy lets this script run, and no other.
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+        drawings = {
+            f"{FIGURES}/{name}-{number}.svg": svg.encode()
+            for name, panels in drawn.items()
+            for number, svg in enumerate(panels, 1)
+        }
+        return {REPORT: html.encode(errors="replace"), **drawings}
 
     def terminal(self, result: Result) -> "RenderableType":
         from faceaudit.report import terminal  # It loads rich.
@@ -138,9 +158,13 @@ class Page:
         return terminal.summary(page.first(view, for_operator=True))
 
     def notebook(self, result: Result) -> str:
+        """The first page with no style sheet, to sit in a page that is not ours."""
         page, view = self.read(result)
+        template = parts.environment().get_template("notebook.html")
         simulated = result.record.simulated
-        return markup.html_fragment(page.first(view), page.chart(view), simulated=simulated)
+        return template.render(
+            summary=page.first(view), chart=page.chart(view), simulated=simulated
+        )
 
     def plot(self, result: Result, name: str | None) -> "Plot":
         """The report's figure of this name, or else the chart of its first page."""
@@ -150,8 +174,8 @@ class Page:
         chart = page.chart(view)
         if chart and name in (None, chart.name):
             return painting.figure(chart.panels)
-        every = figures_in(chart, [*page.evidence(view), *conditions.sections(view)]).values()
-        panels = {figure.name: figure.panels for figure in every if figure.panels}
+        every = [chart, *parts.figures_in([*page.evidence(view), *conditions.sections(view)])]
+        panels = {figure.name: figure.panels for figure in every if figure and figure.panels}
         if not isinstance(name, str) or name not in panels:
             names = ", ".join(map(repr, panels))
             wanted = "of errors by group" if name is None else repr(name)
@@ -169,6 +193,24 @@ class Page:
             fix = "Give `format` as 'latex' or 'markdown'."
             raise refuse(f"There is no table format {format!r}.", fix)
         page, view = self.read(result)
-        if (chart := page.chart(view)) is None:
+        if not (chart := page.chart(view)):
             raise refuse("This result has no error rate to put in a table.", "See `estimates`.")
         return _TABLE_FORMATS[format](chart.table)
+
+
+def _files_beside(result: Result) -> dict[str, str]:
+    """The files that are saved with the report and have something in them, and what each holds."""
+    return {
+        **{
+            f"{name}.csv": table.holds
+            for name, table in tables_of(result.record).items()
+            if f"{name}.csv" in result.record.files and result.tables[name].height
+        },
+        RECORD: "The settings, the versions and the inputs' checksums.",
+        "transactions.parquet": "What the rates were counted from. It may hold people's ids.",
+        **{
+            f"{LOGS}/{name}.csv": "A log of the trial. It may hold people's ids."
+            for name, log in sorted(result.logs.items())
+            if log.height
+        },
+    }

@@ -109,6 +109,11 @@ def whole(value: int | None) -> str:
     return NONE if value is None else f"{value:,}"
 
 
+def counted(rate: Mapping[str, Any]) -> str:
+    """A rate's counts: ``12 of 1,000``."""
+    return f"{whole(rate['events'])} of {whole(rate['trials'])}"
+
+
 def p_value(p: float) -> str:
     return f"< {SMALLEST_P}" if p < SMALLEST_P else f"{p:.3f}"
 

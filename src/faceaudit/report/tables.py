@@ -1,7 +1,7 @@
 """The tables that audits share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import polars as pl
 
@@ -11,7 +11,17 @@ from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN, SYSTEM
 from faceaudit.report.parts import TextTable
-from faceaudit.report.phrases import NONE, about, between, number, p_value, percent, signed, whole
+from faceaudit.report.phrases import (
+    NONE,
+    about,
+    between,
+    counted,
+    number,
+    p_value,
+    percent,
+    signed,
+    whole,
+)
 from faceaudit.report.view import Row, View
 
 DIFFERENCE = ("difference", "low", "high")
@@ -38,8 +48,20 @@ def with_range(
 
 def rate_cells(row: Row) -> list[str]:
     """An estimate under ``RATE_COLUMNS``."""
-    count = NONE if row["events"] is None else f"{row['events']:,} of {whole(row['trials'])}"
-    return [whole(row["subjects"]), count, with_range(row)]
+    return [
+        whole(row["subjects"]),
+        NONE if row["events"] is None else counted(row),
+        with_range(row),
+    ]
+
+
+def verdict(row: Row) -> str:
+    return str(row["verdict"]).replace("_", " ")
+
+
+def own_threshold(row: Row) -> str:
+    """The threshold of an estimate that has one for each group."""
+    return NONE if None in (row["value"], row["threshold"]) else about(row["threshold"])
 
 
 def measure_name(row: Row) -> str:
@@ -48,36 +70,33 @@ def measure_name(row: Row) -> str:
     return ", ".join([row["metric"], *rank, *threshold])
 
 
-def intake(view: View) -> TextTable | None:
+def intake(view: View) -> TextTable:
     """Images, from listed to usable."""
-    roles = view.record.intake
-    reasons = sorted({reason for role in roles for reason in role.lost})
-    rows = [
-        [
-            role.role.capitalize(),
-            whole(role.listed),
-            *(whole(role.lost.get(reason, 0)) for reason in reasons),
-            whole(role.listed - sum(role.lost.values())),
-        ]
-        for role in roles
-    ]
-    columns = ["Role", "Listed", *map(str.capitalize, reasons), "Usable"]
-    return TextTable("Images", columns, rows) if rows else None
+    reasons, rows = sorted({reason for role in view.record.intake for reason in role.lost}), []
+    for role in view.record.intake:
+        lost = [role.lost.get(reason, 0) for reason in reasons]
+        counts = role.listed, *lost, role.listed - sum(lost)
+        rows.append([role.role.capitalize(), *map(whole, counts)])
+    return TextTable("Images", ["Role", "Listed", *map(str.capitalize, reasons), "Usable"], rows)
 
 
-def attempts(view: View) -> TextTable:
-    """Attempts, from attempted to scored."""
-    counts = view.attempts.group_by("mated").agg(pl.len(), pl.col("acquired").sum())
+def attempts(view: View, counts: Iterable[tuple[bool, int, int]] | None = None) -> TextTable:
+    """Attempts, from attempted to scored.
+
+    Where an attempt is not one row, ``counts`` gives whether mated, how many, and how many scored.
+    """
+    if counts is None:
+        by_kind = view.attempts.group_by("mated").agg(pl.len(), pl.col("acquired").sum())
+        counts = by_kind.sort("mated", descending=True).rows()
     rows = [
         ["Mated" if mated else "Non-mated", whole(tried), whole(tried - done), whole(done)]
-        for mated, tried, done in counts.sort("mated", descending=True).iter_rows()
+        for mated, tried, done in counts
     ]
-    return TextTable(
-        view.miss.trials.capitalize(), ["Kind", "Attempted", "Not acquired", "Scored"], rows
-    )
+    columns = ["Kind", "Attempted", "Not acquired", "Scored"]
+    return TextTable(view.miss.trials.capitalize(), columns, rows)
 
 
-def losses(view: View) -> TextTable | None:
+def losses(view: View) -> TextTable:
     """Mated searches lost before scoring, by group and reason."""
     reasons = list(curves.losses(view.mated, ALL, view.analysis).get(ALL, {}))
     rows = []
@@ -86,46 +105,33 @@ def losses(view: View) -> TextTable | None:
         for row in view.estimates(Measure("fta"), term):
             own = lost.get(row["group"])
             counts = [NONE if own is None else whole(own.get(reason, 0)) for reason in reasons]
-            rows.append(
-                [view.title(term), view.label(row), with_range(row), whole(row["trials"]), *counts]
-            )
+            rows.append([*labels(view, row), with_range(row), whole(row["trials"]), *counts])
     columns = ["Factor", "Group", "Lost (95% range)", "Attempted", *map(str.capitalize, reasons)]
     caption = f"Mated {view.miss.trials} lost, by group and reason"
-    return TextTable(caption, columns, rows, 2) if rows else None
+    return TextTable(caption, columns, rows, 2)
 
 
-def at_fixed_rates(view: View, rates: Sequence[float] = ()) -> TextTable | None:
+def at_fixed_rates(view: View, rates: Sequence[float] = ()) -> TextTable:
     """Each group's misses at fixed rates of false matches, with its threshold for each."""
-    false_match, rows = view.false_match.metric, []
+    miss, false_match, rows = view.miss, view.false_match.metric, []
     for rate in rates or view.analysis.fixed_rates:
-        found = view.result.estimates.filter(
-            metric=view.miss.metric.name, condition=at_rate(false_match, rate)
-        )
-        rows += [
-            [
-                f"{false_match.name} {100 * rate:g}%",
-                *labels(view, row),
-                with_range(view.miss.shown(row)),
-                NONE if None in (row["value"], row["threshold"]) else about(row["threshold"]),
-            ]
-            for row in found.to_dicts()
-        ]
-    columns = ["At", "Factor", "Group", f"{view.miss.name} (95% range)", "Own threshold"]
-    caption = f"{view.miss.name} at a fixed {false_match.name}, each group at its own threshold"
-    return TextTable(caption, columns, rows, 3) if rows else None
+        at, condition = f"{false_match.name} {100 * rate:g}%", at_rate(false_match, rate)
+        found = view.result.estimates.filter(metric=miss.metric.name, condition=condition)
+        for row in map(miss.shown, found.to_dicts()):
+            rows.append([at, *labels(view, row), with_range(row), own_threshold(row)])
+    columns = ["At", "Factor", "Group", f"{miss.name} (95% range)", "Own threshold"]
+    caption = f"{miss.name} at a fixed {false_match.name}, each group at its own threshold"
+    return TextTable(caption, columns, rows, 3)
 
 
 def estimates(view: View) -> TextTable:
     rows = [
         [
             measure_name(row),
-            row["condition"],
-            row["factor"],
-            row["group"],
-            row["method"],
+            *(row[name] for name in ("condition", "factor", "group", "method")),
             *[whole(row["gallery_size"])] * view.has_gallery,
             whole(row["subjects"]),
-            f"{whole(row['events'])} of {whole(row['trials'])}",
+            counted(row),
             with_range(row, percent if view.is_share(row) else number),
         ]
         for row in view.result.estimates.iter_rows(named=True)
@@ -136,96 +142,86 @@ def estimates(view: View) -> TextTable:
     return TextTable(caption, [*columns, "Value (95% interval)"], rows, 5, folded=True)
 
 
+def swapped(test: Row) -> Row:
+    """A row of the comparisons or the interactions, with its two groups the other way round."""
+    new = test | {"group": test["versus"], "versus": test["group"]}
+    mirror = {"low": "high", "high": "low", "ratio_low": "ratio_high", "ratio_high": "ratio_low"}
+    for name in test.keys() & {"difference", "gap", "versus_gap", "ratio", *mirror}:
+        value = test[mirror.get(name, name)]
+        if name.startswith("ratio"):
+            new[name] = math.inf if value == 0 else value and 1 / value
+        else:
+            new[name] = value and -value
+    return new
+
+
 def _later_first(view: View, row: Row) -> Row:
     """A comparison of two results as the later one against the earlier, whatever their names."""
     if view.analysis.axis != SYSTEM:
         return row
-    place, versus = (
-        list(view.analysis.conditions).index(view.result_in(row[end]))
-        for end in ("group", "versus")
-    )
+    sides = [view.result_in(row[end]) for end in ("group", "versus")]
+    place, versus = map(list(view.analysis.conditions).index, sides)
     if place > versus:
         return row
-    turned = {"group": row["versus"], "versus": row["group"]}
-    for name, source in zip(DIFFERENCE, ("difference", "high", "low"), strict=True):
-        turned[name] = row[source] and -row[source]
-    for name, source in (("ratio",) * 2, ("ratio_low", "ratio_high"), ("ratio_high", "ratio_low")):
-        turned[name] = None if row[source] is None else 1 / row[source] if row[source] else math.inf
-    own = view.analysis.under(view.result_in(row["versus"]))
-    if row["threshold"] is not None and (row["rank"] in (None, own.rank)):
-        turned["threshold"] = own.threshold
-    return row | turned
+    own = view.analysis.under(sides[1])
+    is_operating = row["threshold"] is not None and row["rank"] in (None, own.rank)
+    return swapped(row) | {"threshold": own.threshold if is_operating else row["threshold"]}
 
 
-def _for_a_page(tests: pl.DataFrame) -> pl.DataFrame:
-    """All the tests, or those with the lowest p if there are too many."""
+def _listed(
+    tests: pl.DataFrame, title: str, file: str, *, cited: bool = True
+) -> tuple[list[Row], str]:
+    """All the tests, or those with the lowest p if there are too many; and their caption."""
+    caption = f"{title} ({tests.height:,})"
     if tests.height <= MOST_COMPARISONS:
-        return tests
-    return tests.sort("p_adjusted", "p", maintain_order=True).head(MOST_COMPARISONS)
+        return tests.to_dicts(), caption + f", as in {file}" * cited
+    clearest = tests.sort("p_adjusted", "p", maintain_order=True).head(MOST_COMPARISONS)
+    caption += f": the {MOST_COMPARISONS:,} with the lowest p. All are in {file}"
+    return clearest.to_dicts(), caption
 
 
-def comparisons(view: View, *, primary: bool) -> TextTable | None:
-    listed = _for_a_page(every := view.result.comparisons.filter(primary=primary))
+def comparisons(view: View, *, primary: bool) -> TextTable:
+    title = "Primary comparisons" if primary else "Exploratory comparisons"
+    tests = view.result.comparisons.filter(primary=primary)
+    listed, caption = _listed(tests, title, "comparisons.csv", cited=not primary)
+    about = ["condition"] * (not primary) + ["factor", "group", "versus"]
     rows = [
         [
             measure_name(row),
-            *([] if primary else [row["condition"]]),
-            row["factor"],
-            row["group"],
-            row["versus"],
-            row["verdict"].replace("_", " "),
-            with_range(
-                row,
-                signed if view.is_share(row) else number,
-                DIFFERENCE,
-            ),
+            *(row[name] for name in about),
+            verdict(row),
+            with_range(row, signed if view.is_share(row) else number, DIFFERENCE),
             with_range(row, number, ("ratio", "ratio_low", "ratio_high")),
             p_value(row["p_adjusted"]),
         ]
-        for row in (_later_first(view, one) for one in listed.iter_rows(named=True))
+        for row in (_later_first(view, one) for one in listed)
     ]
-    words = [
-        "Measure",
-        *([] if primary else ["Condition"]),
-        "Factor",
-        "Group",
-        "Versus",
-        "Verdict",
-    ]
-    caption = f"{'Primary' if primary else 'Exploratory'} comparisons ({every.height:,})"
-    if listed is not every:
-        caption += f": the {len(rows):,} with the lowest p. All are in comparisons.csv"
-    elif not primary:
-        caption += ", as in comparisons.csv"
+    words = ["Measure", *map(str.capitalize, about), "Verdict"]
     columns = [*words, "Difference (95%)", "Ratio (95%)", "Adjusted p"]
-    return TextTable(caption, columns, rows, len(words), folded=not primary) if rows else None
+    return TextTable(caption, columns, rows, len(words), folded=not primary)
 
 
-def interactions(view: View) -> TextTable | None:
-    listed = _for_a_page(every := view.result.interactions)
+def interactions(view: View) -> TextTable:
+    title = "Tests of whether a gap changes"
+    listed, caption = _listed(view.result.interactions, title, "interactions.csv")
     rows = [
         [
             f"{measure_name(row)}: {row['factor']} across {row['across']}",
             *(row[name] for name in ("group", "versus", "level", "versus_level")),
-            row["verdict"].replace("_", " "),
+            verdict(row),
             signed(row["gap"]),
             signed(row["versus_gap"]),
             with_range(row, signed, DIFFERENCE),
             p_value(row["p_adjusted"]),
         ]
-        for row in listed.iter_rows(named=True)
+        for row in listed
     ]
     words = ["Measure", "Group", "Versus", "At", "Versus at", "Verdict"]
     columns = [*words, "Gap", "Other gap", "Change (95%)", "Adjusted p"]
-    caption = f"Tests of whether a gap changes ({every.height:,})"
-    if listed is every:
-        caption += ", as in interactions.csv"
-    else:
-        caption += f": the {len(rows):,} with the lowest p. All are in interactions.csv"
-    return TextTable(caption, columns, rows, len(words), folded=True) if rows else None
+    return TextTable(caption, columns, rows, len(words), folded=True)
 
 
-def summaries(view: View) -> TextTable | None:
+def summaries(view: View) -> TextTable:
     rows = [
         [
             f"{measure_name(row)}, {row['condition']}",
@@ -237,14 +233,14 @@ def summaries(view: View) -> TextTable | None:
     ]
     caption = f"Summaries of the groups' error rates ({len(rows):,}), as in summaries.csv"
     columns = ["Measure", "Factor", "Summary", "Value (95% interval)"]
-    return TextTable(caption, columns, rows, 3, folded=True) if rows else None
+    return TextTable(caption, columns, rows, 3, folded=True)
 
 
-def planted(view: View) -> TextTable | None:
+def planted(view: View) -> TextTable:
     """A simulated study's true rates beside those that the audit found."""
     rows, miss = [], view.miss
     for truth in view.record.planted:
-        for row in map(miss.shown, view.estimates(miss.measure, truth.factor)):
+        for row in view.rates(miss.measure, truth.factor):
             if (value := truth.values.get(row["group"])) is not None:
                 rate = 1 - value if miss.metric.is_success and not miss.as_success else value
                 inside = "yes" if row["low"] <= rate <= row["high"] else "no"
@@ -252,7 +248,7 @@ def planted(view: View) -> TextTable | None:
     columns = ["Factor", "Group", "True rate", "Measured (95% range)", "In range"]
     rates = "shares found" if miss.as_success else "miss rates"
     caption = f"These data are simulated, so the true {rates} are known. Did the audit find them?"
-    return TextTable(caption, columns, rows, 2) if rows else None
+    return TextTable(caption, columns, rows, 2)
 
 
 JOINT = {
@@ -266,7 +262,7 @@ JOINT = {
 }
 
 
-def inequity(view: View) -> TextTable | None:
+def inequity(view: View) -> TextTable:
     """The summaries that join both errors, for a result that has them."""
     found = view.result.summaries.filter(pl.col("summary").is_in(list(JOINT)), condition=MAIN)
     several = found["metric"].n_unique() > 1
@@ -279,4 +275,4 @@ def inequity(view: View) -> TextTable | None:
         for row in found.sort("factor", maintain_order=True).to_dicts()
     ]
     caption = "Both errors together. Equal groups have an inequity_rate of 1, garbe 0 and fdr 1"
-    return TextTable(caption, ["Factor", "Summary", "Value (95% range)"], rows, 2) if rows else None
+    return TextTable(caption, ["Factor", "Summary", "Value (95% range)"], rows, 2)

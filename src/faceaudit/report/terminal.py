@@ -1,14 +1,18 @@
-"""The first page's words, for the terminal."""
+"""What a command prints of a result: the first page's words, or one JSON object for a program."""
 
 from itertools import pairwise
 
+from pydantic_core import to_json
 from rich import box
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
+from faceaudit.core.record import MAIN, SYSTEM
+from faceaudit.core.result import Result
 from faceaudit.report.parts import Answer, FirstPage, TextTable
+from faceaudit.report.view import View
 from faceaudit.text import printable
 
 
@@ -53,3 +57,26 @@ def _table(table: TextTable) -> RenderableType:
 
 def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
+
+
+def as_json(result: Result, closed: str | None) -> str:
+    """The headline rates, the verdicts and the gate. ``closed`` says why a gate did not pass."""
+    view, record = View(result), result.record
+    main = result.estimates.filter(condition=MAIN)
+    errors = (metric for metric in view.kind.metrics if metric.error)
+    rates = [row for metric in errors for row in view.at_operating_point(main, metric)]
+    if names := view.analysis.of_kind(SYSTEM):
+        rates.sort(key=lambda row: names.index(view.result_in(row["group"])))
+    has_gate = bool(view.analysis.requirements or record.settings.get("fail_on_difference"))
+    content = {
+        "audit": record.audit,
+        "gate": {"passed": closed is None if has_gate else None, "reason": closed},
+        "differs": result.differs,
+        **record.verdicts(),
+        "rates": rates,
+        "comparisons": result.comparisons.filter("primary").to_dicts(),
+        "requirements": result.requirements.to_dicts(),
+        "warnings": record.warnings,
+        "notes": [note for note in record.notes if note not in record.warnings],
+    }
+    return to_json(content, indent=2, inf_nan_mode="null").decode()

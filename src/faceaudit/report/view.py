@@ -1,6 +1,6 @@
 """The look-ups that every part of a report makes in a result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure, Metric, Words, ranks_reported
 from faceaudit.core.privacy import masked
-from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, METHODS, SYSTEM, Record, Unsettled
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, METHODS, SYSTEM, Record
 from faceaudit.core.result import Result
 from faceaudit.core.study import kind_named
 from faceaudit.core.transactions import MATED
@@ -68,18 +68,26 @@ class Error:
         """What the size of a test is counted in."""
         return self.trials if not self.metric.unit.has_people else "people"
 
+    def at(self, threshold: float | None) -> Measure:
+        """Its measure at another threshold."""
+        return replace(self.measure, threshold=threshold)
+
+    def worse_first(self, pair: Row, gap: str = "difference") -> tuple[str, str]:
+        """The two groups of a comparison, in order of how often they met this error."""
+        group_is_worse = (pair[gap] < 0) == self.metric.is_success
+        return (pair["group"], pair["versus"])[:: 1 if group_is_worse else -1]
+
     def of(self, estimate: Row) -> Row:
         """An estimate of the measure as one of this error: a miss is a hit that did not happen."""
         if not self.metric.is_success or estimate["value"] is None:
             return estimate
-        return estimate | {
-            "events": estimate["trials"] - estimate["events"],
-            "value": (estimate["trials"] - estimate["events"]) / estimate["trials"]
-            if estimate["condition"] != ADJUSTED
-            else 1 - estimate["value"],
-            "low": 1 - estimate["high"],
-            "high": 1 - estimate["low"],
-        }
+        errors, is_count = (
+            estimate["trials"] - estimate["events"],
+            estimate["condition"] != ADJUSTED,
+        )
+        value = errors / estimate["trials"] if is_count else 1 - estimate["value"]
+        low, high = 1 - estimate["high"], 1 - estimate["low"]
+        return estimate | {"events": errors, "value": value, "low": low, "high": high}
 
     def shown(self, estimate: Row) -> Row:
         """An estimate of the measure in the one direction that the page gives it."""
@@ -101,6 +109,7 @@ class View:
         )
         """The kinds of transactions in the result. Only a comparison can have more than one."""
         self.kind = self.kinds[0]
+        self.metrics = [metric for kind in self.kinds for metric in kind.metrics]
         self._errors = [self._error(metric) for metric in self.kind.metrics if metric.error]
         # Counts may be of several metrics of one kind of error, or of none.
         errors = sorted(self._errors, key=lambda one: one.metric.name not in self.analysis.metrics)
@@ -109,7 +118,7 @@ class View:
         self._indexes: dict[tuple[str, ...], dict[tuple[object, ...], list[int]]] = {}
         self.swept_rows: set[int] = set()
         """The places in ``thresholds`` of the rows that were looked up, which a dossier saves."""
-        self.miss_by_rank = replace(self.miss, measure=replace(self.miss.measure, threshold=None))
+        self.miss_by_rank = replace(self.miss, measure=self.miss.at(None))
 
     def own(self, record: type[RecordT]) -> RecordT:
         """The record, as that of the study whose page this is."""
@@ -139,6 +148,14 @@ class View:
         name = self.name(term)
         return name[:1].upper() + name[1:]
 
+    def by(self, error: Error, term: str) -> str:
+        """As in "Misses by ethnicity"."""
+        return f"{error.name} by {self.name(term)}"
+
+    def noun(self, term: str) -> str:
+        """What a term's groups are called."""
+        return "condition" if self.is_condition(term) else "group"
+
     def group(self, term: str, group: str) -> str:
         """A group's name for a reader: ``A:no`` as ``site A, glasses: no``."""
         if group == NOT_GIVEN:
@@ -165,13 +182,6 @@ class View:
         """In a comparison, the result that a row's group belongs to."""
         names = (one for one in self.analysis.conditions if f":{group}".endswith(f":{one}"))
         return max(names, key=len)
-
-    def without_result(self, term: str, group: str) -> tuple[str, str, str]:
-        """A comparison's term and group as an audit would name them, and then the result."""
-        name = self.result_in(group)
-        if term == SYSTEM:
-            return ALL, ALL, name
-        return term.removesuffix(f":{SYSTEM}"), group.removesuffix(f":{name}"), name
 
     @property
     def may_recur(self) -> bool:
@@ -202,7 +212,7 @@ class View:
         """Which way a score goes as faces grow more alike."""
         return "lower" if self.analysis.lower_is_closer else "higher"
 
-    @property
+    @cached_property
     def swept_thresholds(self) -> list[float]:
         """Those of the sweep, from lenient to strict."""
         swept = self.result.thresholds["threshold"].drop_nulls().unique()
@@ -217,18 +227,20 @@ class View:
     def mated(self) -> pl.DataFrame:
         return self.attempts if self.attempts["mated"].all() else self.attempts.filter(MATED)
 
-    @property
+    @cached_property
     def errors(self) -> list[Error]:
         """The kinds of error that were measured."""
         if not self.kind.has_scores:
             return [error for error in self._errors if self.overall(error.measure)]
         usable = ACQUIRED_ONLY if self.false_match.metric.has_acquired_only else MAIN
-        measured = [
-            (self.miss, self.overall(self.miss.measure)),
-            # Searches that all failed show nothing of false matches.
-            (self.false_match, self.overall(self.false_match.measure, usable)),
-        ]
-        return [error for error, estimate in measured if estimate]
+        # Searches that all failed show nothing of false matches.
+        needed = (self.miss, MAIN), (self.false_match, usable)
+        return [error for error, condition in needed if self.overall(error.measure, condition)]
+
+    @property
+    def every_error(self) -> list[Error]:
+        """The two kinds, measured or not, and any others that were."""
+        return list(dict.fromkeys([self.miss, self.false_match, *self.errors]))
 
     @property
     def has_gallery(self) -> bool:
@@ -243,24 +255,39 @@ class View:
 
     def is_share(self, row: Row) -> bool:
         """Whether a row of a table is about a rate, and not about a mean count."""
-        return all(
-            metric.is_share
-            for kind in self.kinds
-            for metric in kind.metrics
-            if metric.name == row["metric"]
-        )
+        return all(metric.is_share for metric in self.metrics if metric.name == row["metric"])
 
     def estimates(self, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
+        """Each group's estimate, as it is saved."""
         return self._select("estimates", measure, term, condition)
 
-    def swept(self, measure: Measure, term: str) -> list[Row]:
-        return self._select("thresholds", measure, term, MAIN)
+    def rates(
+        self, measure: Measure, term: str = ALL, condition: str = MAIN, table: str = "estimates"
+    ) -> list[Row]:
+        """Each group's estimate in the page's direction, from any table laid out as estimates."""
+        rows = self._select(table, measure, term, condition)
+        error = next((one for one in self._errors if one.metric.name == measure.metric), None)
+        return [error.shown(row) for row in rows] if error else rows
 
-    def within(self, measure: Measure, term: str) -> list[Row]:
-        return self._select("within", measure, term, MAIN)
+    def swept(self, error: Error, threshold: float, term: str = ALL) -> list[Row]:
+        """Each group's rate at one threshold of the sweep."""
+        return self.rates(error.at(threshold), term, table="thresholds")
 
-    def discard(self, measure: Measure, term: str) -> list[Row]:
-        return self._select("discard", measure, term, MAIN)
+    def compared(self, rates: Iterable[Row]) -> list[Row]:
+        """Those that have a value, and whose groups may enter comparisons."""
+        rated = (row for row in rates if row["value"] is not None)
+        return [row for row in rated if self.analysis.compares(row["factor"], row["group"])]
+
+    def at_operating_point(self, table: pl.DataFrame, metric: Metric) -> list[Row]:
+        """A table's rows of one metric at that point. In a comparison, each result has its own."""
+        names = self.analysis.primary_conditions
+        points = {name: metric.at_operating_point(self.analysis.under(name)) for name in names}
+
+        def is_at_point(row: Row) -> bool:
+            name = MAIN if names == [MAIN] else row.get("level") or self.result_in(row["group"])
+            return (row["rank"], row["threshold"]) == (points[name].rank, points[name].threshold)
+
+        return list(filter(is_at_point, table.filter(metric=metric.name).to_dicts()))
 
     def comparisons(self, measure: Measure, term: str, condition: str = MAIN) -> list[Row]:
         return self._select("comparisons", measure, term, condition)
@@ -275,11 +302,6 @@ class View:
     def summaries(self, measure: Measure, term: str, condition: str = MAIN) -> dict[str, Row]:
         rows = self._select("summaries", measure, term, condition)
         return {row["summary"]: row for row in rows if row["versus"] is None}
-
-    def unsettled(self, error: Error, term: str) -> list[Unsettled]:
-        """The open primary comparisons of one term, with the people that would settle them."""
-        wanted = error.measure.metric, term
-        return [pair for pair in self.record.unsettled if (pair.metric, pair.factor) == wanted]
 
     def overall(self, measure: Measure, condition: str = MAIN) -> Row | None:
         """The estimate for everyone, if there is one."""

@@ -13,7 +13,7 @@ from scipy.stats import binom
 from faceaudit import InputError, audit_equity, load_result
 from faceaudit.report.view import View
 from faceaudit.stats.extrapolation import Extrapolation, Searches
-from faceaudit.studies.equity.report_galleries import blocks, deployment
+from faceaudit.studies.equity.report import deployment, projected
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "extrapolation.py"))
 
@@ -50,7 +50,7 @@ def test_everyone_is_the_mean_of_the_groups_and_no_group_is_given_zero(size):
         parts = [(one.value or 0) * weights[one.group] for one in groups if one.factor == factor]
         assert sum(parts) / 2412 == pytest.approx(everyone.value)
     assert (groups[0].value, groups[0].low, groups[0].high > 0) == (None, 0, True)
-    shown = blocks(View(result))[-1].rows[1]
+    shown = projected(View(result)).rows[1]
     assert (shown[2], shown[3][:5], shown[4]) == ("0 of 804", "up to", "\N{EM DASH}")
 
 
@@ -114,7 +114,7 @@ def test_a_figure_by_the_first_edition_s_method_is_not_repeated():
     saved["projections"] = [{"factor": "all", "group": "all", "value": 0.99, "low": 0.9, "high": 1}]
     view = View(replace(result, record=result.record.model_validate(saved)))
     assert deployment(view).answer == "No figure is given."
-    assert blocks(view)[-1] is None
+    assert not projected(view)
 
 
 @pytest.mark.parametrize("runs", [15, pytest.param(400, marks=pytest.mark.thorough)])

@@ -1,28 +1,57 @@
-"""The equity audit's report: how often the system is wrong, and for whom."""
+"""The equity audit's report: how often searches go wrong, for whom, and in which galleries."""
 
+from collections.abc import Callable
+from itertools import product
+from operator import itemgetter
+
+import numpy as np
+
+from faceaudit.core.comparisons import SPREAD_CHANGE
+from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
+from faceaudit.core.record import DEGRADED, MAIN
 from faceaudit.core.transactions import MATED
-from faceaudit.report import defaults, degraded, figures, objectives
+from faceaudit.report import conditions, defaults, drawing, figures, objectives
+from faceaudit.report.drawing import Scale
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Point, Section
-from faceaudit.report.phrases import number, percent
-from faceaudit.report.tables import with_range
-from faceaudit.report.view import Error, View
-from faceaudit.studies.equity import report_galleries as galleries
+from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable
+from faceaudit.report.phrases import (
+    NONE,
+    amount,
+    counted,
+    number,
+    p_value,
+    percent,
+    quoted,
+    rounded,
+    signed,
+    whole,
+)
+from faceaudit.report.tables import labels, verdict, with_range
+from faceaudit.report.view import Error, Row, View
+from faceaudit.stats.extrapolation import MOST_TIMES, PEOPLE_A_TIME, Floats
+from faceaudit.studies.equity.projection import EquityRecord, Projection, extrapolation_of
 from faceaudit.text import count, listing
 
 
-def _findings(view: View) -> list[Answer | None]:
-    return [*defaults.findings(view, _what_counts), galleries.deployment(view)]
+def _facts(view: View) -> list[Point]:
+    probes = sum(role.listed for role in view.record.intake if role.role == "probe")
+    data = f"{defaults.people(view)}, {count(probes, 'image')} searched" if probes else None
+    return [
+        *defaults.facts(view, data, view.record.settings.get("target_fpir")),
+        Point("Gallery", f"The list that it searches: {_gallery(view) or 'size not given'}"),
+    ]
+
+
+def _gallery(view: View) -> str | None:
+    return defaults.gallery(view.mated) or defaults.gallery(view.attempts)
 
 
 def _what_counts(view: View, error: Error) -> str:
     """What a search had to do, to follow each rate."""
     if not error.is_miss:
         size = defaults.gallery(view.attempts.filter(~MATED))
-        return (
-            f"Each search compared one face with a list of {size} of other people." if size else ""
-        )
+        return f"Each search compared one face with a list of {size} of other people." * bool(size)
     rank, needs = view.analysis.rank, []
     if rank:
         needs.append("is its first choice" if rank == 1 else f"is among its first {rank:,} choices")
@@ -46,33 +75,21 @@ def _limits(view: View) -> list[str]:
 
 
 def _evidence(view: View) -> list[Section]:
+    terms = (
+        "Terms are those of ISO/IEC 19795-1, with the study's in brackets. Ranges are 95% "
+        "intervals."
+    )
+    answers = (some[0] for some in _objectives(view).values())
+    false, no_map = view.overall(view.false_match.measure), None
+    if false and false["events"] and view.analysis.terms:
+        no_map = "Who is mistaken for whom cannot be shown: the candidates' groups were not given."
     return [
-        _objectives(view),
+        Section(objectives.TITLE, [terms, objectives.EXPLORATORY, *answers], in_dossier=False),
         *defaults.evidence(view),
-        Section("False matches", [figures.false_match_map(view) or _no_map(view)]),
-        Section("Galleries", galleries.blocks(view)),
-        *degraded.sections(view),
+        Section("False matches", [figures.false_match_map(view) or no_map]),
+        Section("Galleries", [*_by_make_up(view), _by_size(view), projected(view)]),
+        conditions.degraded(view),
     ]
-
-
-def _facts(view: View) -> list[Point]:
-    probes = sum(role.listed for role in view.record.intake if role.role == "probe")
-    data = f"{defaults.people(view)}, {count(probes, 'image')} searched" if probes else None
-    return [
-        *defaults.facts(view, data, view.record.settings.get("target_fpir")),
-        Point("Gallery", f"The list that it searches: {_gallery(view) or 'size not given'}"),
-    ]
-
-
-def _gallery(view: View) -> str | None:
-    return defaults.gallery(view.mated) or defaults.gallery(view.attempts)
-
-
-def _no_map(view: View) -> str | None:
-    found = view.overall(view.false_match.measure)
-    if found and found["events"] and view.analysis.terms:
-        return "Who is mistaken for whom cannot be shown: the candidates' groups were not given."
-    return None
 
 
 def _method(view: View) -> str:
@@ -92,25 +109,12 @@ def _method(view: View) -> str:
     return f"{text} {defaults.design(view)}"
 
 
-def _objectives(view: View) -> Section:
-    """Objectives (a) to (f) of the NPL study's Table 1, each answered or said to be out of "
-    "reach."""
-    return Section(
-        objectives.TITLE,
-        [
-            "Terms are those of ISO/IEC 19795-1, with the study's in brackets. Ranges are 95% "
-            "intervals.",
-            objectives.EXPLORATORY,
-            *(some[0] for some in _answers(view).values()),
-        ],
-    )
-
-
-def _answers(view: View) -> objectives.Answers:
+def _objectives(view: View) -> objectives.Answers:
     return {**objectives.answers(view), "a": [_accuracy(view)]}
 
 
 def _accuracy(view: View) -> Answer:
+    """Objective (a), in the terms of the standard and of the NPL study."""
     tpir, fpir = view.miss.measure, view.false_match.measure
     measures = {
         "True positive identification rate, TPIR (true recognition rate, TRR)": tpir,
@@ -121,47 +125,238 @@ def _accuracy(view: View) -> Answer:
     }
     details = []
     for name, measure in measures.items():
-        row = view.overall(measure)
-        show = percent if view.is_share(vars(measure)) else number
-        details.append(
-            Point(f"{name}:", f"{with_range(row, show)}." if row else _why_not(view, measure))
-        )
-    ranks = [rank for rank in view.ranks if rank in (1, 10, 200, tpir.rank)]
+        row, show = view.overall(measure), percent if view.is_share(vars(measure)) else number
+        text = with_range(row, show) if row else f"not measured{_why_not(view, measure)}"
+        details.append(Point(f"{name}:", f"{text}."))
     if by_rank := [
         f"{percent(row['value'])} at rank {rank:,}"
-        for rank in ranks
-        if (row := view.overall(Measure("tpir", rank)))
+        for rank in view.ranks
+        if rank in (1, 10, 200, tpir.rank) and (row := view.overall(Measure("tpir", rank)))
     ]:
-        details.append(
-            Point("TPIR with no threshold (the study's threshold 0):", f"{listing(by_rank)}.")
-        )
+        lead = "TPIR with no threshold (the study's threshold 0):"
+        details.append(Point(lead, f"{listing(by_rank)}."))
     rates = [
-        f"{error.measure.metric.upper()} is {percent(row['value'])}"
+        f"{error.metric.name.upper()} is {percent(row['value'])}"
         for error in view.errors
         if (row := view.overall(error.measure))
     ]
     answer = f"At the operating point, {listing(rates)}." if rates else objectives.CANNOT
-    return Answer(objectives.QUESTIONS["a"], answer, points=details)
+    return Answer(objectives.QUESTIONS["a"], answer, points=details, has_evidence=bool(rates))
 
 
 def _why_not(view: View, measure: Measure) -> str:
     if measure.metric == "fte" and not view.mated.is_empty():
-        return "not measured: the people were enrolled elsewhere."
+        return ": the people were enrolled elsewhere"
     if measure.metric in ("tpir", "fta", "fte"):
-        return "not measured, with no mated searches."
+        return ", with no mated searches"
     if measure.threshold is None:
-        return "not measured, with no threshold."
+        return ", with no threshold"
     if view.false_match in view.errors:
-        return "not measured: the input gives only each search's best score."
-    return "not measured, with no non-mated searches."
+        return ": the input gives only each search's best score"
+    return ", with no non-mated searches"
+
+
+def _by_make_up(view: View) -> list[Block | None]:
+    """What the make-up of the gallery does to the rates, if a study file varied it."""
+    if not (recipes := view.analysis.of_kind("gallery")):
+        return []
+    names = [MAIN, *recipes]
+    changes = view.result.summaries.filter(summary=SPREAD_CHANGE).to_dicts()
+    changes = [row for row in changes if row["condition"] not in view.analysis.of_kind(DEGRADED)]
+    finding = _spread_finding(view, changes) if changes else None
+    return [_recipes(view, names), finding, _by_gallery(view, names), _spreads(view, changes)]
+
+
+def _recipes(view: View, names: list[str]) -> TextTable:
+    rows = []
+    for name in names:
+        found = [view.overall(error.measure, name) for error in view.errors]
+        size = next((row["gallery_size"] for row in found if row), None)
+        recipe = "all the fillers" if name == MAIN else view.analysis.conditions[name].description
+        rates = (
+            with_range(error.of(row)) if row else NONE
+            for error, row in zip(view.errors, found, strict=True)
+        )
+        rows.append([name, recipe, whole(size), *rates])
+    columns = ["Gallery", "Recipe", "Candidates", *(error.name for error in view.errors)]
+    return TextTable("The galleries, with everyone's rates", columns, rows, 2)
+
+
+def _spread_finding(view: View, changes: list[Row]) -> Answer:
+    errors = {error.metric.name: error for error in view.every_error}
+    details = [
+        Point(
+            f"{view.by(errors[row['metric']], row['factor'])}:",
+            f"the spread is {rounded(100 * abs(row['value']))} points "
+            f"{'wider' if row['value'] > 0 else 'narrower'} in {quoted(row['condition'])} than in "
+            f"{quoted(row['versus'])}.",
+        )
+        for row in changes
+        if row["verdict"] == "differs"
+    ]
+    answer = "Yes." if details else "No change was shown, and one cannot be ruled out."
+    if all(row["verdict"] == "within_margin" for row in changes):
+        answer = "Any change is likely small."
+    detail = (
+        "The spread is the worst group's rate minus the best group's. A larger gallery gives more "
+        "errors whoever is in it, so compare galleries of the same size."
+    )
+    question = "Does the gallery's make-up change the spread between groups?"
+    return Answer(question, answer, detail, details)
+
+
+def _by_gallery(view: View, names: list[str]) -> Figure:
+    panels, rows = [], []
+    for error, term in product(
+        view.errors, [one for one in view.analysis.primary if ":" not in one]
+    ):
+        dots, title = {}, view.by(error, term)
+        for name in names:
+            if found := view.rates(error.measure, term, name):
+                dots[name] = [figures.dot(view, row) for row in found]
+            if summary := view.summaries(error.measure, term, name):
+                ratio = with_range(
+                    summary["worst_over_best"], lambda v: NONE if v is None else rounded(v)
+                )
+                rows.append([title, name, with_range(summary["spread"]), ratio])
+        panels += figures.error_panels(error, title, dots)
+    columns = ["Measure", "Gallery", "Worst minus best", "Worst over best"]
+    return Figure(
+        "by-gallery",
+        "Each group's errors in each gallery",
+        "Look for a group whose false matches rise with its share of the gallery. The same "
+        "searches are repeated in each, so a change can be sure even where the bars overlap.",
+        panels,
+        TextTable("The spread under each gallery", columns, rows, 2),
+    )
+
+
+def _spreads(view: View, changes: list[Row]) -> TextTable:
+    rows = []
+    for row in changes:
+        about = f"{row['metric']} by {view.name(row['factor'])}", row["condition"], row["versus"]
+        rows.append([*about, verdict(row), with_range(row, signed), p_value(row["p_adjusted"])])
+    columns = ["Measure", "Gallery", "Versus", "Verdict", "Change, in points (95%)", "Adjusted p"]
+    return TextTable("Changes in the spread of errors (the study's Table 19)", columns, rows, 4)
+
+
+def _by_size(view: View) -> Figure | None:
+    names, panels, rows = [*view.analysis.of_kind("size"), MAIN], [], []
+    for error in view.errors:
+        found = (error.of(row) for name in names if (row := view.overall(error.measure, name)))
+        rated = sorted(
+            (row for row in found if row["gallery_size"]), key=itemgetter("gallery_size")
+        )
+        rows += [[error.name, whole(row["gallery_size"]), with_range(row)] for row in rated]
+        if len(sizes := [row["gallery_size"] for row in rated]) < 2:
+            continue
+        series = {"Measured": (np.array(sizes), np.array([row["value"] for row in rated]))}
+        if not error.is_miss:
+            series |= _extrapolated(view, sizes)
+        x = Scale("Candidates in the gallery", log=True)
+        y, marked = Scale(f"Share {error.verb}", percent=True, anchor=0), range(len(sizes))
+        panels.append(drawing.lines(error.name, x, y, series, marked={"Measured": marked}))
+    if not panels:
+        return None
+    return Figure(
+        "by-size",
+        "How do errors grow with the gallery?",
+        "Everyone's rates as more faces are added to the same gallery. Where broken lines are "
+        "drawn, they are the 95% range for other sizes, worked out from the largest gallery "
+        "tested. They stop where the data can say no more.",
+        panels,
+        TextTable("Errors by gallery size", ["Error", "Candidates", "Rate (95% range)"], rows, 2),
+    )
+
+
+def _extrapolated(view: View, sizes: list[int]) -> dict[str, tuple[Floats, Floats]]:
+    """The ends of everyone's range, out to the deployed size or as far as the data bear."""
+    found, deployed = _everyone(view), view.analysis.deployed_size
+    if not (found and found.largest_size and deployed):
+        return {}
+    furthest = max(sizes[-1], min(deployed, found.largest_size))
+    along = np.union1d(np.geomspace(min(sizes[0], deployed), furthest, 30), sizes[-1:])
+    low, high = extrapolation_of(view.result.conditions[MAIN], view.analysis.terms)[0].bounds(along)
+    return {"At most": (along, high), "At least": (along, low)}
+
+
+def deployment(view: View) -> Answer | None:
+    """The first page's finding on a gallery of another size."""
+    size, daily = view.analysis.deployed_size, view.record.settings.get("daily_searches")
+    if size is None:
+        return None
+    question = f"How many false matches would a gallery of {size:,} give?"
+    found, tested = _everyone(view), view.overall(view.false_match.measure)
+    if view.own(EquityRecord).projections and not found:
+        why = (
+            "This result was saved by an earlier version, whose way of working that out was "
+            "unsound. Run the audit again for a figure."
+        )
+        return Answer(question, "No figure is given.", why)
+    if found is None or tested is None:
+        return None
+    seen = (
+        f"The test had {count(tested['events'], 'false match', 'false matches')} from "
+        f"{count(tested['subjects'], 'person', 'people')}, in a gallery of "
+        f"{tested['gallery_size']:,}."
+    )
+    if found.low is None or found.high is None:
+        people = -(-PEOPLE_A_TIME * size // tested["gallery_size"])
+        enough = min(max(tested["subjects"], PEOPLE_A_TIME), PEOPLE_A_TIME * MOST_TIMES)
+        gallery = -(-size * PEOPLE_A_TIME // enough)
+        why = (
+            f"{seen} That supports a figure for a gallery of up to {whole(found.largest_size)}. "
+            f"Beyond that, the range is too wide to be of use. To reach {size:,}, test with "
+            f"{people:,} people, or with a gallery of {gallery:,}."
+        )
+        return Answer(question, "This test is too small to say.", why)
+    answer = (
+        f"Extrapolated, not measured: {_span(found.low, found.high, percent)} of searches for "
+        "someone who is not in the gallery would return a wrong person."
+    )
+    if daily:
+        a_day = _span(daily * found.low, daily * found.high, amount)
+        answer += f" That is {a_day} of {daily:,} such searches a day."
+    detail = (
+        f"This is a 95% range, and the best guess within it is {percent(found.value)}. {seen}"
+        if found.value
+        else f"{seen} So only an upper limit can be given, at 95% confidence."
+    )
+    detail += " It assumes a gallery of the same kinds of people and photographs."
+    return Answer(question, answer, detail)
+
+
+def projected(view: View) -> TextTable:
+    """Each group's false matches in the gallery of that size."""
+    rows = []
+    for one in view.own(EquityRecord).projections if _everyone(view) else []:
+        if one.low is not None and one.high is not None:
+            tested = view.estimates(view.false_match.measure, one.factor)
+            seen = next(row for row in tested if row["group"] == one.group)
+            span = _span(one.low, one.high, percent)
+            rows.append([*labels(view, seen), counted(seen), span, percent(one.value)])
+    size = whole(view.analysis.deployed_size)
+    caption = f"False matches in a gallery of {size}: extrapolated, not measured"
+    columns = ["Factor", "Group", "Seen in the test", "95% range", "Best guess"]
+    return TextTable(caption, columns, rows, 2)
+
+
+def _everyone(view: View) -> Projection | None:
+    """Everyone's extrapolation, if it says how far the data can be stretched, as sound ones do."""
+    found = view.own(EquityRecord).projections
+    return next((one for one in found if one.factor == ALL and one.largest_size is not None), None)
+
+
+def _span(low: float, high: float, show: Callable[[float], str]) -> str:
+    return f"{show(low)} to {show(high)}" if low else f"up to {show(high)}"
 
 
 PAGE = Page(
     "How often is this system wrong, and for whom?",
     facts=_facts,
-    findings=_findings,
+    findings=lambda view: [*defaults.findings(view, _what_counts), deployment(view)],
     limits=_limits,
     evidence=_evidence,
-    objectives=_answers,
+    objectives=_objectives,
     method=_method,
 )

@@ -10,12 +10,12 @@ from faceaudit.core.groups import ALL, group_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
 from faceaudit.core.transactions import COUNTED
-from faceaudit.report import defaults, degraded, drawing, figures, objectives, tables, thresholds
+from faceaudit.report import conditions, defaults, drawing, figures, objectives, tables, thresholds
 from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Figure, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, about, percent, score, span
-from faceaudit.report.tables import with_range
+from faceaudit.report.phrases import NONE, counted, percent, score, span
+from faceaudit.report.tables import own_threshold, with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats
 from faceaudit.text import count
@@ -44,20 +44,16 @@ def _limits(view: View) -> list[str]:
 
 
 def _evidence(view: View) -> list[Section]:
-    curves = _curves(view)
+    curves, both = _curves(view), (view.miss, view.false_match)
+    counts = [(one.is_miss, _pairs(view, one), _pairs(view, one, ACQUIRED_ONLY)) for one in both]
+    eer = _rates(view, "eer", "Equal error rate, each group at its own threshold")
+    accuracy = _rates(view, "accuracy", "Accuracy over the folds, as LFW defines it")
     return [
-        defaults.flow(view, _flow(view), _rates(view, "fta", "Mated pairs lost")),
-        Section(
-            "One error against the other",
-            [
-                _det(view, curves),
-                _rates(view, "eer", "Equal error rate, each group at its own threshold"),
-                _rates(view, "accuracy", "Accuracy over the folds, as LFW defines it"),
-            ],
-        ),
+        defaults.flow(view, tables.attempts(view, counts), _rates(view, "fta", "Mated pairs lost")),
+        Section("One error against the other", [_det(view, curves), eer, accuracy]),
         Section("Thresholds", [*thresholds.blocks(view), _equal_fmr(view), _scores(view, curves)]),
         Section("False matches between groups", [_matrix(view)]),
-        *degraded.sections(view),
+        conditions.degraded(view),
         Section("Inequity in one figure", [tables.inequity(view)]),
     ]
 
@@ -76,38 +72,26 @@ def _data(view: View) -> str:
 
 
 def _facts(view: View) -> list[Point]:
-    return [
-        *defaults.facts(view, _data(view), view.record.settings.get("target_fmr")),
-        *(
-            Point(title, f"{percent(row['value'])} (95% range {span(row)}){meaning}")
-            for metric, (title, meaning) in _AT_OWN_THRESHOLD.items()
-            for row in view.result.estimates.filter(metric=metric, factor=ALL, condition=MAIN)
-            .drop_nulls("value")
-            .to_dicts()
-        ),
-    ]
+    facts = defaults.facts(view, _data(view), view.record.settings.get("target_fmr"))
+    for metric, (title, meaning) in _AT_OWN_THRESHOLD.items():
+        if (row := _at_own(view, metric).get((ALL, ALL))) and row["value"] is not None:
+            facts.append(Point(title, f"{percent(row['value'])} (95% range {span(row)}){meaning}"))
+    return facts
 
 
 def _caveats(view: View, error: Error) -> str:
     """What makes a rate of pairs look better than it is."""
-    said = []
-    for term in [] if error.is_miss else view.analysis.primary[:1]:
-        within = sum(row["trials"] or 0 for row in view.estimates(error.measure, term))
-        if across := _pairs(view, error) - within:
-            said.append(
-                f"In {across:,} of the pairs, the two people differ in {view.name(term)}. "
-                "Such pairs are usually easy to tell apart, which lowers the overall rate. Each "
-                "group's own rate, below, leaves them out."
-            )
-    return " ".join(said)
-
-
-def _flow(view: View) -> TextTable:
-    rows = []
-    for kind, error in (("Mated", view.miss), ("Non-mated", view.false_match)):
-        tried, scored = _pairs(view, error), _pairs(view, error, ACQUIRED_ONLY)
-        rows.append([kind, *(f"{n:,}" for n in (tried, tried - scored, scored))])
-    return TextTable("Pairs", ["Kind", "Attempted", "Not acquired", "Scored"], rows)
+    if error.is_miss or not view.analysis.primary:
+        return ""
+    term = view.analysis.primary[0]
+    within = sum(row["trials"] or 0 for row in view.estimates(error.measure, term))
+    if not (across := _pairs(view, error) - within):
+        return ""
+    return (
+        f"In {across:,} of the pairs, the two people differ in {view.name(term)}. Such pairs are "
+        "usually easy to tell apart, which lowers the overall rate. Each group's own rate, below, "
+        "leaves them out."
+    )
 
 
 def _at_own(view: View, metric: str, condition: str = MAIN) -> dict[tuple[str, str], Row]:
@@ -121,22 +105,15 @@ def _rates(view: View, metric: str, caption: str) -> TextTable | None:
     if all(row["value"] is None or (metric == "fta" and not row["value"]) for row in found):
         return None
     columns, own = ["Factor", "Group", f"{metric} (95% range)"], metric == "eer"
-    rows = [[*tables.labels(view, row), with_range(row), *[_threshold(row)] * own] for row in found]
+    rows = [
+        [*tables.labels(view, row), with_range(row), *[own_threshold(row)] * own] for row in found
+    ]
     return TextTable(caption, columns + ["Threshold"] * own, rows, 2)
-
-
-def _threshold(row: Row) -> str:
-    return NONE if None in (row["value"], row["threshold"]) else about(row["threshold"])
 
 
 def _rated(view: View, error: Error, term: str) -> list[str]:
     """The groups whose rate of this error is not withheld."""
-    rows = view.estimates(error.measure, term)
-    return [
-        row["group"]
-        for row in rows
-        if row["value"] is not None and view.analysis.compares(term, row["group"])
-    ]
+    return [row["group"] for row in view.compared(view.estimates(error.measure, term))]
 
 
 def _curves(view: View) -> Curves:
@@ -184,9 +161,6 @@ def _det(view: View, curves: Curves) -> Figure | None:
                 grid = grid[(grid >= one.floor) | np.isin(grid, one.others.scores)]
                 series[name] = one.false_matches(grid), one.misses(grid), grid == operating
         panels += drawing.det(view.title(term), x, y, series)
-    fixed = tables.at_fixed_rates(view, FIXED_FMRS)
-    if not panels and not fixed:
-        return None
     return Figure(
         "det",
         "What does one kind of error cost in the other?",
@@ -195,7 +169,8 @@ def _det(view: View, curves: Curves) -> Figure | None:
         "threshold: groups can share a curve and still sit at different places on it. A rate of "
         "0% or 100% is off the scale." + _unlisted(view) + figures.left_out(view),
         panels,
-        fixed or TextTable("No fixed fmr was reached", ["Group"], []),
+        tables.at_fixed_rates(view, FIXED_FMRS)
+        or TextTable("No fixed fmr was reached", ["Group"], []),
     )
 
 
@@ -256,14 +231,18 @@ def _equal_fmr(view: View) -> TextTable | None:
         for row in view.estimates(view.false_match.measure, term):
             there = [NONE] * 3
             if (key := (term, row["group"])) in own:
-                there = [_threshold(own[key]), percent(own[key]["value"]), with_range(misses[key])]
+                there = [
+                    own_threshold(own[key]),
+                    percent(own[key]["value"]),
+                    with_range(misses[key]),
+                ]
             rows.append([*tables.labels(view, row), with_range(row), *there])
     columns = ["fmr at the common threshold", "Own threshold", "fmr there", "fnmr there"]
     caption = "The threshold that would give each group everyone's fmr, where its pairs reach it"
     return TextTable(caption, ["Factor", "Group", *columns], rows, 2)
 
 
-def _matrix(view: View) -> Figure | None:
+def _matrix(view: View) -> Figure:
     matrix = view.result.fmr_matrix.filter(threshold=view.analysis.threshold).drop_nulls("value")
     panels, rows = [], []
     for (term,), part in matrix.partition_by("factor", as_dict=True).items():
@@ -274,17 +253,8 @@ def _matrix(view: View) -> Figure | None:
             grid[one, other] = grid[other, one] = part["value"]
             axes = "Rows: one person's group. Columns: the other's."
             panels.append(drawing.heat_map(view.title(term), names, names, grid, axes))
-        rows += [
-            [
-                *tables.labels(view, row),
-                row["versus"],
-                f"{row['events']:,} of {row['trials']:,}",
-                with_range(row),
-            ]
-            for row in part.sort("value", descending=True, maintain_order=True).head(64).to_dicts()
-        ]
-    if not rows:
-        return None
+        for row in part.sort("value", descending=True, maintain_order=True).head(64).to_dicts():
+            rows.append([*tables.labels(view, row), row["versus"], counted(row), with_range(row)])
     caption = "False matches by pair of groups, highest first"
     if len(rows) < matrix.height:
         caption += f": {len(rows):,} of the {matrix.height:,} in fmr_matrix.csv"

@@ -1,28 +1,51 @@
-"""A dossier: the results are verified, set out once each, and written as HTML, PDF and CSV."""
+"""A dossier: the results are verified, set out once each, and written as HTML, PDF and CSV.
 
-from collections.abc import Iterable, Sequence
+It is made of the sections that their reports have. What several of them say is said once.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 from markdown_it import MarkdownIt
 
-from faceaudit.core.option_groups import COVER
-from faceaudit.core.result import folder_of, load_result
+from faceaudit.core.record import SYSTEM
+from faceaudit.core.result import Result, folder_of, load_result, page_of
 from faceaudit.errors import Problems, names_arguments, refuse, unreadable
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, as_path
 from faceaudit.inputs.tables import to_csv
-from faceaudit.report import objectives
-from faceaudit.report.background import painter_at_hand, start_svgs
-from faceaudit.report.markup import environment
-from faceaudit.report.parts import figures_in
+from faceaudit.report import defaults, figures, objectives, requirements
+from faceaudit.report.background import painter_at_hand
+from faceaudit.report.page import Page
+from faceaudit.report.parts import (
+    Answer,
+    Block,
+    Figure,
+    Glossary,
+    Point,
+    Section,
+    TextTable,
+    environment,
+    figures_in,
+    filled,
+    start_painting,
+)
+from faceaudit.report.phrases import quoted
 from faceaudit.text import listing, printable
 from faceaudit.tools.custody.verify import Verification, check_result
-from faceaudit.tools.dossier import contents, folder
+from faceaudit.tools.dossier import folder
 from faceaudit.tools.dossier.annex import annex
-from faceaudit.tools.dossier.contents import Chapter
+
+_MOST_ROWS = 20
+"""A longer table stays in the result's own report and CSV files."""
+
+T = TypeVar("T", bound=Hashable)
 
 
 @names_arguments
@@ -72,7 +95,7 @@ def dossier(
     folder.check_destination(destination, pdf=pdf)
     with painter_at_hand():
         places = _verified([as_path(one, "results") for one in results])
-        chapters = [contents.chapter(name, load_result(place)) for name, place in places.items()]
+        chapters = [_Chapter(name, load_result(place)) for name, place in places.items()]
         page = _html(chapters, words)
     files = {folder.HTML: page.encode(errors="replace"), folder.CSV: to_csv(_figures(chapters))}
     if pdf:
@@ -143,47 +166,157 @@ def _read_words(file: Path) -> _Words:
     return _Words(title, markdown.renderer.render(tokens, markdown.options, {}))
 
 
-def _cover(chapters: Iterable[Chapter]) -> dict[str, str]:
-    """What the results' study files give for a cover. Where they differ, all of it."""
-    covers = [one.view.record.settings.get("cover") or {} for one in chapters]
-    return {
-        title: "; ".join(said)
-        for key, title in COVER.items()
-        if (said := dict.fromkeys(printable(cover[key]) for cover in covers if key in cover))
-    }
+class _Chapter:
+    """What a dossier takes from one result's report."""
 
-
-def _html(chapters: Sequence[Chapter], words: _Words) -> str:
-    figures = [figures_in(None, one.sections) for one in chapters]
-    finish = start_svgs([panel for own in figures for one in own.values() for panel in one.panels])
-    parts = {
-        "objectives": contents.objectives_of(chapters),
-        "other_names": contents.other_names(chapters),
-        "method": contents.method(chapters),
-        "annex": annex({one.name: one.view for one in chapters}),
-    }
-    svgs = iter(finish())
-    drawn = {name: [next(svgs) for _ in one.panels] for own in figures for name, one in own.items()}
-    return (
-        environment()
-        .get_template("dossier.html")
-        .render(
-            words=words,
-            cover=_cover(chapters),
-            chapters=chapters,
-            simulated=[one.name for one in chapters if one.view.record.simulated],
-            notes=contents.shared((one.name, note) for one in chapters for note in one.first.notes),
-            limits=contents.shared(
-                (one.name, limit) for one in chapters for limit in one.first.limits
-            ),
-            wording=objectives,
-            drawn=drawn,
-            **parts,
+    def __init__(self, name: str, result: Result) -> None:
+        page = page_of(result)
+        assert isinstance(page, Page)
+        self.name = name
+        self.page, self.view = page, view = page.read(result)
+        self.first, self.answers = page.first(view), page.objectives(view)
+        self.gate = requirements.answer_of(view)
+        has_one = "a" in self.answers and view.kind.has_scores
+        self.setting = figures.operating_point(view) if has_one else None
+        """The rank and threshold of its error rates, where it has one of each."""
+        self.left_out: list[str] = []
+        """The captions of its long tables."""
+        self._chart = page.chart(view)
+        findings = filled([Section("Findings", [*self.first.findings, self._chart])])
+        self.sections = filled(
+            self._abridged(one) for one in findings + page.chapter(view) if one.in_dossier
         )
+
+    def _abridged(self, section: Section) -> Section:
+        """Without its long tables, and without what stands under the objectives."""
+        said, kept = [answer for some in self.answers.values() for answer in some], []
+        for block in section.blocks:
+            if isinstance(block, TextTable) and (block.folded or len(block.rows) > _MOST_ROWS):
+                self.left_out.append(block.caption)
+            elif block not in said:
+                kept.append(self._own(block) if isinstance(block, Figure) else block)
+        # Words that led up to what is gone go with it.
+        only_words = len(kept) < len(section.blocks) and all(isinstance(one, str) for one in kept)
+        return Section(section.title, [] if only_words else kept)
+
+    def _own(self, figure: Figure) -> Figure:
+        """The figure under a name that no other chapter's has."""
+        mark = hashlib.sha256(self.name.encode()).hexdigest()[:8]
+        # A folded table is not set. Only the first page's chart has both its panels and its table.
+        is_first = figure is self._chart and len(figure.table.rows) <= 2 * _MOST_ROWS
+        table = replace(figure.table, folded=bool(figure.panels) and not is_first)
+        return replace(figure, name=f"{figure.name}-{mark}", table=table)
+
+
+def _html(chapters: Sequence[_Chapter], words: _Words) -> str:
+    finish = start_painting(figures_in(section for one in chapters for section in one.sections))
+    template = environment().get_template("dossier.html")
+    simulated = [quoted(one.name) for one in chapters if one.view.record.simulated]
+    return template.render(
+        words=words,
+        wording=objectives,
+        chapters=chapters,
+        cover=defaults.cover([one.view for one in chapters]),
+        simulated=listing(simulated) if simulated else None,
+        other_names=_other_names(chapters),
+        notes=_shared(chapters, lambda one: one.first.notes),
+        limits=_shared(chapters, lambda one: one.first.limits),
+        objectives=[_objective(letter, chapters) for letter in objectives.QUESTIONS],
+        method=_method(chapters),
+        annex=annex({one.name: one.view for one in chapters}),
+        drawn=finish(),
     )
 
 
-def _figures(chapters: Iterable[Chapter]) -> pl.DataFrame:
+def _other_names(chapters: Sequence[_Chapter]) -> list[str]:
+    """What each comparison calls the results, where that is not their chapters' name."""
+    names, said = {one.name for one in chapters}, []
+    for one in chapters:
+        compared = [file.name for file in one.view.record.inputs if file.option != "study"]
+        sides = zip(compared, one.view.analysis.of_kind(SYSTEM), strict=False)
+        if renamed := [
+            f"{quoted(name)} is called {quoted(side)}"
+            for name, side in sides
+            if name in names and name.casefold() != side.casefold()
+        ]:
+            said.append(f"In {quoted(one.name)}, {listing(renamed)}.")
+    return said
+
+
+def _shared(
+    chapters: Sequence[_Chapter], says: Callable[[_Chapter], Iterable[T]]
+) -> dict[str, list[T]]:
+    """Each thing once, under the names of the results that say it. What most say comes first."""
+    who: dict[T, list[str]] = {}
+    for one in chapters:
+        for thing in dict.fromkeys(says(one)):
+            who.setdefault(thing, []).append(quoted(one.name))
+    together: dict[str, list[T]] = {}
+    for thing, names in sorted(who.items(), key=lambda item: -len(item[1])):
+        together.setdefault(listing(names), []).append(thing)
+    return together
+
+
+def _objective(
+    letter: str, chapters: Sequence[_Chapter]
+) -> tuple[str, list[tuple[str, Answer]], list[str]]:
+    """The question, each result's answers under its name, and sentences on what is lacking."""
+    asked = [one for one in chapters if letter in one.answers]
+    answers = [
+        (one.name, answer)
+        for one in asked
+        for answer in one.answers[letter]
+        if answer and answer.has_evidence
+    ]
+    heard, lacking = {name for name, _ in answers}, []
+    silent = [quoted(one.name) for one in asked if one.name not in heard]
+    # No one use can answer (d), so only the lack of any answer is news.
+    if answers and silent and letter != "d":
+        lacking.append(f"There is no evidence on this from {listing(silent)}.")
+    searched = (one for one in asked if letter == "f" and "fpir" in one.view.analysis.metrics)
+    if fixed := [quoted(one.name) for one in searched if not one.view.analysis.of_kind("gallery")]:
+        lacking.append(
+            f"The make-up of the watchlist or gallery was never varied in {listing(fixed)}, so "
+            "whether it changes a gap there is not known."
+        )
+    return objectives.QUESTIONS[letter], answers, lacking
+
+
+def _method(chapters: Sequence[_Chapter]) -> list[Section]:
+    """The method, the definitions and the provenance of all the results."""
+
+    def by_result(says: Callable[[_Chapter], Iterable[str]]) -> Glossary:
+        return Glossary(
+            [Point(who, " ".join(said)) for who, said in _shared(chapters, says).items()]
+        )
+
+    def provenance(one: _Chapter) -> list[Point]:
+        return [Point("Command", one.view.record.command), *defaults.provenance(one.view)]
+
+    sources: list[Block] = []
+    for who, entries in _shared(chapters, provenance).items():
+        sources += [f"Of {who}:", Glossary(entries)]
+    return [
+        Section("Design", [by_result(lambda one: [one.page.method(one.view)])]),
+        Section("Statistics", [by_result(lambda one: defaults.statistics(one.view))]),
+        Section("Definitions", [_definitions(chapters)]),
+        Section("Provenance", sources),
+    ]
+
+
+def _definitions(chapters: Sequence[_Chapter]) -> Glossary:
+    """A term that results define differently says whose definition each is."""
+    shared = _shared(chapters, lambda one: one.page.glossary(one.view))
+    senses = Counter(entry.lead for entries in shared.values() for entry in entries)
+    defined = [
+        entry if senses[entry.lead] == 1 else Point(entry.lead, f"In {who}: {entry.text}")
+        for who, entries in shared.items()
+        for entry in entries
+    ]
+    return Glossary(sorted(defined, key=lambda entry: entry.lead.casefold()))
+
+
+def _figures(chapters: Iterable[_Chapter]) -> pl.DataFrame:
     """Each result's estimates, and the rates at other thresholds that its chapter drew on."""
     key = ["metric", "condition", "factor", "group", "rank", "threshold"]
     tables = []

@@ -72,7 +72,7 @@ def write_sheet(
     progress: Progress,
 ) -> None:
     """Draw every scan and write the page, with the least certain first."""
-    from faceaudit.report.markup import environment  # The workers need no report.
+    from faceaudit.report.parts import environment  # The workers need no report.
 
     scans = sorted(outcomes, key=lambda scan: _certainty(outcomes[scan]))
     tasks = [(scan, plan.targets(scan), outcomes[scan]) for scan in scans]
