@@ -39,7 +39,7 @@ import faceaudit.studies.inclusion.audit, faceaudit.studies.mri.release.deface
 import faceaudit.tools.embed
 import faceaudit.studies.mri.scans.nifti_mgz, faceaudit.studies.mri.head.examination, pydicom
 from faceaudit.cli import main
-import faceaudit.tools.custody.forget, faceaudit.studies.equity.audit, faceaudit.studies.live.audit
+import faceaudit.tools.forget, faceaudit.studies.equity.audit, faceaudit.studies.live.audit
 faceaudit.studies.mri.head.template.load_template(None)
 faceaudit.top_k(*[numpy.eye(3, dtype="f4")] * 2, 1, metric="l2")  # Loads the compiled search.
 

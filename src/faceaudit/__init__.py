@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from faceaudit.systems.conformance import check_conformance
     from faceaudit.systems.protocol import ListSystem, System
     from faceaudit.tools.check import check_inputs
-    from faceaudit.tools.corpus.export import export_corpus
-    from faceaudit.tools.custody.forget import forget
-    from faceaudit.tools.custody.verify import verify
+    from faceaudit.tools.corpus import export_corpus
     from faceaudit.tools.dossier.document import dossier
     from faceaudit.tools.embed import embed
-    from faceaudit.tools.plan.sizes import plan
+    from faceaudit.tools.forget import forget
+    from faceaudit.tools.plan import plan
+    from faceaudit.tools.verify import verify
 
 __version__ = "0.4.0"
 

@@ -20,7 +20,7 @@ from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.systems.store import open_store
-from faceaudit.tools.plan.options import PlanOptions
+from faceaudit.tools.plan_options import PlanOptions
 
 
 @pytest.mark.parametrize("fillers", [3000, pytest.param(180_000, marks=pytest.mark.thorough)])

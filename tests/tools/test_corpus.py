@@ -16,8 +16,8 @@ from polars.testing import assert_frame_equal
 import faceaudit
 from faceaudit.files import sole_writer
 from faceaudit.inputs.images import read_image
-from faceaudit.tools.corpus.export import columns_to_leave_out
-from faceaudit.tools.corpus.pictures import copy_pictures
+from faceaudit.tools.corpus import columns_to_leave_out
+from faceaudit.tools.pictures import copy_pictures
 
 PEOPLE = [f"SECRET{n:02}" for n in range(12)]
 

@@ -27,7 +27,7 @@ from faceaudit.errors import InputError, refuse
 from faceaudit.extras import has_extra, install_command
 from faceaudit.report.background import painter_at_hand
 from faceaudit.studies import COMMANDS
-from faceaudit.tools.plan.options import PlanOptions
+from faceaudit.tools.plan_options import PlanOptions
 
 if TYPE_CHECKING:
     from faceaudit.core.result import Result
@@ -108,7 +108,7 @@ def demo(
 
 @flags.takes(PlanOptions)
 def plan(options: PlanOptions, as_json: _AsJson = False) -> None:
-    from faceaudit.tools.plan.sizes import plan_study, summary
+    from faceaudit.tools.plan import plan_study, summary
 
     found = plan_study(options)
     if as_json:

@@ -1,16 +1,18 @@
 """The demo: simulated studies, run through the same audits as real ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
-import numpy as np
 import polars as pl
+from numpy.random import default_rng
 
 from faceaudit.core.record import Planted
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
-from faceaudit.core.study import Findings, OptionsT, Study
+from faceaudit.core.study import Findings, Study
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.progress import Progress
@@ -71,90 +73,75 @@ against these truths.
 
 def run_demo(folder: Path, seed: int, progress: Progress) -> Iterator[tuple[Path, Result]]:
     """Run each study in a folder of its own, which keeps its inputs under ``inputs``."""
+
+    def audit(
+        name: str, study: Study[Any], planted: list[Planted], /, **options: object
+    ) -> tuple[Path, Result]:
+        """The study as it is run on real data, but with a record of what the simulation put in."""
+
+        def recipe(options: Any, progress: Progress) -> Findings:
+            found = study.recipe(options, progress)
+            return replace(found, details={**found.details, "planted": planted, "simulated": True})
+
+        options |= {"seed": seed, "output": folder / name}
+        options |= {} if study is COMPARE else {"name": _NAME}
+        return folder / name, run(replace(study, recipe=recipe), options, progress)
+
+    # Retrospective use: the best candidate, if it passes a threshold.
     private_folder(folder)
-    photographs, cohort = _photographs(folder / "equity", seed)
-    yield folder / "equity", _equity(folder / "equity", photographs, seed, progress)
-    yield folder / "pairs", _pairs(folder / "pairs", seed, progress)
-    yield folder / "live", _live(folder / "live", cohort, seed, progress)
-    yield folder / "inclusion", _inclusion(folder / "inclusion", seed, progress)
-    yield folder / "operator", _operator(folder / "operator", photographs, seed, progress)
-    yield folder / "uses", _uses(folder / "uses", seed, progress)
-
-
-def _photographs(folder: Path, seed: int) -> tuple[dict[str, object], pl.DataFrame]:
-    """The options that both uses of still images share, and the people of all three uses."""
     design = StudyDesign()
-    study = simulate_study(design, np.random.default_rng(seed))
+    photographs, cohort = _photographs(design, _inputs_folder(folder / "equity"), seed)
+    uneven = {"shares": {"ethnicity": {"A": 1, "B": 4, "C": 1}}, "size": design.fillers // 3}
+    settings = {"threshold": [THRESHOLD, 0.5], "galleries": {"mostly_B": uneven}}
+    found = _planted_misses(design.misses)
+    alike = dict.fromkeys(GENDERS, fmean(found.values.values()))
+    planted = [found, Planted(factor="gender", metric="tpir", values=alike)]
+    yield audit("equity", EQUITY, planted, **photographs, **settings)
+
+    inputs = _inputs_folder(folder / "pairs")
+    files = {name: inputs / f"{name}.csv" for name in ("scores", "subjects")}
+    for path, table in zip(files.values(), pairs.simulate_pairs(default_rng(seed)), strict=True):
+        write_private(path, table.write_csv().encode())
+    planted = [Planted(factor="ethnicity", metric="fnmr", values=pairs.FNMR)]
+    yield audit("pairs", PAIRS, planted, **files, threshold=pairs.THRESHOLD, by="ethnicity")
+
+    trial = TrialDesign()
+    study = save_trial(trial, _inputs_folder(folder / "live"), default_rng(seed), cohort)
+    yield audit("live", LIVE, [_planted_misses(trial.misses)], study=study)
+
+    sizes = InclusionDesign(people=1200, images=10, fillers=30_000, dimensions=128)
+    files = save_inclusion_study(sizes, _inputs_folder(folder / "inclusion"), default_rng(seed))
+    cells = {":".join(cell): rate for cell, rate in sizes.rates.items()}
+    planted = [Planted(factor="in_training:gender", metric="tpir", values=cells)]
+    yield audit("inclusion", INCLUSION, planted, **files, metric="l2")
+
+    # Operator-initiated use: an officer sees the best six candidates, whatever their scores.
+    _inputs_folder(folder / "operator")
+    yield audit("operator", EQUITY, [], **photographs, rank=6)
+
+    # The three uses side by side, each as it is run.
+    _inputs_folder(folder / "uses")
+    first, second, *more = (folder / use for use in _USES)
+    results = {"first": first, "second": second, "more": more, "names": list(_USES.values())}
+    yield audit("uses", COMPARE, [], **results, own_thresholds=True)
+
+
+def _photographs(
+    design: StudyDesign, inputs: Path, seed: int
+) -> tuple[dict[str, object], pl.DataFrame]:
+    """The options that both uses of still images share, and the people of all three uses."""
+    study = simulate_study(design, default_rng(seed))
     # Every other probe is labelled dim. The label has no effect, as the audit should find.
     light = pl.when(pl.int_range(pl.len()) % 2 == 0).then(pl.lit("bright")).otherwise(pl.lit("dim"))
     manifest = study.manifest.with_columns(light=pl.when(role="probe").then(light))
-    files = replace(study, manifest=manifest).save(_inputs_folder(folder))
+    files = replace(study, manifest=manifest).save(inputs)
     settings = {"metric": "cosine", "by": "ethnicity,gender", "environment": "light"}
     return {**files, **settings}, study.subjects.head(design.people)
 
 
-def _equity(folder: Path, photographs: dict[str, object], seed: int, progress: Progress) -> Result:
-    """Retrospective use: the best candidate, if it passes a threshold."""
-    design = StudyDesign()
-    uneven = {"shares": {"ethnicity": {"A": 1, "B": 4, "C": 1}}, "size": design.fillers // 3}
-    settings = {"threshold": [THRESHOLD, 0.5], "galleries": {"mostly_B": uneven}}
-    options = photographs | settings | {"name": _NAME, "seed": seed, "output": folder}
-    tpir = {group: 1 - missed for group, missed in design.misses.items()}
-    alike = dict.fromkeys(GENDERS, float(np.mean(list(tpir.values()))))
-    planted = [
-        Planted(factor="ethnicity", metric="tpir", values=tpir),
-        Planted(factor="gender", metric="tpir", values=alike),
-    ]
-    return run(_with_truth(EQUITY, planted), options, progress)
-
-
-def _operator(
-    folder: Path, photographs: dict[str, object], seed: int, progress: Progress
-) -> Result:
-    """Operator-initiated use: an officer sees the best six candidates, whatever their scores."""
-    _inputs_folder(folder)
-    options = photographs | {"rank": 6, "name": _NAME, "seed": seed, "output": folder}
-    return run(_with_truth(EQUITY, []), options, progress)
-
-
-def _uses(folder: Path, seed: int, progress: Progress) -> Result:
-    """The three uses side by side, each as it is run."""
-    _inputs_folder(folder)
-    first, second, *more = (folder.with_name(use) for use in _USES)
-    results = {"first": first, "second": second, "more": more, "names": list(_USES.values())}
-    options = results | {"own_thresholds": True, "seed": seed, "output": folder}
-    return run(_with_truth(COMPARE, []), options, progress)
-
-
-def _pairs(folder: Path, seed: int, progress: Progress) -> Result:
-    inputs = _inputs_folder(folder)
-    files = {name: inputs / f"{name}.csv" for name in ("scores", "subjects")}
-    tables = pairs.simulate_pairs(np.random.default_rng(seed))
-    for path, table in zip(files.values(), tables, strict=True):
-        write_private(path, table.write_csv().encode())
-    settings = {"threshold": pairs.THRESHOLD, "by": "ethnicity"}
-    options = files | settings | {"name": _NAME, "seed": seed, "output": folder}
-    planted = [Planted(factor="ethnicity", metric="fnmr", values=pairs.FNMR)]
-    return run(_with_truth(PAIRS, planted), options, progress)
-
-
-def _live(folder: Path, cohort: pl.DataFrame, seed: int, progress: Progress) -> Result:
-    design = TrialDesign()
-    study = save_trial(design, _inputs_folder(folder), np.random.default_rng(seed), cohort)
-    options = {"study": study, "name": _NAME, "seed": seed, "output": folder}
-    tpir = {group: 1 - missed for group, missed in design.misses.items()}
-    planted = [Planted(factor="ethnicity", metric="tpir", values=tpir)]
-    return run(_with_truth(LIVE, planted), options, progress)
-
-
-def _inclusion(folder: Path, seed: int, progress: Progress) -> Result:
-    design = InclusionDesign(people=1200, images=10, fillers=30_000, dimensions=128)
-    files = save_inclusion_study(design, _inputs_folder(folder), np.random.default_rng(seed))
-    settings = {"metric": "l2", "name": _NAME, "seed": seed, "output": folder}
-    options = files | settings
-    cells = {":".join(cell): rate for cell, rate in design.rates.items()}
-    planted = [Planted(factor="in_training:gender", metric="tpir", values=cells)]
-    return run(_with_truth(INCLUSION, planted), options, progress)
+def _planted_misses(misses: Mapping[str, float]) -> Planted:
+    found = {group: 1 - missed for group, missed in misses.items()}
+    return Planted(factor="ethnicity", metric="tpir", values=found)
 
 
 def write_dossier(folder: Path) -> Path:
@@ -173,23 +160,13 @@ def run_head_demo(folder: Path, seed: int, progress: Progress) -> list[Path]:
     from faceaudit.studies.mri.release.deface import deface
     from faceaudit.studies.mri.render import render_scan
 
-    volume, _ = simulate_head(np.random.default_rng(seed))
+    volume, _ = simulate_head(default_rng(seed))
     image = nibabel.Nifti1Image(volume.values, volume.affine)  # type: ignore[no-untyped-call]
     scan = _inputs_folder(folder) / "head.nii"
     write_private(scan, image.to_bytes())
     render_scan(scan, folder / "renders", progress=progress)
     deface(scan, folder / "defaced.nii", review=folder / "review.html")
     return [folder / "renders", folder / "review.html"]
-
-
-def _with_truth(audit: Study[OptionsT], planted: list[Planted]) -> Study[OptionsT]:
-    """The same audit, with a result that says what the simulation put in."""
-
-    def recipe(options: OptionsT, progress: Progress) -> Findings:
-        found = audit.recipe(options, progress)
-        return replace(found, details={**found.details, "planted": planted, "simulated": True})
-
-    return replace(audit, recipe=recipe)
 
 
 def _inputs_folder(folder: Path) -> Path:

@@ -18,7 +18,7 @@ from faceaudit.studies.mri.options import RiskOptions
 from faceaudit.studies.mri.people import read_people
 from faceaudit.systems.batches import Photo
 from faceaudit.systems.embed import embed_photos
-from faceaudit.tools.custody.checks import check_recorded_inputs
+from faceaudit.tools.verify import check_recorded_inputs
 
 
 @pytest.fixture

@@ -14,14 +14,11 @@ read as those of an open trial.
 import os
 import secrets
 from collections import Counter
-from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from faceaudit.compute import map_on_all_cores
 from faceaudit.core.record import MAIN
 from faceaudit.core.sources.fillers import FILLER, among, pooled
 from faceaudit.core.sources.sessions import Round
@@ -37,7 +34,7 @@ from faceaudit.studies.equity.candidate_lists import CANDIDATE, FILE, SCORE, Can
 from faceaudit.studies.equity.design import SearchDesign, design_searches, read_listing
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.text import count
-from faceaudit.tools.corpus.pictures import copy_pictures
+from faceaudit.tools.pictures import copy_pictures
 
 TRUTH = "truth"
 KEY = ("id", "gallery", "probe", "candidate", "round", "recipes", "subject", "path")
@@ -254,9 +251,7 @@ def _copy_images(key: pl.DataFrame, vendor: Path) -> list[str]:
     private_folder(vendor / "images")
     rows = key.unique("_copy").sort("_copy")
     pairs = [(Path(file), vendor / copy) for file, copy in rows["_file", "_copy"].iter_rows()]
-    tasks = [pairs[at : at + _PER_TASK] for at in range(0, len(pairs), _PER_TASK)]
-    with closing(map_on_all_cores(partial(copy_pictures, keep_jpeg=False), tasks)) as batches:
-        copies = [copy for batch in batches for copy in batch]
+    copies = copy_pictures(pairs, keep_jpeg=False, per_task=_PER_TASK)
     rows = rows.with_columns(pixels=pl.Series([copy.pixels for copy in copies], dtype=pl.String))
     same_picture = rows.drop_nulls("probe").join(rows.drop_nulls("candidate"), "pixels")
     for probe, other in same_picture.sort("path")["path", "path_right"].head(1).iter_rows():

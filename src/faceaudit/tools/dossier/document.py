@@ -38,9 +38,9 @@ from faceaudit.report.parts import (
 )
 from faceaudit.report.phrases import quoted
 from faceaudit.text import listing, printable
-from faceaudit.tools.custody.verify import Verification, check_result
 from faceaudit.tools.dossier import folder
 from faceaudit.tools.dossier.annex import annex
+from faceaudit.tools.verify import Verification, check_result
 
 _MOST_ROWS = 20
 """A longer table stays in the result's own report and CSV files."""

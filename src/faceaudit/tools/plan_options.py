@@ -1,4 +1,4 @@
-"""The options of a study's plan."""
+"""The options of a study's plan, apart from ``plan`` so that ``--help`` need not load it."""
 
 from collections.abc import Iterator, Sized
 from pathlib import Path

@@ -1,30 +1,92 @@
-"""A study under fresh pseudonyms, so that the next system is tested without collecting again."""
+"""A corpus: a study's images and tables under pseudonyms, as a data set to hand over.
+
+With one, the next system is tested without collecting again. Here are its files, its data sheet and
+its key; how a person is taken out of it; and how one is exported.
+"""
 
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
-from faceaudit.compute import map_on_all_cores
-from faceaudit.core.folder import sums_of, to_lines
+from faceaudit import __version__
+from faceaudit.core.folder import RECORD, read_sums, stale, sums_of, to_lines
 from faceaudit.core.sources.sessions import in_order
-from faceaudit.errors import Problem, Problems, choose_from, names_arguments
-from faceaudit.files import StrPath, private_folder, remove_if_empty, sole_writer, write_private
+from faceaudit.errors import InputError, Problem, Problems, choose_from, names_arguments, refuse
+from faceaudit.files import (
+    LOCK_NAME,
+    REWRITE,
+    StrPath,
+    clear_drafts,
+    private_folder,
+    remove_if_empty,
+    sole_writer,
+    write_private,
+)
 from faceaudit.inputs.images import IMAGE_SUFFIXES
 from faceaudit.inputs.manifest import Manifest, read_cohort, with_roles
-from faceaudit.inputs.tables import ROW, Table, about, row_problems, to_csv
+from faceaudit.inputs.tables import ROW, Table, about, from_csv, row_problems, to_csv
 from faceaudit.progress import Progress, quietly
-from faceaudit.text import column_name
-from faceaudit.tools.corpus import IMAGES, MANIFEST, SHEET, SUBJECTS, SUMS, data_sheet, usual_key
-from faceaudit.tools.corpus.pictures import Copy, copy_pictures
+from faceaudit.text import column_name, count, listing
+from faceaudit.tools.pictures import copy_pictures, is_stand_in
 
-_IMAGES_PER_TASK = 16
+MANIFEST = "manifest.csv"
+SUBJECTS = "subjects.csv"
+SHEET = "README.md"
+SUMS = "SHA256SUMS"
+IMAGES = "images"
+TITLE = "# A corpus for testing face recognition"
+
+_UNREADABLE = rb"(?<=Images that could not be read: )\d+"
+_SHEET = (
+    TITLE
+    + """
+
+{size} Made by faceaudit {version}.
+
+These are biometric data. The ids are pseudonyms, but a face can be recognised without one.
+
+## Files
+
+| File | Content |
+|---|---|
+| `manifest.csv` | One row an image, in random order: `subject`, `path` and its attributes |
+| `subjects.csv` | One row a person: `subject` and their attributes |
+| `images/` | Upright 8-bit pictures with no metadata: the original JPEG data, or else PNG |
+| `SHA256SUMS` | The checksum of every other file, as `sha256sum --check` reads it |
+
+A `reference` is enrolled, a `probe` is searched for, and a `filler` is no probe's mate.
+
+| Table | Column | Distinct values | Empty cells |
+|---|---|---|---|
+{columns}
+
+## What was changed
+
+- Ids and file names were drawn at random. The key to them is kept apart, by whoever made this.
+- Columns left out because they could identify someone: {left_out}.
+- Images that could not be read: {lost}. A line of text stands in for each, so that an audit
+  still counts it as a failure to acquire.
+
+## Use
+
+    faceaudit verify .
+    faceaudit equity manifest.csv --subjects subjects.csv --system NAME -o ../result
+
+## To be stated by whoever hands this over
+
+- Who collected the images, when, and how the people were chosen.
+- What the people agreed to, and who may use the data for what.
+- When the data must be destroyed, and whom a person asks to be removed.
+"""
+)
+
 # No vowels and no digits: neither a word nor anything that a spreadsheet takes for a number.
 _LETTERS = "bcdfghjkmnpqrstvwxz"
 
@@ -42,7 +104,133 @@ _PATH = (
     + "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
     + r")\b"
 )
-_VALUE = pl.col("value")
+
+
+def is_corpus(folder: Path) -> bool:
+    """By its data sheet or, since that is there to be rewritten, by its other files."""
+    sheet = folder / SHEET
+    if (folder / RECORD).exists():
+        return False
+    if sheet.is_file() and sheet.read_bytes().startswith(TITLE.encode()):
+        return True
+    return all((folder / name).exists() for name in (MANIFEST, SUMS, IMAGES))
+
+
+def usual_key(corpus: Path) -> Path:
+    """Where a corpus's key is written unless ``--key`` is given: beside its folder."""
+    whole = corpus.resolve()
+    return whole.parent / f"{whole.name}.key.csv"
+
+
+def names_in(corpus: Path) -> list[str]:
+    """Every file but the checksums, hidden ones too: all of them would be handed over."""
+    names = (
+        Path(parent, name).relative_to(corpus).as_posix()
+        for parent, folders, files in os.walk(corpus)
+        for name in (*files, *(name for name in folders if Path(parent, name).is_symlink()))
+    )
+    return sorted(name for name in names if name not in (SUMS, LOCK_NAME))
+
+
+def _read(file: Path, *columns: str) -> pl.DataFrame:
+    """Read a table cell for cell as it was written, so that it can be written again."""
+    try:
+        table = from_csv(file.read_bytes())
+        table.select(columns)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise refuse(
+            "This file is missing, or is not as faceaudit corpus wrote it.",
+            f"Restore it, as CSV in UTF-8 with commas and the columns {', '.join(columns)}.",
+            file,
+        ) from error
+    return table
+
+
+class Key:
+    """A corpus's key, which says under what other ids a person is held."""
+
+    def __init__(self, file: Path) -> None:
+        self.file, self.table = file, _read(file, "subject", "corpus_subject", "corpus_path")
+
+    def opens(self, corpus: "Corpus") -> bool:
+        return not corpus.paths.isdisjoint(self.table["corpus_path"])
+
+    def rows_of(self, ids: Set[str]) -> pl.Series:
+        named = pl.any_horizontal(pl.col("subject", "corpus_subject").is_in(list(ids)))
+        return self.table.select(named.fill_null(False)).to_series()
+
+    def erase(self, ids: Set[str]) -> None:
+        file = self.file.resolve()  # Not a link's place, which would leave the key itself whole.
+        clear_drafts(file)
+        write_private(file, to_csv(self.table.filter(~self.rows_of(ids))))
+
+
+class Corpus:
+    """A corpus as it was when opened. Whoever erases from it holds the writer's lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.tables = {
+            MANIFEST: _read(folder / MANIFEST, "subject", "path"),
+            SUBJECTS: _read(folder / SUBJECTS, "subject"),
+        }
+        self.sums = read_sums(folder / SUMS)
+        self.paths: set[str] = set(self.tables[MANIFEST]["path"].drop_nulls())
+        self.people: set[str] = {
+            person for table in self.tables.values() for person in table["subject"].drop_nulls()
+        }
+
+    def images_of(self, ids: Set[str]) -> set[str]:
+        """Those that are theirs alone: several people's empty files share one stand-in."""
+        return self.paths - set(self._without(ids)[MANIFEST]["path"])
+
+    def erase(self, ids: Set[str]) -> None:
+        """The images go first, so that until the end the manifest tells a rerun which they are."""
+        theirs, left = self.images_of(ids), self._without(ids)
+        # A manifest that was handed over may name any path.
+        held = set(names_in(self.folder))
+        for name in sorted(theirs & held):
+            (self.folder / name).unlink()
+        files = {name: to_csv(table) for name, table in left.items()}
+        if SHEET in held:
+            unreadable = sum(
+                name in held and is_stand_in(self.folder / name) for name in left[MANIFEST]["path"]
+            )
+            # Only the counts are replaced, so that whatever its maker added to the sheet stays.
+            sheet = (self.folder / SHEET).read_bytes()
+            for old, new in zip(_counts(self.tables), _counts(left), strict=True):
+                sheet = sheet.replace(old.encode(), new.encode())
+            files[SHEET] = re.sub(_UNREADABLE, b"%d" % unreadable, sheet)
+        sums = self.sums | sums_of(files) | stale(self.folder, self.sums, list(files))
+        files[SUMS] = to_lines({name: sums[name] for name in self.sums if name not in theirs})
+        with REWRITE.writing(self.folder) as draft:
+            for name, content in files.items():
+                write_private(draft / name, content)
+
+    def _without(self, ids: Set[str]) -> dict[str, pl.DataFrame]:
+        theirs = pl.col("subject").is_in(list(ids))
+        return {name: table.remove(theirs) for name, table in self.tables.items()}
+
+
+def _counts(tables: dict[str, pl.DataFrame]) -> list[str]:
+    """What the data sheet says of the tables: their size in words, then a row for each column."""
+    manifest = tables[MANIFEST]
+    roles = manifest.select(pl.coalesce(pl.col("^role$"), pl.repeat("image", pl.len()))).to_series()
+    held = listing(count(number, role) for role, number in sorted(roles.value_counts().iter_rows()))
+    return [
+        f"{count(tables[SUBJECTS].height, 'subject')} in {count(manifest.height, 'row')}: {held}.",
+        *(
+            f"| `{name}` | `{_plain(column.name)}` | {column.drop_nulls().n_unique():,} "
+            f"| {column.null_count():,} |"
+            for name, table in tables.items()
+            for column in table
+        ),
+    ]
+
+
+def _plain(heading: str) -> str:
+    """A heading without the characters that would break a Markdown table."""
+    return re.sub(r"[`|\s]", "_", heading)
 
 
 @dataclass(frozen=True)
@@ -115,7 +303,7 @@ def export_corpus(
     manifest, output = Path(manifest), Path(output).resolve()
     subjects, key = Path(subjects) if subjects else None, Path(key or usual_key(output))
     keep, drop = ([names] if isinstance(names, str) else names for names in (keep, drop))
-    check_places(output, key, manifest)
+    _check_places(output, key, manifest)
     cohort = read_cohort(manifest, subjects, need_images=True, need_roles=False)
     frame, notes = cohort.frame, list(map(str, cohort.notes))
     if manifest.is_dir():  # Its roles are in the file names, which are about to go.
@@ -133,19 +321,21 @@ def export_corpus(
         _copy=_drawn_for(frame["_sha256"], IMAGES + "/{}"),
     ).sort("_copy", "_pseudonym")
     kept = [name for name in cohort.attributes if name not in left_out]
-    with drafting(output, key) as draft:
+    with _drafting(output, key) as draft:
         frame = _with_copies(frame, draft, progress)
         _check_one_subject_per_picture(manifest, frame)
         tables, lost = _tables(frame, cohort, kept), frame.drop_nulls("_fault").sort(ROW)
         files = {name: to_csv(table) for name, table in tables.items()}
-        files[SHEET] = data_sheet(tables, len(left_out), lost.height)
+        size, *columns = _counts(tables)
+        facts = {"size": size, "columns": "\n".join(columns), "version": __version__}
+        files[SHEET] = _SHEET.format(**facts, left_out=len(left_out), lost=lost.height).encode()
         files[SUMS] = to_lines(sums_of(files) | dict(frame.select("_copy", "_sum").iter_rows()))
         for name, content in files.items():
             write_private(draft / name, content)
         links = frame.sort(ROW).select(
             "subject", "path", corpus_subject="_pseudonym", corpus_path="_copy"
         )
-        publish(draft, output, key, to_csv(links))
+        _publish(draft, output, key, to_csv(links))
     notes += [
         f"{path} cannot be read: {fault}. Its stand-in will count as a failure to acquire."
         for path, fault in lost.select("path", "_fault").iter_rows()
@@ -179,12 +369,7 @@ def _with_copies(frame: pl.DataFrame, draft: Path, progress: Progress) -> pl.Dat
     private_folder(draft / IMAGES)
     images = frame.unique("_copy", maintain_order=True).select("_file", "_copy")
     pairs = [(Path(file), draft / name) for file, name in images.iter_rows()]
-    tasks = [pairs[at : at + _IMAGES_PER_TASK] for at in range(0, len(pairs), _IMAGES_PER_TASK)]
-    copies: list[Copy] = []
-    with closing(map_on_all_cores(copy_pictures, tasks)) as batches:
-        for batch in batches:
-            copies += batch
-            progress("Copying images", len(copies), len(pairs))
+    copies = copy_pictures(pairs, progress=progress)
     columns = dict.fromkeys(("_suffix", "_sum", "_pixels", "_fault"), pl.String)
     made = pl.DataFrame(copies, columns, orient="row").with_columns(images["_copy"])
     named = pl.col("_copy") + pl.col("_suffix")
@@ -199,17 +384,16 @@ def _check_one_subject_per_picture(manifest: Path, frame: pl.DataFrame) -> None:
         .with_columns(_first=pl.col("path").first().over("_pixels"))
         .filter(pl.col("subject").ne_missing(pl.col("subject").first().over("_pixels")))
     )
-    Problems(
-        row_problems(
-            manifest,
-            clashes,
-            lambda row: f"{row['path']!r} has the pixels of another subject's {row['_first']!r}.",
-            "One image cannot be filed under two subjects: remove or correct the wrong one.",
-        )
-    ).raise_any()
+    if problems := row_problems(
+        manifest,
+        clashes,
+        lambda row: f"{row['path']!r} has the pixels of another subject's {row['_first']!r}.",
+        "One image cannot be filed under two subjects: remove or correct the wrong one.",
+    ):
+        raise InputError(*problems)
 
 
-def check_places(output: Path, key: Path, manifest: Path) -> None:
+def _check_places(output: Path, key: Path, manifest: Path) -> None:
     """Refuse a folder or a key that would overwrite something, or hand the key over."""
     problems = Problems()
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
@@ -227,26 +411,22 @@ def check_places(output: Path, key: Path, manifest: Path) -> None:
 
 
 @contextmanager
-def drafting(output: Path, key: Path) -> Iterator[Path]:
-    """A hidden folder to fill, and then to ``publish``."""
+def _drafting(output: Path, key: Path) -> Iterator[Path]:
+    """A hidden folder to fill, and then to ``_publish``."""
     for parent in (output.parent, key.parent):
         if not parent.is_dir():
             private_folder(parent)
-    work = output.parent / f".{output.name}.unfinished"
-    private_folder(work)
+    private_folder(work := output.parent / f".{output.name}.unfinished")
     with ExitStack() as held:
         held.callback(remove_if_empty, work)  # Windows cannot delete the lock while it is held.
         held.enter_context(sole_writer(work))
-        draft = work / "draft"
-        try:
-            shutil.rmtree(draft, ignore_errors=True)
-            private_folder(draft)
-            yield draft
-        finally:
-            shutil.rmtree(work, ignore_errors=True)
+        held.callback(shutil.rmtree, work, ignore_errors=True)
+        shutil.rmtree(draft := work / "draft", ignore_errors=True)
+        private_folder(draft)
+        yield draft
 
 
-def publish(draft: Path, output: Path, key: Path, key_content: bytes) -> None:
+def _publish(draft: Path, output: Path, key: Path, key_content: bytes) -> None:
     """The draft takes the name ``output`` only once the key is on disk."""
     key.touch(0o600, exist_ok=False)
     try:
@@ -307,7 +487,7 @@ def _why_left_out(frame: pl.DataFrame, name: str) -> str | None:
 
 def _holds_ids(cells: pl.DataFrame, ids: pl.Series) -> bool:
     """A short or plainly numbered id equals some value by chance, so it counts only as a rule."""
-    words = _words(_VALUE)
+    words = _words(pl.col("value"))
     own = cells.select(words.str.contains(pl.col("id"), literal=True).fill_null(False).mean())
     telling = ids.filter(~ids.str.contains(r"^ (.{0,2}|[1-9]\d{0,3}) $")).to_list()
     holds_one = telling and cells.select(words.str.contains_any(telling).any()).item()

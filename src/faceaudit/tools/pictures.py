@@ -5,15 +5,18 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from faceaudit.compute import map_on_all_cores
 from faceaudit.files import write_private
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
+from faceaudit.progress import Progress, quietly
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _PLAIN_HEADER = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
@@ -34,11 +37,27 @@ class Copy(NamedTuple):
     fault: str | None
 
 
-def copy_pictures(pairs: Sequence[tuple[Path, Path]], *, keep_jpeg: bool = True) -> list[Copy]:
-    """Copy each (source, target) pair; a target is given without its suffix.
+def copy_pictures(
+    pairs: Sequence[tuple[Path, Path]],
+    *,
+    keep_jpeg: bool = True,
+    per_task: int = 16,
+    progress: Progress = quietly,
+) -> list[Copy]:
+    """Copy each (source, target) pair, on all cores; a target is given without its suffix.
 
     Without ``keep_jpeg``, all become PNG.
     """
+    tasks = [pairs[at : at + per_task] for at in range(0, len(pairs), per_task)]
+    copies: list[Copy] = []
+    with closing(map_on_all_cores(partial(_copy_some, keep_jpeg=keep_jpeg), tasks)) as batches:
+        for batch in batches:
+            copies += batch
+            progress("Copying images", len(copies), len(pairs))
+    return copies
+
+
+def _copy_some(pairs: Sequence[tuple[Path, Path]], keep_jpeg: bool) -> list[Copy]:
     return [_copy(source, target, keep_jpeg) for source, target in pairs]
 
 
@@ -70,7 +89,7 @@ def _encoded(source: Path, pixels: Pixels, keep_jpeg: bool) -> tuple[str, bytes]
 
     A PNG is made from the array alone, so no kind of metadata has a way into it.
     """
-    if keep_jpeg and (jpeg := bare_jpeg(source.read_bytes())) and _decodes_to(jpeg, pixels):
+    if keep_jpeg and (jpeg := _bare_jpeg(source.read_bytes())) and _decodes_to(jpeg, pixels):
         return ".jpg", jpeg
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
@@ -90,7 +109,7 @@ def _decodes_to(jpeg: bytes, pixels: Pixels) -> bool:
     return False
 
 
-def bare_jpeg(content: bytes) -> bytes | None:
+def _bare_jpeg(content: bytes) -> bytes | None:
     """A JPEG without its metadata, or None unless ``content`` is laid out as a whole JPEG.
 
     Only the segments in ``_NEEDED`` are kept, so it does not matter what the others were. Whatever

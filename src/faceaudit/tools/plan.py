@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import comb
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -20,11 +19,12 @@ from faceaudit.report.phrases import one_in, percent, points
 from faceaudit.stats import power as sizing
 from faceaudit.stats.power import FEWEST_PEOPLE, LARGEST, Design
 from faceaudit.text import count
-from faceaudit.tools.plan.options import PlanOptions
+from faceaudit.tools.plan_options import PlanOptions
 
 _USUAL_ATTEMPTS = 10
 _USUAL_CORRELATIONS = (0.0, 0.1, 0.3)
-_CURVE_POINTS = 40
+_CURVE_POINTS, _CURVE_LINES = 40, 8
+"""How many sizes the power curve has, and how many of them are printed."""
 
 
 class Size(BaseModel):
@@ -143,55 +143,49 @@ def plan(
 def plan_study(options: PlanOptions) -> Plan:
     """The plan. Its power curve is drawn to ``options.output``, if that is given."""
     Problems(options.conflicts()).raise_any()
-    comparisons = options.comparisons or comb(options.groups, 2)
-    found: dict[str, Any] = {}
-    if options.rates:
-        design = Design(options.rates, options.attempts, options.correlation, comparisons)
-        found = _for_gap(design, options)
     plan = Plan(
+        **options.model_dump(include={"rates", "attempts", "correlation", "groups"}),
         target_power=options.power,
-        rates=options.rates,
-        attempts=options.attempts,
-        correlation=options.correlation,
-        groups=options.groups,
-        comparisons=comparisons,
+        comparisons=options.comparisons or comb(options.groups, 2),
         crowd=_crowd(options.fpir, options) if options.fpir else None,
-        **found,
     )
+    if plan.rates:
+        design = Design(plan.rates, plan.attempts, plan.correlation, plan.comparisons)
+        _add_sizes(plan, design, options)
     if options.output:
-        _save(options.output, curve_svg(plan))
+        _draw_curve(plan, options.output)
     return plan
 
 
-def _for_gap(design: Design, options: PlanOptions) -> dict[str, Any]:
+def _add_sizes(plan: Plan, design: Design, options: PlanOptions) -> None:
+    """Fill in all that follows from the two rates."""
     target = options.power
-    size = _size(design, target)
-    people = size.people_per_group
-    if people is None:
-        raise refuse(
-            f"This gap needs more than {LARGEST:,} people a group.",
-            "Give --rates that are further apart.",
-        )
+    if (people := sizing.people_needed(design, target)) is None:
+        what = f"This gap needs more than {LARGEST:,} people a group."
+        raise refuse(what, "Give --rates that are further apart.")
+    plan.people_per_group, plan.trials_per_group = people, people * design.attempts
+    plan.power = sizing.power(design, people)
+    plan.textbook_trials = sizing.textbook_trials(design.rates, target)
+    if not options.comparisons:
+        plan.with_both_errors = _size(replace(design, comparisons=2 * design.comparisons), target)
     repeats = design.attempts if design.attempts > 1 else _USUAL_ATTEMPTS
-    others = [replace(design, attempts=1)] + [
-        replace(design, attempts=repeats, correlation=correlation)
+    plan.repeated_attempts = [_size(replace(design, attempts=1), target)] + [
+        _size(replace(design, attempts=repeats, correlation=correlation), target)
         for correlation in sorted({*_USUAL_CORRELATIONS, design.correlation})
     ]
-    doubled = replace(design, comparisons=2 * design.comparisons)
     steps = np.linspace(0, 2 * people, _CURVE_POINTS + 1).round().clip(FEWEST_PEOPLE, LARGEST)
-    return {
-        "trials_per_group": size.trials_per_group,
-        "people_per_group": people,
-        "power": sizing.power(design, people),
-        "textbook_trials": sizing.textbook_trials(design.rates, target),
-        "with_both_errors": None if options.comparisons else _size(doubled, target),
-        "repeated_attempts": [_size(other, target) for other in others],
-        "curve": [
-            CurvePoint(people_per_group=step, power=sizing.power(design, step))
-            for step in sorted(set(map(int, steps)))
-        ],
-        "cohort": _cohort(design, options.people, target) if options.people else None,
-    }
+    plan.curve = [
+        CurvePoint(people_per_group=step, power=sizing.power(design, step))
+        for step in sorted(set(map(int, steps)))
+    ]
+    if options.people:
+        rates = sizing.nearest_rates(design, options.people, target)
+        plan.cohort = StudyOfSize(
+            people_per_group=options.people,
+            power=sizing.power(design, options.people),
+            smallest_gap=abs(rates[0] - rates[1]) if rates else None,
+            nearest_rates=rates,
+        )
 
 
 def _size(design: Design, target: float) -> Size:
@@ -202,16 +196,6 @@ def _size(design: Design, target: float) -> Size:
         comparisons=design.comparisons,
         people_per_group=people,
         trials_per_group=people and people * design.attempts,
-    )
-
-
-def _cohort(design: Design, people: int, target: float) -> StudyOfSize:
-    rates = sizing.nearest_rates(design, people, target)
-    return StudyOfSize(
-        people_per_group=people,
-        power=sizing.power(design, people),
-        smallest_gap=abs(rates[0] - rates[1]) if rates else None,
-        nearest_rates=rates,
     )
 
 
@@ -229,21 +213,25 @@ def _crowd(fpir: float, options: PlanOptions) -> Crowd:
     )
 
 
-def _save(path: Path, svg: str) -> None:
+def _draw_curve(plan: Plan, file: Path) -> None:
+    people = [point.people_per_group for point in plan.curve]
+    curve = drawing.lines(
+        f"Power for {' against '.join(map(_stated, plan.rates or ()))}",
+        Scale(f"People a group, with {count(plan.attempts, 'attempt')} each"),
+        Scale("Chance of finding the gap", percent=True, anchor=0),
+        {"Power": (people, [point.power for point in plan.curve])},
+        guide=plan.people_per_group,
+    )
+    svg = start_svgs([curve])()[0]
     try:
-        write_private(path, svg.encode())
+        write_private(file, svg.encode())
     except OSError as error:
-        raise refuse(
-            f"This file cannot be written ({error.strerror}).",
-            "Name a file in a folder that exists and that you may write to.",
-            path,
-        ) from error
-
-
-_CURVE_LINES = 8
+        fix = "Name a file in a folder that exists and that you may write to."
+        raise refuse(f"This file cannot be written ({error.strerror}).", fix, file) from error
 
 
 def summary(plan: Plan) -> RenderableType:
+    """The plan in words, for the terminal."""
     facts, findings, notes = [], [], []
     if plan.rates:
         family = count(plan.comparisons, "comparison")
@@ -265,27 +253,12 @@ def summary(plan: Plan) -> RenderableType:
     return terminal.summary(FirstPage("Study plan", facts, findings, [], notes))
 
 
-def curve_svg(plan: Plan) -> str:
-    people = [point.people_per_group for point in plan.curve]
-    curve = drawing.lines(
-        f"Power for {' against '.join(map(_stated, plan.rates or ()))}",
-        Scale(f"People a group, with {count(plan.attempts, 'attempt')} each"),
-        Scale("Chance of finding the gap", percent=True, anchor=0),
-        {"Power": (people, [point.power for point in plan.curve])},
-        guide=plan.people_per_group,
-    )
-    return start_svgs([curve])()[0]
-
-
 def _needed(plan: Plan) -> Answer:
     assert plan.people_per_group
     assert plan.power
-    details = [
-        Point(
-            f"The textbook figure is {plan.textbook_trials:,} trials a group.",
-            "It is for one z-test of independent trials, which is not the audit's test.",
-        )
-    ]
+    lead = f"The textbook figure is {plan.textbook_trials:,} trials a group."
+    why = "It is for one z-test of independent trials, which is not the audit's test."
+    details = [Point(lead, why)]
     if both := plan.with_both_errors:
         lead = f"An audit of both misses and false matches makes {both.comparisons:,} comparisons."
         details.append(Point(lead, f"That needs {_size_in_words(both)}; see --comparisons."))
@@ -299,61 +272,46 @@ def _needed(plan: Plan) -> Answer:
 
 
 def _repeats(plan: Plan) -> Answer:
-    return Answer(
-        f"What do {plan.repeated_attempts[-1].attempts:,} attempts a person change?",
-        "The more alike one person's attempts are, the fewer people they save.",
-        points=[
-            Point(f"{_attempts(size.attempts, size.correlation)}:", f"{_size_in_words(size)}.")
-            for size in plan.repeated_attempts
-        ],
-    )
+    lines = [
+        Point(f"{_attempts(size.attempts, size.correlation)}:", f"{_size_in_words(size)}.")
+        for size in plan.repeated_attempts
+    ]
+    question = f"What do {plan.repeated_attempts[-1].attempts:,} attempts a person change?"
+    answer = "The more alike one person's attempts are, the fewer people they save."
+    return Answer(question, answer, points=lines)
 
 
 def _curve(plan: Plan) -> Answer:
     shown = plan.curve[:: -max(1, len(plan.curve) // _CURVE_LINES)][:_CURVE_LINES]
-    return Answer(
-        "What if the study is smaller or larger?",
-        "The chance of finding the gap:",
-        points=[
-            Point(f"{point.people_per_group:,} people a group:", _chance(point.power))
-            for point in reversed(shown)
-        ],
-    )
+    lines = [
+        Point(f"{one.people_per_group:,} people a group:", _chance(one.power)) for one in shown
+    ]
+    question = "What if the study is smaller or larger?"
+    return Answer(question, "The chance of finding the gap:", points=lines[::-1])
 
 
 def _cohort_in_words(cohort: StudyOfSize, target: float) -> Answer:
+    found = f"found with a chance of {_stated(target)}"
+    answer = f"No gap from these rates is {found}."
     if cohort.nearest_rates and cohort.smallest_gap:
         rates = " against ".join(map(percent, cohort.nearest_rates))
-        answer = (
-            f"The smallest gap found with a chance of {_stated(target)} is "
-            f"{points(cohort.smallest_gap)}: {rates}."
-        )
-    else:
-        answer = f"No gap from these rates is found with a chance of {_stated(target)}."
-    return Answer(
-        f"What can {cohort.people_per_group:,} people a group show?",
-        answer,
-        f"The chance of finding the stated gap is {_chance(cohort.power)}.",
-    )
+        answer = f"The smallest gap {found} is {points(cohort.smallest_gap)}: {rates}."
+    detail = f"The chance of finding the stated gap is {_chance(cohort.power)}."
+    return Answer(f"What can {cohort.people_per_group:,} people a group show?", answer, detail)
 
 
 def _crowd_in_words(crowd: Crowd, target: float) -> Answer:
-    alerts = ""
+    lead = f"To show that it is below {_stated(crowd.bound)}, with a chance of {_stated(target)}:"
+    to_bound, if_none = _passes(crowd.passes_to_bound), _passes(crowd.passes_if_no_alert)
     if crowd.most_alerts is not None:
-        alerts = f", with at most {count(crowd.most_alerts, 'false alert')}"
+        to_bound += f", with at most {count(crowd.most_alerts, 'false alert')}"
     return Answer(
         f"How many crowd passes does a false-alert rate of {one_in(crowd.fpir)} need?",
         f"To measure it to within {_stated(crowd.precision)} of itself: "
         f"{_passes(crowd.passes_to_measure)}.",
         points=[
-            Point(
-                f"To show that it is below {_stated(crowd.bound)}, "
-                f"with a chance of {_stated(target)}:",
-                f"{_passes(crowd.passes_to_bound)}{alerts}.",
-            ),
-            Point(
-                "To show that if no false alert occurs:", f"{_passes(crowd.passes_if_no_alert)}."
-            ),
+            Point(lead, f"{to_bound}."),
+            Point("To show that if no false alert occurs:", f"{if_none}."),
         ],
     )
 

@@ -1,1 +1,0 @@
-"""Sizing a study before it is run."""
