@@ -9,7 +9,7 @@ from PIL import Image
 
 import faceaudit
 from faceaudit.systems.pipeline import Box, Face, Pipeline
-from faceaudit.systems.store import erase_images, images_of, open_store
+from faceaudit.systems.store import open_store
 
 
 def counts(result, metric):
@@ -171,9 +171,17 @@ def test_bystanders_are_counted_and_a_store_keeps_the_two_rules_apart(pictures, 
             groups = notes(result, "several_faces_in_group")
             assert [(n.facts["group"], n.facts["n"]) for n in groups] == [("south", 5)]
     before = open_store(store)
-    assert (before.count, len(before.everything()[2])) == (28, 22)
-    erase_images(before, images_of(before, {"p10"}))
+    assert (before.count, len(before.images)) == (28, 22)
+    assert "erased 2 images; 20 left." in " ".join(faceaudit.forget("p10", [store]).lines)
     assert open_store(store).count == 25
+
+
+def test_central_faces_are_measured_though_they_were_stored_without(pictures, tmp_path):
+    store = faceaudit.embed(pictures, system=COLOURS, output=tmp_path / "s", as_fillers=True).store
+    faceaudit.embed(pictures, system=COLOURS, output=store)
+    held = open_store(store)
+    central = held.embeddings(held.images, central=True)
+    assert all("face_size=4 " in central.measures[image] for image in held.images)
 
 
 def test_a_store_with_no_counts_gains_them_from_its_system(pictures, write, tmp_path):

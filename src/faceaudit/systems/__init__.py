@@ -61,24 +61,6 @@ def load_system(
     device: str = "cpu",
     metric: EmbeddingMetric | None = None,
     name: str | None = None,
-) -> System:
-    """As ``load_any``, for work that needs embeddings."""
-    system = load_any(given, models, detector, device, metric, name)
-    if not isinstance(system, System):
-        raise refuse(
-            f"The system {system.name!r} gives candidate lists, and this needs embeddings.",
-            "Audit it with faceaudit equity or faceaudit mri risk, or name another system.",
-        )
-    return system
-
-
-def load_any(
-    given: GivenSystem,
-    models: Path | None = None,
-    detector: str | None = None,
-    device: str = "cpu",
-    metric: EmbeddingMetric | None = None,
-    name: str | None = None,
 ) -> System | ListSystem:
     """Weights come from ``models``, or else from ``FACEAUDIT_MODELS``. An object is checked.
 

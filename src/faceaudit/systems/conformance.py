@@ -1,6 +1,6 @@
 """Checking systems: whether the built-in ones are ready, and whether one keeps to its protocol.
 
-Both serve ``faceaudit systems``. Each check of the protocol gives what is wrong, or None.
+Both serve ``faceaudit systems``.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.embeddings import ROUNDING, alike
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
-from faceaudit.systems import BUILT_IN, GivenSystem, load_any, models_folder
+from faceaudit.systems import BUILT_IN, GivenSystem, load_system, models_folder
 from faceaudit.systems.detectors import NAMES, load_detector
 from faceaudit.systems.protocol import (
     Candidates,
@@ -31,25 +31,27 @@ from faceaudit.systems.protocol import (
 )
 from faceaudit.systems.weights import without_downloads
 
-_BATCH = 16
-MAX_PHOTOS = 8
-NO_FACE = "It found no face in image {}. Try it on clear photographs, named with --photo."
+_Checks = dict[str, Callable[[], str | None]]
+"""For each rule, a check that gives what is wrong, or None."""
+
+_BATCH, _MOST_PHOTOS = 16, 8
+_NO_FACE = "It found no face in image {}. Try it on clear photographs, named with --photo."
 
 
 def what_systems_lack(models: Path | None) -> dict[str, Problems]:
     """What each built-in system lacks on this machine. Nothing is downloaded."""
+
+    def check(name: str, models: Path | None) -> None:
+        if is_list_system(system := load_system(name, models)):
+            check_permitted(system, allow_upload=True)
+
     warn_of_mixed_builds()
-    return _lacks(BUILT_IN, _load_and_check, models)
+    return _lacks(BUILT_IN, check, models)
 
 
 def what_detectors_lack(models: Path | None) -> dict[str, Problems]:
     """What each detector lacks on this machine. Nothing is downloaded."""
     return _lacks(NAMES, load_detector, models)
-
-
-def _load_and_check(name: str, models: Path | None) -> None:
-    if is_list_system(system := load_any(name, models)):
-        check_permitted(system, allow_upload=True)
 
 
 def _lacks(
@@ -126,13 +128,13 @@ def check_conformance(
     >>> faceaudit.check_conformance(lambda images: [[1, 2]] * len(images), metric="l2").failures
     {'tells different faces apart': 'Two images got the same embedding.'}
     """
-    faces = pictures([Path(photo) for photo in photos])
-    loaded = load_any(system, Path(models) if models else None, detector, device, metric)
+    faces = _pictures(list(photos))
+    loaded = load_system(system, Path(models) if models else None, detector, device, metric)
     if isinstance(loaded, System):
-        checks = embedding_checks(loaded, faces)
+        checks = _embedding_checks(loaded, faces)
     else:
         check_permitted(loaded, allow_upload)
-        checks = list_checks(loaded, faces)
+        checks = _list_checks(loaded, faces)
     steady = partial(_provenance, loaded, dict(loaded.provenance))
     checks["keeps its provenance steady and free of paths"] = steady
     outcomes: dict[str, str | None] = {}
@@ -160,12 +162,12 @@ def _outcome(check: Callable[[], str | None]) -> str | None:
         return f"{type(error).__name__}: {error}"
 
 
-def embedding_checks(system: System, faces: list[Pixels]) -> dict[str, Callable[[], str | None]]:
-    """The checks of a system that gives embeddings, by the rule that each tests."""
+def _embedding_checks(system: System, faces: list[Pixels]) -> _Checks:
+    """The checks of a system that gives embeddings."""
 
     def embed(images: Sequence[Pixels]) -> NDArray[np.float32]:
         names = [Path(f"image {at + 1}") for at in range(len(images))]
-        return embed_checked(system, [image.copy() for image in images], names).copy()
+        return embed_checked(system, [image.copy() for image in images], names)
 
     @cache
     def alone() -> NDArray[np.float32]:
@@ -173,7 +175,7 @@ def embedding_checks(system: System, faces: list[Pixels]) -> dict[str, Callable[
 
     def usable() -> str | None:
         missed = np.flatnonzero(np.isnan(alone()[:, 0]))
-        return NO_FACE.format(missed[0] + 1) if missed.size else None
+        return _NO_FACE.format(missed[0] + 1) if missed.size else None
 
     def distinct() -> str | None:
         if len(np.unique(alone(), axis=0)) < len(faces):
@@ -181,37 +183,32 @@ def embedding_checks(system: System, faces: list[Pixels]) -> dict[str, Callable[
         close = np.triu(alike(alone(), alone(), system.metric), 1).any()
         return "Two images got embeddings that differ only by rounding." if close else None
 
-    def batched() -> str | None:
-        order = np.arange(_BATCH)[::-1] % len(faces)
-        return _moved(embed([faces[at] for at in order]), alone()[order])
+    def unmoved(order: list[int], after: Sequence[Pixels] = ()) -> str | None:
+        """These faces, in one batch ``after`` other images, must embed as they did alone."""
+        got, wanted = embed([*after, *(faces[at] for at in order)])[len(after) :], alone()[order]
+        share = (np.linalg.norm(got - wanted, axis=1) / np.linalg.norm(wanted, axis=1)).max()
+        if np.isnan(share):
+            return "It lost a face that it had found before."
+        return f"An embedding moved by {share:.1%} of its length." if share > ROUNDING else None
 
     def untouched() -> str | None:
         given = [face.copy() for face in faces]
         system.embed(given)
         return None if all(map(np.array_equal, given, faces)) else "It wrote over an image."
 
+    backwards = [at % len(faces) for at in reversed(range(_BATCH))]
     return {
         "gives one usable row for each face": usable,
         "tells different faces apart": distinct,
-        "gives the same embedding again": lambda: _moved(embed(faces[:1]), alone()[:1]),
-        "gives the same embedding in any batch and order": batched,
-        "keeps a row for an image with no face": (
-            lambda: _moved(embed([*blanks(), faces[0]])[-1:], alone()[:1])
-        ),
+        "gives the same embedding again": lambda: unmoved([0]),
+        "gives the same embedding in any batch and order": lambda: unmoved(backwards),
+        "keeps a row for an image with no face": lambda: unmoved([0], after=_blanks()),
         "leaves its images as they were": untouched,
     }
 
 
-def _moved(got: NDArray[np.float32], wanted: NDArray[np.float32]) -> str | None:
-    """The fault, if embeddings of the same images differ by more than rounding."""
-    share = (np.linalg.norm(got - wanted, axis=1) / np.linalg.norm(wanted, axis=1)).max()
-    if np.isnan(share):
-        return "It lost a face that it had found before."
-    return f"An embedding moved by {share:.1%} of its length." if share > ROUNDING else None
-
-
-def list_checks(system: ListSystem, faces: list[Pixels]) -> dict[str, Callable[[], str | None]]:
-    """The checks of a system that gives candidate lists, by the rule that each tests."""
+def _list_checks(system: ListSystem, faces: list[Pixels]) -> _Checks:
+    """The checks of a system that gives candidate lists."""
     return {
         "lists enrolled people once each, best first": lambda: _searches(system, faces),
         "keeps an answer for an image with no face": lambda: _no_face(system, faces[0]),
@@ -226,7 +223,7 @@ def _searches(system: ListSystem, faces: list[Pixels]) -> str | None:
     with open_gallery(system, []) as gallery:
         for at, (name, face) in enumerate(zip(names, faces, strict=True)):
             if not gallery.enrol(name, face.copy()):
-                return NO_FACE.format(at + 1)
+                return _NO_FACE.format(at + 1)
             if at == 0:  # A second image of one person, and a search before the rest are enrolled.
                 gallery.enrol(name, face[:, ::-1].copy())
                 gallery.search([face.copy()])
@@ -244,8 +241,8 @@ def _no_face(system: ListSystem, face: Pixels) -> str | None:
     """Images with no face must not shift the answers for the others."""
     with open_gallery(system, []) as gallery:
         gallery.enrol("person-1", face.copy())
-        answers = gallery.search([*blanks(), face.copy()])
-        gallery.enrol("nobody", blanks()[0])
+        answers = gallery.search([*_blanks(), face.copy()])
+        gallery.enrol("nobody", _blanks()[0])
     return _not_first("person-1", answers[-1])
 
 
@@ -272,26 +269,25 @@ def _propagates_errors(system: ListSystem) -> str | None:
     return "It swallowed an exception, so a broken audit would look finished."
 
 
-def pictures(photos: Sequence[Path]) -> list[Pixels]:
+def _pictures(photos: Sequence[StrPath]) -> list[Pixels]:
     """The images to check on: the user's photographs, or else three drawn faces."""
     if not photos:
         return [_drawn(*face) for face in ((38, 60, 225), (44, 52, 150), (34, 68, 190))]
-    if not 2 <= len(photos) <= MAX_PHOTOS:
-        what = f"The check takes 2 to {MAX_PHOTOS} photographs, not {len(photos)}."
+    if not 2 <= len(photos) <= _MOST_PHOTOS:
+        what = f"The check takes 2 to {_MOST_PHOTOS} photographs, not {len(photos)}."
         raise refuse(what, "Name one for each of a few people.")
-    return [_read(photo) for photo in photos]
+    images = []
+    for photo in map(Path, photos):
+        try:
+            images.append(read_image(photo))
+        except UnreadableImage as error:
+            raise refuse("This image cannot be read.", "Name another.", photo) from error
+    return images
 
 
-def blanks() -> list[Pixels]:
+def _blanks() -> list[Pixels]:
     """Images with no face, of ordinary and of awkward sizes."""
     return [np.full((*size, 3), 128, np.uint8) for size in ((240, 320), (1, 1), (9, 600))]
-
-
-def _read(photo: Path) -> Pixels:
-    try:
-        return read_image(photo)
-    except UnreadableImage as error:
-        raise refuse("This image cannot be read.", "Name another.", photo) from error
 
 
 def _drawn(eyes: int, mouth: int, tone: int) -> Pixels:

@@ -230,6 +230,16 @@ def as_system(
     return cast(System | ListSystem, given)
 
 
+def with_embeddings(system: System | ListSystem) -> System:
+    """The system, refused unless it gives embeddings."""
+    if not isinstance(system, System):
+        raise refuse(
+            f"The system {system.name!r} gives candidate lists, and this needs embeddings.",
+            "Audit it with faceaudit equity or faceaudit mri risk, or name another system.",
+        )
+    return system
+
+
 def check_system(system: object) -> None:
     """Refuse, with all that it lacks, an object that does not keep to its protocol."""
     problems = Problems()

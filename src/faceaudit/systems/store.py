@@ -253,9 +253,14 @@ class Store(MemoryStore):
             )
         return self.embeddings(hashes, central)
 
+    @property
+    def images(self) -> list[str]:
+        """The SHA-256 of each image, once."""
+        return [key for key in self.outcomes if not key.endswith(CENTRAL)]
+
     def everything(self) -> tuple[Embeddings, list[str | None], list[str]]:
         """Each image once, with the subject that it was last filed under, and its SHA-256."""
-        hashes = [key for key in self.outcomes if not key.endswith(CENTRAL)]
+        hashes = self.images
         return self.embeddings(hashes), [self.subjects[one] for one in hashes], hashes
 
     def _map(self) -> NDArray[np.float32]:

@@ -325,7 +325,7 @@ def _of_no_kind(path: Path) -> InputError:
 def _store_steps(store: Store, ids: Set[str], images: Set[str]) -> Iterator[Erasure]:
     if not (held := images & store.outcomes.keys()):
         return
-    done = f"erased {count(len(held), 'image')}; {len(store.outcomes) - len(held):,} left."
+    done = f"erased {count(len(held), 'image')}; {len(store.images) - len(held):,} left."
     if refiled := sum(store.subjects[image] not in ids for image in held):
         done += f" Of those erased, {refiled:,} were last filed under another id or none."
     if twins := twins_of(store, held):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -40,12 +40,12 @@ from faceaudit.inputs.tables import Table
 from faceaudit.memory import is_folder
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.progress import Progress
-from faceaudit.systems import is_pipeline, load_any, load_system
+from faceaudit.systems import is_pipeline, load_system
 from faceaudit.systems.batches import Photo
 from faceaudit.systems.degrade import levels_of
 from faceaudit.systems.embed import embed_degraded, embed_photos
 from faceaudit.systems.pipeline import Pipeline
-from faceaudit.systems.protocol import System, is_list_system
+from faceaudit.systems.protocol import ListSystem, System, is_list_system, with_embeddings
 from faceaudit.systems.store import Measuring, Store, open_store
 
 SystemOptionsT = TypeVar("SystemOptionsT", bound=SystemOptions)
@@ -276,7 +276,7 @@ def in_ranges(rows: pl.Series, ranges: str) -> pl.Series:
 
 def system_of(options: SystemOptions) -> System:
     """The system that the options name, which must give embeddings."""
-    return load_system(*_how_to_load(options))
+    return with_embeddings(_loaded(options))
 
 
 def with_plugin_loaded(options: SystemOptionsT, checkpoint: Path | None) -> SystemOptionsT:
@@ -286,7 +286,7 @@ def with_plugin_loaded(options: SystemOptionsT, checkpoint: Path | None) -> Syst
     """
     system = options.system
     if system is not None and not (isinstance(system, str) and is_pipeline(system)):
-        options = options.model_copy(update={"system": load_any(*_how_to_load(options))})
+        options = options.model_copy(update={"system": _loaded(options)})
     if checkpoint and not is_list_system(options.system):
         has_store = isinstance(options, SourceOptions)
         fix = "Use --store in its place." if has_store else "Drop --checkpoint."
@@ -303,11 +303,10 @@ def load_with_own_metric(options: SystemOptions) -> System:
     return system
 
 
-def _how_to_load(
-    options: SystemOptions,
-) -> tuple[Any, Path | None, str | None, str, EmbeddingMetric | None, str | None]:
-    metric = options.part(SourceOptions).metric
-    return options.system, options.models, options.detector, options.device, metric, options.name
+def _loaded(options: SystemOptions) -> System | ListSystem:
+    models, detector, metric = options.models, options.detector, options.part(SourceOptions).metric
+    assert options.system is not None
+    return load_system(options.system, models, detector, options.device, metric, options.name)
 
 
 def with_measures(
@@ -341,7 +340,7 @@ class Degraded:
 
 
 def degrade(
-    inputs: Inputs, faces: Faces, is_probe: pl.Expr, kinds: list[str], seed: int, progress: Progress
+    inputs: Inputs, faces: Faces, is_probe: pl.Expr, kinds: list[str], seed: int
 ) -> Degraded:
     """The ``faces`` at each level of each kind. Only the probes are embedded again."""
     if not kinds:
@@ -349,7 +348,7 @@ def degrade(
     system = inputs.source
     assert isinstance(system, System)
     levels, probes = levels_of(kinds), faces.frame.filter(is_probe)
-    found = embed_degraded(system, photos_of(probes), levels, seed, inputs.central, progress)
+    found = embed_degraded(system, photos_of(probes), levels, seed, inputs.central, inputs.progress)
     as_crops = not isinstance(system, Pipeline) and kinds != ["dark"]
     return Degraded(
         {one.name: Condition(description=one.description, kind=DEGRADED) for one in levels},

@@ -243,7 +243,7 @@ class EmbeddingSearches(SearchSource):
                 raise refuse(what, "Widen it.", options.study)
         self.galleries = {name: design.conditions[name] for name in self._drawn}
         is_probe = pl.col("role") == "probe"
-        worse = degrade(inputs, self._cohort, is_probe, options.degrade, options.seed, progress)
+        worse = degrade(inputs, self._cohort, is_probe, options.degrade, options.seed)
         self._degraded = worse.faces
         self._drawn |= dict.fromkeys(worse.conditions, fillers)
         self.galleries |= worse.conditions

@@ -51,7 +51,7 @@ from faceaudit.studies.inclusion.record import (
 from faceaudit.studies.inclusion.report import PAGE
 from faceaudit.studies.inclusion.trials import InclusionProtocol, draw_sample, with_dose
 from faceaudit.systems import load_system
-from faceaudit.systems.protocol import EmbedFunction, System
+from faceaudit.systems.protocol import EmbedFunction, System, with_embeddings
 from faceaudit.systems.store import is_store
 
 
@@ -300,7 +300,8 @@ def _source_of(options: InclusionOptions, usual: EmbeddingMetric) -> dict[str, A
     if isinstance(control, Input):
         return {"embeddings": control, "metric": metric or usual}
     try:
-        return {"system": load_system(control, options.models, None, options.device, metric)}
+        system = load_system(control, options.models, None, options.device, metric)
+        return {"system": with_embeddings(system)}
     except InputError as error:
         raise InputError(*map(_about_control, error.problems)) from error
 

@@ -66,7 +66,7 @@ class ComparedPairs(PairList):
         else:  # Of a listed pair, the second picture is the probe.
             counted = intake("image", [faces])
             is_probe = pl.col("_template").is_in(protocol.frame["b"].implode())
-        worse = degrade(inputs, faces, is_probe, options.degrade, options.seed, progress)
+        worse = degrade(inputs, faces, is_probe, options.degrade, options.seed)
 
         self.options, self._metric, self._progress = options, metric, progress
         self._roles, self._pairs, self._is_pooled = roles, protocol.frame, options.template or ijb
