@@ -151,7 +151,8 @@ def test_numba_set_to_another_processor_gives_the_same_bits(tmp_path):
     vectors, rows = np.random.default_rng(0).normal(size=(300, 70)), range(300)
     np.save(tmp_path / "vectors.npy", vectors)
     script = (
-        "import numpy as np; from faceaudit.search import pair_scores; v = np.load('vectors.npy');"
+        "import numpy as np; from faceaudit.search.score import pair_scores;"
+        "v = np.load('vectors.npy');"
         "np.save('found.npy', pair_scores(v, v, range(300), range(300)[::-1], 'cosine'))"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}

@@ -242,6 +242,7 @@ def _list_systems(models: Path | None) -> None:
     """Print each system and detector, with what it lacks. A shared fix is given only once."""
     from faceaudit.systems import installed_plugins
     from faceaudit.systems.conformance import what_detectors_lack, what_systems_lack
+    from faceaudit.systems.weights import WHERE_TO_PUT
 
     explained: dict[Problem, str] = {}
 
@@ -261,5 +262,6 @@ def _list_systems(models: Path | None) -> None:
     say("Detectors (--detector)", "bold")
     for name, problems in what_detectors_lack(models).items():
         show(name, problems)
+    say(WHERE_TO_PUT)
     say("A service such as azure runs only with --allow-upload.")
     say("Your own: --system FILE.toml for an ONNX model, or --system module:object.")

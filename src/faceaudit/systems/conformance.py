@@ -29,7 +29,7 @@ from faceaudit.systems.protocol import (
     is_list_system,
     open_gallery,
 )
-from faceaudit.systems.weights import without_downloads
+from faceaudit.systems.weights import only_listing
 
 _Checks = dict[str, Callable[[], str | None]]
 """For each rule, a check that gives what is wrong, or None."""
@@ -58,7 +58,7 @@ def _lacks(
     names: Iterable[str], load: Callable[[str, Path | None], object], models: Path | None
 ) -> dict[str, Problems]:
     lacks = {name: Problems() for name in names}
-    with without_downloads():
+    with only_listing():
         for name, problems in lacks.items():
             problems.attempt(partial(load, name, models_folder(models)))
     return lacks

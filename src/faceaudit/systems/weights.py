@@ -17,7 +17,7 @@ from faceaudit.files import sha256_of
 WHERE_TO_PUT = "Put weights, unpacked, in a folder, and name it with --models or FACEAUDIT_MODELS."
 
 _HUB_SECONDS = 5
-_may_download = ContextVar("may_download", default=True)
+_is_listing = ContextVar("is_listing", default=False)
 
 # The recogniser and the detector in each of InsightFace's model packs, in order of preference.
 PACKS = {
@@ -46,7 +46,8 @@ class Weights:
     @property
     def fix(self) -> str:
         source = f"{self.name} from {self.source}" if self.hub else self.source
-        return f"Download {source} (licence: {self.licence}). {WHERE_TO_PUT}"
+        download = f"Download {source} (licence: {self.licence})."
+        return download if _is_listing.get() else f"{download} {WHERE_TO_PUT}"
 
 
 def find_weights(wanted: Iterable[Weights], folder: Path | None) -> list[Path]:
@@ -76,7 +77,7 @@ def _from_hub(weights: Weights, repository: str) -> Path:
     name = weights.name
     if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
         return Path(cached)
-    if not _may_download.get():
+    if _is_listing.get():
         fix = f"Its first use fetches it from the hub's {repository}."
         raise refuse(f"{name} is not on this machine yet.", fix)
     try:
@@ -108,13 +109,16 @@ def read_published(path: Path, sha256: str | None, fix: str) -> bytes:
 
 
 @contextmanager
-def without_downloads() -> Iterator[None]:
-    """Within the block, weights that are not on this machine are refused, not fetched."""
-    token = _may_download.set(False)
+def only_listing() -> Iterator[None]:
+    """Within the block, weights that are not on this machine are refused, not fetched.
+
+    Their fixes leave out ``WHERE_TO_PUT``, which a list of what is lacking says once.
+    """
+    token = _is_listing.set(True)
     try:
         yield
     finally:
-        _may_download.reset(token)
+        _is_listing.reset(token)
 
 
 def provenance_of(weights: Weights, path: Path) -> dict[str, str]:

@@ -15,11 +15,7 @@ import numpy as np
 import polars as pl
 
 from faceaudit.core.grouping import Grouping
-from faceaudit.core.option_groups import (
-    GroupOptions,
-    SourceOptions,
-    SystemOptions,
-)
+from faceaudit.core.option_groups import GroupOptions, SourceOptions, SystemOptions
 from faceaudit.core.record import DEGRADED, Condition, SystemUsed
 from faceaudit.core.sources.faces import EMBEDDED, Faces, several_faces, shared_embeddings
 from faceaudit.core.sources.fillers import (

@@ -12,12 +12,7 @@ import polars as pl
 
 from faceaudit.core.grouping import check_names
 from faceaudit.core.groups import factors_of
-from faceaudit.core.option_groups import (
-    AdjustOptions,
-    GalleryOptions,
-    GroupOptions,
-    QualityOptions,
-)
+from faceaudit.core.option_groups import AdjustOptions, GalleryOptions, GroupOptions, QualityOptions
 from faceaudit.core.transactions import QUALITY
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.images import UnreadableImage, read_image
