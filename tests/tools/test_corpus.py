@@ -204,3 +204,8 @@ def test_under_windows_rules_an_empty_folder_is_filled_and_nothing_is_left_besid
     faceaudit.export_corpus(tmp_path / "list.csv", tmp_path / "out")
     assert faceaudit.verify(tmp_path / "out").passed
     assert not list(tmp_path.glob(".*"))
+
+
+def test_a_session_is_dropped_however_its_heading_is_typed(cli, study, tmp_path):
+    assert export(cli, study, tmp_path / "out", "--drop", "Session")[0] == 0
+    assert table(tmp_path / "out" / "manifest.csv").columns == ["subject", "path", "role"]

@@ -24,6 +24,7 @@ from faceaudit.files import (
     REWRITE,
     StrPath,
     clear_drafts,
+    first_bytes,
     private_folder,
     remove_if_empty,
     sole_writer,
@@ -41,12 +42,10 @@ SUBJECTS = "subjects.csv"
 SHEET = "README.md"
 SUMS = "SHA256SUMS"
 IMAGES = "images"
-TITLE = "# A corpus for testing face recognition"
 
 _UNREADABLE = rb"(?<=Images that could not be read: )\d+"
-_SHEET = (
-    TITLE
-    + """
+_SHEET = """\
+# A corpus for testing face recognition
 
 {size} Made by faceaudit {version}.
 
@@ -85,7 +84,6 @@ A `reference` is enrolled, a `probe` is searched for, and a `filler` is no probe
 - What the people agreed to, and who may use the data for what.
 - When the data must be destroyed, and whom a person asks to be removed.
 """
-)
 
 # No vowels and no digits: neither a word nor anything that a spreadsheet takes for a number.
 _LETTERS = "bcdfghjkmnpqrstvwxz"
@@ -99,21 +97,16 @@ _PERSONAL = re.compile(
     r"|gps|latitude|longitude)(_|\d|$)"
 )
 _CONTACT = r"\S@\S+\.\w|://|^\+\d[\d ()-]{7,}$|^\(?\d{3,5}\)?[ -]\d{3}[ -]?\d{3,4}$"
-_PATH = (
-    r"(?i)(^|\s)(~?/\w|[a-z]:[/\\])|\\\w|("
-    + "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
-    + r")\b"
-)
+_SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
+_PATH = rf"(?i)(^|\s)(~?/\w|[a-z]:[/\\])|\\\w|({_SUFFIX})\b"
 
 
 def is_corpus(folder: Path) -> bool:
     """By its data sheet or, since that is there to be rewritten, by its other files."""
-    sheet = folder / SHEET
-    if (folder / RECORD).exists():
-        return False
-    if sheet.is_file() and sheet.read_bytes().startswith(TITLE.encode()):
-        return True
-    return all((folder / name).exists() for name in (MANIFEST, SUMS, IMAGES))
+    title = _SHEET.splitlines()[0].encode()
+    has_sheet = first_bytes(folder / SHEET, len(title)) == title
+    has_files = all((folder / name).exists() for name in (MANIFEST, SUMS, IMAGES))
+    return (has_sheet or has_files) and not (folder / RECORD).exists()
 
 
 def usual_key(corpus: Path) -> Path:
@@ -146,25 +139,6 @@ def _read(file: Path, *columns: str) -> pl.DataFrame:
     return table
 
 
-class Key:
-    """A corpus's key, which says under what other ids a person is held."""
-
-    def __init__(self, file: Path) -> None:
-        self.file, self.table = file, _read(file, "subject", "corpus_subject", "corpus_path")
-
-    def opens(self, corpus: "Corpus") -> bool:
-        return not corpus.paths.isdisjoint(self.table["corpus_path"])
-
-    def rows_of(self, ids: Set[str]) -> pl.Series:
-        named = pl.any_horizontal(pl.col("subject", "corpus_subject").is_in(list(ids)))
-        return self.table.select(named.fill_null(False)).to_series()
-
-    def erase(self, ids: Set[str]) -> None:
-        file = self.file.resolve()  # Not a link's place, which would leave the key itself whole.
-        clear_drafts(file)
-        write_private(file, to_csv(self.table.filter(~self.rows_of(ids))))
-
-
 class Corpus:
     """A corpus as it was when opened. Whoever erases from it holds the writer's lock."""
 
@@ -176,9 +150,7 @@ class Corpus:
         }
         self.sums = read_sums(folder / SUMS)
         self.paths: set[str] = set(self.tables[MANIFEST]["path"].drop_nulls())
-        self.people: set[str] = {
-            person for table in self.tables.values() for person in table["subject"].drop_nulls()
-        }
+        self.people = {one for rows in self.tables.values() for one in rows["subject"].drop_nulls()}
 
     def images_of(self, ids: Set[str]) -> set[str]:
         """Those that are theirs alone: several people's empty files share one stand-in."""
@@ -212,25 +184,38 @@ class Corpus:
         return {name: table.remove(theirs) for name, table in self.tables.items()}
 
 
+class Key:
+    """A corpus's key, which says under what other ids a person is held."""
+
+    def __init__(self, file: Path) -> None:
+        self.file, self.table = file, _read(file, "subject", "corpus_subject", "corpus_path")
+
+    def opens(self, corpus: Corpus) -> bool:
+        return not corpus.paths.isdisjoint(self.table["corpus_path"])
+
+    def rows_of(self, ids: Set[str]) -> pl.Series:
+        named = pl.any_horizontal(pl.col("subject", "corpus_subject").is_in(list(ids)))
+        return self.table.select(named.fill_null(False)).to_series()
+
+    def erase(self, ids: Set[str]) -> None:
+        file = self.file.resolve()  # Not a link's place, which would leave the key itself whole.
+        clear_drafts(file)
+        write_private(file, to_csv(self.table.filter(~self.rows_of(ids))))
+
+
 def _counts(tables: dict[str, pl.DataFrame]) -> list[str]:
     """What the data sheet says of the tables: their size in words, then a row for each column."""
     manifest = tables[MANIFEST]
     roles = manifest.select(pl.coalesce(pl.col("^role$"), pl.repeat("image", pl.len()))).to_series()
     held = listing(count(number, role) for role, number in sorted(roles.value_counts().iter_rows()))
-    return [
-        f"{count(tables[SUBJECTS].height, 'subject')} in {count(manifest.height, 'row')}: {held}.",
-        *(
-            f"| `{name}` | `{_plain(column.name)}` | {column.drop_nulls().n_unique():,} "
-            f"| {column.null_count():,} |"
-            for name, table in tables.items()
-            for column in table
-        ),
-    ]
-
-
-def _plain(heading: str) -> str:
-    """A heading without the characters that would break a Markdown table."""
-    return re.sub(r"[`|\s]", "_", heading)
+    people = count(tables[SUBJECTS].height, "subject")
+    lines = [f"{people} in {count(manifest.height, 'row')}: {held}."]
+    for name, table in tables.items():
+        for column in table:
+            heading = re.sub(r"[`|\s]", "_", column.name)  # These would break a Markdown table.
+            values, empty = column.drop_nulls().n_unique(), column.null_count()
+            lines.append(f"| `{name}` | `{heading}` | {values:,} | {empty:,} |")
+    return lines
 
 
 @dataclass(frozen=True)
@@ -311,7 +296,8 @@ def export_corpus(
         frame = listed.frame
         notes += map(str, about("The manifest", listed.notes))
     left_out = columns_to_leave_out(frame, cohort.attributes, keep, drop)
-    if "session" in left_out and "session" not in drop:  # The audit needs to tell sessions apart.
+    # The audit needs to tell sessions apart, so they stay unless they are dropped by name.
+    if "session" in left_out and "session" not in map(column_name, drop):
         frame = frame.with_columns(session=in_order(frame["session"])[0].cast(pl.String))
         notes.append(f"The sessions were numbered afresh: {left_out.pop('session')}.")
     notes += [f"The column {name!r} was left out: {why}." for name, why in left_out.items()]
@@ -448,12 +434,9 @@ def columns_to_leave_out(
         for name in (*kept, *dropped)
         if name not in attributes
     ).raise_any()
-    reasons = {
-        name: "--drop names it" if name in dropped else _why_left_out(frame, name)
-        for name in attributes
-        if name in dropped or name not in kept
-    }
-    return {name: reason for name, reason in reasons.items() if reason}
+    reasons = {name: _why_left_out(frame, name) for name in attributes if name not in kept}
+    reasons |= dict.fromkeys(dropped, "--drop names it")
+    return {name: reason for name in attributes if (reason := reasons.get(name))}
 
 
 def _words(text: pl.Expr) -> pl.Expr:

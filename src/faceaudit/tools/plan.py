@@ -1,7 +1,7 @@
 """The people that a gap needs and the crowd that a false-alert rate needs, in figures and words."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from math import comb
 from pathlib import Path
 
@@ -190,13 +190,8 @@ def _add_sizes(plan: Plan, design: Design, options: PlanOptions) -> None:
 
 def _size(design: Design, target: float) -> Size:
     people = sizing.people_needed(design, target)
-    return Size(
-        attempts=design.attempts,
-        correlation=design.correlation,
-        comparisons=design.comparisons,
-        people_per_group=people,
-        trials_per_group=people and people * design.attempts,
-    )
+    trials = people and people * design.attempts
+    return Size(**asdict(design), people_per_group=people, trials_per_group=trials)
 
 
 def _crowd(fpir: float, options: PlanOptions) -> Crowd:

@@ -245,6 +245,8 @@ def test_suspect_labels_are_found_listed_and_set_aside(study, pick, tmp_path, ca
     assert (without["events"], without["trials"]) == (1190, 1190)
     with pytest.raises(InputError, match="would replace"):
         audit_inclusion(**study(subjects, images, fillers), review=tmp_path / "m.csv")
+    with pytest.raises(InputError, match="cannot be written"):
+        audit_inclusion(**study(subjects, images, fillers), review=tmp_path / "m.csv" / "r.csv")
 
 
 def test_hard_people_are_not_called_misfiled_and_copies_are_always_found(study):

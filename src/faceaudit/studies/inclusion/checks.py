@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from faceaudit.core.folder import in_the_way
 from faceaudit.core.record import IN_TRAINING
 from faceaudit.core.sources.faces import EMBEDDED, Faces, fingerprints
 from faceaudit.errors import refuse
@@ -263,9 +264,9 @@ def _too_close(pairs: pl.DataFrame, sound: pl.DataFrame) -> pl.DataFrame:
 
 
 def check_review_file(path: Path) -> None:
-    """Refuse to write over anything but an earlier list of suspects."""
-    if path.is_dir():
-        raise refuse("--review needs a file's name, and this is a folder.", "Change it.", path)
+    """Refuse a place that cannot be written to, and any file there but an earlier list."""
+    if path.is_dir() or in_the_way(path.absolute().parent):
+        raise refuse("A file cannot be written here.", "Give --review another file's name.", path)
     if path.exists():
         with path.open("rb") as file:
             if file.readline().strip() != ",".join(REVIEW_COLUMNS).encode():

@@ -96,17 +96,12 @@ WITH_MEMBERSHIP = replace(STANDARD["estimates"], make=_estimates)
 
 def answer(view: View) -> Answer | None:
     """None for a result of a release that did not measure it."""
-
-    def measured(metric: str, condition: str) -> Row | None:
-        rows = view.estimates(Measure(metric), ALL, condition)
-        return rows[0] if rows and rows[0]["value"] is not None else None
-
     question = "Could an outsider tell who was trained on?"
     if AUC not in view.result.estimates["metric"]:
         return None
-    if not (model := measured(AUC, MAIN)):
+    if not (model := view.overall(Measure(AUC))):
         return Answer(question, "Not tested: too few people have two usable images.")
-    control, net = measured(AUC, CONTROL), measured(AUC, NET_OF_CONTROL)
+    control, net = (view.overall(Measure(AUC), name) for name in (CONTROL, NET_OF_CONTROL))
     said = [
         "Given one person who was trained on and one who was not, picking the one whose images "
         f"the model finds more alike is right {percent(model['value'])} of the time (95% range "
@@ -124,7 +119,7 @@ def answer(view: View) -> Answer | None:
         f"Wrongly picking at most {fpr:.0%} of the others, it picks out {percent(row['value'])} of "
         f"those trained on (95% range {span(row)})."
         for name, fpr in _RATES.items()
-        if (row := measured(TPR, name))
+        if (row := view.overall(Measure(TPR), name))
     ]
     said.append("A stronger test could do better.")
     return Answer(question, _conclusion(model, net), " ".join(said))

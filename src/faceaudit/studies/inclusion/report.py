@@ -1,6 +1,5 @@
 """The inclusion audit's report: does the model know its training subjects better?"""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -15,8 +14,18 @@ from faceaudit.report import defaults, drawing, figures, thresholds
 from faceaudit.report.findings import adjusted_gap, changes, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, about, likely, percent, points, score, signed, span
-from faceaudit.report.tables import DIFFERENCE, with_range
+from faceaudit.report.phrases import (
+    NONE,
+    about,
+    counted,
+    likely,
+    percent,
+    points,
+    score,
+    signed,
+    span,
+)
+from faceaudit.report.tables import DIFFERENCE, swapped, with_range
 from faceaudit.report.view import Factor, Row, View
 from faceaudit.stats.comparisons import comparable_range, has_room, says_something
 from faceaudit.studies.inclusion import membership
@@ -83,23 +92,10 @@ def _crossed(view: View) -> dict[str, str]:
     return {min(two - {IN_TRAINING}): term for term, two in pairs.items() if IN_TRAINING in two}
 
 
-def _turned(gap: Row) -> Row:
-    """A saved gap, which is no minus yes, as the page gives it: trained on minus not."""
-    turned = dict(gap)
-    for one, other in (("group", "versus"), ("low", "high"), ("ratio_low", "ratio_high")):
-        turned[one], turned[other] = gap.get(other), gap.get(one)
-    for name, value in turned.items():
-        if name in ("difference", "low", "high", "gap", "versus_gap") and value:
-            turned[name] = -value
-        elif name in ("ratio", "ratio_low", "ratio_high") and value is not None:
-            turned[name] = 1 / value if value else math.inf
-    return turned
-
-
 def _advantage(view: View, condition: str = MAIN, measure: Measure | None = None) -> Row | None:
-    """The gap between the two groups, by default at the operating point. None if not tested."""
+    """The gap as trained on minus not, by default at the operating point. None if not tested."""
     rows = view.comparisons(measure or view.miss.measure, IN_TRAINING, condition)
-    return _turned(rows[0]) if rows else None
+    return swapped(rows[0]) if rows else None
 
 
 def _gaps_by_factor(view: View) -> dict[str, list[Row]]:
@@ -113,10 +109,8 @@ def _more(difference: float) -> str:
 
 
 def _range(row: Row) -> str:
-    return (
-        f"{signed(row['difference'])} points (95% range {signed(row['low'])} to "
-        f"{signed(row['high'])})"
-    )
+    size, low, high = (signed(row[name]) for name in DIFFERENCE)
+    return f"{size} points (95% range {low} to {high})"
 
 
 def _one_of_many(gap: Row) -> str:
@@ -247,9 +241,9 @@ def _gap(view: View) -> Answer:
     yes, no = rows["yes"], rows["no"]
     rates = f"{percent(yes['value'])} of trials, against {percent(no['value'])} for the others"
     detail = (
-        f"That is {yes['events']:,} of {yes['trials']:,} trials, against {no['events']:,} of "
-        f"{no['trials']:,}. The gap, trained on minus not trained on, is {_range(gap)}."
-    ) + _one_of_many(gap)
+        f"That is {counted(yes)} trials, against {counted(no)}. The gap, trained on minus not "
+        f"trained on, is {_range(gap)}.{_one_of_many(gap)}"
+    )
     lost = _values(view, Measure("fta"))
     if max(lost.values()) > 0.01:
         detail += (
@@ -479,7 +473,7 @@ def _numbers(view: View) -> Section:
         groups = (parts_of(row["factor"], row[side]) for side in sides)
         statuses = [dict(zip(factors, one, strict=False)).get(IN_TRAINING) for one in groups]
         named = row | {side: view.label(row, side) for side in sides}
-        return _turned(named) if statuses == ["no", "yes"] else named
+        return swapped(named) if statuses == ["no", "yes"] else named
 
     tables = dict(view.result.tables)
     for name in ("estimates", "comparisons", "interactions"):

@@ -97,8 +97,7 @@ def _with_status(cohort: Manifest, subjects: Input | None) -> pl.DataFrame:
     if IN_TRAINING not in cohort.attributes:
         raise refuse(
             "There is no column in_training.",
-            "Give --subjects a table that has it, as yes, no or unsure. faceaudit overlap makes "
-            "one.",
+            "Give --subjects a table with it, as yes, no or unsure. faceaudit overlap makes one.",
             subjects or cohort.path,
         )
     typed = pl.col(IN_TRAINING).fill_null("unsure").str.to_lowercase()
