@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from PIL import Image
 
@@ -195,3 +196,40 @@ def test_a_store_with_no_counts_gains_them_from_its_system(pictures, write, tmp_
     assert notes(alone, "no_central_face")
     both = faceaudit.audit_pairs(pictures, store=store, system=COLOURS, min_group=1, **given)
     assert counts(both, "fnmr") == (0, 2)
+
+
+LONG_IDS = np.array([2**60, 2**60 + 1, 2**60 + 1000, 2**60 + 1001])
+
+
+@pytest.mark.parametrize(
+    ("ids", "form"),
+    [
+        (LONG_IDS * 1.0, "frame"),
+        (LONG_IDS * 1.0, "write_excel"),
+        (2.0**53 + np.arange(4), "write_parquet"),
+        (np.float32(2**24 + np.arange(4)), "frame"),
+    ],
+)
+def test_ids_that_a_float_has_merged_are_refused(tmp_path, ids, form):
+    table = pl.DataFrame({"who": ids, "other": ids, "mated": True, "score": 0.9})
+    given = table
+    if form != "frame":
+        getattr(table, form)(given := tmp_path / "t.xlsx")
+    columns = {"transactions": {"subject": "who"}}
+    with pytest.raises(faceaudit.InputError, match="has rounded"):
+        faceaudit.audit_equity(transactions=given, columns=columns, threshold=0.5)
+    columns = {"scores": {"subject_a": "who", "subject_b": "other"}}
+    with pytest.raises(faceaudit.InputError, match="has rounded"):
+        faceaudit.audit_pairs(scores=given, columns=columns, threshold=0.5)
+
+
+def test_long_ids_are_kept_as_text_and_refused_as_pandas_writes_a_float(tmp_path):
+    table = pl.DataFrame({"subject": LONG_IDS.astype(str), "mated": True, "score": 0.9})
+    table.write_excel(book := tmp_path / "t.xlsx")
+    result = faceaudit.audit_equity(transactions=book, threshold=0.5)
+    assert result.transactions["subject"].to_list() == table["subject"].to_list()
+    pd.DataFrame({"subject": LONG_IDS * 1.0, "mated": True, "score": 0.9}).to_csv(
+        text := tmp_path / "t.csv", index=False
+    )
+    with pytest.raises(faceaudit.InputError, match="has rounded"):
+        faceaudit.audit_equity(transactions=text, threshold=0.5)

@@ -20,7 +20,7 @@ from pydantic_core import ErrorDetails
 
 from faceaudit.errors import InputError, Problem, choose_from, refuse
 from faceaudit.files import read_study
-from faceaudit.memory import InMemory, Input
+from faceaudit.memory import InMemory, Input, as_input
 from faceaudit.text import column_name
 
 GroupT = TypeVar("GroupT", bound="Options")
@@ -305,7 +305,7 @@ def _with_inputs(
 
 def _named(name: str, value: Any) -> Any:
     """A table or array that stands for a path, as an ``InMemory``."""
-    return value if value is None or isinstance(value, str | os.PathLike) else InMemory(name, value)
+    return None if value is None else as_input(name, value)
 
 
 def _entry_of(model: type[BaseModel], name: str) -> type[StudyTable] | None:

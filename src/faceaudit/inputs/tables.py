@@ -45,9 +45,9 @@ YES_NO = {
 Row = dict[str, Any]
 Wording = str | Callable[[Row], str]
 
-# A spreadsheet saves a long id as 1.23457E+15, which gives different people one id.
-ROUNDED_ID = r"^\d[.,]\d{1,5}E\+\d\d$"
-ID_COLUMNS = ("subject", "probe", "candidate")
+# A spreadsheet or a float makes 1.23457E+15 of a long id, which gives different people one id.
+ROUNDED_ID = r"^-?\d(?:[.,]\d+[eE]\+?|[eE]\+)\d\d$"
+ID_COLUMNS = ("subject", "probe", "candidate", "mate")
 
 _TEXT = pl.col(pl.String)
 
@@ -336,8 +336,8 @@ def table_of(
         if name[0] != "_" or column.count()
     }
     frame = pl.DataFrame({**kept, ROW: cells[ROW]})
-    for name in ID_COLUMNS:
-        if name in kept and name in (*required, *optional):
+    for name in kept:
+        if name in ID_COLUMNS or (name in required and name.endswith("id")):
             found += rounded_ids(Table(path, frame), name)
     if problems is None:
         found.raise_any()
@@ -347,11 +347,13 @@ def table_of(
 
 
 def rounded_ids(table: Table, column: str) -> list[Problem]:
-    """A problem for each id that a spreadsheet has written as 1.23457E+15."""
+    """A problem for each id that has been rounded to the likes of 1.23457E+15."""
     return table.problems(
         pl.col(column).str.contains(ROUNDED_ID),
-        lambda row: f"The {column} {row[column]!r} is an id that a spreadsheet has rounded.",
-        "Use the original file, or import the column as text and save it again.",
+        lambda row: (
+            f"The {column} {row[column]!r} is an id that a float or a spreadsheet has rounded."
+        ),
+        "Use the original file, or import the column as text (in pandas, with dtype=str).",
     )
 
 

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence, Sized
 from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import cache, partial
 from itertools import chain
 from numbers import Real
 from pathlib import Path
@@ -38,7 +39,6 @@ _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _STATED_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]{1,7})(\d{1,10})"')
 _CELL_PLACE = re.compile(rb""" r=["']([A-Z]{1,7})(\d{1,10})""")
 
-IDS = ("subject", "participant_id", "probe", "candidate", "mate")
 GIVE_A_TABLE = "Give a file's path, a pandas, polars or Arrow table, or a dict of columns."
 _TYPED = (Real, Decimal, date, time, timedelta, np.generic)
 _NO_VALUE = ("NoneType", "NAType", "NaTType", "MaskedConstant")
@@ -98,20 +98,21 @@ def _survey_workbook(path: Path) -> int:
 
 def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
     """A sheet as text from its row 1; nothing if it is hidden."""
-    sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+    load = partial(book.load_sheet, name, header_row=None, skip_rows=0)
+    sheet = load(dtypes="string")
     if sheet.visible != "visible" or not sheet.width:
         return pl.DataFrame()
-    # fastexcel rounds a number to nine decimals when it makes text of it, which would tie scores.
-    exact = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
-    return pl.DataFrame(
-        pl.select(
-            pl.when(text.cast(pl.Float64, strict=False) != number)
-            .then(_as_text(number))
-            .otherwise(text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"))
-            .alias(text.name)
-        ).to_series()
-        for text, number in zip(sheet.to_polars(), exact, strict=True)
-    )
+    # Only a cell that is stored as a number can be read as true or false. One of text is null.
+    as_booleans = cache(lambda: load(dtypes="boolean").to_polars())
+    columns = []
+    for text, number in zip(sheet.to_polars(), load(dtypes="float").to_polars(), strict=True):
+        # fastexcel rounds a number to nine decimals in its text, which would tie scores.
+        inexact = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+        if (large := _may_be_rounded(number)).any():
+            inexact |= large & as_booleans()[text.name].is_not_null()
+        days = text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
+        columns.append(_as_text(number).zip_with(inexact, days))
+    return pl.DataFrame(columns)
 
 
 def parquet_grids(path: Path, whole: bool) -> Iterator[Grid]:
@@ -156,7 +157,7 @@ def _no_table(source: InMemory) -> InputError:
 def _read(source: InMemory) -> tuple[Grid, set[str]]:
     """The grid, and the names of the columns left out. The content's hash goes on ``source``."""
     try:
-        columns = [(name, _text(source, name, values)) for name, values in _columns(source)]
+        columns = [(name, _text(values)) for name, values in _columns(source)]
     except InputError:
         raise
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
@@ -190,7 +191,10 @@ def _columns(source: InMemory) -> Iterator[tuple[str, Any]]:
                 yield str(name), index
         yield from ((str(name), values) for name, values in data.items())
     elif isinstance(data, dict):
-        yield from ((str(name), values) for name, values in data.items())
+        for name, values in data.items():
+            if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
+                raise TypeError(f"{str(name)!r} is one value, not a column")
+            yield str(name), values
     elif isinstance(data, pl.LazyFrame) or hasattr(data, "__arrow_c_stream__"):
         frame = data.collect() if isinstance(data, pl.LazyFrame) else pl.DataFrame(data)
         yield from frame.to_dict().items()
@@ -211,33 +215,31 @@ def as_scores(source: InMemory) -> pl.Series:
         data = np.asarray(unmasked(data)).ravel()
     if isinstance(data, np.ndarray) and data.dtype == np.float64:
         return pl.Series("score", np.asarray(data))
-    if (text := _text(source, "score", data)) is None:
+    if (text := _text(data)) is None:
         raise TypeError("its items are not numbers")
     return text.cast(pl.Float64).alias("score")
 
 
-def _text(source: InMemory, name: str, values: Any) -> pl.Series | None:
+def _text(values: Any) -> pl.Series | None:
     """A column as text, or None if its cells are not plain values."""
-    if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
-        raise TypeError(f"{name!r} is one value, not a column")
     if isinstance(values, pl.Series) and values.dtype != pl.Object:
-        return _typed(source, name, values)
+        return _typed(values)
     if isinstance(values, np.ma.MaskedArray):
-        text = _text(source, name, values.data)
+        text = _text(values.data)
         return None if text is None else text.set(pl.Series(np.ma.getmaskarray(values)), None)
     if type(values).__module__.startswith("pyarrow"):
-        return _typed(source, name, pl.Series(values))
+        return _typed(pl.Series(values))
     if isinstance(dtype := getattr(values, "dtype", None), np.dtype) and dtype.kind in "biuf":
-        return _typed(source, name, pl.Series(np.asarray(values)))
+        return _typed(pl.Series(np.asarray(values)))
     if (plain := getattr(dtype, "numpy_dtype", None)) is not None and plain.kind == "f":
         # As objects, pandas' nullable float32 would gain digits.
-        return _typed(source, name, pl.Series(values.to_numpy(plain, na_value=np.nan)))
+        return _typed(pl.Series(values.to_numpy(plain, na_value=np.nan)))
     if hasattr(values, "isna"):  # pandas has several marks for a missing value.
         values = np.where(values.isna(), None, values.astype(object))
-    return _objects(source, name, list(values))
+    return _objects(list(values))
 
 
-def _objects(source: InMemory, name: str, cells: Sequence[Any]) -> pl.Series | None:
+def _objects(cells: Sequence[Any]) -> pl.Series | None:
     """Python objects, perhaps of several types. Each reads as it would in a column of its type."""
     text = pl.repeat(None, len(cells), dtype=pl.String, eager=True)
     for kind in dict.fromkeys(map(type, cells)):
@@ -251,21 +253,16 @@ def _objects(source: InMemory, name: str, cells: Sequence[Any]) -> pl.Series | N
                 return None
             as_str: Callable[[Any], str] = bytes.decode if issubclass(kind, bytes) else str
             own = [None if cell is None else as_str(cell) for cell in own]
-        if (part := _typed(source, name, pl.Series(own))) is None:
+        if (part := _typed(pl.Series(own))) is None:
             return None
         text = text.fill_null(part)
     return text
 
 
-def _typed(source: InMemory, name: str, column: pl.Series) -> pl.Series | None:
-    """A column of one type as text. Ids that a float has rounded are refused."""
+def _typed(column: pl.Series) -> pl.Series | None:
+    """A column of one type as text, or None if it holds lists or objects."""
     if column.dtype.is_nested() or column.dtype == pl.Object:
         return None
-    if column.dtype.is_float() and column_name(name) in IDS:
-        exact_below = 2.0 ** (np.finfo(column.head(0).to_numpy().dtype).nmant + 1)
-        for at in (column.fill_nan(None).abs() >= exact_below).arg_true().head(1):
-            what = f"The {name} {column[at]!r} is an id too long for a float, which has rounded it."
-            raise refuse(what, "Read the ids as text: with pandas, pass dtype=str.", source, at)
     if not isinstance(column.dtype, pl.Datetime):
         return _as_text(column)
     if column.dtype.time_zone:
@@ -275,11 +272,26 @@ def _typed(source: InMemory, name: str, column: pl.Series) -> pl.Series | None:
 
 
 def _as_text(column: pl.Series) -> pl.Series:
-    """A typed column as a person would write it: 7.0 is "7", and NaN is an empty cell."""
+    """A typed column as a person would write it: 7.0 is "7", and NaN is an empty cell.
+
+    A float too large to be exact has an exponent, so that an id which it rounded can be told.
+    """
     if column.dtype.is_float():
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        text = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        if (rounded := _may_be_rounded(column)).any():
+            digits = text.str.extract(r"^-?(\d+)$").str.len_bytes()
+            exponent = "e+" + (digits - 1).cast(pl.String).str.zfill(2)
+            marked = text.str.replace(r"\d", "$0.") + exponent
+            text = marked.zip_with(rounded & digits.is_not_null(), text)
+        return text
     if column.dtype.is_decimal():
         return column.cast(pl.String).str.replace(r"\.0+$", "")
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     return column.cast(pl.String)
+
+
+def _may_be_rounded(floats: pl.Series) -> pl.Series:
+    """Whether each is past the size up to which its type holds every whole number."""
+    limit = 2.0 ** (np.finfo(floats.head(0).to_numpy().dtype).nmant + 1)
+    return floats.abs().is_between(limit, np.inf, closed="left").fill_null(False)
