@@ -7,7 +7,6 @@ where the lists share an id scheme, and otherwise by name, as ``spelling`` compa
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -15,7 +14,7 @@ from typing import Literal
 import polars as pl
 
 from faceaudit.errors import InputError, Problem, Problems, choose_from, names_arguments, refuse
-from faceaudit.files import StrPath, private_folder, write_private
+from faceaudit.files import StrPath, first_bytes, private_folder, write_private
 from faceaudit.inputs.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.inputs.subjects import check_one_value
 from faceaudit.inputs.tables import ROW, Table, about, read_grid, table_of, to_csv, without_missing
@@ -43,7 +42,7 @@ ID = r"(?:[^\s\d(]*\d\S*|/?[mg][./][0-9a-z_]+)"
 FREEBASE_ID = r"^/?[mg][./]\d[0-9a-z_]*$"
 FREEBASE_SPELLINGS = r"(?i)^(?:<?https?://\S+/|/)?([mg])[./]([0-9a-z_]+)>?$"
 LANGUAGE = r"@[A-Za-z]{2,3}(?:-[A-Za-z0-9]+)*"
-# Its quotes are no CSV's: they end before the cell does, and a backslash escapes one.
+# MS-Celeb-1M's quotes are no CSV's: they end before the cell does, and a backslash escapes one.
 MS_CELEB_ROW = rf'(?m)^[^\t\n"]+\t"[^\t\n]*"{LANGUAGE}\s*$'.encode()
 ADD_HEADER = "Add a header that calls the ids 'subject' and the names 'name'."
 
@@ -207,10 +206,7 @@ def read_names(path: Input, keep: Sequence[str] = ()) -> NameList:
 
 def _read(path: Input) -> tuple[Table, list[str]]:
     """The table, and what to say of it if its columns had to be told by how their cells look."""
-    is_ms_celeb = False
-    if isinstance(path, Path):
-        with suppress(OSError), path.open("rb") as file:
-            is_ms_celeb = bool(re.search(MS_CELEB_ROW, file.read(2**14)))
+    is_ms_celeb = isinstance(path, Path) and bool(re.search(MS_CELEB_ROW, first_bytes(path, 2**14)))
     grid = read_grid(path, Layout(HEADERS, needs_header=False, plain_tabs=is_ms_celeb))
     if HEADERS & names_in(grid.header):
         return table_of(path, grid), []
@@ -309,8 +305,7 @@ def _kept(
 
 def _match(ours: NameList, theirs: NameList, match: str | None) -> Overlap:
     people, training = _comparable(ours), _comparable(theirs)
-    agree = _names_agree(people, training)
-    scheme, why = _shared_scheme(people, training, agree)
+    scheme, why = _shared_scheme(people, training)
     way = match or ("id" if scheme else "name")
     for source, frame in ((ours, people), (theirs, training)):
         if not frame[way].count():
@@ -322,7 +317,7 @@ def _match(ours: NameList, theirs: NameList, match: str | None) -> Overlap:
     notes = [*ours.notes, *theirs.notes]
     if way == "id":
         notes = [*_check_ids(people, training, scheme), *notes]
-        answers = _by_id(people, training, agree, scheme, asked=bool(match))
+        answers = _by_id(people, training, scheme, asked=bool(match))
     else:
         if len(coded := [one for one in (ours, theirs) if _are_ids(one.frame["name"])]) == 1:
             what = "The names in this list look like ids, and those in the other do not."
@@ -366,13 +361,12 @@ def _names_agree(people: pl.DataFrame, training: pl.DataFrame) -> dict[str, bool
     return agree
 
 
-def _shared_scheme(
-    people: pl.DataFrame, training: pl.DataFrame, agree: dict[str, bool]
-) -> tuple[Scheme, str]:
+def _shared_scheme(people: pl.DataFrame, training: pl.DataFrame) -> tuple[Scheme, str]:
     """The scheme of ids that both lists use, as docs/inclusion.md sets out, and the reason."""
     ours, theirs = people["id"].drop_nulls(), training["id"].drop_nulls()
     if ours.is_empty() or theirs.is_empty():
         return None, "the lists do not both have ids"
+    agree = _names_agree(people, training)
     same, different = sum(agree.values()), len(agree) - sum(agree.values())
     of_common = f"of the {count(len(agree), 'id')} on both lists"
     is_freebase = all(ids.str.contains(FREEBASE_ID).any() for ids in (ours, theirs))
@@ -411,13 +405,7 @@ def _check_ids(people: pl.DataFrame, training: pl.DataFrame, scheme: Scheme) -> 
     return [f"{what} {fix}"]
 
 
-def _by_id(
-    people: pl.DataFrame,
-    training: pl.DataFrame,
-    agree: dict[str, bool],
-    scheme: Scheme,
-    asked: bool,
-) -> Answers:
+def _by_id(people: pl.DataFrame, training: pl.DataFrame, scheme: Scheme, asked: bool) -> Answers:
     """Ids decide. Names decide only between two people of whom one has no id of the scheme."""
     if scheme == "freebase":
         of_scheme = pl.when(pl.col("id").str.contains(FREEBASE_ID)).then("id")
@@ -432,16 +420,18 @@ def _by_id(
         answers[subject] = (
             ("no", "id not on the list") if answer == "no" else ("unsure", f"{why}, with no id")
         )
-    trusted = "yes" if asked or scheme == "freebase" else "unsure"
+    agree = _names_agree(people, training)
+    if_renamed = "yes" if asked or scheme == "freebase" else "unsure"
     for subject, key in people.join(training, on="id", how="semi").select("subject", "id").rows():
         if agree.get(key, True):
             answers[subject] = ("yes", "same id")
         elif answers[subject][0] != "yes":
-            answers[subject] = (trusted, "same id, under another name")
+            answers[subject] = (if_renamed, "same id, under another name")
     return answers
 
 
 def _by_name(people: pl.DataFrame, training: pl.DataFrame) -> Answers:
+    """Only a name that one person on each list bears is a yes. A shared or near one is unsure."""
     answers = dict.fromkeys(people["subject"], ("unsure", "no name to match"))
     people, training = people.drop_nulls("name"), training.drop_nulls("name")
     answers |= dict.fromkeys(people["subject"], ("no", "name not on the list"))
