@@ -36,7 +36,7 @@ def test_an_audit_of_scores_loads_no_search_and_leaves_the_same_figures_to_a_pai
 
 def test_panels_come_back_in_order_when_shared_out_and_when_the_painter_dies(monkeypatch):
     axis, points = drawing.Scale("x"), np.arange(2)
-    panels = [drawing.lines(str(n), axis, axis, {"a": (points, points)}) for n in range(12)]
+    panels = [drawing.Lines(str(n), axis, axis, {"a": (points, points)}) for n in range(12)]
     monkeypatch.setattr(painting, "svgs", lambda some: [f"here {one.title}" for one in some])
     answer = b"Loading site settings\nproxy: " + background._ANSWER
     answer += pickle.dumps([f"there {n}" for n in range(10)])

@@ -7,11 +7,12 @@ import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import polars as pl
 import pytest
 
 from faceaudit import InputError, audit_equity, audit_inclusion, audit_live
 from faceaudit.core import curves
-from faceaudit.report import headlines, phrases, thresholds
+from faceaudit.report import conditions, headlines, phrases, thresholds
 from faceaudit.report.findings import gaps
 from faceaudit.report.view import View
 from faceaudit.simulate.embeddings import InclusionDesign, save_inclusion_study
@@ -308,6 +309,18 @@ def test_an_inclusion_report_gives_the_share_found_throughout(tmp_path):
     assert f"found in {inside} of trials if trained on, and {outside} if not" in said
     low, high = result.plot().axes[0].get_xlim()
     assert low < at_threshold["low"].min() < at_threshold["high"].max() < 1 < high
+
+
+def test_an_inclusion_report_gives_the_share_found_within_each_condition(tmp_path):
+    design = InclusionDesign(people=80, images=4, fillers=100, dimensions=16)
+    files = save_inclusion_study(design, tmp_path, np.random.default_rng(0))
+    images = pl.read_csv(files["manifest"]).with_columns(light=pl.Series(["dim", "lit"] * 160))
+    result = audit_inclusion(**files | {"manifest": images}, metric="l2", by="light")
+    (within,) = conditions.sections(inclusion.PAGE.read(result)[1])
+    saved = result.tables["within"].filter(metric="tpir")["events", "trials"].rows()
+    assert any(2 * events != trials for events, trials in saved)
+    shown = [row[4] for row in within.blocks[0].rows if row[0] == "Correct matches"]
+    assert shown == [f"{events} of {trials}" for events, trials in saved]
 
 
 def test_a_deployments_explorer_gives_false_alerts_a_day(write):

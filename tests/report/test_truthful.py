@@ -170,6 +170,6 @@ def test_a_deployments_sweep_shows_where_false_alerts_fall(data):
 
 def test_a_heat_map_keeps_long_names_whole():
     names = ["Black or Black British: Caribbean", "Black or Black British: African"]
-    plot = drawing.heat_map("", names, names, np.eye(2), "").plot
+    plot = drawing.HeatMap("", names, names, np.eye(2), "")
     assert [" ".join(row.split()) for row in plot.rows] == [f"1. {names[0]}", f"2. {names[1]}"]
     assert plot.columns == ["1", "2"]

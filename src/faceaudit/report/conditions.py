@@ -74,12 +74,10 @@ def _worse_within(view: View) -> Answer | None:
 def sections(view: View) -> Iterator[Section]:
     """For whoever checks. A result without conditions or a quality has neither."""
     if (within := view.result.tables.get("within")) is not None and within.height:
-        terms = within["factor"].unique(maintain_order=True)
         rows = [
             [name, *labels(view, row), *rate_cells(row)]
-            for (name, measure), term in product(
-                _errors_and(view, "No usable face", NO_FACE), terms
-            )
+            for name, measure in _errors_and(view, "No usable face", NO_FACE)
+            for term in within["factor"].unique(maintain_order=True)
             for row in view.rates(measure, term, table="within")
         ]
         caption = "Each group in each condition. The gaps between them are in within_gaps.csv"
@@ -122,13 +120,11 @@ def _discarding(view: View) -> Answer | None:
     if not lost["events"]:
         why = f"More than {percent(_QUOTED)} share the lowest quality, or have none."
         return Answer(question, "This quality cannot pick out the worst.", why)
-    points = []
-    for term in view.analysis.terms:
-        if rows := sorted(at(DISCARD_RATE, term), key=lambda row: -row["value"]):
-            each = listing(
-                f"{percent(r['value'])} for {view.named(term, r['group'])}" for r in rows
-            )
-            points.append(Point(f"Discarded, by {view.name(term)}:", f"{each}."))
+    points = [
+        Point(f"Discarded, by {view.name(term)}:", f"{listing(map(view.rate_for, rows))}.")
+        for term in view.analysis.terms
+        if (rows := sorted(at(DISCARD_RATE, term), key=lambda row: -row["value"]))
+    ]
     return Answer(
         question,
         f"Discarding {percent(lost['value'])} of {miss.among} takes {miss.name.lower()} from "
@@ -151,7 +147,7 @@ def _discard_chart(view: View) -> Figure:
             curves = _curves(view, rates, "discarded")
             if 0 < len(curves) <= MOST_LINES and (measure, term) != (DISCARD_RATE, ALL):
                 y = Scale(name, percent=True, anchor=0)
-                panels.append(drawing.lines(f"{name}: {view.name(term)}", x, y, curves))
+                panels.append(drawing.Lines(f"{name}: {view.name(term)}", x, y, curves))
     columns = ["Measure", "Factor", "Group", "Step", *RATE_COLUMNS]
     return Figure(
         "discard",
@@ -189,7 +185,7 @@ def _against_level(view: View, kind: str, names: list[str]) -> Figure:
         for start in range(0, len(drawn), MOST_LINES):
             some = {group: curves[group] for group in drawn[start : start + MOST_LINES]}
             marked = {group: range(len(xs)) for group, (xs, _) in some.items()}
-            panels.append(drawing.lines(title, x, y, some, marked=marked, legend=True))
+            panels.append(drawing.Lines(title, x, y, some, marked=marked, legend=True))
     defined = (f"{name} is {view.analysis.conditions[name].description}." for name in names)
     return Figure(
         f"degraded-{kind}",

@@ -352,9 +352,7 @@ def provenance(view: View) -> list[Point]:
         said += [Point(option.capitalize(), f"{k}: {v}") for k, v in used.provenance.items()]
     return [
         *said,
-        Point(
-            "Software", ", ".join(f"{name} {number}" for name, number in record.versions.items())
-        ),
+        Point("Software", ", ".join(map(" ".join, record.versions.items()))),
         Point("Seed", str(record.seed)),
         Point("Result format", str(record.format_version)),
         Point("Run at", record.created),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unicodedata import east_asian_width
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from faceaudit.report.phrases import percent, rounded
 from faceaudit.text import printable
@@ -29,8 +29,6 @@ _MOST_ROWS = 54
 """Of one line each, in a panel that is still legible on a printed page."""
 _ABOVE = 0.42
 
-Floats = NDArray[np.float64]
-
 
 @dataclass(frozen=True)
 class Scale:
@@ -43,87 +41,19 @@ class Scale:
     """Rates spaced as normal deviates, as on a DET curve."""
 
 
-class Row(NamedTuple):
-    """A heading, or a label with its rate or a note in the rate's place."""
-
-    lines: list[str]
-    indent: float = 0.005
-    value: str | None = None
-    """As it is printed. A heading has none."""
-    dot: tuple[float, float, float] | None = None
-    """The rate and its limits."""
-
-    @property
-    def height(self) -> float:
-        """In rows of one line."""
-        return 0.3 + 0.7 * len(self.lines)
-
-
-@dataclass(frozen=True)
-class Dots:
-    rows: Sequence[Row]
-    x: Scale
-    limits: tuple[float, float]
-    label_at: float
-    """The middle of the axis's label, as a share of the axis."""
-    ticks: int
-    colour: str
-    guide: float | None
-
-
-class Curve(NamedTuple):
-    label: str
-    x: Floats
-    y: Floats
-    marked: list[int] | None
-
-
-@dataclass(frozen=True)
-class Lines:
-    curves: Sequence[Curve]
-    x: Scale
-    y: Scale
-    guide: float | None
-    steps: bool
-    legend_columns: int
-    """0 for no legend."""
-
-
-@dataclass(frozen=True)
-class HeatMap:
-    values: Floats
-    cells: Sequence[Sequence[str]]
-    rows: Sequence[str]
-    columns: Sequence[str]
-    slanted: bool
-    axes_are: str
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Panel:
     """One plot with its title, and the room around it."""
 
     title: str
-    plot: Dots | Lines | HeatMap
     plot_height: float
     left: float
     right: float
     below: float
 
-    @property
-    def height(self) -> float:
-        return _ABOVE + self.plot_height + self.below
-
-
-@dataclass(frozen=True)
-class Dot:
-    """A rate with its interval, or with ``note`` in their place."""
-
-    label: str
-    value: float | None
-    low: float | None
-    high: float | None
-    note: str = ""
+    def __post_init__(self) -> None:
+        self.title = _short(self.title, _TITLE)
+        self.height = _ABOVE + self.plot_height + self.below
 
 
 def _short(label: str, letters: int = 26) -> str:
@@ -149,34 +79,72 @@ def _wrapped(label: str, width: float = _WIDEST_LABEL, most: int = 3) -> list[st
     return lines if len(lines) <= most else [*lines[: most - 1], f"…{label[1 - letters :]}"]
 
 
+@dataclass(frozen=True)
+class Dot:
+    """A rate with its interval, or with ``note`` in their place."""
+
+    label: str
+    value: float | None
+    low: float | None
+    high: float | None
+    note: str = ""
+
+
+class Row(NamedTuple):
+    """A heading, or a label with its rate or a note in the rate's place."""
+
+    lines: list[str]
+    indent: float = 0.005
+    value: str | None = None
+    """As it is printed. A heading has none."""
+    dot: tuple[float, float, float] | None = None
+    """The rate and its limits."""
+
+    @property
+    def height(self) -> float:
+        """In rows of one line."""
+        return 0.3 + 0.7 * len(self.lines)
+
+
+class Dots(Panel):
+    """Some rows of rates with their intervals, on a scale that has room for ``every`` dot."""
+
+    def __init__(
+        self, title: str, x: Scale, rows: list[Row], every: list[Dot], colour: str, guide: bool
+    ) -> None:
+        ends = [end for dot in every for end in (dot.low, dot.high) if end is not None] or [0, 1]
+        ends += [] if x.anchor is None else [x.anchor]
+        margin = 0.03 * (max(ends) - min(ends)) or 0.5
+        self.x, self.limits = x, (min(ends) - margin, max(ends) + margin)
+        self.rows, self.colour, self.guide = rows, colour, every[0].value if guide else None
+        left = min(0.25 + max(_length(line) for dot in every for line in _wrapped(dot.label)), 2.9)
+        width = WIDTH - left - _VALUES
+        self.ticks = 4 if width > 2.2 else 2
+        self.label_at = min(0.5, (WIDTH - left - _length(x.label) / 2) / width)
+        """As a share of the axis. Under a narrow plot, a centred label would run off the panel."""
+        super().__init__(title, _LINE * sum(row.height for row in rows), left, _VALUES, 0.55)
+
+
 def dots(
     title: str, x: Scale, blocks: Mapping[str, Sequence[Dot]], colour: str, *, guide: bool = True
 ) -> list[Panel]:
     """Rates with intervals, in blocks under headings. The first dot can set a ``guide`` line.
 
-    More than would fit a printed page go into several panels, on one scale.
+    More than would fit a printed page go into several panels, on one scale. A block that runs on
+    has its heading again.
     """
+    pages: list[list[Row]] = [[]]
+    for heading, block in blocks.items():
+        above = [Row([_short(heading, 44)])] if heading else []
+        for place, dot in enumerate(block):
+            row = _row(dot, 0.03 if heading else 0.005, x)
+            if sum(one.height for one in (*pages[-1], *above, row)) > _MOST_ROWS:
+                pages.append([])
+            pages[-1] += [*above, row] if not place or not pages[-1] else [row]
     every = [dot for block in blocks.values() for dot in block]
-    ends = [end for dot in every for end in (dot.low, dot.high) if end is not None] or [0.0, 1.0]
-    ends += [] if x.anchor is None else [x.anchor]
-    low, high = min(ends), max(ends)
-    margin = 0.03 * (high - low) or 0.5
-    left = min(0.25 + max(_length(line) for dot in every for line in _wrapped(dot.label)), 2.9)
-    width = WIDTH - left - _VALUES
-    # Under a narrow plot, a centred label would run off the panel.
-    label_at = min(0.5, (WIDTH - left - _length(x.label) / 2) / width)
-    limits, ticks = (low - margin, high + margin), 4 if width > 2.2 else 2
-    pages = _pages(blocks, x)
     return [
-        Panel(
-            _short(title + f" ({number} of {len(pages)})" * (len(pages) > 1), _TITLE),
-            Dots(rows, x, limits, label_at, ticks, colour, every[0].value if guide else None),
-            _LINE * sum(row.height for row in rows),
-            left,
-            _VALUES,
-            0.55,
-        )
-        for number, rows in enumerate(pages, 1)
+        Dots(title + f" ({n} of {len(pages)})" * (len(pages) > 1), x, rows, every, colour, guide)
+        for n, rows in enumerate(pages, 1)
     ]
 
 
@@ -187,48 +155,33 @@ def _row(dot: Dot, indent: float, x: Scale) -> Row:
     return Row(_wrapped(dot.label), indent, value, (dot.value, dot.low, dot.high))
 
 
-def _pages(blocks: Mapping[str, Sequence[Dot]], x: Scale) -> list[list[Row]]:
-    """The rows of each panel. A block that runs on has its heading again."""
-    pages: list[list[Row]] = [[]]
-    for heading, block in blocks.items():
-        above = [Row([_short(heading, 44)])] if heading else []
-        for place, dot in enumerate(block):
-            row = _row(dot, 0.03 if heading else 0.005, x)
-            if sum(one.height for one in (*pages[-1], *above, row)) > _MOST_ROWS:
-                pages.append([])
-            pages[-1] += [*above, row] if not place or not pages[-1] else [row]
-    return pages
-
-
-def lines(
-    title: str,
-    x: Scale,
-    y: Scale,
-    series: Mapping[str, tuple[ArrayLike, ArrayLike]],
-    *,
-    marked: Mapping[str, Sequence[int]] | None = None,
-    guide: float | None = None,
-    steps: bool = False,
-    legend: bool = False,
-) -> Panel:
+class Lines(Panel):
     """Curves. ``marked`` picks each one's points to mark; ``guide`` is a vertical line's place.
 
     A single curve is named only with ``legend``.
     """
-    curves = [
-        Curve(
-            _short(label),
-            np.asarray(xs, float),
-            np.asarray(ys, float),
-            list(marked.get(label, [])) if marked else None,
-        )
-        for label, (xs, ys) in series.items()
-    ]
-    longest = max(len(curve.label) for curve in curves)
-    columns = 3 if longest <= 9 else 2 if longest <= 19 else 1
-    legend_rows = -(-len(curves) // columns) if legend or len(curves) > 1 else 0
-    plot = Lines(curves, x, y, guide, steps, columns if legend_rows else 0)
-    return Panel(_short(title, _TITLE), plot, 2.2, 0.8, 0.2, 0.58 + 0.21 * legend_rows)
+
+    def __init__(
+        self,
+        title: str,
+        x: Scale,
+        y: Scale,
+        series: Mapping[str, tuple[ArrayLike, ArrayLike]],
+        *,
+        marked: Mapping[str, Sequence[int]] = {},
+        guide: float | None = None,
+        steps: bool = False,
+        legend: bool = False,
+    ) -> None:
+        self.x, self.y, self.guide, self.steps = x, y, guide, steps
+        self.labels = [_short(name) for name in series]
+        self.curves = [np.array(points, float) for points in series.values()]
+        """Each has a row of x and a row of y."""
+        self.marked = [list(marked.get(name, [])) for name in series] if marked else None
+        longest = max(map(len, self.labels))
+        self.columns = 3 if longest <= 9 else 2 if longest <= 19 else 1
+        self.legend_rows = -(-len(series) // self.columns) if legend or len(series) > 1 else 0
+        super().__init__(title, 2.2, 0.8, 0.2, 0.58 + 0.21 * self.legend_rows)
 
 
 def det(
@@ -244,26 +197,30 @@ def det(
         if (inside := ((rates > 0) & ((rates < 1) | x.log)).all(axis=0)).any():
             series[name] = rates[0, inside], rates[1, inside]
             marks[name] = np.flatnonzero(np.asarray(operating)[inside]).tolist()
-    return [lines(title, x, y, series, marked=marks, legend=len(groups) > 1)] if series else []
+    return [Lines(title, x, y, series, marked=marks, legend=len(groups) > 1)] if series else []
 
 
-def heat_map(
-    title: str, rows: Sequence[str], columns: Sequence[str], rates: ArrayLike, axes_are: str
-) -> Panel:
+class HeatMap(Panel):
     """A grid of rates, each printed in its cell."""
-    values = np.asarray(rates, float)
-    column_labels = [printable(name) for name in columns]
-    if max(map(_length, column_labels)) > 1.2:  # Too long to slant, so they go by number.
-        numbers = {name: str(place) for place, name in enumerate(rows, 1)}
-        column_labels = [numbers.get(name) or _short(name, 18) for name in columns]
-        rows = [f"{number}. {name}" for name, number in numbers.items()]
-    wrapped = [_wrapped(name, 1.7 if len(columns) < 6 else 1.2, 5) for name in rows]
-    row_labels = ["\n".join(name) for name in wrapped]
-    left = 0.2 + max(_length(line) for name in wrapped for line in name)
-    longest = max(map(_length, column_labels))
-    crowded = longest > (WIDTH - left) / len(columns) - 0.08
-    below = 0.6 + (0.7 * longest if crowded else 0)
-    height = max(0.36, 0.06 + 0.16 * max(map(len, wrapped)))
-    cells = [[percent(value) for value in row] for row in values]
-    plot = HeatMap(values, cells, row_labels, column_labels, crowded, textwrap.fill(axes_are, 64))
-    return Panel(_short(title, _TITLE), plot, height * len(rows), left, 0.05, below)
+
+    def __init__(
+        self,
+        title: str,
+        rows: Sequence[str],
+        columns: Sequence[str],
+        rates: ArrayLike,
+        axes_are: str,
+    ) -> None:
+        self.rates, self.axes_are = np.asarray(rates, float), textwrap.fill(axes_are, 64)
+        self.columns = [printable(name) for name in columns]
+        if max(map(_length, self.columns)) > 1.2:  # Too long to slant, so they go by number.
+            numbers = {name: str(place) for place, name in enumerate(rows, 1)}
+            self.columns = [numbers.get(name) or _short(name, 18) for name in columns]
+            rows = [f"{number}. {name}" for name, number in numbers.items()]
+        wrapped = [_wrapped(name, 1.7 if len(columns) < 6 else 1.2, 5) for name in rows]
+        self.rows = ["\n".join(name) for name in wrapped]
+        left = 0.2 + max(_length(line) for name in wrapped for line in name)
+        longest = max(map(_length, self.columns))
+        self.slanted = longest > (WIDTH - left) / len(columns) - 0.08
+        height = max(0.36, 0.06 + 0.16 * max(map(len, wrapped)))
+        super().__init__(title, height * len(rows), left, 0.05, 0.6 + 0.7 * longest * self.slanted)

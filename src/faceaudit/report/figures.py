@@ -90,7 +90,7 @@ def rank_curves(view: View) -> Figure | None:
                 name = view.label({"factor": term, "group": group})
                 series[name] = steps, curves.rank_curve(part, deepest)
                 marks[name] = [round(deepest ** (place / (len(parts) + 1))) - 1]
-            panels.append(drawing.lines(view.title(term), x, y, series, marked=marks, steps=True))
+            panels.append(drawing.Lines(view.title(term), x, y, series, marked=marks, steps=True))
         by_rank = (view.estimates(Measure("tpir", rank), term) for rank in ranks)
         for own in zip(*filter(None, by_rank), strict=True):
             rows.append([*labels(view, own[0]), *(percent(row["value"]) for row in own)])
@@ -128,9 +128,8 @@ def trade_off(view: View) -> Figure | None:
             series[view.group(term, group)] = false, missed, np.isin(grid, operating)
             whose = labels(view, {"factor": term, "group": group})
             for at in np.flatnonzero(np.isin(grid, [*operating, *near])):
-                rows.append(
-                    [*whose, about(float(grid[at])), percent(missed[at]), percent(false[at])]
-                )
+                rates = percent(missed[at]), percent(false[at])
+                rows.append([*whose, about(float(grid[at])), *rates])
         if len(parts) <= MOST_LINES:
             panels += drawing.det(view.title(term), _FPIR, _FNIR, series)
     columns = ["Factor", "Group", "Threshold", "Missed", "Falsely matched"]
@@ -176,9 +175,9 @@ def against_threshold(view: View) -> Figure | None:
     x = Scale(f"Threshold ({view.closer} is stricter)")
     y = Scale(f"Share of {view.miss.trials}", percent=True)
     errors = {name: (fine, curve) for name, curve in rates_at(fine).items()}
-    panels = [drawing.lines("Both errors", x, y, errors, guide=guide)]
+    panels = [drawing.Lines("Both errors", x, y, errors, guide=guide)]
     x, y = Scale(f"Score ({view.closer} is closer)"), Scale("Share of scores", percent=True)
-    panels.append(drawing.lines("Scores", x, y, shares, guide=guide, steps=True))
+    panels.append(drawing.Lines("Scores", x, y, shares, guide=guide, steps=True))
     rows = list(zip(*cells.values(), strict=True))
     return Figure(
         "thresholds",
@@ -213,7 +212,7 @@ def false_match_map(view: View) -> Figure:
             ]
         if len(found) <= MOST_LINES:
             axes = "Rows: who was searched. Columns: who was returned."
-            panels.append(drawing.heat_map(view.title(term), list(found), columns, grid, axes))
+            panels.append(drawing.HeatMap(view.title(term), list(found), columns, grid, axes))
     columns = ["Factor", "Searched", "Returned", "Count", "Rate"]
     return Figure(
         "false-match-map",

@@ -178,12 +178,10 @@ class Gap:
         if lost_faces and not self.error.is_miss:
             return f"A gap {by} comes mainly from faces that were not found."
         worse, better = map(self.name, pair)
-        if self._noun == "group":
-            who = f"{worse} fares worst" if is_worst else f"{worse} fares worse than {better}"
-        else:
-            who = "it does " + (
-                f"worst in {worse}" if is_worst else f"worse in {worse} than in {better}"
-            )
+        who = f"{worse} fares worst" if is_worst else f"{worse} fares worse than {better}"
+        if self._noun == "condition":
+            how = f"worst in {worse}" if is_worst else f"worse in {worse} than in {better}"
+            who = f"it does {how}"
         start = "Yes," if self.primary else "There seems to be a gap"
         return f"{start} {by}: {who}{', mainly because no face was found' * lost_faces}."
 
@@ -337,13 +335,12 @@ def _unsettled(view: View, error: Error, term: str) -> list[Unsettled]:
 
 def false_matches_needed(view: View, error: Error, term: str) -> list[str]:
     """Says so, where only the doubt in a matched threshold leaves an answer open."""
-    if not (
-        needed := max((p.false_matches or 0 for p in _unsettled(view, error, term)), default=0)
-    ):
+    needed = [pair.false_matches for pair in _unsettled(view, error, term) if pair.false_matches]
+    if not needed:
         return []
     return [
         "There were too few false matches to be sure of the matched threshold. A test with about "
-        f"{upward(needed):,.0f} would probably settle it."
+        f"{upward(max(needed)):,.0f} would probably settle it."
     ]
 
 
@@ -416,11 +413,8 @@ def _change(view: View, error: Error, rows: list[Row]) -> str:
     sides = ("gap", "level"), ("versus_gap", "versus_level")
     (wide, here), (narrow, there) = sorted(sides, key=lambda side: -abs(row[side[0]]))
     worse, better = (view.named(row["factor"], group) for group in error.worse_first(row, wide))
-    other = "there was no gap"
-    if row[narrow]:
-        other = (
-            f"the gap was {points(row[narrow])}{' the other way' * (row[wide] * row[narrow] < 0)}"
-        )
+    other = f"the gap was {points(row[narrow])}" if row[narrow] else "there was no gap"
+    other += " the other way" * (row[wide] * row[narrow] < 0)
     more = f" This is the largest of {len(differing)} such differences." * (len(differing) > 1)
     if row["across"] == SYSTEM:
         more += _unchanged(rows)
@@ -491,9 +485,9 @@ def _before_and_after(gap: Gap, adjusted: Row, raw: Row) -> tuple[str, str]:
         verdict = "A gap remains." if left > 0 else "The gap reverses."
         if raw["verdict"] != "differs":
             verdict = "A gap appears that was hidden before."
-        if banded := [view.name(one) for one in factors if are_bands(view.analysis.groups[one])]:
+        if bands := [view.name(one) for one in factors if are_bands(view.analysis.groups[one])]:
             verdict += (
-                f" Part of it may be due to differences within the bands of {listing(banded)}."
+                f" Part of it may be due to differences within the bands of {listing(bands)}."
             )
     elif adjusted["verdict"] == "within_margin":
         verdict = "Any gap that is left is likely small."

@@ -17,17 +17,16 @@ _FEWEST_ERRORS = 5
 
 def how_often(view: View, error: Error, also: str = "") -> Answer:
     """How often it makes one kind of error. ``also`` is what a study adds after the range."""
-    words, found = error.words, view.overall(error.measure)
+    words, row = error.words, view.rate(error)
     question = words.question or f"How often is someone {words.verb}?"
-    if found is None and not error.is_miss and view.analysis.threshold is None:
+    if row is None and not error.is_miss and view.analysis.threshold is None:
         why = "With no cut-off, every search returns somebody, however unlike the person sought."
         return Answer(question, "Not measured: no threshold was set.", why * view.has_gallery)
-    if found is None:
+    if row is None:
         return Answer(question, f"Not measured: there were no {error.among}.")
     if all(error.metric is not one.metric for one in view.errors):
-        tried = count(found["trials"], f"such {words.trial}", f"such {words.trials}")
+        tried = count(row["trials"], f"such {words.trial}", f"such {words.trials}")
         return Answer(question, f"Not measured: in {tried} there was no {_usable(view)}.")
-    row = error.of(found)
     if row["events"]:
         rare = f", or about {one_in(row['value'])}" if row["value"] <= RARE else ""
         did = words.did or f"{words.verb} someone"
@@ -39,11 +38,11 @@ def how_often(view: View, error: Error, also: str = "") -> Answer:
         expected = f"could still be up to {percent(row['high'])}"
     narrowest = ", at its narrowest" * view.is_narrowest
     detail = f"For other people like these, the true rate {expected} (95% range{narrowest})."
-    if wider := view.overall(error.measure, AT_TARGET):
+    if wider := view.rate(error, AT_TARGET):
         detail += (
             " That range is for the threshold that was chosen. At the target rate of false "
             "matches, for which other people might need another threshold, it is "
-            f"{span(error.of(wider))}."
+            f"{span(wider)}."
         )
     unscored = _unscored(view, error, row) if view.kind.has_scores else []
     return Answer(question, answer, " ".join(filter(None, [detail, also, *unscored])))
@@ -56,7 +55,7 @@ def _usable(view: View) -> str:
 
 def _unscored(view: View, error: Error, row: Row) -> list[str]:
     """How many of a rate's trials could not be scored, and the rate without them."""
-    rest = view.overall(error.measure, ACQUIRED_ONLY)
+    rest = view.rate(error, ACQUIRED_ONLY)
     lost = row["trials"] - rest["trials"] if rest else 0
     if error.is_miss and (fta := view.overall(Measure("fta"))):
         lost = fta["events"]
@@ -69,7 +68,7 @@ def _unscored(view: View, error: Error, row: Row) -> list[str]:
         said.append(f"It could not add {people} to its list at all.")
     if rest:
         others = count(rest["trials"], error.words.trial, error.trials)
-        rate = percent(error.of(rest)["value"])
+        rate = percent(rest["value"])
         said.append(f"Counting only the {others} that had a {_usable(view)}, the rate was {rate}.")
     return said
 
@@ -81,15 +80,13 @@ def rate_lines(view: View) -> list[Point]:
 
 def error_line(view: View, error: Error) -> Point:
     """How often it makes one kind of error, for everyone together."""
-    lead, found = f"{error.name}:", view.overall(error.measure)
-    if found is None or error not in view.errors:
+    lead, row, trials = f"{error.name}:", view.rate(error), error.among
+    if row is None or error not in view.errors:
         return Point(lead, "Not measured in this test.")
-    row, trials = error.of(found), error.among
     if not row["events"]:
         most = percent(row["high"]) + ", or more if people recur" * view.is_narrowest
-        return Point(
-            lead, f"None in {row['trials']:,} {trials}. The true rate could be up to {most}."
-        )
+        seen = f"None in {row['trials']:,} {trials}."
+        return Point(lead, f"{seen} The true rate could be up to {most}.")
     narrowest = " at its narrowest" * view.is_narrowest
     return Point(lead, f"{percent(row['value'])} of {trials} (95% range {span(row)}{narrowest}).")
 

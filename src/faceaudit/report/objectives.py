@@ -10,7 +10,7 @@ from faceaudit.report import thresholds
 from faceaudit.report.findings import Gap, Tests, changes, headline_tests
 from faceaudit.report.headlines import how_often
 from faceaudit.report.parts import Answer, Point
-from faceaudit.report.phrases import number, percent, points, signed
+from faceaudit.report.phrases import number, points, signed
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, View
 from faceaudit.text import count, listing
@@ -53,7 +53,7 @@ def answers(view: View) -> Answers:
     }
 
 
-def cannot(letter: str, it_takes: str = "") -> Answer:
+def _cannot(letter: str, it_takes: str) -> Answer:
     return Answer(QUESTIONS[letter], CANNOT, it_takes, has_evidence=False)
 
 
@@ -73,16 +73,14 @@ def _variation(view: View) -> Answer:
         where = f"in {error.name.lower()} by {view.name(term)}"
         widest.append((spread["value"], where, bool(Gap(view, error, term).differ)))
         rates = sorted(view.compared(view.rates(error.measure, term)), key=lambda r: r["value"])
-        best, *_, worst = (
-            f"{percent(r['value'])} for {view.named(term, r['group'])}" for r in rates
-        )
+        best, *_, worst = map(view.rate_for, rates)
         text = f"from {best} to {worst}, a spread of {with_range(spread, _points)} points."
         if ratio["value"] is not None:
             text += f" The worst rate over the best is {with_range(ratio, number)}."
         details.append(Point(f"{_iso(error)} by {view.name(term)}:", text))
     if not details:
         least = view.analysis.min_group
-        return cannot("b", f"It takes a --by factor with two groups of {least} people.")
+        return _cannot("b", f"It takes a --by factor with two groups of {least} people.")
     size, where, shown = max(widest)
     chance = "That is more than chance would explain." if shown else "That could be chance."
     answer = f"The widest gap between two groups is {points(size)}, {where}. {chance}"
@@ -101,7 +99,7 @@ def _iso(error: Error) -> str:
 def _significance(view: View) -> Answer:
     primary = view.result.comparisons.filter("primary")
     if primary.is_empty():
-        return cannot("c", "No comparison was named up front with --by, or none could be made.")
+        return _cannot("c", "No comparison was named up front with --by, or none could be made.")
     details = []
     for error, term in product(view.errors, view.analysis.primary):
         gap = Gap(view, error, term)
@@ -124,15 +122,14 @@ def _uses(view: View) -> Answer:
         "results to faceaudit compare --own-thresholds."
     )
     if tests := headline_tests(view, USE):
-        found = changes(
-            view, QUESTIONS["d"], tests, "image type", "No, a gap changes with image type"
-        )
+        no = "No, a gap changes with image type"
+        found = changes(view, QUESTIONS["d"], tests, "image type", no)
         return replace(found, detail=f"Image types stand in for uses here. {found.detail} {how}")
     why = (
         "It takes two ways of using the system, such as two kinds of photograph, and groups of "
         "people to compare in each."
     )
-    return cannot("d", f"{why} {how}")
+    return _cannot("d", f"{why} {how}")
 
 
 def _changes_with(view: View, letter: str, tests: dict[str, Tests], the: str = "") -> Answer | None:
@@ -150,7 +147,7 @@ def _environment(view: View) -> Answer:
     how = (
         "Record light, weather or the like for each image, and name the columns with --environment."
     )
-    return _changes_with(view, "e", tests) or cannot("e", how)
+    return _changes_with(view, "e", tests) or _cannot("e", how)
 
 
 def _across_conditions(view: View, kind: str) -> Tests:
@@ -173,4 +170,4 @@ def _system_factors(view: View) -> Answer:
     if answer := _changes_with(view, "f", tests, "the "):
         return replace(answer, detail=f"{answer.detail} {how}".strip())
     no_groups = "It takes groups to compare. Name a column of them with --by."
-    return cannot("f", how if view.analysis.primary else no_groups)
+    return _cannot("f", how if view.analysis.primary else no_groups)

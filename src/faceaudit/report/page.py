@@ -179,12 +179,10 @@ class Page:
         if not isinstance(name, str) or name not in panels:
             names = ", ".join(map(repr, panels))
             wanted = "of errors by group" if name is None else repr(name)
-            raise refuse(
-                f"This result has no figure {wanted}.",
-                f"Give `name` as one of: {names}."
-                if panels
-                else "It has no other. See `estimates`.",
+            fix = (
+                f"Give `name` as one of: {names}." if names else "It has no other. See `estimates`."
             )
+            raise refuse(f"This result has no figure {wanted}.", fix)
         return painting.figure(panels[name])
 
     def table(self, result: Result, format: str) -> str:

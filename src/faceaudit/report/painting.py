@@ -6,7 +6,7 @@ Colour never carries meaning alone: lines differ in dash and marker too.
 import io
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,17 +14,30 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure, FigureBase
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import (
+    FixedLocator,
+    FuncFormatter,
+    Locator,
+    LogLocator,
+    MaxNLocator,
+    NullLocator,
+)
+from numpy.typing import NDArray
 
-from faceaudit.report.drawing import COLOURS, WIDTH, Dots, HeatMap, Lines, Panel
+from faceaudit.report.drawing import COLOURS, WIDTH, Dots, HeatMap, Lines, Panel, Scale
+from faceaudit.report.phrases import percent
 
 _GAP = 0.24
 _INK, _FAINT, _RULE = "#1c2430", "#5b6675", "#dfe3e8"
 _PAPER = {"facecolor": "white", "linewidth": 0, "pad": 1}
 _NOTE: dict[str, Any] = {"color": _FAINT, "style": "italic", "size": 8.5, "bbox": _PAPER}
+_SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^DvPX*"
+_ROUND_RATES = (*(10.0**-n for n in range(2, 10)), 0.1, 0.5, 0.9, 0.99, 0.05, 0.2, 0.3, 0.02, 0.7)
+"""The ticks of a DET curve, in order of preference."""
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -38,6 +51,11 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
+    "legend.frameon": False,
+    "legend.borderaxespad": 0,
+    "legend.labelspacing": 0.45,
+    "legend.handlelength": 2.8,
+    "legend.columnspacing": 1.2,
     "grid.color": _RULE,
     "xtick.color": _FAINT,
     "ytick.color": _FAINT,
@@ -45,6 +63,8 @@ _STYLE: dict[Any, Any] = {
 
 _PERCENT = FuncFormatter(lambda value, _: f"{100 * value:.4g}%")
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
+
+_Setter = Callable[..., object]
 
 
 class NotebookFigure(Figure):
@@ -105,13 +125,13 @@ def _draw(panel: Panel, canvas: FigureBase) -> None:
     across = panel.left / WIDTH, 1 - (panel.left + panel.right) / WIDTH
     up = panel.below / panel.height, panel.plot_height / panel.height
     axes = canvas.add_axes((across[0], up[0], across[1], up[1]))
-    match panel.plot:
+    match panel:
         case Dots():
-            _dots(axes, panel.plot)
+            _dots(axes, panel)
         case Lines():
-            _lines(axes, panel.plot)
+            _lines(axes, panel)
         case HeatMap():
-            _heat_map(axes, panel.plot)
+            _heat_map(axes, panel)
 
 
 def _dots(axes: Axes, plot: Dots) -> None:
@@ -143,91 +163,72 @@ def _dots(axes: Axes, plot: Dots) -> None:
 
 
 def _lines(axes: Axes, plot: Lines) -> None:
-    handles = []
+    handles, marks = [], np.empty((2, 0))
     for i, curve in enumerate(plot.curves):
+        marked = plot.marked[i] if plot.marked else []
+        marks = np.hstack([marks, curve[:, marked]])
         handles += axes.plot(
-            curve.x,
-            curve.y,
+            *curve,
             color=COLOURS[i],
             linestyle=_DASHES[i % len(_DASHES)],
             linewidth=1.6,
-            marker="" if curve.marked is None else _MARKERS[i],
-            markevery=curve.marked or [],
+            marker=_MARKERS[i] if plot.marked else "",
+            markevery=marked,
             drawstyle="steps-post" if plot.steps else "default",
         )
     if plot.y.anchor is not None:
         axes.axhline(plot.y.anchor, color=_RULE, linewidth=0.8, zorder=0)
     if plot.guide is not None:
         axes.axvline(plot.guide, color=_INK, linewidth=0.8)
-    for axis, scale, set_scale in (
-        (axes.xaxis, plot.x, axes.set_xscale),
-        (axes.yaxis, plot.y, axes.set_yscale),
-    ):
-        if scale.deviate:
-            _space_as_deviates(axes, plot, upright=axis is axes.yaxis)
-        elif scale.log:
-            least, most = axis.get_data_interval()
-            if 0 < least <= most < 1.001 * least:  # A flat curve gives the axis no length.
-                (axes.set_ylim if axis is axes.yaxis else axes.set_xlim)(least / 2, 2 * most)
-            set_scale("log", nonpositive="mask")
-            low, high = axis.get_view_interval()
-            steps = (1, 2, 5) if high < 150 * low else (1,)
-            is_narrow = high < 5 * low  # Too few of those steps would fall within it.
-            axis.set_major_locator(
-                MaxNLocator(4, steps=[1, 2, 5, 10])
-                if is_narrow
-                else mpl.ticker.LogLocator(subs=steps, numticks=9)
-            )
-            axis.set_minor_locator(NullLocator())
-        else:
-            if scale.percent and not any(axis.get_data_interval()):  # No rate is below nothing.
-                (axes.set_ylim if axis is axes.yaxis else axes.set_xlim)(-0.002, 0.05)
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-        axis.set_major_formatter(_PERCENT if scale.percent else _PLAIN)
-        axis.set_label_text(scale.label)
+    _scale(axes.xaxis, plot.x, marks[0], axes.set_xscale, axes.set_xlim)
+    _scale(axes.yaxis, plot.y, marks[1], axes.set_yscale, axes.set_ylim)
     axes.grid()
-    if plot.legend_columns:
-        axes.figure.legend(
-            handles, [curve.label for curve in plot.curves], loc="lower center",
-            ncols=plot.legend_columns, frameon=False, borderaxespad=0, labelspacing=0.45,
-            handlelength=2.8, columnspacing=1.2,
-        )  # fmt: skip
+    if plot.legend_rows:
+        axes.figure.legend(handles, plot.labels, loc="lower center", ncols=plot.columns)
 
 
-def _space_as_deviates(axes: Axes, plot: Lines, *, upright: bool) -> None:
-    from scipy.special import ndtr, ndtri  # Slow to import, and only a DET curve needs it.
+def _scale(
+    axis: Axis, scale: Scale, marks: NDArray[Any], set_scale: _Setter, set_limits: _Setter
+) -> None:
+    """Space one axis of some curves, and choose its ticks. ``marks`` must stay in view."""
+    least, most = axis.get_data_interval()
+    ticks: Locator = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10])
+    if scale.deviate:
+        from scipy.special import ndtr, ndtri  # Slow to import, and only a DET curve needs it.
 
-    axis = axes.yaxis if upright else axes.xaxis
-    set_scale = axes.set_yscale if upright else axes.set_xscale
-    set_scale("function", functions=(lambda p: ndtri(np.clip(p, 1e-15, 1 - 1e-15)), ndtr))
-    low, high = ndtri(axis.get_data_interval()) + np.array([-0.15, 0.15])
-    marks = [(one.y if upright else one.x)[at] for one in plot.curves for at in one.marked or []]
-    # Past a half, one error is so common that the other is of no interest.
-    high = min(high, max(low + 2, 0.3, *ndtri(marks) + 0.15))
-    (axes.set_ylim if upright else axes.set_xlim)(ndtr(low), ndtr(high))
-    ticks: list[float] = []  # Round rates, far enough apart to be read.
-    for rate in (*(10.0**-n for n in range(2, 10)), 0.1, 0.5, 0.9, 0.99, 0.05, 0.2, 0.3, 0.02, 0.7):
-        apart = all(abs(ndtri(rate) - ndtri(tick)) > (high - low) / 6 for tick in ticks)
-        ticks += [rate] * bool(apart and low <= ndtri(rate) <= high)
-    axis.set_major_locator(mpl.ticker.FixedLocator(sorted(ticks)))
+        set_scale("function", functions=(lambda p: ndtri(np.clip(p, 1e-15, 1 - 1e-15)), ndtr))
+        low, high = float(ndtri(least)) - 0.15, float(ndtri(most)) + 0.15
+        # Past a half, one error is so common that the other is of no interest.
+        high = min(high, max(low + 2, 0.3, *ndtri(marks) + 0.15))
+        set_limits(ndtr(low), ndtr(high))
+        rates: list[float] = []  # Those that are far enough apart to be read.
+        for rate in _ROUND_RATES:
+            apart = all(abs(ndtri(rate) - ndtri(other)) > (high - low) / 6 for other in rates)
+            rates += [rate] * bool(apart and low <= ndtri(rate) <= high)
+        ticks = FixedLocator(sorted(rates))
+    elif scale.log:
+        if 0 < least <= most < 1.001 * least:  # A flat curve gives the axis no length.
+            set_limits(least / 2, 2 * most)
+        set_scale("log", nonpositive="mask")
+        low, high = axis.get_view_interval()
+        ticks = LogLocator(subs=(1, 2, 5) if high < 150 * low else (1,), numticks=9)
+        if high < 5 * low:  # Too few of those steps would fall within it.
+            ticks = MaxNLocator(4, steps=[1, 2, 5, 10])
+        axis.set_minor_locator(NullLocator())
+    elif scale.percent and least == most == 0:  # No rate is below nothing.
+        set_limits(-0.002, 0.05)
+    axis.set_major_locator(ticks)
+    axis.set_major_formatter(_PERCENT if scale.percent else _PLAIN)
+    axis.set_label_text(scale.label)
 
 
 def _heat_map(axes: Axes, plot: HeatMap) -> None:
-    top = np.nanmax(plot.values) or 1.0
-    axes.pcolormesh(plot.values, cmap="Oranges", vmin=0, vmax=1.15 * top, edgecolor="white")
-    for (row, column), value in np.ndenumerate(plot.values):
-        axes.text(
-            column + 0.5,
-            row + 0.5,
-            plot.cells[row][column],
-            ha="center",
-            va="center",
-            color="white" if value > 0.75 * top else _INK,
-            size=8.5 if len(plot.columns) < 7 else 7,
-        )
-    slant: dict[str, Any] = (
-        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if plot.slanted else {}
-    )
+    top = np.nanmax(plot.rates) or 1.0
+    axes.pcolormesh(plot.rates, cmap="Oranges", vmin=0, vmax=1.15 * top, edgecolor="white")
+    write = partial(axes.text, ha="center", va="center", size=8.5 if len(plot.columns) < 7 else 7)
+    for (row, column), rate in np.ndenumerate(plot.rates):
+        write(column + 0.5, row + 0.5, percent(rate), color="white" if rate > 0.75 * top else _INK)
+    slant = _SLANT if plot.slanted else {}
     axes.set_xticks(np.arange(len(plot.columns)) + 0.5, plot.columns, color=_INK, **slant)
     axes.set_yticks(np.arange(len(plot.rows)) + 0.5, plot.rows, color=_INK)
     axes.invert_yaxis()

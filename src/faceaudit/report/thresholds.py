@@ -69,9 +69,8 @@ def _who_bore(view: View) -> Answer | None:
         if borne := burden(view, error, term):
             said.append(Point(f"By {view.name(term)},", f"{borne.words}."))
             nouns.add(view.noun(term))
-            if all(
-                error.worse_first(row)[0] != borne.group for row in Gap(view, error, term).differ
-            ):
+            worse = (error.worse_first(pair)[0] for pair in Gap(view, error, term).differ)
+            if borne.group not in worse:
                 unproven.append(f"{error.name.lower()} by {view.name(term)}")
     if not said:
         return None
@@ -95,10 +94,7 @@ def _other_thresholds(view: View) -> Answer | None:
                 continue
             rates = {row["group"]: row for row in view.rates(error.at(at), term)}
             sides = sorted((rates[pair["group"]], rates[pair["versus"]]), key=lambda r: -r["value"])
-            counts = " against ".join(
-                f"{percent(row['value'])} for {view.named(term, row['group'])} ({counted(row)})"
-                for row in sides
-            )
+            counts = " against ".join(f"{view.rate_for(row)} ({counted(row)})" for row in sides)
             if at in sweep.where("differs"):
                 sure.append(f"At {about(at)}, {counts}.")
             else:
@@ -136,19 +132,19 @@ class _Sweep:
 
         It can only where some gap's 95% range, combined from the groups' ranges, excludes zero.
         """
-        return at != self.view.analysis.threshold and any(  # If it is, this is that audit.
+        if at == self.view.analysis.threshold:  # This is that audit.
+            return False
+        rates = self.view.compared(self.view.swept(self.error, at, self.term))
+        return any(
             a["value"] - b["value"] > math.hypot(a["value"] - a["low"], b["high"] - b["value"])
-            for a, b in permutations(
-                self.view.compared(self.view.swept(self.error, at, self.term)), 2
-            )
+            for a, b in permutations(rates, 2)
         )
 
     def _has_few_errors(self, at: float) -> bool:
         """Whether an error that is judged by ratios has become too rare to judge."""
         overall = _overall(self.view, self.error, at)
-        return bool(
-            self.error.metric.margin == "ratio" and overall and (overall["value"] or 0) < 0.05
-        )
+        is_rare = overall is not None and (overall["value"] or 0) < 0.05
+        return is_rare and self.error.metric.margin == "ratio"
 
     def state(self, at: float) -> str:
         """A few words on the gap at one threshold."""
@@ -206,12 +202,11 @@ class _Sweep:
         if not (cost := _overall(view, other, at)) or cost["value"] is None:
             return ""
         text = f" At {about(at)}, {other.name.lower()} are {with_range(cost)}"
-        if view.analysis.threshold is not None and (now := view.overall(other.measure)):
-            text += f", against {percent(other.shown(now)['value'])} at the threshold in use"
-        worse = _sweep(view, other, self.term).gaps.get(at, {}).get("worse")
-        return text + (
-            "." if worse is None else f", and {view.named(self.term, worse)} fares worse."
-        )
+        if view.analysis.threshold is not None and (now := view.rate(other)):
+            text += f", against {percent(now['value'])} at the threshold in use"
+        if worse := _sweep(view, other, self.term).gaps.get(at, {}).get("worse"):
+            text += f", and {view.named(self.term, worse)} fares worse"
+        return f"{text}."
 
 
 def _sweep(view: View, error: Error, term: str) -> _Sweep:
@@ -228,9 +223,9 @@ def rates_at(view: View, threshold: float) -> list[str]:
     """A sentence for each of everyone's errors, at a threshold of the sweep and as it is now."""
     return [
         f"There, {error.name.lower()} are {percent(there['value'])}, "
-        f"against {percent(error.shown(now)['value'])} now."
+        f"against {percent(now['value'])} now."
         for error in view.errors
-        if (there := _overall(view, error, threshold)) and (now := view.overall(error.measure))
+        if (there := _overall(view, error, threshold)) and (now := view.rate(error))
     ]
 
 

@@ -11,11 +11,11 @@ from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure, Metric, Words, ranks_reported
 from faceaudit.core.privacy import masked
-from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, METHODS, SYSTEM, Record
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, METHODS, Record
 from faceaudit.core.result import Result
 from faceaudit.core.study import kind_named
 from faceaudit.core.transactions import MATED
-from faceaudit.report.phrases import quoted
+from faceaudit.report.phrases import percent, quoted
 
 Row = dict[str, Any]
 RecordT = TypeVar("RecordT", bound=Record)
@@ -81,10 +81,8 @@ class Error:
         """An estimate of the measure as one of this error: a miss is a hit that did not happen."""
         if not self.metric.is_success or estimate["value"] is None:
             return estimate
-        errors, is_count = (
-            estimate["trials"] - estimate["events"],
-            estimate["condition"] != ADJUSTED,
-        )
+        errors = estimate["trials"] - estimate["events"]
+        is_count = estimate["condition"] != ADJUSTED
         value = errors / estimate["trials"] if is_count else 1 - estimate["value"]
         low, high = 1 - estimate["high"], 1 - estimate["low"]
         return estimate | {"events": errors, "value": value, "low": low, "high": high}
@@ -103,10 +101,8 @@ class View:
         self._as_success, self._factors = as_success, factors
         self.result, self.record, self.analysis = result, result.record, result.record.analysis
         self.attempts = masked(result.transactions, self.analysis)
-        names = (self.analysis.under(name).kind for name in self.analysis.of_kind(SYSTEM) or [MAIN])
-        self.kinds = sorted(
-            map(kind_named, set(names)), key=lambda kind: (-len(kind.metrics), kind.name)
-        )
+        names = {self.analysis.under(name).kind for name in self.analysis.primary_conditions}
+        self.kinds = sorted(map(kind_named, sorted(names)), key=lambda kind: -len(kind.metrics))
         """The kinds of transactions in the result. Only a comparison can have more than one."""
         self.kind = self.kinds[0]
         self.metrics = [metric for kind in self.kinds for metric in kind.metrics]
@@ -118,7 +114,6 @@ class View:
         self._indexes: dict[tuple[str, ...], dict[tuple[object, ...], list[int]]] = {}
         self.swept_rows: set[int] = set()
         """The places in ``thresholds`` of the rows that were looked up, which a dossier saves."""
-        self.miss_by_rank = replace(self.miss, measure=self.miss.at(None))
 
     def own(self, record: type[RecordT]) -> RecordT:
         """The record, as that of the study whose page this is."""
@@ -177,6 +172,10 @@ class View:
         name = self.group(term, group)
         is_band = self.analysis.compares(term, group) and are_bands([group])
         return quoted(f"{self.name(term)} {name}" if is_band and ":" not in term else name)
+
+    def rate_for(self, rate: Row) -> str:
+        """As in: 12.5% for “A”."""
+        return f"{percent(rate['value'])} for {self.named(rate['factor'], rate['group'])}"
 
     def result_in(self, group: str) -> str:
         """In a comparison, the result that a row's group belongs to."""
@@ -268,6 +267,11 @@ class View:
         rows = self._select(table, measure, term, condition)
         error = next((one for one in self._errors if one.metric.name == measure.metric), None)
         return [error.shown(row) for row in rows] if error else rows
+
+    def rate(self, error: Error, condition: str = MAIN) -> Row | None:
+        """Everyone's rate in the page's direction, if there is one."""
+        found = self.overall(error.measure, condition)
+        return found and error.shown(found)
 
     def swept(self, error: Error, threshold: float, term: str = ALL) -> list[Row]:
         """Each group's rate at one threshold of the sweep."""

@@ -210,7 +210,7 @@ def _crowd(fpir: float, options: PlanOptions) -> Crowd:
 
 def _draw_curve(plan: Plan, file: Path) -> None:
     people = [point.people_per_group for point in plan.curve]
-    curve = drawing.lines(
+    curve = drawing.Lines(
         f"Power for {' against '.join(map(_stated, plan.rates or ()))}",
         Scale(f"People a group, with {count(plan.attempts, 'attempt')} each"),
         Scale("Chance of finding the gap", percent=True, anchor=0),

@@ -170,13 +170,10 @@ def _by_make_up(view: View) -> list[Block | None]:
 def _recipes(view: View, names: list[str]) -> TextTable:
     rows = []
     for name in names:
-        found = [view.overall(error.measure, name) for error in view.errors]
+        found = [view.rate(error, name) for error in view.errors]
         size = next((row["gallery_size"] for row in found if row), None)
         recipe = "all the fillers" if name == MAIN else view.analysis.conditions[name].description
-        rates = (
-            with_range(error.of(row)) if row else NONE
-            for error, row in zip(view.errors, found, strict=True)
-        )
+        rates = (with_range(row) if row else NONE for row in found)
         rows.append([name, recipe, whole(size), *rates])
     columns = ["Gallery", "Recipe", "Candidates", *(error.name for error in view.errors)]
     return TextTable("The galleries, with everyone's rates", columns, rows, 2)
@@ -243,9 +240,9 @@ def _spreads(view: View, changes: list[Row]) -> TextTable:
 def _by_size(view: View) -> Figure | None:
     names, panels, rows = [*view.analysis.of_kind("size"), MAIN], [], []
     for error in view.errors:
-        found = (error.of(row) for name in names if (row := view.overall(error.measure, name)))
+        found = (view.rate(error, name) for name in names)
         rated = sorted(
-            (row for row in found if row["gallery_size"]), key=itemgetter("gallery_size")
+            (row for row in found if row and row["gallery_size"]), key=itemgetter("gallery_size")
         )
         rows += [[error.name, whole(row["gallery_size"]), with_range(row)] for row in rated]
         if len(sizes := [row["gallery_size"] for row in rated]) < 2:
@@ -255,7 +252,7 @@ def _by_size(view: View) -> Figure | None:
             series |= _extrapolated(view, sizes)
         x = Scale("Candidates in the gallery", log=True)
         y, marked = Scale(f"Share {error.verb}", percent=True, anchor=0), range(len(sizes))
-        panels.append(drawing.lines(error.name, x, y, series, marked={"Measured": marked}))
+        panels.append(drawing.Lines(error.name, x, y, series, marked={"Measured": marked}))
     if not panels:
         return None
     return Figure(

@@ -424,7 +424,7 @@ def _variants(view: View) -> TextTable:
     """The gap under every condition, by rank alone."""
     described = {MAIN: "the main analysis", ACQUIRED_ONLY: "only trials with both faces found"}
     described |= {name: one.description for name, one in view.analysis.conditions.items()}
-    measure, rows = view.miss_by_rank.measure, []
+    measure, rows = view.miss.at(None), []
     for name, description in described.items():
         rates = _estimates(view, measure, IN_TRAINING, condition=name)
         gap = _advantage(view, name, measure)

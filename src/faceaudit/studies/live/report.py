@@ -226,7 +226,7 @@ def _trade_off(view: View) -> Figure | None:
         marked = {"Everyone": np.searchsorted(grid, analysis.thresholds[:1]).tolist()}
         rate = Scale("Crowd passes with a false alert", percent=True, log=True)
         curve = {"Everyone": (false, missed)}
-        panels.append(drawing.lines("Both errors", rate, y, curve, marked=marked))
+        panels.append(drawing.Lines("Both errors", rate, y, curve, marked=marked))
     for term in [ALL, *analysis.primary]:
         parts = curves.split(view.mated, term, analysis, "mated", "score", *CROWD)
         series = {
@@ -234,7 +234,7 @@ def _trade_off(view: View) -> Figure | None:
             for name, part in parts.items()
         }
         if 0 < len(series) <= MOST_LINES:
-            panels.append(drawing.lines(view.title(term), x, y, series, guide=analysis.threshold))
+            panels.append(drawing.Lines(view.title(term), x, y, series, guide=analysis.threshold))
     shown = round_thresholds(grid[0], grid[-1])
     rates = curves.error_curves(view.attempts, np.array(shown), analysis)
     rows = [[about(at), *map(percent, both)] for at, *both in zip(shown, *rates, strict=True)]

@@ -209,7 +209,7 @@ def _scores(view: View, curves: Curves) -> Figure | None:
                     score(sign * scores.closest(n)) if n <= scores.scored else NONE for n in places
                 ]
                 rows.append([view.title(term), "Everyone" if term == ALL else name, kind, *reached])
-        panels += [drawing.lines(t, x, y, s, guide=guide, steps=True) for t, s in drawn.items()]
+        panels += [drawing.Lines(t, x, y, s, guide=guide, steps=True) for t, s in drawn.items()]
     columns = ["Factor", "Group", "Pairs", "99% reach", "Half reach", "1% reach"]
     return Figure(
         "scores",
@@ -252,7 +252,7 @@ def _matrix(view: View) -> Figure:
             one, other = (np.searchsorted(names, part[side]) for side in ("group", "versus"))
             grid[one, other] = grid[other, one] = part["value"]
             axes = "Rows: one person's group. Columns: the other's."
-            panels.append(drawing.heat_map(view.title(term), names, names, grid, axes))
+            panels.append(drawing.HeatMap(view.title(term), names, names, grid, axes))
         for row in part.sort("value", descending=True, maintain_order=True).head(64).to_dicts():
             rows.append([*tables.labels(view, row), row["versus"], counted(row), with_range(row)])
     caption = "False matches by pair of groups, highest first"

@@ -4,6 +4,7 @@ It is made of the sections that their reports have. What several of them say is 
 """
 
 import hashlib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -16,9 +17,9 @@ from markdown_it import MarkdownIt
 
 from faceaudit.core.record import SYSTEM
 from faceaudit.core.result import Result, folder_of, load_result, page_of
-from faceaudit.errors import Problems, names_arguments, refuse, unreadable
+from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
-from faceaudit.files import StrPath, as_path
+from faceaudit.files import StrPath, as_path, reading
 from faceaudit.inputs.tables import to_csv
 from faceaudit.report import defaults, figures, objectives, requirements
 from faceaudit.report.background import painter_at_hand
@@ -142,17 +143,13 @@ class _Words(NamedTuple):
 
 
 def _read_words(file: Path) -> _Words:
-    try:
+    with reading(file):
         content = file.read_bytes()
-        source = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except OSError as error:
-        raise unreadable(file, error) from error
-    except UnicodeError as error:
-        raise refuse(
-            "This is not text in UTF-8.", "Save it as Markdown, in UTF-8.", file
-        ) from error
+    encoding = "utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        source = content.decode(encoding)
+    except UnicodeError:
+        raise refuse("This is not text in UTF-8.", "Save it as Markdown, in UTF-8.", file) from None
     # A link or an image stays as it was typed, so that nothing is fetched or attached.
     markdown = MarkdownIt("js-default").disable(["image", "link", "autolink", "reference"])
     tokens, title = markdown.parse(source), _Words().title
