@@ -18,7 +18,7 @@ from faceaudit.inputs.manifest import read_manifest
 from faceaudit.inputs.tables import ROW, read_table
 from faceaudit.memory import InMemory
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.scores import read_scores
+from faceaudit.studies.equity.recorded import read_scores
 from faceaudit.studies.inclusion.overlap import read_names
 
 

@@ -12,7 +12,7 @@ from faceaudit.errors import InputError
 from faceaudit.inputs.grid import Layout
 from faceaudit.inputs.tables import read_grid
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.scores import read_scores
+from faceaudit.studies.equity.recorded import read_scores
 
 DEPTH = 1  # Raise it for a longer search.
 IDS = ["ann", "007", "7x", "Zoë", "a.b", "1-2", "b#2", "x_1", "李"]

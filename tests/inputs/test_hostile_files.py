@@ -23,7 +23,7 @@ from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import read_list
 from faceaudit.inputs.tables import read_table
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.scores import read_scores
+from faceaudit.studies.equity.recorded import read_scores
 from faceaudit.studies.live import logs
 from faceaudit.studies.live.options import Camera, LiveOptions
 from faceaudit.studies.live.site import Clock, Site, site_of

@@ -7,8 +7,7 @@ import pytest
 
 from faceaudit.inputs.subjects import with_near
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.recorded import read_transactions
-from faceaudit.studies.equity.scores import read_scores
+from faceaudit.studies.equity.recorded import read_scores, read_transactions
 
 
 def near(one, *others):

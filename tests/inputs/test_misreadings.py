@@ -72,7 +72,7 @@ def test_a_float32_score_ties_with_its_threshold(threshold):
 )
 def test_scores_are_the_same_in_every_form(scores):
     from faceaudit.studies.pairs.options import PairsOptions
-    from faceaudit.studies.pairs.scores import scored_pairs
+    from faceaudit.studies.pairs.pair_lists import scored_pairs
 
     lists = {"genuine": scores, "impostor": [0.2]}
     table = {"scores": {"mated": [True] * 3, "score": scores}, "threshold": 0.5}

@@ -9,7 +9,7 @@ from faceaudit.inputs import grid
 from faceaudit.inputs.score_files import SEARCH_FORMATS
 from faceaudit.studies.equity import candidate_lists
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.scores import read_scores
+from faceaudit.studies.equity.recorded import read_scores
 
 # Ann's mate leads, Ben's ties for second place, and Cat is not enrolled.
 SCORES = {

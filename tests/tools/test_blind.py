@@ -15,7 +15,7 @@ from faceaudit.core.option_groups import Recipe
 from faceaudit.inputs.images import read_image
 from faceaudit.studies.equity.black_box import export_blind, export_galleries
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.scores import read_scores
+from faceaudit.studies.equity.recorded import read_scores
 
 LENGTH = 30
 

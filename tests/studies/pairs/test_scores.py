@@ -7,7 +7,7 @@ import pytest
 import faceaudit
 from faceaudit import InputError
 from faceaudit.studies.pairs.options import PairsOptions
-from faceaudit.studies.pairs.scores import scored_pairs
+from faceaudit.studies.pairs.pair_lists import scored_pairs
 
 TABLE = "subject_a,subject_b,score\na,a,0.9\na,b,0.2\nb,b,\nb,a,0.1\n"
 ROWS = [
@@ -70,6 +70,25 @@ def test_bfw_is_recognised_and_gives_ethnicity_and_gender(file):
     assert "1 pair repeats" in str(pairs.origin.notes[0])
     with pytest.raises(InputError, match=r"--score-column.*senet50"):
         read(scores=bfw)
+
+
+@pytest.mark.parametrize("format", [None, "bob"])
+def test_a_score_column_is_refused_for_bobs_format_and_not_ignored(file, format):
+    scores = file("probe_subject_id,bio_ref_subject_id,score,fused\na,a,0.9,7\na,b,0.2,3\n")
+    with pytest.raises(InputError, match="Drop --score-column"):
+        read(scores=scores, format=format, score_column="fused")
+
+
+def test_whole_batches_of_attacks_are_set_aside_and_added_up(file, monkeypatch):
+    monkeypatch.setattr("faceaudit.inputs.grid.BATCH_CHARACTERS", 1)
+    attacks = [("a", "attack", f"x{at}", 0.5) for at in range(900)]
+    scores = file(bob([*attacks, ("a", "a", "p", 0.9), ("b", "a", "p", 0.2), *attacks]))
+    pairs = read(scores=scores, format="bob")
+    searches = faceaudit.audit_equity(scores=scores, format="bob")
+    assert pairs.frame["mated", "score"].rows() == [(True, 0.9), (False, 0.2)]
+    assert searches.transactions["rank", "score"].rows() == [(1, 0.9)]
+    for notes in (pairs.origin.notes, searches.notes):
+        assert sum("1,800 scores of presentation attacks" in str(note) for note in notes) == 1
 
 
 def test_a_symmetric_matrix_counts_each_pair_once(file):

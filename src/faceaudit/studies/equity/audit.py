@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import polars as pl
-
 from faceaudit.core.curves import thresholds_for
 from faceaudit.core.metrics import SEARCHES
 from faceaudit.core.record import MAIN
@@ -16,7 +14,7 @@ from faceaudit.core.result import Result
 from faceaudit.core.runner import run
 from faceaudit.core.slips import unmatched
 from faceaudit.core.study import Findings, Study
-from faceaudit.core.transactions import MATED, Transactions, crossed
+from faceaudit.core.transactions import Transactions, crossed
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
@@ -24,7 +22,7 @@ from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.progress import Progress
 from faceaudit.studies.equity.design import SearchSource, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.projection import EquityRecord, check_stretch
+from faceaudit.studies.equity.projection import EquityRecord, check_deployed_size
 from faceaudit.studies.equity.recorded import RecordedSearches
 from faceaudit.studies.equity.report import PAGE
 from faceaudit.systems.protocol import EmbedFunction, ListSystem, System, is_list_system
@@ -249,13 +247,8 @@ def equity(options: EquityOptions, progress: Progress) -> Findings:
     main = searched(MAIN)
     if main.table.is_empty():
         raise nothing_to_search(options.manifest)
-    tested = main.table.select(pl.col("gallery_size").filter(~MATED).max()).item()
-    check_stretch(options.deployed_size, tested)
-    if options.deployed_size and not tested:
-        raise refuse(
-            "--deployed-size scales up the false matches in a gallery of known size.",
-            "It needs non-mated searches and, for candidate lists, --gallery-size.",
-        )
+    if options.deployed_size:
+        check_deployed_size(options.deployed_size, main)
 
     # 8.10: the same searches, in galleries of other sizes and compositions, or degraded.
     galleries = {name: searched(name) for name in source.galleries}

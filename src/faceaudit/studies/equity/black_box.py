@@ -29,9 +29,9 @@ from faceaudit.inputs.manifest import COLUMNS, Manifest
 from faceaudit.inputs.score_files import FAILED, KEY_FILE, POSITION
 from faceaudit.inputs.tables import ROW, Table, read_table, to_csv
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import Note, for_board, if_any
 from faceaudit.studies.equity.candidate_lists import CANDIDATE, FILE, SCORE, CandidateLists
-from faceaudit.studies.equity.design import SearchDesign, design_searches, read_listing
+from faceaudit.studies.equity.design import SearchDesign, read_listing
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.text import count
 from faceaudit.tools.pictures import copy_pictures
@@ -91,12 +91,9 @@ def export_blind(options: EquityOptions, folder: Path) -> tuple[dict[str, pl.Dat
     image = ("subject", "path", "_file", "_sha256")
     recipes = [pl.when(among(drawn)).then(pl.lit(name)) for name, drawn in design.drawn.items()]
     among_all = pl.concat_str(pl.lit(MAIN), *recipes, separator=" ", ignore_nulls=True)
-    references = [
-        cohort.frame.filter(turn.references).select(*image, candidate="subject", round=number)
-        for number, turn in enumerate(design.rounds, 1)
-    ]
+    references = _references(cohort, design).select(*image, "candidate", "round")
     others = pool.select(*image, candidate="_candidate", recipes=among_all)
-    enrolled = _dealt(pl.concat([*references, others], how="diagonal_relaxed"))
+    enrolled = _dealt(pl.concat([references, others], how="diagonal_relaxed"))
     searches = _searches(tables[TRUTH], cohort.frame, alone=pool.is_empty())
     key = pl.concat([enrolled, searches], how="diagonal_relaxed").sort("id")
     lists = {
@@ -132,7 +129,7 @@ def _arranged(
     if cohort is None:
         fix = "Give a MANIFEST, or a study file that names one."
         raise refuse("There is nobody to enrol.", fix)
-    return cohort, pooled(fillers), design_searches(cohort, fillers, options)
+    return cohort, pooled(fillers), SearchDesign(cohort, fillers, options, nested=False)
 
 
 def _check_unchanged(files: dict[Path, bytes]) -> None:
@@ -147,22 +144,15 @@ def _open_lists(
     cohort: Manifest, pool: pl.DataFrame, design: SearchDesign
 ) -> tuple[dict[str, pl.DataFrame], list[str]]:
     """Each gallery and the truth, under the manifest's own ids, with notes."""
-    listed = cohort.frame
-    references = [
-        listed.filter(turn.references).select(
-            candidate="subject", path="path", role="role", round=number
-        )
-        for number, turn in enumerate(design.rounds, 1)
-    ]
+    references = _references(cohort, design).select("candidate", "path", "role", "round")
     tables = {}
     for name, drawn in {MAIN: pool[FILLER], **design.drawn}.items():
         chosen = pool.filter(among(drawn))
         entries = chosen.select(candidate="_candidate", path="path", role=pl.lit("filler"))
-        tables[name] = pl.concat([*references, entries], how="diagonal")
-    own = Table(cohort.path, cohort.frame.select(cohort.columns)).other_columns(
-        (*COLUMNS, "probe", "mate", "round")
-    )
-    tables[TRUTH] = _truth(listed, design.rounds, own, non_mated=not pool.is_empty())
+        tables[name] = pl.concat([references, entries], how="diagonal")
+    typed = Table(cohort.path, cohort.frame.select(cohort.columns))
+    own = typed.other_columns((*COLUMNS, "probe", "mate", "round"))
+    tables[TRUTH] = _truth(cohort.frame, design.rounds, own, non_mated=not pool.is_empty())
 
     notes = list(map(str, [*cohort.notes, *design.notes]))
     if not tables[TRUTH]["mate"].null_count():
@@ -171,6 +161,14 @@ def _open_lists(
             "probes of people who have no reference."
         )
     return tables, notes
+
+
+def _references(cohort: Manifest, design: SearchDesign) -> pl.DataFrame:
+    """The rows that are enrolled in each ``round``, with their id as a ``candidate``."""
+    return pl.concat(
+        cohort.frame.filter(turn.references).with_columns(candidate="subject", round=number)
+        for number, turn in enumerate(design.rounds, 1)
+    )
 
 
 def _truth(
@@ -394,7 +392,7 @@ def _check_depth(merged: pl.DataFrame, recipe: str | None, file: Input) -> list[
     if unknown > FEW_UNKNOWN * merged["probe"].n_unique():
         drop = " Or take this recipe's scores out of the study." if recipe else ""
         raise refuse(f"{note.worded(what)}.", f"Ask the vendor for longer lists.{drop}", file)
-    return [note] if unknown else []
+    return if_any(note)
 
 
 def _note_on_dependence(

@@ -26,7 +26,7 @@ from faceaudit.inputs.score_files import (
 )
 from faceaudit.inputs.tables import ROW, Table, about
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board, for_operator, for_referee
+from faceaudit.notes import Note, for_board, for_operator, for_referee, if_any
 
 PARTS = 16
 FEW_ROWS = 100_000
@@ -80,7 +80,7 @@ class CandidateLists:
 
     def by_file(self, probes: pl.DataFrame) -> list[Table]:
         """Some of ``probes`` as a table for each file, so that a problem can name its place."""
-        groups = probes.sort(FILE, ROW).partition_by(FILE)
+        groups = probes.sort(FILE, ROW, maintain_order=True).partition_by(FILE)
         return [Table(self.files[group[FILE][0]], group) for group in groups]
 
 
@@ -365,9 +365,9 @@ def _with_outcomes(
 def _check_lengths(ranked: pl.DataFrame, lists: CandidateLists) -> None:
     """Refuse a list with two candidates at one rank, or with more than the options allow."""
     problems = Problems()
-    probes = lists.probes.unique("probe", keep="first").select("probe", FILE, ROW)
+    probes = lists.probes["probe", FILE, ROW].unique("probe", keep="first", maintain_order=True)
     limits = {"--list-length": lists.length, "--gallery-size": lists.gallery_size}
-    for table in lists.by_file(probes.join(ranked["probe", "people", "repeated"], on="probe")):
+    for table in lists.by_file(probes.join(ranked, on="probe", maintain_order="left")):
         problems += table.problems(
             pl.col("repeated"),
             lambda row: f"The search {row['probe']!r} has two candidates at one rank.",
@@ -422,7 +422,7 @@ def _notes(attempts: pl.DataFrame) -> list[Note]:
     """Why searches failed, and what was odd in the lists of the others."""
     reasons = dict(attempts["reason"].drop_nulls().value_counts().sort("reason").rows())
     ran, failed = attempts.filter(ACQUIRED), "Counted as failed, {n:search/searches}: {reason}."
-    counted = [
+    notes = if_any(
         *(for_board("failed_searches", failed, n=n, reason=why) for why, n in reasons.items()),
         for_operator(
             "searches_not_in_file",
@@ -455,8 +455,7 @@ def _notes(attempts: pl.DataFrame) -> list[Note]:
             "Check --lower-is-closer.",
             n=ran.filter("reversed").height,
         ),
-    ]
-    notes = [note for note in counted if note.facts["n"]]
+    )
     # Where there are non-mated searches, the audit checks the mates against those.
     if not ran.filter(~MATED)["score"].count() and ran["lead"].sum() < 0:
         wording = (
@@ -476,7 +475,7 @@ def _notes_on_cuts(attempts: pl.DataFrame, lists: CandidateLists, people: int) -
         "a list of its best candidates.",
         "If they are chosen pairs instead, the ranks are too good: use `faceaudit pairs`.",
     )
-    counted = [
+    return ([as_lists] if lists.may_be_whole else []) + if_any(
         for_board(
             "more_than_gallery",
             "The lists name {n:,} different candidates, more than the stated gallery size of "
@@ -506,5 +505,4 @@ def _notes_on_cuts(attempts: pl.DataFrame, lists: CandidateLists, people: int) -
             "the last rank, though candidates past the cut may tie with it too.",
             n=ran.filter(_FULL & pl.col("tied_last")).height,
         ),
-    ]
-    return ([as_lists] if lists.may_be_whole else []) + [one for one in counted if one.facts["n"]]
+    )

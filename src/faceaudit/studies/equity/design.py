@@ -6,7 +6,7 @@ candidate lists, in ``list_systems`` and ``recorded``, are counted here in one w
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import polars as pl
 
@@ -21,12 +21,12 @@ from faceaudit.core.sources.fillers import (
     pooled,
     read_fillers,
 )
-from faceaudit.core.sources.sessions import Round, rounds_for
+from faceaudit.core.sources.sessions import rounds_for
 from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout, personal_factors
 from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.manifest import Manifest, read_cohort
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_referee
+from faceaudit.notes import Note, for_referee, if_any
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.text import listing
 
@@ -41,16 +41,14 @@ class SearchSource(ABC):
     main: Transactions
     """The main gallery's non-mated searches at least, for a threshold to be set by. Every search's
     row means what these do."""
-    notes: list[Note]
-    """Searching may add to them."""
 
     @abstractmethod
     def search(self, gallery: str, thresholds: Sequence[float]) -> pl.DataFrame:
         """The mated and non-mated searches of one gallery, in the table's layout."""
 
+    @abstractmethod
     def origin(self) -> Origin:
         """To be asked for last, since searching may add to its losses and notes."""
-        return Origin(notes=self.notes)
 
 
 class ListSource(SearchSource):
@@ -58,6 +56,10 @@ class ListSource(SearchSource):
 
     candidates: pl.DataFrame
     """Whoever may be returned: their id as ``candidate``, and their attributes."""
+    notes: list[Note]
+
+    def origin(self) -> Origin:
+        return Origin(notes=self.notes)
 
     @abstractmethod
     def lists(self, gallery: str) -> tuple[pl.DataFrame, list[Note]]:
@@ -82,14 +84,13 @@ class ListSource(SearchSource):
             counts = pl.concat_list(one.list.sum().fill_null(0) for one in passing)
             searches = searches.with_columns(passing=pl.when(~MATED).then(counts))
         table = in_layout(searches, self.grouping.factors)
-        if gallery == MAIN and (
-            full := (table["passing"].list.max() >= table["list_length"]).sum()
-        ):
+        if gallery == MAIN:
+            full = (table["passing"].list.max() >= table["list_length"]).sum()
             wording = (
                 "In {n:non-mated search/non-mated searches} the whole candidate list passes a "
                 "threshold, so selectivity counts only as far as the lists go."
             )
-            self.notes.append(for_referee("whole_list_passes", wording, n=int(full)))
+            self.notes += if_any(for_referee("whole_list_passes", wording, n=full))
         return table
 
 
@@ -107,44 +108,32 @@ def nothing_to_search(manifest: Input | None = None) -> InputError:
     )
 
 
-@dataclass(frozen=True, eq=False)
 class SearchDesign:
-    """How a manifest's searches are arranged, whoever runs them."""
+    """How a manifest's searches are arranged, whoever runs them.
 
-    grouping: Grouping
-    personal: list[str]
-    drawn: dict[str, pl.Series]
-    """The fillers of each gallery beside the main one."""
-    conditions: dict[str, Condition]
-    rounds: list[Round]
-    notes: list[Note]
+    ``drawn`` has the fillers of each gallery beside the main one. With ``nested``, smaller
+    galleries are added: for searches that cost next to nothing.
+    """
 
-
-def design_searches(
-    cohort: Manifest, fillers: list[pl.DataFrame], options: EquityOptions, *, nested: bool = False
-) -> SearchDesign:
-    """With ``nested``, smaller galleries are added: for searches that cost next to nothing."""
-    probes, pool = cohort.frame.filter(role="probe"), pooled(fillers)
-    grouping = fit_grouping(probes, cohort.attributes, options, fillers, options.environment)
-    recipes = (nested_recipes(pool, options.galleries) if nested else {}) | options.galleries
-    occasion = [*options.environment, *grouping.measured]
-    return SearchDesign(
-        grouping,
-        personal_factors(grouping.apply(probes), grouping.factors, occasion),
-        draw_galleries(recipes, pool, grouping, options),
-        {name: condition_of(recipe) for name, recipe in recipes.items()},
-        *rounds_for(cohort.frame, swap=not options.no_day_swap),
-    )
+    def __init__(
+        self, cohort: Manifest, fillers: list[pl.DataFrame], options: EquityOptions, *, nested: bool
+    ) -> None:
+        probes, pool = cohort.frame.filter(role="probe"), pooled(fillers)
+        groups = fit_grouping(probes, cohort.attributes, options, fillers, options.environment)
+        self.grouping, occasion = groups, [*options.environment, *groups.measured]
+        self.personal = personal_factors(groups.apply(probes), groups.factors, occasion)
+        recipes = (nested_recipes(pool, options.galleries) if nested else {}) | options.galleries
+        self.drawn = draw_galleries(recipes, pool, groups, options)
+        self.conditions = {name: condition_of(recipe) for name, recipe in recipes.items()}
+        self.rounds, self.notes = rounds_for(cohort.frame, swap=not options.no_day_swap)
 
 
 def read_listing(
     options: EquityOptions, *, need_images: bool = False
 ) -> tuple[Manifest | None, list[pl.DataFrame]]:
     """The manifest and fillers of a study whose searches are run elsewhere."""
-    cohort = None
-    if options.manifest:
-        cohort = read_cohort(
-            options.manifest, options.subjects, need_images=need_images, need_roles=True
-        )
+    cohort, manifest = None, options.manifest
+    if manifest:
+        cohort = read_cohort(manifest, options.subjects, need_images=need_images, need_roles=True)
     fillers = read_fillers(options.fillers, options, None) if options.fillers else None
     return cohort, filler_sets(cohort, fillers, options)

@@ -33,7 +33,7 @@ from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.progress import Progress
 from faceaudit.search.ranking import Shortlist, shortlist
 from faceaudit.search.score import pair_scores
-from faceaudit.studies.equity.design import SearchSource, design_searches
+from faceaudit.studies.equity.design import SearchDesign, SearchSource
 from faceaudit.studies.equity.options import EquityOptions
 
 
@@ -112,45 +112,31 @@ class Identification:
 
     def _score_mates(self) -> pl.DataFrame:
         """Each usable probe's best score among its subject's references, if there are any."""
-        pairs = (
-            self._found.frame.select("subject", probe="_vector")
-            .with_row_index("index")
-            .join(self._enrolled.frame.select("subject", "path", mate="_vector"), on="subject")
-        )
-        scores = pair_scores(
-            self._found.vectors,
-            self._enrolled.vectors,
-            pairs["probe"].to_numpy(),
-            pairs["mate"].to_numpy(),
-            self._metric,
-        )
+        probes = self._found.frame.select("subject", probe="_vector").with_row_index()
+        mates = self._enrolled.frame.select("subject", "path", mate="_vector")
+        pairs = probes.join(mates, on="subject")
+        a, b = pairs["probe"].to_numpy(), pairs["mate"].to_numpy()
+        scores = pair_scores(self._found.vectors, self._enrolled.vectors, a, b, self._metric)
         best = (
             pairs.with_columns(score=pl.Series(scores, dtype=pl.Float64))
             .sort(self._sign * pl.col("score"), "path")
             .unique("index", keep="last")
         )
-        places = self._found.frame.select(index=pl.int_range(pl.len(), dtype=pl.UInt32))
-        return places.join(best, on="index", how="left", maintain_order="left").select(
-            "score", pl.col("path").alias(AS_TYPED + "path_b")
-        )
+        best = probes.join(best, on="index", how="left", maintain_order="left")
+        return best.select("score", pl.col("path").alias(AS_TYPED + "path_b"))
 
     def _best_non_mates(self, matched: list[str]) -> pl.DataFrame:
         """Each usable probe's best candidate who is not its subject: the score, and the groups."""
         if self._fillers:
             places = np.zeros(len(self._found), np.int64)
             pools = zip(self._fillers, self._lists[1:], strict=True)
-            bests = [_candidates(faces, found, places, matched) for faces, found in pools]
-        else:
-            bests = [self._best_other_reference(matched)]
-        closeness = self._sign * pl.col("score")
-        return (
-            pl.concat([best.with_row_index("index") for best in bests], how="diagonal")
-            .sort("index", closeness, descending=[False, True], maintain_order=True)
-            .unique("index", keep="first", maintain_order=True)
-            .drop("index")
-        )
-
-    def _best_other_reference(self, matched: list[str]) -> pl.DataFrame:
+            bests = [_candidates(*pool, places, matched).with_row_index() for pool in pools]
+            return (
+                pl.concat(bests, how="diagonal")
+                .sort("index", -self._sign * pl.col("score"), maintain_order=True)
+                .unique("index", keep="first", maintain_order=True)
+                .drop("index")
+            )
         if not len(self._enrolled):
             return pl.DataFrame({"score": [None] * len(self._found)}, {"score": pl.Float64})
         subjects = pl.concat([self._found.frame["subject"], self._enrolled.frame["subject"]])
@@ -221,18 +207,14 @@ class EmbeddingSearches(SearchSource):
         inputs, _ = with_measures(inputs, inputs.cohort.frame, options)
         rated = with_quality(inputs.cohort, inputs.cohort.frame, options)
         inputs = replace(inputs, cohort=replace(inputs.cohort, frame=rated))
-        self._design = design = design_searches(inputs.cohort, listed, options, nested=True)
+        self._design = design = SearchDesign(inputs.cohort, listed, options, nested=True)
         self.grouping, self.rounds = design.grouping, len(design.rounds)
 
         found = inputs.embed()
         check_against_metric(options.threshold, metric, [found.cohort, *found.fillers])
         self._cohort = replace(found.cohort, frame=self.grouping.apply(found.cohort.frame))
-        fillers = [
-            faces.described_by(self.grouping.apply(frame))
-            for faces, frame in zip(
-                [found.cohort.where(IS_FILLER), *found.fillers], listed, strict=True
-            )
-        ]
+        sets = zip([found.cohort.where(IS_FILLER), *found.fillers], listed, strict=True)
+        fillers = [faces.described_by(self.grouping.apply(frame)) for faces, frame in sets]
         self._drawn: dict[str, list[Faces]] = {}
         for name, drawn in design.drawn.items():
             usable = [faces.where(among(drawn), EMBEDDED) for faces in fillers]
@@ -250,24 +232,14 @@ class EmbeddingSearches(SearchSource):
 
         self._metric, self._progress = metric, progress
         self._main = self._identify(self._cohort, fillers)
-        scores = pl.concat([one.non_mated([], []) for one in self._main], how="diagonal")
-        self.main = Transactions(
-            scores, SEARCHES, lower_is_closer(metric), personal=design.personal
-        )
-        bystanders = found.bystanders(
-            inputs.cohort.frame.filter(~IS_FILLER), self.grouping, options.min_group
-        )
-        self.notes = [*found.notes, *bystanders, *design.notes, *worse.notes]
-        self._origin = Origin(
-            inputs.system,
-            found.hashes,
-            [
-                *intake("reference", [self._cohort.where(role="reference")]),
-                *intake("probe", [self._cohort.where(role="probe")]),
-                *intake("filler", fillers),
-            ],
-            self.notes,
-        )
+        rows = pl.concat([one.non_mated([], []) for one in self._main], how="diagonal")
+        self.main = Transactions(rows, SEARCHES, lower_is_closer(metric), personal=design.personal)
+        roles = {role: [self._cohort.where(role=role)] for role in ("reference", "probe")}
+        counted = [one for each in (roles | {"filler": fillers}).items() for one in intake(*each)]
+        people = inputs.cohort.frame.filter(~IS_FILLER)
+        bystanders = found.bystanders(people, self.grouping, options.min_group)
+        notes = [*found.notes, *bystanders, *design.notes, *worse.notes]
+        self._origin = Origin(inputs.system, found.hashes, counted, notes)
 
     def search(self, gallery: str, thresholds: Sequence[float]) -> pl.DataFrame:
         cohort = self._degraded.get(gallery, self._cohort)
@@ -282,13 +254,5 @@ class EmbeddingSearches(SearchSource):
 
     def _identify(self, cohort: Faces, fillers: list[Faces]) -> list[Identification]:
         """The searches of each round of the day swap, among these fillers."""
-        return [
-            Identification(
-                cohort.where(turn.probes),
-                cohort.where(turn.references),
-                fillers,
-                self._metric,
-                self._progress,
-            )
-            for turn in self._design.rounds
-        ]
+        rounds = [(cohort.where(r.probes), cohort.where(r.references)) for r in self._design.rounds]
+        return [Identification(*faces, fillers, self._metric, self._progress) for faces in rounds]

@@ -42,7 +42,7 @@ from faceaudit.inputs.tables import ROW, Table
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.studies.equity.candidate_lists import read_lists, searches_of
-from faceaudit.studies.equity.design import ListSource, design_searches, nothing_to_search
+from faceaudit.studies.equity.design import ListSource, SearchDesign, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.systems.batches import UNREADABLE
 from faceaudit.systems.protocol import (
@@ -98,7 +98,7 @@ class ListSearches(ListSource):
         fillers = filler_sets(cohort, extra, options)
         cohort = with_image_measures(cohort, options, system.name, progress)
         cohort = replace(cohort, frame=with_quality(cohort, cohort.frame, options))
-        self._design = design = design_searches(cohort, fillers, options)
+        self._design = design = SearchDesign(cohort, fillers, options, nested=False)
         self.grouping, self.galleries = design.grouping, design.conditions
         self.rounds = len(design.rounds)
 

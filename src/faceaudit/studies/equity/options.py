@@ -1,4 +1,4 @@
-"""The equity audit's options, and the gallery recipes of its study file."""
+"""The equity audit's options."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -24,11 +24,7 @@ from faceaudit.core.option_groups import (
     Thresholds,
     VerdictOptions,
 )
-from faceaudit.core.options import (
-    Flag,
-    Inputs,
-    lowered,
-)
+from faceaudit.core.options import Flag, Inputs, lowered
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
 from faceaudit.text import listing

@@ -39,14 +39,19 @@ class EquityRecord(Record):
         return {"projections": projections_of(work.conditions, work.cells, work.analysis)}
 
 
-def check_stretch(deployed_size: int | None, tested: int | None) -> None:
-    """Refuse a size that no audit with a gallery of ``tested`` candidates could bear."""
-    if deployed_size and tested and deployed_size > MOST_TIMES * tested:
+def check_deployed_size(size: int, main: Transactions) -> None:
+    """Refuse a size that no audit of these searches could be extrapolated to."""
+    if not (tested := main.table.select(pl.col("gallery_size").filter(~MATED).max()).item()):
         raise refuse(
-            f"--deployed-size {deployed_size} is more than {MOST_TIMES} times the tested gallery "
-            f"of {tested:,}, which is too far to extrapolate.",
+            "--deployed-size scales up the false matches in a gallery of known size.",
+            "It needs non-mated searches and, for candidate lists, --gallery-size.",
+        )
+    if size > MOST_TIMES * tested:
+        raise refuse(
+            f"--deployed-size {size} is more than {MOST_TIMES} times the tested gallery of "
+            f"{tested:,}, which is too far to extrapolate.",
             f"Give --deployed-size {MOST_TIMES * tested} or less, or test a gallery of at least "
-            f"{-(-deployed_size // MOST_TIMES):,}.",
+            f"{-(-size // MOST_TIMES):,}.",
         )
 
 
@@ -101,11 +106,9 @@ def projections_of(
     figures = {(ALL, ALL): found.at(size)}
     for term, groups, each in zip(analysis.terms, names, found.by_group(size), strict=True):
         figures |= {(term, group): one for group, one in zip(groups, each, strict=True)}
-    return [
-        Projection(
-            factor=factor, group=group, value=value or None, low=low, high=high,
-            largest_size=largest,
-        )
-        for factor, group in fpir
-        for value, low, high in [figures[factor, group]]
-    ]  # fmt: skip
+    projections = []
+    for factor, group in fpir:
+        value, low, high = figures[factor, group]
+        fields = {"value": value or None, "low": low, "high": high, "largest_size": largest}
+        projections.append(Projection(factor=factor, group=group, **fields))
+    return projections

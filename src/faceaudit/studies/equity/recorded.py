@@ -1,6 +1,8 @@
 """Searches that were run elsewhere: a table of transactions, or a black box's score files."""
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import polars as pl
 
@@ -17,7 +19,14 @@ from faceaudit.core.transactions import (
     personal_factors,
 )
 from faceaudit.errors import InputError, Problem, Problems, refuse
-from faceaudit.inputs.score_files import holds_pairs
+from faceaudit.inputs.score_files import (
+    KEY_FILE,
+    SEARCH_FORMATS,
+    Reader,
+    holds_pairs,
+    reader_of,
+    score_files,
+)
 from faceaudit.inputs.subjects import (
     check_listed,
     id_notes,
@@ -28,17 +37,40 @@ from faceaudit.inputs.subjects import (
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_table, without_missing
 from faceaudit.inputs.values import TOTAL
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board
-from faceaudit.studies.equity.candidate_lists import OF_LISTS, USE_PAIRS
+from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.studies.equity import truth
+from faceaudit.studies.equity.candidate_lists import (
+    OF_LISTS,
+    OUTCOME,
+    USE_PAIRS,
+    CandidateLists,
+    read_lists,
+    searches_of,
+)
 from faceaudit.studies.equity.design import ListSource, read_listing
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.studies.equity.scores import SearchRows, read_scores
+from faceaudit.text import listing
 
+COLUMNS = ("subject", "probe", *OUTCOME, ROW, *OF_LISTS)
 REQUIRED = ("subject", "mated", "score")
 OPTIONAL = ("probe", "acquired", "rank", "list_length", "gallery_size")
 
 _NOT_THE_USERS = (*OF_LISTS, MATE_ENROLLED, "crowd_passes", "merged_at")
 """Columns that mean something here, which a column of a user's table must not pass for."""
+
+
+@dataclass(frozen=True)
+class SearchRows:
+    """Searches as a table or a score file gave them: one row of ``frame`` each, in order.
+
+    It has the ``COLUMNS``, but for ``OF_LISTS`` in a table's, then the ``attributes`` as text.
+    ``ranked`` says whether the file has ranks; if so, a mate with no rank was not on the list.
+    """
+
+    frame: pl.DataFrame
+    attributes: list[str]
+    notes: list[Note]
+    ranked: bool = True
 
 
 class RecordedSearches(ListSource):
@@ -150,6 +182,88 @@ def _check_operating_point(options: EquityOptions, main: SearchRows) -> None:
     if not main.ranked and options.rank > 1:
         fix = "Add one, or drop --rank."
         raise refuse("--rank needs a rank column.", fix, options.transactions)
+
+
+def read_scores(options: EquityOptions, recipe: str | None = None) -> SearchRows:
+    """One attempt for each search of ``--scores``, in the order of the truth, or else of the files.
+
+    A blind trial's lists are read through its key, for the gallery of a ``recipe`` if one is named.
+    """
+    format, path = options.format, options.truth
+    if format is None:
+        fix = f"Add --format: {listing(SEARCH_FORMATS, 'or')}."
+        raise refuse("The scores' layout was not named.", fix)
+    reader = reader_of(SEARCH_FORMATS, format, options.probes_in_rows)
+    if path is None and format not in ("bob", "matrix"):
+        own = "pyeer's file of 'query true_template', or " if format == "pyeer" else ""
+        raise refuse(
+            f"The {format} format does not say which candidate is the right one.",
+            f"Add --truth, with {own}a table of probe, subject and mate.",
+        )
+    problems = Problems()
+    lists = problems.attempt(lambda: _read_lists(options, reader, format))
+    read = truth.read_pyeer_truth if format == "pyeer" else truth.read_truth
+    given = problems.attempt(lambda: read(path)) if path else None
+    people = read_subjects(options.subjects, problems)
+    if lists is None or problems:
+        raise InputError(*problems)
+    lists = replace(lists, length=options.list_length, gallery_size=options.gallery_size)
+    key = path.resolve().with_name(KEY_FILE) if isinstance(path, Path) else None
+    if given and key and key.is_file() and truth.unknown_searches(lists, given).height:
+        from faceaudit.studies.equity.black_box import unblinded  # It loads what copies pictures.
+
+        lists = unblinded(lists, key, recipe)
+
+    answers, notes = truth.matched(given, lists) if given else (truth.within(lists), [])
+    probes = _one_row_each(answers)
+    if people is not None:
+        check_listed(probes, people, problems)
+    joined = join_attributes(probes, people, COLUMNS, problems)
+    problems.raise_any()
+    attempts, remarks = searches_of(lists, answers.frame, leave_one_out=options.leave_one_out)
+    frame = attempts.join(joined.frame, on="probe", maintain_order="left")
+    source = "The truth" if given else "The score file"
+    notes += about(source, [*probes.notes, *id_notes(frame["subject"])])
+    notes = [*lists.notes, *notes, *remarks, *joined.notes]
+    return SearchRows(frame[*COLUMNS, *joined.attributes], joined.attributes, notes)
+
+
+def _read_lists(options: EquityOptions, reader: Reader, format: str) -> CandidateLists:
+    """The files' lists. If they cannot be read, any format that does fit is named."""
+    try:
+        return read_lists(score_files(options.scores), reader, format, options.lower_is_closer)
+    except InputError as error:
+        first = error.problems[0]
+        fitting = [name for name in SEARCH_FORMATS if first.file and _starts_as(first.file, name)]
+        if not fitting or format in fitting:
+            raise
+        what = f"This file could be read as {fitting[0]}, though not as {format}."
+        other = Problem(what, f"If that is its layout, use --format {fitting[0]}.", first.file)
+        raise InputError(first, other) from error
+
+
+def _starts_as(path: Input, format: str) -> bool:
+    """Whether a file's first batch can be read in a format."""
+    with suppress(InputError):
+        for table in SEARCH_FORMATS[format](path):
+            # Any table has the shape of a matrix; in a real one, nearly every cell is a number.
+            numbers = table.numbers("score", Problems())
+            return format != "matrix" or numbers.count() >= 0.75 * len(numbers)
+    return False
+
+
+def _one_row_each(answers: Table) -> Table:
+    """Each probe once, with its subject and its attributes."""
+    attributes = answers.other_columns((*truth.TRUTH, *COLUMNS))
+    frame = answers.frame.group_by("probe", maintain_order=True).agg(
+        pl.col(name).first(ignore_nulls=True) for name in ("subject", ROW, *attributes)
+    )
+    wording = "{table} has a column {column!r}, which was left out: it cannot be an attribute."
+    notes = [
+        for_referee("reserved_column", wording, table=A_TABLE, column=name)
+        for name in answers.other_columns((*truth.TRUTH, *attributes))
+    ]
+    return Table(answers.path, frame, [*answers.notes, *notes])
 
 
 def read_transactions(path: Input, subjects: Input | None) -> SearchRows:

@@ -20,8 +20,8 @@ from faceaudit.notes import for_board, for_operator
 from faceaudit.progress import Progress
 from faceaudit.studies.pairs import metrics
 from faceaudit.studies.pairs.options import PairsOptions
+from faceaudit.studies.pairs.pair_lists import scored_pairs
 from faceaudit.studies.pairs.report import PAGE
-from faceaudit.studies.pairs.scores import scored_pairs
 from faceaudit.systems.protocol import EmbedFunction, System
 
 

@@ -21,13 +21,13 @@ from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.manifest import IS_FILLER, Manifest
 from faceaudit.inputs.tables import ROW, Table
-from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.progress import Progress
 from faceaudit.search.score import pair_scores
 from faceaudit.studies.pairs.all_pairs import NonMatedPairs, mated_pairs
 from faceaudit.studies.pairs.options import PairsOptions
+from faceaudit.studies.pairs.pair_lists import PairList
 from faceaudit.studies.pairs.protocols import TEMPLATE, Protocol, read_ijb, read_protocol
-from faceaudit.studies.pairs.scores import PairList
 from faceaudit.systems.quality import MEASURES
 from faceaudit.text import column_name
 
@@ -188,13 +188,11 @@ def _check_sides(images: Table, roles: bool) -> list[Note]:
     )
     problems.raise_any()
     copies = images.frame.filter(meets_itself("_sha256")).height if roles else 0
-    note = for_board(
-        "probe_is_reference",
+    wording = (
         "The manifest has {n:image/images} as both a probe and a reference, which flatters the "
-        "system.",
-        n=copies,
+        "system."
     )
-    return [note] if copies else []
+    return if_any(for_board("probe_is_reference", wording, n=copies))
 
 
 def _with_sides(pairs: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:

@@ -37,7 +37,7 @@ FMR_MATRIX = pl.Schema(
 
 
 OWN = "own_"
-"""The same for the row's own side, where the factor's column holds the pair's group."""
+"""Before a factor's name: the group of a row's own side. The bare name has the pair's group."""
 
 PAIR: dict[str, pl.DataType] = {
     "subject_b": pl.Categorical(),

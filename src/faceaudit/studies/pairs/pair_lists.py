@@ -51,7 +51,6 @@ _RUN = 5
 _SAMPLE = 100_000
 """So many pairs without ids are enough to cut bands by."""
 
-_FLAGS = ("mated", "acquired")
 _ALL_OR_NONE = {"subject_a": "subject ids", "fold": "fold"}
 """The columns that every pair must have if any has, and what each is called."""
 
@@ -271,27 +270,24 @@ def _attributes(table: Table) -> dict[str, tuple[str, str]]:
     return found
 
 
+def _yes_no(table: Table, column: str, problems: Problems) -> pl.Series:
+    """A column as booleans, which ``mated`` in a list of genuine or impostor scores is already."""
+    if table.frame.schema.get(column) == pl.String:
+        return table.by_value(column, Table.yes_no, problems)
+    absent = pl.repeat(None, table.frame.height, dtype=pl.Boolean, eager=True)
+    return table.frame.get_column(column, default=absent)
+
+
 def _typed(table: Table) -> pl.DataFrame:
     """A batch, checked and compact. The first faulty batch ends the reading."""
-    problems, frame = Problems(), with_same_accents(table.frame, IDS)
-    given = sorted(set(frame.columns) - {ROW})
-    frame = frame.with_columns(
-        *(
-            pl.lit(None, pl.Categorical).alias(name)
-            for name in (*IDS, *IMAGES)
-            if name not in given
-        ),
-        *(pl.lit(None, pl.Boolean).alias(name) for name in _FLAGS if name not in given),
-        *(
-            table.by_value(name, Table.yes_no, problems)
-            for name in _FLAGS
-            if frame.schema.get(name) == pl.String
-        ),
-    )
+    problems, given = Problems(), sorted(set(table.frame.columns) - {ROW})
+    stated, acquired = (_yes_no(table, name, problems) for name in ("mated", "acquired"))
     # Vendors put all manner of placeholders where a score has no meaning.
-    frame = frame.with_columns(score=pl.when(pl.col("acquired").fill_null(True)).then("score"))
-    frame = frame.with_columns(scores_of(Table(table.path, frame), problems))
+    meant = table.frame.with_columns(score=pl.when(acquired.fill_null(True)).then("score"))
+    score = scores_of(Table(table.path, meant), problems)
     problems.raise_any()
+    absent = {name: pl.lit(None, pl.Categorical) for name in (*IDS, *IMAGES) if name not in given}
+    frame = with_same_accents(table.frame, IDS).with_columns(score, mated=stated, **absent)
     rows = Table(table.path, frame.cast({pl.String: pl.Categorical}))
     problems += rows.problems(
         A.is_null() != B.is_null(),

@@ -1,55 +1,37 @@
-"""A black box's score files and their truth, as one row for each search.
+"""The right answer of each search: who is in the probe, and which gallery ids are that person's.
 
-The truth is the right answer of each search: who is in the probe, and which gallery ids are that
-person's. It is a table of ``probe``, ``subject``, ``mate`` and attributes, with a row for each
-mate. A format that names subjects has it within.
+A truth is a table of ``probe``, ``subject``, ``mate`` and attributes, with a row for each mate.
+Score files of a format that names subjects have it within them.
 """
 
 import re
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import polars as pl
 
-from faceaudit.errors import InputError, Problem, Problems, refuse
+from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.grid import names_in
 from faceaudit.inputs.score_files import (
     ATTACKS,
     KEY_FILE,
-    SEARCH_FORMATS,
-    Reader,
     as_tables,
     read_grids,
-    reader_of,
-    score_files,
 )
 from faceaudit.inputs.subjects import (
     HOW,
-    check_listed,
-    id_notes,
-    join_attributes,
-    read_subjects,
     with_near,
     write_alike,
 )
-from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, about, read_table, without_missing
+from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, read_table, without_missing
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.studies.equity.candidate_lists import (
     FILE,
-    OF_LISTS,
-    OUTCOME,
     CandidateLists,
-    read_lists,
-    searches_of,
 )
-from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.text import listing
 
 TRUTH = ("probe", "subject", "mate")
 PROBE, SUBJECT, MATE = map(pl.col, TRUTH)
-COLUMNS = ("subject", "probe", *OUTCOME, ROW, *OF_LISTS)
 BLIND_ID = "x[0-9a-f]{20}"
 
 FEW_ALIKE = 2
@@ -59,89 +41,7 @@ FEW_UNSEEN = 20
 """A poor system may list none of so many mates, in any search; past it, the ids do not match."""
 
 
-@dataclass(frozen=True)
-class SearchRows:
-    """Searches as a table or a score file gave them: one row of ``frame`` each, in order.
-
-    It has the ``COLUMNS``, but for ``OF_LISTS`` in a table's, then the ``attributes`` as text.
-    ``ranked`` says whether the file has ranks; if so, a mate with no rank was not on the list.
-    """
-
-    frame: pl.DataFrame
-    attributes: list[str]
-    notes: list[Note]
-    ranked: bool = True
-
-
-def read_scores(options: EquityOptions, recipe: str | None = None) -> SearchRows:
-    """One attempt for each search of ``--scores``, in the order of the truth, or else of the files.
-
-    A blind trial's lists are read through its key, for the gallery of a ``recipe`` if one is named.
-    """
-    format, path = options.format, options.truth
-    if format is None:
-        fix = f"Add --format: {listing(SEARCH_FORMATS, 'or')}."
-        raise refuse("The scores' layout was not named.", fix)
-    reader = reader_of(SEARCH_FORMATS, format, options.probes_in_rows)
-    if path is None and format not in ("bob", "matrix"):
-        own = "pyeer's file of 'query true_template', or " if format == "pyeer" else ""
-        raise refuse(
-            f"The {format} format does not say which candidate is the right one.",
-            f"Add --truth, with {own}a table of probe, subject and mate.",
-        )
-    problems = Problems()
-    lists = problems.attempt(lambda: _read_lists(options, reader, format))
-    read_truth = _read_pyeer_truth if format == "pyeer" else _read_truth
-    given = problems.attempt(lambda: read_truth(path)) if path else None
-    people = read_subjects(options.subjects, problems)
-    if lists is None or problems:
-        raise InputError(*problems)
-    lists = replace(lists, length=options.list_length, gallery_size=options.gallery_size)
-    key = path.resolve().with_name(KEY_FILE) if isinstance(path, Path) else None
-    if given and key and key.is_file() and _strangers(lists, given).height:
-        from faceaudit.studies.equity.black_box import unblinded  # It loads what copies pictures.
-
-        lists = unblinded(lists, key, recipe)
-
-    truth, notes = _matched_truth(given, lists) if given else (_truth_within(lists), [])
-    probes = _one_row_each(truth)
-    if people is not None:
-        check_listed(probes, people, problems)
-    joined = join_attributes(probes, people, COLUMNS, problems)
-    problems.raise_any()
-    attempts, remarks = searches_of(lists, truth.frame, leave_one_out=options.leave_one_out)
-    frame = attempts.join(joined.frame, on="probe", maintain_order="left")
-    source = "The truth" if given else "The score file"
-    notes += about(source, [*probes.notes, *id_notes(frame["subject"])])
-    notes = [*lists.notes, *notes, *remarks, *joined.notes]
-    return SearchRows(frame[*COLUMNS, *joined.attributes], joined.attributes, notes)
-
-
-def _read_lists(options: EquityOptions, reader: Reader, format: str) -> CandidateLists:
-    """The files' lists. If they cannot be read, any format that does fit is named."""
-    try:
-        return read_lists(score_files(options.scores), reader, format, options.lower_is_closer)
-    except InputError as error:
-        first = error.problems[0]
-        fitting = [name for name in SEARCH_FORMATS if first.file and _starts_as(first.file, name)]
-        if not fitting or format in fitting:
-            raise
-        what = f"This file could be read as {fitting[0]}, though not as {format}."
-        other = Problem(what, f"If that is its layout, use --format {fitting[0]}.", first.file)
-        raise InputError(first, other) from error
-
-
-def _starts_as(path: Input, format: str) -> bool:
-    """Whether a file's first batch can be read in a format."""
-    with suppress(InputError):
-        for table in SEARCH_FORMATS[format](path):
-            # Any table has the shape of a matrix; in a real one, nearly every cell is a number.
-            numbers = table.numbers("score", Problems())
-            return format != "matrix" or numbers.count() >= 0.75 * len(numbers)
-    return False
-
-
-def _read_truth(path: Input) -> Table:
+def read_truth(path: Input) -> Table:
     """The table of right answers, checked. An empty mate marks a non-mated search."""
     table = read_table(path, TRUTH)
     # R and databases write NA or null for an empty cell; but NA may also be someone.
@@ -153,12 +53,12 @@ def _read_truth(path: Input) -> Table:
     return _checked(Table(path, frame, notes))
 
 
-def _read_pyeer_truth(path: Input) -> Table:
+def read_pyeer_truth(path: Input) -> Table:
     """pyeer's two columns, or the usual table. A subject is named by its first true template."""
     frames, columns = [], ("query", "true_template")
     for grid in read_grids(path, (*TRUTH, *columns), [columns]):
         if names_in(grid.header) & set(TRUTH):
-            return _read_truth(path)
+            return read_truth(path)
         frames += [table.frame for table in as_tables(path, grid, columns)]
     if not frames:
         raise refuse("No rows follow the header.", "Add the rows.", path)
@@ -214,7 +114,7 @@ def _contradictions(truth: Table) -> list[Problem]:
     return problems
 
 
-def _truth_within(lists: CandidateLists) -> Table:
+def within(lists: CandidateLists) -> Table:
     """The truth of a format that names subjects: a probe is mated if its id is in the gallery."""
     enrolled = lists.candidates.cast(pl.String)
     frame = lists.probes.with_columns(mate=pl.when(SUBJECT.is_in(enrolled.implode())).then(SUBJECT))
@@ -230,15 +130,15 @@ def _truth_within(lists: CandidateLists) -> Table:
         n=alike["near"].count(),
         how=HOW,
     )
-    return Table(source, frame.drop(FILE), [note] if alike["near"].count() else [])
+    return Table(source, frame.drop(FILE), if_any(note))
 
 
-def _strangers(lists: CandidateLists, truth: Table) -> pl.DataFrame:
+def unknown_searches(lists: CandidateLists, truth: Table) -> pl.DataFrame:
     """The searches of the score files that the truth does not have."""
     return lists.probes.unique("probe", keep="first").join(truth.frame, on="probe", how="anti")
 
 
-def _matched_truth(truth: Table, lists: CandidateLists) -> tuple[Table, list[Note]]:
+def matched(truth: Table, lists: CandidateLists) -> tuple[Table, list[Note]]:
     """The truth, checked against the score files and with the attributes that they add; notes."""
 
     def fix(row: Row) -> str:
@@ -249,7 +149,7 @@ def _matched_truth(truth: Table, lists: CandidateLists) -> tuple[Table, list[Not
             return f"Add it there, or write the ids alike: its first probe is {example!r}."
         return _write_alike(row, "probe")
 
-    if (strangers := _strangers(lists, truth)).height:
+    if (strangers := unknown_searches(lists, truth)).height:
         table, *_ = lists.by_file(with_near(strangers, "probe", truth.frame["probe"]))
         what = f"is not in {truth.path.name}."
         table.check(pl.lit(True), lambda row: f"The search {row['probe']!r} {what}", fix)
@@ -263,8 +163,8 @@ def _matched_truth(truth: Table, lists: CandidateLists) -> tuple[Table, list[Not
         )
     notes = _check_mates(truth, is_scored, lists.candidates.cast(pl.String))
     if "subject" in lists.probes.columns:
-        within = _truth_within(lists)
-        extra = within.frame.select("probe", *within.other_columns(truth.frame.columns))
+        theirs = within(lists)
+        extra = theirs.frame.select("probe", *theirs.other_columns(truth.frame.columns))
         frame = truth.frame.join(extra, on="probe", how="left", maintain_order="left")
         truth = replace(truth, frame=frame)
     return truth, notes
@@ -298,7 +198,7 @@ def _check_mates(truth: Table, is_scored: pl.Expr, listed: pl.Series) -> list[No
         return [for_board("no_mate_listed", "No mate is on any list.", advice)]
     # Someone left out of the gallery, or enrolled under any other id, looks like a miss.
     people = scored.group_by("subject").agg(is_listed.any())
-    notes = [
+    return if_any(
         for_board(
             "mates_like_candidates",
             "For {n:mate/mates} on no list, the score file has an id that differs only in {how}; "
@@ -314,24 +214,9 @@ def _check_mates(truth: Table, is_scored: pl.Expr, listed: pl.Series) -> list[No
             n=people.filter(~MATE).height,
             people=people.height,
         ),
-    ]
-    return [note for note in notes if note.facts["n"]]
+    )
 
 
 def _write_alike(row: Row, column: str) -> str:
     """The fix for an id that the other file seems to write in another way."""
     return f"The other file has {row['near']!r}: {write_alike(row[column], row['near'])}"
-
-
-def _one_row_each(truth: Table) -> Table:
-    """Each probe once, with its subject and its attributes."""
-    attributes = truth.other_columns((*TRUTH, *COLUMNS))
-    frame = truth.frame.group_by("probe", maintain_order=True).agg(
-        pl.col(name).first(ignore_nulls=True) for name in ("subject", ROW, *attributes)
-    )
-    wording = "{table} has a column {column!r}, which was left out: it cannot be an attribute."
-    notes = [
-        for_referee("reserved_column", wording, table=A_TABLE, column=name)
-        for name in truth.other_columns((*TRUTH, *attributes))
-    ]
-    return Table(truth.path, frame, [*truth.notes, *notes])
