@@ -18,10 +18,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from measuring import alone
-from pairs import DIMENSIONS, TARGET_GB, cost
+from pairs import DIMENSIONS, cost
 
 SIZES = 469_375, 23_124, 3_531, 15_658_489
 TARGET_SECONDS = 60
+TARGET_GB = 4
 THRESHOLD = 0.15
 BLOCK = 20_000
 

@@ -363,8 +363,8 @@ def _check_ids(path: Input, top: int | None, ids: pl.Series, rows: pl.DataFrame)
         for name, row in found.filter(pl.col("row_id").str.contains(_SUMMARY)).iter_rows():
             what = f"{name!r} seems to be a summary of the scores, not a person."
             raise refuse(what, "Remove that row or column, or give it another id.", path, row)
-    # A footer would pass for someone with no scores, were it not worded unlike any id.
-    words = r"\S\s+\S"
+    # A footer would pass for someone with no scores, were it not unlike any id: words, or a rule.
+    words = r"\S\s+\S|^\s*[^\w\s]+\s*$"
     worded = rows.filter(pl.col("row_id").str.contains(words))
     if worded.height and not ids.str.contains(words).any():
         scores = pl.exclude("row_id", ROW).fill_null("").str.strip_chars(BLANKS)

@@ -87,7 +87,7 @@ def test_whole_batches_of_attacks_are_set_aside_and_added_up(file, monkeypatch):
     searches = faceaudit.audit_equity(scores=scores, format="bob")
     assert pairs.frame["mated", "score"].rows() == [(True, 0.9), (False, 0.2)]
     assert searches.transactions["rank", "score"].rows() == [(1, 0.9)]
-    for notes in (pairs.origin.notes, searches.notes):
+    for notes in (pairs.origin.notes, searches.record.notes):
         assert sum("1,800 scores of presentation attacks" in str(note) for note in notes) == 1
 
 

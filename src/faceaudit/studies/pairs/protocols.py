@@ -149,7 +149,8 @@ def _places(
 ) -> pl.DataFrame:
     """``a`` and ``b`` for the two names in each row. The ``fix`` is for one that is not known."""
     a, b = (find(table.frame[side]) for side in SIDES)
-    problems += table.problems(a.is_null() | b.is_null(), f"This row lacks one {noun}.", "Add it.")
+    lacking = f"This row lacks {'a' if noun == TEMPLATE else 'an'} {noun}."
+    problems += table.problems(a.is_null() | b.is_null(), lacking, "Add it.")
     for side, found in zip(SIDES, (a, b), strict=True):
         named = Table(table.path, table.frame.select(ROW, name=side))
         problems += named.problems(
