@@ -18,8 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock, Timeout
-
 from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
 from faceaudit.text import column_name
 
@@ -61,6 +59,14 @@ def as_path(given: object, argument: str) -> Path:
 def as_paths(given: StrPath | Iterable[StrPath]) -> list[Path]:
     """One path or several, as a list."""
     return [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]
+
+
+def expanded(path: StrPath) -> Path:
+    """A path with the home folder for its ~, unless that names no user's, as in ~old.csv."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        return Path(path)
 
 
 def sha256_of(path: Path) -> str:
@@ -228,6 +234,8 @@ REWRITE = Commit(".rewriting", ".rewritten")
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Hold ``folder`` against other runs. The system frees the lock if this process dies."""
+    from filelock import FileLock, Timeout  # It is slow to load, and --help has no use for it.
+
     try:
         lock = FileLock(folder / LOCK_NAME, mode=0o600).acquire(blocking=False)
     except Timeout as error:

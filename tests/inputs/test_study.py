@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from faceaudit.files import read_study
+from faceaudit.studies.equity.options import EquityOptions
 
 
 def test_only_top_level_keys_are_normalised(write):
@@ -22,3 +25,10 @@ def test_faults(write, problems_of, content, cause, row):
     [problem] = problems_of(read_study, write(content))
     assert cause in problem.what
     assert problem.row == row
+
+
+def test_a_tilde_that_names_no_user_is_part_of_a_files_name(write):
+    path = write('transactions = "~old.csv"\nsubjects = "~/people.csv"', "study.toml")
+    options = EquityOptions.gather({"study": path})
+    assert options.transactions == path.parent / "~old.csv"
+    assert options.subjects == Path.home() / "people.csv"

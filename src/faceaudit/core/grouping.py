@@ -45,11 +45,10 @@ _NO_ANSWER = re.compile(
     r"|not (given|said|provided|answered|asked|available|applicable|collected|defined)"
     r"|no (answer|response|data)|undefined|missing|withheld|blank|na|unk"
 )
-
+"""What a form says where a person gave no answer, in lower case and with no punctuation."""
 _CELL_ERROR = re.compile(r"#(div/0!|ref!|value!|name\?|num!|null!|spill!|calc!)|[-?.\u2013\u2014]+")
 
 _NUMBER = r"(\d+(?:\.\d+)?)(?: ?(?:years?|yrs?)(?: old)?)?"
-
 _OR_MORE = rf"{_NUMBER} ?(?:\+|plus|(?:and|or|&) (?:over|older|above|more|up))|(?:>=|≥) ?{_NUMBER}"
 _OR_LESS = rf"{_NUMBER} (?:and|or|&) (?:under|younger|below|less)|(?:<=|≤|up to) ?{_NUMBER}"
 _OPEN_ENDS = {
@@ -59,10 +58,9 @@ _OPEN_ENDS = {
     (False, True): _OR_LESS,
     (False, False): rf"(?:<|under|below|(?:less|younger) than) ?{_NUMBER}",
 }
+
 _SKIN = re.compile("skin|fitzpatrick")
-
 _TYPES = {roman: str(number) for number, roman in enumerate(["i", "ii", "iii", "iv", "v", "vi"], 1)}
-
 _FEET = re.compile(
     r"""(\d) ?(?:['\u2019\u2032]|ft|feet|foot) ?"""
     r"""(?:(\d+(?:\.\d+)?) ?(?:["\u201d\u2033]|''|in\w*)?)?"""

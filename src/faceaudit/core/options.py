@@ -19,7 +19,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from faceaudit.errors import InputError, Problem, choose_from, refuse
-from faceaudit.files import read_study
+from faceaudit.files import expanded, read_study
 from faceaudit.memory import InMemory, Input, as_input
 from faceaudit.text import column_name
 
@@ -74,6 +74,7 @@ def lowered(value: Any) -> Any:
 
 
 def by_column(value: Any) -> Any:
+    """A table whose keys are columns' names, with those in plain form."""
     if isinstance(value, Mapping):
         return {column_name(str(key)): item for key, item in value.items()}
     return value
@@ -324,6 +325,4 @@ def _beside(study: Path, value: Any) -> Any:
     """A path in a study file, which starts from that file's folder."""
     if isinstance(value, list):
         return [_beside(study, item) for item in value]
-    if isinstance(value, str):
-        return study.parent / Path(value.replace("\\", "/")).expanduser()
-    return value
+    return study.parent / expanded(value.replace("\\", "/")) if isinstance(value, str) else value

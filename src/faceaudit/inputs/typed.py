@@ -23,14 +23,7 @@ import numpy as np
 import polars as pl
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.inputs.grid import (
-    HEADER_WITHIN,
-    Grid,
-    Layout,
-    check_size,
-    find_header,
-    numbered,
-)
+from faceaudit.inputs.grid import HEADER_WITHIN, Grid, Layout, check_size, find_header, numbered
 from faceaudit.memory import InMemory, unmasked
 from faceaudit.text import column_name
 

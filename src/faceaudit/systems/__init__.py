@@ -16,6 +16,7 @@ from typing import Any
 
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, choose_from, refuse
+from faceaudit.files import expanded
 from faceaudit.systems.protocol import EmbedFunction, ListSystem, System, as_system, is_function
 
 GivenSystem = str | System | ListSystem | EmbedFunction
@@ -46,7 +47,7 @@ def names_system(text: str) -> bool:
 def models_folder(models: Path | None) -> Path | None:
     """The folder of weights: the one given, or else that in ``FACEAUDIT_MODELS``."""
     folder = models or os.environ.get("FACEAUDIT_MODELS")
-    return Path(folder).expanduser() if folder else None
+    return expanded(folder) if folder else None
 
 
 def installed_plugins() -> list[str]:
@@ -76,7 +77,7 @@ def load_system(
         from faceaudit.systems import onnx
 
         if is_description(given):
-            return onnx.load(Path(given).expanduser(), models_folder(models), detector, device)
+            return onnx.load(expanded(given), models_folder(models), detector, device)
         return onnx.load_preset(given.lower(), models_folder(models), detector, device)
     elif given.lower() == "azure":
         from faceaudit.systems import azure
