@@ -80,7 +80,7 @@ def test_a_slip_is_refused_with_its_cause(rows, cause):
 
 
 def test_more_people_than_trials_are_refused():
-    with pytest.raises(InputError, match="11 people for only 10"):
+    with pytest.raises(InputError, match="11 people for 10"):
         audit_counts(table("metric,events,trials,people", "fnir,1,10,11"))
 
 

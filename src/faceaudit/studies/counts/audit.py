@@ -14,7 +14,6 @@ from faceaudit.core.record import MAIN
 from faceaudit.core.requirements import Requirement
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
-from faceaudit.core.slips import Slip
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, in_layout
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments, refuse
@@ -34,15 +33,9 @@ from faceaudit.studies.counts.metrics import (
     people_in,
 )
 from faceaudit.studies.counts.options import CountsOptions
+from faceaudit.studies.counts.reading import NAMES, OF_A_PERSON, Count, read_counts
 from faceaudit.studies.counts.report import PAGE
-from faceaudit.studies.counts.totals import (
-    NAMES,
-    OF_A_PERSON,
-    Count,
-    Counts,
-    group_factors,
-    read_counts,
-)
+from faceaudit.studies.counts.totals import in_breakdowns, sharing
 from faceaudit.text import listing
 
 
@@ -123,16 +116,19 @@ def audit_counts(
 
 
 def totals(options: CountsOptions, progress: Progress) -> Findings:
+    """The recipe: each row of the table becomes one transaction, of many attempts."""
     assert options.table is not None
     named = factors_of([*options.by, *options.adjust_for, *options.groups, *options.bands])
     add_up = factors_of(options.add_up)
-    counts = read_counts(options.table, named, add_up, options.rate)
     stated = [*named, *(factor for rate in options.rate for factor in rate.group)]
+    counts = read_counts(options.table, [*stated, *add_up], options.rate)
+    counts, slips = in_breakdowns(counts, [*stated, *add_up], options)
+
+    # A factor whose groups have only counts gets no rates, even if it was asked for.
     group_counts = list(_group_counts(counts.numerators, stated))
     unrated = {one.factor for one in group_counts} - {*counts.attributes}
     asked = [term for term in options.by if term in unrated]
     options = options.model_copy(update={"by": [term for term in options.by if term not in asked]})
-    named = [name for name in named if name not in asked]
     Problems(
         Problem(
             f"There is no column {name!r} to {'group by' if name in named else 'add up'}.",
@@ -140,23 +136,20 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
             options.table,
         )
         for name in [*named, *add_up]
-        if name not in counts.attributes
+        if name not in [*counts.attributes, *asked]
     ).raise_any()
+
     labels = pl.DataFrame(
         {name: [row.labels.get(name) for row in counts.rows] for name in counts.attributes},
         schema=dict.fromkeys(counts.attributes, pl.String),
     )
     grouping = _grouping(labels, options)
-    apart = [
-        name
-        for name in counts.attributes
-        if name in factors_of(options.by) or OF_A_PERSON.search(name)
-    ]
-    table = _table(counts, grouping.apply(labels), grouping.factors, apart)
+    apart = [n for n in counts.attributes if n in factors_of(options.by) or OF_A_PERSON.search(n)]
+    table = _table(counts.rows, grouping.apply(labels), grouping.factors, apart)
     thresholds = _thresholds(table, options)
     metrics = [name for name in NAMES if name in table["metric"]]
     plain = [name for name in metrics if not table.filter(metric=name)["threshold"].count()]
-    if not table["trials"].sum() and not group_counts:
+    if not (table["trials"].sum() or group_counts):
         raise refuse("No row has any trials.", "Fill in the counts.", options.table)
     _check(table, metrics, options)
     kind = DEPLOYMENTS if options.rate and options.attempts_each is None else COUNTS
@@ -175,7 +168,7 @@ def totals(options: CountsOptions, progress: Progress) -> Findings:
         ],
         analysis={"metrics": metrics, "no_threshold": plain, "may_recur": any(recurs)},
         details={"group_counts": group_counts},
-        slips=[Slip(note) for note in counts.warnings],
+        slips=slips,
     )
 
 
@@ -192,20 +185,16 @@ _PASSERS_BY = for_board(
 
 def _group_counts(rows: list[Count], named: list[str]) -> Iterator[GroupCount]:
     """Each group's events, from the coarsest rows that are split by its factor."""
-    splits: dict[tuple[str, float | None, str], dict[frozenset[str], list[Count]]] = {}
-    for row in rows:
-        for factor in group_factors(row, named):
-            own = splits.setdefault((row.metric, row.threshold, factor), {})
-            own.setdefault(row.split, []).append(row)
-    for (metric, threshold, factor), own in splits.items():
-        events, names = Counter[object](), dict[object, str]()
-        for row in own[min(own, key=len)]:
-            events[key := row.under([factor])] += row.events
-            names.setdefault(key, row.labels[factor] or NOT_GIVEN)
-        for group, n in sorted((names[key], n) for key, n in events.items()):
-            yield GroupCount(
-                metric=metric, threshold=threshold, factor=factor, group=group, events=n
-            )
+    keys = ((row.metric, row.threshold, factor) for row in rows for factor in row.factors(named))
+    for metric, at, factor in dict.fromkeys(keys):
+        own = [r for r in rows if (r.metric, r.threshold) == (metric, at) and factor in r.labels]
+        coarsest = min((row.split for row in own), key=len)
+        groups = sharing([row for row in own if row.split == coarsest], frozenset([factor]))
+        sums = [
+            (g[0].labels[factor] or NOT_GIVEN, sum(r.events for r in g)) for g in groups.values()
+        ]
+        for group, n in sorted(sums):
+            yield GroupCount(metric=metric, threshold=at, factor=factor, group=group, events=n)
 
 
 def _no_denominators(
@@ -242,25 +231,19 @@ def _grouping(labels: pl.DataFrame, options: CountsOptions) -> Grouping:
 
 
 def _table(
-    counts: Counts, groups: pl.DataFrame, factors: list[str], apart: list[str]
+    rows: list[Count], groups: pl.DataFrame, factors: list[str], apart: list[str]
 ) -> pl.DataFrame:
-    rows, cohorts = counts.rows, dict[object, int]()
-    mated = {metric.name: metric.mated for metric in COUNTS.metrics}
+    """The rows as transactions. ``apart`` are the columns across which nobody recurs."""
     kinds = {"metric": pl.Categorical(), "threshold": pl.Float64()}
-    numbers = pl.DataFrame(
-        [vars(row) for row in rows],
-        schema=kinds | dict.fromkeys(["events", "trials", "people"], pl.Int64()),
-    )
-    numbers = numbers.with_columns(
+    schema = kinds | dict.fromkeys(["events", "trials", "people"], pl.Int64())
+    cohorts = [row.under(row.split & {*apart}) for row in rows]
+    numbered = {cohort: number for number, cohort in enumerate(dict.fromkeys(cohorts))}
+    numbers = pl.DataFrame([vars(row) for row in rows], schema).with_columns(
         pl.Series(BREAKDOWN, [":".join(sorted(row.split)) for row in rows], pl.Categorical),
-        pl.Series(
-            COHORT,
-            [cohorts.setdefault(row.under(row.split & set(apart)), len(cohorts)) for row in rows],
-        ),
+        pl.Series(COHORT, [numbered[cohort] for cohort in cohorts]),
     )
-    frame = pl.DataFrame(
-        {"mated": [mated[row.metric] for row in rows], **{name: groups[name] for name in factors}}
-    )
+    mated = numbers["metric"].is_in([metric.name for metric in COUNTS.metrics if metric.mated])
+    frame = pl.DataFrame({"mated": mated, **{name: groups[name] for name in factors}})
     return in_layout(frame, factors).hstack(numbers)
 
 
@@ -295,38 +278,24 @@ def _not_judged(
 ) -> Iterator[Note]:
     """Notes on what the primary verdicts do not cover."""
     if len(thresholds) > 1 and not options.threshold:
-        yield (
-            for_board(
-                "first_threshold",
-                "The table's first threshold, {threshold:g}, was taken as the operating one. Rows "
-                "at different thresholds are never added up.",
-                "To choose, give --threshold.",
-                threshold=thresholds[0],
-            )
+        what = (
+            "The table's first threshold, {at:g}, was taken as the operating one. Rows at "
+            "different thresholds are never added up."
         )
+        yield for_board("first_threshold", what, "To choose, give --threshold.", at=thresholds[0])
     for (metric,), rows in table.partition_by("metric", as_dict=True).items():
         if rows["threshold"].count():
             if rows["threshold"].has_nulls():
-                yield for_referee(
-                    "empty_threshold",
-                    "Rows of {metric} with an empty threshold were kept apart from the others.",
-                    metric=metric,
-                )
+                what = "Rows of {metric} with an empty threshold were kept apart from the others."
+                yield for_referee("empty_threshold", what, metric=metric)
             if (rows := rows.filter(threshold=thresholds[0])).is_empty():
-                yield for_board(
-                    "not_at_threshold",
-                    "There is no {metric} at the operating threshold, so no verdict covers it.",
-                    metric=metric,
-                )
+                what = "There is no {metric} at the operating threshold, so no verdict covers it."
+                yield for_board("not_at_threshold", what, metric=metric)
                 continue
         for term in options.by:
             if breakdown(rows, term.split(":")) is None:
-                yield for_board(
-                    "not_split",
-                    "The table does not split {metric} by {factor}, so no verdict covers that.",
-                    metric=metric,
-                    factor=term,
-                )
+                what = "The table does not split {metric} by {factor}, so no verdict covers that."
+                yield for_board("not_split", what, metric=metric, factor=term)
 
 
 def _more_attempts(table: pl.DataFrame, stated: int | None) -> Iterator[Note]:
@@ -353,34 +322,17 @@ def _assumed(
 ) -> Iterator[Note]:
     """Notes on how rows were added up. ``apart`` are the columns across which nobody recurs."""
     varied = [column.name for column in labels if column.drop_nulls().n_unique() > 1]
-    if summed := [name for name in varied if name not in apart]:
-        yield (
-            for_board(
-                "rows_added",
-                "Rows that differ in {factors:or} were taken as different attempts.",
-                "If they are the same attempts again, as under another algorithm, audit each "
-                "alone.",
-                factors=summed,
-            )
-        )
-    if options.adjust_for:
-        factors = factors_of(options.adjust_for)
-        split = pl.col(BREAKDOWN).cast(pl.String).str.split(":")
-        lacking = (split.list.contains(name) & pl.col(name).is_null() for name in factors)
-        if table.filter(pl.any_horizontal(lacking)).height:
-            yield for_board(
-                "not_adjusted",
-                "The adjusted rates leave out the rows with no {factors:or}.",
-                factors=factors,
-            )
+    added = [name for name in varied if name in apart]
+    if shared := [name for name in varied if name not in apart]:
+        what = "Rows that differ in {factors:or} were taken as different attempts."
+        fix = "If they are the same attempts again, as under another algorithm, audit each alone."
+        yield for_board("rows_added", what, fix, factors=shared)
+    factors, split = factors_of(options.adjust_for), pl.col(BREAKDOWN).cast(str).str.split(":")
+    if any(table.filter(split.list.contains(name))[name].has_nulls() for name in factors):
+        what = "The adjusted rates leave out the rows with no {factors:or}."
+        yield for_board("not_adjusted", what, factors=factors)
     if table["people"].count() and varied:
-        added, shared = ([name for name in varied if (name in apart) == is_] for is_ in (1, 0))
-        once = "Each person was taken to be in only one group by {added}."
-        recur = "People may recur across {shared}, so the largest count was used."
-        yield for_board(
-            "people_added",
-            once + " " + recur if added and shared else once if added else recur,
-            "To override this, give the people in a row of totals.",
-            added=added,
-            shared=shared,
-        )
+        said = ["Each person was taken to be in only one group by {added}."] * bool(added)
+        said += ["People may recur across {shared}, so the largest count was used."] * bool(shared)
+        fix = "To override this, give the people in a row of totals."
+        yield for_board("people_added", " ".join(said), fix, added=added, shared=shared)

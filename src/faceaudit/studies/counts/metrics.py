@@ -187,13 +187,7 @@ class CountsRecord(Record):
 
 
 _GROUP_COUNTS = pl.Schema(
-    {
-        "metric": pl.String(),
-        "threshold": pl.Float64(),
-        "factor": pl.String(),
-        "group": pl.String(),
-        "events": pl.Int64(),
-    }
+    {"metric": str, "threshold": float, "factor": str, "group": str, "events": int}
 )
 
 

@@ -66,10 +66,7 @@ def _only_counts(view: View) -> list[Answer]:
 
 
 def _facts(view: View) -> list[Point]:
-    facts = [
-        Point("System", defaults.system(view)),
-        Point("Data", "Published totals"),
-    ]
+    facts = [Point("System", defaults.system(view)), Point("Data", "Published totals")]
     if (threshold := view.analysis.threshold) is not None:
         facts.append(Point("Threshold", f"{defaults.CUT_OFF}: {exactly(threshold)}"))
     return facts
@@ -141,12 +138,8 @@ def _rates(view: View) -> TextTable:
     return TextTable("Each metric at each threshold", columns, rows, 3)
 
 
-def _verdicts(view: View) -> list[Row]:
-    return [*view.result.comparisons.to_dicts(), *view.result.requirements.to_dicts()]
-
-
 def _clustering(view: View) -> list[Section]:
-    every = _verdicts(view)
+    every = [*view.result.comparisons.to_dicts(), *view.result.requirements.to_dicts()]
     if not every:
         return []
     rows = [
