@@ -301,11 +301,12 @@ def _table(view: View, errors: list[Error], at: float, footfall: int | None) -> 
     rows = []
     for term in [ALL, *view.analysis.terms]:
         found = {e: {view.label(row): row for row in view.swept(e, at, term)} for e in errors}
+        daily = view.rates(view.false_match.at(at), term, table="daily_alerts") if footfall else []
+        a_day = {view.label(row): row for row in daily}
         for group in dict.fromkeys(group for groups in found.values() for group in groups):
             cells = [cell for groups in found.values() for cell in _cells(groups.get(group))]
             if footfall:
-                everyone = _overall(view, view.false_match, at)
-                cells.append(_a_day(found[view.false_match].get(group), everyone, footfall))
+                cells.append(with_range(a_day[group], amount) if group in a_day else NONE)
             rows.append([view.title(term), group, *cells])
     used = ", the one audited" * (at == view.analysis.threshold)
     return TextTable(f"Threshold {about(at)}{used}", columns, rows, labels=2)
@@ -315,11 +316,3 @@ def _cells(row: Row | None) -> list[str]:
     if row is None or row["events"] is None:
         return [NONE, NONE]
     return [with_range(row), counted(row) if row["trials"] else whole(row["events"])]
-
-
-def _a_day(row: Row | None, everyone: Row | None, footfall: int) -> str:
-    """A group's false alerts among the day's passers-by, of whom it has its share of the crowd."""
-    if not row or not everyone or everyone["value"] is None or not row["trials"]:
-        return NONE
-    passing = footfall * row["trials"] / everyone["trials"]
-    return with_range(row, lambda rate: amount((rate or 0) * passing))

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from faceaudit.core.counting import Cell, NoEstimate
+from faceaudit.core.counting import ESTIMATES, Cell, NoEstimate
 from faceaudit.core.erasure import Recount
 from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import FPIR, FTA, FTE, TPIR, Measure, Metric, Unit, Words, accepted
@@ -205,8 +205,9 @@ ALERTS = Alerts("alerts", [_TPIR, replace(_FPIR, events=_FALSE), _FALSE_SHARE])
 _UNSTATED_UNCERTAINTY = 0.1
 """How far a count of the crowd is taken to be off, where the study does not say."""
 _RANGES = pl.Schema(dict.fromkeys(["threshold", "crowd_uncertainty", "low", "high"], pl.Float64()))
+_KEY = ("metric", "rank", "threshold", "condition", "factor", "group")
 _DAILY = pl.Schema(
-    {"threshold": pl.Float64(), "factor": pl.String(), "group": pl.String()}
+    {name: ESTIMATES[name] for name in _KEY}
     | dict.fromkeys(["share_of_alerts", "share_of_crowd", "value", "low", "high"], pl.Float64())
     | dict.fromkeys(["miscounted_low", "miscounted_high"], pl.Float64())
 )
@@ -235,7 +236,7 @@ def _daily_alerts(work: Workings) -> pl.DataFrame:
     """Each group's false alerts in a day whose passers-by are mixed as the crowd was."""
     every = pl.concat([work.table("estimates"), work.table("thresholds")])
     rates = every.filter(metric="fpir", condition=MAIN)
-    rates = rates.unique(["threshold", "factor", "group"], keep="first", maintain_order=True)
+    rates = rates.unique(_KEY, keep="first", maintain_order=True)
 
     def overall(column: str) -> pl.Expr:
         return pl.col(column).filter(pl.col("factor") == ALL).first().over("threshold")
