@@ -89,3 +89,15 @@ def test_an_unlabelled_total_in_every_period_is_refused(study):
     )
     with pytest.raises(InputError, match="total others, from row 4"):
         counted(study, crowd=f"zone,start,end,ethnicity,people|{rows}")
+
+
+def test_a_refusal_leaves_the_faces_that_are_under_review(study, tmp_path):
+    (folder := tmp_path / "review").mkdir()
+    (folder / "ERASE-AFTER-REVIEW.txt").touch()
+    (face := folder / "false-alert-1.jpg").touch()
+    (sheet := folder / "review.csv").write_text("time,camera,candidate,outcome,reason\n")
+    with pytest.raises(InputError, match="same people twice"):
+        audit_live(study(passes=PASSES, crowd=f"{CROWD}; {CROWD}", alerts=log()), corrections=sheet)
+    assert face.exists()
+    audit_live(study(passes=PASSES, crowd=CROWD, alerts=log()), corrections=sheet)
+    assert not face.exists()

@@ -1,12 +1,12 @@
 """A deployment without volunteers: one row an alert, with its outcome, and the crowd as counts.
 
-Its records are looser than a trial's  A day may stand for a time, and sites need not be
+Its records are looser than a trial's logs. A day may stand for a time, and sites need not be
 listed. Candidates are real people on a watchlist: their ids serve to merge repeats, and go no
 further.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -129,7 +129,7 @@ def _thresholds(options: LiveOptions, log: Table, notes: list[Note]) -> tuple[li
     scores, name = log.frame["score"], log.path.name
     if scores.count() and options.threshold:
         fix = "Fill it in, or give no threshold, so that every alert counts."
-        Problems(log.problems(scores.is_null(), "This alert has no score.", fix)).raise_any()
+        log.check(scores.is_null(), "This alert has no score.", fix)
         weaker = int((options.sign * scores < options.sign * options.threshold[0]).sum())
         if weaker == len(scores):
             what = f"No alert's score passes the threshold {options.threshold[0]:g}."
@@ -187,133 +187,120 @@ _WORDS = {
 _DAY = r"(?i)^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|[^:]*[a-z]{3}[^:]*\d)$"
 _HOUR = r"^\d{1,2}:\d\d"
 _MIDNIGHT = r"[Tt ]0?0:00(:00(\.0+)?)?$"
-_EVERYWHERE = "everywhere"
 
 
 def _tables(options: LiveOptions) -> tuple[Table, Table | None, Table | None, int]:
-    """The alerts, the crowd and the conditions, and how many sites they name."""
-    assert options.alerts is not None
-    reader = _Reader(site_of(options))
-    log = reader.alerts(options.alerts, options.outcomes)
-    crowd = reader.crowd(options.crowd) if options.crowd else None
-    sited = reader.sited and not (crowd and crowd.frame["zone"].has_nulls())
-    if not sited:
-        if crowd:  # Two sites' counts for one period are no repeat.
-            typed = pl.concat_str("zone", pl.col("^_typed$"), ignore_nulls=True)
-            crowd = replace(crowd, frame=crowd.frame.with_columns(_typed=typed))
-        log, crowd = _as_one_place(log), crowd and _as_one_place(crowd)
+    """The alerts, the crowd and the conditions, and how many sites they name.
+
+    If the alerts or the crowd name none, all is taken as one place, and only times are matched.
+    """
+    site, problems = site_of(options), Problems()
+    usual = {place_key(name): camera.zone for name, camera in site.cameras.items()}
+    usual |= {place_key(zone): zone for zone in site.zones}
+
+    def with_zones(table: Table) -> Table:
+        """A site that the study file does not list keeps its first spelling."""
+        names = table.frame["zone"].drop_nulls().unique(maintain_order=True)
+        meant = {name: usual.setdefault(place_key(name), name) for name in names}
+        return _with(table, pl.col("zone").replace(meant))
+
+    log, is_sited = _read_alerts(options, site, problems)
+    log, crowd, conditions = with_zones(log), None, None
+    by_day = not log.frame["_timed"].all()
+    if options.crowd:
+        crowd, has_sites = _with_sites(_read(options.crowd, "people"), problems)
+        crowd = _with(crowd, people_in(crowd, problems))
+        crowd, is_sited = with_zones(_periods(crowd, site, by_day, problems)), is_sited & has_sites
     zones = pl.concat(table.frame["zone"] for table in filter(None, (log, crowd))).unique().sort()
-    conditions = None
     if options.conditions:
-        conditions = reader.periods(_read(options.conditions), "zone")
+        conditions = with_zones(_periods(_read(options.conditions), site, by_day, problems))
         conditions = replace(conditions, frame=in_every_zone(conditions.frame, zones.to_list()))
-        conditions = conditions if sited else _as_one_place(conditions)
-    reader.site.clock.check(reader.problems)
-    reader.problems.raise_any()
-    return log, crowd, conditions and checked_conditions(conditions), len(zones) if sited else 0
+    site.clock.check(problems)
+    problems.raise_any()
+    if not is_sited:
+        everywhere = pl.lit("everywhere").alias("zone")
+        log, conditions = _with(log, everywhere), conditions and _with(conditions, everywhere)
+        # Two sites' counts for one period are no repeat.
+        typed = pl.concat_str("zone", "_typed", ignore_nulls=True).alias("_typed")
+        crowd = crowd and _with(crowd, everywhere, typed)
+    return log, crowd, conditions and checked_conditions(conditions), len(zones) * is_sited
 
 
-@dataclass
-class _Reader:
-    """Reads one deployment's tables, the alerts first, and spells each site one way in all."""
-
-    site: Site
-    problems: Problems = field(default_factory=Problems)
-    by_day: bool = False
-    """Whether some alerts have only a day. Every period is then widened to whole days."""
-    sited: bool = True
-    """Whether the alerts say where they were raised."""
-    _spellings: dict[str, str] = field(default_factory=dict)
-
-    def alerts(self, path: Input, words: Mapping[Any, Sequence[str]]) -> Table:
-        """With ``zone``, ``time``, ``score``, ``outcome``, and ``_timed``: not by day alone."""
-        table = _read(path, "outcome", may_be_empty=True)
-        problems, frame = self.problems, table.frame
-        if not {"date", "time"} & {*frame.columns}:
-            what = "These alerts have no column 'time' or 'date'."
-            raise refuse(what, "Add one, or name yours under [columns.alerts].", path)
-        when = _dated(table, "time")
-        if when.str.contains(_MIDNIGHT).all():  # So a spreadsheet saves days.
-            when = when.str.replace(_MIDNIGHT, "")
-        is_day = when.str.contains(_DAY).fill_null(False)
-        self.by_day = is_day.any()
-        self.sited = bool({"zone", "camera"} & {*frame.columns})
-        frame = frame.with_columns(
-            table.text("candidate").str.normalize("NFC"),
-            scores_in(table, problems),
-            _outcomes(table, words, problems),
-            time=when.zip_with(~is_day, when + " 00:00:00"),
-            _timed=~is_day,
-        )
-        table = replace(table, frame=frame)
-        if self.site.cameras and "camera" in frame.columns:
-            problems += empty_cells(table, "camera")
-            frame = self.site.logged(table, problems)
-            problems.raise_any()
-            time = pl.when("_timed").then("time").otherwise("_logged")
-            return replace(table, frame=self.site.placed(frame).with_columns(time=time))
-        place = "zone" if "zone" in frame.columns else "camera"
-        problems += empty_cells(table, place) if self.sited else []
-        times = self.site.clock.read(table, "time", problems)
-        return replace(table, frame=frame.with_columns(times, zone=self._zones(table, place)))
-
-    def crowd(self, path: Input) -> Table:
-        table = _read(path, "people")
-        place = "zone" if "zone" in table.frame.columns else "camera"
-        self.problems += empty_cells(table, place) if place in table.frame.columns else []
-        people = people_in(table, self.problems)
-        return self.periods(replace(table, frame=table.frame.with_columns(people)), place)
-
-    def periods(self, table: Table, place: str) -> Table:
-        """With ``zone``, ``start`` and ``end``. A period that ends on a day includes that day."""
-        given = {*table.frame.columns}
-        if "date" not in given and not {"start", "end"} <= given:
-            what = "This table has no column 'date', nor 'start' and 'end'."
-            raise refuse(what, "Say which day or period each row is for.", table.path)
-        frame = table.frame.with_columns(_dated(table, "start"), _dated(table, "end"))
-        ends = pl.col("start", "end")
-        refuse_totals(Table(table.path, frame.with_columns(zone=table.text(place))), self.site)
-        if self.by_day:
-            frame = frame.with_columns(_typed=pl.concat_str(ends))
-            frame = frame.with_columns(ends.str.replace(r"[Tt ]\d{1,2}:\d\d.*$", ""))
-        frame = frame.with_columns(
-            pl.when(pl.col(name).str.contains(_DAY)).then(pl.col(name) + time).otherwise(name)
-            for name, time in (("start", " 00:00:00"), ("end", " 23:59:59.999"))
-        )
-        dated = Table(table.path, frame)
-        start, end = (self.site.clock.read(dated, name, self.problems) for name in WINDOW[1:])
-        if "date" in given:  # An evening may run past midnight.
-            end = end + DAY * (end < start).cast(pl.Int64)
-        self.problems += ends_early(dated, end < start)
-        kept = frame.drop("date", "time", "camera", strict=False)
-        return replace(table, frame=kept.with_columns(start, end, zone=self._zones(table, place)))
-
-    def _zones(self, table: Table, column: str) -> pl.Series:
-        typed = table.frame.select(table.text(column)).to_series()
-        known = {place_key(name): camera.zone for name, camera in self.site.cameras.items()}
-        known |= {place_key(zone): zone for zone in self.site.zones}
-        meant = {
-            name: known.get(key := place_key(name)) or self._spellings.setdefault(key, name)
-            for name in typed.drop_nulls().unique(maintain_order=True)
-        }
-        return typed.replace_strict(meant, default=None, return_dtype=pl.String)
+def _read_alerts(options: LiveOptions, site: Site, problems: Problems) -> tuple[Table, bool]:
+    """As `_with_sites` gives them. ``_timed`` says whether an alert has more than a day."""
+    assert options.alerts is not None
+    table = _read(options.alerts, "outcome", may_be_empty=True)
+    if not {"date", "time"} & {*table.frame.columns}:
+        what = "These alerts have no column 'time' or 'date'."
+        raise refuse(what, "Add one, or name yours under [columns.alerts].", table.path)
+    when = _dated(table, "time")
+    if when.str.contains(_MIDNIGHT).all():  # So a spreadsheet saves days.
+        when = when.str.replace(_MIDNIGHT, "")
+    is_day = when.str.contains(_DAY).fill_null(False)
+    table = _with(
+        table,
+        table.text("candidate").str.normalize("NFC"),
+        scores_in(table, problems),
+        _outcomes(table, options.outcomes, problems),
+        time=when.zip_with(~is_day, when + " 00:00:00"),
+        _timed=~is_day,
+    )
+    if not (site.cameras and "camera" in table.frame.columns):
+        return _with_sites(_with(table, site.clock.read(table, "time", problems)), problems)
+    problems += empty_cells(table, "camera")
+    logged = site.logged(table, problems)
+    problems.raise_any()
+    time = pl.when("_timed").then("time").otherwise("_logged")
+    return replace(table, frame=site.placed(logged).with_columns(time=time)), True
 
 
-def _as_one_place(table: Table) -> Table:
-    """For records of which one names no sites, so that only times can be matched."""
-    return replace(table, frame=table.frame.with_columns(zone=pl.lit(_EVERYWHERE)))
+def _with_sites(table: Table, problems: Problems) -> tuple[Table, bool]:
+    """With each row's ``zone``, which may be its camera; and whether the table has either."""
+    place = "zone" if "zone" in table.frame.columns else "camera"
+    if is_sited := place in table.frame.columns:
+        problems += empty_cells(table, place)
+    return _with(table, zone=table.text(place)), is_sited
+
+
+def _periods(table: Table, site: Site, by_day: bool, problems: Problems) -> Table:
+    """With ``zone``, ``start`` and ``end``. A period that ends on a day includes that day.
+
+    If some alerts are known only ``by_day``, every period is widened to whole days.
+    """
+    given = {*table.frame.columns}
+    if "date" not in given and not {"start", "end"} <= given:
+        what = "This table has no column 'date', nor 'start' and 'end'."
+        raise refuse(what, "Say which day or period each row is for.", table.path)
+    table = _with(table, table.text("zone"), _dated(table, "start"), _dated(table, "end"))
+    refuse_totals(table, site)
+    ends = pl.col("start", "end")
+    table = _with(table, _typed=pl.when(by_day).then(pl.concat_str(ends)))
+    if by_day:
+        table = _with(table, ends.str.replace(r"[Tt ]\d{1,2}:\d\d.*$", ""))
+    for name, time in (("start", " 00:00:00"), ("end", " 23:59:59.999")):
+        is_day = pl.col(name).str.contains(_DAY)
+        table = _with(table, pl.when(is_day).then(pl.col(name) + time).otherwise(name))
+    start, end = (site.clock.read(table, name, problems) for name in ("start", "end"))
+    if "date" in given:  # An evening may run past midnight.
+        end = end + DAY * (end < start).cast(pl.Int64)
+    problems += ends_early(table, end < start)
+    kept = table.frame.drop("date", "time", "camera", strict=False)
+    return replace(table, frame=kept.with_columns(start, end))
+
+
+def _with(table: Table, *columns: Any, **named: Any) -> Table:
+    return replace(table, frame=table.frame.with_columns(*columns, **named))
 
 
 def _read(path: Input, *required: str, may_be_empty: bool = False) -> Table:
     aliases = {"site": "zone", "location": "zone", "day": "date", "faces": "people"}
     optional = [name for name in DEPLOYMENT_COLUMNS if name not in required]
     table = read_table(path, required, optional, aliases=aliases, may_be_empty=may_be_empty)
-    numbered = table.problems(
+    table.check(
         table.text("date").str.contains(r"^\d+([.,]\d+)?$"),
         "The date {date!r} is a number: a spreadsheet may have changed it.".format_map,
         "Write it as 2022-07-31.",
     )
-    Problems(numbered).raise_any()
     return table
 
 
@@ -324,7 +311,7 @@ def _dated(table: Table, column: str) -> pl.Series:
     return table.frame.select(pl.coalesce(both, time, day).alias(column)).to_series()
 
 
-def _outcomes(table: Table, words: Mapping[str, Sequence[str]], problems: Problems) -> pl.Series:
+def _outcomes(table: Table, words: Mapping[Any, Sequence[str]], problems: Problems) -> pl.Series:
     """``mated``, ``false``, or null where nobody found out."""
 
     def plain(text: pl.Expr) -> pl.Expr:

@@ -14,7 +14,7 @@ import polars as pl
 from faceaudit.core.groups import factors_of
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
-from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
+from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.subjects import (
     HOW,
     check_listed,
@@ -150,7 +150,7 @@ def _read_passes(path: Input, site: Site, seconds: float | None) -> Table:
             fix = "Give it, or say how long a pass lasts in the study file, as pass_seconds = 20."
             if "end" not in table.frame.columns:
                 raise refuse("There is no column 'end', for the end of each pass.", fix, path)
-            raise InputError(*table.problems(endless, "This row has no end.", fix))
+            table.check(endless, "This row has no end.", fix)
         what = (
             "{table} has {n:pass/passes} with no end, taken to last {seconds:g} s. If that is too "
             "short, a hit counts as a miss and a false alert."
@@ -367,12 +367,11 @@ def refuse_totals(crowd: Table, site: Site) -> None:
     zone, times = pl.col("zone"), pl.col("start", "end")
     named = zone.str.contains(TOTAL) | (are_totals(zone) & pl.col("start").is_null())
     says_so = named & ~zone.str.to_lowercase().is_in([name.lower() for name in site.zones])
-    totals = crowd.problems(
+    crowd.check(
         pl.any_horizontal(says_so, are_totals(times)) | pl.all_horizontal(pl.col(WINDOW).is_null()),
         "This row looks like a total, not a count in one zone and period.",
         "Remove it: the rows are added up.",
     )
-    Problems(totals).raise_any()
 
 
 def checked_conditions(table: Table) -> Table:
