@@ -231,11 +231,8 @@ def _equal_fmr(view: View) -> TextTable | None:
         for row in view.estimates(view.false_match.measure, term):
             there = [NONE] * 3
             if (key := (term, row["group"])) in own:
-                there = [
-                    own_threshold(own[key]),
-                    percent(own[key]["value"]),
-                    with_range(misses[key]),
-                ]
+                fmr, fnmr = own[key], misses[key]
+                there = [own_threshold(fmr), percent(fmr["value"]), with_range(fnmr)]
             rows.append([*tables.labels(view, row), with_range(row), *there])
     columns = ["fmr at the common threshold", "Own threshold", "fmr there", "fnmr there"]
     caption = "The threshold that would give each group everyone's fmr, where its pairs reach it"
