@@ -350,12 +350,8 @@ def _check_returned(
 ) -> None:
     """Refuse unknown searches, candidates from outside their gallery, and reversed scores."""
     fix = "Give the vendor's ids unchanged, and the truth of the trial that they were sent."
-    for table in lists.by_file(lists.probes):
-        table.check(
-            ~pl.col("probe").is_in(searches["id"].implode()),
-            lambda row: f"The search {row['probe']!r} is not in {KEY_FILE}.",
-            fix,
-        )
+    unknown = lists.probes.join(searches, left_on="probe", right_on="id", how="anti")
+    lists.check(unknown, lambda row: f"The search {row['probe']!r} is not in {KEY_FILE}.", fix)
     own = searches.select("id", its_gallery="gallery", its_subject="subject").unique()
     rows = rows.with_columns(best=SCORE.max().over("id"), worst=SCORE.min().over("id"))
     rows = rows.drop_nulls("its_id").join(own, "id")

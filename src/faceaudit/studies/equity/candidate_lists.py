@@ -24,7 +24,7 @@ from faceaudit.inputs.score_files import (
     scores_of,
     with_same_accents,
 )
-from faceaudit.inputs.tables import ROW, Table, about
+from faceaudit.inputs.tables import ROW, Table, Wording, about
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_operator, for_referee, if_any
 
@@ -41,6 +41,7 @@ OF_LISTS = ("reason", "candidate", "scores")
 """Why a search was not acquired; and a non-mated one's best candidate, and all its scores."""
 
 USE_PAIRS = "Audit 1:1 comparisons with `faceaudit pairs`."
+_ONE_RUN = "Give each search once, and the files of one run only."
 
 CANDIDATE, MATE, SCORE = pl.col("candidate"), pl.col("mate"), pl.col("score")
 _LISTED, _ENTRIES, _PEOPLE = pl.col("listed"), pl.col("entries"), pl.col("people")
@@ -83,6 +84,11 @@ class CandidateLists:
         groups = probes.sort(FILE, ROW, maintain_order=True).partition_by(FILE)
         return [Table(self.files[group[FILE][0]], group) for group in groups]
 
+    def check(self, faulty: pl.DataFrame, what: Wording, fix: Wording) -> None:
+        """Refuse the files if there are ``faulty`` rows of ``probes``, naming each search once."""
+        tables, once = self.by_file(faulty), pl.col("probe").is_first_distinct()
+        Problems(one for table in tables for one in table.problems(once, what, fix)).raise_any()
+
 
 def read_lists(
     files: Sequence[Input], read: Reader, format: str, lower_is_closer: bool
@@ -121,15 +127,12 @@ def read_lists(
         parts = [pl.concat(parts)]
     said = pl.concat(probes, how="diagonal")
     lists = CandidateLists(files, parts, said, each_once(notes), sign, format)
-
-    first, problems = said.with_columns(_first=pl.col(FILE).min().over("probe")), Problems()
-    for table in lists.by_file(first.filter(pl.col(FILE) != pl.col("_first"))):
-        problems += table.problems(
-            pl.col("probe").is_first_distinct(),
-            lambda row: f"The search {row['probe']!r} is also in {files[row['_first']]}.",
-            "Give each search once, and the files of one run only.",
-        )
-    problems.raise_any()
+    first = said.with_columns(_first=pl.col(FILE).min().over("probe"))
+    lists.check(
+        first.filter(pl.col(FILE) != pl.col("_first")),
+        lambda row: f"The search {row['probe']!r} is also in {files[row['_first']]}.",
+        _ONE_RUN,
+    )
     return lists
 
 
@@ -364,23 +367,19 @@ def _with_outcomes(
 
 def _check_lengths(ranked: pl.DataFrame, lists: CandidateLists) -> None:
     """Refuse a list with two candidates at one rank, or with more than the options allow."""
-    problems = Problems()
-    probes = lists.probes["probe", FILE, ROW].unique("probe", keep="first", maintain_order=True)
-    limits = {"--list-length": lists.length, "--gallery-size": lists.gallery_size}
-    for table in lists.by_file(probes.join(ranked, on="probe", maintain_order="left")):
-        problems += table.problems(
-            pl.col("repeated"),
-            lambda row: f"The search {row['probe']!r} has two candidates at one rank.",
-            "Give each search once, and the files of one run only.",
-        )
-        for flag, limit in limits.items():
-            if limit:
-                problems += table.problems(
-                    _PEOPLE.gt(limit) & _PEOPLE.gt(limit).is_first_distinct(),
-                    lambda row: f"The search {row['probe']!r} has {row['people']:,} candidates.",
-                    f"Correct {flag}, which is {limit:,}.",
-                )
-    problems.raise_any()
+    probes = lists.probes["probe", FILE, ROW].join(ranked, on="probe", maintain_order="left")
+    lists.check(
+        probes.filter("repeated"),
+        lambda row: f"The search {row['probe']!r} has two candidates at one rank.",
+        _ONE_RUN,
+    )
+    for flag, limit in (("--list-length", lists.length), ("--gallery-size", lists.gallery_size)):
+        if limit:
+            lists.check(
+                probes.filter(_PEOPLE.gt(limit)).head(1),
+                lambda row: f"The search {row['probe']!r} has {row['people']:,} candidates.",
+                f"Correct {flag}, which is {limit:,}.",
+            )
 
 
 def _check_not_chosen(searches: pl.DataFrame, lists: CandidateLists) -> None:

@@ -27,7 +27,6 @@ from faceaudit.core.sources.fillers import (
 from faceaudit.core.sources.quality import with_image_measures, with_quality
 from faceaudit.core.sources.sessions import Round
 from faceaudit.core.transactions import (
-    MATE_ENROLLED,
     MATED,
     PROBE_LOST,
     QUALITY,
@@ -58,19 +57,9 @@ from faceaudit.systems.protocol import (
 NAME, ITEM = "_name", "_item"
 """The made-up name that the system knows a person by, and each image's number."""
 
-_KNOWN = {
-    ITEM: int,
-    "subject": str,
-    "mated": bool,
-    "reason": str,
-    "gallery_size": int,
-    MATE_ENROLLED: bool,
-}
-"""The first fields of a ``_Search``, as columns."""
-
 
 class _Search(NamedTuple):
-    """One search, with all that is known of it beside its list."""
+    """What is known of one search beside its list."""
 
     item: int
     subject: str
@@ -78,15 +67,10 @@ class _Search(NamedTuple):
     reason: str | None
     gallery_size: int
     mate_enrolled: bool | None
-    found: Candidates | None
-    """None if the search failed."""
-    room: int
-    """How many candidates it could have had."""
 
-    def padded(self) -> list[tuple[str | None, float | None]]:
-        """Its list padded as FRVT's are, to say how long it might have been."""
-        found = self.found or []
-        return [*found, *[(None, None)] * (max(self.room, 1) - len(found))]
+
+_Listed = tuple[_Search, Candidates | None, int]
+"""A search, its candidates unless it failed, and how many it could have had."""
 
 
 class ListSearches(ListSource):
@@ -144,28 +128,28 @@ class ListSearches(ListSource):
         searches = [one for turn in self._design.rounds for one in self._round(turn, fillers)]
         if not searches:
             raise nothing_to_search()
-        searches.sort(key=lambda search: not search.mated)
-        rows = [
-            (str(number), *entry, at, one.found is None)
-            for number, one in enumerate(searches)
-            for at, entry in enumerate(one.padded())
-        ]
+        searches.sort(key=lambda listed: not listed[0].mated)
+        rows: list[tuple[object, ...]] = []
+        for number, (_, found, room) in enumerate(searches):
+            # Padded as FRVT's lists are, so that each says how long it might have been.
+            padded = [*(found or []), *[(None, None)] * (max(room, 1) - len(found or []))]
+            rows += [(str(number), *entry, at, found is None) for at, entry in enumerate(padded)]
         schema = {"probe": str, "candidate": str, "score": float, POSITION: int, FAILED: bool}
         table = Table(Path(), pl.DataFrame(rows, schema, orient="row").with_row_index(ROW, 1))
         lists = read_lists([Path()], lambda _: iter([table]), "frvt", self._system.lower_is_closer)
-        known = pl.DataFrame([one[: len(_KNOWN)] for one in searches], _KNOWN, orient="row")
+        known = pl.DataFrame([search for search, *_ in searches], infer_schema_length=None)
         probe = pl.int_range(pl.len()).cast(pl.String)
         truth = known.select("subject", probe=probe, mate=pl.when(MATED).then("subject"))
         attempts, notes = searches_of(lists, truth)
 
-        factors = self.grouping.factors
-        probes = self._listed.select("subject", f"^{QUALITY}$", *factors, probe=PROBE)[known[ITEM]]
+        rated, factors = f"^{QUALITY}$", self.grouping.factors
+        probes = self._listed[known["item"]].select("subject", rated, *factors, probe=PROBE)
         length = pl.col("list_length")
         uncut = (length >= pl.col("gallery_size")) & (~MATED | pl.col("rank").gt(0))
         attempts = attempts.with_columns(*known).with_columns(*probes)
         return attempts.with_columns(pl.when(~uncut.fill_null(False)).then(length)), notes
 
-    def _round(self, turn: Round, fillers: pl.DataFrame) -> Iterator[_Search]:
+    def _round(self, turn: Round, fillers: pl.DataFrame) -> Iterator[_Listed]:
         """One round's searches, in a gallery of its own."""
         probes, references = self._listed.filter(turn.probes), self._listed.filter(turn.references)
         mated = probes.filter(pl.col(NAME).is_in(references[NAME].implode()))
@@ -191,7 +175,7 @@ class ListSearches(ListSource):
         for name, item in mated.select(NAME, ITEM).iter_rows():
             reason = probe_lost(item, together[item]) or lost.get(name)
             found = None if reason else together[item]
-            yield _Search(item, name, True, reason, size, name not in lost, found, min(most, size))
+            yield _Search(item, name, True, reason, size, name not in lost), found, min(most, size)
         for name, item in probes.select(NAME, ITEM).iter_rows():
             found, others, room = apart.get(item), usable_fillers, most
             if not usable_fillers:
@@ -200,7 +184,7 @@ class ListSearches(ListSource):
                 room -= len(whole or []) - len(found or [])
             if others:
                 reason = probe_lost(item, found)
-                yield _Search(item, name, False, reason, others, None, found, min(room, others))
+                yield _Search(item, name, False, reason, others, None), found, min(room, others)
 
     def _enrol(self, gallery: CheckedGallery, rows: pl.DataFrame) -> None:
         for done, (item, name, file) in enumerate(rows[ITEM, NAME, "_file"].iter_rows(), 1):

@@ -209,7 +209,7 @@ def read_scores(options: EquityOptions, recipe: str | None = None) -> SearchRows
         raise InputError(*problems)
     lists = replace(lists, length=options.list_length, gallery_size=options.gallery_size)
     key = path.resolve().with_name(KEY_FILE) if isinstance(path, Path) else None
-    if given and key and key.is_file() and truth.unknown_searches(lists, given).height:
+    if given and key and key.is_file() and lists.probes.join(given.frame, "probe", "anti").height:
         from faceaudit.studies.equity.black_box import unblinded  # It loads what copies pictures.
 
         lists = unblinded(lists, key, recipe)

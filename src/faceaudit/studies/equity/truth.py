@@ -133,11 +133,6 @@ def within(lists: CandidateLists) -> Table:
     return Table(source, frame.drop(FILE), if_any(note))
 
 
-def unknown_searches(lists: CandidateLists, truth: Table) -> pl.DataFrame:
-    """The searches of the score files that the truth does not have."""
-    return lists.probes.unique("probe", keep="first").join(truth.frame, on="probe", how="anti")
-
-
 def matched(truth: Table, lists: CandidateLists) -> tuple[Table, list[Note]]:
     """The truth, checked against the score files and with the attributes that they add; notes."""
 
@@ -149,10 +144,12 @@ def matched(truth: Table, lists: CandidateLists) -> tuple[Table, list[Note]]:
             return f"Add it there, or write the ids alike: its first probe is {example!r}."
         return _write_alike(row, "probe")
 
-    if (strangers := unknown_searches(lists, truth)).height:
-        table, *_ = lists.by_file(with_near(strangers, "probe", truth.frame["probe"]))
-        what = f"is not in {truth.path.name}."
-        table.check(pl.lit(True), lambda row: f"The search {row['probe']!r} {what}", fix)
+    if (unknown := lists.probes.join(truth.frame, on="probe", how="anti")).height:
+        lists.check(
+            with_near(unknown.filter(pl.col(FILE) == pl.min(FILE)), "probe", truth.frame["probe"]),
+            lambda row: f"The search {row['probe']!r} is not in {truth.path.name}.",
+            fix,
+        )
     is_scored = PROBE.is_in(lists.probes["probe"].implode())
     if any(note.kind == ATTACKS for note in lists.notes):
         # A probe that was set aside as an attack would otherwise count as a failed search.
