@@ -199,3 +199,12 @@ def test_a_crowd_that_may_be_counted_twice_opens_no_gate(tmp_path: Path) -> None
     with pytest.raises(faceaudit.RequirementNotMet, match="counted twice"):
         faceaudit.audit_live(study(tmp_path, crowd=crowd, keys=limit))
     faceaudit.audit_live(study(tmp_path, crowd=crowd, keys=limit + 'confirmed = ["totals"]'))
+
+
+def test_one_cameras_conditions_hold_only_there(tmp_path: Path) -> None:
+    alerts = "date,camera,outcome\n2024-03-01,gate,false\n2024-03-01,mall,false\n"
+    crowd = "date,camera,people\n2024-03-01,gate,100\n2024-03-01,mall,300\n"
+    (tmp_path / "light.csv").write_text("date,camera,light\n2024-03-01,gate,dusk\n")
+    path = study(tmp_path, alerts, crowd, 'conditions = "light.csv"')
+    dusk = faceaudit.audit_live(path).estimates.filter(metric="fpir", group="dusk")
+    assert dusk["events", "trials"].rows() == [(1, 100)]

@@ -213,7 +213,8 @@ def _tables(options: LiveOptions) -> tuple[Table, Table | None, Table | None, in
         crowd, is_sited = with_zones(_periods(crowd, site, by_day, problems)), is_sited & has_sites
     zones = pl.concat(table.frame["zone"] for table in filter(None, (log, crowd))).unique().sort()
     if options.conditions:
-        conditions = with_zones(_periods(_read(options.conditions), site, by_day, problems))
+        conditions, _ = _with_sites(_read(options.conditions), Problems())  # A site may be empty.
+        conditions = with_zones(_periods(conditions, site, by_day, problems))
         conditions = replace(conditions, frame=in_every_zone(conditions.frame, zones.to_list()))
     site.clock.check(problems)
     problems.raise_any()
@@ -263,7 +264,7 @@ def _with_sites(table: Table, problems: Problems) -> tuple[Table, bool]:
 
 
 def _periods(table: Table, site: Site, by_day: bool, problems: Problems) -> Table:
-    """With ``zone``, ``start`` and ``end``. A period that ends on a day includes that day.
+    """With ``start`` and ``end``. A period that ends on a day includes that day.
 
     If some alerts are known only ``by_day``, every period is widened to whole days.
     """
@@ -271,7 +272,7 @@ def _periods(table: Table, site: Site, by_day: bool, problems: Problems) -> Tabl
     if "date" not in given and not {"start", "end"} <= given:
         what = "This table has no column 'date', nor 'start' and 'end'."
         raise refuse(what, "Say which day or period each row is for.", table.path)
-    table = _with(table, table.text("zone"), _dated(table, "start"), _dated(table, "end"))
+    table = _with(table, _dated(table, "start"), _dated(table, "end"))
     refuse_totals(table, site)
     ends = pl.col("start", "end")
     table = _with(table, _typed=pl.when(by_day).then(pl.concat_str(ends)))
