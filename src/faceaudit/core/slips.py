@@ -41,9 +41,11 @@ class Slip:
     file: Input | None = None
 
     @classmethod
-    def of(cls, kind: str, what: str, fix: str, /, *, certain: bool = False, **facts: Any) -> Self:
-        """A slip whose note is made as ``for_board`` makes one."""
-        return cls(for_board(kind, what, fix, **facts), certain)
+    def of(
+        cls, *words: str, certain: bool = False, closes_gates: bool = False, **facts: Any
+    ) -> Self:
+        """A slip whose note is made as ``for_board`` makes one, of a kind, wording and advice."""
+        return cls(replace(for_board(*words, **facts), closes_gates=closes_gates), certain)
 
 
 def warnings_of(slips: Iterable[Slip], *, allowed: bool | None = None) -> list[Note]:
@@ -99,8 +101,10 @@ def unmatched(subjects: Input | None, attempts: Transactions, factors: Sequence[
         untested = labels.drop_nulls().filter(~pl.col("_tested"), pl.col("_n") >= 3)
         if lost := untested.height:
             what = "For {n:label/labels} of {factor} in the subjects table, nobody has an attempt."
-            note = for_board("labels_untested", what, fix, n=lost, factor=factor)
-            slips.append(Slip(replace(note, closes_gates=untested.select(is_label.any()).item())))
+            closes = untested.select(is_label.any()).item()
+            slips.append(
+                Slip.of("labels_untested", what, fix, closes_gates=closes, n=lost, factor=factor)
+            )
     return slips
 
 

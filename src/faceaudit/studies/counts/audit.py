@@ -332,7 +332,8 @@ def _assumed(
         what = "The adjusted rates leave out the rows with no {factors:or}."
         yield for_board("not_adjusted", what, factors=factors)
     if table["people"].count() and varied:
-        said = ["Each person was taken to be in only one group by {added}."] * bool(added)
-        said += ["People may recur across {shared}, so the largest count was used."] * bool(shared)
+        once = "Each person was taken to be in only one group by {added}."
+        recur = "People may recur across {shared}, so the largest count was used."
+        what = once + " " + recur if added and shared else once if added else recur
         fix = "To override this, give the people in a row of totals."
-        yield for_board("people_added", " ".join(said), fix, added=added, shared=shared)
+        yield for_board("people_added", what, fix, added=added, shared=shared)

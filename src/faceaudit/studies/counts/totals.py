@@ -59,7 +59,7 @@ def in_breakdowns(
         for part in complete:
             kept += part
             slips += _searched_again(part, unsure)
-            slips += _copies(part) or _unmarked_totals(part, factors_of(options.add_up))
+            slips += list(_copies(part)) or _unmarked_totals(part, factors_of(options.add_up))
         notes += [_SEVERAL] if len(parts) > 1 and _SEVERAL not in notes else []
     unknown = [one.row for one in rows if None in one.labels.values()]
     rows.sort(key=lambda one: (one.metric if options.rate else "", one.row))
@@ -230,12 +230,6 @@ def _contradictions(rows: list[Count], path: Input | None) -> Iterator[Problem]:
 # The rows within a breakdown must be different attempts
 
 
-def _doubt(what: str, fix: str, row: Count, *, certain: bool, **facts: object) -> Slip:
-    """Rows that may be the same attempts again. They are refused, or else open no gate."""
-    note = for_board("rows_may_repeat", what, fix, row=row.row, **facts)
-    return Slip(replace(note, closes_gates=True), certain)
-
-
 def _searched_again(rows: list[Count], unsure: list[str]) -> Iterator[Slip]:
     """Rows that only ``unsure`` columns tell apart, or that have the same trials and nothing does.
 
@@ -259,11 +253,13 @@ def _searched_again(rows: list[Count], unsure: list[str]) -> Iterator[Slip]:
             "give --add-up {first}."
         )
         certain = bool(settings) or same_trials
-        yield _doubt(what, fix, blocks[0][0], certain=certain, columns=columns, first=columns[0])
+        facts = {"row": blocks[0][0].row, "columns": columns, "first": columns[0]}
+        yield Slip.of("rows_may_repeat", what, fix, certain=certain, closes_gates=True, **facts)
     elif same_trials:
         what = "Nothing tells apart rows of {metric} with the same trials, from row {row}."
         fix = "They were added up. Add a column that says how they differ, such as date."
-        yield _doubt(what, fix, blocks[0][0], certain=False, metric=rows[0].metric)
+        row, metric = blocks[0][0].row, rows[0].metric
+        yield Slip.of("rows_may_repeat", what, fix, closes_gates=True, row=row, metric=metric)
 
 
 def _is_own_rate(name: str, rows: list[Count]) -> bool:
@@ -282,14 +278,16 @@ def _is_own_rate(name: str, rows: list[Count]) -> bool:
     return name not in rows[0].split and all(map(restates, rows))
 
 
-def _copies(rows: list[Count]) -> list[Slip]:
+def _copies(rows: list[Count]) -> Iterator[Slip]:
     """Rows with the same labels and counts. They are refused if every row has a copy."""
     alike = grouped_by(rows, lambda one: (one.under(one.labels), one.events, one.trials)).values()
     repeated = [own for own in alike if len(own) > 1 and own[0].trials]
     what = "Row {row} repeats row {first}."
     fix = "Remove it if it is a copy. If not, add a column that tells them apart, such as date."
     certain = len(repeated) == len(alike)
-    return [_doubt(what, fix, own[1], certain=certain, first=own[0].row) for own in repeated[:1]]
+    for first, again, *_ in repeated[:1]:
+        facts = {"row": again.row, "first": first.row}
+        yield Slip.of("rows_may_repeat", what, fix, certain=certain, closes_gates=True, **facts)
 
 
 def _unmarked_totals(rows: list[Count], add_up: Sequence[str]) -> list[Slip]:

@@ -420,7 +420,8 @@ def _check_not_chosen(searches: pl.DataFrame, lists: CandidateLists) -> None:
 def _notes(attempts: pl.DataFrame) -> list[Note]:
     """Why searches failed, and what was odd in the lists of the others."""
     reasons = dict(attempts["reason"].drop_nulls().value_counts().sort("reason").rows())
-    ran, failed = attempts.filter(ACQUIRED), "Counted as failed, {n:search/searches}: {reason}."
+    ran = attempts.filter(ACQUIRED)
+    failed = "Counted as failed, {n:search/searches}: {reason}."
     notes = if_any(
         *(for_board("failed_searches", failed, n=n, reason=why) for why, n in reasons.items()),
         for_operator(

@@ -17,7 +17,7 @@ from faceaudit.core.transactions import Transactions
 from faceaudit.errors import refuse
 from faceaudit.inputs.tables import ROW, Table, without_missing
 from faceaudit.inputs.values import are_totals
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import for_board
 from faceaudit.stats.coincidence import agreement
 from faceaudit.studies.live.alert_counts import KEY, AlertCounter, places_in
 from faceaudit.studies.live.logs import DEPLOYMENT_COLUMNS
@@ -30,6 +30,14 @@ SIGHTING = "zone", "candidate", (TIME // MINUTE).alias("_minute")
 """Frames of one face are not separate pieces of evidence."""
 _BUSY = 20
 """A log that has none of this many passes or sightings is taken to be missing."""
+_UNCOUNTED = (
+    " came where or when the crowd was not counted, in the zone {zones:few}. That can overstate "
+    "the false alert rate."
+)
+_ALIGN = (
+    "Make {crowd} and the log cover the same zones and hours, on one clock: check the dates, the "
+    "timezone, and the zone and clock_offset of each [[camera]]."
+)
 
 
 def trial_coverage(
@@ -48,10 +56,17 @@ def trial_coverage(
             raise refuse(what, fix, crowd.path)
     outside, raised = _outside(false, crowd), main.accepts(main.thresholds[0])
     if n := outside.filter(raised).height:
-        note = _uncounted("{n:false alert/false alerts}", outside.filter(raised), crowd)
-        yield Slip(note, certain=n >= max(5, false.filter(raised).height / 5))
-    elif outside.height >= 5:
-        yield Slip(_uncounted("{n:weak alert/weak alerts}", outside, crowd))
+        what = "{n:false alert/false alerts}" + _UNCOUNTED
+        certain = n >= max(5, false.filter(raised).height / 5)
+        outside = outside.filter(raised)
+    elif (n := outside.height) >= 5:
+        what, certain = "{n:weak alert/weak alerts}" + _UNCOUNTED, False
+    else:
+        return
+    zones, name = outside["zone"].unique().sort(), crowd.path.name
+    yield Slip.of(
+        "alerts_outside_crowd", what, _ALIGN, certain=certain, n=n, zones=zones, crowd=name
+    )
 
 
 def deployment_coverage(name: str, alerts: pl.DataFrame, crowd: Table | None) -> Iterator[Slip]:
@@ -61,15 +76,24 @@ def deployment_coverage(name: str, alerts: pl.DataFrame, crowd: Table | None) ->
     if alerts.is_empty() or crowd is None:
         return
     if (outside := _outside(alerts, crowd)).height:
-        which = "From row {row} of {table}, {n:alert/alerts}"
         most = 2 * outside.height > alerts.height
-        yield Slip(_uncounted(which, outside, crowd, row=outside[ROW][0], table=name), most)
+        yield Slip.of(
+            "alerts_outside_crowd",
+            "From row {row} of {table}, {n:alert/alerts}" + _UNCOUNTED,
+            _ALIGN,
+            certain=most,
+            row=outside[ROW][0],
+            table=name,
+            n=outside.height,
+            zones=outside["zone"].unique().sort(),
+            crowd=crowd.path.name,
+        )
         if most:  # A silence would have the same cause.
             return
     if (n := alerts.height) > (seen := crowd.frame["people"].sum()):
         what = "There are more alerts ({n:,}) than crowd passes ({seen:,})."
         fix, table = "Check the counts in {table}.", crowd.path.name
-        yield Slip(for_board("more_alerts_than_crowd", what, fix, n=n, seen=seen, table=table))
+        yield Slip.of("more_alerts_than_crowd", what, fix, n=n, seen=seen, table=table)
     yield from _silence(name, alerts, _crowd_as_witness(crowd, alerts))
 
 
@@ -81,24 +105,12 @@ def _outside(alerts: pl.DataFrame, crowd: Table) -> pl.DataFrame:
     return alerts.filter(value_at(alerts, TIME, counts, "_counted").is_null())
 
 
-def _uncounted(which: str, alerts: pl.DataFrame, crowd: Table, **facts: object) -> Note:
-    return for_board(
-        "alerts_outside_crowd",
-        which + " came where or when the crowd was not counted, in the zone {zones:few}. That can "
-        "overstate the false alert rate.",
-        "Make {crowd} and the log cover the same zones and hours, on one clock: check the dates, "
-        "the timezone, and the zone and clock_offset of each [[camera]].",
-        **{"n": alerts.height, "zones": alerts["zone"].unique().sort(), **facts},
-        crowd=crowd.path.name,
-    )
-
-
 # Gaps in a log
 
 
 def _empty(name: str) -> Slip:
     fix = "Check that the whole log was exported."
-    return Slip(for_board("empty_log", "{table} holds no alerts.", fix, table=name))
+    return Slip.of("empty_log", "{table} holds no alerts.", fix, table=name)
 
 
 def _gaps(name: str, run: Run, counter: AlertCounter) -> Iterator[Slip]:
@@ -110,8 +122,7 @@ def _gaps(name: str, run: Run, counter: AlertCounter) -> Iterator[Slip]:
     walks = trial.passes.select(ROW, *WINDOW, who="subject", n=1)
     if kind != "filler_alerts":
         yield from _never_named(name, counter.logs[run], trial.passes)
-        when = "at all in the zone {zone!r} during {n:,} passes in a row, from row {row} of the "
-        yield from _silence(name, log, _Witness(walks, when + "passes"), walks)
+        yield from _silence(name, log, _Witness(walks), walks)
     if kind == "cohort_alerts":
         return
     if trial.crowd:
@@ -123,9 +134,8 @@ def _gaps(name: str, run: Run, counter: AlertCounter) -> Iterator[Slip]:
         seen = seen.vstack(logs[watchlist, "alerts"].filter(~trial.is_volunteer)[seen.columns])
     sightings = seen.group_by(SIGHTING).agg(start=TIME.min(), end=TIME.max(), n=1)
     sightings = sightings.with_columns(pl.lit(0).alias(ROW), who="candidate")
-    when = "from the camera {name!r} while other cameras or runs raised {n:,} in a row"
     for camera in trial.site.cameras.values():
-        others = _Witness(sightings.filter(zone=camera.zone), when, camera.name)
+        others = _Witness(sightings.filter(zone=camera.zone), camera.name)
         # One camera may have been switched off while the others kept watch, so this only warns.
         yield from (Slip(s.note) for s in _silence(name, log.filter(camera=camera.name), others))
 
@@ -163,10 +173,8 @@ class _Witness(NamedTuple):
 
     rows: pl.DataFrame
     """Windows, each with its row, ``n`` chances, and ``who`` passed if that is known."""
-    when: str
-    """Words for a silence, to follow "no alert"."""
     name: str = ""
-    """Of the camera or table that those words name."""
+    """Of the crowd's table, or of the camera that others' sightings bear witness against."""
     alerts: pl.DataFrame | None = None
     """For a crowd, its ``alerts`` in each ``zone``. Otherwise a window with an alert counts one."""
 
@@ -174,8 +182,7 @@ class _Witness(NamedTuple):
 def _crowd_as_witness(crowd: Table, alerts: pl.DataFrame) -> _Witness:
     rows = crowd.frame.select(ROW, *WINDOW, who=None, n="people").filter(pl.col("n") > 0)
     raised = alerts.select(SIGHTING).unique().group_by("zone").len("alerts")
-    when = "at all in the zone {zone!r} while {n:,} of the crowd were counted, from row {row} of "
-    return _Witness(rows, when + "{name}", crowd.path.name, raised)
+    return _Witness(rows, crowd.path.name, raised)
 
 
 def _silence(
@@ -202,14 +209,21 @@ def _silence(
     is_long = pl.col("end") - pl.col("start") > HOUR
     certain = (whole_day & (chance < BY_CHANCE)) | (is_long & (chance < NEVER**2))
     gaps = stretches.with_columns(certain=certain).filter((chance < 10 * BY_CHANCE) | missing)
-    what = (
-        "{table} has a gap: no alert " + witness.when + ". If the log does not cover that time, "
-        "misses are overstated and false alerts understated."
-    )
+    what = "{table} has a gap: no alert "
+    if witness.alerts is not None:
+        what += "at all in the zone {zone!r} while {n:,} of the crowd were counted, "
+        what += "from row {row} of {name}."
+    elif passes is not None:
+        what += "at all in the zone {zone!r} during {n:,} passes in a row, "
+        what += "from row {row} of the passes."
+    else:
+        what += "from the camera {name!r} while other cameras or runs raised {n:,} in a row."
+    what += " If the log does not cover that time, misses are overstated and false alerts "
+    what += "understated."
     fix = "Export the whole log again, or leave that time out of the other tables."
     for gap in gaps.sort(~pl.col("certain"), "chance", "start", "zone").head(1).to_dicts():
         facts = {"zone": gap["zone"], "n": gap["n"], "row": gap[ROW], "name": witness.name}
-        yield Slip(for_board("silence", what, fix, table=name, **facts), gap["certain"])
+        yield Slip.of("silence", what, fix, certain=gap["certain"], table=name, **facts)
 
 
 def _quiet_stretches(log: pl.DataFrame, witness: _Witness) -> pl.DataFrame:

@@ -25,7 +25,7 @@ from faceaudit.inputs.subjects import (
     with_near,
     write_alike,
 )
-from faceaudit.inputs.tables import Table, about, read_table, without_missing
+from faceaudit.inputs.tables import A_TABLE, Table, about, read_table, without_missing
 from faceaudit.inputs.values import SECOND, TOTAL, are_totals
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee
@@ -155,7 +155,9 @@ def _read_passes(path: Input, site: Site, seconds: float | None) -> Table:
             "{table} has {n:pass/passes} with no end, taken to last {seconds:g} s. If that is too "
             "short, a hit counts as a miss and a false alert."
         )
-        note = for_board("passes_without_end", what, n=endless.sum(), seconds=seconds)
+        note = for_board(
+            "passes_without_end", what, table=A_TABLE, n=endless.sum(), seconds=seconds
+        )
         ends = pl.when(endless).then("start").otherwise(table.text("end"))
         table = Table(path, table.frame.with_columns(end=ends), [*table.notes, note])
     problems = empty_cells(table, "subject", "zone")

@@ -145,7 +145,7 @@ def _scale(options: LiveOptions, log: Table) -> Iterator[Slip]:
         for threshold in filter(None, options.threshold):
             if high and (apart := max(low / abs(threshold), abs(threshold) / high)) > 6:
                 what = "A threshold of {threshold:g} is on the wrong scale: most scores in {table}"
-                what += " on the camera {camera!r}" * bool(camera)
+                what += " on the camera {camera!r}" if camera else ""
                 what += " lie from {low:g} to {high:g}."
                 fix = "Give the thresholds and every score in one unit."
                 facts = {"table": log.path.name, "camera": camera, "low": low, "high": high}
@@ -208,12 +208,12 @@ def _clocks(alerts: pl.DataFrame, trial: Trial, name: str) -> Iterator[Slip]:
         by = f"{abs(ahead) / SECOND:,.0f} s"
         if is_round := ahead % (15 * MINUTE) == 0:
             by = f"{abs(ahead) / HOUR:g} hour{'s' * (abs(ahead) != HOUR)}"
-        facts = {"table": name, "by": f"{by} {'late' if ahead > 0 else 'early'}"}
+        by += " late" if ahead > 0 else " early"
         # Hits that the move would lose were timed rightly, so only the others are off.
         if is_round and before > 0.2 * after and kept < 0.6 * before:
             what = "Part of {table} is {by} on the camera {cameras:few}."
             fix = "If the clocks changed, give that camera the timezone that it logs in."
-            yield Slip(for_board("clock_changed", what, fix, cameras=sorted(cameras), **facts))
+            yield Slip.of("clock_changed", what, fix, cameras=sorted(cameras), table=name, by=by)
             left -= cameras
         elif mended and (is_round or after > 1.5 * before):
             offsets = [
@@ -225,8 +225,9 @@ def _clocks(alerts: pl.DataFrame, trial: Trial, name: str) -> Iterator[Slip]:
                 "the volunteers' passes."
             )
             fix = "Set clock_offset = {to}."
-            note = for_board("clock_offset", what, fix, cameras=sorted(mended), to=offsets, **facts)
-            yield Slip(note, certain=chance < NEVER and after > 2 * before)
+            certain = chance < NEVER and after > 2 * before
+            facts = {"table": name, "by": by, "cameras": sorted(mended), "to": offsets}
+            yield Slip(for_board("clock_offset", what, fix, **facts), certain)
             left -= mended
 
 
@@ -378,4 +379,4 @@ def _pasted_twice(rows: pl.DataFrame, name: str, fewest: int) -> Iterator[Slip]:
     if len(copies) >= fewest and np.gcd.reduce(copies) > 1:
         what = "Every row of {table} comes twice."
         fix = "If it was pasted twice, keep one copy, and check that no other log was meant."
-        yield Slip(for_board("pasted_twice", what, fix, table=name))
+        yield Slip.of("pasted_twice", what, fix, table=name)
