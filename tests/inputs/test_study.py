@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from faceaudit import check_inputs
 from faceaudit.files import read_study
 from faceaudit.studies.equity.options import EquityOptions
 
@@ -32,3 +33,9 @@ def test_a_tilde_that_names_no_user_is_part_of_a_files_name(write):
     options = EquityOptions.gather({"study": path})
     assert options.transactions == path.parent / "~old.csv"
     assert options.subjects == Path.home() / "people.csv"
+
+
+def test_check_reads_a_manifest_by_the_study_s_own_columns(write):
+    write("Who,role\nann,reference\nann,probe\n", "manifest.csv")
+    study = write('manifest = "manifest.csv"\n[columns.manifest]\nsubject = "Who"', "study.toml")
+    assert check_inputs(study=study).summary == "1 subject: 1 reference and 1 probe."

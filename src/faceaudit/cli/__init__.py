@@ -15,7 +15,7 @@ from contextlib import nullcontext, redirect_stdout
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +23,7 @@ from faceaudit import __version__
 from faceaudit.cli import flags, mri, tools
 from faceaudit.cli.console import Warnings, allow_any_text, draw, print_problems, progress_bar, say
 from faceaudit.core.option_groups import ResultOptions
+from faceaudit.core.options import Flag
 from faceaudit.errors import InputError, refuse
 from faceaudit.extras import has_extra, install_command
 from faceaudit.report.background import painter_at_hand
@@ -45,18 +46,22 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_AsJson = Annotated[bool, flags.option("Print one JSON object instead.", "--json")]
+_AS_JSON = Flag("Print one JSON object instead.", names=("--json",))
 
 
 def command_for(name: str) -> flags.Command:
     """The command that runs a study. Only the study's options are imported until it does."""
+    model = import_module(f"faceaudit.studies.{name}.options").OPTIONS
 
-    def command(options: ResultOptions, as_json: _AsJson = False) -> None:
+    @flags.takes(**model.flags(), as_json=_AS_JSON)
+    def command(as_json: bool = False, **given: Any) -> None:
+        options = model.gather(given)
         # The painter starts first, to load while the audit does.
         with nullcontext() if options.no_report else painter_at_hand():
             _run(name, options, as_json=as_json)
 
-    return flags.takes(import_module(f"faceaudit.studies.{name}.options").OPTIONS)(command)
+    command.__doc__ = model.__doc__
+    return command
 
 
 def _run(name: str, options: ResultOptions, *, as_json: bool) -> None:
@@ -86,7 +91,7 @@ def _run(name: str, options: ResultOptions, *, as_json: bool) -> None:
 
 def demo(
     output: Annotated[
-        Path, flags.option("The folder to write. [default: demo]", "-o", "--output", metavar="DIR")
+        Path, typer.Option("-o", "--output", help="The folder to write.", metavar="DIR")
     ] = Path("demo"),
     seed: Annotated[int, typer.Option(min=0, help="The seed of the simulation.", metavar="N")] = 0,
 ) -> None:
@@ -106,11 +111,12 @@ def demo(
     say(f"The simulated NPL study, as one document: {dossier}", "bold")
 
 
-@flags.takes(PlanOptions)
-def plan(options: PlanOptions, as_json: _AsJson = False) -> None:
+@flags.takes(**PlanOptions.flags(), as_json=_AS_JSON)
+def plan(as_json: bool = False, **given: Any) -> None:
+    """Say how many people, attempts and crowd passes a study needs."""
     from faceaudit.tools.plan import plan_study, summary
 
-    found = plan_study(options)
+    found = plan_study(options := PlanOptions.gather(given))
     if as_json:
         typer.echo(found.model_dump_json(indent=2))
         return
@@ -119,9 +125,8 @@ def plan(options: PlanOptions, as_json: _AsJson = False) -> None:
         say(f"Power curve: {options.output}", "bold")
 
 
-def report(
-    folder: Annotated[Path, flags.argument("The folder that an audit wrote.", "DIR")],
-) -> None:
+@flags.takes(folder=Flag("The folder that an audit wrote.", "DIR", positional=True))
+def report(folder: Path) -> None:
     """Draw the report again from a saved result."""
     with painter_at_hand():
         from faceaudit.core.result import folder_of, redraw

@@ -1,14 +1,14 @@
 """Flags, made from the options' declarations. One left out is None, so a study file can give it."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 from copy import copy
-from inspect import Parameter, Signature, cleandoc, signature
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from faceaudit.core.options import Options
+from faceaudit.core.options import Flag
 from faceaudit.errors import Problem, Problems
 
 Command = Callable[..., None]
@@ -22,69 +22,39 @@ _TYPES: dict[str, Any] = {
 """Values arrive as text, and the options read them, so a flag is checked as a study file is."""
 
 
-def option(help: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+def takes(**flags: Flag) -> Callable[[Command], Command]:
+    """Make a command with these flags, in this order. The function gets those that were given.
 
-
-def argument(help: str, metavar: str) -> Any:
-    return typer.Argument(help=help, metavar=metavar, show_default=False)
-
-
-def shared(group: type[Options], name: str) -> Any:
-    """The flag of one option, for a command that takes it without the rest of its group."""
-    flag, default = group.flags()[name], group.model_fields[name].default
-    help = flag.help
-    if isinstance(default, int | float | str) and not isinstance(default, bool):
-        help += f" [default: {default}]"
-    if flag.positional:
-        return argument(help, flag.metavar or name)
-    return option(help, *(flag.names or [group.spelling(name)]), metavar=flag.metavar)
-
-
-def hands_on(names: Iterable[str], *models: type[Options]) -> Callable[[Command], Command]:
-    """Give a command these flags of the ``models``, whose text it takes as a last ``**given``."""
-
-    def decorate(command: Command) -> Command:
-        *own, _ = signature(command).parameters.values()
-        homes = {name: next(one for one in models if name in one.flags()) for name in names}
-        return _signed(command, [*own, *(_parameter(homes[name], name) for name in homes)])
-
-    return decorate
-
-
-def takes(model: type[Options], only: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Make a command of a function whose first parameter is the gathered options.
-
-    The command has a flag for each option, or for ``only`` these, and then one for each further
-    parameter. Its help is the function's docstring, or else that of the options.
+    A parameter that the function names has its type, and is required unless it has a default.
+    The other values come as text, in ``**given``.
     """
-    names = [name for name in model.flags() if not only or name in only]
 
     def decorate(function: Command) -> Command:
         def command(**values: Any) -> None:
-            function(model.gather({name: values.pop(name) for name in names}), **values)
+            function(**{name: value for name, value in values.items() if value is not None})
 
-        _, *own = signature(function).parameters.values()
-        command.__name__ = function.__name__
-        command.__doc__ = cleandoc(function.__doc__ or model.__doc__ or "")
-        return _signed(command, [*(_parameter(model, name) for name in names), *own])
+        named = signature(function).parameters
+        parameters = [_parameter(name, flag, named.get(name)) for name, flag in flags.items()]
+        vars(command)["__signature__"] = Signature(parameters)
+        command.__annotations__ = {one.name: one.annotation for one in parameters}
+        command.__name__, command.__doc__ = function.__name__, function.__doc__
+        return command
 
     return decorate
 
 
-def _parameter(model: type[Options], name: str) -> Parameter:
-    flag = model.flags()[name]
-    kind = _TYPES[flag.takes] if flag.metavar else bool
-    default = Parameter.empty if model.model_fields[name].is_required() else None
-    annotation = Annotated[kind, shared(model, name)]  # type: ignore[valid-type]
+def _parameter(name: str, flag: Flag, named: Parameter | None) -> Parameter:
+    """The parameter from which Typer makes the flag."""
+    kind = named.annotation if named else _TYPES[flag.takes] if flag.metavar else bool
+    is_required = named.default is Parameter.empty if named else flag.required
+    shown: dict[str, Any] = {"help": flag.help, "metavar": flag.metavar, "show_default": False}
+    if flag.positional:
+        mark = typer.Argument(**shown)
+    else:
+        mark = typer.Option(*flag.spellings(name), **shown)
+    annotation = Annotated[kind, mark]  # type: ignore[valid-type]
+    default = Parameter.empty if is_required else None
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-
-
-def _signed(command: Command, parameters: list[Parameter]) -> Command:
-    """The command with the signature from which Typer will make its flags."""
-    vars(command)["__signature__"] = Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
-    command.__annotations__ = {one.name: one.annotation for one in parameters}
-    return command
 
 
 class EachOnce(TyperCommand):

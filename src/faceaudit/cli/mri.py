@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 import faceaudit
 from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
-from faceaudit.studies.mri.options import OF_CHECK, ReleaseOptions
+from faceaudit.core.options import Flag
+from faceaudit.studies.mri.options import ReleaseOptions
 from faceaudit.text import count
 
 if TYPE_CHECKING:
@@ -21,44 +22,41 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_OUT = ("-o", "--output", "--out")
+_OF_REFACE = ReleaseOptions.flags() | {
+    "input": Flag("A file, a DICOM folder or a BIDS data set.", "INPUT", positional=True),
+    "output": Flag("The new file or folder.", "OUTPUT", names=_OUT),
+}
+
 
 @app.command()
-def render(
-    scan: Annotated[Path, flags.argument("A NIfTI or MGZ file, or a DICOM folder.", "SCAN")],
-    output: Annotated[
-        Path, flags.option("The folder for the pictures.", "-o", "--output", metavar="DIR")
-    ],
-) -> None:
+@flags.takes(
+    scan=Flag("A NIfTI or MGZ file, or a DICOM folder.", "SCAN", positional=True),
+    output=Flag("The folder for the pictures.", "DIR", names=("-o", "--output")),
+)
+def render(scan: Path, output: Path) -> None:
     """Draw the face in a scan, in the study's 81 views."""
     with progress_bar() as progress:
         pictures = faceaudit.render_scan(scan, output, progress=progress)
     say(f"{len(pictures)} pictures in {output}. They may identify the person: do not share them.")
 
 
-_Input = Annotated[Path, flags.argument("A file, a DICOM folder or a BIDS data set.", "INPUT")]
-_Output = Annotated[
-    Path, flags.option("The new file or folder.", "-o", "--output", "--out", metavar="OUTPUT")
-]
-_OF_DEFACE = ReleaseOptions.model_fields.keys() - {"average"}
-
-
 @app.command()
-@flags.takes(ReleaseOptions, _OF_DEFACE)
-def deface(options: ReleaseOptions, input: _Input, output: _Output) -> None:
+@flags.takes(**{name: flag for name, flag in _OF_REFACE.items() if name != "average"})
+def deface(input: Path, output: Path, **given: Any) -> None:
     """Write a copy without faces, names or dates. Run it again to resume."""
-    _release(faceaudit.deface, input, output, options.model_dump(include=_OF_DEFACE))
+    _release(faceaudit.deface, input, output, **given)
 
 
 @app.command()
-@flags.takes(ReleaseOptions)
-def reface(options: ReleaseOptions, input: _Input, output: _Output) -> None:
+@flags.takes(**_OF_REFACE)
+def reface(input: Path, output: Path, **given: Any) -> None:
     """As deface, with an average face in each cut. Use it if the brain will be measured."""
-    _release(faceaudit.reface, input, output, dict(options))
+    _release(faceaudit.reface, input, output, **given)
 
 
-def _release(
-    run: Callable[..., "Defaced"], input: Path, output: Path, given: dict[str, Any]
-) -> None:
+def _release(run: Callable[..., "Defaced"], input: Path, output: Path, **given: Any) -> None:
+    review = ReleaseOptions.gather(given).review  # A study file may name it.
     try:
         with progress_bar() as progress:
             result = run(input, output, **given, progress=progress)
@@ -66,8 +64,8 @@ def _release(
         result = error.result
     _print_files(result)
     _print_totals(result)
-    if given["review"]:
-        say(f"The review sheet is {given['review']}. It shows faces: do not share it.")
+    if review:
+        say(f"The review sheet is {review}. It shows faces: do not share it.")
     if result.having("refused"):
         raise typer.Exit(3)
 
@@ -118,16 +116,13 @@ def _print_totals(result: "Defaced") -> None:
 
 
 @app.command()
-@flags.takes(ReleaseOptions, OF_CHECK)
-def check(
-    options: ReleaseOptions,
-    dataset: Annotated[Path, flags.argument("The folder or file to be shared.", "DATASET")],
-    output: Annotated[
-        Path, flags.option("The folder for check.csv.", "-o", "--output", "--out", metavar="DIR")
-    ],
-) -> None:
+@flags.takes(
+    **ReleaseOptions.flags("template", "average", "decisions", "study"),
+    dataset=Flag("The folder or file to be shared.", "DATASET", positional=True),
+    output=Flag("The folder for check.csv.", "DIR", names=_OUT),
+)
+def check(dataset: Path, output: Path, **given: Any) -> None:
     """Exit with 3 unless every scan is free of faces, names and dates."""
-    given = {name: getattr(options, name) for name in OF_CHECK}
     with progress_bar() as progress:
         result = faceaudit.check_scans(dataset, output=output, **given, progress=progress)
     for path, verdict, reason in result.faults.iter_rows():

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 import faceaudit
 from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
-from faceaudit.core.option_groups import SourceOptions, SystemOptions, with_exports
+from faceaudit.core.option_groups import SourceOptions
+from faceaudit.core.options import Flag
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.text import count, listing
 
 _SOURCES = ("manifest", "subjects", "embeddings", "transactions", "scores", "format", "truth")
-_OF_SCORES = ("genuine", "impostor", "lower_is_closer", "threshold")
-_OF_PEOPLE = ("manifest", "subjects", "fillers", "filler_attributes")
 _OF_A_MODEL = ("models", "detector", "device")
 _CHECK_STYLES = {"changed": "red", "missing": "red", "unchecked": "yellow", "note": "yellow"}
 
@@ -27,11 +26,14 @@ def _say_notes(notes: Iterable[object]) -> None:
         say(f"Note: {note}", "yellow")
 
 
-def _output(help: str, metavar: str) -> Any:
-    return flags.option(help, "-o", "--output", metavar=metavar)
+def _output(help: str, metavar: str) -> Flag:
+    return Flag(help, metavar, names=("-o", "--output"))
 
 
-@flags.hands_on((*_SOURCES, *_OF_SCORES, "study"), EquityOptions, PairsOptions)
+@flags.takes(
+    **EquityOptions.flags(*_SOURCES),
+    **PairsOptions.flags("genuine", "impostor", "lower_is_closer", "threshold", "study"),
+)
 def check(**given: Any) -> None:
     """List every problem in the inputs, each with its fix. Runs nothing."""
     with progress_bar() as progress:
@@ -45,18 +47,18 @@ def check(**given: Any) -> None:
         say(f"No problems found. {done.summary}", "green")
 
 
-@flags.takes(EquityOptions, (*_OF_PEOPLE, "no_day_swap", "seed", "encoding", "study"))
-def galleries(
-    options: EquityOptions,
-    output: Annotated[Path, _output("The folder for the lists.", "DIR")],
-    blind: Annotated[
-        bool, flags.option("Write vendor/, which gives no answer away, and a key.", "--blind")
-    ] = False,
-) -> None:
+@flags.takes(
+    **EquityOptions.flags("manifest", "no_day_swap", "fillers", "subjects", "filler_attributes"),
+    **EquityOptions.flags("seed", "encoding", "study"),
+    output=_output("The folder for the lists.", "DIR"),
+    blind=Flag("Write vendor/, which gives no answer away, and a key."),
+)
+def galleries(output: Path, blind: bool = False, **given: Any) -> None:
     """List what to enrol in a black box, and what to search for."""
     from faceaudit.studies.equity.black_box import export_blind, export_galleries
 
-    tables, notes = (export_blind if blind else export_galleries)(with_exports(options), output)
+    export = export_blind if blind else export_galleries
+    tables, notes = export(EquityOptions.gather(given), output)
     _say_notes(notes)
     for name, table in tables.items():
         held = count(table.height, "search", "searches")
@@ -65,26 +67,16 @@ def galleries(
         say(f"{output / name}.csv: {held}")
 
 
-@flags.hands_on((*_OF_A_MODEL, "batch_size", "workers", "scheduler"), SourceOptions)
-def embed(
-    manifest: Annotated[Path, flags.shared(EquityOptions, "manifest")],
-    system: Annotated[str, flags.shared(SystemOptions, "system")],
-    output: Annotated[Path, _output("The store to make or add to.", "STORE")],
-    as_fillers: Annotated[
-        bool, flags.option("The images are fillers, and need no subjects.", "--as-fillers")
-    ] = False,
-    **given: Any,
-) -> None:
+@flags.takes(
+    **SourceOptions.flags("manifest", "system"),
+    output=_output("The store to make or add to.", "STORE"),
+    as_fillers=Flag("The images are fillers, and need no subjects."),
+    **SourceOptions.flags(*_OF_A_MODEL, "batch_size", "workers", "scheduler"),
+)
+def embed(manifest: Path, system: str, output: Path, **given: Any) -> None:
     """Embed images into a store. A rerun embeds only what is new."""
     with progress_bar() as progress:
-        done = faceaudit.embed(
-            manifest,
-            system=system,
-            output=output,
-            as_fillers=as_fillers,
-            **given,
-            progress=progress,
-        )
+        done = faceaudit.embed(manifest, system=system, output=output, **given, progress=progress)
     say(f"{count(done.images, 'image')}: {done.new:,} new, {done.reused:,} already in the store.")
     if second := done.by_second_detector:
         say(f"The second detector found the face in {count(second, 'image')}.")
@@ -94,56 +86,32 @@ def embed(
     say(f"Store: {output}", "bold")
 
 
-def corpus(
-    manifest: Annotated[Path, flags.shared(EquityOptions, "manifest")],
-    output: Annotated[Path, _output("A new folder for the corpus.", "DIR")],
-    subjects: Annotated[Path | None, flags.shared(SourceOptions, "subjects")] = None,
-    key: Annotated[
-        Path | None,
-        flags.option("A new file for the old and new ids. [default: DIR.key.csv]", metavar="FILE"),
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        flags.option("Keep a column that would be left out. Repeatable.", metavar="COLUMN"),
-    ] = None,
-    drop: Annotated[
-        list[str] | None, flags.option("Leave a column out. Repeatable.", metavar="COLUMN")
-    ] = None,
-) -> None:
+@flags.takes(
+    output=_output("A new folder for the corpus.", "DIR"),
+    **SourceOptions.flags("manifest", "subjects"),
+    key=Flag("A new file for the old and new ids. [default: DIR.key.csv]", "FILE"),
+    keep=Flag("Keep a column that would be left out. Repeatable.", "COLUMN", "many"),
+    drop=Flag("Leave a column out. Repeatable.", "COLUMN", "many"),
+)
+def corpus(manifest: Path, output: Path, **given: Any) -> None:
     """Export a study under fresh pseudonyms, with no metadata, ready to hand over."""
     with progress_bar() as progress:
-        done = faceaudit.export_corpus(
-            manifest,
-            output,
-            subjects=subjects,
-            key=key,
-            keep=keep or (),
-            drop=drop or (),
-            progress=progress,
-        )
+        done = faceaudit.export_corpus(manifest, output, **given, progress=progress)
     _say_notes(done.notes)
     say(f"Corpus: {output}, {count(done.images, 'image')} of {count(done.subjects, 'subject')}.")
     say(f"Key, to be kept apart from it: {done.key}", "bold")
 
 
-def overlap(
-    people: Annotated[
-        Path, flags.argument("The people to look for: ids, names or both.", "PEOPLE")
-    ],
-    training_list: Annotated[
-        Path, flags.argument("Those whom the model was trained on.", "TRAINING_LIST")
-    ],
-    output: Annotated[Path, _output("The table to write.", "FILE.csv")],
-    keep: Annotated[
-        list[str] | None,
-        flags.option("Columns of PEOPLE to carry over, such as gender,age.", metavar="COLUMNS"),
-    ] = None,
-    match: Annotated[
-        str | None, flags.option("Match this way, whatever the ids suggest.", metavar="id|name")
-    ] = None,
-) -> None:
+@flags.takes(
+    people=Flag("The people to look for: ids, names or both.", "PEOPLE", positional=True),
+    training_list=Flag("Those whom the model was trained on.", "TRAINING_LIST", positional=True),
+    output=_output("The table to write.", "FILE.csv"),
+    keep=Flag("Columns of PEOPLE to carry over, such as gender,age.", "COLUMNS", "commas"),
+    match=Flag("Match this way, whatever the ids suggest.", "id|name"),
+)
+def overlap(people: Path, training_list: Path, output: Path, **given: Any) -> None:
     """Say who is on a training list: yes, no or unsure, with the reason."""
-    found = faceaudit.overlap(people, training_list, output=output, keep=keep or (), match=match)
+    found = faceaudit.overlap(people, training_list, output=output, **given)
     _say_notes(found.notes)
     say(found.how)
     answers = found.table["in_training"]
@@ -154,51 +122,42 @@ def overlap(
     say(f"Table: {output}", "bold")
 
 
-def dossier(
-    results: Annotated[list[Path], flags.argument("Saved results, of any kinds.", "RESULT...")],
-    output: Annotated[Path, _output("The folder for the document.", "DIR")],
-    text: Annotated[
-        Path | None, flags.option("The lab's own words, in Markdown.", metavar="FILE.md")
-    ] = None,
-    pdf: Annotated[bool, flags.option("Write a PDF too. Needs the extra 'pdf'.", "--pdf")] = False,
-) -> None:
+@flags.takes(
+    results=Flag("Saved results, of any kinds.", "RESULT...", positional=True),
+    output=_output("The folder for the document.", "DIR"),
+    text=Flag("The lab's own words, in Markdown.", "FILE.md"),
+    pdf=Flag("Write a PDF too. Needs the extra 'pdf'."),
+)
+def dossier(results: list[Path], output: Path, **given: Any) -> None:
     """Make one document, to be signed once, from several results."""
-    for file in faceaudit.dossier(*results, output=output, text=text, pdf=pdf):
+    for file in faceaudit.dossier(*results, output=output, **given):
         say(str(file), "bold")
 
 
-def forget(
-    subject: Annotated[str, flags.argument("The person's id, as in the manifest.", "SUBJECT")],
-    folders: Annotated[
-        list[Path], flags.argument("Stores, results, corpora, dossiers and checkpoints.", "DIR...")
-    ],
-    key: Annotated[
-        list[Path] | None,
-        flags.option(
-            "A corpus's key: erase under their pseudonym too. Repeatable.", metavar="FILE"
-        ),
-    ] = None,
-) -> None:
+@flags.takes(
+    subject=Flag("The person's id, as in the manifest.", "SUBJECT", positional=True),
+    folders=Flag("Stores, results, corpora, dossiers and checkpoints.", "DIR...", positional=True),
+    key=Flag("A corpus's key: erase under their pseudonym too. Repeatable.", "FILE", "many"),
+)
+def forget(subject: str, folders: list[Path], **given: Any) -> None:
     """Erase one person from stores, results and corpora."""
-    done = faceaudit.forget(subject, folders, key=key or (), log=say)
+    done = faceaudit.forget(subject, folders, **given, log=say)
     say("Out of this command's reach:", "bold")
     for line in done.out_of_reach:
         say(f"- {line}")
 
 
-def verify(
-    folder: Annotated[Path, flags.argument("A result, a corpus or a dossier.", "DIR")],
-    inputs: Annotated[
-        list[Path] | None,
-        flags.option(
-            "Look for the inputs anywhere under this folder, and fail if one is missing. "
-            "Repeatable.",
-            metavar="DIR",
-        ),
-    ] = None,
-) -> None:
+@flags.takes(
+    folder=Flag("A result, a corpus or a dossier.", "DIR", positional=True),
+    inputs=Flag(
+        "Look for the inputs anywhere under this folder, and fail if one is missing. Repeatable.",
+        "DIR",
+        "many",
+    ),
+)
+def verify(folder: Path, **given: Any) -> None:
     """Check a result's files, tables and inputs, or a corpus's files."""
-    done = faceaudit.verify(folder, inputs=inputs or ())
+    done = faceaudit.verify(folder, **given)
     for check in done.checks:
         say(str(check), _CHECK_STYLES.get(check.state))
     say(done.summary, "bold")
@@ -206,24 +165,16 @@ def verify(
         raise typer.Exit(3)
 
 
-@flags.hands_on((*_OF_A_MODEL, "allow_upload", "metric"), EquityOptions)
-def systems(
-    check: Annotated[
-        str | None,
-        flags.option(
-            "Run the conformance suite on this system; exit 3 if it fails.", metavar="NAME"
-        ),
-    ] = None,
-    photo: Annotated[
-        list[Path] | None,
-        flags.option("Check on this and other people's, not on drawn faces.", metavar="FILE"),
-    ] = None,
-    **given: Any,
-) -> None:
+@flags.takes(
+    check=Flag("Run the conformance suite on this system; exit 3 if it fails.", "NAME"),
+    photo=Flag("Check on this and other people's, not on drawn faces.", "FILE"),
+    **EquityOptions.flags(*_OF_A_MODEL, "allow_upload", "metric"),
+)
+def systems(check: str | None = None, photo: list[Path] | None = None, **given: Any) -> None:
     """List the systems that are ready, and what the others lack."""
     options = EquityOptions.gather(given)
     if check is None:
-        if photo or any(value for name, value in given.items() if name != "models"):
+        if photo or given.keys() - {"models"}:
             raise refuse("Only --models goes with the list.", "Add --check NAME to check a system.")
         _list_systems(options.models)
         return

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from faceaudit.core.options import (
     Codes,
@@ -16,6 +16,7 @@ from faceaudit.core.options import (
     Options,
     StudyTable,
     Terms,
+    as_located,
     by_column,
     by_term,
     listed,
@@ -47,8 +48,12 @@ def _requirements(texts: list[str]) -> list[str]:
     return list(dict.fromkeys(str(Requirement.read(text)) for text in texts))
 
 
-def _path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _system(value: Any, info: ValidationInfo) -> Any:
+    """A name, or an object that the loader checks, since it can say what a near miss lacks."""
+    from faceaudit.systems import is_description  # It loads numpy.
+
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return str(as_located(value, info)) if is_description(value) else value
 
 
 def _encoding(name: str | None) -> str | None:
@@ -144,7 +149,7 @@ class ResultOptions(Options):
 
 
 class TableOptions(Options):
-    """How the tables were exported."""
+    """How the tables were exported, and how their labels make groups."""
 
     columns: Annotated[
         dict[str, Annotated[dict[str, str], BeforeValidator(by_column)]], BeforeValidator(by_column)
@@ -154,37 +159,36 @@ class TableOptions(Options):
         AfterValidator(_encoding),
         Flag("The encoding of the tables, such as cp1252, if it is not UTF-8.", "NAME"),
     ] = None
+    groups: Annotated[dict[str, dict[str, Codes]], BeforeValidator(by_column)] = {}
+    bands: Annotated[dict[str, Bands], BeforeValidator(by_column)] = {}
+    set_aside: Annotated[dict[str, Codes], BeforeValidator(by_column)] = {}
 
+    @classmethod
+    def gather(cls, given: Mapping[str, Any]) -> Self:
+        """The options, with each table that they name carrying its own columns and encoding."""
+        options, known = super().gather(given), dict.fromkeys(cls.table_names())
+        Problems(
+            Problem(f"[columns.{name}] names no table.", choose_from(name, known), options.study)
+            for name in options.columns
+            if name not in known
+        ).raise_any()
+        usual = Export(options.encoding, getattr(options, "threshold", None) or ())
+        tables = options.tables()
+        inputs = {id(source) for _, source in tables}
 
-OptionsT = TypeVar("OptionsT", bound=Options)
+        def marked(value: Any) -> Any:
+            if id(value) in inputs:
+                return exported_as(value, export_for(value, tables, options.columns, usual))
+            if isinstance(value, list):
+                return list(map(marked, value))
+            if isinstance(value, dict):
+                return {key: marked(one) for key, one in value.items()}
+            if isinstance(value, StudyTable):
+                stated = {name: getattr(value, name) for name in value.model_fields_set}
+                return value.model_copy(update=marked(stated))
+            return value
 
-
-def with_exports(options: OptionsT) -> OptionsT:
-    """The options, with each table that they name carrying its own columns and encoding."""
-    told = options.part(TableOptions)
-    known = dict.fromkeys(options.table_names())
-    Problems(
-        Problem(f"[columns.{name}] names no table.", choose_from(name, known), options.study)
-        for name in told.columns
-        if name not in known
-    ).raise_any()
-    usual = Export(told.encoding, getattr(options, "threshold", None) or ())
-    tables = options.tables()
-    inputs = {id(source) for _, source in tables}
-
-    def marked(value: Any) -> Any:
-        if id(value) in inputs:
-            return exported_as(value, export_for(value, tables, told.columns, usual))
-        if isinstance(value, list):
-            return list(map(marked, value))
-        if isinstance(value, dict):
-            return {key: marked(one) for key, one in value.items()}
-        if isinstance(value, StudyTable):
-            given = value.model_fields_set
-            return value.model_copy(update={name: marked(getattr(value, name)) for name in given})
-        return value
-
-    return cast(OptionsT, marked(options))
+        return cast(Self, marked(options))
 
 
 class GroupOptions(TableOptions):
@@ -195,9 +199,6 @@ class GroupOptions(TableOptions):
 
     subjects: Subjects = None
     by: By = []
-    groups: Annotated[dict[str, dict[str, Codes]], BeforeValidator(by_column)] = {}
-    bands: Annotated[dict[str, Bands], BeforeValidator(by_column)] = {}
-    set_aside: Annotated[dict[str, Codes], BeforeValidator(by_column)] = {}
 
 
 class VerdictOptions(Options):
@@ -253,13 +254,14 @@ class DegradeOptions(Options):
         Flag("Test the probes again, made dark, blur, jpeg, small or covered.", "KINDS", "commas"),
     ] = []
 
-    def degrade_conflicts(self) -> Iterator[Problem]:
+    def conflicts(self) -> Iterator[Problem]:
         if self.degrade and self.part(SystemOptions).system is None:
             yield Problem(
                 "--degrade alters photographs and embeds them again, which embeddings, scores or "
                 "a store alone do not allow.",
                 "Give a MANIFEST of images with --system, or drop --degrade.",
             )
+        yield from super().conflicts()
 
 
 class QualityOptions(Options):
@@ -315,10 +317,9 @@ class RankOptions(Options):
 class SystemOptions(Options):
     """The recogniser, and where it runs."""
 
-    # A name, or an object that the loader checks, since it can say what a near miss lacks.
     system: Annotated[
         Any,
-        BeforeValidator(_path_as_text),
+        BeforeValidator(_system),
         Flag(
             "The recogniser: a name from `faceaudit systems`, FILE.toml or module:object.", "NAME"
         ),
@@ -387,17 +388,15 @@ class SourceOptions(SystemOptions):
                 "No system was named, and an audit is of a named one.",
                 "Add --system dlib, or --store, or --embeddings with --metric.",
             )
-        if self.detector and self.system is None:
-            yield Problem("--detector goes with --system.", "Add --system, or drop --detector.")
-        if self.given("embeddings") and self.given("system", "store"):
-            yield Problem("--embeddings goes with neither --system nor --store.", "Keep one.")
-        elif self.given("embeddings") and self.metric is None:
+        yield from self.needs(["detector"], "system")
+        yield from self.excludes("embeddings", "system", "store")
+        if self.given("embeddings") and not self.given("metric", "system", "store"):
             yield Problem(
                 "An array does not say how its rows are compared.",
                 "Add --metric cosine, l2 or dot, as the system's makers state.",
             )
 
-    def unused_by_source(self) -> list[str]:
+    def unused(self) -> list[str]:
         """The options whose subject is absent, such as weights with no system to load."""
         needs = {
             "models": ["system"],

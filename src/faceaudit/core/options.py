@@ -8,20 +8,19 @@ is made from them.
 import os
 import re
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
 from faceaudit.errors import InputError, Problem, choose_from, refuse
 from faceaudit.files import expanded, read_study
 from faceaudit.memory import InMemory, Input, as_input
-from faceaudit.text import column_name
+from faceaudit.text import column_name, listing
 
 GroupT = TypeVar("GroupT", bound="Options")
 
@@ -62,6 +61,10 @@ class Flag:
     positional: bool = False
     names: tuple[str, ...] = ()
     """Its spellings, where they are not just its name with dashes."""
+    required: bool = False
+
+    def spellings(self, name: str) -> tuple[str, ...]:
+        return self.names or ("--" + name.replace("_", "-"),)
 
 
 def listed(value: Any) -> Any:
@@ -122,27 +125,17 @@ class Options(StudyTable):
     ] = None
 
     @classmethod
-    @cache
-    def flags(cls) -> dict[str, Flag]:
-        """The options that the command line takes: the command's own, then each group's."""
-        names = [name for group in cls.__mro__ for name in vars(group).get("__annotations__", ())]
-        return {
-            name: mark
-            for name in names
-            if name in cls.model_fields
-            for mark in cls.model_fields[name].metadata
-            if isinstance(mark, Flag)
-        }
+    def flags(cls, *only: str) -> dict[str, Flag]:
+        """The flags of ``only`` these options, or of all: the command's own, then each group's."""
+        names = (name for group in cls.__mro__ for name in vars(group).get("__annotations__", ()))
+        return {name: flag for name in only or names if (flag := _flag_of(cls, name))}
 
     @classmethod
     def spelling(cls, name: str) -> str:
         """An option as a message calls it: ``--target-fpir``, ``-o`` or ``MANIFEST``."""
-        flag = cls.flags().get(name)
-        if flag is None:
+        if (flag := _flag_of(cls, name)) is None:
             return name
-        if flag.positional and flag.metavar:
-            return flag.metavar
-        return flag.names[0] if flag.names else "--" + name.replace("_", "-")
+        return flag.metavar if flag.positional and flag.metavar else flag.spellings(name)[0]
 
     @classmethod
     def gather(cls, given: Mapping[str, Any]) -> Self:
@@ -153,16 +146,15 @@ class Options(StudyTable):
         filed = _read_options(study, cls) if study else {}
         if "threshold" in stated:
             filed.pop("target_fpir", None)  # Both set the operating threshold, and the flag wins.
+        values = filed | _with_inputs(stated, cls, InMemory, _named)
+        source = {name: study for name in filed if name not in stated}
         try:
-            return cls.model_validate(filed | _with_inputs(stated, cls, InMemory, _named))
+            return cls.model_validate(values, context=source)
         except ValidationError as error:
             # A union reports one fault for each of its members: the first is enough.
             faults = {fault["loc"][0]: fault for fault in reversed(error.errors())}
-            problems = [
-                cls._problem(fault, None if name in stated else study)
-                for name, fault in reversed(faults.items())
-            ]
-            raise InputError(*problems) from None
+            problems = [cls._problem(one, source.get(str(name))) for name, one in faults.items()]
+            raise InputError(*reversed(problems)) from None
 
     @classmethod
     def _problem(cls, fault: ErrorDetails, study: Path | None) -> Problem:
@@ -201,9 +193,31 @@ class Options(StudyTable):
         """The faults that show in the options alone, before any file is read."""
         return iter(())
 
+    def needs(self, names: Iterable[str], *any_of: str) -> Iterator[Problem]:
+        """A fault for each of ``names`` that is given, unless ``any_of`` these is given too."""
+        needed = listing(map(self.spelling, any_of), "or")
+        for name in () if self.given(*any_of) else self.given(*names):
+            flag, file = self.spelling(name), self._file_of(name, *any_of)
+            yield Problem(f"{flag} needs {needed}.", f"Add {needed}, or drop {flag}.", file)
+
+    def excludes(self, name: str, *others: str) -> Iterator[Problem]:
+        """A fault if ``name`` is given with any of the ``others``, whose place it takes."""
+        if self.given(name) and (spare := self.given(*others)):
+            flags = listing(map(self.spelling, spare))
+            what = f"With {self.spelling(name)}, {flags} would go unused."
+            yield Problem(what, "Give one or the other.", self._file_of(name, *spare))
+
+    def _file_of(self, *names: str) -> Path | None:
+        """The study file, if one of these options can be given nowhere else."""
+        return self.study if {*names} - self.flags().keys() else None
+
     def unused(self) -> list[str]:
         """The options that were given and have nothing to act on, but do no harm."""
         return []
+
+    def tables(self) -> list[tuple[str, Input]]:
+        """The inputs that may be tables, each with its option, or its key in a gallery or list."""
+        return [(keys[-1], path) for keys, path in _inputs(self) if keys[-1] not in _NO_TABLES]
 
     @classmethod
     def table_names(cls) -> list[str]:
@@ -216,10 +230,6 @@ class Options(StudyTable):
             if _holds(field.annotation, Path) and name not in _NO_TABLES
         ]
 
-    def tables(self) -> list[tuple[str, Input]]:
-        """The inputs that may be tables, each with its option, or its key in a gallery or list."""
-        return [(keys[-1], path) for keys, path in _inputs(self) if keys[-1] not in _NO_TABLES]
-
     def paths(self) -> list[tuple[str, Input]]:
         """The files, folders and data in memory that the run reads, each with its option.
 
@@ -230,6 +240,16 @@ class Options(StudyTable):
             for keys, path in sorted(_inputs(self), key=lambda found: len(found[0]))
             if keys[-1] not in _WRITTEN
         ]
+
+
+def _flag_of(model: type[Options], name: str) -> Flag | None:
+    """An option's flag, with what its field adds: a default to show, or that it is required."""
+    field = model.model_fields.get(name)
+    marks = [mark for mark in field.metadata if isinstance(mark, Flag)] if field else []
+    if not (field and marks):
+        return None
+    shown = f" [default: {field.default}]" if type(field.default) in (int, float, str) else ""
+    return replace(marks[-1], help=marks[-1].help + shown, required=field.is_required())
 
 
 def _fix(fault: ErrorDetails) -> str:
@@ -257,19 +277,11 @@ def _inputs(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
 
 def _read_options(study: Path, model: type[Options]) -> dict[str, Any]:
     """A study file's settings, with its paths taken from its own folder."""
-    from faceaudit.systems import is_description, names_system  # It loads numpy.
-
     filed = read_study(study)
     for synonym in _SYNONYMS.keys() & filed:
         if (name := _SYNONYMS[synonym]) in filed:
             raise refuse(f"Both {name} and {synonym} are given.", "Keep one.", study)
         filed[name] = filed.pop(synonym)
-    if is_description(filed.get("system")):
-        filed["system"] = _beside(study, filed["system"])
-    if isinstance(control := filed.get("control"), str):
-        path = _beside(study, control)
-        is_name = names_system(control) and not (is_description(control) or path.exists())
-        filed["control"] = control if is_name else path
     return _with_inputs(filed, model, Path, lambda _, value: _beside(study, value))
 
 
@@ -326,3 +338,9 @@ def _beside(study: Path, value: Any) -> Any:
     if isinstance(value, list):
         return [_beside(study, item) for item in value]
     return study.parent / expanded(value.replace("\\", "/")) if isinstance(value, str) else value
+
+
+def as_located(value: str | os.PathLike[str], info: ValidationInfo) -> Path:
+    """Where a value points, for the validator of an option that takes a name or a path."""
+    study = (info.context or {}).get(info.field_name)
+    return Path(_beside(study, value) if study else value)

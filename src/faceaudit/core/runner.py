@@ -19,7 +19,6 @@ from faceaudit.core.option_groups import (
     ResultOptions,
     SystemOptions,
     VerdictOptions,
-    with_exports,
 )
 from faceaudit.core.provenance import Origin, provenance
 from faceaudit.core.record import MAIN, Analysis
@@ -52,7 +51,7 @@ def run(
 
     place = options.part(SystemOptions)
     with using(place.workers, place.scheduler, place.device):
-        findings = study.recipe(with_exports(options), progress)
+        findings = study.recipe(options, progress)
 
     analysis = _analysis(study, options, findings)
     primary = analysis.primary_conditions

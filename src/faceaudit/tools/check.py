@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from faceaudit.core.option_groups import SourceOptions, with_exports
+from faceaudit.core.option_groups import SourceOptions
 from faceaudit.core.runner import warnings_for
 from faceaudit.core.sources.sessions import rounds_for
 from faceaudit.core.study import Study, checked_studies
@@ -102,7 +102,7 @@ def check_inputs(
             raise refuse("There is nothing that can be checked without running a system.", fix)
         return _check_manifest(source.manifest, source.subjects, source.embeddings, progress)
     Problems(options.conflicts()).raise_any()
-    findings = audit.recipe(with_exports(options), progress)
+    findings = audit.recipe(options, progress)
     warnings = warnings_for(options, findings)
     attempts = next(iter(findings.transactions.values()))
     summary = f"For `faceaudit {audit.name}`: {attempts.kind.summary(attempts.table)}."

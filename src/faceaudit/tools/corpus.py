@@ -286,7 +286,8 @@ def export_corpus(
     True
     """
     manifest, output = Path(manifest), Path(output).resolve()
-    subjects, key = Path(subjects) if subjects else None, Path(key or usual_key(output))
+    subjects = None if subjects is None else Path(subjects)
+    key = usual_key(output) if key is None else Path(key)
     keep, drop = ([names] if isinstance(names, str) else names for names in (keep, drop))
     _check_places(output, key, manifest)
     cohort = read_cohort(manifest, subjects, need_images=True, need_roles=False)

@@ -9,11 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from faceaudit.core.options import Flag, Options, listed
 from faceaudit.errors import Problem
 
-_NEEDS = {
-    "rates": ("attempts", "correlation", "groups", "comparisons", "people", "output"),
-    "fpir": ("precision", "fpir_bound"),
-}
-_EXAMPLES = {"rates": "--rates 0.12 0.08", "fpir": "--fpir 0.001"}
+_OF_RATES = ("attempts", "correlation", "groups", "comparisons", "people", "output")
 
 
 def _fraction(value: float) -> float:
@@ -74,20 +70,16 @@ class PlanOptions(Options):
         Path | None, Flag("Draw the power curve.", "FILE.svg", names=("-o", "--output"))
     ] = None
 
+    def given(self, *names: str) -> list[str]:
+        """Even at its default, an option shows what the plan was meant to be of."""
+        return [name for name in names if name in self.model_fields_set]
+
     def conflicts(self) -> Iterator[Problem]:
-        stated = self.model_fields_set
-        lacking = [
-            Problem(
-                f"{self.spelling(name)} needs --{needed}.", f"Add it, as in {_EXAMPLES[needed]}."
-            )
-            for needed, dependants in _NEEDS.items()
-            for name in dependants
-            if name in stated and needed not in stated
-        ]
-        yield from lacking
-        if not (lacking or self.rates or self.fpir):
-            fix = "Give two rates to tell apart ({rates}), or a false-alert rate ({fpir})."
-            yield Problem("There is nothing to plan for.", fix.format(**_EXAMPLES))
+        yield from self.needs(_OF_RATES, "rates")
+        yield from self.needs(["precision", "fpir_bound"], "fpir")
+        if not (self.rates or self.fpir):
+            fix = "Give two rates (--rates 0.12 0.08), or a false-alert rate (--fpir 0.001)."
+            yield Problem("There is nothing to plan for.", fix)
         if self.rates and self.rates[0] == self.rates[1]:
             fix = "Give two rates that are the smallest gap that matters apart, such as 0.12 0.08."
             yield Problem("The two rates are the same, so there is no gap to find.", fix)

@@ -378,7 +378,7 @@ def test_a_threshold_adds_false_matches(study, pick):
         ({}, {"subjects": None}, "no column in_training"),
         ({}, {"fillers": None}, "no fillers"),
         ({}, {"images": 3}, "3 images or more"),
-        ({}, {"control_metric": "l2"}, "need a control"),
+        ({}, {"control_metric": "l2"}, "needs `control`"),
     ],
 )
 def test_refusals(study, attributes, options, message):

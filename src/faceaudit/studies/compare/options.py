@@ -82,10 +82,7 @@ class CompareOptions(RankOptions, VerdictOptions, RequirementOptions, CaseOption
         if self.names and not (len(self.names) == results and are_usable(self.names)):
             what = f"--names needs {results} different names, none of them main."
             yield Problem(what, "Give one for each result, in their order.")
-        if self.own_thresholds and (self.target_fpir or self.target_fmr):
-            target = "--target-fpir" if self.target_fpir else "--target-fmr"
-            what = f"--own-thresholds keeps the thresholds that {target} would set."
-            yield Problem(what, "Drop one of them.")
+        yield from self.excludes("own_thresholds", "target_fpir", "target_fmr")
 
 
 OPTIONS = CompareOptions

@@ -7,7 +7,6 @@ from pydantic import BeforeValidator
 
 from faceaudit.core.option_groups import (
     AdjustOptions,
-    Bands,
     RecurrenceOptions,
     RequirementOptions,
     ResultOptions,
@@ -15,7 +14,7 @@ from faceaudit.core.option_groups import (
     Thresholds,
     VerdictOptions,
 )
-from faceaudit.core.options import Codes, Flag, StudyTable, Terms, by_column, lowered
+from faceaudit.core.options import Flag, StudyTable, Terms, by_column, lowered
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
 
@@ -64,9 +63,6 @@ class CountsOptions(
         ),
     ] = []
     name: Annotated[str | None, Flag("What the report calls the system.", "TEXT")] = None
-    groups: Annotated[dict[str, dict[str, Codes]], BeforeValidator(by_column)] = {}
-    bands: Annotated[dict[str, Bands], BeforeValidator(by_column)] = {}
-    set_aside: Annotated[dict[str, Codes], BeforeValidator(by_column)] = {}
 
     def conflicts(self) -> Iterator[Problem]:
         if self.table is None:

@@ -27,7 +27,6 @@ from faceaudit.core.option_groups import (
 from faceaudit.core.options import Flag, Inputs, lowered
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
-from faceaudit.text import listing
 
 _OF_SCORES = ("format", "truth", "probes_in_rows", "list_length", "gallery_size", "leave_one_out")
 _OF_A_SYSTEM = ("system", "detector", "store", "embeddings", "metric")
@@ -93,34 +92,18 @@ class EquityOptions(
         return bool(self.given("transactions", "scores"))
 
     def conflicts(self) -> Iterator[Problem]:
-        if self.has_recorded_searches:
-            table = self.given("transactions")
-            spare = self.given(*_OF_A_SYSTEM, *(("scores", *_OF_SCORES) if table else ()))
-            if spare:
-                yield Problem(
-                    f"{'--transactions' if table else '--scores'} holds finished searches, so "
-                    f"{listing(map(self.spelling, spare))} would go unused.",
-                    "Give one or the other.",
-                )
-        elif stray := self.given(*_OF_SCORES):
-            what = f"{self.spelling(stray[0])} describes a score file, and none was given."
-            yield Problem(what, "Add --scores.")
+        if self.given("transactions"):
+            yield from self.excludes("transactions", *_OF_A_SYSTEM, "scores", *_OF_SCORES)
+        elif self.given("scores", *_OF_SCORES):
+            yield from self.needs(_OF_SCORES, "scores")
+            yield from self.excludes("scores", *_OF_A_SYSTEM)
         else:
             yield from self.source_conflicts()
-        if self.daily_searches and not self.deployed_size:
-            yield Problem(
-                "--daily-searches is for a gallery of a stated size.", "Add --deployed-size."
-            )
-        if self.deployed_size and not self.given("threshold", "target_fpir"):
-            yield Problem(
-                "--deployed-size scales up the share of searches that return a wrong person, which "
-                "needs a threshold.",
-                "Add --threshold or --target-fpir.",
-            )
+        yield from self.needs(["daily_searches"], "deployed_size")
+        yield from self.needs(["deployed_size"], "threshold", "target_fpir")
         for name in self.galleries:
             if name[:-2] in self.degrade and name[-2:] in ("_1", "_2", "_3"):
                 yield Problem(f"--degrade makes a condition {name!r}.", "Rename that gallery.")
-        yield from self.degrade_conflicts()
         yield from super().conflicts()
 
     def unused(self) -> list[str]:
@@ -128,7 +111,7 @@ class EquityOptions(
         unused += ["device", "workers", "scheduler"] if self.has_recorded_searches else []
         # A black box's scores may well come with the study file that made its lists.
         unused += ["no_day_swap"] if self.given("transactions") else []
-        return [*self.unused_by_source(), *self.given(*unused)]
+        return [*super().unused(), *self.given(*unused)]
 
 
 OPTIONS = EquityOptions

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo
 
 from faceaudit.core.option_groups import (
     AdjustOptions,
@@ -18,21 +18,22 @@ from faceaudit.core.option_groups import (
     Thresholds,
     VerdictOptions,
 )
-from faceaudit.core.options import Flag
+from faceaudit.core.options import Flag, as_located
 from faceaudit.core.record import IN_TRAINING
 from faceaudit.errors import Problem
 from faceaudit.memory import InMemory, Input
 from faceaudit.text import column_name
 
 
-def _control(value: Any) -> Any:
+def _control(value: Any, info: ValidationInfo) -> Any:
     """Embeddings as a ``Path`` or an ``InMemory``. Anything else is a system, as in ``system``."""
     from faceaudit.systems import is_description, names_system  # It loads numpy.
 
     if isinstance(value, str | os.PathLike):
-        text = os.fspath(value)
-        is_data = Path(text).is_dir() if is_description(text) else Path(text).exists()
-        return text if names_system(text) and not is_data else Path(text)
+        text, path = os.fspath(value), as_located(value, info)
+        if is_description(text):
+            return path if path.is_dir() else str(path)
+        return text if names_system(text) and not path.exists() else path
     is_array = hasattr(value, "__array__") or isinstance(value, list | tuple)
     return InMemory("control", value) if is_array else value
 
@@ -86,17 +87,14 @@ class InclusionOptions(
         if IN_TRAINING in (*self.groups, *self.bands):
             fix = "Write it as yes, no or unsure."
             yield Problem("in_training cannot be regrouped.", fix, self.study)
-        if self.balance not in (None, "none") and not self.people:
-            yield Problem("--balance applies to a drawn sample.", "Add --people N.")
-        if self.given("control_fillers", "control_metric") and not self.given("control"):
-            yield Problem(
-                "--control-fillers and --control-metric need a control.", "Add --control."
-            )
+        if self.balance != "none":
+            yield from self.needs(["balance"], "people")
+        yield from self.needs(["control_fillers", "control_metric"], "control")
 
     def unused(self) -> list[str]:
         runs_a_control = self.control is not None and not isinstance(self.control, Input)
         for_control = ("models", "batch_size") if runs_a_control else ()
-        return [name for name in self.unused_by_source() if name not in for_control]
+        return [name for name in super().unused() if name not in for_control]
 
 
 OPTIONS = InclusionOptions

@@ -170,18 +170,9 @@ class LiveOptions(
         }
 
     def conflicts(self) -> Iterator[Problem]:
-        study = self.study
         yield from self._of_trial() if self.passes else self._of_deployment()
-        if self.alerts and self.given("system", "watchlist"):
-            yield Problem(
-                "Both a vendor's alerts and a system to run are given.", "Keep one.", study
-            )
-        elif self.alerts and (spare := self.given("detector", "store", "metric")):
-            what = f"An alert log holds no faces, so {self.spelling(spare[0])} would go unused."
-            yield Problem(what, "Drop it.")
-        if not self.alerts and self.given("filler_alerts", "cohort_alerts"):
-            fix = "Give the log of the run with the cohort and the fillers as alerts."
-            yield Problem("The study has a vendor's logs, but not alerts.", fix, study)
+        yield from self.excludes("alerts", "system", "watchlist", "detector", "store", "metric")
+        yield from self.needs(RUNS[1:], "alerts")
         if self.review and self.alerts:
             fix = "Drop --review: the result lists the alerts to review in review.csv."
             yield Problem("An alert log holds no faces for a review folder.", fix)
@@ -200,18 +191,14 @@ class LiveOptions(
             if self.alerts and not (listed.alerts or listed.filler_alerts):
                 what = f"The watchlist {name!r} has no log."
                 yield Problem(what, "Give it alerts or filler_alerts.", study)
-        if self.outcomes:
-            fix = "Drop [outcomes]: the passes say which alerts are false."
-            yield Problem("Outcomes are for a deployment without volunteers.", fix, study)
+        yield from self.excludes("passes", "outcomes")
 
     def _of_deployment(self) -> Iterator[Problem]:
         study = self.study
         if not self.alerts:
             fix = "Give passes for a trial, or alerts with their outcomes for a deployment."
             yield Problem("The study has no passes and no alerts.", fix, study)
-        for name in self.given(*RUNS[1:], *_FOR_TRIALS):
-            what = f"{self.spelling(name)} is for a trial with volunteers, and there are no passes."
-            yield Problem(what, "Drop it, or give passes.", study)
+        yield from self.needs([*RUNS[1:], *_FOR_TRIALS], "passes")
         for text in self.require:
             if _rate_of(text) in ("fnir", "tpir", "fta", "fte"):
                 what = f"--require has {text}, and without passes misses are not measured."

@@ -20,8 +20,6 @@ from faceaudit.errors import Problem
 from faceaudit.memory import Input
 from faceaudit.text import listing
 
-OF_CHECK = ("template", "decisions", "average", "study")
-
 
 def _names(value: Any) -> Any:
     if not isinstance(values := listed(value), list | tuple | set | frozenset):
@@ -65,8 +63,7 @@ class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
             yield Problem(
                 "An audit is of named scans and a named system.", "Give INPUT and --system."
             )
-        if (self.decisions or self.average) and not self.defaced:
-            yield Problem("--decisions and --average are about a defaced copy.", "Add --defaced.")
+        yield from self.needs(["decisions", "average"], "defaced")
 
 
 OPTIONS = RiskOptions
@@ -108,10 +105,8 @@ class ReleaseOptions(Options):
     clear: Names = []
 
     def conflicts(self) -> Iterator[Problem]:
-        if self.cut_like and self.mask:
-            yield Problem("--cut-like and --mask cannot go together.", "Give one of them.")
-        if self.date_key and not self.shift_dates:
-            yield Problem("--date-key needs --shift-dates.", "Add it.")
+        yield from self.excludes("cut_like", "mask")
+        yield from self.needs(["date_key"], "shift_dates")
         if both := sorted({*self.keep} & {*self.clear}):
             what = f"Both keep and clear name {listing(both)}."
             yield Problem(what, "Name each field once.", self.study)

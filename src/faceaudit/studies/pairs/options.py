@@ -23,7 +23,6 @@ from faceaudit.core.option_groups import (
 from faceaudit.core.options import Flag, Inputs, lowered
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
-from faceaudit.text import listing
 
 _OF_SCORES = ("format", "score_column", "probes_in_rows")
 _OF_FACES = ("manifest", "system", "detector", "store", "embeddings", "metric", "pairs", "template")
@@ -87,20 +86,13 @@ class PairsOptions(
         return list(dict.fromkeys(factor for term in terms for factor in term.split(":")))
 
     def conflicts(self) -> Iterator[Problem]:
-        lists = self.given("genuine", "impostor")
-        if self.has_scores:
-            spare = self.given(*_OF_FACES, *(("scores", *_OF_SCORES) if lists else ()))
-            if spare:
-                yield Problem(
-                    f"The scores are given, so {listing(map(self.spelling, spare))} would go "
-                    "unused.",
-                    "Give one or the other.",
-                )
-            if len(lists) == 1:
-                yield Problem("--genuine and --impostor go together.", "Give both.")
-        elif stray := self.given(*_OF_SCORES, "lower_is_closer"):
-            what = f"{self.spelling(stray[0])} describes a score file, and none was given."
-            yield Problem(what, "Add --scores.")
+        if lists := self.given("genuine", "impostor"):
+            yield from self.excludes(lists[0], *_OF_FACES, "scores", *_OF_SCORES)
+            yield from self.needs(["genuine"], "impostor")
+            yield from self.needs(["impostor"], "genuine")
+        elif self.given("scores", *_OF_SCORES, "lower_is_closer"):
+            yield from self.needs([*_OF_SCORES, "lower_is_closer"], "scores")
+            yield from self.excludes("scores", *_OF_FACES)
         elif self.manifest is None:
             fix = "Give --scores, or --genuine and --impostor, or a MANIFEST."
             yield Problem("There is nothing to audit.", fix)
@@ -108,12 +100,11 @@ class PairsOptions(
             yield from self.source_conflicts()
         if self.given("fillers"):
             yield Problem("Pairs have no gallery to fill.", "Drop --fillers.")
-        yield from self.degrade_conflicts()
         yield from super().conflicts()
 
     def unused(self) -> list[str]:
         idle = self.given("device", "workers", "scheduler") if self.has_scores else []
-        return [*self.unused_by_source(), *idle]
+        return [*super().unused(), *idle]
 
 
 OPTIONS = PairsOptions
