@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import faceaudit
-from faceaudit.simulate.live import TrialDesign, save_trial
+from faceaudit.simulate.scores import TrialDesign, save_trial
 
 TARGET_SECONDS = 30
 

@@ -27,7 +27,7 @@ from faceaudit.simulate.embeddings import (
     simulate_study,
 )
 from faceaudit.simulate.head import simulate_head
-from faceaudit.simulate.live import TrialDesign, save_trial
+from faceaudit.simulate.scores import TrialDesign, save_trial
 
 MOST, MOST_FOR_A_COMMAND = 15, 6
 CROSSED = "ethnicity,gender,ethnicity:gender"

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import av
 import numpy as np
+from footage import Walk, draw_frames, write_video
 from measuring import alone, peak_bytes
 
 from faceaudit.inputs.images import read_image
-from faceaudit.simulate.live import Walk, draw_frames, write_video
 from faceaudit.studies.live.video.reading import Video
 from faceaudit.studies.live.video.tracking import watch
 from faceaudit.systems import load_system

@@ -17,7 +17,7 @@ from PIL import Image
 
 from faceaudit import InputError, load_result
 from faceaudit.simulate.embeddings import StudyDesign, simulate_study
-from faceaudit.simulate.live import TrialDesign, save_trial
+from faceaudit.simulate.scores import TrialDesign, save_trial
 from faceaudit.studies.mri.release.destination import UNFINISHED
 from faceaudit.systems.store import open_store
 

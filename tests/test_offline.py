@@ -8,10 +8,10 @@ import sys
 import nibabel
 import numpy as np
 import polars as pl
+from footage import Walk, draw_frames, write_video
 
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.head import simulate_head
-from faceaudit.simulate.live import Walk, draw_frames, write_video
 
 WATCHED = """
 import json, os, sys

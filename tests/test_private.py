@@ -9,8 +9,6 @@ from PIL import Image
 
 import faceaudit
 from faceaudit import files
-from faceaudit.studies.mri.formats import drafts_of
-from faceaudit.studies.mri.release.destination import _sweep_drafts
 
 
 @pytest.fixture
@@ -79,20 +77,19 @@ def test_a_store_is_private_in_a_folder_that_was_already_there(study, exposed, t
 
 
 def test_a_lone_scan_is_private_and_a_failed_one_leaves_nothing(exposed, tmp_path):
-    with drafts_of([tmp_path / "head.nii"]) as (draft,):
+    with files.drafts_of([tmp_path / "head.nii"]) as (draft,):
         draft.write_bytes(b"voxels")
-    with pytest.raises(KeyError), drafts_of([tmp_path / "failed.nii"]):
+    with pytest.raises(KeyError), files.drafts_of([tmp_path / "failed.nii"]):
         raise KeyError
     assert [path.name for path in tmp_path.iterdir()] == ["head.nii"]
     assert not exposed()
 
 
-@pytest.mark.parametrize("clear", [files.clear_drafts, lambda path: _sweep_drafts([path])])
-def test_a_killed_run_s_draft_is_cleared_but_no_folder_of_the_user_s(clear, tmp_path, monkeypatch):
+def test_a_killed_run_s_draft_is_cleared_but_no_folder_of_the_user_s(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "WINDOWS", True)
     unfinished = files.private_draft(tmp_path / "key.csv")
     unfinished.__enter__().write_text("ann")
     (theirs := tmp_path / ".key.csv.backup01").mkdir()
     (theirs / "key.csv").touch()
-    clear(tmp_path / "key.csv")
+    files.clear_drafts(tmp_path / "key.csv")
     assert sorted(tmp_path.rglob("*")) == [theirs, theirs / "key.csv"]

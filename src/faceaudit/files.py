@@ -4,7 +4,6 @@ What faceaudit writes is private, and appears whole or not at all. What it reads
 anyone: JSON and TOML have limits on size and nesting, and a pickle is never loaded.
 """
 
-import glob
 import hashlib
 import json
 import os
@@ -12,8 +11,8 @@ import re
 import secrets
 import shutil
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,6 +25,8 @@ StrPath = str | os.PathLike[str]
 LOCK_NAME = ".lock"
 WINDOWS = os.name == "nt"
 _DRAFT = "draft"
+_BESIDE = re.compile(r"\.(.+)\.[a-z0-9_]{8}", re.DOTALL)
+"""The name of a file's draft, around the name of the file."""
 
 MAX_DEPTH = 200
 MAX_JSON_BYTES = 256 * 2**20
@@ -108,6 +109,40 @@ def private_folder(path: Path) -> None:
         ) from error
 
 
+def make_parent(path: Path) -> None:
+    """Make a private folder for ``path`` to lie in, unless there is a folder already."""
+    if not path.parent.is_dir():
+        private_folder(path.parent)
+
+
+def in_the_way(folder: Path) -> Path | None:
+    """The nearest part of a folder's path that exists, if nothing can be written in that."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    return None if nearest.is_dir() and os.access(nearest, os.W_OK) else nearest
+
+
+def check_list_file(file: Path, header: str, option: str) -> None:
+    """Refuse a place that cannot be written to, and any file there but an earlier list.
+
+    ``header`` is a pattern for the first line of such a list.
+    """
+    if file.is_dir() or in_the_way(file.absolute().parent):
+        raise refuse("A file cannot be written here.", f"Change {option}.", file)
+    if file.exists() and not re.match(rf"{header}\s*(\n|$)".encode(), first_bytes(file, 1000)):
+        what = f"{option} would replace this file, which is no earlier list of its own."
+        raise refuse(what, f"Move it away, or change {option}.", file)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Refuse ``path`` if the system does not let it be written."""
+    try:
+        yield
+    except OSError as error:
+        fix = "Name a place that you may write to, in a folder that exists, on a disk with room."
+        raise refuse(f"This cannot be written ({error.strerror}).", fix, path) from error
+
+
 @contextmanager
 def private_draft(path: Path) -> Iterator[Path]:
     """An empty file that only its owner can read, to fill and then rename to ``path``.
@@ -122,10 +157,10 @@ def private_draft(path: Path) -> Iterator[Path]:
     try:
         yield draft
     finally:
-        remove_draft(beside)
+        _remove_draft(beside)
 
 
-def remove_draft(beside: Path) -> None:
+def _remove_draft(beside: Path) -> None:
     """Delete the file or folder that ``private_draft`` made, on whichever system."""
     if beside.is_dir() and not beside.is_symlink():
         (beside / _DRAFT).unlink(missing_ok=True)
@@ -144,6 +179,25 @@ def write_private(path: Path, content: bytes) -> None:
         draft.replace(path)
 
 
+@contextmanager
+def drafts_of(targets: Sequence[Path]) -> Iterator[list[Path]]:
+    """Private files to fill, which take the targets' names only once all of them are complete."""
+    with ExitStack() as stack:
+        drafts = []
+        for target in targets:
+            if target.is_dir():
+                raise refuse("This is a folder.", "Name a file to write.", target)
+            make_parent(target)
+            with writing(target):
+                drafts.append(stack.enter_context(private_draft(target)))
+        yield drafts
+        for draft in drafts:
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)
+
+
 def open_to_append(path: Path) -> BinaryIO:
     """Open a file to add to. If it is new, only its owner can read it."""
     if WINDOWS and not path.exists():
@@ -152,10 +206,14 @@ def open_to_append(path: Path) -> BinaryIO:
     return open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def clear_drafts(path: Path) -> None:
-    """Delete what ``write_private`` left beside ``path`` in a run that was killed."""
-    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[a-z0-9_]' * 8}"):
-        remove_draft(draft)
+def clear_drafts(*paths: Path) -> None:
+    """Delete the drafts of these files that were left by a run that was killed."""
+    wanted = set(paths)
+    for folder in {path.parent for path in wanted}:
+        for hidden in folder.glob(".*"):
+            draft = _BESIDE.fullmatch(hidden.name)
+            if draft and folder / draft[1] in wanted and hidden not in wanted:
+                _remove_draft(hidden)
 
 
 def remove_if_empty(folder: Path) -> None:

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from faceaudit import audit_pairs
 from faceaudit.core.result import page_of
-from faceaudit.simulate.pairs import simulate_pairs
+from faceaudit.simulate.scores import simulate_pairs
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,7 @@ def check(**given: Any) -> None:
 
 
 @flags.takes(
-    **EquityOptions.flags("manifest", "no_day_swap", "fillers", "subjects", "filler_attributes"),
+    **EquityOptions.flags("no_day_swap", "manifest", "fillers", "subjects", "filler_attributes"),
     **EquityOptions.flags("seed", "encoding", "study"),
     output=_output("The folder for the lists.", "DIR"),
     blind=Flag("Write vendor/, which gives no answer away, and a key."),
@@ -87,8 +87,9 @@ def embed(manifest: Path, system: str, output: Path, **given: Any) -> None:
 
 
 @flags.takes(
+    **SourceOptions.flags("manifest"),
     output=_output("A new folder for the corpus.", "DIR"),
-    **SourceOptions.flags("manifest", "subjects"),
+    **SourceOptions.flags("subjects"),
     key=Flag("A new file for the old and new ids. [default: DIR.key.csv]", "FILE"),
     keep=Flag("Keep a column that would be left out. Repeatable.", "COLUMN", "many"),
     drop=Flag("Leave a column out. Repeatable.", "COLUMN", "many"),

@@ -11,13 +11,14 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from faceaudit.compute.devices import check_device
 from faceaudit.errors import refuse
 from faceaudit.extras import require_extra
+from faceaudit.progress import Progress
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -137,6 +138,22 @@ def map_on_all_cores(
         for thread in set(threading.enumerate()) - earlier:
             if thread.name == "QueueFeederThread":
                 thread.join(timeout=1)
+
+
+def map_with_progress(
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    progress: Progress,
+    step: str,
+    size: Callable[[Task], int] = lambda task: 1,
+) -> Iterator[Result]:
+    """``map_on_all_cores``, which tells ``progress`` the ``size`` of the tasks that are done."""
+    done, total = 0, sum(map(size, tasks))
+    progress(step, done, total)
+    with closing(map_on_all_cores(work, tasks)) as results:
+        for task, result in zip(tasks, results, strict=True):
+            progress(step, done := done + size(task), total)
+            yield result
 
 
 def map_ahead(

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.core.folder import in_the_way
 from faceaudit.core.metrics import errors_of
 from faceaudit.core.record import Analysis
 from faceaudit.core.transactions import ACQUIRED, AS_TYPED, COUNTED, MATED, Transactions
 from faceaudit.errors import refuse
-from faceaudit.files import private_folder, write_private
+from faceaudit.files import check_list_file, make_parent, write_private
 from faceaudit.inputs.tables import to_csv
 
 _SIDES = ["subject_a", "path_a", "subject_b", "path_b"]
@@ -20,20 +19,12 @@ COLUMNS = ["error", *_SIDES, "score", "rank"]
 
 
 def check_destination(file: Path) -> None:
-    """Refuse a place that cannot be written to, and any file there but an earlier list of cases."""
-    if file.is_dir() or in_the_way(file.absolute().parent):
-        raise refuse("A file cannot be written here.", "Change --cases.", file)
-    if file.exists():
-        with file.open("rb") as earlier:
-            if not earlier.read(100).startswith(",".join(COLUMNS).encode()):
-                what = "The cases would replace this file, which is no earlier list of them."
-                raise refuse(what, "Move it away, or change --cases.", file)
+    check_list_file(file, ",".join(COLUMNS) + "(,change.*)?", "--cases")  # A comparison adds more.
 
 
 def write(cases: pl.DataFrame, file: Path) -> None:
     check_destination(file)  # The result may have been saved there since.
-    if not file.parent.exists():
-        private_folder(file.parent)
+    make_parent(file)
     write_private(file, to_csv(cases))
 
 

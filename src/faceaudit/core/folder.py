@@ -1,7 +1,6 @@
 """The files of a saved result, their checksums, and putting them into a folder all at once."""
 
 import hashlib
-import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
@@ -11,6 +10,7 @@ from faceaudit.core import earlier
 from faceaudit.errors import refuse
 from faceaudit.files import (
     Commit,
+    in_the_way,
     linked,
     private_folder,
     read_json,
@@ -109,12 +109,6 @@ def check_links(folder: Path) -> None:
     for name in (*_ALWAYS, *(listed_in(folder) or ()), SAVE.draft, SAVE.ready):
         if (path := folder / name).is_symlink() and (name in OUR_FILES or path.is_dir()):
             raise linked(path)
-
-
-def in_the_way(folder: Path) -> Path | None:
-    """The nearest part of a folder's path that exists, if nothing can be written in that."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    return None if nearest.is_dir() and os.access(nearest, os.W_OK) else nearest
 
 
 def check_destination(

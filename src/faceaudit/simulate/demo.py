@@ -16,7 +16,6 @@ from faceaudit.core.study import Findings, Study
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.progress import Progress
-from faceaudit.simulate import pairs
 from faceaudit.simulate.embeddings import (
     GENDERS,
     THRESHOLD,
@@ -25,7 +24,7 @@ from faceaudit.simulate.embeddings import (
     save_inclusion_study,
     simulate_study,
 )
-from faceaudit.simulate.live import TrialDesign, save_trial
+from faceaudit.simulate.scores import FNMR, PAIRS_THRESHOLD, TrialDesign, save_trial, simulate_pairs
 from faceaudit.studies.compare.audit import COMPARE
 from faceaudit.studies.equity.audit import EQUITY
 from faceaudit.studies.inclusion.audit import INCLUSION
@@ -100,10 +99,10 @@ def run_demo(folder: Path, seed: int, progress: Progress) -> Iterator[tuple[Path
 
     inputs = _inputs_folder(folder / "pairs")
     files = {name: inputs / f"{name}.csv" for name in ("scores", "subjects")}
-    for path, table in zip(files.values(), pairs.simulate_pairs(default_rng(seed)), strict=True):
+    for path, table in zip(files.values(), simulate_pairs(default_rng(seed)), strict=True):
         write_private(path, table.write_csv().encode())
-    planted = [Planted(factor="ethnicity", metric="fnmr", values=pairs.FNMR)]
-    yield audit("pairs", PAIRS, planted, **files, threshold=pairs.THRESHOLD, by="ethnicity")
+    planted = [Planted(factor="ethnicity", metric="fnmr", values=FNMR)]
+    yield audit("pairs", PAIRS, planted, **files, threshold=PAIRS_THRESHOLD, by="ethnicity")
 
     trial = TrialDesign()
     study = save_trial(trial, _inputs_folder(folder / "live"), default_rng(seed), cohort)

@@ -25,6 +25,7 @@ from faceaudit.files import (
     StrPath,
     clear_drafts,
     first_bytes,
+    make_parent,
     private_folder,
     remove_if_empty,
     sole_writer,
@@ -400,9 +401,8 @@ def _check_places(output: Path, key: Path, manifest: Path) -> None:
 @contextmanager
 def _drafting(output: Path, key: Path) -> Iterator[Path]:
     """A hidden folder to fill, and then to ``_publish``."""
-    for parent in (output.parent, key.parent):
-        if not parent.is_dir():
-            private_folder(parent)
+    make_parent(output)
+    make_parent(key)
     private_folder(work := output.parent / f".{output.name}.unfinished")
     with ExitStack() as held:
         held.callback(remove_if_empty, work)  # Windows cannot delete the lock while it is held.

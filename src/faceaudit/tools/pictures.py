@@ -5,15 +5,16 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from faceaudit.compute import map_on_all_cores
+from faceaudit.compute import map_with_progress
 from faceaudit.files import write_private
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
 from faceaudit.progress import Progress, quietly
@@ -49,12 +50,8 @@ def copy_pictures(
     Without ``keep_jpeg``, all become PNG.
     """
     tasks = [pairs[at : at + per_task] for at in range(0, len(pairs), per_task)]
-    copies: list[Copy] = []
-    with closing(map_on_all_cores(partial(_copy_some, keep_jpeg=keep_jpeg), tasks)) as batches:
-        for batch in batches:
-            copies += batch
-            progress("Copying images", len(copies), len(pairs))
-    return copies
+    work = partial(_copy_some, keep_jpeg=keep_jpeg)
+    return list(chain(*map_with_progress(work, tasks, progress, "Copying images", len)))
 
 
 def _copy_some(pairs: Sequence[tuple[Path, Path]], keep_jpeg: bool) -> list[Copy]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 
 from faceaudit.errors import Problems, names_arguments, refuse
-from faceaudit.files import StrPath, write_private
+from faceaudit.files import StrPath, write_private, writing
 from faceaudit.report import drawing, terminal
 from faceaudit.report.background import start_svgs
 from faceaudit.report.drawing import Scale
@@ -218,11 +218,8 @@ def _draw_curve(plan: Plan, file: Path) -> None:
         guide=plan.people_per_group,
     )
     svg = start_svgs([curve])()[0]
-    try:
+    with writing(file):
         write_private(file, svg.encode())
-    except OSError as error:
-        fix = "Name a file in a folder that exists and that you may write to."
-        raise refuse(f"This file cannot be written ({error.strerror}).", fix, file) from error
 
 
 def summary(plan: Plan) -> RenderableType:

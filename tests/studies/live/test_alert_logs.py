@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from faceaudit import InputError, audit_equity, audit_live, load_result
 from faceaudit.report.view import View
-from faceaudit.simulate.live import TrialDesign, save_trial
+from faceaudit.simulate.scores import TrialDesign, save_trial
 from faceaudit.studies.live import report as live
 
 PASSES = "a,north,10,20; b,north,100,110"

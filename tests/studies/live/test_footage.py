@@ -4,10 +4,10 @@ import re
 
 import polars as pl
 import pytest
+from footage import Walk, draw_frames, write_video
 
 from faceaudit import InputError, audit_live, load_result
 from faceaudit.inputs.images import read_image
-from faceaudit.simulate.live import Walk, draw_frames, write_video
 from faceaudit.systems.store import open_store
 
 # Three volunteers, of whom the last never appears; a filler who walks by; and a stranger.

@@ -6,11 +6,11 @@ import nibabel
 import numpy as np
 import polars as pl
 import pytest
+from footage import Walk, draw_frames, write_video
 
 import faceaudit
 from faceaudit.inputs.images import read_image
 from faceaudit.simulate.head import simulate_head
-from faceaudit.simulate.live import Walk, draw_frames, write_video
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from faceaudit.simulate.embeddings import (
     save_inclusion_study,
     simulate_study,
 )
-from faceaudit.simulate.live import TrialDesign, save_trial
+from faceaudit.simulate.scores import TrialDesign, save_trial
 from faceaudit.studies.compare.audit import compare_results
 from faceaudit.studies.mri.verdict import Enrolment, MriRecord, Scans
 

@@ -27,13 +27,12 @@ from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, Transactions, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import InputError, Problem, names_arguments, refuse
-from faceaudit.files import StrPath
+from faceaudit.files import StrPath, check_list_file
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.memory import ArrayLike, Input, TableLike
 from faceaudit.progress import Progress
 from faceaudit.studies.inclusion.checks import (
     Suspects,
-    check_review_file,
     control_warnings,
     model_warnings,
 )
@@ -41,6 +40,7 @@ from faceaudit.studies.inclusion.membership import WITH_MEMBERSHIP
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.record import (
     DOSE,
+    REVIEW_COLUMNS,
     WITHOUT_SUSPECTS,
     Distance,
     Inclusion,
@@ -257,7 +257,7 @@ INCLUSION = Study(
 def _read(options: InclusionOptions, progress: Progress) -> tuple[Inputs, Inputs | None]:
     """The inputs of the model under audit, and those of the control."""
     if options.review:
-        check_review_file(options.review)
+        check_list_file(options.review, ",".join(REVIEW_COLUMNS), "--review")
     inputs = read_inputs(options, progress, need_roles=False)
     if inputs.fillers is None and inputs.cohort.frame.filter(IS_FILLER).is_empty():
         raise refuse("There are no fillers to seek the people among.", "Add --fillers.")

@@ -17,11 +17,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faceaudit.core.folder import in_the_way
 from faceaudit.core.record import IN_TRAINING
 from faceaudit.core.sources.faces import EMBEDDED, Faces, fingerprints
 from faceaudit.errors import refuse
-from faceaudit.files import write_private
+from faceaudit.files import make_parent, write_private
 from faceaudit.inputs.tables import to_csv
 from faceaudit.notes import Note, for_board
 from faceaudit.search.ranking import shortlist
@@ -188,7 +187,7 @@ class Suspects:
             checked=self.checked,
         )
         if review:
-            review.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_parent(review)
             write_private(review, to_csv(self._cases()))
         if self:
             where = f"They are listed in {review}." if review else "The review option lists them."
@@ -261,13 +260,3 @@ def _too_close(pairs: pl.DataFrame, sound: pl.DataFrame) -> pl.DataFrame:
     weakest = sound.group_by("subject").agg(bar=pl.min("closeness").clip(upper_bound=low_mated))
     close = (pl.col("closeness") >= pl.col("bar")) & (pl.col("closeness") > fence) & (mated > usual)
     return fillers.join(weakest, on="subject").filter(close | pl.col("copy")).sort(_FILLER)
-
-
-def check_review_file(path: Path) -> None:
-    """Refuse a place that cannot be written to, and any file there but an earlier list."""
-    if path.is_dir() or in_the_way(path.absolute().parent):
-        raise refuse("A file cannot be written here.", "Give --review another file's name.", path)
-    if path.exists():
-        with path.open("rb") as file:
-            if file.readline().strip() != ",".join(REVIEW_COLUMNS).encode():
-                raise refuse("--review would replace this file.", "Name another.", path)

@@ -14,7 +14,13 @@ from typing import Literal
 import polars as pl
 
 from faceaudit.errors import InputError, Problem, Problems, choose_from, names_arguments, refuse
-from faceaudit.files import StrPath, first_bytes, private_folder, write_private
+from faceaudit.files import (
+    StrPath,
+    first_bytes,
+    make_parent,
+    write_private,
+    writing,
+)
 from faceaudit.inputs.grid import BLANKS, Grid, Layout, names_in
 from faceaudit.inputs.subjects import check_one_value
 from faceaudit.inputs.tables import ROW, Table, about, read_grid, table_of, to_csv, without_missing
@@ -139,13 +145,9 @@ def overlap(
         raise InputError(*problems)
     found = _match(ours, theirs, match)
     if file:
-        if not file.parent.is_dir():
-            private_folder(file.parent)
-        try:
+        make_parent(file)
+        with writing(file):
             write_private(file, to_csv(found.table))
-        except OSError as error:
-            fix = "Name a file that you may write to."
-            raise refuse(f"This cannot be written ({error.strerror}).", fix, file) from error
     return found
 
 

@@ -7,15 +7,14 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
 from io import BufferedIOBase, TextIOWrapper
 from pathlib import Path
 from typing import BinaryIO, Literal, cast
 from zlib import compressobj
 
 from faceaudit.errors import refuse
-from faceaudit.files import private_draft, read_json
+from faceaudit.files import read_json
 
 # Files that may be compressed, read and written a piece at a time.
 
@@ -120,30 +119,6 @@ def identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
     """The device and inode of each file that exists, which are the same by any name or link."""
     found = (path.stat() for path in paths if path.exists())
     return {(status.st_dev, status.st_ino) for status in found}
-
-
-@contextmanager
-def drafts_of(targets: Sequence[Path]) -> Iterator[list[Path]]:
-    """Private files to fill, which take the targets' names only once all of them are complete."""
-    with ExitStack() as stack:
-        drafts = [_draft_of(target, stack) for target in targets]
-        yield drafts
-        for draft in drafts:
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-        for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
-
-
-def _draft_of(target: Path, stack: ExitStack) -> Path:
-    if target.is_dir():
-        raise refuse("This is a folder.", "Name a file to write.", target)
-    try:
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return stack.enter_context(private_draft(target))
-    except OSError as error:
-        what = f"This file cannot be written ({error.strerror})."
-        raise refuse(what, "Name a folder that you may write to.", target) from error
 
 
 # What kind of file this is, by its first bytes and, failing that, by its name.

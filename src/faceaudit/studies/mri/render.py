@@ -20,7 +20,7 @@ from scipy import ndimage
 from faceaudit.compute.compiled import compiled, inlined
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.extras import require_extra
-from faceaudit.files import StrPath, private_folder, sole_writer, write_private
+from faceaudit.files import StrPath, private_folder, sole_writer, write_private, writing
 from faceaudit.progress import Progress, quietly
 from faceaudit.studies.mri.scans.scan import only_scan, open_scan
 from faceaudit.studies.mri.scans.volume import (
@@ -204,18 +204,11 @@ def _png(picture: NDArray[np.uint8]) -> bytes:
 def _write(pictures: dict[Path, bytes], output: Path) -> None:
     """Replace earlier renders. They go first, so that a killed run cannot mix two people's."""
     private_folder(output)
-    try:
-        with sole_writer(output):
-            for path in pictures:
-                path.unlink(missing_ok=True)
-            for path, content in pictures.items():
-                write_private(path, content)
-    except OSError as error:
-        raise refuse(
-            f"The pictures cannot be written ({error.strerror}).",
-            "Check the folder's permissions and the disk.",
-            output,
-        ) from error
+    with writing(output), sole_writer(output):
+        for path in pictures:
+            path.unlink(missing_ok=True)
+        for path, content in pictures.items():
+            write_private(path, content)
 
 
 # Finding the skin.

@@ -7,7 +7,7 @@ copy may be any tool's.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from faceaudit.compute import map_on_all_cores
+from faceaudit.compute import map_with_progress
 from faceaudit.errors import InputError
 from faceaudit.files import read_json
 from faceaudit.inputs.tables import read_table
@@ -74,12 +74,10 @@ def take_inventory(found: People, options: RiskOptions, progress: Progress) -> I
 
     original = originals_of(scans, found)
     owner = owners_of(scans, original, found, options.defaced)
-    changes: dict[ScanFile, Change] = {}
-    work = partial(compare, options.template)
-    with closing(map_on_all_cores(work, list(original.items()))) as results:
-        for scan, change in zip(original, results, strict=True):
-            changes[scan], placed[original[scan]] = change, change.to_template
-            progress("Comparing with the originals", len(changes), len(original))
+    work, step = partial(compare, options.template), "Comparing with the originals"
+    compared = map_with_progress(work, list(original.items()), progress, step)
+    changes = dict(zip(original, compared, strict=True))
+    placed |= {original[scan]: change.to_template for scan, change in changes.items()}
 
     theirs = defaultdict(list)
     for scan, subject in owner.items():

@@ -8,10 +8,10 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from footage import write_video
 from PIL import Image
 
 from faceaudit.errors import InputError
-from faceaudit.simulate.live import write_video
 from faceaudit.studies.live.video import reading
 from faceaudit.studies.live.video.reading import DamagedVideo, Video
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from footage import Walk, draw_frames, write_video
 
 from faceaudit.errors import InputError
 from faceaudit.inputs.images import read_image
-from faceaudit.simulate.live import Walk, draw_frames, write_video
 from faceaudit.studies.live.video import reading
 from faceaudit.studies.live.video.reading import Video
 from faceaudit.studies.live.video.tracking import (

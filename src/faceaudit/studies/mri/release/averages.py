@@ -7,7 +7,7 @@ has been made is never made again, whoever joins or leaves the data set.
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.compute import map_on_all_cores
+from faceaudit.compute import map_with_progress
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, read_json, sha256_of, write_private
 from faceaudit.progress import Progress
@@ -126,12 +126,10 @@ def make_averages(
     if not tasks or record["tried"].get("scans") == tried:
         return kept
     sums: dict[str, RunningAverage] = defaultdict(RunningAverage)
-    progress("Averaging", 0, len(tasks))
-    with closing(map_on_all_cores(partial(_shares_of, template, done), tasks)) as results:
-        for number, shares in enumerate(results, 1):
-            for kind, share in shares.items():
-                sums[kind].add(share)
-            progress("Averaging", number, len(tasks))
+    work = partial(_shares_of, template, done)
+    for shares in map_with_progress(work, tasks, progress, "Averaging"):
+        for kind, share in shares.items():
+            sums[kind].add(share)
     private_folder(folder)
     for kind, running in sums.items():
         if len(running.heads) >= LEAST_PEOPLE:

@@ -3,7 +3,6 @@
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -15,7 +14,7 @@ import numpy as np
 import polars as pl
 from scipy import ndimage
 
-from faceaudit.compute import map_on_all_cores
+from faceaudit.compute import map_with_progress
 from faceaudit.errors import InputError, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, private_folder, write_private
@@ -237,17 +236,16 @@ def _judge_scans(
     tasks: list[list[Job]], template: Path | None, averages: list[AverageFile], progress: Progress
 ) -> dict[ScanFile, Row]:
     """Judge each subject on all cores, and here compare the faces that are left with each other."""
-    jobs = list(chain(*tasks))
     rows: dict[ScanFile, Row] = {}
     if_shared: dict[str, tuple[ScanFile, Row]] = {}
     panels: dict[str, Panel] = defaultdict(Panel)
-    with closing(map_on_all_cores(partial(_judge_subject, template, averages), tasks)) as results:
-        for job, (row, suspect) in zip(jobs, chain.from_iterable(results), strict=True):
-            rows[job.file] = row
-            if suspect:
-                if_shared[name := str(job.file.path)] = job.file, suspect.if_shared
-                panels[suspect.kind].add(name, job.person, suspect.face)
-            progress("Checking", len(rows), len(jobs))
+    work = partial(_judge_subject, template, averages)
+    results = chain.from_iterable(map_with_progress(work, tasks, progress, "Checking", len))
+    for job, (row, suspect) in zip(chain(*tasks), results, strict=True):
+        rows[job.file] = row
+        if suspect:
+            if_shared[name := str(job.file.path)] = job.file, suspect.if_shared
+            panels[suspect.kind].add(name, job.person, suspect.face)
     return rows | dict(if_shared[name] for panel in panels.values() for name in panel.shared)
 
 

@@ -5,7 +5,6 @@ A run cuts each subject's scans, copies the other files, and leaves the copy val
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -16,10 +15,10 @@ import numpy as np
 from scipy import ndimage
 
 from faceaudit import __version__
-from faceaudit.compute import map_on_all_cores, using
+from faceaudit.compute import map_with_progress, using
 from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
-from faceaudit.files import StrPath
+from faceaudit.files import StrPath, drafts_of
 from faceaudit.progress import Progress, quietly
 from faceaudit.studies.mri import formats
 from faceaudit.studies.mri.head.average import LEAST_PEOPLE, fill_from
@@ -343,16 +342,12 @@ def _cut_scans(
     plan: CopyPlan, tasks: list[list[Job]], cut: Callable[[Outputs], Done], progress: Progress
 ) -> tuple[Outcomes, int]:
     """Cut on all cores. Gives each outcome, and how many scans an earlier run had finished."""
-    scans, resumed = plan.chosen.scans, 0
-    outcomes: Outcomes = {}
     subjects = [[(job, plan.outputs(job.file)) for job in jobs] for jobs in tasks]
-    progress("Defacing", 0, len(scans))
-    with closing(map_on_all_cores(cut, subjects)) as results:
-        for jobs, (done, was_finished) in zip(tasks, results, strict=True):
-            outcomes |= zip((job.file for job in jobs), done, strict=True)
-            resumed += was_finished * sum(one.is_written for one in done)
-            progress("Defacing", len(outcomes), len(scans))
-    return {scan: outcomes[scan] for scan in scans}, resumed
+    results = list(map_with_progress(cut, subjects, progress, "Defacing", len))
+    files = (job.file for jobs in tasks for job in jobs)
+    outcomes = dict(zip(files, (one for done, _ in results for one in done), strict=True))
+    resumed = sum(one.is_written for done, was_finished in results if was_finished for one in done)
+    return {scan: outcomes[scan] for scan in plan.chosen.scans}, resumed
 
 
 def _cut_subject(
@@ -413,7 +408,7 @@ def _cut(
             one.scan.write(targets[:files], removed, ledger.salt, face)
             if removed is not None and len(targets) > files:
                 mask = as_nifti(removed.astype(np.uint8), one.scan.affine)
-                with formats.drafts_of(targets[files:]) as (draft,):
+                with drafts_of(targets[files:]) as (draft,):
                     formats.write_pieces([mask], draft, targets[-1], job.file.path)
 
         ledger.write(outputs[:files] if removed is None else outputs, write)
@@ -543,11 +538,11 @@ def _copy_other(
     """
     found = inspect_file(path, name, clearing)
     if isinstance(found, Scrubbed):
-        with formats.drafts_of([target]) as (draft,):
+        with drafts_of([target]) as (draft,):
             draft.write_bytes(found.content)
         return Outcome(name, "scrubbed", found.summary())
     if not found or (decision and decision.lets_pass(path, is_personal=found.kind == "personal")):
-        with formats.drafts_of([target]) as (draft,):
+        with drafts_of([target]) as (draft,):
             shutil.copyfile(path, draft)
         return Outcome(name, "copied", str(decision) if found else "")
     why = _MUST_BE_CLEARED if decision and not decision.is_broad else ""

@@ -20,8 +20,9 @@ from typing import Any
 from faceaudit.errors import InputError, choose_from, refuse
 from faceaudit.files import (
     LOCK_NAME,
+    clear_drafts,
+    make_parent,
     private_folder,
-    remove_draft,
     remove_if_empty,
     sha256_of,
     sole_writer,
@@ -42,7 +43,6 @@ from faceaudit.studies.mri.release.decisions import Outcome
 from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, find_scans
 
 UNFINISHED = "DEFACING_UNFINISHED.txt"
-_DRAFT = re.compile(r"\.(.+)\.\w{8}")
 
 
 @dataclass(frozen=True)
@@ -325,13 +325,12 @@ def open_ledger(plan: CopyPlan) -> Iterator[tuple[Ledger, set[Path]]]:
     """
     folder = _ledger_folder(plan.output)
     record, marker = folder / "run.json", plan.folder / UNFINISHED
-    if not folder.parent.exists():
-        private_folder(folder.parent)
+    make_parent(folder)
     with ExitStack() as stack:
         stack.callback(remove_if_empty, folder)  # Windows cannot delete the lock while it is held.
         _lock(folder, plan.output, stack)
         if plan.file:
-            _sweep_drafts(plan.sources)
+            clear_drafts(*plan.sources)
             yield Ledger(None, bytes.fromhex(_salt_of(plan))), set()
             return
         saved = _load(record)
@@ -339,7 +338,7 @@ def open_ledger(plan: CopyPlan) -> Iterator[tuple[Ledger, set[Path]]]:
         run = {"salt": (salt := saved.get("salt") or _salt_of(plan)), "files": files}
         write_private(record, json.dumps(run).encode())
         private_folder(plan.folder)
-        _sweep_drafts([marker, *plan.sources])
+        clear_drafts(marker, *plan.sources)
         warning = b"This copy is not complete. Run the same faceaudit mri command again.\n"
         write_private(marker, warning)
         own = set(plan.sources)
@@ -348,7 +347,7 @@ def open_ledger(plan: CopyPlan) -> Iterator[tuple[Ledger, set[Path]]]:
             if written and path.suffix in (".json", ".tsv") and hash_of(path) == written:
                 own.add(path)
         yield Ledger(folder, bytes.fromhex(salt)), own
-        _sweep_drafts(plan.sources)  # A worker may have been killed and its task run again.
+        clear_drafts(*plan.sources)  # A worker may have been killed and its task run again.
         for target in own:  # The claim to what was not written is given up.
             origin, _ = files.pop(name := _entry(plan, target))
             if written := hash_of(target):
@@ -418,13 +417,3 @@ def _is_spare(target: Path, written: str | None, source: Path) -> bool:
     if written is None or (target.is_file() and not target.stat().st_size):
         return True
     return (now := hash_of(target)) == written or now == hash_of(source)
-
-
-def _sweep_drafts(targets: Iterable[Path]) -> None:
-    """Remove what a killed run was writing."""
-    wanted = set(targets)
-    for folder in {target.parent for target in wanted}:
-        for path in folder.glob(".*"):
-            draft = _DRAFT.fullmatch(path.name)
-            if draft and folder / draft[1] in wanted and path not in wanted:
-                remove_draft(path)

@@ -3,7 +3,6 @@
 import base64
 import io
 import re
-from contextlib import closing
 from dataclasses import replace
 from os.path import realpath
 from pathlib import Path
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from faceaudit.compute import map_on_all_cores
+from faceaudit.compute import map_with_progress
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
 from faceaudit.progress import Progress
@@ -76,11 +75,8 @@ def write_sheet(
 
     scans = sorted(outcomes, key=lambda scan: _certainty(outcomes[scan]))
     tasks = [(scan, plan.targets(scan), outcomes[scan]) for scan in scans]
-    heads = []
-    with closing(map_on_all_cores(_pictures, tasks)) as drawn:
-        for scan, pictures in zip(scans, drawn, strict=True):
-            heads.append((outcomes[scan], _advice(outcomes[scan]), pictures))
-            progress("Drawing", len(heads), len(scans))
+    drawn = zip(scans, map_with_progress(_pictures, tasks, progress, "Drawing"), strict=True)
+    heads = [(outcomes[scan], _advice(outcomes[scan]), pictures) for scan, pictures in drawn]
     templates = environment()
     templates.filters["printable"] = printable
     page = templates.get_template("review.html").render(heads=heads, input=_input_id(plan.input))

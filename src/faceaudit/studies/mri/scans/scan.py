@@ -14,11 +14,11 @@ import numpy as np
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.extras import require_extra
+from faceaudit.files import drafts_of
 from faceaudit.memory import Input
 from faceaudit.studies.mri.formats import (
     Format,
     check_fetched,
-    drafts_of,
     format_by_name,
     format_of,
     identities,

@@ -1,21 +1,20 @@
-"""A simulated live trial: the logs that a lab and a vendor would hand over, and scripted video."""
+"""Simulated scores with known error rates: the logs of a live trial, and a table of pairs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from PIL import Image
+from scipy.special import ndtri
 
-from faceaudit.extras import require_extra
 from faceaudit.files import write_private
-from faceaudit.inputs.images import Pixels
 from faceaudit.inputs.tables import to_csv
 from faceaudit.simulate.embeddings import GENDERS
 
-THRESHOLD = 0.6
+# A live trial: the logs that a lab and a vendor would hand over.
+
+_ALERTS_FROM = 0.6
 _LOGGED_FROM = 0.5
 _HOUR = 3600
 _START = datetime(2022, 7, 7, 10)
@@ -25,7 +24,7 @@ crowd = "crowd.csv"
 conditions = "weather.csv"
 alerts = "alerts.csv"
 cohort_alerts = "cohort_alerts.csv"
-thresholds = [{THRESHOLD}, 0.56, 0.64]
+thresholds = [{_ALERTS_FROM}, 0.56, 0.64]
 logged_from = {_LOGGED_FROM}
 by = ["ethnicity", "gender"]
 timezone = "Europe/London"
@@ -44,7 +43,7 @@ clock_offset = 3
 
 @dataclass(frozen=True)
 class TrialDesign:
-    """The NPL study's size. The rates are each group's at ``THRESHOLD``."""
+    """The NPL study's size. The rates are each group's at the first threshold."""
 
     people: int = 400
     passes: int = 10
@@ -87,8 +86,8 @@ def save_trial(
     missed = rng.random(len(who)) < rng.beta(9 * mean, 9 * (1 - mean))[who]
     score = np.where(
         missed,
-        THRESHOLD - rng.exponential(0.06, len(who)),
-        THRESHOLD + 0.35 * rng.beta(2, 2, len(who)),
+        _ALERTS_FROM - rng.exponential(0.06, len(who)),
+        _ALERTS_FROM + 0.35 * rng.beta(2, 2, len(who)),
     )
     seen = passes.select(time=pl.col("start") + 5, candidate="subject", score=score)
     crowd, false = _crowd(design, rng)
@@ -131,7 +130,9 @@ def _crowd(design: TrialDesign, rng: np.random.Generator) -> tuple[pl.DataFrame,
         }
     )
     rate = people["ethnicity"].replace_strict(design.false_alerts).to_numpy()
-    people = people.with_columns(score=THRESHOLD + 0.03 * np.log(rate / rng.random(design.crowd)))
+    people = people.with_columns(
+        score=_ALERTS_FROM + 0.03 * np.log(rate / rng.random(design.crowd))
+    )
     counts = people.group_by(
         (pl.col("time") // _HOUR * _HOUR).alias("start"), "ethnicity", "gender"
     ).len("people")
@@ -154,65 +155,40 @@ def _alerts(sightings: pl.DataFrame, repeats: int) -> pl.DataFrame:
     )
 
 
-# Video in which photographs cross the frame to a script, for tests and benchmarks.
+# Pairs, for 1:1 verification.
+
+PAIRS_THRESHOLD = 0.5
+FNMR = {"A": 0.03, "B": 0.03, "C": 0.12}
+FMR = {"A": 0.002, "B": 0.03, "C": 0.002}
+"""Within each group. Between two groups it is a tenth of the lowest."""
+
+_SPREAD = 0.1
+_PERSONAL = 0.1
+"""The share of a score's variance that comes from each person in the pair."""
 
 
-@dataclass(frozen=True)
-class Walk:
-    """A photograph that is in view from ``start`` until ``end``, in seconds.
-
-    It is ``size`` pixels high. ``lane`` places it between the top (0) and the bottom (1), and
-    ``route`` gives its first and last place between the left (0) and the right (1).
-    """
-
-    who: str
-    start: float
-    end: float
-    lane: float = 0.5
-    size: int = 240
-    route: tuple[float, float] = (0, 1)
-
-
-def draw_frames(
-    photographs: Mapping[str, Pixels],
-    script: Sequence[Walk],
-    seconds: float,
-    size: tuple[int, int] = (640, 360),
-    rate: int = 25,
-) -> Iterator[Pixels]:
-    """Frames of ``size`` (width, height). Later walks in the script pass in front of earlier."""
-    scenery = np.random.default_rng(0).integers(90, 170, (9, 16, 3), dtype=np.uint8)
-    background = Image.fromarray(scenery).resize(size)
-    figures = {}
-    for who, height in {(walk.who, walk.size) for walk in script}:
-        photograph = Image.fromarray(photographs[who])
-        width = round(height * photograph.width / photograph.height)
-        figures[who, height] = photograph.resize((width, height))
-    for index in range(round(seconds * rate)):
-        frame = background.copy()
-        for walk in script:
-            if walk.start <= index / rate < walk.end:
-                figure = figures[walk.who, walk.size]
-                along = float(np.interp(index / rate, (walk.start, walk.end), walk.route))
-                left, top = along * (size[0] - figure.width), walk.lane * (size[1] - figure.height)
-                frame.paste(figure, (round(left), round(top)))
-        yield np.asarray(frame)
-
-
-def write_video(
-    path: Path, frames: Iterable[Pixels], rate: int = 25, options: Mapping[str, str] | None = None
-) -> Path:
-    """H.264 with a key frame each second. The suffix names the container; ``options`` are its."""
-    require_extra("video", "Writing video", path)
-    import av
-
-    with path.open("wb") as file, av.open(file, "w", options=dict(options or {})) as container:
-        settings = {"preset": "veryfast", "crf": "20", "g": str(rate), "sc_threshold": "0"}
-        stream = container.add_stream("libx264", rate, settings | {"threads": "1"})
-        assert isinstance(stream, av.VideoStream)
-        for index, image in enumerate(frames):
-            if index == 0:
-                stream.height, stream.width = image.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
-        container.mux(stream.encode())
-    return path
+def simulate_pairs(
+    rng: np.random.Generator, people: int = 600, mated: int = 6, others: int = 45
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A table of scores and one of subjects. ``mated`` and ``others`` are pairs for each person."""
+    person = np.arange(people)
+    group = person % len(FNMR)
+    steps = np.append(np.zeros(mated, int), np.arange(1, others + 1))
+    a = np.repeat(person, len(steps))
+    b = (a + np.tile(steps, people)) % people
+    hard, alike = rng.normal(size=(2, people)) * _PERSONAL**0.5
+    noise = rng.normal(size=len(a))
+    fnmr = np.array(list(FNMR.values()))[group[a]]
+    within = np.array(list(FMR.values()))[group[a]]
+    fmr = np.where(group[a] == group[b], within, min(FMR.values()) / 10)
+    deviate = np.where(
+        a == b,
+        hard[a] + noise * (1 - _PERSONAL) ** 0.5 - ndtri(fnmr),
+        alike[a] + alike[b] + noise * (1 - 2 * _PERSONAL) ** 0.5 + ndtri(fmr),
+    )
+    ids = np.char.add("p", person.astype(str))
+    scores = (PAIRS_THRESHOLD + _SPREAD * deviate).round(5)
+    return (
+        pl.DataFrame({"subject_a": ids[a], "subject_b": ids[b], "score": scores}),
+        pl.DataFrame({"subject": ids, "ethnicity": np.array(list(FNMR))[group]}),
+    )
