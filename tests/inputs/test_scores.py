@@ -203,7 +203,7 @@ def test_the_files_own_ranks_show_a_wrong_direction(read):
         ("a,b\n0.9,0.1\n0.2,0.8\n", "matrix", None, "first column holds scores", 2),
         (FILES["matrix"] + "Total,1.4,1.8,1.1\n", "matrix", None, "summary", 5),
         (FILES["matrix"] + "Made by Matcher 4\n", "matrix", None, "remark", 5),
-        (FILES["matrix"] + "```\n", "matrix", None, "remark", 5),
+        (FILES["matrix"] + "-----\n", "matrix", None, "remark", 5),
         (FILES["matrix"] + "-----,,,\n", "matrix", None, "remark", 5),
         (FILES["matrix"] + "Made by Matcher 4,,,\n", "matrix", None, "remark", 5),
         (FILES["matrix"].replace("0.4", "#DIV/0!"), "matrix", None, "not a number", 3),

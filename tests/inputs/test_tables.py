@@ -38,6 +38,8 @@ def workbook(path, **sheets):
         ('subject , image_type\n 007\u00a0, "a, b" \n7 ,  \n', [2, 3]),
         ('subject,image_type\n="007","a, b"\nsubject,image_type\n7\n', [2, 4]),
         ('subject,image_type\n007,"a, b\n"\n7,\n', [2, 4]),
+        ("```csv\r\nsubject;image_type\r\n007;a, b\r\n7;\r\n```\r\n", [3, 4]),
+        ('Here it is:\n```\nsubject,image_type\n007,"a, b"\n7,\n```', [4, 5]),
     ],
 )
 def test_text_as_people_save_it(write, text, rows):

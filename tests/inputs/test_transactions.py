@@ -56,7 +56,7 @@ def test_ranks_without_any_score(write):
         ("a,yes,,high,1,,", "not a number"),
         ("a,yes,,0.5,1.5,,", "whole number"),
         ("a,,,0.5,,,", "'mated' is empty"),
-        (",no,,0.5,,,", "'subject' is empty"),
+        (",no,,0.5,,,", "has no subject"),
         ("z,no,,0.5,,,", "not in s.csv"),
     ],
 )

@@ -38,7 +38,6 @@ class Slip:
     note: Note
     certain: bool = False
     """Whether the evidence is overwhelming, so that the audit is refused."""
-    file: Input | None = None
 
     @classmethod
     def of(
@@ -57,7 +56,7 @@ def warnings_of(slips: Iterable[Slip], *, allowed: bool | None = None) -> list[N
     override = "" if allowed is None else " If all is as you meant, add --allow-slips."
     refused = [] if allowed else [slip for slip in found if slip.certain]
     Problems(
-        Problem(s.note.statement, s.note.worded(s.note.advice) + override, s.file) for s in refused
+        Problem(s.note.statement, s.note.worded(s.note.advice) + override) for s in refused
     ).raise_any()
     return [replace(slip.note, source="slip") for slip in found]
 

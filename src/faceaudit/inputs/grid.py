@@ -34,6 +34,8 @@ BATCH_CELLS = 200_000
 BATCH_ROWS = 200  # At the least, or a wide table would be all overhead.
 
 BLANKS = " \t\r\n\u00a0\u2009\u200b\u202f\u3000\ufeff"
+TRIMMED = pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None)
+"""A grid's cells without the blanks around them, and null where nothing else is left."""
 SEPARATORS = ",;\t|"
 SPACE = " "
 SPACES = re.compile("[ \t\u00a0]+")
@@ -42,6 +44,7 @@ SCORE = re.compile(rf"(?i)[+\-\u2212]?([\d.,]+(e[+-]?\d+)?|inf|{'|'.join(MISSING
 FRACTION = r"^[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?$"
 LAST_VALUE = ("score",)
 """The columns of a list of scores, whose lines may have anything before their last value."""
+_FENCE = re.compile(r"(?<![^\r\n])```+ *\w*[ \t]*(?![^\r\n])")
 _SAVE_AS = (
     'Save it as "CSV UTF-8" or as xlsx, or name its encoding, such as cp1252, with --encoding.'
 )
@@ -271,8 +274,13 @@ def _lines(path: Path, file: TextIO, row: int) -> Iterator[str]:
     while line := file.readline(MAX_LINE + 1):
         if len(line) > MAX_LINE:
             raise _too_long(path, row)
-        yield line
+        yield _unfenced(line)
         row += 1
+
+
+def _unfenced(text: str) -> str:
+    """With blank lines for the fences of Markdown, which come with a table copied from a page."""
+    return _FENCE.sub("", text) if "```" in text else text
 
 
 def _too_long(path: Path, row: int) -> InputError:
@@ -299,7 +307,7 @@ def _batches(
     check_size(path, columns=width)
     yield pl.DataFrame(schema={**{str(at): pl.String for at in range(width)}, ROW: pl.Int64}), True
     size = max(BATCH_CHARACTERS, 10 * width * BATCH_ROWS)
-    while text := file.read(size) + file.readline(MAX_LINE + 1):
+    while text := _unfenced(file.read(size) + file.readline(MAX_LINE + 1)):
         last = max(text.rfind("\n", 0, -2), text.rfind("\r", 0, -2)) + 1
         if len(text) - last > MAX_LINE:
             raise _too_long(path, row + _breaks(text[:last]))

@@ -38,7 +38,7 @@ from faceaudit.inputs.grid import (
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, read_batches, table_of
 from faceaudit.inputs.typed import as_scores
 from faceaudit.memory import InMemory, Input, export_of, exported_as, is_folder, or_map_columns
-from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.text import column_name, count
 
 Reader = Callable[[Input], Iterator[Table]]
@@ -130,15 +130,13 @@ def holds_pairs(path: Input) -> bool:
     return set(IDS) <= names or set(_BFW) <= names or nameless
 
 
-def scores_of(table: Table, problems: Problems) -> pl.Series:
-    """The column ``score`` as finite numbers, null where there is none."""
-    score = table.frame["score"].cast(pl.Float64, strict=False).fill_nan(None)
-    if score.count() < table.frame["score"].count():
-        # Slower: decimal commas, spellings of "no value", and faults.
-        score = table.numbers("score", problems)
-    fix = "Give the real score, or nan if there is none."
-    problems += table.problems(score.is_infinite(), "The score is infinite.", fix)
-    return score
+def with_outcomes(table: Table, problems: Problems) -> Table:
+    """A table of searches or of pairs, with ``mated``, ``acquired`` and ``score`` as values."""
+    mated, acquired = table.yes_no("mated", problems), table.yes_no("acquired", problems)
+    acquired = acquired.fill_null(True)
+    # Vendors put all manner of placeholders where a score has no meaning.
+    meant = table.with_columns(mated, acquired, score=pl.when(acquired).then(table.text("score")))
+    return meant.with_columns(meant.finite_numbers("score", problems))
 
 
 def with_same_accents(frame: pl.DataFrame, ids: Columns) -> pl.DataFrame:
@@ -153,15 +151,15 @@ def with_same_accents(frame: pl.DataFrame, ids: Columns) -> pl.DataFrame:
 def each_once(notes: Sequence[Note]) -> list[Note]:
     """The notes of several batches or files without repeats, and with their attacks added up."""
     attacks = sum(int(str(note.facts["n"])) for note in notes if note.kind == ATTACKS)
-    return [*dict.fromkeys(n for n in notes if n.kind != ATTACKS), *_attack_notes(attacks)]
+    return [*dict.fromkeys(n for n in notes if n.kind != ATTACKS), *if_any(_attack_note(attacks))]
 
 
-def _attack_notes(attacks: int) -> list[Note]:
+def _attack_note(attacks: int) -> Note:
     wording = (
         "Set aside, and in no rate: {n:score/scores} of presentation attacks, which are neither "
         "mated nor non-mated."
     )
-    return [for_board(ATTACKS, wording, n=attacks)] if attacks else []
+    return for_board(ATTACKS, wording, n=attacks)
 
 
 def read_grids(path: Input, names: Iterable[str], bare: Sequence[Columns] = ()) -> Iterator[Grid]:
@@ -217,16 +215,16 @@ def _lists(path: Input, columns: Columns, bare: Sequence[Columns] = ()) -> Itera
     ours = dict(zip(_CANDIDATES, columns, strict=True))
     for grid in read_grids(path, columns, bare):
         for table in as_tables(path, grid, columns):
-            yield replace(table, frame=table.frame.select(ROW, **ours))
+            yield table.with_frame(table.frame.select(ROW, **ours))
 
 
 def _frvt(path: Input) -> Iterator[Table]:
     """NIST's candidate lists. The vendor's own ``decision``, in version 1, is not used."""
     for table in (one for grid in read_grids(path, _FRVT) for one in as_tables(path, grid, _FRVT)):
         problems = Problems()
-        position = table.by_value("candidaterank", Table.whole_numbers, problems)
-        code = table.by_value("searchretcode", Table.whole_numbers, problems)
-        assigned = table.by_value("isassigned", Table.yes_no, problems)
+        position = table.whole_numbers("candidaterank", problems)
+        code = table.whole_numbers("searchretcode", problems)
+        assigned = table.yes_no("isassigned", problems)
         problems.raise_any()
         listed = assigned & (code == 0)
         lacking = table.frame["score"].is_null() & listed
@@ -244,7 +242,7 @@ def _frvt(path: Input) -> Iterator[Table]:
             candidate=pl.when(listed).then("templateid"),
             score=pl.when(listed).then("score"),
         )
-        yield replace(table, frame=frame)
+        yield table.with_frame(frame)
 
 
 def _bob(path: Input, *, with_probes: bool) -> Iterator[Table]:
@@ -267,7 +265,7 @@ def _bob(path: Input, *, with_probes: bool) -> Iterator[Table]:
                 real = pl.col("probe_subject_id").fill_null("")
                 frame = frame.filter(real != "attack", ~real.str.starts_with("attack/"))
             rows, kept = rows + table.frame.height, kept + frame.height
-            yield Table(path, frame, table.notes + _attack_notes(table.frame.height - frame.height))
+            yield table.with_frame(frame).noted(_attack_note(table.frame.height - frame.height))
     if rows and not kept:
         what = "Every row is a presentation attack, which is neither mated nor non-mated."
         raise refuse(what, "Give the scores of bona fide presentations.", path)
@@ -284,7 +282,7 @@ def _bob_searches(path: Input) -> Iterator[Table]:
             "subject": "probe_subject_id",
             "score": "score",
         }
-        yield replace(table, frame=table.frame.select(ROW, **columns))
+        yield table.with_frame(table.frame.select(ROW, **columns))
 
 
 def _bob_pairs(path: Input) -> Iterator[Table]:
@@ -305,7 +303,7 @@ def _bob_pairs(path: Input) -> Iterator[Table]:
             if (key := f"key_{side}") in frame.columns
         }
         frame = frame.with_columns(pl.struct("subject_a", labels).hash().alias(LABEL), **images)
-        yield replace(table, frame=frame.drop(labels))
+        yield table.with_frame(frame.drop(labels))
 
 
 def _matrix(path: Input, probes_in_rows: bool = False) -> Iterator[Table]:
@@ -325,7 +323,7 @@ def _matrix(path: Input, probes_in_rows: bool = False) -> Iterator[Table]:
                     seen[subject] += 1
                     probes[at] = f"{subject}#{seen[subject]}" if seen[subject] > 1 else subject
             probe = pl.col("probe").replace_strict(probes, return_dtype=pl.String)
-            yield replace(table, frame=cells.with_columns(probe))
+            yield table.with_frame(cells).with_columns(probe)
 
 
 def _cell_by_cell(path: Input, grid: Grid) -> Grid:
@@ -379,7 +377,7 @@ def _matrix_pairs(path: Input, probes_in_rows: bool = False) -> Iterator[Table]:
     ids = pl.col("probe", "subject", "candidate").cast(pl.Categorical)
     problems, batches, notes = Problems(), [], []
     for table in _matrix(path, probes_in_rows):
-        batches.append(table.frame.select(ids, ROW, scores_of(table, problems)))
+        batches.append(table.frame.select(ids, ROW, table.finite_numbers("score", problems)))
         problems.raise_any()
         notes += table.notes
     if not batches:
@@ -444,7 +442,7 @@ def _pair_table(path: Input, score: str = "score") -> Iterator[Table]:
                 ours |= zip(images, IMAGES, strict=True)
                 break
         for table in as_tables(path, grid, (score, *(IDS if names & set(IDS) else ()))):
-            yield replace(table, frame=_renamed(table.frame, ours))
+            yield table.with_frame(_renamed(table.frame, ours))
 
 
 def _bfw(path: Input, score: str = "score") -> Iterator[Table]:
@@ -463,7 +461,7 @@ def _bfw(path: Input, score: str = "score") -> Iterator[Table]:
                 for at, name in enumerate(("ethnicity", "gender"), 1)
                 if f"att_{side}" in frame.columns and f"{name}_{side}" not in frame.columns
             ]
-            yield replace(table, frame=frame.with_columns(parts))
+            yield table.with_frame(frame).with_columns(parts)
 
 
 def _check_score_column(path: Input, grid: Grid, score: str, known: Columns) -> None:
@@ -493,14 +491,14 @@ def read_score_list(path: Input, mated: bool) -> Iterator[Table]:
             if SCORE.fullmatch(str(grid.header[-1] if grid.header else "")):
                 raise refuse("This table has no header.", "Name its column 'score'.", path)
             for table in as_tables(path, grid, (name,)):
-                frame = table.frame.select(ROW, score=name).with_columns(mated=mated)
-                yield replace(table, frame=frame)
+                yield table.with_frame(table.frame.select(ROW, score=name, mated=mated))
         elif grid.cells.height:
-            last = pl.coalesce(reversed(grid.cells.drop(ROW).columns))
-            last = last if grid.is_trimmed else last.str.strip_chars()
+            text, cells = pl.exclude(ROW), grid.cells
+            cells = cells if grid.is_trimmed else cells.with_columns(text.str.strip_chars())
+            last = pl.coalesce(reversed(cells.drop(ROW).columns))
             remark = pl.nth(0).str.starts_with("#") & ~pl.nth(0).str.starts_with("#N/A")
-            blank = pl.all_horizontal(pl.exclude(ROW).fill_null("") == "")
-            lines = grid.cells.filter(~(remark | blank).fill_null(False))
+            blank = pl.all_horizontal(text.fill_null("") == "")
+            lines = cells.filter(~(remark | blank).fill_null(False))
             yield Table(path, lines.select(ROW, score=pl.when(last != "").then(last), mated=mated))
 
 

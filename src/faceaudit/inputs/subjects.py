@@ -8,16 +8,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from faceaudit.errors import Problems
+from faceaudit.errors import Problem, Problems
 from faceaudit.inputs.tables import (
     A_TABLE,
     ROW,
     Row,
     Table,
+    Wording,
     about,
     read_table,
     row_problems,
     without_missing,
+    worded,
 )
 from faceaudit.inputs.values import plain_numbers
 from faceaudit.memory import Input
@@ -81,25 +83,24 @@ def read_subjects(path: Input | None, problems: Problems) -> Table | None:
 
 def check_listed(rows: Table, subjects: Table, problems: Problems) -> None:
     """Add a problem for each subject of ``rows`` who is not in the subjects table."""
-    absent = (
-        rows.frame.select("subject", ROW)
-        .filter(SUBJECT.is_not_null() & SUBJECT.is_first_distinct())
-        .join(subjects.frame, on="subject", how="anti")
-    )
-    if absent.is_empty():
-        return
-
-    def fix(row: Row) -> str:
-        if row["near"] is None:
-            return "Add a row for this subject there; its attributes may be empty."
-        return f"It has {row['near']!r}: {write_alike(row['subject'], row['near'])}"
-
-    problems += row_problems(
-        rows.path,
-        with_near(absent.sort(ROW), "subject", subjects.frame["subject"]),
+    problems += unknown_ids(
+        rows,
+        "subject",
+        subjects.frame["subject"],
         lambda row: f"Subject {row['subject']!r} is not in {subjects.path.name}.",
-        fix,
+        "Add a row for this subject there; its attributes may be empty.",
     )
+
+
+def unknown_ids(
+    table: Table, column: str, known: pl.Series, what: Wording, fix: Wording
+) -> list[Problem]:
+    """A problem for each id that is not ``known``. The ``fix`` is for one that none is near."""
+    absent = table.frame.select(column, ROW).filter(~pl.col(column).is_in(known.implode()))
+    if absent.is_empty():
+        return []
+    firsts = with_near(absent.unique(column, keep="first").sort(ROW, column), column, known)
+    return row_problems(table.path, firsts, what, near_fix(column, fix))
 
 
 def join_attributes(
@@ -225,19 +226,24 @@ def with_near(rows: pl.DataFrame, column: str, others: pl.Series) -> pl.DataFram
     return rows.with_columns(near=near.fill_null(dates))
 
 
-def write_alike(one: str, near: str) -> str:
-    """What became of one of two such ids, and the fix."""
-    if one.lower() == near.lower():
-        return "use the same letter case in both files."
-    damage = (
-        "made a date of one of them"
-        if is_date_of(one, near)
-        else "dropped leading zeros or made numbers of the ids"
-    )
-    return (
-        f"a spreadsheet seems to have {damage}. Format the column as text, and write the ids "
-        "alike in both files."
-    )
+def near_fix(column: str, otherwise: Wording = "") -> Wording:
+    """The fix for rows from ``with_near``, which says what became of one of two such ids."""
+
+    def fix(row: Row) -> str:
+        one, near = row[column], row["near"]
+        if near is None:
+            return worded(otherwise, row)
+        if one.lower() == near.lower():
+            return f"The other file has {near!r}: use the same letter case in both files."
+        damage = "dropped leading zeros or made numbers of the ids"
+        if is_date_of(one, near):
+            damage = "made a date of one of them"
+        return (
+            f"The other file has {near!r}: a spreadsheet seems to have {damage}. Format the "
+            "column as text, and write the ids alike in both files."
+        )
+
+    return fix
 
 
 def is_date_of(one: str, near: str) -> bool:

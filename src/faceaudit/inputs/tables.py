@@ -13,10 +13,11 @@ from typing import Any
 
 import polars as pl
 
-from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.files import reading, refuse_pickle
 from faceaudit.inputs.grid import (
     BLANKS,
+    TRIMMED,
     Cells,
     Grid,
     Layout,
@@ -30,7 +31,7 @@ from faceaudit.inputs.grid import ROW as ROW
 from faceaudit.inputs.typed import frame_grid, parquet_grids, workbook_grid
 from faceaudit.inputs.values import plain_numbers
 from faceaudit.memory import InMemory, Input, export_of, or_map_columns
-from faceaudit.notes import Note, for_board, for_referee, if_any
+from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.text import column_name, count
 
 SHOWN = 20
@@ -44,6 +45,7 @@ YES_NO = {
 
 Row = dict[str, Any]
 Wording = str | Callable[[Row], str]
+"""A sentence, or what makes one from a row, as ``"The rank is {rank}.".format_map`` does."""
 
 # A spreadsheet or a float makes 1.23457E+15 of a long id, which gives different people one id.
 ROUNDED_ID = r"^-?\d(?:[.,]\d+[eE]\+?|[eE]\+)\d\d$"
@@ -69,15 +71,36 @@ class Table:
     frame: pl.DataFrame
     notes: list[Note] = field(default_factory=list)
 
+    def with_frame(self, frame: pl.DataFrame) -> "Table":
+        """The same file and notes, with other rows or columns."""
+        return replace(self, frame=frame)
+
+    def with_columns(self, *columns: Any, **named: Any) -> "Table":
+        return self.with_frame(self.frame.with_columns(*columns, **named))
+
+    def noted(self, *notes: Note) -> "Table":
+        """With more notes, but for those whose count ``n`` is zero."""
+        return replace(self, notes=[*self.notes, *(one for one in notes if one.facts.get("n", 1))])
+
     def text(self, column: str) -> pl.Expr:
         """A column's text, or nulls where the table has no such column."""
         if column in self.frame.columns:
             return pl.col(column)
         return pl.repeat(None, pl.len(), dtype=pl.String).alias(column)
 
+    def cells(self, column: str) -> pl.Series:
+        """The values of ``text``."""
+        return self.frame.select(self.text(column)).to_series()
+
+    def given(self, column: str) -> pl.Series:
+        """A column's text, null where it is absent, empty, or spelled as missing."""
+        return self.frame.select(without_missing(self.text(column))).to_series()
+
     def other_columns(self, known: Sequence[str]) -> list[str]:
         """The user's named columns that are not among ``known``."""
         return [name for name in self.frame.columns if name not in known and name[0] != "_"]
+
+    # Checks of rows
 
     def problems(self, where: pl.Expr | pl.Series, what: Wording, fix: Wording) -> list[Problem]:
         """A problem for each row ``where`` something is wrong, as ``row_problems`` words them."""
@@ -87,15 +110,45 @@ class Table:
         """Refuse the table at once if it has such ``problems``."""
         Problems(self.problems(where, what, fix)).raise_any()
 
-    def given(self, column: str) -> pl.Series:
-        """A column's text, null where it is absent, empty, or spelled as missing."""
-        return self.frame.select(without_missing(self.text(column))).to_series()
+    def empty(self, *columns: str | pl.Series, fix: str = "Fill it in.") -> Problems:
+        """A problem for each empty cell of these columns, or of those that the table has.
+
+        In an id or a place, "NA" may be a name. Where it is no value, pass the column as ``given``.
+        """
+        found = (
+            self.frame.get_column(c, default=None) if isinstance(c, str) else c for c in columns
+        )
+        return Problems(
+            problem
+            for cells in found
+            if cells is not None and cells.has_nulls()
+            for problem in self.problems(cells.is_null(), f"This row has no {cells.name}.", fix)
+        )
+
+    def conflicts(self, key: str, column: str, fix: str) -> list[Problem]:
+        """A problem for each row whose ``key`` has another value of ``column`` further up."""
+        rows = self.frame.drop_nulls([key, column])
+        first = rows.with_columns(_was=pl.first(column).over(key), _in=pl.first(ROW).over(key))
+        return self.with_frame(first).problems(
+            pl.col(column) != pl.col("_was"),
+            lambda row: (
+                f"The {key} {row[key]!r} has the {column} {row[column]!r} here and "
+                f"{row['_was']!r} in row {row['_in']}."
+            ),
+            fix,
+        )
+
+    # Parsers of columns
 
     def numbers(self, column: str, problems: Problems) -> pl.Series:
         """A column as float64. A decimal comma is read where the column shows that it is one.
 
         86.3% is 0.863, as it is in the workbook that a spreadsheet would save.
         """
+        cells = self.cells(column)
+        value = cells.cast(pl.Float64, strict=False).fill_nan(None)
+        if value.count() == cells.count():  # The rest is slower, and few files need it.
+            return value
         text = self.given(column)
         if (per_cent := text.str.ends_with("%")).any():
             plain = plain_numbers(text.str.replace(r"(.)\s*%$", "$1").str.strip_chars_end())
@@ -109,8 +162,18 @@ class Table:
         problems += self._unread(column, text, plain, value, "a number", fix)
         return value.fill_nan(None)
 
+    def finite_numbers(self, column: str, problems: Problems) -> pl.Series:
+        """``numbers`` that cannot be infinite, such as scores."""
+        value = self.numbers(column, problems)
+        fix = f"Give the real {column}, or nan if there is none."
+        problems += self.problems(value.is_infinite(), f"The {column} is infinite.", fix)
+        return value
+
     def whole_numbers(self, column: str, problems: Problems) -> pl.Series:
         """A column as int64. 7.0 is 7 and 1,200 is 1200; 7.000 may be either kind."""
+        cells = self.cells(column)
+        if (value := cells.cast(pl.Int64, strict=False)).count() == cells.count():
+            return value
         text = self.given(column)
         plain = plain_numbers(text, whole_in=self.frame)
         number = plain.cast(pl.Float64, strict=False)
@@ -119,24 +182,32 @@ class Table:
         problems += self._unread(column, text, plain, value, "a plain whole number", fix)
         return value
 
-    def by_value(
-        self, column: str, parse: "Callable[[Table, str, Problems], pl.Series]", problems: Problems
-    ) -> pl.Series:
-        """A long column of few different values, each parsed, and refused, only once."""
-        firsts = self.frame.group_by(column).agg(pl.col(ROW).min()).sort(ROW)
-        values = parse(Table(self.path, firsts), column, problems)
-        return self.frame[column].replace_strict(firsts[column], values, return_dtype=values.dtype)
-
     def yes_no(self, column: str, problems: Problems) -> pl.Series:
         """A column as booleans, from yes/no, y/n, true/false, t/f or 1/0 in any case."""
-        text = self.given(column).str.to_lowercase()
-        value = text.replace_strict(YES_NO, default=None, return_dtype=pl.Boolean)
-        problems += self.problems(
-            text.is_not_null() & value.is_null(),
-            lambda row: f"The column {column!r} holds {row[column]!r}.",
-            "Write yes or no.",
-        )
+        cells = self.cells(column)
+        if not cells.count():
+            return pl.Series(column, dtype=pl.Boolean).clear(len(cells))
+        if cells.dtype == pl.Boolean:
+            return cells
+        meant = {word: YES_NO.get(word.lower()) for word in cells.unique().drop_nulls()}
+        value = cells.replace_strict(meant, default=None, return_dtype=pl.Boolean)
+        if None in meant.values():
+            problems += self.problems(
+                self.given(column).is_not_null() & value.is_null(),
+                lambda row: f"The column {column!r} holds {row[column]!r}.",
+                "Write yes or no.",
+            )
         return value
+
+    def one_of(self, column: str, choices: Sequence[str], problems: Problems) -> pl.Series:
+        """A column in lower case, whose cells must be among the ``choices`` or empty."""
+        text, article = self.cells(column).str.to_lowercase(), "an" if column[0] in "aeiou" else "a"
+        problems += self.problems(
+            ~text.is_in(choices),
+            lambda row: f"{row[column]!r} is not {article} {column}.",
+            lambda row: choose_from(row[column].lower(), choices),
+        )
+        return text
 
     def _unlike_per_cents(
         self, column: str, per_cent: pl.Series, value: pl.Series
@@ -177,19 +248,16 @@ class Table:
 
 
 def row_problems(path: Input, rows: pl.DataFrame, what: Wording, fix: Wording) -> list[Problem]:
-    """A problem for each of the first ``SHOWN`` rows, and one that counts the rest.
-
-    ``what`` and ``fix`` are sentences, or functions that make one from a row.
-    """
-
-    def say(wording: Wording, row: Row) -> str:
-        return wording if isinstance(wording, str) else wording(row)
-
+    """A problem for each of the first ``SHOWN`` rows, and one that counts the rest."""
     found = [
-        Problem(say(what, row), say(fix, row), path, None if path.is_dir() else row[ROW])
+        Problem(worded(what, row), worded(fix, row), path, None if path.is_dir() else row[ROW])
         for row in rows.head(SHOWN).iter_rows(named=True)
     ]
     return found + and_more(path, rows.height)
+
+
+def worded(wording: Wording, row: Row) -> str:
+    return wording if isinstance(wording, str) else wording(row)
 
 
 def and_more(path: Input, total: int) -> list[Problem]:
@@ -295,8 +363,7 @@ def _under_our_names(path: Input, grid: Grid) -> Grid:
         places.get(at) or (f"{cell} as exported" if column_name(cell) in export.headers else cell)
         for at, cell in enumerate(typed)
     ]
-    trimmed = grid.cells.select(pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None))
-    again = trimmed.select(_repeats_header(typed)).to_series()
+    again = grid.cells.select(TRIMMED).select(_repeats_header(typed)).to_series()
     return replace(grid, header=header, cells=grid.cells.filter(~again))
 
 
@@ -335,15 +402,15 @@ def table_of(
         for name, column in zip(names, cells, strict=False)
         if name[0] != "_" or column.count()
     }
-    frame = pl.DataFrame({**kept, ROW: cells[ROW]})
+    table = Table(path, pl.DataFrame({**kept, ROW: cells[ROW]}))
     for name in kept:
         if name in ID_COLUMNS or (name in required and name.endswith("id")):
-            found += rounded_ids(Table(path, frame), name)
+            found += rounded_ids(table, name)
     if problems is None:
         found.raise_any()
     else:
         problems += found
-    return Table(path, frame, _notes(grid, frame, names, [*required, *optional]))
+    return table.noted(*_notes(grid, table.frame, names, [*required, *optional]))
 
 
 def rounded_ids(table: Table, column: str) -> list[Problem]:
@@ -410,10 +477,10 @@ def _notes(grid: Grid, frame: pl.DataFrame, names: list[str], known: list[str]) 
         "empty."
     )
     similar = "{table} has a column {column!r}, which was not read as {name!r}."
-    notes = if_any(for_board("error_cells", errors, table=A_TABLE, n=grid.error_cells))
+    notes = [for_board("error_cells", errors, table=A_TABLE, n=grid.error_cells)]
     if grid.is_text:
         rows = grid.cells.filter(pl.nth(len(names) - 1).is_null()).join(frame, on=ROW, how="semi")
-        notes += if_any(for_board("short_rows", short, table=A_TABLE, n=rows.height))
+        notes.append(for_board("short_rows", short, table=A_TABLE, n=rows.height))
     spare = [name for name in names if name not in known]
     return notes + [
         for_referee("similar_column", similar, table=A_TABLE, column=near, name=name)

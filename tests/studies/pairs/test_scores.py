@@ -37,6 +37,7 @@ def file(tmp_path):
         (TABLE, {}),
         (TABLE.replace(",", ";").replace(".", ","), {}),
         ("a a p1 0.9\nb a p1 0.2\nb b p2 nan\na b p2 0.1\n", {"format": "bob"}),
+        ("```\na a p1 0.9\nb a p1 0.2\nb b p2 nan\na b p2 0.1\n```\n", {"format": "bob"}),
         ("a m a p1 0.9\nb m a p1 0.2\nb m b p2 nan\na m b p2 0.1\n", {"format": "bob"}),
         (TABLE.replace("subject_a,subject_b", "probe_subject_id,bio_ref_subject_id"), {}),
         (",a,b\na,0.9,0.1\nb,0.2,\n", {"format": "matrix"}),
@@ -229,3 +230,9 @@ def test_bssr1_as_pairs(data):
     result = faceaudit.audit_pairs(scores=matrix, format="matrix", threshold=0.65)
     assert counts(result, "fnmr", threshold=0.65) == {"all": (91, 517)}
     assert counts(result, "fmr", threshold=0.65) == {"all": (165, 266_772)}
+
+
+@pytest.mark.parametrize("text", ["a;0.9\n  \nb;0.8\n", "```text\n0.9\n0.8\n```\n"])
+def test_a_line_of_blanks_or_a_fence_in_a_list_is_no_failed_pair(file, text):
+    pairs = read(genuine=file(text), impostor=file("0.1\n", "others.txt"))
+    assert pairs.frame["score"].to_list() == [0.9, 0.8, 0.1]

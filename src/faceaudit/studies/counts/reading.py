@@ -151,41 +151,30 @@ def _widened(table: Table) -> Table:
         for name, spellings in names.items()
         if not is_total(name)
     }
-    return replace(table, frame=frame.with_columns(**columns).drop("factor", "group"))
+    return table.with_frame(frame.with_columns(**columns).drop("factor", "group"))
 
 
 def _typed(
     table: Table, attributes: list[str], named: Sequence[str]
 ) -> tuple[list[Count], list[Count]]:
     """The rows that have trials, and those that have only events. Any other is refused."""
-    problems, metric = Problems(), pl.col("metric").str.to_lowercase()
-    problems += table.problems(
-        ~metric.is_in(NAMES).fill_null(False),
-        lambda row: f"The metric is {repr(row['metric']) if row['metric'] else 'empty'}.",
-        lambda row: choose_from(row["metric"].lower(), NAMES) if row["metric"] else FILL_IN,
-    )
-    numbers = table.frame.select(
-        ROW,
-        metric,
-        *(_whole(table, name, problems) for name in ("events", "trials", "people")),
-        table.numbers("threshold", problems),
-    )
+    problems = table.empty("metric", fix=FILL_IN)
+    metric = table.one_of("metric", NAMES, problems)
+    counts = [_whole(table, name, problems) for name in ("events", "trials", "people")]
+    numbers = table.frame.select(ROW, metric, *counts, table.finite_numbers("threshold", problems))
+    problems += table.empty(table.given("events"), fix=_GIVE_COUNT)
     events, trials, people = pl.col("events"), pl.col("trials"), pl.col("people")
-    for where, what, fix in (
-        (table.given("events").is_null(), "The column 'events' is empty here.", _GIVE_COUNT),
-        (
-            (events > trials) & (trials >= 0),
-            "There are {events:,} events in only {trials:,} trials.",
-            "Check whether the two columns are swapped.",
-        ),
-        (
-            ~people.is_between(trials.sign(), trials * (1 + (metric == "fmr"))),  # A pair has two.
-            "There are {people:,} people for {trials:,} trials.",
-            "Give the number of different people who made this row's attempts, or leave it empty.",
-        ),
-        (pl.col("threshold").is_infinite(), "The threshold is infinite.", "Leave it empty."),
-    ):
-        problems += Table(table.path, numbers).problems(where, what.format_map, fix)
+    people_each = 1 + (pl.col("metric") == "fmr")  # A pair has two.
+    problems += table.with_frame(numbers).problems(
+        (events > trials) & (trials >= 0),
+        "There are {events:,} events in only {trials:,} trials.".format_map,
+        "Check whether the two columns are swapped.",
+    )
+    problems += table.with_frame(numbers).problems(
+        ~people.is_between(trials.sign(), trials * people_each),
+        "There are {people:,} people for {trials:,} trials.".format_map,
+        "Give the number of different people who made this row's attempts, or leave it empty.",
+    )
     cells = table.frame.select(ROW, *table.other_columns((*_REQUIRED, *_OPTIONAL))).to_dicts()
     given = table.frame.select(ROW, *(_stated(name) for name in attributes)).to_dicts()
     counted: list[Count] = []
@@ -199,8 +188,7 @@ def _typed(
     # Only a whole breakdown by groups may lack its trials. One empty cell among others is a slip.
     rated = {(one.metric, one.split) for one in counted}
     slips = [n.row for n in numerators if (n.metric, n.split) in rated or not n.factors(named)]
-    what = "The column 'trials' is empty here."
-    problems += table.problems(table.frame[ROW].is_in(slips), what, _GIVE_COUNT)
+    problems += table.problems(pl.col(ROW).is_in(slips), "This row has no trials.", _GIVE_COUNT)
     # A fault in a record's row comes up once for each rate.
     Problems(dict.fromkeys(problems)).raise_any()
     if not counted:  # Each metric still has its row among the estimates, which is of no trials.
@@ -224,8 +212,7 @@ def _whole(table: Table, name: str, problems: Problems) -> pl.Series:
         "Give the counts behind it, one in events and one in trials. A rate alone does not say "
         "how much evidence there is.",
     )
-    rest = Table(table.path, table.frame.with_columns(text.set(is_rate, None)))
-    value = rest.whole_numbers(name, problems)
+    value = table.with_columns(text.set(is_rate, None)).whole_numbers(name, problems)
     problems += table.problems(
         ~value.is_between(0, _MOST),
         lambda row: f"The column {name!r} holds {row[name]!r}, which cannot be a count.",
@@ -243,9 +230,9 @@ def _read_record(path: Input, rates: Sequence[Rate]) -> Table:
     record = table_of(path, read_grid(path, Layout({*headers, "threshold"})))
     factors = list(dict.fromkeys(factor for rate in rates for factor in rate.group))
     Problems(_misnamed(record, headers, factors)).raise_any()
-    frame = _with_threshold(record, list(headers)).with_columns(map(_stated, headers))
-    problems, text = Problems(), Table(path, frame)
-    counts = pl.DataFrame([frame[ROW], *(_whole(text, name, problems) for name in headers)])
+    record = _with_threshold(record, list(headers)).with_columns(map(_stated, headers))
+    problems, frame = Problems(), record.frame
+    counts = frame.select(ROW, *(_whole(record, name, problems) for name in headers))
     for rate in (rate for rate in rates if rate.trials):
         events, trials = map(column_name, rate.columns)
         problems += Table(path, counts).problems(
@@ -259,15 +246,15 @@ def _read_record(path: Input, rates: Sequence[Rate]) -> Table:
     unused = [name for name in frame.columns if name in {*_REQUIRED, "people"} - {*headers}]
     if unused:
         what = "Columns that no [[rate]] names were not used: {columns:quoted}."
-        record.notes.append(for_referee("columns_not_named", what, columns=unused))
-    labels = replace(record, frame=frame.drop(*headers, *unused))
+        record = record.noted(for_referee("columns_not_named", what, columns=unused))
+    labels = record.with_frame(frame.drop(*headers, *unused))
     labels, counts = _without_totals(labels, counts, headers)
     parts = []
     for rate in rates:
         groups = {factor: pl.lit(rate.group.get(factor, "all")) for factor in factors}
         own = _rows_of(rate, labels, counts)
         parts.append(own.with_columns(metric=pl.lit(rate.metric), **groups))
-    return replace(labels, frame=pl.concat(parts))
+    return labels.with_frame(pl.concat(parts))
 
 
 def _misnamed(record: Table, headers: dict[str, str], factors: list[str]) -> Iterator[Problem]:
@@ -282,17 +269,17 @@ def _misnamed(record: Table, headers: dict[str, str], factors: list[str]) -> Ite
             yield Problem(what, "Give the factor another name.", record.path)
 
 
-def _with_threshold(record: Table, counted: list[str]) -> pl.DataFrame:
+def _with_threshold(record: Table, counted: list[str]) -> Table:
     """The record with its thresholds under that name, from a column such as "Threshold setting"."""
     found = [name for name in record.other_columns(counted) if re.search("thresh|cut_?off", name)]
     if "threshold" in found or not found:
-        return record.frame
+        return record
     if len(found) > 1:
         what = f"Both {found[0]!r} and {found[1]!r} may hold the threshold."
         raise refuse(what, "Rename the one that does to 'threshold'.", record.path)
     what = "The column {column!r} was read as the threshold."
-    record.notes.append(for_referee("threshold_column", what, column=found[0]))
-    return record.frame.rename({found[0]: "threshold"})
+    note = for_referee("threshold_column", what, column=found[0])
+    return record.with_frame(record.frame.rename({found[0]: "threshold"})).noted(note)
 
 
 def _without_totals(
@@ -312,7 +299,7 @@ def _without_totals(
     is_grand = in_any_cell(lambda cell: cell.str.contains(_GRAND))
     is_grand &= ~in_any_cell(lambda cell: cell.str.contains(r"\p{L}{2}") & ~are_totals(cell))
     # A total with no threshold of the other rows, as where that column was summed too, spans all.
-    problems, at = Problems(), labels.frame.select(labels.text("threshold")).to_series()
+    problems, at = Problems(), labels.cells("threshold")
     at = at.set(~at.is_in(at.filter(~is_sum).implode()).fill_null(False), None)
     # Several totals at one threshold are subtotals, as of each year.
     is_grand &= pl.DataFrame([is_grand, at]).is_unique()
@@ -325,12 +312,11 @@ def _without_totals(
                 fix = "Correct the figure that is wrong, or remove the total."
                 problems.append(Problem(what, fix, labels.path, total[ROW]))
         what = "Row {row} is a total. It agrees with the other rows, and was not counted again."
-        labels.notes.append(for_referee("total_row", what, row=total[ROW]))
+        labels = labels.noted(for_referee("total_row", what, row=total[ROW]))
     problems.raise_any()
-    frame = labels.frame
     if (given := at.drop_nulls().unique()).len() == 1:
-        frame = frame.with_columns(threshold=at.set(is_sum, given[0]))
-    return replace(labels, frame=frame.filter(~is_grand)), counts.filter(~is_grand)
+        labels = labels.with_columns(threshold=at.set(is_sum, given[0]))
+    return labels.with_frame(labels.frame.filter(~is_grand)), counts.filter(~is_grand)
 
 
 def _rows_of(rate: Rate, labels: Table, counts: pl.DataFrame) -> pl.DataFrame:

@@ -16,14 +16,7 @@ import polars as pl
 from faceaudit.core.slips import share_above
 from faceaudit.core.transactions import ACQUIRED, MATED
 from faceaudit.errors import Problems, refuse
-from faceaudit.inputs.score_files import (
-    FAILED,
-    POSITION,
-    Reader,
-    each_once,
-    scores_of,
-    with_same_accents,
-)
+from faceaudit.inputs.score_files import FAILED, POSITION, Reader, each_once, with_same_accents
 from faceaudit.inputs.tables import ROW, Table, Wording, about
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_operator, for_referee, if_any
@@ -119,9 +112,8 @@ def read_lists(
             probes.append(said.with_columns(pl.lit(number).alias(FILE)))
     if not probes:
         raise refuse("There are no searches here.", "Name a file that holds scores.", files[0])
-    if empty := len(files) - len(probes):
-        wording = "No search was found in {n:score file/score files}."
-        notes.append(for_board("empty_score_files", wording, n=empty))
+    wording = "No search was found in {n:score file/score files}."
+    notes += if_any(for_board("empty_score_files", wording, n=len(files) - len(probes)))
     parts = [pl.concat(part, rechunk=False) for part in pieces.values()]
     if sum(map(len, parts)) <= FEW_ROWS:
         parts = [pl.concat(parts)]
@@ -139,14 +131,13 @@ def read_lists(
 def _typed(table: Table) -> pl.DataFrame:
     """A batch with its scores as numbers. The first faulty batch ends the reading."""
     problems = Problems()
-    score = scores_of(table, problems)
+    score = table.finite_numbers("score", problems)
     problems += table.problems(
         table.frame["candidate"].is_null() & score.is_not_null(),
         "This score has no candidate.",
         "Give the candidate's id, or empty the score if the search returned nobody.",
     )
-    for ids in table.frame.select("probe", "^subject$"):
-        problems += table.problems(ids.is_null(), f"This row has no {ids.name}.", "Fill it in.")
+    problems += table.empty("probe", "subject")
     problems.raise_any()
     return with_same_accents(table.frame.with_columns(score), ("probe", "subject", "candidate"))
 
@@ -368,18 +359,13 @@ def _with_outcomes(
 def _check_lengths(ranked: pl.DataFrame, lists: CandidateLists) -> None:
     """Refuse a list with two candidates at one rank, or with more than the options allow."""
     probes = lists.probes["probe", FILE, ROW].join(ranked, on="probe", maintain_order="left")
-    lists.check(
-        probes.filter("repeated"),
-        lambda row: f"The search {row['probe']!r} has two candidates at one rank.",
-        _ONE_RUN,
-    )
+    what = "The search {probe!r} has two candidates at one rank."
+    lists.check(probes.filter("repeated"), what.format_map, _ONE_RUN)
+    what = "The search {probe!r} has {people:,} candidates."
     for flag, limit in (("--list-length", lists.length), ("--gallery-size", lists.gallery_size)):
         if limit:
-            lists.check(
-                probes.filter(_PEOPLE.gt(limit)).head(1),
-                lambda row: f"The search {row['probe']!r} has {row['people']:,} candidates.",
-                f"Correct {flag}, which is {limit:,}.",
-            )
+            fix = f"Correct {flag}, which is {limit:,}."
+            lists.check(probes.filter(_PEOPLE.gt(limit)).head(1), what.format_map, fix)
 
 
 def _check_not_chosen(searches: pl.DataFrame, lists: CandidateLists) -> None:

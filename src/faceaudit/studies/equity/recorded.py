@@ -1,5 +1,6 @@
 """Searches that were run elsewhere: a table of transactions, or a black box's score files."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,18 +27,20 @@ from faceaudit.inputs.score_files import (
     holds_pairs,
     reader_of,
     score_files,
+    with_outcomes,
 )
 from faceaudit.inputs.subjects import (
+    Attributed,
     check_listed,
     id_notes,
     join_attributes,
     read_subjects,
     subject_ids,
 )
-from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_table, without_missing
+from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_table
 from faceaudit.inputs.values import TOTAL
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.studies.equity import truth
 from faceaudit.studies.equity.candidate_lists import (
     OF_LISTS,
@@ -53,23 +56,22 @@ from faceaudit.text import listing
 
 COLUMNS = ("subject", "probe", *OUTCOME, ROW, *OF_LISTS)
 REQUIRED = ("subject", "mated", "score")
-OPTIONAL = ("probe", "acquired", "rank", "list_length", "gallery_size")
+_WHOLE = ("rank", "list_length", "gallery_size")
+OPTIONAL = ("probe", "acquired", *_WHOLE)
+_KNOWN = (*REQUIRED, *OPTIONAL)
 
 _NOT_THE_USERS = (*OF_LISTS, MATE_ENROLLED, "crowd_passes", "merged_at")
 """Columns that mean something here, which a column of a user's table must not pass for."""
 
 
 @dataclass(frozen=True)
-class SearchRows:
+class SearchRows(Attributed):
     """Searches as a table or a score file gave them: one row of ``frame`` each, in order.
 
     It has the ``COLUMNS``, but for ``OF_LISTS`` in a table's, then the ``attributes`` as text.
     ``ranked`` says whether the file has ranks; if so, a mate with no rank was not on the list.
     """
 
-    frame: pl.DataFrame
-    attributes: list[str]
-    notes: list[Note]
     ranked: bool = True
 
 
@@ -263,7 +265,7 @@ def _one_row_each(answers: Table) -> Table:
         for_referee("reserved_column", wording, table=A_TABLE, column=name)
         for name in answers.other_columns((*truth.TRUTH, *attributes))
     ]
-    return Table(answers.path, frame, [*answers.notes, *notes])
+    return answers.with_frame(frame).noted(*notes)
 
 
 def read_transactions(path: Input, subjects: Input | None) -> SearchRows:
@@ -273,21 +275,22 @@ def read_transactions(path: Input, subjects: Input | None) -> SearchRows:
     people = read_subjects(subjects, problems)
     if table is None:
         raise InputError(*problems)
-    attempts = Table(path, _typed(table, problems))
-    problems += _impossible(attempts, table)
+    attempts = _typed(table, problems)
+    for where, what, fix in _impossible(table.given("score").is_not_null()):
+        problems += attempts.problems(where, what.format_map, fix)
     ranked, scored = "rank" in table.frame.columns, attempts.frame["score"].count()
     if not (problems or ranked or scored) and attempts.frame["acquired"].any():
         problems.append(Problem("No row has a score or a rank.", "Fill in the scores.", path))
     if people is not None:
         check_listed(attempts, people, problems)
-    joined = join_attributes(attempts, people, (*REQUIRED, *OPTIONAL), problems)
+    joined = join_attributes(attempts, people, _KNOWN, problems)
     problems.raise_any()
 
     notes = [*table.notes, *id_notes(joined.frame["subject"])]
     named = joined.frame.drop_nulls("probe").drop(ROW)
-    if repeats := named.height - named.n_unique():
-        wording = "{table} has {n:row/rows} repeating another, each counted as an attempt."
-        notes.append(for_board("repeated_attempts", wording, table=A_TABLE, n=repeats))
+    wording = "{table} has {n:row/rows} repeating another, each counted as an attempt."
+    repeats = named.height - named.n_unique()
+    notes += if_any(for_board("repeated_attempts", wording, table=A_TABLE, n=repeats))
     mates = joined.frame.filter(MATED)
     # A mate that has a score was on the list, so it cannot be that none of them was.
     if ranked and mates["score"].count() and not mates["rank"].count():
@@ -300,72 +303,41 @@ def read_transactions(path: Input, subjects: Input | None) -> SearchRows:
     return SearchRows(joined.frame, joined.attributes, notes, ranked)
 
 
-def _typed(table: Table, problems: Problems) -> pl.DataFrame:
+def _typed(table: Table, problems: Problems) -> Table:
     """The table with numbers and booleans in place of text."""
-    for name, text, fix in (
-        ("subject", pl.col("subject"), "Give the id of the person in the probe."),
-        ("mated", without_missing(MATED), "Write yes or no."),
-    ):
-        if name in table.frame.columns:
-            problems += table.problems(text.is_null(), f"The column {name!r} is empty here.", fix)
-    mated = table.yes_no("mated", problems)
-    acquired = table.yes_no("acquired", problems).fill_null(True)
-    # Vendors put all manner of placeholders where a value has no meaning.
-    meant = table.frame.with_columns(
-        score=pl.when(acquired).then(table.text("score")),
-        rank=pl.when(mated.fill_null(True)).then(table.text("rank")),
-    )
-    return table.frame.select(
-        subject_ids(table),
-        table.text("probe"),
-        mated,
-        acquired,
-        Table(table.path, meant).numbers("score", problems),
-        Table(table.path, meant).whole_numbers("rank", problems),
-        table.whole_numbers("list_length", problems),
-        table.whole_numbers("gallery_size", problems),
-        ROW,
-        *table.other_columns((*REQUIRED, *OPTIONAL)),
-    )
+    problems += table.empty("subject", fix="Give the id of the person in the probe.")
+    if "mated" in table.frame.columns:
+        unsaid = table.given("mated").is_null()
+        problems += table.problems(unsaid, "The column 'mated' is empty here.", "Write yes or no.")
+    outcomes = with_outcomes(table, problems).frame["mated", "acquired", "score"]
+    # A rank may be a placeholder too, where there is no mate.
+    meant = pl.when(outcomes["mated"].fill_null(True)).then(table.text("rank"))
+    sizes = [table.with_columns(meant).whole_numbers(name, problems) for name in _WHOLE]
+    ids, attributes = (subject_ids(table), table.text("probe")), table.other_columns(_KNOWN)
+    return table.with_frame(table.frame.select(*ids, *outcomes, *sizes, ROW, *attributes))
 
 
-def _impossible(attempts: Table, typed_in: Table) -> list[Problem]:
-    """A problem for each row that cannot be an attempt, or whose rank, sizes or score cannot be."""
-    rank, score = pl.col("rank"), pl.col("score")
-    unlisted = "leave the rank empty for a mate that is not on the list."
+def _impossible(has_score: pl.Series) -> Iterator[tuple[pl.Expr, str, str]]:
+    """The rows that cannot be attempts, with a template of what is wrong and the fix.
 
-    def of_limit(name: str, least: int) -> list[Problem]:
-        """A column that bounds the rank must itself be at ``least`` so large."""
-        return attempts.problems(
-            pl.col(name) < least,
-            lambda row: f"The {name} is {row[name]}.",
-            f"Give a {name} of at least {least}, or leave it empty.",
-        ) + attempts.problems(
-            (rank > pl.col(name)) & (pl.col(name) >= least),
-            lambda row: f"The rank {row['rank']} is past the {name} of {row[name]}.",
-            f"Correct one of them; {unlisted}",
-        )
-
+    ``has_score`` is from the text, so that a score already refused is not reported again as absent.
+    """
+    rank, unlisted = pl.col("rank"), "leave the rank empty for a mate that is not on the list."
     # A row of totals that could pass for an attempt is left to the checks that every audit runs.
     is_total = pl.col("subject").str.contains(TOTAL) & MATED.is_null()
-    problems = attempts.problems(is_total, "This is a row of totals.", "Remove it.")
-    problems += attempts.problems(
-        rank < 1,
-        lambda row: f"The rank is {row['rank']}, but the best rank is 1.",
-        f"Add 1 to ranks that start at 0; {unlisted}",
-    )
-    problems += attempts.problems(
-        (rank >= 1) & ~ACQUIRED,
-        "The mate has a rank, but the probe was not acquired.",
-        "Empty the rank, or set acquired to yes.",
-    )
-    problems += of_limit("list_length", 0) + of_limit("gallery_size", 1)
-    fix = "Give the real score, or leave it empty if the search returned none."
-    problems += attempts.problems(score.is_infinite(), "The score is infinite.", fix)
-    # From the text, so that a score already refused is not reported again as absent.
-    absent = typed_in.given("score").is_null()
-    return problems + attempts.problems(
-        ACQUIRED & rank.is_not_null() & absent & (score.count() > 0),
+    yield is_total, "This is a row of totals.", "Remove it."
+    fix = f"Add 1 to ranks that start at 0; {unlisted}"
+    yield rank < 1, "The rank is {rank}, but the best rank is 1.", fix
+    fix = "Empty the rank, or set acquired to yes."
+    yield (rank >= 1) & ~ACQUIRED, "The mate has a rank, but the probe was not acquired.", fix
+    for name, least in (("list_length", 0), ("gallery_size", 1)):
+        fix = f"Give a {name} of at least {least}, or leave it empty."
+        yield pl.col(name) < least, f"The {name} is {{{name}}}.", fix
+        is_past = (rank > pl.col(name)) & (pl.col(name) >= least)
+        fix = f"Correct one of them; {unlisted}"
+        yield is_past, f"The rank {{rank}} is past the {name} of {{{name}}}.", fix
+    yield (
+        ACQUIRED & rank.is_not_null() & ~has_score & (pl.count("score") > 0),
         "The mate has a rank but no score, while other rows have scores.",
         "Give its score, or empty the rank if the mate was not on the list.",
     )

@@ -5,7 +5,6 @@ Score files of a format that names subjects have it within them.
 """
 
 import re
-from dataclasses import replace
 
 import polars as pl
 
@@ -17,12 +16,16 @@ from faceaudit.inputs.score_files import (
     as_tables,
     read_grids,
 )
-from faceaudit.inputs.subjects import (
-    HOW,
-    with_near,
-    write_alike,
+from faceaudit.inputs.subjects import HOW, near_fix, unknown_ids, with_near
+from faceaudit.inputs.tables import (
+    A_TABLE,
+    ROW,
+    Row,
+    Table,
+    read_table,
+    row_problems,
+    without_missing,
 )
-from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, read_table, without_missing
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.studies.equity.candidate_lists import (
@@ -46,11 +49,10 @@ def read_truth(path: Input) -> Table:
     table = read_table(path, TRUTH)
     # R and databases write NA or null for an empty cell; but NA may also be someone.
     mate = pl.when(MATE == SUBJECT).then(MATE).otherwise(without_missing(MATE))
-    frame, notes = table.frame.with_columns(mate=mate), list(table.notes)
-    if spelled := frame["mate"].null_count() - table.frame["mate"].null_count():
-        wording = "{table} has {n:mate/mates} written as NA or the like, read as no mate."
-        notes.append(for_referee("mates_as_missing", wording, table=A_TABLE, n=spelled))
-    return _checked(Table(path, frame, notes))
+    truth = table.with_columns(mate=mate)
+    spelled = truth.frame["mate"].null_count() - table.frame["mate"].null_count()
+    wording = "{table} has {n:mate/mates} written as NA or the like, read as no mate."
+    return _checked(truth.noted(for_referee("mates_as_missing", wording, table=A_TABLE, n=spelled)))
 
 
 def read_pyeer_truth(path: Input) -> Table:
@@ -75,12 +77,9 @@ def read_pyeer_truth(path: Input) -> Table:
 
 def _checked(table: Table) -> Table:
     """The truth, unless it lacks ids or contradicts itself."""
-    table = replace(table, frame=table.frame.with_columns(pl.col(TRUTH).str.normalize("NFC")))
-    problems = Problems()
-    problems += table.problems(PROBE.is_null(), "This row has no probe.", "Give the search's id.")
-    problems += table.problems(
-        SUBJECT.is_null(), "This row has no subject.", "Give the id of the person in the probe."
-    )
+    table = table.with_columns(pl.col(TRUTH).str.normalize("NFC"))
+    problems = table.empty("probe", fix="Give the search's id.")
+    problems += table.empty("subject", fix="Give the id of the person in the probe.")
     problems.raise_any()
     problems += _contradictions(table)
     problems += table.problems(
@@ -94,23 +93,11 @@ def _checked(table: Table) -> Table:
 
 def _contradictions(truth: Table) -> list[Problem]:
     """A problem for each row that gives a probe or a mate another subject, or another attribute."""
-
-    def differences(key: str, name: str, fix: str) -> list[Problem]:
-        first = pl.col(name).first(ignore_nulls=True).over(key)
-        return Table(truth.path, truth.frame.drop_nulls(key).with_columns(_first=first)).problems(
-            pl.col(name) != pl.col("_first"),
-            lambda row: (
-                f"The {key} {row[key]!r} has the {name} {row[name]!r} here and "
-                f"{row['_first']!r} above."
-            ),
-            fix,
-        )
-
     own = "Give each gallery id to one subject, and leave a non-mated search's mate empty."
-    problems = differences("probe", "subject", "Give each search an id of its own.")
-    problems += differences("mate", "subject", own)
+    problems = truth.conflicts("probe", "subject", "Give each search an id of its own.")
+    problems += truth.conflicts("mate", "subject", own)
     for name in truth.other_columns(TRUTH):
-        problems += differences("probe", name, "Give a probe the same value in all its rows.")
+        problems += truth.conflicts("probe", name, "Give a probe the same value in all its rows.")
     return problems
 
 
@@ -130,7 +117,7 @@ def within(lists: CandidateLists) -> Table:
         n=alike["near"].count(),
         how=HOW,
     )
-    return Table(source, frame.drop(FILE), if_any(note))
+    return Table(source, frame.drop(FILE)).noted(note)
 
 
 def matched(truth: Table, lists: CandidateLists) -> tuple[Table, list[Note]]:
@@ -139,17 +126,14 @@ def matched(truth: Table, lists: CandidateLists) -> tuple[Table, list[Note]]:
     def fix(row: Row) -> str:
         if re.fullmatch(BLIND_ID, row["probe"]):
             return f"If the trial was blind, put its {KEY_FILE} in the truth's folder."
-        if row["near"] is None:
-            example = truth.frame["probe"][0]
-            return f"Add it there, or write the ids alike: its first probe is {example!r}."
-        return _write_alike(row, "probe")
+        example = truth.frame["probe"][0]
+        return f"Add it there, or write the ids alike: its first probe is {example!r}."
 
-    if (unknown := lists.probes.join(truth.frame, on="probe", how="anti")).height:
-        lists.check(
-            with_near(unknown.filter(pl.col(FILE) == pl.min(FILE)), "probe", truth.frame["probe"]),
-            lambda row: f"The search {row['probe']!r} is not in {truth.path.name}.",
-            fix,
-        )
+    def what(row: Row) -> str:
+        return f"The search {row['probe']!r} is not in {truth.path.name}."
+
+    for file in lists.by_file(lists.probes.join(truth.frame, on="probe", how="anti"))[:1]:
+        Problems(unknown_ids(file, "probe", truth.frame["probe"], what, fix)).raise_any()
     is_scored = PROBE.is_in(lists.probes["probe"].implode())
     if any(note.kind == ATTACKS for note in lists.notes):
         # A probe that was set aside as an attack would otherwise count as a failed search.
@@ -162,8 +146,7 @@ def matched(truth: Table, lists: CandidateLists) -> tuple[Table, list[Note]]:
     if "subject" in lists.probes.columns:
         theirs = within(lists)
         extra = theirs.frame.select("probe", *theirs.other_columns(truth.frame.columns))
-        frame = truth.frame.join(extra, on="probe", how="left", maintain_order="left")
-        truth = replace(truth, frame=frame)
+        truth = truth.with_frame(truth.frame.join(extra, "probe", "left", maintain_order="left"))
     return truth, notes
 
 
@@ -178,11 +161,9 @@ def _check_mates(truth: Table, is_scored: pl.Expr, listed: pl.Series) -> list[No
     others = listed.filter(~listed.is_in(truth.frame["mate"].implode()))
     alike = with_near(absent, "mate", others).drop_nulls("near")
     none_listed = absent.height == mates.height
-    Table(truth.path, alike).check(
-        pl.lit(alike.height > FEW_ALIKE or none_listed),
-        lambda row: f"The mate {row['mate']!r} is nowhere in the score file.",
-        lambda row: _write_alike(row, "mate"),
-    )
+    if alike.height > FEW_ALIKE or none_listed:
+        what = "The mate {mate!r} is nowhere in the score file."
+        Problems(row_problems(truth.path, alike, what.format_map, near_fix("mate"))).raise_any()
     if none_listed and mates.height > FEW_UNSEEN:
         raise refuse(
             f"None of the {mates.height:,} mates is on any list.",
@@ -212,8 +193,3 @@ def _check_mates(truth: Table, is_scored: pl.Expr, listed: pl.Series) -> list[No
             people=people.height,
         ),
     )
-
-
-def _write_alike(row: Row, column: str) -> str:
-    """The fix for an id that the other file seems to write in another way."""
-    return f"The other file has {row['near']!r}: {write_alike(row[column], row['near'])}"

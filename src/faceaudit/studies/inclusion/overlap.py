@@ -14,14 +14,8 @@ from typing import Literal
 import polars as pl
 
 from faceaudit.errors import InputError, Problem, Problems, choose_from, names_arguments, refuse
-from faceaudit.files import (
-    StrPath,
-    first_bytes,
-    make_parent,
-    write_private,
-    writing,
-)
-from faceaudit.inputs.grid import BLANKS, Grid, Layout, names_in
+from faceaudit.files import StrPath, first_bytes, make_parent, write_private, writing
+from faceaudit.inputs.grid import TRIMMED, Grid, Layout, names_in
 from faceaudit.inputs.subjects import check_one_value
 from faceaudit.inputs.tables import ROW, Table, about, read_grid, table_of, to_csv, without_missing
 from faceaudit.memory import Input, TableLike, as_input, or_map_columns
@@ -189,14 +183,10 @@ def read_names(path: Input, keep: Sequence[str] = ()) -> NameList:
     if subject is None and (repeats := frame.height - frame["subject"].n_unique()):
         rows = count(repeats, "row")
         notes.append(f"has no ids, and repeats a name on {rows}; each name is one person.")
-    problems = Problems()
-    problems += Table(path, frame).problems(
-        pl.col("subject").is_null(),
-        f"This row has no {'name' if subject is None else subject.name}.",
-        "Fill it in, or remove the row.",
-    )
-    problems += Table(path, frame).problems(
-        pl.col("name").str.len_chars() > MAX_NAME,
+    people = frame["subject"].alias("name" if subject is None else subject.name)
+    problems = table.empty(people, fix="Fill it in, or remove the row.")
+    problems += table.problems(
+        frame["name"].str.len_chars() > MAX_NAME,
         f"This name is past the limit of {MAX_NAME:,} characters.",
         "Give one name on each row.",
     )
@@ -224,7 +214,7 @@ def _read(path: Input) -> tuple[Table, list[str]]:
 def _without_header(path: Input, grid: Grid) -> tuple[list[str], pl.DataFrame]:
     """The header and cells of ids and then names, or of one of the two alone."""
     text = pl.exclude(ROW)
-    cells = grid.cells.with_columns(text.str.strip_chars(BLANKS).replace("", None))
+    cells = grid.cells.with_columns(TRIMMED)
     columns = [column for column in cells.iter_columns() if column.name != ROW and column.count()]
     if not columns:
         raise refuse("This list is empty.", "Give one person on each row.", path)

@@ -309,7 +309,7 @@ def _corrected(alerts: pl.DataFrame) -> pl.DataFrame:
 def _check_corrections(corrections: Table, logs: list[pl.DataFrame]) -> None:
     alerts = pl.concat(log.select(*ALERT_KEY, "_nearest", _found=True) for log in logs)
     frame = corrections.frame.join(alerts.unique(ALERT_KEY), on=ALERT_KEY, how="left").sort(ROW)
-    table, outcome = Table(corrections.path, frame), pl.col("outcome")
+    table, outcome = corrections.with_frame(frame), pl.col("outcome")
     problems = Problems()
     problems += table.problems(
         pl.col("_found").is_null(),

@@ -21,19 +21,17 @@ from faceaudit.errors import Problems, refuse
 from faceaudit.inputs.tables import MISSING, ROW, Table, read_table
 from faceaudit.inputs.values import DAY
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import Note, for_board, if_any
 from faceaudit.studies.live.alert_counts import false_alerts, grouped, spread
 from faceaudit.studies.live.alert_rates import ALERTS, OUTCOME, Deployment
 from faceaudit.studies.live.logs import (
     DEPLOYMENT_COLUMNS,
     checked_conditions,
-    empty_cells,
     notes_of,
-    people_in,
     refuse_totals,
     reportable,
-    scores_in,
     with_factors,
+    with_people,
 )
 from faceaudit.studies.live.options import LiveOptions
 from faceaudit.studies.live.site import (
@@ -75,7 +73,7 @@ def deployment_findings(options: LiveOptions) -> Findings:
     if crowd:
         # A column of the crowd that has one value at a time, such as the weather, is a condition.
         steady = [name for name in _attributes(crowd) if not clashes(crowd, name)]
-        periods = Table(crowd.path, crowd.frame.select(*WINDOW, ROW, *steady))
+        periods = crowd.with_frame(crowd.frame.select(*WINDOW, ROW, *steady))
         alerts = with_conditions(alerts, TIME, periods)
         seen = with_factors(crowd.frame, factors, "start", "end", "people")
         seen = crowd_by_conditions(seen, conditions)
@@ -102,7 +100,7 @@ def deployment_findings(options: LiveOptions) -> Findings:
         personal=[factor for factor in grouping.factors if factor not in occasion],
     )
     deployment = Deployment(
-        cameras=log.frame.select(log.text("camera").drop_nulls().n_unique()).item(),
+        cameras=log.cells("camera").drop_nulls().n_unique(),
         zones=sites,
         alerts=log.frame.height,
         logged_from=floor,
@@ -135,10 +133,9 @@ def _thresholds(options: LiveOptions, log: Table, notes: list[Note]) -> tuple[li
             what = f"No alert's score passes the threshold {options.threshold[0]:g}."
             fix = "Check lower_is_closer, and give it on the scale of the scores, or give none."
             raise refuse(what, fix, options.study)
-        if weaker:
-            what = "{table} has {n:row/rows} whose score does not pass the threshold, not counted."
-            fix = "If officers acted on them, give no threshold."
-            notes.append(for_board("weak_alerts", what, fix, table=name, n=weaker))
+        what = "{table} has {n:row/rows} whose score does not pass the threshold, not counted."
+        fix = "If officers acted on them, give no threshold."
+        notes += if_any(for_board("weak_alerts", what, fix, table=name, n=weaker))
         return reportable(options, [log], notes)
     if scores.has_nulls() or scores.is_empty():
         if scores.count() or options.threshold:
@@ -202,28 +199,29 @@ def _tables(options: LiveOptions) -> tuple[Table, Table | None, Table | None, in
         """A site that the study file does not list keeps its first spelling."""
         names = table.frame["zone"].drop_nulls().unique(maintain_order=True)
         meant = {name: usual.setdefault(place_key(name), name) for name in names}
-        return _with(table, pl.col("zone").replace(meant))
+        return table.with_columns(pl.col("zone").replace(meant))
 
     log, is_sited = _read_alerts(options, site, problems)
     log, crowd, conditions = with_zones(log), None, None
     by_day = not log.frame["_timed"].all()
     if options.crowd:
         crowd, has_sites = _with_sites(_read(options.crowd, "people"), problems)
-        crowd = _with(crowd, people_in(crowd, problems))
+        crowd = with_people(crowd, problems)
         crowd, is_sited = with_zones(_periods(crowd, site, by_day, problems)), is_sited & has_sites
     zones = pl.concat(table.frame["zone"] for table in filter(None, (log, crowd))).unique().sort()
     if options.conditions:
         conditions, _ = _with_sites(_read(options.conditions), Problems())  # A site may be empty.
         conditions = with_zones(_periods(conditions, site, by_day, problems))
-        conditions = replace(conditions, frame=in_every_zone(conditions.frame, zones.to_list()))
+        conditions = in_every_zone(conditions, zones.to_list())
     site.clock.check(problems)
     problems.raise_any()
     if not is_sited:
         everywhere = pl.lit("everywhere").alias("zone")
-        log, conditions = _with(log, everywhere), conditions and _with(conditions, everywhere)
+        log = log.with_columns(everywhere)
+        conditions = conditions and conditions.with_columns(everywhere)
         # Two sites' counts for one period are no repeat.
         typed = pl.concat_str("zone", "_typed", ignore_nulls=True).alias("_typed")
-        crowd = crowd and _with(crowd, everywhere, typed)
+        crowd = crowd and crowd.with_columns(everywhere, typed)
     return log, crowd, conditions and checked_conditions(conditions), len(zones) * is_sited
 
 
@@ -238,29 +236,27 @@ def _read_alerts(options: LiveOptions, site: Site, problems: Problems) -> tuple[
     if when.str.contains(_MIDNIGHT).all():  # So a spreadsheet saves days.
         when = when.str.replace(_MIDNIGHT, "")
     is_day = when.str.contains(_DAY).fill_null(False)
-    table = _with(
-        table,
+    table = table.with_columns(
         table.text("candidate").str.normalize("NFC"),
-        scores_in(table, problems),
+        table.finite_numbers("score", problems),
         _outcomes(table, options.outcomes, problems),
         time=when.zip_with(~is_day, when + " 00:00:00"),
         _timed=~is_day,
     )
     if not (site.cameras and "camera" in table.frame.columns):
-        return _with_sites(_with(table, site.clock.read(table, "time", problems)), problems)
-    problems += empty_cells(table, "camera")
+        return _with_sites(table.with_columns(site.clock.read(table, "time", problems)), problems)
+    problems += table.empty("camera")
     logged = site.logged(table, problems)
     problems.raise_any()
     time = pl.when("_timed").then("time").otherwise("_logged")
-    return replace(table, frame=site.placed(logged).with_columns(time=time)), True
+    return table.with_frame(site.placed(logged.frame)).with_columns(time=time), True
 
 
 def _with_sites(table: Table, problems: Problems) -> tuple[Table, bool]:
     """With each row's ``zone``, which may be its camera; and whether the table has either."""
     place = "zone" if "zone" in table.frame.columns else "camera"
-    if is_sited := place in table.frame.columns:
-        problems += empty_cells(table, place)
-    return _with(table, zone=table.text(place)), is_sited
+    problems += table.empty(place)
+    return table.with_columns(zone=table.text(place)), place in table.frame.columns
 
 
 def _periods(table: Table, site: Site, by_day: bool, problems: Problems) -> Table:
@@ -272,25 +268,21 @@ def _periods(table: Table, site: Site, by_day: bool, problems: Problems) -> Tabl
     if "date" not in given and not {"start", "end"} <= given:
         what = "This table has no column 'date', nor 'start' and 'end'."
         raise refuse(what, "Say which day or period each row is for.", table.path)
-    table = _with(table, _dated(table, "start"), _dated(table, "end"))
+    table = table.with_columns(_dated(table, "start"), _dated(table, "end"))
     refuse_totals(table, site)
     ends = pl.col("start", "end")
-    table = _with(table, _typed=pl.when(by_day).then(pl.concat_str(ends)))
+    table = table.with_columns(_typed=pl.when(by_day).then(pl.concat_str(ends)))
     if by_day:
-        table = _with(table, ends.str.replace(r"[Tt ]\d{1,2}:\d\d.*$", ""))
+        table = table.with_columns(ends.str.replace(r"[Tt ]\d{1,2}:\d\d.*$", ""))
     for name, time in (("start", " 00:00:00"), ("end", " 23:59:59.999")):
         is_day = pl.col(name).str.contains(_DAY)
-        table = _with(table, pl.when(is_day).then(pl.col(name) + time).otherwise(name))
+        table = table.with_columns(pl.when(is_day).then(pl.col(name) + time).otherwise(name))
     start, end = (site.clock.read(table, name, problems) for name in ("start", "end"))
     if "date" in given:  # An evening may run past midnight.
         end = end + DAY * (end < start).cast(pl.Int64)
     problems += ends_early(table, end < start)
     kept = table.frame.drop("date", "time", "camera", strict=False)
-    return replace(table, frame=kept.with_columns(start, end))
-
-
-def _with(table: Table, *columns: Any, **named: Any) -> Table:
-    return replace(table, frame=table.frame.with_columns(*columns, **named))
+    return table.with_frame(kept).with_columns(start, end)
 
 
 def _read(path: Input, *required: str, may_be_empty: bool = False) -> Table:

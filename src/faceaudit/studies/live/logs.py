@@ -5,7 +5,7 @@ columns, and the rule for which thresholds a log can speak for.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -14,16 +14,16 @@ import polars as pl
 from faceaudit.core.groups import factors_of
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
-from faceaudit.errors import Problem, Problems, choose_from, refuse
+from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.subjects import (
     HOW,
     check_listed,
     is_date_of,
     join_attributes,
+    near_fix,
     read_subjects,
     subject_ids,
     with_near,
-    write_alike,
 )
 from faceaudit.inputs.tables import A_TABLE, Table, about, read_table, without_missing
 from faceaudit.inputs.values import SECOND, TOTAL, are_totals
@@ -132,7 +132,7 @@ def read_trial(options: LiveOptions) -> Trial:
     assert passes is not None
     for table in filter(None, (crowd, conditions)):
         problems += _never_overlaps(table.path, table.frame["start", "end"], passes.frame)
-    walked = replace(passes, frame=with_conditions(passes.frame, MIDDLE, conditions))
+    walked = passes.with_frame(with_conditions(passes.frame, MIDDLE, conditions))
     joined = join_attributes(walked, subjects, ("subject", "start", "end"), problems)
     problems.raise_any()
     notes = [*notes_of(passes, crowd, conditions, corrections), *joined.notes]
@@ -155,59 +155,52 @@ def _read_passes(path: Input, site: Site, seconds: float | None) -> Table:
             "{table} has {n:pass/passes} with no end, taken to last {seconds:g} s. If that is too "
             "short, a hit counts as a miss and a false alert."
         )
-        note = for_board(
-            "passes_without_end", what, table=A_TABLE, n=endless.sum(), seconds=seconds
-        )
         ends = pl.when(endless).then("start").otherwise(table.text("end"))
-        table = Table(path, table.frame.with_columns(end=ends), [*table.notes, note])
-    problems = empty_cells(table, "subject", "zone")
-    frame = site.windows(table, problems, to_the_second=True).with_columns(
+        table = table.with_columns(end=ends).noted(
+            for_board("passes_without_end", what, table=A_TABLE, n=endless.sum(), seconds=seconds)
+        )
+    problems = table.empty("subject", "zone")
+    table = site.windows(table, problems, to_the_second=True).with_columns(
         subject_ids(table), pl.col("end") + endless.cast(pl.Int64) * round((seconds or 0) * SECOND)
     )
-    problems += Table(path, frame).problems(
+    problems += table.problems(
         ~pl.struct("subject", *WINDOW).is_first_distinct() & pl.col("start").is_not_null(),
         "This pass of {subject!r} is listed twice.".format_map,
         "Keep one row for each pass.",
     )
     problems.raise_any()
-    return replace(table, frame=frame)
+    return table
 
 
 def read_crowd(path: Input, site: Site) -> Table:
     table = read_table(path, (*WINDOW, "people"))
     refuse_totals(table, site)
-    problems = empty_cells(table, "zone")
-    people = people_in(table, problems)
-    frame = site.windows(table, problems).with_columns(people)
+    problems = table.empty("zone")
+    table = site.windows(with_people(table, problems), problems)
     problems.raise_any()
-    return replace(table, frame=frame)
+    return table
 
 
 def _read_conditions(path: Input, site: Site) -> Table:
     """A row with no zone holds for every zone."""
-    table, problems = read_table(path, WINDOW), Problems()
-    frame = site.windows(table, problems)
+    problems = Problems()
+    table = site.windows(read_table(path, WINDOW), problems)
     problems.raise_any()
-    return checked_conditions(replace(table, frame=in_every_zone(frame, site.zones)))
+    return checked_conditions(in_every_zone(table, site.zones))
 
 
 def _read_corrections(path: Input, site: Site) -> Table:
     table = read_table(path, (*ALERT[:3], "outcome", "reason"), may_be_empty=True)
-    problems = empty_cells(table, "camera", "candidate")
-    outcome = pl.col("outcome").str.to_lowercase()
+    problems = table.empty("camera", "candidate")
+    outcome = table.one_of("outcome", _OUTCOMES, problems)
     problems += table.problems(
-        ~outcome.is_in(_OUTCOMES),
-        "{outcome!r} is not an outcome.".format_map,
-        lambda row: choose_from(row["outcome"].lower(), _OUTCOMES),
-    )
-    problems += table.problems(
-        outcome.is_not_null() & pl.col("reason").is_null(),
+        outcome.is_not_null() & table.frame["reason"].is_null(),
         "This correction has no reason.",
         "Say what review found: every correction is reported.",
     )
-    frame = site.logged(table, problems).with_columns(outcome)
+    table = site.logged(table.with_columns(outcome), problems)
     problems.raise_any()
-    return replace(table, frame=frame)
+    return table
 
 
 def _never_overlaps(path: Input, times: pl.DataFrame, passes: pl.DataFrame) -> Iterator[Problem]:
@@ -236,11 +229,10 @@ def read_alert_logs(options: LiveOptions, site: Site) -> dict[Run, Table]:
 
 def read_alerts(path: Input, site: Site) -> Table:
     table = read_table(path, ALERT, may_be_empty=True)
-    problems = empty_cells(table, "camera", "candidate", "score")
-    scores = scores_in(table, problems)
-    frame = site.logged(table, problems).with_columns(scores)
+    problems = table.empty("camera", "candidate", table.given("score"))
+    table = site.logged(table.with_columns(table.finite_numbers("score", problems)), problems)
     problems.raise_any()
-    return replace(table, frame=site.placed(frame))
+    return table.with_frame(site.placed(table.frame))
 
 
 def vendor_runs(options: LiveOptions, trial: Trial, tables: Mapping[Run, Table]) -> Runs:
@@ -249,7 +241,7 @@ def vendor_runs(options: LiveOptions, trial: Trial, tables: Mapping[Run, Table])
     for (_, kind), table in tables.items():
         if table.frame.is_empty():
             continue
-        firsts = Table(table.path, table.frame.filter(pl.col("candidate").is_first_distinct()))
+        firsts = table.with_frame(table.frame.filter(pl.col("candidate").is_first_distinct()))
         watched = trial.passes["start", "end"]
         if kind == "filler_alerts":
             problems += firsts.problems(
@@ -286,11 +278,8 @@ def _check_ids(firsts: Table, volunteers: pl.Series, problems: Problems) -> Iter
     dated = pl.Series(map(is_date_of, alike["candidate"], alike["near"]), dtype=pl.Boolean)
     never_named = ~alike["near"].is_in(candidates.implode())
     what = "The candidate {candidate!r} is no volunteer, but differs from one only in " + HOW + "."
-    problems += Table(firsts.path, alike).problems(
-        lost_zeros | (dated & never_named) | (not named.any()),
-        what.format_map,
-        lambda r: f"The passes have {r['near']!r}: {write_alike(r['candidate'], r['near'])}",
-    )
+    changed = lost_zeros | (dated & never_named) | (not named.any())
+    problems += firsts.with_frame(alike).problems(changed, what.format_map, near_fix("candidate"))
     what = (
         "In {table}, {n:candidate/candidates} with an id like a volunteer's but for {how} counted "
         "as someone else."
@@ -340,28 +329,14 @@ def reportable(
 # What a trial's tables and a deployment's have in common
 
 
-def empty_cells(table: Table, *columns: str) -> Problems:
-    """A problem for each row that lacks one of these. In an id or a place, "NA" may be a name."""
-    problems = Problems()
-    for name in columns:
-        cells = table.given(name) if name in ("score", "people") else table.frame[name]
-        problems += table.problems(cells.is_null(), f"This row has no {name}.", "Fill it in.")
-    return problems
-
-
-def people_in(table: Table, problems: Problems) -> pl.Series:
-    problems += empty_cells(table, "people")
-    people = table.whole_numbers("people", problems)
-    problems += table.problems(
+def with_people(crowd: Table, problems: Problems) -> Table:
+    """With ``people`` as numbers, which every row must have."""
+    problems += crowd.empty(crowd.given("people"))
+    people = crowd.whole_numbers("people", problems)
+    problems += crowd.problems(
         ~people.is_between(0, 10**10), "This is no count of people.", "Write 0 or more."
     )
-    return people
-
-
-def scores_in(table: Table, problems: Problems) -> pl.Series:
-    scores = table.numbers("score", problems)
-    problems += table.problems(scores.is_infinite(), "This score is infinite.", "Correct it.")
-    return scores
+    return crowd.with_columns(people)
 
 
 def refuse_totals(crowd: Table, site: Site) -> None:

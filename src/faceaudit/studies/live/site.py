@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from faceaudit.errors import Problem, Problems, choose_from
-from faceaudit.inputs.subjects import label_key, with_near, write_alike
-from faceaudit.inputs.tables import ROW, Row, Table, row_problems, without_missing
+from faceaudit.inputs.subjects import label_key, unknown_ids
+from faceaudit.inputs.tables import ROW, Row, Table, without_missing
 from faceaudit.inputs.values import DAY, EXAMPLE, SECOND, days_since_1970, split_stamps
 from faceaudit.memory import Input
 from faceaudit.studies.live.options import Camera, LiveOptions
@@ -52,7 +52,7 @@ class Clock:
         text = table.frame[column].str.to_lowercase().str.replace(_UNIX_MILLISECONDS, "$1.$2")
         before = len(problems)
         is_number = text.str.contains(_NUMBER) & ~text.str.contains(_NO_NUMBER)
-        counted = Table(table.path, table.frame.select(ROW, text.set(~is_number, None)))
+        counted = table.with_columns(text.set(~is_number, None))
         seconds = counted.numbers(column, problems)
         if _are_days(counted.frame[column], seconds):
             what = f"Each {column} looks like a spreadsheet's count of days, not like seconds."
@@ -185,7 +185,7 @@ class Site:
         """The same clock, reading times in this camera's time zone."""
         return replace(self.clock, timezone=camera.timezone or self.clock.timezone)
 
-    def logged(self, table: Table, problems: Problems) -> pl.DataFrame:
+    def logged(self, table: Table, problems: Problems) -> Table:
         """Rows about alerts, with ``_logged``: the time as its camera's own clock gave it."""
         frame = table.frame.with_columns(
             spelled(table, "camera", list(self.cameras), problems),
@@ -198,9 +198,9 @@ class Site:
         times = pl.repeat(None, len(own), dtype=pl.Int64, eager=True)
         for zone in own.unique(maintain_order=True):
             rows = own.eq_missing(zone).arg_true()
-            part, clock = Table(table.path, frame[rows]), replace(self.clock, timezone=zone)
+            part, clock = table.with_frame(frame[rows]), replace(self.clock, timezone=zone)
             times.scatter(rows, clock.read(part, "time", problems, to_the_second=True))
-        return frame.with_columns(_logged=times)
+        return table.with_frame(frame).with_columns(_logged=times)
 
     def placed(self, alerts: pl.DataFrame) -> pl.DataFrame:
         """Alerts with their ``zone``, and with ``time``: the ``_logged`` time put right."""
@@ -211,14 +211,12 @@ class Site:
             time=pl.col("_logged") - pl.col("camera").replace_strict(ahead, return_dtype=pl.Int64),
         )
 
-    def windows(
-        self, table: Table, problems: Problems, *, to_the_second: bool = False
-    ) -> pl.DataFrame:
+    def windows(self, table: Table, problems: Problems, *, to_the_second: bool = False) -> Table:
         """Rows with their ``zone``, ``start`` and ``end`` read."""
         start = self.clock.read(table, "start", problems, to_the_second=to_the_second)
         end = self.clock.read(table, "end", problems, to_the_second=to_the_second)
         problems += ends_early(table, end < start)
-        return table.frame.with_columns(spelled(table, "zone", self.zones, problems), start, end)
+        return table.with_columns(spelled(table, "zone", self.zones, problems), start, end)
 
 
 def site_of(options: LiveOptions) -> Site:
@@ -253,20 +251,12 @@ def spelled(table: Table, column: str, names: Sequence[str], problems: Problems)
     typed = table.frame[column]
     meant = {name: usual.get(place_key(name)) for name in typed.drop_nulls().unique()}
     found = typed.replace_strict(meant, default=None, return_dtype=pl.String)
-    if None not in meant.values():
-        return found
-
-    def fix(row: Row) -> str:
-        if row["near"] is None:
-            return choose_from(row[column], names)
-        return f"The study has {row['near']!r}: {write_alike(row[column], row['near'])}"
-
-    unknown = table.frame.filter(typed.is_not_null() & found.is_null() & typed.is_first_distinct())
-    problems += row_problems(
-        table.path,
-        with_near(unknown, column, pl.Series(names)),
+    problems += unknown_ids(
+        table.with_frame(table.frame.filter(found.is_null())),
+        column,
+        pl.Series(names, dtype=pl.String),
         lambda row: f"The {column} {row[column]!r} is unknown: no [[camera]] in the study has it.",
-        fix,
+        lambda row: choose_from(row[column], names),
     )
     return found
 
@@ -279,10 +269,10 @@ def ends_early(table: Table, where: pl.Series) -> list[Problem]:
 # Conditions, such as light: each row of their table holds in one zone from ``start`` to ``end``
 
 
-def in_every_zone(rows: pl.DataFrame, zones: list[str]) -> pl.DataFrame:
+def in_every_zone(conditions: Table, zones: list[str]) -> Table:
     """Repeat each row that has no zone, once for every zone."""
     each = pl.when(pl.col("zone").is_null()).then(zones).otherwise(pl.concat_list("zone"))
-    return rows.with_columns(zone=each).explode("zone")
+    return conditions.with_frame(conditions.frame.with_columns(zone=each).explode("zone"))
 
 
 def clashes(conditions: Table, name: str) -> list[Problem]:
@@ -290,7 +280,7 @@ def clashes(conditions: Table, name: str) -> list[Problem]:
     value, end = label_key(pl.col(name)), pl.col("end")
     latest = end.cum_max()
     holding = pl.when(end == latest).then(value).forward_fill()
-    return Table(conditions.path, _stating(conditions.frame, name)).problems(
+    return conditions.with_frame(_stating(conditions.frame, name)).problems(
         ((pl.col("start") < latest.shift()) & (value != holding.shift())).over("zone"),
         f"Another row gives this zone a different {name} for part of this time.",
         "Keep one value for each moment.",

@@ -92,7 +92,7 @@ def deployment_slips(options: LiveOptions, log: Table, crowd: Table | None) -> l
         candidate=who.fill_null(pl.format("row {}", ROW)),
         time=pl.when("_timed").then("time").otherwise(TIME + DAY // 2),
     )
-    scored, name = Table(log.path, alerts.drop_nulls("score")), log.path.name
+    scored, name = log.with_frame(alerts.drop_nulls("score")), log.path.name
     found: list[tuple[Check, Iterable[Slip]]] = [
         # Rows with only a day may rightly be alike, so it takes more of them.
         ("totals", _pasted_twice(log.frame.drop(ROW), name, fewest=10)),
@@ -180,8 +180,8 @@ def _direction(options: LiveOptions, log: Table, mated: pl.Expr, must_pass: bool
     if options.lower_is_closer:
         what = "Lower scores were taken as closer, but in {table} {sign}."
         fix = "If they are similarities, set lower_is_closer = false."
-    note = for_board("scores_reversed", what, fix, table=log.path.name, sign=sign)
-    yield Slip(note, certain=better < 0.15 and chance < BY_CHANCE)
+    certain = better < 0.15 and chance < BY_CHANCE
+    yield Slip.of("scores_reversed", what, fix, certain=certain, table=log.path.name, sign=sign)
 
 
 # Clocks
@@ -298,8 +298,8 @@ def _unlisted_passes(options: LiveOptions, counter: AlertCounter) -> Iterator[Sl
         found = false.filter(suspect)
         strong = int(found["strong"].sum())
         if strong >= max(fewest, found.height / 2) and usual < (0.55 if sure < np.inf else 0.3):
-            note = for_board("unlisted_passes", what, fix, n=found.height, whom=whom)
-            yield Slip(note, certain=strong >= sure and usual < 0.4)
+            certain = strong >= sure and usual < 0.4
+            yield Slip.of("unlisted_passes", what, fix, certain=certain, n=found.height, whom=whom)
 
 
 # Labels
@@ -368,9 +368,8 @@ def label_notes(main: Transactions, factors: list[str]) -> Iterator[Note]:
 
 def _total_row(table: Table, column: str) -> Iterator[Slip]:
     for row in table.frame.filter(pl.col(column).str.contains(TOTAL))[ROW].head(1):
-        what = "Row {row} of {table} looks like a total."
-        note = for_board("row_is_total", what, "Remove it.", row=row, table=table.path.name)
-        yield Slip(note, certain=True)
+        what, name = "Row {row} of {table} looks like a total.", table.path.name
+        yield Slip.of("row_is_total", what, "Remove it.", certain=True, row=row, table=name)
 
 
 def _pasted_twice(rows: pl.DataFrame, name: str, fewest: int) -> Iterator[Slip]:

@@ -1,7 +1,7 @@
 """Pairs with their scores: a list of them as transactions, and its reading from score files."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -33,13 +33,13 @@ from faceaudit.inputs.score_files import (
     read_score_list,
     reader_of,
     score_files,
-    scores_of,
+    with_outcomes,
     with_same_accents,
 )
 from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
 from faceaudit.inputs.tables import ROW, Table, about, rounded_ids
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import Note, for_board, if_any
 from faceaudit.studies.pairs.metrics import PAIRS, UNNAMED_PAIRS
 from faceaudit.studies.pairs.options import PairsOptions
 
@@ -145,12 +145,11 @@ def scored_pairs(options: PairsOptions) -> PairList:
     notes = [note for table, _ in files for note in table.notes]
     attributes = list(dict.fromkeys(name for _, theirs in files for name in theirs))
     del files
-    if repeats := _repeats(frame):
-        wording = (
-            "Among the scores, {n:pair repeats/pairs repeat} an earlier one. Each was counted as "
-            "an attempt."
-        )
-        notes.append(for_board("repeated_pairs", wording, n=repeats))
+    wording = (
+        "Among the scores, {n:pair repeats/pairs repeat} an earlier one. Each was counted as an "
+        "attempt."
+    )
+    notes += if_any(for_board("repeated_pairs", wording, n=_repeats(frame)))
     check_names(attributes, options, [*options.environment, *options.adjust_for])
 
     columns = {"subject": A, "subject_b": B, "acquired": pl.col("score").is_not_null()}
@@ -270,25 +269,13 @@ def _attributes(table: Table) -> dict[str, tuple[str, str]]:
     return found
 
 
-def _yes_no(table: Table, column: str, problems: Problems) -> pl.Series:
-    """A column as booleans, which ``mated`` in a list of genuine or impostor scores is already."""
-    if table.frame.schema.get(column) == pl.String:
-        return table.by_value(column, Table.yes_no, problems)
-    absent = pl.repeat(None, table.frame.height, dtype=pl.Boolean, eager=True)
-    return table.frame.get_column(column, default=absent)
-
-
 def _typed(table: Table) -> pl.DataFrame:
     """A batch, checked and compact. The first faulty batch ends the reading."""
     problems, given = Problems(), sorted(set(table.frame.columns) - {ROW})
-    stated, acquired = (_yes_no(table, name, problems) for name in ("mated", "acquired"))
-    # Vendors put all manner of placeholders where a score has no meaning.
-    meant = table.frame.with_columns(score=pl.when(acquired.fill_null(True)).then("score"))
-    score = scores_of(Table(table.path, meant), problems)
+    frame = with_same_accents(with_outcomes(table, problems).frame, IDS)
     problems.raise_any()
     absent = {name: pl.lit(None, pl.Categorical) for name in (*IDS, *IMAGES) if name not in given}
-    frame = with_same_accents(table.frame, IDS).with_columns(score, mated=stated, **absent)
-    rows = Table(table.path, frame.cast({pl.String: pl.Categorical}))
+    rows = table.with_frame(frame.cast({pl.String: pl.Categorical})).with_columns(**absent)
     problems += rows.problems(
         A.is_null() != B.is_null(),
         "This pair has only one subject id.",
@@ -345,7 +332,7 @@ def _with_attributes(
     if people is not None:
         check_listed(once, people, problems)
         needed = [name for name in factors if name in people.frame.columns]
-        people = replace(people, frame=people.frame.select("subject", ROW, *needed))
+        people = people.with_frame(people.frame.select("subject", ROW, *needed))
     joined = join_attributes(once, people, ["subject"], problems)
     problems.raise_any()
     clean = joined.frame.select(pl.col(factors).cast(pl.Categorical))

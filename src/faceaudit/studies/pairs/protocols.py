@@ -18,7 +18,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from faceaudit.errors import InputError, Problems, refuse
-from faceaudit.inputs.grid import BLANKS, Grid, Layout, names_in
+from faceaudit.inputs.grid import TRIMMED, Grid, Layout, names_in
 from faceaudit.inputs.tables import (
     A_TABLE,
     ROW,
@@ -31,7 +31,7 @@ from faceaudit.inputs.tables import (
     table_of,
 )
 from faceaudit.memory import Input, or_map_columns
-from faceaudit.notes import Note, for_board, for_referee
+from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.text import count
 
 SIDES = ("path_a", "path_b")
@@ -101,15 +101,12 @@ def _repeats(pairs: pl.DataFrame) -> list[Note]:
     keys.sort()
     repeats = int(np.count_nonzero(keys[1:] == keys[:-1]))
     wording = "The list of pairs has {n:row/rows} repeating a pair; each row is counted."
-    return [for_board("repeated_pairs", wording, n=repeats)] if repeats else []
+    return if_any(for_board("repeated_pairs", wording, n=repeats))
 
 
 def _read_file(path: Input, names: pl.Series, subjects: pl.Series, templates: bool) -> Protocol:
-    grid, central, problems = (
-        read_grid(path, Layout(_HEADER, needs_header=False)),
-        False,
-        Problems(),
-    )
+    grid = read_grid(path, Layout(_HEADER, needs_header=False))
+    central, problems = False, Problems()
     if names_in(grid.header):
         table = table_of(path, grid, SIDES, ("mated", "fold"), aliases=ALIASES)
     else:
@@ -126,13 +123,13 @@ def _read_file(path: Input, names: pl.Series, subjects: pl.Series, templates: bo
 
     find = _by_id(names) if templates else _by_path(names)
     frame = _places(table, find, TEMPLATE if templates else "image", fix, problems)
-    if "fold" in table.frame.columns and table.frame["fold"].count():
-        problems += table.problems(pl.col("fold").is_null(), "This row has no fold.", "Fill it in.")
+    if table.cells("fold").count():
+        problems += table.empty("fold")
         frame = frame.with_columns(table.frame["fold"])
     problems.raise_any()
 
     mated = subjects.gather(frame["a"]) == subjects.gather(frame["b"])
-    Table(path, table.frame.with_columns(_same=mated)).check(
+    table.with_columns(_same=mated).check(
         stated != mated,
         lambda row: (
             f"This pair is given as {'non-mated' if row['_same'] else 'mated'}, but the manifest "
@@ -152,7 +149,7 @@ def _places(
     lacking = f"This row lacks {'a' if noun == TEMPLATE else 'an'} {noun}."
     problems += table.problems(a.is_null() | b.is_null(), lacking, "Add it.")
     for side, found in zip(SIDES, (a, b), strict=True):
-        named = Table(table.path, table.frame.select(ROW, name=side))
+        named = table.with_columns(name=side)
         problems += named.problems(
             found == _ABSENT, lambda row: f"The manifest has no {noun} {row['name']!r}.", fix
         )
@@ -171,8 +168,7 @@ def _places(
 
 def _without_header(path: Input, grid: Grid, templates: bool) -> tuple[Table, bool]:
     """Two names a line and perhaps whether they are mated, or LFW's layout, which gives True."""
-    trimmed = pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None)
-    cells = pl.concat_list(trimmed, pl.lit(None, pl.String)).list.drop_nulls()
+    cells = pl.concat_list(TRIMMED, pl.lit(None, pl.String)).list.drop_nulls()
     words = cells.list.first().str.extract_all(r"\S+")
     fields = pl.when(cells.list.len() == 1).then(words).otherwise(cells)
     lines = grid.cells.select(ROW, fields=fields).filter(pl.col("fields").list.len() > 0)
@@ -358,11 +354,10 @@ def _ijb_batches(
             empty = (pl.lit(None, pl.String).alias(str(at)) for at in absent)
             cells = grid.cells.select(pl.exclude(ROW), *empty, ROW)
             grid = replace(grid, header=columns, cells=cells)
-        frame = table_of(path, grid, columns, aliases=aliases, may_be_empty=True).frame
-        table = Table(path, frame.select(*columns, ROW))
+        table = table_of(path, grid, columns, aliases=aliases, may_be_empty=True)
         lacking = pl.any_horizontal(pl.col(columns).is_null())
         table.check(lacking, "This row lacks a value.", f"Write '{line}' on each line.")
-        yield table
+        yield table.with_frame(table.frame.select(*columns, ROW))
 
 
 def _ijb_pairs(path: Input, templates: pl.Series) -> Table:
@@ -371,9 +366,9 @@ def _ijb_pairs(path: Input, templates: pl.Series) -> Table:
     fix = "Give both lists of the same benchmark, or correct this row."
     for table in _ijb_batches(path, (*SIDES, "mated"), "template template 1-or-0", ALIASES):
         problems = Problems()
-        mated = table.by_value("mated", Table.yes_no, problems)
+        mated = table.yes_no("mated", problems)
         if not problems:  # Such as NA, which is read as no value.
-            problems += table.problems(mated.is_null(), "This row has no label.", "Write 1 or 0.")
+            problems += table.empty(mated.alias("label"), fix="Write 1 or 0.")
         places = _places(table, find, TEMPLATE, fix, problems)
         problems.raise_any()
         parts.append(places.with_columns(table.frame[ROW]).cast(pl.UInt32).with_columns(mated))
