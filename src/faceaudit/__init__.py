@@ -3,9 +3,11 @@
 The names in ``__all__`` are the public API; every submodule is private.
 """
 
-from typing import TYPE_CHECKING
-
-from faceaudit.extras import on_first_use
+import ast
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from faceaudit.core.gates import DifferenceFound, RequirementNotMet
@@ -72,8 +74,20 @@ __all__ = [
     "verify",
 ]
 
-# Each name is imported on first use, so that `faceaudit --help` loads no numerical library.
-__getattr__ = on_first_use(__name__)
+
+def __getattr__(name: str) -> Any:
+    """Import each name on first use, so that ``faceaudit --help`` loads no numerical library."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_homes()[name]), name)
+
+
+@cache
+def _homes() -> dict[str, str]:
+    """The module of each name, read from the imports above, so that they are the only list."""
+    nodes = ast.walk(ast.parse(Path(__file__).read_bytes()))
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
 
 
 def __dir__() -> list[str]:

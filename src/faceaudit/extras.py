@@ -1,13 +1,8 @@
-"""Dependencies that may be missing or slow to load: what to tell a user, and lazy imports."""
+"""Dependencies that may be missing, or come in several builds, and what to tell a user."""
 
-import ast
-from collections.abc import Callable
-from functools import cache
-from importlib import import_module
 from importlib.metadata import Distribution
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from faceaudit.errors import InputError, Problem, refuse
 
@@ -72,27 +67,3 @@ def builds_of(module: str) -> dict[str, str]:
         for one in beside
         if any(file.parts[0] == module for file in one.files or ())
     }
-
-
-def on_first_use(package: str) -> Callable[[str], Any]:
-    """A ``__getattr__`` for ``package`` that imports each name when it is first asked for.
-
-    The names are those that the package imports under ``if TYPE_CHECKING:``. They are read from
-    its source, so that the type checker and the program go by one list.
-    """
-
-    def find(name: str) -> Any:
-        if name not in (homes := _lazy_imports(package)):
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(homes[name]), name)
-
-    return find
-
-
-@cache
-def _lazy_imports(package: str) -> dict[str, str]:
-    """The module of each name that ``package`` imports only for the type checker."""
-    source = Path(str(import_module(package).__file__)).read_bytes()
-    block = next(node for node in ast.parse(source).body if isinstance(node, ast.If))
-    imports = [node for node in block.body if isinstance(node, ast.ImportFrom)]
-    return {alias.name: str(node.module) for node in imports for alias in node.names}

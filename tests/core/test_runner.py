@@ -27,6 +27,28 @@ def test_options_are_refused_before_any_file_is_read(cli, tmp_path, flags, named
     assert (code, named in printed, "absent" in printed, out.exists()) == (2, True, False, False)
 
 
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("equity m.csv --format bob", "--format needs --scores"),
+        ("equity --scores s --deployed-size 9", "needs --threshold or --target-fpir"),
+        ("equity m.csv --embeddings e --store s", "With --embeddings, --store would go unused"),
+        ("pairs --genuine g", "--genuine needs --impostor"),
+        ("pairs m.csv --scores s", "With --scores, MANIFEST would go unused"),
+        ("inclusion m.csv --store s --balance age", "--balance needs --people"),
+        ("compare a b --own-thresholds --target-fmr 0.1", "--target-fmr would go unused"),
+        ("mri risk scans --system dlib --average a", "--average needs --defaced"),
+        ("mri deface scans --date-key k", "--date-key needs --shift-dates"),
+        ("live study.toml", "study.toml: filler_alerts needs alerts"),
+    ],
+)
+def test_options_that_do_not_fit_together_are_named(cli, tmp_path, monkeypatch, command, named):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "study.toml").write_text('filler_alerts = "f.csv"')
+    code, printed = cli(*command.split(), "-o", "out")
+    assert (code, named in printed) == (2, True), printed
+
+
 def test_an_option_with_nothing_to_act_on_is_noted_and_not_recorded(table):
     record = audit_equity(transactions=table, threshold=0.5, workers=2, device="cuda").record
     assert (record.settings["workers"], record.settings["device"]) == (None, "cpu")

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from faceaudit import __version__
+import faceaudit
 from faceaudit.cli import flags, mri, tools
 from faceaudit.cli.console import Warnings, allow_any_text, draw, print_problems, progress_bar, say
 from faceaudit.core.option_groups import ResultOptions
@@ -114,15 +114,15 @@ def demo(
 @flags.takes(**PlanOptions.flags(), as_json=_AS_JSON)
 def plan(as_json: bool = False, **given: Any) -> None:
     """Say how many people, attempts and crowd passes a study needs."""
-    from faceaudit.tools.plan import plan_study, summary
+    from faceaudit.tools.plan import summary
 
-    found = plan_study(options := PlanOptions.gather(given))
+    found = faceaudit.plan(**given)
     if as_json:
         typer.echo(found.model_dump_json(indent=2))
         return
     draw(summary(found))
-    if options.output:
-        say(f"Power curve: {options.output}", "bold")
+    if curve := PlanOptions.gather(given).output:  # A study file may name it.
+        say(f"Power curve: {curve}", "bold")
 
 
 @flags.takes(folder=Flag("The folder that an audit wrote.", "DIR", positional=True))
@@ -158,7 +158,7 @@ app.add_typer(mri.app, name="mri")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"faceaudit {__version__}")
+        typer.echo(f"faceaudit {faceaudit.__version__}")
         raise typer.Exit
 
 

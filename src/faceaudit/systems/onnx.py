@@ -19,8 +19,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from scipy.ndimage import map_coordinates
 
 from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
-from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse, unreadable
-from faceaudit.files import read_study, sha256_of
+from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
+from faceaudit.files import read_study, reading, sha256_of
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.detectors import load_detector
 from faceaudit.systems.dlib import LANDMARKS, landmarks_in
@@ -229,10 +229,8 @@ def _assemble(
     """Join the detector, the alignment and the network, and record where each came from."""
     hashes = {}
     for file in path, *map(path.parent.joinpath, traits.external_files):
-        try:
+        with reading(file):
             hashes[file.name] = sha256_of(file)
-        except OSError as error:
-            raise unreadable(file, error) from error
     network = Network(path, " ".join(hashes.values()), description, device)
     detect = load_detector(_detector(description, detector), models, device, path)
     predictor, placing = None, dict[str, str]()

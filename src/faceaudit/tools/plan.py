@@ -137,11 +137,7 @@ def plan(
     >>> faceaudit.plan((0.12, 0.08)).textbook_trials
     882
     """
-    return plan_study(PlanOptions.gather(locals()))
-
-
-def plan_study(options: PlanOptions) -> Plan:
-    """The plan. Its power curve is drawn to ``options.output``, if that is given."""
+    options = PlanOptions.gather(locals())
     Problems(options.conflicts()).raise_any()
     plan = Plan(
         **options.model_dump(include={"rates", "attempts", "correlation", "groups"}),

@@ -17,8 +17,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from faceaudit.errors import InputError, refuse, unreadable
-from faceaudit.files import clear_drafts, write_private
+from faceaudit.errors import InputError, refuse
+from faceaudit.files import clear_drafts, reading, write_private
 from faceaudit.inputs.images import Pixels
 from faceaudit.systems.protocol import Candidates
 from faceaudit.text import listing
@@ -183,7 +183,5 @@ def _header_to_keep(file: Path) -> _Header:
 
 
 def _content(file: Path) -> bytes:
-    try:
+    with reading(file):
         return file.read_bytes()
-    except OSError as error:
-        raise unreadable(file, error) from error
