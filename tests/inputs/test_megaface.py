@@ -144,4 +144,4 @@ def test_noise_is_marked_only_in_a_513th_value(tmp_path, dimensions, marked):
     vectors = np.ones((3, dimensions), np.float32)
     vectors[1:, 511:] = 100
     np.save(tmp_path / "e.npy", vectors)
-    assert marked_noise(read_embeddings(tmp_path / "e.npy")) == marked
+    assert marked_noise(read_embeddings(tmp_path / "e.npy").vectors) == marked

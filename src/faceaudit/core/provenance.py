@@ -1,4 +1,7 @@
-"""What a record says of how it was made: the command, settings, inputs and versions."""
+"""What a record says of how it was made: the command, settings, inputs and versions.
+
+The hashes of inputs are defined here, so that an audit and ``verify`` take them alike.
+"""
 
 import hashlib
 import shlex
@@ -9,8 +12,10 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import polars as pl
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
@@ -25,6 +30,9 @@ from faceaudit.notes import Note
 from faceaudit.systems import is_description
 from faceaudit.systems.protocol import name_of
 from faceaudit.text import listing
+
+if TYPE_CHECKING:
+    from faceaudit.inputs.embeddings import Embeddings
 
 LISTED = ("images", "scans")
 """The inputs that have no name of their own: a manifest lists them."""
@@ -105,6 +113,36 @@ def sha256_of_all(path: Path) -> str:
         return sha256_of(path)
     sums = {"/".join(parts): sha256_of(path.joinpath(*parts)) for parts in walk(path)}
     return hashlib.sha256(to_lines(sums)).hexdigest()
+
+
+def digest(hashes: pl.Series) -> str:
+    """One hash for a list of them."""
+    return hashlib.sha256(hashes.str.join("\n").item().encode()).hexdigest()
+
+
+def digest_rows(*sets: "Embeddings") -> str:
+    """The hash of the vectors that were used: a store may hold others, and may grow."""
+    sha256 = hashlib.sha256()
+    for embeddings in sets:
+        rows = embeddings.rows[embeddings.rows >= 0]
+        for start in range(0, len(rows), 8192):
+            sha256.update(embeddings.vectors[rows[start : start + 8192]].tobytes())
+    return sha256.hexdigest()
+
+
+def as_ranges(rows: pl.Series) -> str:
+    """Rising row numbers in short, such as ``2-5,9``."""
+    numbers = rows.cast(pl.Int64).to_numpy()
+    first = numbers[np.diff(numbers, prepend=-2) != 1].tolist()
+    last = numbers[np.diff(numbers, append=-2) != 1].tolist()
+    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(first, last, strict=True))
+
+
+def in_ranges(rows: pl.Series, ranges: str) -> pl.Series:
+    """Which of the ``rows`` are in ranges that ``as_ranges`` wrote."""
+    bounds = [part.split("-") for part in ranges.split(",") if part]
+    edges = [edge for ends in bounds for edge in (int(ends[0]), int(ends[-1]) + 1)]
+    return pl.Series(np.searchsorted(edges, rows.to_numpy(), side="right") % 2 == 1)
 
 
 @cache

@@ -270,14 +270,14 @@ def read_features(
     return _checked(folder, vectors, rows, problem, Problems()), if_any(note), sha256
 
 
-def marked_noise(embeddings: Embeddings) -> int:
+def marked_noise(vectors: NDArray[Any]) -> int:
     """How many rows InsightFace's cleaning marked as noise, by a 513th value of 100.
 
     The mark is meant to put a distractor far from every probe, and does so only under ``l2``.
     """
-    if embeddings.vectors.shape[1] != NOISE_DIMENSIONS:
+    if vectors.shape[1] != NOISE_DIMENSIONS:
         return 0
-    return int(np.count_nonzero(embeddings.vectors[:, -1] == NOISE_MARK))
+    return int(np.count_nonzero(vectors[:, -1] == NOISE_MARK))
 
 
 def _gather(

@@ -23,13 +23,7 @@ from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
 from faceaudit.files import first_bytes, reading, sha256_of, walk
 from faceaudit.inputs.grid import BLANKS, check_size
 from faceaudit.inputs.images import IMAGE_SUFFIXES, UnreadableImage, read_image
-from faceaudit.inputs.subjects import (
-    check_listed,
-    id_notes,
-    join_attributes,
-    read_subjects,
-    subject_ids,
-)
+from faceaudit.inputs.subjects import id_notes, join_attributes, read_subjects, subject_ids
 from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, about, read_table, row_problems
 from faceaudit.memory import InMemory, Input, is_folder
 from faceaudit.notes import Note, for_board, for_referee, if_any
@@ -125,10 +119,7 @@ def read_cohort(
     if need_roles and roles.count() and "probe" not in roles:
         fix = "Give a subject a second image, with the role probe if the manifest has roles."
         problems.append(Problem("There is no probe to search with.", fix, manifest))
-    if people is not None:
-        check_listed(Table(manifest, images.frame.filter(~IS_FILLER)), people, problems)
-    joined = join_attributes(Table(manifest, images.frame), people, COLUMNS, problems)
-    problems.raise_any()
+    joined = join_attributes(Table(manifest, images.frame), people, COLUMNS, problems, ~IS_FILLER)
 
     notes = [*images.notes, *joined.notes, *_design_notes(manifest, joined.frame, need_roles)]
     if people is not None:

@@ -104,9 +104,19 @@ def unknown_ids(
 
 
 def join_attributes(
-    rows: Table, subjects: Table | None, reserved: Sequence[str], problems: Problems
+    rows: Table,
+    subjects: Table | None,
+    reserved: Sequence[str],
+    problems: Problems,
+    must_be_listed: pl.Expr | bool = True,
 ) -> Attributed:
-    """Give each row its subject's attributes. Every column but the ``reserved`` is one."""
+    """Give each row its subject's attributes. Every column but the ``reserved`` is one.
+
+    The subject of a row that ``must_be_listed`` must be in the subjects table, if there is one.
+    What is wrong is raised, together with the ``problems`` found so far.
+    """
+    if subjects is not None:
+        check_listed(Table(rows.path, rows.frame.filter(must_be_listed)), subjects, problems)
     people = subjects or Table(rows.path, rows.frame.select("subject", ROW).clear())
     own, theirs = rows.other_columns(reserved), people.other_columns(reserved)
     attributes = list(dict.fromkeys([*own, *theirs]))
@@ -136,6 +146,7 @@ def join_attributes(
         frame = frame.with_columns(
             joined[name].fill_null(frame[name]) if name in own else joined[name]
         )
+    problems.raise_any()
     return Attributed(frame, attributes, notes)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from faceaudit.compute import using
 from faceaudit.core.option_groups import SourceOptions
-from faceaudit.core.sources.embeddings import photos_of, system_of
+from faceaudit.core.sources.inputs import photos_of, system_of
 from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath

@@ -25,11 +25,18 @@ import polars as pl
 from faceaudit.core.erasure import alike
 from faceaudit.core.folder import FIGURES, RECORD, SUMS, own_files, read_sums
 from faceaudit.core.option_groups import SourceOptions
-from faceaudit.core.provenance import LISTED, RESULTS, installed_versions, sha256_of_all
+from faceaudit.core.provenance import (
+    LISTED,
+    RESULTS,
+    digest,
+    digest_rows,
+    in_ranges,
+    installed_versions,
+    sha256_of_all,
+)
 from faceaudit.core.record import METHODS, InputFile, Record
 from faceaudit.core.result import Result, load_result, recomputed, sha256_of_transactions
-from faceaudit.core.sources.embeddings import in_ranges
-from faceaudit.core.sources.fillers import Fillers, digest, digest_rows, read_fillers
+from faceaudit.core.sources.fillers import Fillers, read_fillers
 from faceaudit.core.tables import workings_of
 from faceaudit.errors import InputError, Problem, Problems, names_arguments, refuse
 from faceaudit.extras import MissingExtra

@@ -363,6 +363,18 @@ def test_training_images_and_distances(study):
     assert means["no", "between"] == pytest.approx(np.sqrt(2), abs=0.01)
 
 
+def test_a_threshold_is_not_held_against_the_scale_of_the_control(study, pick):
+    """No cosine reaches 2, which is a distance of the model's."""
+    rng = np.random.default_rng(0)
+    subjects, images = faces(10, 2, 0.9, rng)
+    control = {"control": faces(10, 2, 0.9, rng)[1], "control_fillers": uniform(20, 64, rng)}
+    options = study(subjects, images, uniform(20, 64, rng)) | control
+    result = audit_inclusion(**options, control_metric="cosine", threshold=2)
+    assert pick(result.estimates, "tpir", rank=1, threshold=2, condition="main")["events"] == 20
+    with pytest.raises(InputError, match="wrong scale"):
+        audit_inclusion(**options | {"metric": "cosine"}, threshold=2)
+
+
 def test_a_threshold_adds_false_matches(study, pick):
     line = np.array([[1.0], [2.0], [10.0], [13.0]])
     result = audit_inclusion(**study([0, 0, 1, 1], line, np.array([[4.0], [30.0]])), threshold=2)

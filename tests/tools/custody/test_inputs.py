@@ -9,8 +9,7 @@ import polars as pl
 import pytest
 
 import faceaudit
-from faceaudit.core.provenance import Origin, provenance
-from faceaudit.core.sources.fillers import digest
+from faceaudit.core.provenance import Origin, digest, provenance
 from faceaudit.core.study import study_named
 from faceaudit.files import sha256_of
 from faceaudit.studies.live.options import LiveOptions

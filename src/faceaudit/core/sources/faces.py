@@ -1,11 +1,11 @@
-"""Rows of a manifest with their embeddings, and the checks that those can be trusted.
+"""Rows of a manifest with their embeddings, their scores, and checks that those can be trusted.
 
 A threshold may be on another scale than the scores. And embeddings may not be of the people they
 are filed under: a picture may show a bystander, a pipeline may write one placeholder wherever it
 fails, and a model may have collapsed, and give everyone the same embedding but for rounding.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from faceaudit.core.grouping import Grouping
 from faceaudit.core.record import Intake
-from faceaudit.embedding_metrics import EmbeddingMetric
-from faceaudit.errors import InputError, Problem
-from faceaudit.inputs.embeddings import Embeddings, alike
+from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
+from faceaudit.errors import InputError, Problem, refuse
+from faceaudit.inputs.embeddings import Embeddings, alike, marked_noise
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.search import Gallery
+from faceaudit.search.score import pair_scores
 
 EMBEDDED = pl.col("_vector").is_not_null()
 _PERSON = pl.col("subject").rank("dense").cast(pl.Int64).fill_null(-pl.int_range(pl.len()))
@@ -65,6 +66,10 @@ class Faces:
         """The same faces, with another table's row for each."""
         return replace(self, frame=frame.with_columns(*self.frame["_vector", "_reason"]))
 
+    def grouped(self, grouping: Grouping) -> Self:
+        """The same faces, with each factor's values replaced by their groups."""
+        return replace(self, frame=grouping.apply(self.frame))
+
     @property
     def rows(self) -> NDArray[np.int64]:
         """Each face's row in ``vectors``. Every face must have one."""
@@ -77,14 +82,46 @@ class Faces:
         return Gallery(self.vectors, self.rows, self.frame.select(_PERSON).to_series().to_numpy())
 
 
-def intake(role: str, sets: Iterable[Faces]) -> list[Intake]:
-    """The count of one role's images from listed to usable; nothing if there were none."""
-    reasons = [faces.frame["_reason"] for faces in sets if len(faces)]
-    if not reasons:
-        return []
-    listed = pl.concat(reasons)
-    lost = dict(sorted(listed.drop_nulls().value_counts().iter_rows()))
-    return [Intake(role=role, listed=len(listed), lost=lost)]
+def usable(sets: Iterable[Faces], *conditions: pl.Expr) -> list[Faces]:
+    """The faces that have an embedding and meet the conditions. A set with none is left out."""
+    return [kept for faces in sets if len(kept := faces.where(EMBEDDED, *conditions))]
+
+
+def scores_between(
+    first: Faces, a: pl.Series, second: Faces, b: pl.Series, metric: EmbeddingMetric
+) -> pl.Series:
+    """The score of each pair of places in two sets; null where either face has no embedding."""
+    ours, theirs = first.frame["_vector"], second.frame["_vector"]
+    rows = pl.DataFrame({"a": ours.gather(a), "b": theirs.gather(b)})
+    at, a, b = rows.with_row_index().drop_nulls()
+    found = np.empty(0)
+    if len(at):
+        found = pair_scores(first.vectors, second.vectors, a.to_numpy(), b.to_numpy(), metric)
+    if len(at) == rows.height:
+        return pl.Series(found)
+    return pl.repeat(None, rows.height, dtype=pl.Float64, eager=True).scatter(at, found)
+
+
+def closest(candidates: Sequence[pl.DataFrame], metric: EmbeddingMetric) -> pl.DataFrame:
+    """Each probe's row with the closest ``score``, from a table for each gallery.
+
+    The earlier gallery wins a tie.
+    """
+    closeness = [sign_of(metric) * one["score"].to_numpy() for one in candidates]
+    probes = candidates[0].height
+    rows = np.argmax(closeness, axis=0) * probes + np.arange(probes)
+    return pl.concat(candidates, how="diagonal")[pl.Series(rows)]
+
+
+def intake(people: pl.DataFrame, fillers: list[pl.DataFrame], role: str | None) -> list[Intake]:
+    """Each role's images from listed to usable. The ``people`` have one ``role``, or their own."""
+    sets = {role: people} if role else {r: people.filter(role=r) for r in ("reference", "probe")}
+    sets["filler"] = pl.concat(frame.select("_reason") for frame in fillers)
+    counted = []
+    for name, images in sets.items():
+        lost = dict(sorted(images["_reason"].drop_nulls().value_counts().iter_rows()))
+        counted.append(Intake(role=name, listed=images.height, lost=lost))
+    return [one for one in counted if one.listed]
 
 
 def wrong_scale(threshold: float, scale: str) -> Problem:
@@ -96,7 +133,7 @@ def wrong_scale(threshold: float, scale: str) -> Problem:
 
 
 def check_against_metric(
-    thresholds: list[float], metric: EmbeddingMetric, sets: list[Faces]
+    thresholds: list[float], metric: EmbeddingMetric, sets: Sequence[Faces] = ()
 ) -> None:
     """Refuse a threshold that the metric cannot reach, between these faces if any are given."""
     longest = np.inf
@@ -118,6 +155,16 @@ def _longest(faces: Faces) -> Iterator[float]:
     for block in faces.where(EMBEDDED).frame["_vector"].to_frame().iter_slices(_BLOCK):
         vectors = faces.vectors[block["_vector"].to_numpy()].astype(np.float64)
         yield float(np.linalg.norm(vectors, axis=1).max())
+
+
+def check_noise(sets: Sequence[Faces], metric: EmbeddingMetric) -> None:
+    """Refuse a metric under which the mark of a noisy distractor would not set it aside."""
+    if metric != "l2" and (marked := sum(marked_noise(faces.vectors) for faces in sets)):
+        raise refuse(
+            f"{marked:,} embeddings have a 513th value of 100, which marks them as noise under l2 "
+            f"but not under {metric}.",
+            "Use l2 alone, or features that were not cleaned in this way.",
+        )
 
 
 def fingerprints(faces: Faces) -> pl.Series:

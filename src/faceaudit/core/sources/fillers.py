@@ -7,7 +7,6 @@ smaller gallery lies inside a larger one, and two galleries differ only where th
 them.
 """
 
-import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ import polars as pl
 from faceaudit.core.grouping import Grouping, folded, labels_of
 from faceaudit.core.groups import NOT_GIVEN, factors_of, group_of
 from faceaudit.core.option_groups import Draw, GalleryOptions, Recipe, SourceOptions, Span
+from faceaudit.core.provenance import digest, digest_rows
 from faceaudit.core.record import Condition, SystemUsed
 from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings, read_features
@@ -137,21 +137,6 @@ def own_embeddings(fillers: Input | None) -> Problem:
     return Problem(what, "Give other people's.", fillers)
 
 
-def digest(hashes: pl.Series) -> str:
-    """One hash for a list of them."""
-    return hashlib.sha256(hashes.str.join("\n").item().encode()).hexdigest()
-
-
-def digest_rows(*sets: Embeddings) -> str:
-    """The hash of the vectors that were used: a store may hold others, and may grow."""
-    sha256 = hashlib.sha256()
-    for embeddings in sets:
-        rows = embeddings.rows[embeddings.rows >= 0]
-        for start in range(0, len(rows), 8192):
-            sha256.update(embeddings.vectors[rows[start : start + 8192]].tobytes())
-    return sha256.hexdigest()
-
-
 def filler_sets(
     cohort: Manifest | None, fillers: Fillers | None, options: GalleryOptions
 ) -> list[pl.DataFrame]:
@@ -191,9 +176,8 @@ def _with_attributes(frame: pl.DataFrame, options: GalleryOptions) -> pl.DataFra
         return frame
     problems = Problems()
     rows = Table(path, frame if ROW in frame.columns else frame.with_row_index(ROW, 1))
-    joined = join_attributes(rows, read_subjects(options.subjects, problems), COLUMNS, problems)
-    problems.raise_any()
-    return joined.frame
+    subjects = read_subjects(options.subjects, problems)
+    return join_attributes(rows, subjects, COLUMNS, problems, must_be_listed=False).frame
 
 
 def pooled(fillers: list[pl.DataFrame]) -> pl.DataFrame:

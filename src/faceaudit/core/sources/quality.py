@@ -5,7 +5,6 @@ Where the options name a measure, such as darkness, it joins the manifest as an 
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -18,7 +17,7 @@ from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import Manifest
 from faceaudit.inputs.tables import Table
-from faceaudit.notes import for_referee
+from faceaudit.notes import Note, for_referee
 from faceaudit.progress import Progress
 from faceaudit.systems.quality import (
     HIGHER_IS_BETTER,
@@ -50,15 +49,8 @@ def worse_of(first: pl.Series, second: pl.Series) -> pl.Series:
     return first.zip_with(first.is_null() | (first <= second).fill_null(False), second)
 
 
-def with_quality(cohort: Manifest, rows: pl.DataFrame, options: GroupOptions) -> pl.DataFrame:
-    """``rows`` of a manifest with the quality of each, if one is asked for. Measure them first."""
-    if not (name := options.part(QualityOptions).quality):
-        return rows
-    return rows.with_columns(quality_of(Table(cohort.path, rows), name, cohort.attributes))
-
-
 def measures_named(
-    cohort: Manifest, options: GroupOptions, system: str | None, may_find_faces: bool
+    cohort: Manifest, options: GroupOptions, system: str, may_find_faces: bool
 ) -> list[str]:
     """The measures that the options name. A column of the user's own comes first.
 
@@ -75,25 +67,21 @@ def measures_named(
     return names
 
 
-def with_image_measures(
-    cohort: Manifest, options: GroupOptions, system: str, progress: Progress
-) -> Manifest:
-    """The manifest with the named measures of its whole probes, for a system that gives lists."""
-    if not (names := measures_named(cohort, options, system, may_find_faces=False)):
-        return cohort
+def measure_probes(cohort: Manifest, progress: Progress) -> Mapping[str, str]:
+    """The measures of each whole probe, by its hash, for a system that gives only lists."""
     files = dict(cohort.frame.filter(role="probe").select("_sha256", "_file").iter_rows())
     texts = {}
     for done, (sha256, file) in enumerate(files.items(), 1):
         with suppress(UnreadableImage):
             texts[sha256] = as_text(measure_image(read_image(Path(file))))
         progress("Measuring", done, len(files))
-    return with_measure_columns(cohort, texts, names, system)
+    return texts
 
 
-def with_measure_columns(
-    cohort: Manifest, texts: Mapping[str, str], names: list[str], system: str | None
-) -> Manifest:
-    """The manifest with the named measures as attributes, and a note of what they mean.
+def measure_columns(
+    cohort: Manifest, texts: Mapping[str, str], names: list[str], system: str
+) -> tuple[list[pl.Series], Note]:
+    """The named measures of the manifest's rows, and a note of what they mean.
 
     ``texts`` are the measures as a store keeps them, by each image's hash.
     """
@@ -112,15 +100,10 @@ def with_measure_columns(
         where=whole if known and not boxed else "the face in each probe",
         meanings="; ".join(f"{name} is {MEASURES[name]}" for name in names),
     )
-    return replace(
-        cohort,
-        frame=cohort.frame.with_columns(values[name].alias(name) for name in names),
-        attributes=[*cohort.attributes, *names],
-        notes=[*cohort.notes, note],
-    )
+    return [values[name].alias(name) for name in names], note
 
 
-def _unmeasurable(name: str, system: str | None, boxed: bool = False) -> Problem:
+def _unmeasurable(name: str, system: str, boxed: bool = False) -> Problem:
     """Why a measure cannot be had. ``boxed`` says that the system does tell where a face is."""
     own = f"or give the manifest a column {name} of your own."
     if boxed and name in POSE:

@@ -16,7 +16,7 @@ from faceaudit.core.slips import unmatched
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, crossed
 from faceaudit.embedding_metrics import EmbeddingMetric
-from faceaudit.errors import names_arguments, refuse
+from faceaudit.errors import names_arguments
 from faceaudit.files import StrPath
 from faceaudit.memory import ArrayLike, TableLike
 from faceaudit.progress import Progress
@@ -289,14 +289,11 @@ def _source(options: EquityOptions, progress: Progress) -> SearchSource:
     if options.has_recorded_searches:
         return RecordedSearches(options)
     # These load the search and the recognisers, which would double the time of a small audit.
-    from faceaudit.core.sources.embeddings import with_plugin_loaded
+    from faceaudit.core.sources.inputs import Inputs
     from faceaudit.studies.equity.identification import EmbeddingSearches
-    from faceaudit.studies.equity.list_systems import ListSearches
+    from faceaudit.studies.equity.list_systems import ListSearches, suitable_system
 
-    loaded = with_plugin_loaded(options, options.checkpoint)
-    if is_list_system(loaded.system):
-        if options.degrade:
-            what = "--degrade needs a system that gives embeddings, and this one gives lists."
-            raise refuse(what, "Drop --degrade.")
-        return ListSearches(loaded.system, options, progress)
-    return EmbeddingSearches(loaded, progress)
+    inputs = Inputs(options, progress, need_roles=True, load=lambda: suitable_system(options))
+    if is_list_system(inputs.source):
+        return ListSearches(inputs.source, inputs, options)
+    return EmbeddingSearches(inputs, options)

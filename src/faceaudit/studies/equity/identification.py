@@ -4,7 +4,6 @@ These are Tables 16 and 17 of the NPL study.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -13,10 +12,9 @@ from numpy.typing import NDArray
 from faceaudit.core.metrics import RANKS, SEARCHES
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
-from faceaudit.core.sources.embeddings import degrade, read_inputs, with_measures
-from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
-from faceaudit.core.sources.fillers import among, filler_sets
-from faceaudit.core.sources.quality import with_quality
+from faceaudit.core.sources.faces import EMBEDDED, Faces, closest, scores_between, usable
+from faceaudit.core.sources.fillers import among
+from faceaudit.core.sources.inputs import Inputs
 from faceaudit.core.transactions import (
     AS_TYPED,
     MATCHED,
@@ -29,10 +27,8 @@ from faceaudit.core.transactions import (
 )
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
 from faceaudit.errors import refuse
-from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.progress import Progress
 from faceaudit.search.ranking import Shortlist, shortlist
-from faceaudit.search.score import pair_scores
 from faceaudit.studies.equity.design import SearchDesign, SearchSource
 from faceaudit.studies.equity.options import EquityOptions
 
@@ -53,7 +49,7 @@ class Identification:
     ) -> None:
         self._probes, self._references, self._metric = probes, references, metric
         self._found, self._enrolled = probes.where(EMBEDDED), references.where(EMBEDDED)
-        self._fillers = [usable for faces in fillers if len(usable := faces.where(EMBEDDED))]
+        self._fillers = usable(fillers)
         self._is_enrolled = pl.col("subject").is_in(self._enrolled.frame["subject"].implode())
         self._sign = sign_of(metric)
         self._mates = self._score_mates()
@@ -112,13 +108,14 @@ class Identification:
 
     def _score_mates(self) -> pl.DataFrame:
         """Each usable probe's best score among its subject's references, if there are any."""
-        probes = self._found.frame.select("subject", probe="_vector").with_row_index()
-        mates = self._enrolled.frame.select("subject", "path", mate="_vector")
+        probes = self._found.frame.select("subject").with_row_index()
+        mates = self._enrolled.frame.select("subject", "path").with_row_index("mate")
         pairs = probes.join(mates, on="subject")
-        a, b = pairs["probe"].to_numpy(), pairs["mate"].to_numpy()
-        scores = pair_scores(self._found.vectors, self._enrolled.vectors, a, b, self._metric)
+        a, b = pairs["index", "mate"]
         best = (
-            pairs.with_columns(score=pl.Series(scores, dtype=pl.Float64))
+            pairs.with_columns(
+                score=scores_between(self._found, a, self._enrolled, b, self._metric)
+            )
             .sort(self._sign * pl.col("score"), "path")
             .unique("index", keep="last")
         )
@@ -130,13 +127,7 @@ class Identification:
         if self._fillers:
             places = np.zeros(len(self._found), np.int64)
             pools = zip(self._fillers, self._lists[1:], strict=True)
-            bests = [_candidates(*pool, places, matched).with_row_index() for pool in pools]
-            return (
-                pl.concat(bests, how="diagonal")
-                .sort("index", -self._sign * pl.col("score"), maintain_order=True)
-                .unique("index", keep="first", maintain_order=True)
-                .drop("index")
-            )
+            return closest([_candidates(*pool, places, matched) for pool in pools], self._metric)
         if not len(self._enrolled):
             return pl.DataFrame({"score": [None] * len(self._found)}, {"score": pl.Float64})
         subjects = pl.concat([self._found.frame["subject"], self._enrolled.frame["subject"]])
@@ -197,62 +188,46 @@ def _candidates(
 class EmbeddingSearches(SearchSource):
     """The searches of a manifest, with a source of embeddings."""
 
-    def __init__(self, options: EquityOptions, progress: Progress) -> None:
-        inputs = read_inputs(options, progress, need_roles=True)
-        metric = inputs.metric
+    def __init__(self, inputs: Inputs, options: EquityOptions) -> None:
+        self._inputs, metric = inputs, inputs.metric
         if options.lower_is_closer and not lower_is_closer(metric):
             raise refuse(f"With {metric}, higher is closer.", "Drop --lower-is-closer.")
-        check_against_metric(options.threshold, metric, [])
-        listed = filler_sets(inputs.cohort, inputs.fillers, options)
-        inputs, _ = with_measures(inputs, inputs.cohort.frame, options)
-        rated = with_quality(inputs.cohort, inputs.cohort.frame, options)
-        inputs = replace(inputs, cohort=replace(inputs.cohort, frame=rated))
-        self._design = design = SearchDesign(inputs.cohort, listed, options, nested=True)
+        inputs.measure()
+        self._design = design = SearchDesign(inputs.cohort, inputs.fillers, options, nested=True)
         self.grouping, self.rounds = design.grouping, len(design.rounds)
 
-        found = inputs.embed()
-        check_against_metric(options.threshold, metric, [found.cohort, *found.fillers])
-        self._cohort = replace(found.cohort, frame=self.grouping.apply(found.cohort.frame))
-        sets = zip([found.cohort.where(IS_FILLER), *found.fillers], listed, strict=True)
-        fillers = [faces.described_by(self.grouping.apply(frame)) for faces, frame in sets]
-        self._drawn: dict[str, list[Faces]] = {}
+        people, fillers = inputs.embed()
+        people, *fillers = (faces.grouped(self.grouping) for faces in (people, *fillers))
+        inputs.notes += [*inputs.bystanders(self.grouping), *design.notes]
+        self._faces: dict[str, tuple[Faces, list[Faces]]] = {}
+        """The people and the fillers under each condition but the main one."""
         for name, drawn in design.drawn.items():
-            usable = [faces.where(among(drawn), EMBEDDED) for faces in fillers]
-            if any(map(len, usable)):
-                self._drawn[name] = usable
+            if chosen := usable(fillers, among(drawn)):
+                self._faces[name] = people, chosen
             elif name in options.galleries:
                 what = f"No filler of the gallery {name!r} has a usable face."
                 raise refuse(what, "Widen it.", options.study)
-        self.galleries = {name: design.conditions[name] for name in self._drawn}
-        is_probe = pl.col("role") == "probe"
-        worse = degrade(inputs, self._cohort, is_probe, options.degrade, options.seed)
-        self._degraded = worse.faces
-        self._drawn |= dict.fromkeys(worse.conditions, fillers)
-        self.galleries |= worse.conditions
+        for name, degraded in inputs.degrade(people, pl.col("role") == "probe").items():
+            self._faces[name] = degraded, fillers
+        described = design.conditions | inputs.conditions
+        self.galleries = {name: described[name] for name in self._faces}
 
-        self._metric, self._progress = metric, progress
-        self._main = self._identify(self._cohort, fillers)
+        self._main = self._identify(people, fillers)
         rows = pl.concat([one.non_mated([], []) for one in self._main], how="diagonal")
         self.main = Transactions(rows, SEARCHES, lower_is_closer(metric), personal=design.personal)
-        roles = {role: [self._cohort.where(role=role)] for role in ("reference", "probe")}
-        counted = [one for each in (roles | {"filler": fillers}).items() for one in intake(*each)]
-        people = inputs.cohort.frame.filter(~IS_FILLER)
-        bystanders = found.bystanders(people, self.grouping, options.min_group)
-        notes = [*found.notes, *bystanders, *design.notes, *worse.notes]
-        self._origin = Origin(inputs.system, found.hashes, counted, notes)
 
     def search(self, gallery: str, thresholds: Sequence[float]) -> pl.DataFrame:
-        cohort = self._degraded.get(gallery, self._cohort)
-        rounds = self._main if gallery == MAIN else self._identify(cohort, self._drawn[gallery])
+        rounds = self._main if gallery == MAIN else self._identify(*self._faces[gallery])
         factors, personal = self.grouping.factors, self._design.personal
         mated = [one.mated(factors) for one in rounds]
         non_mated = [one.non_mated(factors, personal, thresholds) for one in rounds]
         return pl.concat([*mated, *non_mated], how="diagonal")
 
     def origin(self) -> Origin:
-        return self._origin
+        return self._inputs.origin
 
-    def _identify(self, cohort: Faces, fillers: list[Faces]) -> list[Identification]:
+    def _identify(self, people: Faces, fillers: list[Faces]) -> list[Identification]:
         """The searches of each round of the day swap, among these fillers."""
-        rounds = [(cohort.where(r.probes), cohort.where(r.references)) for r in self._design.rounds]
-        return [Identification(*faces, fillers, self._metric, self._progress) for faces in rounds]
+        metric, progress = self._inputs.metric, self._inputs.progress
+        rounds = [(people.where(r.probes), people.where(r.references)) for r in self._design.rounds]
+        return [Identification(*faces, fillers, metric, progress) for faces in rounds]

@@ -1,7 +1,6 @@
 """Searches run through a system that keeps its own gallery and gives only candidate lists."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,35 +10,18 @@ from typing import NamedTuple
 import polars as pl
 
 from faceaudit.core.metrics import SEARCHES
-from faceaudit.core.provenance import Origin
-from faceaudit.core.record import MAIN, Intake, SystemUsed
-from faceaudit.core.sources.embeddings import PROBE
-from faceaudit.core.sources.faces import wrong_scale
-from faceaudit.core.sources.fillers import (
-    Fillers,
-    among,
-    digest,
-    filler_sets,
-    overlaps,
-    pooled,
-    read_fillers,
-)
-from faceaudit.core.sources.quality import with_image_measures, with_quality
+from faceaudit.core.provenance import Origin, digest
+from faceaudit.core.record import MAIN
+from faceaudit.core.sources.faces import intake, wrong_scale
+from faceaudit.core.sources.fillers import among, pooled
+from faceaudit.core.sources.inputs import PROBE, Inputs, any_system_of
 from faceaudit.core.sources.sessions import Round
-from faceaudit.core.transactions import (
-    MATED,
-    PROBE_LOST,
-    QUALITY,
-    REFERENCE_LOST,
-    Transactions,
-)
+from faceaudit.core.transactions import MATED, PROBE_LOST, QUALITY, REFERENCE_LOST, Transactions
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, count_pixels, read_image
-from faceaudit.inputs.manifest import IS_FILLER, Manifest, read_cohort
 from faceaudit.inputs.score_files import FAILED, POSITION
 from faceaudit.inputs.tables import ROW, Table
 from faceaudit.notes import Note, for_board
-from faceaudit.progress import Progress
 from faceaudit.studies.equity.candidate_lists import read_lists, searches_of
 from faceaudit.studies.equity.design import ListSource, SearchDesign, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
@@ -49,9 +31,9 @@ from faceaudit.systems.protocol import (
     Candidates,
     CheckedGallery,
     ListSystem,
-    check_permitted,
+    System,
+    is_list_system,
     open_gallery,
-    with_checkpoint,
 )
 
 NAME, ITEM = "_name", "_item"
@@ -76,28 +58,27 @@ _Listed = tuple[_Search, Candidates | None, int]
 class ListSearches(ListSource):
     """The searches of a manifest, enrolled and run through a ``ListSystem``."""
 
-    def __init__(self, system: ListSystem, options: EquityOptions, progress: Progress) -> None:
-        cohort, extra = _read(system, options)
-        self._system, self._progress = with_checkpoint(system, options.checkpoint), progress
-        fillers = filler_sets(cohort, extra, options)
-        cohort = with_image_measures(cohort, options, system.name, progress)
-        cohort = replace(cohort, frame=with_quality(cohort, cohort.frame, options))
-        self._design = design = SearchDesign(cohort, fillers, options, nested=False)
+    def __init__(self, system: ListSystem, inputs: Inputs, options: EquityOptions) -> None:
+        self._system, self._inputs, self._progress = system, inputs, inputs.progress
+        problems = Problems()  # All that can be refused is, before an image is sent.
+        for file in [*inputs.people["_file"], *pooled(inputs.fillers)["_file"]]:
+            problems.attempt(partial(count_pixels, Path(file)))
+        problems.raise_any()
+        inputs.measure()
+        inputs.hashes["images"] = digest(inputs.cohort.frame["_sha256"])
+        self._design = design = SearchDesign(inputs.cohort, inputs.fillers, options, nested=False)
         self.grouping, self.galleries = design.grouping, design.conditions
         self.rounds = len(design.rounds)
 
-        self._listed = _numbered(cohort.frame.filter(~IS_FILLER), "subject", 0)
-        self._pool = _numbered(pooled(fillers), "_candidate", self._listed.height)
+        self._listed = _numbered(inputs.people, "subject", 0)
+        self._pool = _numbered(pooled(inputs.fillers), "_candidate", self._listed.height)
         if self._pool.is_empty() and system.list_length == 1:
             raise refuse("A list of one candidate cannot show a false match too.", "Add --fillers.")
         enrolled = pl.concat([self._listed, self._pool], how="diagonal_relaxed")
         self.candidates = enrolled.with_columns(candidate=NAME)
-        self._hashes = {"manifest": cohort.sha256, "images": digest(cohort.frame["_sha256"])}
-        if extra and extra.sha256:
-            self._hashes["fillers"] = extra.sha256
 
         self._lost: dict[int, str | None] = {}  # Why each item that was tried was lost, if it was.
-        self.notes = [*cohort.notes, *(extra.notes if extra else []), *design.notes]
+        self.notes = [*inputs.notes, *design.notes]
         main, notes = self._attempts(self._pool)
         self.main = Transactions(main, SEARCHES, system.lower_is_closer, personal=design.personal)
         self.notes += notes
@@ -114,14 +95,12 @@ class ListSearches(ListSource):
         return self._attempts(self._pool.filter(among(self._design.drawn[gallery])))
 
     def origin(self) -> Origin:
-        roles = {role: self._listed.filter(role=role)[ITEM] for role in ("reference", "probe")}
-        counted = []
-        for role, items in (roles | {"filler": self._pool[ITEM]}).items():
-            reasons = [self._lost.get(item, "in no round of the day swap") for item in items]
-            lost = dict(sorted(Counter(filter(None, reasons)).items()))
-            counted += [Intake(role=role, listed=len(items), lost=lost)] if reasons else []
-        system = SystemUsed(name=self._system.name, provenance=dict(self._system.provenance))
-        return Origin(system, self._hashes, counted, self.notes)
+        def with_reasons(rows: pl.DataFrame) -> pl.DataFrame:
+            reasons = [self._lost.get(item, "in no round of the day swap") for item in rows[ITEM]]
+            return rows.with_columns(_reason=pl.Series(reasons, dtype=pl.String))
+
+        counted = intake(with_reasons(self._listed), [with_reasons(self._pool)], None)
+        return replace(self._inputs.origin, intake=counted, notes=self.notes)
 
     def _attempts(self, fillers: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
         """Every round's searches among ``fillers``, the mated ones first; and notes."""
@@ -213,39 +192,22 @@ class ListSearches(ListSource):
             return None
 
 
-def _read(system: ListSystem, options: EquityOptions) -> tuple[Manifest, Fillers | None]:
-    """All that can be refused before an image is sent."""
-    assert options.manifest is not None
-    check_permitted(system, options.allow_upload)
-    problems = _unfit_options(system, options)
-    read = partial(read_cohort, options.manifest, options.subjects)
-    cohort = problems.attempt(lambda: read(need_images=True, need_roles=True))
-    fillers = None
-    if options.fillers:
-        fillers = problems.attempt(partial(read_fillers, options.fillers, options, None))
-    if fillers and fillers.embeddings:
-        what = f"These fillers are embeddings, and {system.name} enrols only images."
-        problems.append(Problem(what, "Give a folder or manifest of images.", options.fillers))
-    elif cohort and fillers:
-        problems += overlaps(cohort, fillers, options)
-    problems.raise_any()
-    assert cohort is not None
-    for file in [*cohort.frame["_file"], *(fillers.frame["_file"] if fillers else [])]:
-        problems.attempt(partial(count_pixels, Path(file)))
-    problems.raise_any()
-    return cohort, fillers
-
-
-def _unfit_options(system: ListSystem, options: EquityOptions) -> Problems:
-    """The options that a system which gives only candidate lists cannot honour."""
+def suitable_system(options: EquityOptions) -> System | ListSystem:
+    """The system. If it gives only candidate lists, options that it cannot honour are refused."""
+    system = any_system_of(options, options.allow_upload, options.checkpoint)
+    if not is_list_system(system):
+        return system
     problems = Problems(
         Problem(
             f"{system.name} gives candidate lists, not embeddings.",
             f"Drop {options.spelling(name)}.",
         )
-        for name in ("store", "embeddings", "metric", "detector")
+        for name in ("store", "metric")
         if getattr(options, name)
     )
+    if options.degrade:
+        what = "--degrade needs a system that gives embeddings, and this one gives lists."
+        problems.append(Problem(what, "Drop --degrade."))
     if options.lower_is_closer and not system.lower_is_closer:
         problems.append(
             Problem(f"With {system.name}, higher is closer.", "Drop --lower-is-closer.")
@@ -256,7 +218,8 @@ def _unfit_options(system: ListSystem, options: EquityOptions) -> Problems:
     low, high = getattr(system, "score_range", (-math.inf, math.inf))
     scale = f"{system.name} scores from {low:g} to {high:g}"
     problems += [wrong_scale(at, scale) for at in options.threshold if not low <= at <= high]
-    return problems
+    problems.raise_any()
+    return system
 
 
 def _numbered(rows: pl.DataFrame, person: str, start: int) -> pl.DataFrame:

@@ -31,7 +31,6 @@ from faceaudit.inputs.score_files import (
 )
 from faceaudit.inputs.subjects import (
     Attributed,
-    check_listed,
     id_notes,
     join_attributes,
     read_subjects,
@@ -218,10 +217,7 @@ def read_scores(options: EquityOptions, recipe: str | None = None) -> SearchRows
 
     answers, notes = truth.matched(given, lists) if given else (truth.within(lists), [])
     probes = _one_row_each(answers)
-    if people is not None:
-        check_listed(probes, people, problems)
     joined = join_attributes(probes, people, COLUMNS, problems)
-    problems.raise_any()
     attempts, remarks = searches_of(lists, answers.frame, leave_one_out=options.leave_one_out)
     frame = attempts.join(joined.frame, on="probe", maintain_order="left")
     source = "The truth" if given else "The score file"
@@ -281,10 +277,7 @@ def read_transactions(path: Input, subjects: Input | None) -> SearchRows:
     ranked, scored = "rank" in table.frame.columns, attempts.frame["score"].count()
     if not (problems or ranked or scored) and attempts.frame["acquired"].any():
         problems.append(Problem("No row has a score or a rank.", "Fill in the scores.", path))
-    if people is not None:
-        check_listed(attempts, people, problems)
     joined = join_attributes(attempts, people, _KNOWN, problems)
-    problems.raise_any()
 
     notes = [*table.notes, *id_notes(joined.frame["subject"])]
     named = joined.frame.drop_nulls("probe").drop(ROW)

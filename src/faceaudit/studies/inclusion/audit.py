@@ -20,9 +20,9 @@ from faceaudit.core.provenance import Origin
 from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, Condition
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
-from faceaudit.core.sources.embeddings import Embedded, Inputs, read_inputs, with_measures
-from faceaudit.core.sources.faces import about_control, check_against_metric, intake
+from faceaudit.core.sources.faces import about_control, usable
 from faceaudit.core.sources.fillers import Fillers
+from faceaudit.core.sources.inputs import Inputs
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, Transactions, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
@@ -31,11 +31,7 @@ from faceaudit.files import StrPath, check_list_file
 from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.memory import ArrayLike, Input, TableLike
 from faceaudit.progress import Progress
-from faceaudit.studies.inclusion.checks import (
-    Suspects,
-    control_warnings,
-    model_warnings,
-)
+from faceaudit.studies.inclusion.checks import Suspects, control_warnings, model_warnings
 from faceaudit.studies.inclusion.membership import WITH_MEMBERSHIP
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.record import (
@@ -171,24 +167,24 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
     primary, exploratory, across = _terms(options.by, inputs.cohort.attributes)
     named = options.model_copy(update={"by": primary})
     rows, dose_notes = with_dose(rows)
-    inputs, rows = with_measures(inputs, rows, options)
-    grouping = fit_grouping(rows, inputs.cohort.attributes, named, exploratory=exploratory)
-    people, factors = grouping.apply(rows), grouping.factors
+    inputs.keep(rows)
+    inputs.measure()
+    grouping = fit_grouping(inputs.people, inputs.cohort.attributes, named, exploratory=exploratory)
+    factors = grouping.factors
 
-    protocol, found = _embed(people, inputs)
-    check_against_metric(options.threshold, inputs.metric, [protocol.images, *protocol.fillers])
+    protocol = _embed(inputs, grouping, options.also_metric)
     notes = list(model_warnings(protocol, two_metrics=bool(options.also_metric)))
-    notes += [*found.notes, *dose_notes, *found.bystanders(rows, grouping, options.min_group)]
-    hashes = found.hashes
+    notes += [*inputs.notes, *dose_notes, *inputs.bystanders(grouping)]
+    hashes = inputs.hashes
     variants: dict[str, InclusionProtocol] = {}
     if options.also_metric:
-        found.check_metric(options.also_metric)
         variants[options.also_metric] = replace(protocol, metric=options.also_metric)
     if control:
-        variants[CONTROL], theirs = _embed(people, control)
-        notes += [*control_warnings(protocol, variants[CONTROL]), *about_control(theirs.notes)]
+        control.keep(inputs.people)
+        variants[CONTROL] = _embed(control, grouping)
+        notes += [*control_warnings(protocol, variants[CONTROL]), *about_control(control.notes)]
         renamed = {"embeddings": CONTROL, "store": CONTROL, "fillers": "control_fillers"}
-        hashes = {renamed.get(name, name): own for name, own in theirs.hashes.items()} | hashes
+        hashes = {renamed.get(name, name): own for name, own in control.hashes.items()} | hashes
     suspects = Suspects(protocol, rng)
     flagged = suspects.report(options.review)
 
@@ -198,7 +194,7 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
     table = mated = protocol.mated(ranked, factors)
     if options.threshold or options.target_fpir:
         table = pl.concat([mated, protocol.non_mated(ranked, factors)])
-    personal = personal_factors(people, factors, grouping.measured)
+    personal = personal_factors(protocol.images.frame, factors, grouping.measured)
     main = Transactions(table, SEARCHES, lower_is_closer(inputs.metric), personal=personal)
     main = replace(main, thresholds=thresholds_for(main, options.threshold, options.target_fpir))
 
@@ -227,11 +223,10 @@ def inclusion(options: InclusionOptions, progress: Progress) -> Findings:
         trend=trend_of(mated, options.rank, options.min_group),
         roc=protocol.roc(ranked),
     )
-    listed = [*intake("probe", [protocol.images]), *intake("filler", protocol.fillers)]
     return Findings(
         transactions,
         grouping,
-        Origin(inputs.system, hashes, listed, notes),
+        Origin(inputs.system, hashes, inputs.intake, notes),
         conditions,
         analysis={
             "crossed": [(IN_TRAINING, other) for other in [*across, "condition"]],
@@ -258,27 +253,28 @@ def _read(options: InclusionOptions, progress: Progress) -> tuple[Inputs, Inputs
     """The inputs of the model under audit, and those of the control."""
     if options.review:
         check_list_file(options.review, ",".join(REVIEW_COLUMNS), "--review")
-    inputs = read_inputs(options, progress, need_roles=False)
-    if inputs.fillers is None and inputs.cohort.frame.filter(IS_FILLER).is_empty():
+    inputs = Inputs(options, progress)
+    if inputs.extra is None and inputs.cohort.frame.filter(IS_FILLER).is_empty():
         raise refuse("There are no fillers to seek the people among.", "Add --fillers.")
     if options.also_metric == inputs.metric:
         raise refuse(f"The audit already uses {options.also_metric}.", "Change --also-metric.")
-    return inputs, None if options.control is None else _read_control(inputs, options, progress)
+    return inputs, None if options.control is None else _read_control(inputs, options)
 
 
-def _read_control(main: Inputs, options: InclusionOptions, progress: Progress) -> Inputs:
+def _read_control(main: Inputs, options: InclusionOptions) -> Inputs:
     """Unless ``control_fillers`` are given, a system embeds the fillers and a store holds them."""
-    source = {
+    source: dict[str, Any] = {
         **dict.fromkeys(["system", "detector", "store", "embeddings"]),
         "metric": options.control_metric,
+        "threshold": [],  # It is in the audited model's unit.
         "fillers": options.control_fillers,
         # Never the audited model's feature files: a list of fillers is sought beside the control's.
         "filler_features": None,
     } | _source_of(options, main.metric)
-    control = read_inputs(options.model_copy(update=source), progress, need_roles=False)
-    if options.control_fillers or main.fillers is None:
+    control = Inputs(options.model_copy(update=source), main.progress)
+    if options.control_fillers or main.extra is None:
         return control
-    frame = main.fillers.frame
+    frame = main.extra.frame
     if source["embeddings"] or ("_sha256" if source["store"] else "_file") not in frame.columns:
         raise refuse(
             "The control model needs its own embeddings of the fillers.",
@@ -286,7 +282,8 @@ def _read_control(main: Inputs, options: InclusionOptions, progress: Progress) -
         )
     if "_file" not in frame.columns:  # They came from a store, which keeps no paths.
         frame = frame.with_columns(_file=pl.lit(str(options.fillers)))
-    return replace(control, fillers=Fillers(frame))
+    control.extra = Fillers(frame)
+    return control
 
 
 def _source_of(options: InclusionOptions, usual: EmbeddingMetric) -> dict[str, Any]:
@@ -311,18 +308,15 @@ def _about_control(problem: Problem) -> Problem:
     return replace(problem, what=f"For --control: {problem.what}", fix=fix)
 
 
-def _embed(people: pl.DataFrame, inputs: Inputs) -> tuple[InclusionProtocol, Embedded]:
-    """Embed the people's images and the fillers. An image outside the sample is not embedded."""
-    found = inputs.embed(pl.concat([people["_row"], inputs.cohort.frame.filter(IS_FILLER)["_row"]]))
-    faces = found.cohort.frame.select("_row", "_vector", "_reason", "probe")
-    frame = people.drop("probe", strict=False).join(faces, on="_row", maintain_order="left")
-    fillers = [found.cohort.where(IS_FILLER), *found.fillers]
-    protocol = InclusionProtocol(replace(found.cohort, frame=frame), fillers, inputs.metric)
-    if not protocol.size:
-        raise refuse("No filler has a usable face.", "Check them.", inputs.options.manifest)
-    if not frame["_vector"].count():
-        raise refuse("No image has a usable face.", "Check them.", inputs.options.manifest)
-    return protocol, found
+def _embed(
+    inputs: Inputs, grouping: Grouping, also_metric: EmbeddingMetric | None = None
+) -> InclusionProtocol:
+    """Embed the sample's images and the fillers."""
+    images, fillers = inputs.embed("probe", also_metric)
+    for what, sets in {"filler": fillers, "image": [images]}.items():
+        if not usable(sets):
+            raise refuse(f"No {what} has a usable face.", "Check them.", inputs.cohort.path)
+    return InclusionProtocol(images.grouped(grouping), fillers, inputs.metric)
 
 
 def _terms(by: list[str], attributes: list[str]) -> tuple[list[str], list[str], list[str]]:

@@ -15,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faceaudit.core.record import IN_TRAINING
-from faceaudit.core.sources.faces import EMBEDDED, Faces
+from faceaudit.core.sources.faces import EMBEDDED, Faces, scores_between, usable
 from faceaudit.core.transactions import PROBE_LOST, REFERENCE_LOST, in_layout
 from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import Problems, choose_from, refuse
@@ -26,7 +26,6 @@ from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
 from faceaudit.search import Gallery
 from faceaudit.search.ranking import shortlist
-from faceaudit.search.score import pair_scores
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.record import DOSE, Sample
 
@@ -203,7 +202,7 @@ class InclusionProtocol:
     @cached_property
     def usable(self) -> list[Faces]:
         """Each set of fillers that has any faces, with only those."""
-        return [usable for faces in self.fillers if len(usable := faces.where(EMBEDDED))]
+        return usable(self.fillers)
 
     @cached_property
     def galleries(self) -> list[Gallery]:
@@ -229,13 +228,7 @@ class InclusionProtocol:
 
     def scores(self, first: pl.Series, second: pl.Series) -> pl.Series:
         """The scores of pairs of images; null where either has no face."""
-        rows = self.images.frame["_vector"].fill_null(-1).to_numpy()
-        a, b = rows[first.to_numpy()], rows[second.to_numpy()]
-        usable = (a >= 0) & (b >= 0)
-        scores = np.full(len(a), np.nan)
-        vectors = self.images.vectors
-        scores[usable] = pair_scores(vectors, vectors, a[usable], b[usable], self.metric)
-        return pl.Series(scores, nan_to_null=True)
+        return scores_between(self.images, first, self.images, second, self.metric)
 
     def strangers(self, images: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
         """The ``score`` of each of these ``embedded`` images with random ones of other people."""

@@ -134,7 +134,6 @@ def read_trial(options: LiveOptions) -> Trial:
         problems += _never_overlaps(table.path, table.frame["start", "end"], passes.frame)
     walked = passes.with_frame(with_conditions(passes.frame, MIDDLE, conditions))
     joined = join_attributes(walked, subjects, ("subject", "start", "end"), problems)
-    problems.raise_any()
     notes = [*notes_of(passes, crowd, conditions, corrections), *joined.notes]
     environment = list(dict.fromkeys(environment))
     return Trial(

@@ -12,10 +12,10 @@ from faceaudit.core.grouping import Grouping, fit_grouping
 from faceaudit.core.groups import group_of
 from faceaudit.core.metrics import SEARCHES
 from faceaudit.core.provenance import Origin, sha256_of_all
-from faceaudit.core.record import MAIN, Condition, Intake, SystemUsed
+from faceaudit.core.record import MAIN, Condition, Intake
 from faceaudit.core.result import Result
 from faceaudit.core.runner import run
-from faceaudit.core.sources.embeddings import load_with_own_metric, with_plugin_loaded
+from faceaudit.core.sources.inputs import any_system_of, system_used
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, in_layout, personal_factors
 from faceaudit.embedding_metrics import EmbeddingMetric
@@ -23,7 +23,7 @@ from faceaudit.errors import Problems, names_arguments
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath
 from faceaudit.inputs.images import NO_FACE
-from faceaudit.inputs.subjects import check_listed, join_attributes, read_subjects
+from faceaudit.inputs.subjects import join_attributes, read_subjects
 from faceaudit.memory import TableLike
 from faceaudit.progress import Progress
 from faceaudit.stats.people import own_match_p
@@ -42,14 +42,7 @@ from faceaudit.studies.mri.verdict import (
     MriRecord,
     Scans,
 )
-from faceaudit.systems.protocol import (
-    EmbedFunction,
-    ListSystem,
-    System,
-    check_permitted,
-    is_list_system,
-    with_checkpoint,
-)
+from faceaudit.systems.protocol import EmbedFunction, ListSystem, System
 
 
 @names_arguments
@@ -138,7 +131,9 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     require_extra("mri", "Reading head scans")
     assert options.input is not None
     problems = Problems()
-    system = problems.attempt(partial(_load, options))
+    system = problems.attempt(
+        partial(any_system_of, options, options.allow_upload, options.checkpoint)
+    )
     found = problems.attempt(
         partial(read_people, options.input, options.defaced, options.decisions)
     )
@@ -166,13 +161,7 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     del conditions[MAIN]
 
     lost = np.isnan(np.concatenate(galleries[MAIN].scores.of)[:, 0])
-    metric = system.metric if isinstance(system, System) else None
-    origin = Origin(
-        SystemUsed(name=system.name, metric=metric, provenance=dict(system.provenance)),
-        hashes,
-        [Intake(role="probe", listed=len(lost), lost={NO_FACE: int(lost.sum())})],
-        found.notes,
-    )
+    counted = Intake(role="probe", listed=len(lost), lost={NO_FACE: int(lost.sum())})
     defaced = galleries.get(DEFACED_EVERY_VIEW)
     p = own_match_p(defaced.scores.means()) if defaced else None
     tried = {scan for gallery in galleries.values() for scan in gallery.tried}
@@ -187,7 +176,7 @@ def risk(options: RiskOptions, progress: Progress) -> Findings:
     return Findings(
         transactions,
         replace(grouping, primary=[], exploratory=grouping.primary),
-        origin,
+        Origin(system_used(system), hashes, [counted], found.notes),
         conditions,
         analysis={"treated": DEFACED},
         details={"scans": scans},
@@ -206,20 +195,10 @@ MRI = Study(
 )
 
 
-def _load(options: RiskOptions) -> System | ListSystem:
-    loaded = with_plugin_loaded(options, options.checkpoint)
-    if is_list_system(system := loaded.system):
-        check_permitted(system, options.allow_upload)
-        return with_checkpoint(system, options.checkpoint)
-    return load_with_own_metric(loaded)
-
-
 def _grouped(found: People, options: RiskOptions) -> tuple[pl.DataFrame, Grouping]:
     problems = Problems()
-    if subjects := read_subjects(options.subjects, problems):
-        check_listed(found.table, subjects, problems)
+    subjects = read_subjects(options.subjects, problems)
     joined = join_attributes(found.table, subjects, ("subject", "image_type"), problems)
-    problems.raise_any()
     found.notes.extend(joined.notes)
     grouping = fit_grouping(joined.frame, joined.attributes, options)
     return grouping.apply(joined.frame).select("subject", *grouping.factors), grouping

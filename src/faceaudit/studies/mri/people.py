@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from faceaudit.core.sources.fillers import digest
+from faceaudit.core.provenance import digest
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import sha256_of

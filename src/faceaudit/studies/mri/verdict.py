@@ -11,9 +11,9 @@ import polars as pl
 
 from faceaudit.core.erasure import Recount
 from faceaudit.core.groups import ALL
+from faceaudit.core.provenance import digest
 from faceaudit.core.record import MAIN, Part, Record
 from faceaudit.core.result import Result
-from faceaudit.core.sources.fillers import digest
 from faceaudit.core.tables import Table, Workings
 from faceaudit.files import sha256_of
 from faceaudit.stats.intervals import ALPHA

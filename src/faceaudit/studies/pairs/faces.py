@@ -4,18 +4,14 @@ Several images of one person may first be pooled into a template, as in IJB-C (M
 2018).
 """
 
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
 from faceaudit.core.grouping import Grouping, check_names
-from faceaudit.core.provenance import Origin
-from faceaudit.core.sources.embeddings import PROBE, degrade, read_inputs, with_measures
-from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
-from faceaudit.core.sources.quality import with_quality, worse_of
+from faceaudit.core.sources.faces import EMBEDDED, Faces, scores_between
+from faceaudit.core.sources.inputs import Inputs
+from faceaudit.core.sources.quality import worse_of
 from faceaudit.core.transactions import AS_TYPED, MATCHED, QUALITY, Transactions
 from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import Problem, Problems, choose_from, refuse
@@ -23,7 +19,6 @@ from faceaudit.inputs.manifest import IS_FILLER, Manifest
 from faceaudit.inputs.tables import ROW, Table
 from faceaudit.notes import Note, for_board, for_referee, if_any
 from faceaudit.progress import Progress
-from faceaudit.search.score import pair_scores
 from faceaudit.studies.pairs.all_pairs import NonMatedPairs, mated_pairs
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.pair_lists import PairList
@@ -41,12 +36,11 @@ class ComparedPairs(PairList):
     def __init__(self, options: PairsOptions, progress: Progress) -> None:
         assert options.manifest is not None
         listed, ijb = read_ijb(options.manifest, options.pairs)
-        inputs = read_inputs(options, progress, need_roles=False, manifest=listed)
+        inputs = Inputs(options, progress, manifest=listed or options.manifest)
         metric, own = inputs.metric, inputs.cohort.attributes
         measured = [name for name in MEASURES if name not in own and inputs.source is not None]
         check_names([*own, *measured], options, [*options.environment, *options.adjust_for])
-        check_against_metric(options.threshold, metric, [])
-        roles = not options.pairs and inputs.cohort.frame.filter(~IS_FILLER)["role"].count() > 0
+        roles = not options.pairs and inputs.people["role"].count() > 0
         images, protocol = _design(inputs.cohort, roles, options, ijb)
         if options.degrade and not (roles or options.pairs):
             raise refuse(
@@ -55,34 +49,28 @@ class ComparedPairs(PairList):
                 inputs.cohort.path,
             )
 
-        inputs, images = with_measures(replace(inputs, central=protocol.central), images, options)
-        images = with_quality(inputs.cohort, images, options)
-        found = inputs.embed(inputs.embedded[0] if inputs.embedded else images[ROW])
-        faces = found.cohort.where(pl.col(ROW).is_in(images[ROW].implode())).described_by(images)
-        check_against_metric(options.threshold, metric, [faces])
-        if roles:
-            counted = [n for r in ("reference", "probe") for n in intake(r, [faces.where(role=r)])]
-            is_probe = pl.col("role") == "probe"
-        else:  # Of a listed pair, the second picture is the probe.
-            counted = intake("image", [faces])
-            is_probe = pl.col("_template").is_in(protocol.frame["b"].implode())
-        worse = degrade(inputs, faces, is_probe, options.degrade, options.seed)
+        inputs.central = protocol.central
+        inputs.keep(images, fillers=False)
+        inputs.measure()
+        faces, _ = inputs.embed(None if roles else "image")
+        inputs.notes += protocol.notes
+        # Of a listed pair, the second picture is the probe.
+        is_second = pl.col("_template").is_in(protocol.frame["b"].implode())
+        self._degraded = inputs.degrade(faces, pl.col("role") == "probe" if roles else is_second)
 
-        self.options, self._metric, self._progress = options, metric, progress
+        self.options, self._inputs, self._metric = options, inputs, metric
         self._roles, self._pairs, self._is_pooled = roles, protocol.frame, options.template or ijb
-        self._degraded, self._bystanders = worse.faces, partial(found.bystanders, images)
         self._faces, notes = self._units(faces)
+        inputs.notes += notes
         self.frame, self._others = self._compared(self._faces, self._faces, options)
         self.attributes, self.lower_is_closer = inputs.cohort.attributes, lower_is_closer(metric)
         self.measured = [name for name in measured if name in options.factors]
-        self.conditions = worse.conditions
-        notes = [*found.notes, *protocol.notes, *worse.notes, *notes]
-        self.origin = Origin(inputs.system, found.hashes, counted, notes)
+        self.conditions, self.origin = inputs.conditions, inputs.origin
 
     def main(self) -> tuple[Transactions, Grouping, list[Note]]:
         pairs, grouping, notes = super().main()
         pairs = self._others.with_counted(pairs) if self._others else pairs
-        return pairs, grouping, [*self._bystanders(grouping, self.options.min_group), *notes]
+        return pairs, grouping, [*self._inputs.bystanders(grouping), *notes]
 
     def under_conditions(self, thresholds: list[float]) -> dict[str, Transactions]:
         fixed = self.options.model_copy(update={"threshold": thresholds, "target_fmr": None})
@@ -101,32 +89,22 @@ class ComparedPairs(PairList):
         self, faces: Faces, second: Faces, options: PairsOptions
     ) -> tuple[pl.DataFrame, NonMatedPairs | None]:
         """The ``frame``, with side ``b`` embedded as in ``second``; and what lists the rest."""
-        names = {"probe": pl.col("_name") if self._is_pooled else PROBE}
+        names = {"probe": pl.col("_name" if self._is_pooled else "probe")}
         if options.cases and not self._is_pooled:
             names[AS_TYPED + "path_a"] = pl.col("path")
         described = faces.frame.select("subject", f"^{QUALITY}$", *options.factors, **names)
         described = described.with_columns(
             pl.exclude("subject", QUALITY).cast(pl.String).cast(pl.Categorical)
         )
-        pairs = self._pairs.with_columns(score=_scores(faces, second, self._pairs, self._metric))
+        scores = scores_between(faces, self._pairs["a"], second, self._pairs["b"], self._metric)
+        pairs = self._pairs.with_columns(score=scores)
         if options.pairs:
             return _with_sides(pairs, described), None
-        others = NonMatedPairs(faces, self._roles, self._metric, options, self._progress)
+        others = NonMatedPairs(faces, self._roles, self._metric, options, self._inputs.progress)
         listed = _with_sides(pl.concat([pairs, others.best()]), described)
         role = pl.col("role") if self._roles else pl.lit("any")
         each = faces.frame.select(acquired=EMBEDDED, mated=False, role=role.cast(pl.Categorical))
         return pl.concat([listed, described.hstack(each)], how="diagonal"), others
-
-
-def _scores(faces: Faces, second: Faces, pairs: pl.DataFrame, metric: EmbeddingMetric) -> pl.Series:
-    """Each pair's score, which is null where either side has no embedding."""
-    a, b = faces.frame["_vector"].gather(pairs["a"]), second.frame["_vector"].gather(pairs["b"])
-    at, a, b = pl.DataFrame({"a": a, "b": b}).with_row_index().drop_nulls()
-    scores = pl.repeat(None, pairs.height, dtype=pl.Float64, eager=True)
-    if len(at):
-        found = pair_scores(faces.vectors, second.vectors, a.to_numpy(), b.to_numpy(), metric)
-        scores.scatter(at, found)
-    return scores
 
 
 def _design(

@@ -36,7 +36,7 @@ from faceaudit.inputs.score_files import (
     with_outcomes,
     with_same_accents,
 )
-from faceaudit.inputs.subjects import check_listed, id_notes, join_attributes, read_subjects
+from faceaudit.inputs.subjects import id_notes, join_attributes, read_subjects
 from faceaudit.inputs.tables import ROW, Table, about, rounded_ids
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, if_any
@@ -330,11 +330,9 @@ def _with_attributes(
     once = Table(pairs.path, sides.with_columns(pl.col(keys).cast(pl.String)))
     problems += rounded_ids(once, "subject")
     if people is not None:
-        check_listed(once, people, problems)
         needed = [name for name in factors if name in people.frame.columns]
         people = people.with_frame(people.frame.select("subject", ROW, *needed))
     joined = join_attributes(once, people, ["subject"], problems)
-    problems.raise_any()
     clean = joined.frame.select(pl.col(factors).cast(pl.Categorical))
     for side in SIDES if factors else ():
         on = [key + side for key in keys]

@@ -13,17 +13,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from faceaudit.core.grouping import Grouping
-from faceaudit.core.option_groups import SourceOptions
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
-from faceaudit.core.sources.embeddings import load_with_own_metric, read_inputs
-from faceaudit.core.sources.faces import EMBEDDED, Faces, check_against_metric, intake
-from faceaudit.core.sources.fillers import FILLER, draw_galleries, filler_sets, pooled
+from faceaudit.core.sources.faces import Faces, closest, usable
+from faceaudit.core.sources.fillers import among, draw_galleries, pooled
+from faceaudit.core.sources.inputs import Inputs, system_of
 from faceaudit.core.transactions import passes
-from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
+from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.inputs.manifest import IS_FILLER
 from faceaudit.inputs.values import SECOND
 from faceaudit.notes import Note, for_board
 from faceaudit.progress import Progress
@@ -51,7 +49,7 @@ def video_runs(options: LiveOptions, trial: Trial, progress: Progress) -> Runs:
         fix = "Give a vendor's log as alerts, or a system, a watchlist and each camera's video."
         raise refuse("There are no alerts to count.", fix, options.study)
     problems = Problems()
-    system = problems.attempt(partial(load_with_own_metric, options))
+    system = problems.attempt(partial(system_of, options))
     videos = [problems.attempt(partial(_open, camera, options)) for camera in options.camera]
     starts = [_start(camera, trial.site, options.study, problems) for camera in options.camera]
     trial.site.clock.check(problems)
@@ -150,48 +148,33 @@ class Watchlists:
                         "score": best.scores[:, 0],
                     }
                     found[id(gallery)] = pl.DataFrame(named)
-            options = [found[id(gallery)] for gallery, _ in parts]
-            closeness = [sign_of(self.metric) * one["score"].to_numpy() for one in options]
-            rows = np.argmax(closeness, axis=0) * len(vectors) + np.arange(len(vectors))
-            yield run, pl.concat(options)[rows]
+            yield run, closest([found[id(gallery)] for gallery, _ in parts], self.metric)
 
 
 def _enrol(system: System, options: LiveOptions, progress: Progress) -> Watchlists:
-    listed = {"manifest": options.watchlist, "subjects": None, "system": system, "detector": None}
-    inputs = read_inputs(options.part(SourceOptions, **listed), progress, need_roles=False)
-    check_against_metric(options.threshold, system.metric, [])
-    extras = filler_sets(inputs.cohort, inputs.fillers, options)
-    drawn = draw_galleries(options.watchlists, pooled(extras), Grouping([], [], {}, []), options)
+    inputs = Inputs(
+        options, progress, load=lambda: system, manifest=options.watchlist, subjects=None
+    )
+    pool, ungrouped = pooled(inputs.fillers), Grouping([], [], {}, [])
+    drawn = draw_galleries(options.watchlists, pool, ungrouped, options)
     # A still-image study's manifest serves as it is: its probes are not enrolled.
-    found = inputs.embed(inputs.cohort.frame.filter(pl.col("role").ne_missing("probe"))["_row"])
-    references = found.cohort.where(~IS_FILLER)
-    fillers = [
-        faces.described_by(frame)
-        for faces, frame in zip(
-            [found.cohort.where(IS_FILLER), *found.fillers], extras, strict=True
-        )
-    ]
-    if not len(usable := references.where(EMBEDDED)):
+    inputs.keep(inputs.people.filter(pl.col("role").ne_missing("probe")))
+    references, fillers = inputs.embed("reference")
+    if not (cohort := _parts(usable([references]), "subject")):
         raise refuse(
             "No reference has a usable face.", "Give each volunteer one.", options.watchlist
         )
-    check_against_metric(options.threshold, system.metric, [references, *fillers])
-    among = {MAIN: pl.lit(True)} | {
-        name: pl.col(FILLER).is_in(numbers.implode()) for name, numbers in drawn.items()
+    chosen = {name: usable(fillers, among(numbers)) for name, numbers in drawn.items()}
+    lists = {
+        name: _parts(sets, "_candidate")
+        for name, sets in ({MAIN: usable(fillers)} | chosen).items()
     }
-    hashes = {"watchlist" if name == "manifest" else name: h for name, h in found.hashes.items()}
-    counts = [*intake("reference", [references]), *intake("filler", fillers)]
-    return Watchlists(
-        Origin(inputs.system, hashes, counts, found.notes),
-        system.metric,
-        (usable.gallery(), usable.frame["subject"]),
-        {name: _parts(fillers, where) for name, where in among.items()},
-    )
+    inputs.hashes["watchlist"] = inputs.hashes.pop("manifest")
+    return Watchlists(inputs.origin, system.metric, cohort[0], lists)
 
 
-def _parts(fillers: list[Faces], where: pl.Expr) -> list[Part]:
-    chosen = (faces.where(where, EMBEDDED) for faces in fillers)
-    return [(faces.gallery(), faces.frame["_candidate"]) for faces in chosen if len(faces)]
+def _parts(sets: list[Faces], candidate: str) -> list[Part]:
+    return [(faces.gallery(), faces.frame[candidate]) for faces in sets]
 
 
 class _Log:
