@@ -96,6 +96,10 @@ class Table:
         """A column's text, null where it is absent, empty, or spelled as missing."""
         return self.frame.select(without_missing(self.text(column))).to_series()
 
+    def has(self, column: str) -> bool:
+        """Whether any row has a value in a column."""
+        return column in self.frame.columns and self.frame[column].count() > 0
+
     def other_columns(self, known: Sequence[str]) -> list[str]:
         """The user's named columns that are not among ``known``."""
         return [name for name in self.frame.columns if name not in known and name[0] != "_"]
@@ -184,10 +188,9 @@ class Table:
 
     def yes_no(self, column: str, problems: Problems) -> pl.Series:
         """A column as booleans, from yes/no, y/n, true/false, t/f or 1/0 in any case."""
-        cells = self.cells(column)
-        if not cells.count():
-            return pl.Series(column, dtype=pl.Boolean).clear(len(cells))
-        if cells.dtype == pl.Boolean:
+        if not self.has(column):
+            return pl.Series(column, dtype=pl.Boolean).clear(self.frame.height)
+        if (cells := self.frame[column]).dtype == pl.Boolean:
             return cells
         meant = {word: YES_NO.get(word.lower()) for word in cells.unique().drop_nulls()}
         value = cells.replace_strict(meant, default=None, return_dtype=pl.Boolean)

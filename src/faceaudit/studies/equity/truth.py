@@ -10,12 +10,7 @@ import polars as pl
 
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.grid import names_in
-from faceaudit.inputs.score_files import (
-    ATTACKS,
-    KEY_FILE,
-    as_tables,
-    read_grids,
-)
+from faceaudit.inputs.score_files import ATTACKS, KEY_FILE, as_tables, read_grids
 from faceaudit.inputs.subjects import HOW, near_fix, unknown_ids, with_near
 from faceaudit.inputs.tables import (
     A_TABLE,
@@ -28,10 +23,7 @@ from faceaudit.inputs.tables import (
 )
 from faceaudit.memory import Input
 from faceaudit.notes import Note, for_board, for_referee, if_any
-from faceaudit.studies.equity.candidate_lists import (
-    FILE,
-    CandidateLists,
-)
+from faceaudit.studies.equity.candidate_lists import FILE, CandidateLists
 
 TRUTH = ("probe", "subject", "mate")
 PROBE, SUBJECT, MATE = map(pl.col, TRUTH)

@@ -5,7 +5,6 @@ that is counted twice reads as too few of them.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,6 @@ from faceaudit.core.transactions import Transactions
 from faceaudit.errors import refuse
 from faceaudit.inputs.tables import ROW, Table, without_missing
 from faceaudit.inputs.values import are_totals
-from faceaudit.notes import for_board
 from faceaudit.stats.coincidence import agreement
 from faceaudit.studies.live.alert_counts import KEY, AlertCounter, places_in
 from faceaudit.studies.live.logs import DEPLOYMENT_COLUMNS
@@ -157,8 +155,8 @@ def _never_named(name: str, log: pl.DataFrame, passes: pl.DataFrame) -> Iterator
     if prefixed or rare or (named.is_empty() and people.height >= 3):
         what = "{table} never names {n:,} of {of:volunteer/volunteers}, so their passes are misses."
         fix = "Check that they were on the watchlist, under the passes' ids."
-        note = for_board("never_named", what, fix, table=name, n=unnamed.height, of=people.height)
-        yield Slip(note, certain=named.is_empty() and people.height >= 10)
+        certain, n = named.is_empty() and people.height >= 10, unnamed.height
+        yield Slip.of("never_named", what, fix, certain=certain, table=name, n=n, of=people.height)
 
 
 def empty_passes(log: pl.DataFrame, passes: pl.DataFrame) -> pl.DataFrame:
@@ -284,8 +282,8 @@ def counted_twice(crowd: Table) -> Iterator[Slip]:
             "All rows are added up, so remove totals and copies. Keep one breakdown, or give a row "
             "for each combination of groups."
         )
-        note = for_board("crowd_counted_twice", what, fix, table=crowd.path.name, row=row)
-        yield Slip(replace(note, closes_gates=True), certain)
+        facts = {"table": crowd.path.name, "row": row}
+        yield Slip.of("crowd_counted_twice", what, fix, certain=certain, closes_gates=True, **facts)
 
 
 def _repeats(crowd: pl.DataFrame, labels: list[str]) -> Iterator[tuple[pl.Series, bool]]:

@@ -92,8 +92,8 @@ class PairList:
         notes = []
         for factor in grouping.factors:
             differ = MATED & (pl.col(factor) != pl.col(MATCHED + factor))
-            if across := pairs.table.select(differ.sum()).item():
-                notes.append(for_board("mates_across_groups", wording, n=across, factor=factor))
+            across = pairs.table.select(differ.sum()).item()
+            notes += if_any(for_board("mates_across_groups", wording, n=across, factor=factor))
         return pairs, grouping, notes
 
     def under_conditions(self, thresholds: list[float]) -> dict[str, Transactions]:
@@ -180,7 +180,7 @@ def _read_files(options: PairsOptions) -> list[tuple[Table, list[str]]]:
         read = reader_of(PAIR_FORMATS, format, options.probes_in_rows, options.score_column)
         files.append(_one_file(path, read(path), people, options.factors, options.quality))
     for column, what in _ALL_OR_NONE.items():
-        having = {_has(table, column): table.path for table, _ in reversed(files)}
+        having = {table.has(column): table.path for table, _ in reversed(files)}
         if len(having) > 1:
             fault = f"This file has no {what}, and {having[True].name} has."
             raise refuse(fault, "Give every file the same columns.", having[False])
@@ -201,11 +201,6 @@ def _read_lists(options: PairsOptions) -> list[tuple[Table, list[str]]]:
         what = "--genuine and --impostor hold the same scores."
         raise refuse(what, "Name two files.", impostor.path)
     return files
-
-
-def _has(pairs: Table, column: str) -> bool:
-    """Whether any pair has a value in a column."""
-    return column in pairs.frame.columns and pairs.frame[column].count() > 0
 
 
 def _one_file(
@@ -240,10 +235,10 @@ def _one_file(
         raise refuse("There are no pairs here.", "Name a file that holds scores.", path)
     pairs = Table(path, pl.concat(frames, how="diagonal"))
     for column, what in _ALL_OR_NONE.items():
-        if _has(pairs, column):
+        if pairs.has(column):
             fix = f"Give the {what} in every row or in none."
             pairs.check(pl.col(column).is_null(), f"This pair has no {what}, and others have.", fix)
-    if people is not None and not _has(pairs, "subject_a"):
+    if people is not None and not pairs.has("subject_a"):
         fix = "Add the columns subject_a and subject_b, or drop --subjects."
         raise refuse("These pairs name nobody, so --subjects would go unused.", fix, path)
 
@@ -306,7 +301,7 @@ def _typed(table: Table) -> pl.DataFrame:
     for name in given:
         whole = whole.hash() + pl.col(name).to_physical().hash()
     kept = [A, B, MATED.fill_null(A == B), pl.col("score", ROW, "^fold$"), whole.alias(_WHOLE)]
-    if _has(rows, "image_a") and _has(rows, "image_b"):
+    if rows.has("image_a") and rows.has("image_b"):
         one, other = (who.hash().hash() + image.hash() for who, image in ((A, first), (B, second)))
         named = first.is_not_null() & second.is_not_null()
         kept += [pl.when(named).then(one.hash() + other.hash()).alias(_PAIR), first, second]

@@ -123,7 +123,7 @@ def _read_file(path: Input, names: pl.Series, subjects: pl.Series, templates: bo
 
     find = _by_id(names) if templates else _by_path(names)
     frame = _places(table, find, TEMPLATE if templates else "image", fix, problems)
-    if table.cells("fold").count():
+    if table.has("fold"):
         problems += table.empty("fold")
         frame = frame.with_columns(table.frame["fold"])
     problems.raise_any()
@@ -148,11 +148,10 @@ def _places(
     a, b = (find(table.frame[side]) for side in SIDES)
     lacking = f"This row lacks {'a' if noun == TEMPLATE else 'an'} {noun}."
     problems += table.problems(a.is_null() | b.is_null(), lacking, "Add it.")
+    absent = f"The manifest has no {noun} {{name!r}}."
     for side, found in zip(SIDES, (a, b), strict=True):
         named = table.with_columns(name=side)
-        problems += named.problems(
-            found == _ABSENT, lambda row: f"The manifest has no {noun} {row['name']!r}.", fix
-        )
+        problems += named.problems(found == _ABSENT, absent.format_map, fix)
         problems += named.problems(
             found == _SEVERAL,
             lambda row: f"Several of the manifest's images could be {row['name']!r}.",
