@@ -19,9 +19,9 @@ from typing import TypeGuard
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
+from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.files import first_bytes, reading, sha256_of, walk
-from faceaudit.inputs.grid import BLANKS, check_size
+from faceaudit.inputs.grid import TRIMMED, check_size
 from faceaudit.inputs.images import IMAGE_SUFFIXES, UnreadableImage, read_image
 from faceaudit.inputs.subjects import id_notes, join_attributes, read_subjects, subject_ids
 from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, about, read_table, row_problems
@@ -99,8 +99,8 @@ def read_filler_images(path: Input) -> Manifest:
     table = _listing(path, ["path"], COLUMNS, problems)
     recast = table.frame.filter(table.text("role").str.to_lowercase() != "filler").height
     wording = "{table} has {n:row/rows} of another role, used as fillers all the same."
-    notes = table.notes + if_any(for_referee("used_as_fillers", wording, table=A_TABLE, n=recast))
-    fillers = Table(path, table.frame.with_columns(role=pl.lit("filler")), notes)
+    note = for_referee("used_as_fillers", wording, table=A_TABLE, n=recast)
+    fillers = table.with_columns(role=pl.lit("filler")).noted(note)
     manifest = _build(fillers, True, problems, name="The list of fillers")
     problems.raise_any()
     return manifest
@@ -237,11 +237,8 @@ def read_list(path: Path) -> Table:
         what = f'"path" has {len(paths):,} entries and "id" has {len(ids):,}.'
         raise refuse(what, "Give one id for each path.", path)
     frame = _numbered(path=paths, subject=ids) if any(ids) else _numbered(path=paths)
-    table = Table(
-        path, frame.with_columns(pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None))
-    )
-    blank = table.problems(pl.col("path").is_null(), "This path is empty.", "Fill it in.")
-    Problems(blank).raise_any()
+    table = Table(path, frame.with_columns(TRIMMED))
+    table.check(pl.col("path").is_null(), "This path is empty.", "Fill it in.")
     return table
 
 
@@ -267,16 +264,9 @@ def _check_subfolders(listing: Table, problems: Problems) -> None:
 
 def _check_cells(table: Table, need_roles: bool, problems: Problems) -> None:
     """Add a problem for each unknown or missing role, and for each missing subject."""
-    role = table.text("role").str.to_lowercase()
-    problems += table.problems(
-        ~role.is_in(ROLES),
-        lambda row: f"{row['role']!r} is not a role.",
-        lambda row: choose_from(row["role"].lower(), ROLES),
-    )
-    if need_roles and "role" in table.frame.columns:
-        problems += table.problems(
-            role.is_null(), "This row has no role.", f"Use one of: {', '.join(ROLES)}."
-        )
+    role = table.one_of("role", ROLES, problems)
+    if need_roles:
+        problems += table.empty("role", fix=f"Use one of: {', '.join(ROLES)}.")
     if "subject" in table.frame.columns:
         problems += table.problems(
             pl.col("subject").is_null() & role.ne_missing("filler"),
@@ -298,7 +288,7 @@ def with_roles(listing: Table) -> Table:
         table=A_TABLE,
         n=defaults,
     )
-    return Table(listing.path, listing.frame.with_columns(role=role), listing.notes + if_any(note))
+    return listing.with_columns(role=role).noted(note)
 
 
 def _first_as_reference(table: Table, problems: Problems) -> Table:
@@ -316,7 +306,7 @@ def _first_as_reference(table: Table, problems: Problems) -> Table:
         "probes.",
         table=A_TABLE,
     )
-    return Table(table.path, table.frame.with_columns(role=role), [*table.notes, note])
+    return table.with_columns(role=role).noted(note)
 
 
 def _build(
@@ -385,9 +375,7 @@ def _hash(file: Path) -> str | None:
 
 
 def _check_images_exist(table: Table, problems: Problems) -> None:
-    problems += table.problems(
-        pl.col("path").is_null(), "This row has no path.", "Give the path of its image."
-    )
+    problems += table.empty("path", fix="Give the path of its image.")
     problems += table.problems(
         pl.col("path").is_not_null() & pl.col("_sha256").is_null(),
         lambda row: f"There is no image file {row['path']!r}.",

@@ -72,13 +72,11 @@ def read_subjects(path: Input | None, problems: Problems) -> Table | None:
     )
     if table is None or "subject" not in table.frame.columns:
         return None
-    problems += table.problems(
-        SUBJECT.is_null(), "This row has no subject.", "Fill it in, or remove the row."
-    )
+    problems += table.empty("subject", fix="Fill it in, or remove the row.")
     frame = table.frame.with_columns(subject_ids(table)).drop_nulls("subject")
     for name in table.other_columns(["subject"]):
         check_one_value(table.path, frame, name, problems)
-    return Table(table.path, frame, table.notes)
+    return table.with_frame(frame)
 
 
 def check_listed(rows: Table, subjects: Table, problems: Problems) -> None:
@@ -182,24 +180,10 @@ def _differ(one: pl.Expr, other: pl.Expr) -> pl.Expr:
 
 def check_one_value(path: Input, frame: pl.DataFrame, name: str, problems: Problems) -> None:
     """Add a problem for each subject whose rows differ in the column ``name``."""
-    repeats = (
-        frame.filter(SUBJECT.is_duplicated())
-        .select("subject", ROW, value=without_missing(pl.col(name)))
-        .drop_nulls("value")
-        .with_columns(
-            first=pl.col("value").first().over("subject"),
-            first_row=pl.col(ROW).first().over("subject"),
-        )
-    )
-    problems += row_problems(
-        path,
-        repeats.filter(_differ(pl.col("value"), pl.col("first"))),
-        lambda row: (
-            f"Subject {row['subject']!r} is listed twice: {name} is {row['value']!r} here and "
-            f"{row['first']!r} in row {row['first_row']}."
-        ),
-        "Keep one row for each subject.",
-    )
+    repeats = Table(path, frame.filter(SUBJECT.is_duplicated()))
+    given = repeats.with_columns(repeats.given(name))
+    fix = "They are listed twice: keep one row for each subject."
+    problems += given.conflicts("subject", name, fix, _differ)
 
 
 def _check_agreement(rows: Table, listed: pl.Series, subjects: Input, problems: Problems) -> None:

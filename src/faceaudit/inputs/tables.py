@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from operator import ne
 from typing import Any
 
 import polars as pl
@@ -129,12 +130,14 @@ class Table:
             for problem in self.problems(cells.is_null(), f"This row has no {cells.name}.", fix)
         )
 
-    def conflicts(self, key: str, column: str, fix: str) -> list[Problem]:
+    def conflicts(
+        self, key: str, column: str, fix: str, differ: Callable[[pl.Expr, pl.Expr], pl.Expr] = ne
+    ) -> list[Problem]:
         """A problem for each row whose ``key`` has another value of ``column`` further up."""
         rows = self.frame.drop_nulls([key, column])
         first = rows.with_columns(_was=pl.first(column).over(key), _in=pl.first(ROW).over(key))
         return self.with_frame(first).problems(
-            pl.col(column) != pl.col("_was"),
+            differ(pl.col(column), pl.col("_was")),
             lambda row: (
                 f"The {key} {row[key]!r} has the {column} {row[column]!r} here and "
                 f"{row['_was']!r} in row {row['_in']}."

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from faceaudit.core.provenance import digest
-from faceaudit.errors import Problem, Problems, choose_from, refuse
+from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import sha256_of
 from faceaudit.inputs.manifest import COLUMNS, resolve_paths
@@ -153,10 +153,9 @@ def _from_manifest(path: Input) -> tuple[list[Person], Table, list[Note]]:
     problems = Problems()
     table = read_table(path, ("subject", "path"), ("role", "consent"), problems=problems)
     problems.raise_any()
-    role = table.text("role").str.to_lowercase().fill_null("scan")
     frame = table.frame.with_columns(
         subject_ids(table),
-        role=role,
+        role=table.one_of("role", ROLES, problems).fill_null("scan"),
         _file=resolve_paths(table.frame["path"], path.parent),
         _consent=table.yes_no("consent", problems),
     )
@@ -185,15 +184,7 @@ def _from_manifest(path: Input) -> tuple[list[Person], Table, list[Note]]:
 
 def _check_rows(table: Table, problems: Problems) -> None:
     role, subject = pl.col("role"), pl.col("subject")
-    for column in ("subject", "path"):
-        problems += table.problems(
-            pl.col(column).is_null(), f"This row has no {column}.", "Fill it in."
-        )
-    problems += table.problems(
-        ~role.is_in(ROLES),
-        lambda row: f"{row['role']!r} is not a role.",
-        lambda row: choose_from(row["role"], ROLES),
-    )
+    problems += table.empty("subject", "path")
     problems += table.problems(
         (role == "photo") & pl.col("_consent").ne_missing(True),
         "This photograph has no consent to be matched against scans.",

@@ -151,7 +151,7 @@ def _check_sides(images: Table, roles: bool) -> list[Note]:
     problems, role = Problems(), pl.col("role")
     if roles:
         fix = "Use probe or reference; with no role column, every image meets every other."
-        problems += images.problems(role.is_null(), "This row has no role.", fix)
+        problems += images.empty("role", fix=fix)
         for absent in sorted({"probe", "reference"} - set(images.frame["role"].unique())):
             problems.append(Problem(f"No row has the role {absent}.", fix, images.path))
 
@@ -195,21 +195,12 @@ def _with_templates(images: Table, column: str, by_role: bool) -> pl.DataFrame:
     if (name := column_name(column)) not in known:
         what = f"There is no column {column!r} to make templates by."
         raise refuse(what, choose_from(name, known), images.path)
-    first = pl.struct("subject", ROW).first().over(name)
-    table = Table(images.path, images.frame.with_columns(_name=name, _first=first))
-    given = pl.col("_name").is_not_null()
-    problems = Problems(table.problems(~given, f"This row has no {name}.", "Fill it in."))
-    problems += table.problems(
-        given & (pl.col("subject") != pl.col("_first").struct["subject"]),
-        lambda row: (
-            f"The template {row['_name']!r} has subject {row['subject']!r} here and "
-            f"{row['_first']['subject']!r} in row {row['_first'][ROW]}."
-        ),
-        "A template is of one person: give each their own ids.",
-    )
+    problems = images.empty(name)
+    fix = "A template is of one person: give each their own ids."
+    problems += images.with_columns(template=name).conflicts("template", "subject", fix)
     problems.raise_any()
-    start = pl.col(ROW).min().over("_name", *["role"] * by_role)
-    return table.frame.drop("_first").with_columns(_template=start.rank("dense").cast(pl.Int64) - 1)
+    start = pl.col(ROW).min().over(name, *["role"] * by_role)
+    return images.frame.with_columns(_name=name, _template=start.rank("dense").cast(pl.Int64) - 1)
 
 
 def _pooled(
