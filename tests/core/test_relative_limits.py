@@ -135,7 +135,8 @@ def test_the_page_says_at_which_threshold_a_limit_is_shown(tmp_path):
     scores = [0.52] * 40 + [0.2] * 2 + [0.7, 0.8, 0.9] * 100
     page = page_of(scores, tmp_path, require="fnir<=0.05", by="group")
     assert "would show it for all at a threshold of 0.5" in page
-    assert "There, misses are 0.58%, against 12.3% now." in page  # 2 and 42 of 342.
+    # 2 and 42 of 342.
+    assert re.search(r"misses are 0\.58% \(.*?\), against 12\.3% at the threshold in use", page)
 
 
 def test_the_page_words_a_limit_against_everyone(tmp_path):

@@ -252,9 +252,11 @@ def test_a_ratio_too_large_to_mean_anything_gives_way_to_points(write):
 def test_curves_pass_through_the_estimates(small_study, pick):
     result = audit_equity(**small_study)
     analysis, table, at = result.record.analysis, result.estimates, small_study["threshold"]
-    missed, false = curves.error_curves(result.transactions, np.array([at]), analysis)
-    assert 1 - missed[0] == pytest.approx(pick(table, "tpir", rank=1, threshold=at)["value"])
-    assert false[0] == pick(table, "fpir", threshold=at)["value"] > 0
+    (errors,) = curves.trade_offs(result.conditions["main"], 1, "all", ["all"]).values()
+    assert 1 - errors.misses(at) == pytest.approx(
+        pick(table, "tpir", rank=1, threshold=at)["value"]
+    )
+    assert errors.false_matches(at) == pick(table, "fpir", threshold=at)["value"] > 0
     ranks = curves.rank_curve(result.transactions.filter("mated"), 10)
     assert ranks[[0, 9]].tolist() == [pick(table, "tpir", rank=r)["value"] for r in (1, 10)]
     _, matches = curves.false_matches(result.transactions, "ethnicity", analysis)["A"]

@@ -121,6 +121,9 @@ def test_no_gap_is_not_said_of_a_threshold_at_which_an_audit_shows_one():
     assert any(swept["threshold"].max() < at < start for at in view.swept_thresholds)
     alone = audit_equity(**options, threshold=start).comparisons.filter("primary", metric="fpir")
     assert "differs" not in alone["verdict"]
+    saved = view.result.tables["threshold_gaps"].filter(metric="fpir")
+    assert swept["threshold"].max() < saved.filter("may_differ")["threshold"].max() < start
+    assert not saved.filter(threshold=0.45)["may_differ"].item()
 
 
 def test_a_chosen_threshold_is_short_and_has_both_ranges():

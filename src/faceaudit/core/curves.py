@@ -5,7 +5,8 @@ choose is always an observed score, or a rung on which pairs were counted. A sco
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faceaudit.core.groups import ALL, NOT_GIVEN, factors_of, group_of, groups_of
-from faceaudit.core.metrics import Measure, Metric, errors_of
+from faceaudit.core.metrics import Measure
 from faceaudit.core.record import Analysis
 from faceaudit.core.transactions import ACQUIRED, COUNTED, MATCHED, MATED, Transactions, passes
 from faceaudit.errors import refuse
@@ -44,33 +45,6 @@ def rank_curve(mated: pl.DataFrame, deepest: int) -> Floats:
     ranks = mated.select("rank", "acquired").filter(ACQUIRED, pl.col("rank") <= deepest)["rank"]
     found = np.bincount(ranks.to_numpy(), minlength=deepest + 1)[1:]
     return np.cumsum(found) / mated.height
-
-
-def error_curves(attempts: pl.DataFrame, thresholds: Floats, analysis: Analysis) -> list[Floats]:
-    """The rate of each headline error at each threshold. NaN where there are no trials."""
-    transactions = Transactions.saved(attempts, analysis)
-    sign = transactions.sign
-
-    def passing(values: pl.Series) -> Floats:
-        scores = np.sort(sign * values.drop_nulls().to_numpy())
-        return len(scores) - np.searchsorted(scores, sign * thresholds).astype(np.float64)
-
-    def curve(metric: Metric) -> Floats:
-        rows = attempts.filter(metric.rows)
-        any_score = replace(metric.at_operating_point(analysis), threshold=None)
-        eligible = (
-            rows
-            if metric.counts_rejections
-            else rows.filter(metric.counted(transactions, any_score))
-        )
-        events = passing(eligible["score"])
-        if lapses_at := transactions.kind.lapses_at:
-            events -= passing(eligible[lapses_at])
-        trials = rows.select(metric.unit.trials(transactions, any_score).sum()).item()
-        share = events / (float(trials) or np.nan)
-        return 1 - share if metric.mated else share
-
-    return [curve(metric) for metric in errors_of(analysis)]
 
 
 def losses(mated: pl.DataFrame, term: str, analysis: Analysis) -> dict[str, dict[str, int]]:
@@ -163,7 +137,8 @@ class TradeOff:
         """Of some of the ``rows`` by person, or of all."""
         rows = transactions.by_person.table if rows is None else rows
         metric = transactions.kind.false_match
-        rows = rows.with_columns(trials=metric.unit.trials(transactions, Measure(metric.name)))
+        trials = metric.unit.trials(transactions, Measure(metric.name))
+        rows = rows.with_columns(trials=pl.when(MATED).then(1).otherwise(trials))
         if "_person" not in rows.columns:
             rows = rows.with_columns(_person=pl.lit(-1))
         rows = rows.select("_person", "mated", "score", "trials", f"^{COUNTED}$")
@@ -224,6 +199,22 @@ class TradeOff:
         if not len(gaps) or (gaps.max() < 0 and self.floor > -math.inf):
             return None
         return float(thresholds[np.abs(gaps).round(12).argmin()])
+
+
+def trade_offs(
+    transactions: Transactions, rank: int | None, term: str, groups: Iterable[str]
+) -> dict[str, TradeOff]:
+    """Some groups' errors, for drawing. A mate beyond ``rank`` is missed whatever its score."""
+    in_rank = ~MATED | transactions.within_rank(rank)
+    rows = transactions.by_person.table.with_columns(pl.when(in_rank).then("score"))
+    if lapses_at := transactions.kind.lapses_at:
+        # From the score at which an alert joins a stronger one, it is taken off the count again.
+        lapses = rows.drop_nulls(lapses_at).with_columns(pl.lit(-1).alias(COUNTED), score=lapses_at)
+        rows = pl.concat([rows, lapses], how="diagonal")
+    if term == ALL:
+        return {ALL: TradeOff.of(transactions, rows)}
+    rows = rows.select(pl.exclude(pl.Categorical, pl.List(pl.Int64)), _group=group_of(term))
+    return {name: TradeOff.of(transactions, rows.filter(_group=name)) for name in groups}
 
 
 def threshold_for(transactions: Transactions, target: float) -> float:

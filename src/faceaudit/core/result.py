@@ -143,7 +143,8 @@ class Result:
             By default, the chart of the first page: ``"errors-by-group"``, or ``"matches"`` for
             head scans. Where the result has the data, there are also ``"rank-curves"``,
             ``"trade-off"``, ``"thresholds"``, ``"false-match-map"``, ``"by-gallery"``,
-            ``"by-size"``, ``"discard"`` and ``"distances"``.
+            ``"by-size"``, ``"discard"`` and ``"distances"``, and for pairs ``"det"`` and
+            ``"scores"``.
 
         Returns
         -------

@@ -194,22 +194,27 @@ THRESHOLD_GAPS = pl.Schema(
         **dict.fromkeys(["metric", "factor"], pl.String()),
         "threshold": pl.Float64(),
         **dict.fromkeys(["verdict", "worse"], pl.String()),
+        "may_differ": pl.Boolean(),
     }
 )
-"""Where groups differ, ``worse`` is the one with more errors in the clearest such pair."""
+"""Where groups differ, ``worse`` is the one with more errors in the clearest such pair.
+
+``may_differ`` is whether an audit at that threshold alone might show a gap, with its fewer checks.
+"""
 
 Finding = tuple[Verdict, str | None]
 """A row's ``verdict`` and ``worse``."""
 
 
 def gaps_of(
-    sweep: Sequence[list[Cell]], comparisons: pl.DataFrame, analysis: Analysis
+    sweep: Sequence[list[Cell]], rates: pl.DataFrame, comparisons: pl.DataFrame, analysis: Analysis
 ) -> pl.DataFrame:
     """Whether the groups of each primary term differ, at each threshold.
 
     The 5% chance of a false alarm is divided among all pairs, errors, terms and thresholds
     (Bonferroni). A threshold that repeats the last one's counts, or at which every trial has the
     same outcome, is no further look. A gap that ``comparisons`` shows stands here too.
+    ``rates`` are the sweep's saved estimates.
     """
     looks: list[tuple[list[Cell], list[float | None]]] = []  # Counts, and where they are so.
     for every in sweep:
@@ -232,7 +237,27 @@ def gaps_of(
         rows += [(*key, *found) for key in about]
     covered = {row[:3] for row in rows}  # Totals have comparisons, and no sweep.
     rows += [(*key, *found) for key, found in shown.items() if key not in covered]
+    apart = set(_ranges_apart(rates, analysis))
+    rows = [(*row, row[:3] in apart) for row in rows]
     return pl.DataFrame(rows, schema=THRESHOLD_GAPS, orient="row")
+
+
+def _ranges_apart(rates: pl.DataFrame, analysis: Analysis) -> Iterator[tuple[str, str, float]]:
+    """The metrics, terms and thresholds at which some gap's plain 95% range excludes zero.
+
+    That range is combined from the two groups' own. The operating threshold is left out, since its
+    audit is this one.
+    """
+    others = rates.filter(
+        pl.col("factor").is_in(analysis.primary),
+        pl.col("threshold").ne_missing(analysis.threshold),
+        pl.col("value").is_not_null(),
+    )
+    looks = others.group_by("metric", "factor", "threshold").agg("group", "value", "low", "high")
+    for metric, term, at, groups, *ends in looks.iter_rows():
+        value, low, high = np.array(ends)[:, [analysis.compares(term, one) for one in groups]]
+        if (value[:, None] - value > np.hypot((value - low)[:, None], high - value)).any():
+            yield metric, term, at
 
 
 def _shown_gaps(comparisons: pl.DataFrame, analysis: Analysis) -> dict[Any, Finding]:

@@ -156,6 +156,12 @@ def workings_of(
     return (study_named(record.audit).workings or Workings)(record, conditions, saved)
 
 
+def _threshold_gaps(work: Workings) -> pl.DataFrame:
+    judged = work.at_worst if work.analysis.may_recur else work
+    rates, tests = work.table("thresholds"), judged.table("comparisons")
+    return sweep.gaps_of(judged.swept, rates, tests, judged.analysis)
+
+
 STANDARD = {
     table.name: table
     for table in (
@@ -193,7 +199,7 @@ STANDARD = {
             "threshold_gaps",
             "Whether the groups differ at each threshold.",
             sweep.THRESHOLD_GAPS,
-            lambda work: sweep.gaps_of(work.swept, work.table("comparisons"), work.analysis),
+            _threshold_gaps,
         ),
         Table(
             "requirements",
@@ -262,7 +268,7 @@ def _made_at_worst(name: str) -> Table:
 _RECURRING = (
     _judged_at_worst("comparisons", lambda w: recurrence.comparisons_stand(w.pairs, w.analysis)),
     _judged_at_worst("requirements", lambda w: recurrence.requirements_stand(w.limits, w.analysis)),
-    *map(_made_at_worst, ("interactions", "threshold_gaps", "remedies")),
+    *map(_made_at_worst, ("interactions", "remedies")),
 )
 """The tables that hold verdicts, for attempts whose people are not known."""
 

@@ -62,12 +62,13 @@ _NARROWEST = for_board(
 )
 
 
-def facts(view: View, data: str | None = None, target: float | None = None) -> list[Point]:
-    """What was tested. ``target`` is the false match rate that the threshold was set for."""
+def facts(view: View, data: str | None = None) -> list[Point]:
+    """What was tested."""
     threshold = "None. No cut-off was set for how alike two faces must be to match."
     if (at := view.analysis.threshold) is not None:
         threshold = f"{CUT_OFF}: a score of {about(at)} or {view.closer} is a match"
-        threshold += f", set for at most {100 * target:g}% false matches" if target else ""
+        if target := view.analysis.matched_fpir:
+            threshold += f", set for at most {100 * target:g}% false matches"
     made = count(view.attempts.height, view.miss.words.trial, view.miss.trials)
     return [
         Point("System", system(view)),
@@ -162,16 +163,22 @@ def gallery(attempts: pl.DataFrame) -> str | None:
     return largest if sizes[-1] - sizes[0] <= 1 else f"{sizes[0]:,} to {largest}"
 
 
-def limits(view: View) -> list[str]:
-    """What no audit of a sample of people can show."""
-    if not view.analysis.terms:
-        return ["Who the errors fall on: no groups were compared."]
-    return [
-        "Whether groups are treated alike where it found no gap. A test can overlook a real gap.",
-        "Why a gap arises. Groups may differ in ways not recorded, such as how they were "
-        "photographed.",
-        *withheld(view),
-    ]
+def limits(view: View, own: Sequence[str] = ()) -> list[str]:
+    """What a study's ``own`` kind of test cannot show, and then what no sample of people can."""
+    of_groups = ["Who the errors fall on: no groups were compared."]
+    if view.analysis.terms:
+        of_groups = [
+            "Whether groups are treated alike where it found no gap. A test can overlook a real "
+            "gap.",
+            "Why a gap arises. Groups may differ in ways not recorded, such as how they were "
+            "photographed.",
+            *withheld(view),
+        ]
+    chosen = (
+        "Whether the threshold will meet its target in use. It was chosen on these same "
+        f"{view.false_match.trials}, which flatters it."
+    )
+    return [*own, *of_groups, *[chosen] * bool(view.analysis.matched_fpir)]
 
 
 def withheld(view: View) -> list[str]:
@@ -206,12 +213,12 @@ def withheld(view: View) -> list[str]:
 
 def evidence(view: View) -> list[Section]:
     """The sections for whoever checks, before the tables of every number."""
-    trade_off = figures.trade_off(view) if view.has_gallery else None
-    curves = trade_off, tables.at_fixed_rates(view), figures.against_threshold(view)
+    curves = figures.Curves(view)
+    swept = curves.against_threshold("thresholds") or thresholds.table_of(view)
     return [
         flow(view),
         Section("Ranks", [figures.rank_curves(view)]),
-        Section("Thresholds", [*thresholds.blocks(view), *curves]),
+        Section("Thresholds", [thresholds.no_gap_from(view), swept, curves.trade_off("trade-off")]),
     ]
 
 
@@ -240,7 +247,7 @@ def design(view: View) -> str:
     return " ".join(said)
 
 
-def every_number(view: View) -> Section:
+def every_number(view: View, listed: tables.Listing) -> Section:
     """The saved tables of estimates and tests."""
     text = (
         "A difference is the rate under Group minus that under Versus, in percentage points. "
@@ -254,8 +261,8 @@ def every_number(view: View) -> Section:
         text = f"{found} {text}"
     if view.allows_for_recurrence:
         text += " The verdicts allow for people who recur, and the intervals do not."
-    compared = (tables.comparisons(view, primary=primary) for primary in (True, False))
-    rest = tables.interactions(view), tables.summaries(view), tables.estimates(view)
+    compared = (tables.comparisons(view, listed, primary=primary) for primary in (True, False))
+    rest = tables.interactions(view, listed), tables.summaries(view), tables.estimates(view, listed)
     return Section("Estimates and comparisons", [text, *compared, *rest])
 
 

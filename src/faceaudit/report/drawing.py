@@ -184,22 +184,6 @@ class Lines(Panel):
         super().__init__(title, 2.2, 0.8, 0.2, 0.58 + 0.21 * self.legend_rows)
 
 
-def det(
-    title: str, x: Scale, y: Scale, groups: Mapping[str, tuple[ArrayLike, ArrayLike, ArrayLike]]
-) -> list[Panel]:
-    """Detection error trade-off curves, as one panel, or none if no point is on the scales.
-
-    Each group has its false matches, its misses, and whether each point is the operating one.
-    """
-    series, marks = {}, {}
-    for name, (false, missed, operating) in groups.items():
-        rates = np.array([false, missed], float)
-        if (inside := ((rates > 0) & ((rates < 1) | x.log)).all(axis=0)).any():
-            series[name] = rates[0, inside], rates[1, inside]
-            marks[name] = np.flatnonzero(np.asarray(operating)[inside]).tolist()
-    return [Lines(title, x, y, series, marked=marks, legend=len(groups) > 1)] if series else []
-
-
 class HeatMap(Panel):
     """A grid of rates, each printed in its cell."""
 

@@ -1,24 +1,70 @@
-"""The figures that audits share, each with its caption and its table."""
+"""The figures that audits share, each with its caption and its table.
 
-from collections.abc import Mapping, Sequence
+First come those of rates, and then those that ``Curves`` draws from scores. Searches, pairs and
+passes all have them from here, each in its own words.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from faceaudit.core import counting, curves
+from faceaudit.core.curves import Floats, TradeOff
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
-from faceaudit.core.sweep import round_thresholds
-from faceaudit.core.transactions import MATED
-from faceaudit.report import drawing
-from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Panel, Scale
+from faceaudit.core.record import MAIN
+from faceaudit.core.transactions import COUNTED
+from faceaudit.report import drawing, tables, thresholds
+from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Lines, Panel, Scale
 from faceaudit.report.parts import Figure, TextTable
-from faceaudit.report.phrases import about, percent, score, whole
+from faceaudit.report.phrases import NONE, about, percent, score
 from faceaudit.report.tables import RATE_COLUMNS, labels, rate_cells
 from faceaudit.report.view import Error, Row, View
 
-_FPIR = Scale("Strangers falsely matched (FPIR)", percent=True, log=True)
-_FNIR = Scale("Right person missed (FNIR)", percent=True, log=True)
+_DET = (
+    "A detection error trade-off (DET) curve follows one group as the threshold moves. Lower and "
+    "further left is better, and a rate of zero is off the scale. The marker is the threshold in "
+    "use: groups can share a curve and still sit at different places on it."
+)
+_OVERLAP = "The less that mated and non-mated scores overlap, the better the best trade."
+
+
+class Placed(NamedTuple):
+    """A rate of some error, and where it stands in a chart of dots."""
+
+    error: Error
+    panel: str
+    heading: str
+    label: str
+    rate: Row
+
+
+def dot_chart(
+    view: View, rates: Iterable[Placed], caption: str, columns: Sequence[str], guide: bool = False
+) -> tuple[list[Panel], TextTable]:
+    """Rates as dots with their ranges, each error on its own axis and in its own colour.
+
+    Their table has this ``caption``, and these ``columns`` for the panel, heading and label.
+    """
+    charts: dict[tuple[Error, str], dict[str, list[Dot]]] = defaultdict(lambda: defaultdict(list))
+    panels, rows = [], []
+    for error, panel, heading, label, rate in rates:
+        why = "not estimated"
+        if rate["method"] == str(counting.withheld(view.analysis)):
+            why = "too few" if rate["subjects"] is None else "too few people"
+        dot = Dot(label, rate["value"], rate["low"], rate["high"], why)
+        charts[error, panel]["" if heading == label == "Everyone" else heading].append(dot)
+        rows.append([panel, heading, label, *rate_cells(rate)])
+    for (error, panel), blocks in charts.items():
+        axis = Scale(f"Share of {error.trials} {error.verb}", True, anchor=int(error.as_success))
+        panels += drawing.dots(panel, axis, blocks, COLOURS[not error.is_miss], guide=guide)
+    return panels, TextTable(caption, [*columns, *RATE_COLUMNS], rows, 3)
 
 
 def by_group(view: View) -> Figure:
@@ -26,46 +72,27 @@ def by_group(view: View) -> Figure:
 
     A page that says how often people were found charts only that, so that its axes run one way.
     """
-    panels, cells = [], []
+    rates = []
     for error in [view.miss] if view.miss.as_success else view.errors:
-        blocks = {}
         for term in [ALL, *view.analysis.terms]:
             rows = view.rates(error.measure, term)
-            if error.of_crowd and all(row["value"] is None for row in rows):
-                continue
-            blocks["" if term == ALL else view.title(term)] = [dot(view, row) for row in rows]
-            cells += [[error.name, *labels(view, row), *rate_cells(row)] for row in rows]
-        panels += error_panels(error, error.name, blocks, guide=True)
-    title, way = "Errors by group", "Further left is better."
+            if not error.of_crowd or any(row["value"] is not None for row in rows):
+                rates += [
+                    Placed(error, error.name, view.title(term), view.label(r), r) for r in rows
+                ]
+    title, way, first = "Errors by group", "Further left is better.", "Error"
     if view.miss.as_success:
         title, way = "People found, by group", "Further right means found more often."
-    columns = ["Measure" if view.miss.as_success else "Error", "Factor", "Group", *RATE_COLUMNS]
+        first = "Measure"
+    caption = f"{title}, at {operating_point(view)}"
     return Figure(
         "errors-by-group",
         title,
         f"{way} A dot is the rate in this test. Its bar is the 95% range, where the true rate is "
         "likely to lie: a long bar means little evidence. The dotted line is the rate for "
         "everyone.",
-        panels,
-        TextTable(f"{title}, at {operating_point(view)}", columns, cells, labels=3),
+        *dot_chart(view, rates, caption, [first, "Factor", "Group"], guide=True),
     )
-
-
-def dot(view: View, row: Row, label: str | None = None) -> Dot:
-    """An estimate as a dot with its range, or with the reason why it has none."""
-    why = "not estimated"
-    if row["method"] == str(counting.withheld(view.analysis)):
-        why = "too few" if row["subjects"] is None else "too few people"
-    return Dot(label or view.label(row), row["value"], row["low"], row["high"], why)
-
-
-def error_panels(
-    error: Error, title: str, blocks: Mapping[str, Sequence[Dot]], *, guide: bool = False
-) -> list[Panel]:
-    """Dots of one kind of error, on its own axis and in its own colour."""
-    label = f"Share of {error.trials} {error.verb}"
-    axis = Scale(label, percent=True, anchor=int(error.as_success))
-    return drawing.dots(title, axis, blocks, COLOURS[not error.is_miss], guide=guide)
 
 
 def operating_point(view: View) -> str:
@@ -90,7 +117,7 @@ def rank_curves(view: View) -> Figure | None:
                 name = view.label({"factor": term, "group": group})
                 series[name] = steps, curves.rank_curve(part, deepest)
                 marks[name] = [round(deepest ** (place / (len(parts) + 1))) - 1]
-            panels.append(drawing.Lines(view.title(term), x, y, series, marked=marks, steps=True))
+            panels.append(Lines(view.title(term), x, y, series, marked=marks, steps=True))
         by_rank = (view.estimates(Measure("tpir", rank), term) for rank in ranks)
         for own in zip(*filter(None, by_rank), strict=True):
             rows.append([*labels(view, own[0]), *(percent(row["value"]) for row in own)])
@@ -104,90 +131,6 @@ def rank_curves(view: View) -> Figure | None:
         "scale." + left_out(view),
         panels,
         TextTable("tpir by rank alone, with no threshold", columns, rows, 2),
-    )
-
-
-def trade_off(view: View) -> Figure | None:
-    """The DET plot of searches: FNIR against FPIR as the threshold moves, both logarithmic."""
-    analysis, best = view.analysis, view.attempts.filter(~MATED)["score"].drop_nulls()
-    if view.mated.is_empty() or best.n_unique() < 2:
-        return None
-    best, operating = best.sort(descending=not analysis.lower_is_closer), analysis.thresholds[:1]
-    places = np.unique(np.geomspace(1, len(best), 160).round().astype(int)) - 1
-    grid = np.unique([*best.gather(places), *operating])
-    # The table's thresholds are those at which everyone's fpir comes nearest to round figures.
-    overall = curves.error_curves(view.attempts, grid, analysis)[1]
-    near = [float(score(grid[np.abs(overall - rate).argmin()])) for rate in (0.001, 0.01, 0.1)]
-    grid = np.unique([*grid, *near])
-    panels, rows = [], []
-    for term in [ALL, *analysis.terms]:
-        parts = curves.split(view.attempts, term, analysis, "mated", "acquired", "rank", "score")
-        series = {}
-        for group, part in parts.items():
-            missed, false = curves.error_curves(part, grid, analysis)
-            series[view.group(term, group)] = false, missed, np.isin(grid, operating)
-            whose = labels(view, {"factor": term, "group": group})
-            for at in np.flatnonzero(np.isin(grid, [*operating, *near])):
-                rates = percent(missed[at]), percent(false[at])
-                rows.append([*whose, about(float(grid[at])), *rates])
-        if len(parts) <= MOST_LINES:
-            panels += drawing.det(view.title(term), _FPIR, _FNIR, series)
-    columns = ["Factor", "Group", "Threshold", "Missed", "Falsely matched"]
-    return Figure(
-        "trade-off",
-        "What does one kind of error cost in the other?",
-        "Detection error trade-off (DET) curves, on logarithmic axes. Each follows one group as "
-        "the threshold moves. Lower and further left is better. The marker is the threshold in "
-        "use: groups can share a curve and still sit at different places on it. A rate of zero is "
-        "off the scale, so a group with no misses or no false matches is in the table only."
-        + left_out(view),
-        panels,
-        TextTable("Both errors at a few thresholds", columns, rows, 2),
-    )
-
-
-def has_spread(scores: curves.Floats) -> bool:
-    """Scores that are all but equal, or of no drawable size, have no picture."""
-    size = np.abs(scores).max(initial=0)
-    return bool(size >= 1e-100 and 1e-9 * size < np.ptp(scores / 2) < 1e100)
-
-
-def against_threshold(view: View) -> Figure | None:
-    """Both errors against the threshold, beside the scores that give rise to them."""
-    scored = view.attempts.select("mated", "score").drop_nulls()
-    if not has_spread(values := scored["score"].to_numpy()):
-        return None
-
-    def rates_at(thresholds: curves.Floats) -> dict[str, curves.Floats]:
-        both = curves.error_curves(view.attempts, thresholds, view.analysis)
-        named = zip(("Missed", "Falsely matched"), both, strict=True)
-        return {name: curve for name, curve in named if not np.isnan(curve).all()}
-
-    edges, fine = (np.linspace(values.min(), values.max(), steps) for steps in (41, 201))
-    shown = np.array(round_thresholds(edges[0], edges[-1]))
-    cells = {"Threshold": [about(float(at)) for at in shown]}
-    cells |= {name: list(map(percent, curve)) for name, curve in rates_at(shown).items()}
-    shares, guide = {}, view.analysis.threshold
-    for name, mated in ("The mate", True), ("Best non-mate", False):
-        if len(scores := scored.filter(mated=mated)["score"].to_numpy()):
-            shares[name] = edges, np.append(np.histogram(scores, edges)[0], 0) / len(scores)
-            cells[f"{name}: scores below it"] = [whole(int((scores < at).sum())) for at in shown]
-    x = Scale(f"Threshold ({view.closer} is stricter)")
-    y = Scale(f"Share of {view.miss.trials}", percent=True)
-    errors = {name: (fine, curve) for name, curve in rates_at(fine).items()}
-    panels = [drawing.Lines("Both errors", x, y, errors, guide=guide)]
-    x, y = Scale(f"Score ({view.closer} is closer)"), Scale("Share of scores", percent=True)
-    panels.append(drawing.Lines("Scores", x, y, shares, guide=guide, steps=True))
-    rows = list(zip(*cells.values(), strict=True))
-    return Figure(
-        "thresholds",
-        "Where could the threshold go?",
-        "A stricter threshold trades false matches for misses. The less the two kinds of score "
-        "overlap, the better the best trade."
-        + " The upright line is the threshold in use."
-        * (guide is not None),
-        panels,
-        TextTable("Errors and scores by threshold", list(cells), rows),
     )
 
 
@@ -230,3 +173,201 @@ def left_out(view: View) -> str:
     counts = view.result.estimates.drop_nulls("value").group_by("factor").agg(pl.n_unique("group"))
     crowded = (counts["group"] > MOST_LINES).any()
     return f" A factor with more than {MOST_LINES} groups is in the table only." if crowded else ""
+
+
+class Curves:
+    """A result's errors at any threshold. Scores are held here with higher ones closer."""
+
+    def __init__(self, view: View) -> None:
+        self.view, self.main = view, view.result.conditions[MAIN]
+        self.sign, self.terms = self.main.sign, [ALL, *view.analysis.terms]
+        self._counted: dict[tuple[str, int | None], dict[str, TradeOff]] = {}
+
+    def trade_off(self, name: str, fixed_rates: Sequence[float] = ()) -> Figure | None:
+        """The DET plot. Its table has each group's misses at some fixed rates of false matches."""
+        view = self.view
+        if not self._groups(ALL, view.miss, view.false_match):
+            return None
+        axes = "logarithmic" if view.has_gallery else "normal deviates, which leave out 100% too"
+        return Figure(
+            name,
+            "What does one kind of error cost in the other?",
+            f"{_DET} The axes are {axes}.{self._unlisted()}{left_out(view)}",
+            [panel for term in self.terms for panel in self._det(term)],
+            tables.at_fixed_rates(view, fixed_rates) or by_group(view).table,
+        )
+
+    def against_threshold(self, name: str) -> Figure | None:
+        """Both errors against the threshold, beside the scores or else each group's misses."""
+        if self._range is None:
+            return None
+        view = self.view
+        both = {
+            error.name: (error, one)
+            for error in (view.miss, view.false_match)
+            for one in self._groups(ALL, error).values()
+        }
+        panels = self._by_threshold("Both errors", both)
+        caption = f"A stricter threshold trades {view.false_match.name.lower()} for misses."
+        caption += " The upright line is the threshold in use." * bool(view.analysis.thresholds)
+        if view.kind.has_every_score:
+            panels += self._histograms(ALL)
+            caption += f" {_OVERLAP} A non-mated score is that of the best candidate."
+        else:
+            for term in view.analysis.primary:
+                groups = {k: (view.miss, one) for k, one in self._groups(term, view.miss).items()}
+                panels += self._by_threshold(view.by(view.miss, term), groups)
+            panels += (det := self._det(ALL))
+            caption += f" {_DET}" * bool(det) + self._unlisted()
+        table = thresholds.table_of(view) or by_group(view).table
+        return Figure(name, "Where could the threshold go?", caption, panels, table)
+
+    def distributions(self) -> Figure | None:
+        """Each group's scores, as shares of all its attempts of their kind."""
+        view, rows = self.view, []
+        if self._range is None:
+            return None
+        for term in self.terms:
+            for error in view.errors:
+                for name, one in self._groups(term, error, ranked=False).items():
+                    scores = one.mates if error.is_miss else one.others
+                    # Counted from the closest score, since the worst may not be listed.
+                    places = [math.ceil(share * scores.total) for share in (0.99, 0.5, 0.01)]
+                    reached = [
+                        score(self.sign * scores.closest(n)) if n <= scores.scored else NONE
+                        for n in places
+                    ]
+                    rows.append([view.title(term), name, _kind(error), *reached])
+        columns = ["Factor", "Group", "Kind", "99% reach", "Half reach", "1% reach"]
+        return Figure(
+            "scores",
+            "How far apart are the two kinds of score?",
+            f"{_OVERLAP} A group whose non-mated scores lie nearer the mated ones has more false "
+            "matches at any one threshold. The upright line is the threshold in use."
+            f"{self._unlisted()}{left_out(view)}",
+            [panel for term in self.terms for panel in self._histograms(term)],
+            TextTable(f"The score that a share of the {view.miss.trials} reach", columns, rows, 3),
+        )
+
+    def _groups(self, term: str, *errors: Error, ranked: bool = True) -> dict[str, TradeOff]:
+        """By label, the groups that have a rate of each of these errors, unless they are too many.
+
+        If ``ranked``, a mate beyond the headline rank is missed whatever its score.
+        """
+        view, rank = self.view, self.view.analysis.rank if ranked else None
+        rated = {error: self._rated(error, term) for error in (view.miss, view.false_match)}
+        if len(names := dict.fromkeys(chain(*rated.values()))) > MOST_LINES:
+            return {}
+        if (term, rank) not in self._counted:
+            self._counted[term, rank] = curves.trade_offs(self.main, rank, term, names)
+        return {
+            view.label({"factor": term, "group": name}): one
+            for name, one in self._counted[term, rank].items()
+            if all(name in rated[error] for error in errors)
+        }
+
+    def _rated(self, error: Error, term: str) -> list[str]:
+        """The groups whose rate is not withheld. With no threshold in use, the sweep tells."""
+        view = self.view
+        rows = view.estimates(error.measure, term)
+        if not rows and view.swept_thresholds:
+            rows = view.swept(error, view.swept_thresholds[0], term)
+        if term == ALL and not rows and error.metric.is_known(self.main, "score"):
+            return [ALL]  # The first release saved no sweep.
+        return [row["group"] for row in view.compared(rows)]
+
+    @cached_property
+    def _range(self) -> tuple[float, float] | None:
+        """The weakest and the closest score to draw. None if they are too alike, or too large."""
+        seen = [_grid(one) for one in self._groups(ALL, ranked=False).values()]
+        scores = np.concatenate([[], *seen])
+        if (logged_from := self.view.analysis.scored_from) is not None:
+            known = self.sign * np.array([logged_from, *self.main.thresholds])
+            scores = np.append(scores[scores >= known[0]], known)
+        size = np.abs(scores).max(initial=0)
+        if size < 1e-100 or not 1e-9 * size < np.ptp(scores / 2) < 1e100:
+            return None
+        return scores.min(), scores.max()
+
+    def _det(self, term: str) -> list[Panel]:
+        """One panel, or none if no point is on its scales."""
+        view, operating = self.view, self.sign * np.array(self.main.thresholds[:1])
+        log = view.has_gallery or view.false_match.of_crowd
+        groups, series, marks = self._groups(term, view.miss, view.false_match), {}, {}
+        for name, one in groups.items():
+            grid = np.union1d(_grid(one), operating)
+            grid = grid[(grid >= one.floor) | np.isin(grid, one.others.scores)]
+            rates = np.array([one.false_matches(grid), one.misses(grid)])
+            if (inside := ((rates > 0) & ((rates < 1) | log)).all(axis=0)).any():
+                series[name] = rates[0, inside], rates[1, inside]
+                marks[name] = np.flatnonzero(np.isin(grid[inside], operating)).tolist()
+        x, y = (
+            Scale(_axis(error), percent=True, log=log, deviate=not log)
+            for error in (view.false_match, view.miss)
+        )
+        if not series:
+            return []
+        return [Lines(view.title(term), x, y, series, marked=marks, legend=len(groups) > 1)]
+
+    def _by_threshold(self, title: str, lines: dict[str, tuple[Error, TradeOff]]) -> list[Panel]:
+        assert self._range is not None
+        view, at = self.view, np.linspace(*self._range, 201)
+        x = Scale(f"Threshold ({view.closer} is stricter)")
+        y = Scale(f"Share of {view.miss.trials}", percent=True, anchor=0)
+        series = {
+            name: (self.sign * at, one.misses(at) if error.is_miss else one.false_matches(at))
+            for name, (error, one) in lines.items()
+        }
+        guide = view.analysis.threshold
+        return [Lines(title, x, y, series, guide=guide, legend=True)] if series else []
+
+    def _histograms(self, term: str) -> list[Panel]:
+        """Everyone's two kinds of score share a panel. A term's groups have one for each kind."""
+        assert self._range is not None
+        view, edges = self.view, np.linspace(*self._range, 41)
+        drawn: dict[str, dict[str, tuple[Floats, Floats]]] = {}
+        for error in view.miss, view.false_match:
+            for name, one in self._groups(term, error, ranked=False).items():
+                scores, floor = (one.mates, -math.inf) if error.is_miss else (one.others, one.floor)
+                passing = scores.passing(np.append(edges[:-1], math.inf))
+                shares, listed = np.append(-np.diff(passing), 0) / scores.total, edges >= floor
+                title = f"{view.title(term)}: {_kind(error).lower()} {error.trials}"
+                title, label = ("Everyone's scores", _kind(error)) if term == ALL else (title, name)
+                drawn.setdefault(title, {})[label] = self.sign * edges[listed], shares[listed]
+        x, guide = Scale(f"Score ({view.closer} is closer)"), view.analysis.threshold
+        y = Scale(f"Share of {view.miss.trials}", percent=True, anchor=0)
+        return [Lines(title, x, y, one, guide=guide, steps=True) for title, one in drawn.items()]
+
+    def _unlisted(self) -> str:
+        """The end of a caption, where weak scores were not kept."""
+        if (logged_from := self.view.analysis.scored_from) is not None:
+            return f" The logs say nothing of scores weaker than {about(logged_from)}."
+        if (last := self.main.scored_from) is None:
+            return ""
+        weak = f" Non-mated pairs that score worse than {score(last)} were counted"
+        if COUNTED not in self.main.table.columns:
+            return f"{weak} but not listed, so their curves stop there."
+        return (
+            f"{weak} in steps, as far as the most lenient threshold. A score or threshold given "
+            "there is one of those steps."
+        )
+
+
+def _axis(error: Error) -> str:
+    """As in "Misses (FNIR)"."""
+    metric = error.metric
+    return f"{error.name} ({str(metric.complement if metric.is_success else metric.name).upper()})"
+
+
+def _kind(error: Error) -> str:
+    return "Mated" if error.is_miss else "Non-mated"
+
+
+def _grid(errors: TradeOff) -> Floats:
+    """A few hundred scores of each kind, closest together at the ends."""
+    found = []
+    for scores in errors.mates.scores, errors.others.scores:
+        if len(scores):
+            places = np.geomspace(1, len(scores), 120).round().astype(int)
+            found += [scores[places - 1], scores[-places]]
+    return np.concatenate([[], *found])

@@ -11,6 +11,7 @@ from faceaudit.report.phrases import RARE, counted, one_in, percent, span
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import count, listing
 
+NO_OUTCOME = "Not known: no alert has an outcome."
 _FEWEST_ERRORS = 5
 """With no gap shown, a group with fewer errors is named further down, not under the title."""
 
@@ -46,6 +47,18 @@ def how_often(view: View, error: Error, also: str = "") -> Answer:
         )
     unscored = _unscored(view, error, row) if view.kind.has_scores else []
     return Answer(question, answer, " ".join(filter(None, [detail, also, *unscored])))
+
+
+def false_share(view: View, share: Row | None, unknown: int = 0) -> Answer:
+    """How many of a live system's alerts were false. ``unknown`` more had no outcome recorded."""
+    question = "When it raised an alert, how often was it the wrong person (false_alert_share)?"
+    if share is None:
+        return Answer(question, NO_OUTCOME if unknown else "Not known: there was no alert.")
+    alerts = count(share["trials"], "alert") + " with a known outcome" * bool(unknown)
+    detail = f"The 95% range is {span(share)}{', at its narrowest' * view.is_narrowest}."
+    detail += f" It allows for the {count(unknown, 'alert')} with no outcome." * bool(unknown)
+    detail += " The share would be higher where fewer of those passing are on the watchlist."
+    return Answer(question, f"{share['events']:,} of {alerts} ({percent(share['value'])}).", detail)
 
 
 def _usable(view: View) -> str:
@@ -137,7 +150,7 @@ def _weight(gap: Gap) -> tuple[bool, float]:
     return not gap.view.is_condition(gap.term), worse - better
 
 
-def crowd_burden(gap: Gap) -> str | None:
+def _crowd_burden(gap: Gap) -> str | None:
     """Says so, if the group that was shown to be flagged most often also bore most false alerts."""
     view = gap.view
     if not gap.error.of_crowd or not gap.differ or view.is_condition(gap.term):
@@ -152,7 +165,7 @@ def crowd_burden(gap: Gap) -> str | None:
 
 
 def _gap_words(gap: Gap) -> str:
-    if said := crowd_burden(gap):
+    if said := _crowd_burden(gap):
         return said
     (worse, better), rates = gap.widest_pair(), gap.rates()
     who = f"Group {gap.name(worse)} was"

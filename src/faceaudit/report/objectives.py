@@ -9,7 +9,7 @@ from faceaudit.core.record import DEGRADED
 from faceaudit.report import thresholds
 from faceaudit.report.findings import Gap, Tests, changes, headline_tests
 from faceaudit.report.headlines import how_often
-from faceaudit.report.parts import Answer, Point
+from faceaudit.report.parts import Answer, Point, Section
 from faceaudit.report.phrases import number, points, signed
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, View
@@ -43,25 +43,30 @@ Answers = Mapping[str, Sequence[Answer | None]]
 
 def answers(view: View) -> Answers:
     """An objective that the result has no evidence for is answered with what it would take."""
+    # A use with no threshold has none to move.
+    swept = thresholds.no_gap_from(view) if view.analysis.thresholds else None
     return {
         "a": [how_often(view, error) for error in view.errors],
         "b": [_variation(view)],
         "c": [_significance(view)],
         "d": [_uses(view)],
         "e": [_environment(view)],
-        "f": [_system_factors(view), *at_other_thresholds(view)],
+        "f": [_system_factors(view), swept],
     }
+
+
+def section(every: Answers, letters: str = "abcdef") -> Section:
+    """A report's own section on some objectives. A dossier sets all its results' together."""
+    terms = (
+        "Terms are those of ISO/IEC 19795-1, with the study's in brackets. Ranges are 95% "
+        "intervals."
+    )
+    said = [terms] * ("a" in letters) + [EXPLORATORY]
+    return Section(TITLE, [*said, *(every[letter][0] for letter in letters)], in_dossier=False)
 
 
 def _cannot(letter: str, it_takes: str) -> Answer:
     return Answer(QUESTIONS[letter], CANNOT, it_takes, has_evidence=False)
-
-
-def at_other_thresholds(view: View) -> list[Answer]:
-    """What the sweep shows of (f). A use with no threshold has none to move."""
-    if view.analysis.threshold is None:
-        return []
-    return [block for block in thresholds.blocks(view) if isinstance(block, Answer)]
 
 
 def _variation(view: View) -> Answer:
@@ -161,11 +166,15 @@ def _across_conditions(view: View, kind: str) -> Tests:
 
 
 def _system_factors(view: View) -> Answer:
-    needs = {"threshold": "a second --threshold", "gallery": "galleries in a study file"}
-    tests = {
-        "threshold": headline_tests(view, "threshold"),
-        "gallery": _across_conditions(view, "gallery"),
+    searched = "watchlist" if view.false_match.of_crowd else "gallery"
+    needs = {
+        "threshold": "a second --threshold",
+        "gallery": "galleries in a study file",
+        "watchlist": "watchlists in a study file",
     }
+    tests = {"threshold": headline_tests(view, "threshold")}
+    if view.has_gallery or view.false_match.of_crowd:
+        tests[searched] = _across_conditions(view, "gallery")
     how = " ".join(f"To test the {what}, give {needs[what]}." for what in tests if not tests[what])
     if answer := _changes_with(view, "f", tests, "the "):
         return replace(answer, detail=f"{answer.detail} {how}".strip())

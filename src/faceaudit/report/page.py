@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from faceaudit.core.folder import FIGURES, LOGS, RECORD, REPORT
-from faceaudit.core.result import Result, completed
+from faceaudit.core.result import Result, completed, page_of
 from faceaudit.core.tables import tables_of
 from faceaudit.errors import refuse
 from faceaudit.notes import Note
@@ -24,7 +24,7 @@ from faceaudit.report import (
 from faceaudit.report.findings import larger_test
 from faceaudit.report.objectives import Answers
 from faceaudit.report.parts import Answer, Code, Figure, FirstPage, Glossary, Point, Section
-from faceaudit.report.tables import planted
+from faceaudit.report.tables import Listing, planted
 from faceaudit.report.view import Factor, View
 
 if TYPE_CHECKING:
@@ -58,7 +58,8 @@ class Page:
     evidence: Callable[[View], Sequence[Section]] = defaults.evidence
     objectives: Callable[[View], Answers] = lambda _: {}
     """What a dossier takes from it for the NPL study's objectives."""
-    numbers: Callable[[View], Section] = defaults.every_number
+    listed: Listing = lambda _, row: row
+    """A saved estimate or test as the long tables give it. None leaves it out."""
     definitions: Callable[[View], Sequence[Point]] = defaults.definitions
     method: Callable[[View], str] = defaults.design
     """The start of the methods paragraph. The statistics follow it."""
@@ -66,9 +67,18 @@ class Page:
     """Names for the factors that the study itself makes."""
     as_success: bool = False
     """Whether it says how often people were found, and not how often they were missed."""
-    has_explorer: bool = True
+    tests_a_use: bool = True
+    """False where it measures a risk to privacy, and not a system in the use that it is for.
+    There is then no threshold to explore, and no evidence for a dossier's annex."""
     for_kinds: Mapping[str, "Page"] = field(default_factory=dict)
     """The pages that take its place for some of the study's kinds of transactions, by name."""
+
+    @staticmethod
+    def of(result: Result) -> "Page":
+        """The page of the result's study."""
+        page = page_of(result)
+        assert isinstance(page, Page)
+        return page
 
     def read(self, result: Result) -> tuple["Page", View]:
         """The page for this result, and the view of it that the page's parts take."""
@@ -99,7 +109,7 @@ class Page:
 
     def chapter(self, view: View) -> list[Section]:
         """The sections that hold this result's evidence, without its long tables or its method."""
-        explorer = thresholds.explorer(view) if self.has_explorer else []
+        explorer = thresholds.explorer(view) if self.tests_a_use else []
         limits = Section("Requirements", [requirements.table_of(view)])
         return parts.filled([limits, *explorer, *self.evidence(view), *conditions.sections(view)])
 
@@ -109,7 +119,7 @@ class Page:
         command = "The command, with files by name alone:", Code(view.record.command)
         closing = [
             larger_test(view),
-            self.numbers(view),
+            defaults.every_number(view, self.listed),
             Section("Definitions", [Glossary(self.glossary(view))]),
             Section("Method", [" ".join([self.method(view), *defaults.statistics(view)])]),
             Section("Provenance", [*command, Glossary(defaults.provenance(view))]),

@@ -9,7 +9,7 @@ from faceaudit.report.findings import held_back, some_of, stands_unless, why_hel
 from faceaudit.report.parts import Answer, Point, TextTable
 from faceaudit.report.phrases import about, number, percent, points, quoted, rounded, signed, upward
 from faceaudit.report.tables import labels, verdict, with_range
-from faceaudit.report.thresholds import rates_at
+from faceaudit.report.thresholds import cost_at
 from faceaudit.report.view import Row, View
 from faceaudit.text import listing
 
@@ -136,7 +136,7 @@ def _remedies(view: View, text: str, judged: list[Row]) -> Iterator[str]:
             f"These data would show it for all at a threshold of {about(for_all[0])}, which would "
             "change both errors and need confirming on new data."
         )
-        yield from rates_at(view, for_all[0])
+        yield from (cost_at(view, error, for_all[0]) for error in view.errors)
     elif rows and metric.by_threshold and len(view.swept_thresholds) > 1:
         own = [
             f"{_who(view, row)} at {about(row['threshold'])}"

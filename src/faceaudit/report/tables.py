@@ -1,7 +1,8 @@
 """The tables that audits share."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from faceaudit.core import curves
 from faceaudit.core.chosen import at_rate
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
-from faceaudit.core.record import MAIN, SYSTEM
+from faceaudit.core.record import MAIN
 from faceaudit.report.parts import TextTable
 from faceaudit.report.phrases import (
     NONE,
@@ -22,12 +23,15 @@ from faceaudit.report.phrases import (
     signed,
     whole,
 )
-from faceaudit.report.view import Row, View
+from faceaudit.report.view import Error, Row, View
 
 DIFFERENCE = ("difference", "low", "high")
 MOST_COMPARISONS = 2000
 """In one table of a page. Sixty groups make tens of thousands."""
 RATE_COLUMNS = ("People", "Count", "Rate (95% range)")
+
+Listing = Callable[[View, Row], Row | None]
+"""A saved estimate or test as a study's page lists it. None leaves it out."""
 
 
 def labels(view: View, row: Row) -> list[str]:
@@ -53,6 +57,17 @@ def rate_cells(row: Row) -> list[str]:
         NONE if row["events"] is None else counted(row),
         with_range(row),
     ]
+
+
+def rate_and_count(row: Row | None) -> list[str]:
+    """An estimate in a table that sets several errors side by side."""
+    if row is None or row["events"] is None:
+        return [NONE, NONE]
+    return [with_range(row), counted(row) if row["trials"] else whole(row["events"])]
+
+
+def rate_and_count_columns(errors: Iterable[Error]) -> list[str]:
+    return [f"{error.name} {what}" for error in errors for what in ("(95% range)", "counted")]
 
 
 def verdict(row: Row) -> str:
@@ -111,20 +126,39 @@ def losses(view: View) -> TextTable:
     return TextTable(caption, columns, rows, 2)
 
 
-def at_fixed_rates(view: View, rates: Sequence[float] = ()) -> TextTable:
-    """Each group's misses at fixed rates of false matches, with its threshold for each."""
-    miss, false_match, rows = view.miss, view.false_match.metric, []
-    for rate in rates or view.analysis.fixed_rates:
-        at, condition = f"{false_match.name} {100 * rate:g}%", at_rate(false_match, rate)
+def at_own_thresholds(view: View, conditions: Mapping[str, str], caption: str) -> TextTable:
+    """Each group's misses where it has a threshold of its own. ``conditions`` are by heading."""
+    miss, rows = view.miss, []
+    for heading, condition in conditions.items():
         found = view.result.estimates.filter(metric=miss.metric.name, condition=condition)
         for row in map(miss.shown, found.to_dicts()):
-            rows.append([at, *labels(view, row), with_range(row), own_threshold(row)])
+            rows.append([heading, *labels(view, row), with_range(row), own_threshold(row)])
     columns = ["At", "Factor", "Group", f"{miss.name} (95% range)", "Own threshold"]
-    caption = f"{miss.name} at a fixed {false_match.name}, each group at its own threshold"
     return TextTable(caption, columns, rows, 3)
 
 
-def estimates(view: View) -> TextTable:
+def at_fixed_rates(view: View, rates: Sequence[float] = ()) -> TextTable:
+    """Each group's misses at fixed rates of false matches, with its threshold for each."""
+    metric, rates = view.false_match.metric, rates or view.analysis.fixed_rates
+    conditions = {f"{metric.name} {100 * rate:g}%": at_rate(metric, rate) for rate in rates}
+    caption = f"{view.miss.name} at a fixed {metric.name}, each group at its own threshold"
+    return at_own_thresholds(view, conditions, caption)
+
+
+def by_condition(view: View, conditions: Mapping[str, str], caption: str) -> TextTable:
+    """Everyone's errors under some conditions, each given with its words, at each threshold."""
+    errors, rows = (view.miss, view.false_match), []
+    thresholds = [view.analysis.threshold, *view.analysis.thresholds[1:]]  # The first may be None.
+    for (name, words), at in product(conditions.items(), thresholds):
+        found = [next(iter(view.rates(error.at(at), ALL, name)), None) for error in errors]
+        size = next((row["gallery_size"] for row in found if row), None)
+        cells = [cell for row in found for cell in rate_and_count(row)]
+        rows.append([f"{name}: {words}", "none" if at is None else about(at), whole(size), *cells])
+    columns = ["Condition", "Threshold", "Candidates", *rate_and_count_columns(errors)]
+    return TextTable(caption, columns, rows, 2)
+
+
+def estimates(view: View, listed: Listing) -> TextTable:
     rows = [
         [
             measure_name(row),
@@ -134,7 +168,8 @@ def estimates(view: View) -> TextTable:
             counted(row),
             with_range(row, percent if view.is_share(row) else number),
         ]
-        for row in view.result.estimates.iter_rows(named=True)
+        for saved in view.result.estimates.iter_rows(named=True)
+        if (row := listed(view, saved))
     ]
     columns = ["Measure", "Condition", "Factor", "Group", "Method"]
     columns += [*["Gallery"] * view.has_gallery, "People", "Count"]
@@ -155,35 +190,23 @@ def swapped(test: Row) -> Row:
     return new
 
 
-def _later_first(view: View, row: Row) -> Row:
-    """A comparison of two results as the later one against the earlier, whatever their names."""
-    if view.analysis.axis != SYSTEM:
-        return row
-    sides = [view.result_in(row[end]) for end in ("group", "versus")]
-    place, versus = map(list(view.analysis.conditions).index, sides)
-    if place > versus:
-        return row
-    own = view.analysis.under(sides[1])
-    is_operating = row["threshold"] is not None and row["rank"] in (None, own.rank)
-    return swapped(row) | {"threshold": own.threshold if is_operating else row["threshold"]}
-
-
-def _listed(
-    tests: pl.DataFrame, title: str, file: str, *, cited: bool = True
+def _tests(
+    view: View, listed: Listing, tests: pl.DataFrame, title: str, file: str, *, cited: bool = True
 ) -> tuple[list[Row], str]:
     """All the tests, or those with the lowest p if there are too many; and their caption."""
-    caption = f"{title} ({tests.height:,})"
-    if tests.height <= MOST_COMPARISONS:
-        return tests.to_dicts(), caption + f", as in {file}" * cited
-    clearest = tests.sort("p_adjusted", "p", maintain_order=True).head(MOST_COMPARISONS)
-    caption += f": the {MOST_COMPARISONS:,} with the lowest p. All are in {file}"
-    return clearest.to_dicts(), caption
+    is_cut = tests.height > MOST_COMPARISONS
+    some = tests.sort("p_adjusted", "p", maintain_order=True) if is_cut else tests
+    rows = [row for one in some.head(MOST_COMPARISONS).to_dicts() if (row := listed(view, one))]
+    if not is_cut:
+        return rows, f"{title} ({len(rows):,})" + f", as in {file}" * cited
+    lowest = f"the {len(rows):,} with the lowest p"
+    return rows, f"{title} ({tests.height:,}): {lowest}. All are in {file}"
 
 
-def comparisons(view: View, *, primary: bool) -> TextTable:
+def comparisons(view: View, listed: Listing, *, primary: bool) -> TextTable:
     title = "Primary comparisons" if primary else "Exploratory comparisons"
     tests = view.result.comparisons.filter(primary=primary)
-    listed, caption = _listed(tests, title, "comparisons.csv", cited=not primary)
+    shown, caption = _tests(view, listed, tests, title, "comparisons.csv", cited=not primary)
     about = ["condition"] * (not primary) + ["factor", "group", "versus"]
     rows = [
         [
@@ -194,16 +217,16 @@ def comparisons(view: View, *, primary: bool) -> TextTable:
             with_range(row, number, ("ratio", "ratio_low", "ratio_high")),
             p_value(row["p_adjusted"]),
         ]
-        for row in (_later_first(view, one) for one in listed)
+        for row in shown
     ]
     words = ["Measure", *map(str.capitalize, about), "Verdict"]
     columns = [*words, "Difference (95%)", "Ratio (95%)", "Adjusted p"]
     return TextTable(caption, columns, rows, len(words), folded=not primary)
 
 
-def interactions(view: View) -> TextTable:
+def interactions(view: View, listed: Listing) -> TextTable:
     title = "Tests of whether a gap changes"
-    listed, caption = _listed(view.result.interactions, title, "interactions.csv")
+    shown, caption = _tests(view, listed, view.result.interactions, title, "interactions.csv")
     rows = [
         [
             f"{measure_name(row)}: {row['factor']} across {row['across']}",
@@ -214,7 +237,7 @@ def interactions(view: View) -> TextTable:
             with_range(row, signed, DIFFERENCE),
             p_value(row["p_adjusted"]),
         ]
-        for row in listed
+        for row in shown
     ]
     words = ["Measure", "Group", "Versus", "At", "Versus at", "Verdict"]
     columns = [*words, "Gap", "Other gap", "Change (95%)", "Adjusted p"]

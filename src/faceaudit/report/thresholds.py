@@ -1,15 +1,14 @@
 """What the report says of other thresholds than the operating one, and of who bore the errors."""
 
-import math
 from dataclasses import dataclass
-from itertools import groupby, permutations, product
+from itertools import groupby, product
 from typing import NamedTuple
 
 from faceaudit.core.groups import ALL
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Block, Explorer, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, about, amount, counted, percent, whole
-from faceaudit.report.tables import with_range
+from faceaudit.report.phrases import NONE, about, amount, counted, percent
+from faceaudit.report.tables import rate_and_count, rate_and_count_columns, with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import count, listing
 
@@ -127,32 +126,17 @@ class _Sweep:
     def where(self, verdict: str) -> list[float]:
         return [at for at, gap in self.gaps.items() if gap["verdict"] == verdict]
 
-    def may_differ(self, at: float) -> bool:
-        """Whether an audit at this threshold alone might show a gap, as it makes fewer checks.
-
-        It can only where some gap's 95% range, combined from the groups' ranges, excludes zero.
-        """
-        if at == self.view.analysis.threshold:  # This is that audit.
-            return False
-        rates = self.view.compared(self.view.swept(self.error, at, self.term))
-        return any(
-            a["value"] - b["value"] > math.hypot(a["value"] - a["low"], b["high"] - b["value"])
-            for a, b in permutations(rates, 2)
-        )
-
     def _has_few_errors(self, at: float) -> bool:
         """Whether an error that is judged by ratios has become too rare to judge."""
         overall = _overall(self.view, self.error, at)
         is_rare = overall is not None and (overall["value"] or 0) < 0.05
         return is_rare and self.error.metric.margin == "ratio"
 
-    def state(self, at: float) -> str:
+    def _state(self, at: float) -> str:
         """A few words on the gap at one threshold."""
-        if (gap := self.gaps.get(at)) is None:
-            return "not compared"
-        if gap["worse"] is not None:
+        if (gap := self.gaps[at])["worse"] is not None:
             return f"{self.view.named(self.term, gap['worse'])} fares worse"
-        if self.may_differ(at):
+        if gap["may_differ"]:
             return "a gap that may be chance"
         overall = _overall(self.view, self.error, at)
         if overall and overall["value"] == (0 if self.error.as_success else 1):
@@ -164,7 +148,7 @@ class _Sweep:
     def states(self) -> Point:
         """Each run of thresholds that have the same state."""
         spans = []
-        for state, span in groupby(self.gaps, self.state):
+        for state, span in groupby(self.gaps, self._state):
             first, *rest = map(about, span)
             spans.append(f"{f'from {first} to {rest[-1]}' if rest else f'at {first}'}, {state}")
         return Point(f"{self.view.by(self.error, self.term)}:", f"{'; '.join(spans)}.")
@@ -177,7 +161,7 @@ class _Sweep:
         last, end = max(self.where("differs"), key=order.index), f"the {end} threshold looked at"
         if not (beyond := order[order.index(last) + 1 :]):
             return f"The gap in {self.subject} is still there at {about(last)}, {end}."
-        if doubtful := [at for at in beyond if self.may_differ(at)]:
+        if doubtful := [at for at in beyond if self.gaps[at]["may_differ"]]:
             beyond = beyond[beyond.index(doubtful[-1]) + 1 :]
         if not beyond:
             return f"The gap in {self.subject} may still be there at {end}."
@@ -199,14 +183,11 @@ class _Sweep:
     def _cost(self, at: float) -> str:
         """What moving the threshold there does to the other kind of error."""
         view, other = self.view, self.view.false_match if self.error.is_miss else self.view.miss
-        if not (cost := _overall(view, other, at)) or cost["value"] is None:
+        if not (text := cost_at(view, other, at)):
             return ""
-        text = f" At {about(at)}, {other.name.lower()} are {with_range(cost)}"
-        if view.analysis.threshold is not None and (now := view.rate(other)):
-            text += f", against {percent(now['value'])} at the threshold in use"
         if worse := _sweep(view, other, self.term).gaps.get(at, {}).get("worse"):
-            text += f", and {view.named(self.term, worse)} fares worse"
-        return f"{text}."
+            text += f" {view.named(self.term, worse)} then fares worse."
+        return f" {text}"
 
 
 def _sweep(view: View, error: Error, term: str) -> _Sweep:
@@ -219,42 +200,49 @@ def _overall(view: View, error: Error, threshold: float) -> Row | None:
     return next((row for row in view.swept(error, threshold) if row["events"] is not None), None)
 
 
-def rates_at(view: View, threshold: float) -> list[str]:
-    """A sentence for each of everyone's errors, at a threshold of the sweep and as it is now."""
-    return [
-        f"There, {error.name.lower()} are {percent(there['value'])}, "
-        f"against {percent(now['value'])} now."
-        for error in view.errors
-        if (there := _overall(view, error, threshold)) and (now := view.rate(error))
-    ]
+def cost_at(view: View, error: Error, threshold: float) -> str:
+    """A sentence on everyone's error at a threshold of the sweep, if it has a rate there."""
+    if not (there := _overall(view, error, threshold)) or there["value"] is None:
+        return ""
+    text = f"At {about(threshold)}, {error.name.lower()} are {with_range(there)}"
+    if view.analysis.threshold is not None and (now := view.rate(error)):
+        text += f", against {percent(now['value'])} at the threshold in use"
+    return f"{text}."
 
 
 def blocks(view: View) -> list[Block | None]:
-    """The sweep: from which threshold no gap is left, and both errors at each."""
+    """The sweep, for a page that does not draw it."""
+    return [no_gap_from(view), table_of(view)]
+
+
+def _swept_errors(view: View) -> list[Error]:
+    """The errors that were counted at each threshold, if there were several."""
     if len(thresholds := view.swept_thresholds) < 2:
         return []
-    errors = [one for one in (view.miss, view.false_match) if _overall(view, one, thresholds[0])]
-    every = (_sweep(view, *one) for one in product(errors, view.analysis.primary))
-    sweeps = [sweep for sweep in every if sweep.gaps]
+    return [one for one in (view.miss, view.false_match) if _overall(view, one, thresholds[0])]
+
+
+def table_of(view: View) -> TextTable:
+    """Everyone's errors at each threshold of the sweep."""
+    errors = _swept_errors(view)
     rows = [
-        [
-            about(at),
-            *(with_range(view.swept(error, at)[0]) for error in errors),
-            *(sweep.state(at) for sweep in sweeps),
-        ]
-        for at in thresholds
+        [about(at), *(with_range(view.swept(error, at)[0]) for error in errors)]
+        for at in view.swept_thresholds
+        if errors
     ]
     columns = ["Threshold", *(f"{error.name} (95% range)" for error in errors)]
-    columns += [view.by(sweep.error, sweep.term) for sweep in sweeps]
-    caption = "Rates from lenient to strict; thresholds.csv has each group's"
-    return [_no_gap_from(view, sweeps) if sweeps else None, TextTable(caption, columns, rows)]
+    return TextTable("Rates from lenient to strict; thresholds.csv has each group's", columns, rows)
 
 
-def _no_gap_from(view: View, sweeps: list[_Sweep]) -> Answer:
+def no_gap_from(view: View) -> Answer | None:
+    """From which threshold no gap is left, and what that costs."""
+    every = (_sweep(view, *one) for one in product(_swept_errors(view), view.analysis.primary))
+    if not (sweeps := [sweep for sweep in every if sweep.gaps]):
+        return None
     # A stricter threshold can end a gap in false matches, so those lead.
     if endings := [sweep.ending() for sweep in reversed(sweeps) if sweep.where("differs")]:
         answer = endings[0]
-    elif any(sweep.may_differ(at) for sweep in sweeps for at in sweep.gaps):
+    elif any(gap["may_differ"] for sweep in sweeps for gap in sweep.gaps.values()):
         why = "the same people may recur" if view.is_narrowest else "it may be chance"
         answer = f"At some thresholds a gap was seen, but {why}."
     elif all(sweep.where("within_margin") == list(sweep.gaps) for sweep in sweeps):
@@ -293,9 +281,7 @@ def explorer(view: View) -> list[Section]:
 
 
 def _table(view: View, errors: list[Error], at: float, footfall: int | None) -> TextTable:
-    columns = ["Factor", "Group"]
-    for error in errors:
-        columns += [f"{error.name} (95% range)", f"{error.name} counted"]
+    columns = ["Factor", "Group", *rate_and_count_columns(errors)]
     if footfall:
         columns.append("False alerts a day (95% range)")
     rows = []
@@ -304,15 +290,11 @@ def _table(view: View, errors: list[Error], at: float, footfall: int | None) -> 
         daily = view.rates(view.false_match.at(at), term, table="daily_alerts") if footfall else []
         a_day = {view.label(row): row for row in daily}
         for group in dict.fromkeys(group for groups in found.values() for group in groups):
-            cells = [cell for groups in found.values() for cell in _cells(groups.get(group))]
+            cells = [
+                cell for groups in found.values() for cell in rate_and_count(groups.get(group))
+            ]
             if footfall:
                 cells.append(with_range(a_day[group], amount) if group in a_day else NONE)
             rows.append([view.title(term), group, *cells])
     used = ", the one audited" * (at == view.analysis.threshold)
     return TextTable(f"Threshold {about(at)}{used}", columns, rows, labels=2)
-
-
-def _cells(row: Row | None) -> list[str]:
-    if row is None or row["events"] is None:
-        return [NONE, NONE]
-    return [with_range(row), counted(row) if row["trials"] else whole(row["events"])]

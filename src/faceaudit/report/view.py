@@ -207,6 +207,11 @@ class View:
         return name[:1].upper() + name[1:] if is_ours else name
 
     @property
+    def described(self) -> dict[str, str]:
+        """Each condition but the main one, in words."""
+        return {name: one.description for name, one in self.analysis.conditions.items()}
+
+    @property
     def closer(self) -> str:
         """Which way a score goes as faces grow more alike."""
         return "lower" if self.analysis.lower_is_closer else "higher"

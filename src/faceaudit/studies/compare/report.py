@@ -1,11 +1,8 @@
 """The report of results on the same people."""
 
-from dataclasses import replace
 from itertools import product
 from operator import itemgetter
 from typing import NamedTuple
-
-import polars as pl
 
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import metrics_of
@@ -21,9 +18,9 @@ from faceaudit.report.findings import (
 )
 from faceaudit.report.objectives import QUESTIONS
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
+from faceaudit.report.parts import Answer, Figure, Point
 from faceaudit.report.phrases import about, counted, likely, percent, quoted, widest
-from faceaudit.report.tables import RATE_COLUMNS, rate_cells
+from faceaudit.report.tables import swapped
 from faceaudit.report.view import Error, Row, View
 from faceaudit.text import listing
 
@@ -363,26 +360,19 @@ def _change_in_gaps(view: View, question: str, yes: str) -> Answer | None:
 
 
 def _chart(view: View) -> Figure:
-    panels, rows = [], []
-    for error in _errors(view):
-        blocks: dict[str, list[Row]] = {}
-        for term in [ALL, *view.analysis.terms]:
-            for row in _estimates(view, error, term):
-                heading = "Everyone" if term == ALL else f"{view.title(term)}: {row['within']}"
-                blocks.setdefault(heading, []).append(row)
-        dots = {}
-        for heading, block in blocks.items():
-            dots[heading] = [figures.dot(view, row, row["side"]) for row in block]
-            rows += [[error.name, heading, row["side"], *rate_cells(row)] for row in block]
-        panels += figures.error_panels(error, error.name, dots)
+    rates = []
+    for error, term in product(_errors(view), [ALL, *view.analysis.terms]):
+        for row in _estimates(view, error, term):
+            heading = "Everyone" if term == ALL else f"{view.title(term)}: {row['within']}"
+            rates.append(figures.Placed(error, error.name, heading, row["side"], row))
     caption = "Further left is better, and a bar is a 95% range."
     if _has_ids(view):
         caption += (
             " The same people are behind each result's dot, so a difference can be sure even "
             "where the bars overlap."
         )
-    table = TextTable("Errors by group", ["Error", "Group", "Result", *RATE_COLUMNS], rows, 3)
-    return Figure("errors-by-group", "Errors by group", caption, panels, table)
+    drawn = figures.dot_chart(view, rates, "Errors by group", ["Error", "Group", "Result"])
+    return Figure("errors-by-group", "Errors by group", caption, *drawn)
 
 
 def _limits(view: View) -> list[str]:
@@ -400,12 +390,19 @@ def _limits(view: View) -> list[str]:
     return limits
 
 
-def _numbers(view: View) -> Section:
-    tables = dict(view.result.tables)
-    for name in ("comparisons", "interactions"):
-        kept = [_is_like_for_like(view, row) for row in tables[name].iter_rows(named=True)]
-        tables[name] = tables[name].filter(pl.Series(kept, dtype=pl.Boolean))
-    return defaults.every_number(View(replace(view.result, tables=tables)))
+def _listed(view: View, row: Row) -> Row | None:
+    """Only like with like, and the later result against the earlier, whatever their names."""
+    if "versus" in row and not _is_like_for_like(view, row):
+        return None
+    if "ratio" not in row:  # An estimate, or a test of whether a gap changes.
+        return row
+    sides = [view.result_in(row[end]) for end in ("group", "versus")]
+    place, versus = map(list(view.analysis.conditions).index, sides)
+    if place > versus:
+        return row
+    own = view.analysis.under(sides[1])
+    is_operating = row["threshold"] is not None and row["rank"] in (None, own.rank)
+    return swapped(row) | {"threshold": own.threshold if is_operating else row["threshold"]}
 
 
 def _method(view: View) -> str:
@@ -434,6 +431,6 @@ PAGE = Page(
     limits=_limits,
     evidence=lambda _: (),
     objectives=lambda view: {"d": [_change_in_gaps(view, QUESTIONS["d"], "No, a gap changes")]},
-    numbers=_numbers,
+    listed=_listed,
     method=_method,
 )

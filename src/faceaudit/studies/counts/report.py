@@ -1,6 +1,7 @@
 """The report on published totals: what they show, and how much rests on independence."""
 
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -10,13 +11,14 @@ from faceaudit.report import defaults, headlines, objectives, tables
 from faceaudit.report.findings import adjusted_gap, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, percent, rounded, span, whole
+from faceaudit.report.phrases import NONE, exactly, rounded, whole
 from faceaudit.report.view import Error, Row, View
 from faceaudit.studies.counts.metrics import FALSE_SHARE
 from faceaudit.text import count, listing
 
 _RARE = 1e-4
 """A rate below this is given in a million."""
+_LIMITS = ["Whether the totals are right, or which attempts their publisher left out."]
 _WORST = (
     "At worst, each person got the same result every time, so that their repeated attempts add no "
     "evidence. Each finding was checked against that case, assuming that everyone made equally "
@@ -37,14 +39,8 @@ def _findings(view: View) -> list[Answer | None]:
 
 def _false_share(view: View) -> Answer | None:
     at = None if FALSE_SHARE in view.analysis.no_threshold else view.analysis.threshold
-    if not (row := view.overall(Measure(FALSE_SHARE, None, at))):
-        return None
-    return Answer(
-        f"How many of its alerts are false ({FALSE_SHARE})?",
-        f"{percent(row['value'])} of alerts were false ({row['events']:,} of {row['trials']:,}).",
-        f"The true share is likely {span(row)} (95% range{', at its narrowest' * view.is_narrowest}"
-        "). It would be higher where fewer of those passing are on the list.",
-    )
+    share = view.overall(Measure(FALSE_SHARE, None, at))
+    return headlines.false_share(view, share) if share else None
 
 
 def _only_counts(view: View) -> list[Answer]:
@@ -70,11 +66,6 @@ def _facts(view: View) -> list[Point]:
     if (threshold := view.analysis.threshold) is not None:
         facts.append(Point("Threshold", f"{defaults.CUT_OFF}: {exactly(threshold)}"))
     return facts
-
-
-def _limits(view: View) -> list[str]:
-    own = "Whether the totals are right, or which attempts their publisher left out."
-    return [own, *defaults.limits(view)]
 
 
 def _method(view: View) -> str:
@@ -166,7 +157,7 @@ PAGE = Page(
     "What do these totals show of how often the system is wrong, and for whom?",
     facts=_facts,
     findings=_findings,
-    limits=_limits,
+    limits=partial(defaults.limits, own=_LIMITS),
     evidence=_evidence,
     objectives=objectives.answers,
     method=_method,

@@ -1,6 +1,7 @@
 """The equity audit's report: how often searches go wrong, for whom, and in which galleries."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from operator import itemgetter
 
@@ -16,7 +17,6 @@ from faceaudit.report.drawing import Scale
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable
 from faceaudit.report.phrases import (
-    NONE,
     amount,
     counted,
     number,
@@ -27,18 +27,23 @@ from faceaudit.report.phrases import (
     signed,
     whole,
 )
-from faceaudit.report.tables import labels, verdict, with_range
+from faceaudit.report.tables import by_condition, labels, verdict, with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.stats.extrapolation import MOST_TIMES, PEOPLE_A_TIME, Floats
 from faceaudit.studies.equity.projection import EquityRecord, Projection, extrapolation_of
 from faceaudit.text import count, listing
+
+_LIMITS = [
+    "How it does on other photographs, or with a larger gallery. A larger one gives more false "
+    "matches."
+]
 
 
 def _facts(view: View) -> list[Point]:
     probes = sum(role.listed for role in view.record.intake if role.role == "probe")
     data = f"{defaults.people(view)}, {count(probes, 'image')} searched" if probes else None
     return [
-        *defaults.facts(view, data, view.record.settings.get("target_fpir")),
+        *defaults.facts(view, data),
         Point("Gallery", f"The list that it searches: {_gallery(view) or 'size not given'}"),
     ]
 
@@ -60,31 +65,12 @@ def _what_counts(view: View, error: Error) -> str:
     return f"A search succeeds only if the right person {listing(needs)}."
 
 
-def _limits(view: View) -> list[str]:
-    limits = [
-        "How it does on other photographs, or with a larger gallery. A larger one gives more "
-        "false matches.",
-        *defaults.limits(view),
-    ]
-    if view.record.settings.get("target_fpir"):
-        limits.append(
-            "Whether the threshold will meet its target in use. It was chosen on these same "
-            "searches, which flatters it."
-        )
-    return limits
-
-
 def _evidence(view: View) -> list[Section]:
-    terms = (
-        "Terms are those of ISO/IEC 19795-1, with the study's in brackets. Ranges are 95% "
-        "intervals."
-    )
-    answers = (some[0] for some in _objectives(view).values())
     false, no_map = view.overall(view.false_match.measure), None
     if false and false["events"] and view.analysis.terms:
         no_map = "Who is mistaken for whom cannot be shown: the candidates' groups were not given."
     return [
-        Section(objectives.TITLE, [terms, objectives.EXPLORATORY, *answers], in_dossier=False),
+        objectives.section(_objectives(view)),
         *defaults.evidence(view),
         Section("False matches", [figures.false_match_map(view) or no_map]),
         Section("Galleries", [*_by_make_up(view), _by_size(view), projected(view)]),
@@ -160,23 +146,12 @@ def _by_make_up(view: View) -> list[Block | None]:
     """What the make-up of the gallery does to the rates, if a study file varied it."""
     if not (recipes := view.analysis.of_kind("gallery")):
         return []
-    names = [MAIN, *recipes]
+    names = {MAIN: "all the fillers"} | {name: view.described[name] for name in recipes}
+    overall = by_condition(view, names, "The galleries, with everyone's rates")
     changes = view.result.summaries.filter(summary=SPREAD_CHANGE).to_dicts()
     changes = [row for row in changes if row["condition"] not in view.analysis.of_kind(DEGRADED)]
     finding = _spread_finding(view, changes) if changes else None
-    return [_recipes(view, names), finding, _by_gallery(view, names), _spreads(view, changes)]
-
-
-def _recipes(view: View, names: list[str]) -> TextTable:
-    rows = []
-    for name in names:
-        found = [view.rate(error, name) for error in view.errors]
-        size = next((row["gallery_size"] for row in found if row), None)
-        recipe = "all the fillers" if name == MAIN else view.analysis.conditions[name].description
-        rates = (with_range(row) if row else NONE for row in found)
-        rows.append([name, recipe, whole(size), *rates])
-    columns = ["Gallery", "Recipe", "Candidates", *(error.name for error in view.errors)]
-    return TextTable("The galleries, with everyone's rates", columns, rows, 2)
+    return [overall, finding, *_by_gallery(view, list(names)), _spreads(view, changes)]
 
 
 def _spread_finding(view: View, changes: list[Row]) -> Answer:
@@ -202,30 +177,25 @@ def _spread_finding(view: View, changes: list[Row]) -> Answer:
     return Answer(question, answer, detail, details)
 
 
-def _by_gallery(view: View, names: list[str]) -> Figure:
-    panels, rows = [], []
-    for error, term in product(
-        view.errors, [one for one in view.analysis.primary if ":" not in one]
-    ):
-        dots, title = {}, view.by(error, term)
-        for name in names:
-            if found := view.rates(error.measure, term, name):
-                dots[name] = [figures.dot(view, row) for row in found]
-            if summary := view.summaries(error.measure, term, name):
-                ratio = with_range(
-                    summary["worst_over_best"], lambda v: NONE if v is None else rounded(v)
-                )
-                rows.append([title, name, with_range(summary["spread"]), ratio])
-        panels += figures.error_panels(error, title, dots)
-    columns = ["Measure", "Gallery", "Worst minus best", "Worst over best"]
-    return Figure(
+def _by_gallery(view: View, names: list[str]) -> tuple[Figure, TextTable]:
+    """Each group's errors in each gallery, and the spread between them."""
+    rates, rows, terms = [], [], [term for term in view.analysis.primary if ":" not in term]
+    for error, term, name in product(view.errors, terms, names):
+        title, found = view.by(error, term), view.rates(error.measure, term, name)
+        rates += [figures.Placed(error, title, name, view.label(row), row) for row in found]
+        if summary := view.summaries(error.measure, term, name):
+            ratio = with_range(summary["worst_over_best"], number)
+            rows.append([title, name, with_range(summary["spread"]), ratio])
+    title, columns = "Each group's errors in each gallery", ["Measure", "Gallery"]
+    figure = Figure(
         "by-gallery",
-        "Each group's errors in each gallery",
+        title,
         "Look for a group whose false matches rise with its share of the gallery. The same "
         "searches are repeated in each, so a change can be sure even where the bars overlap.",
-        panels,
-        TextTable("The spread under each gallery", columns, rows, 2),
+        *figures.dot_chart(view, rates, title, [*columns, "Group"]),
     )
+    columns += ["Worst minus best", "Worst over best"]
+    return figure, TextTable("The spread under each gallery", columns, rows, 2)
 
 
 def _spreads(view: View, changes: list[Row]) -> TextTable:
@@ -352,7 +322,7 @@ PAGE = Page(
     "How often is this system wrong, and for whom?",
     facts=_facts,
     findings=lambda view: [*defaults.findings(view, _what_counts), deployment(view)],
-    limits=_limits,
+    limits=partial(defaults.limits, own=_LIMITS),
     evidence=_evidence,
     objectives=_objectives,
     method=_method,

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-import polars as pl
-
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, CONTROL, IN_TRAINING, MAIN, NET_OF_CONTROL
@@ -423,9 +421,8 @@ def _cells(rates: dict[str, Row], groups: Iterable[str]) -> list[str]:
 def _variants(view: View) -> TextTable:
     """The gap under every condition, by rank alone."""
     described = {MAIN: "the main analysis", ACQUIRED_ONLY: "only trials with both faces found"}
-    described |= {name: one.description for name, one in view.analysis.conditions.items()}
     measure, rows = view.miss.at(None), []
-    for name, description in described.items():
+    for name, description in (described | view.described).items():
         rates = _estimates(view, measure, IN_TRAINING, condition=name)
         gap = _advantage(view, name, measure)
         shown = with_range(gap, signed, DIFFERENCE) if gap else NONE
@@ -464,21 +461,14 @@ def _distances(view: View) -> Figure | None:
     )
 
 
-def _numbers(view: View) -> Section:
-    """The tables of every number, with groups named in words and gaps turned as on the page."""
-
-    def shown(row: Row) -> Row:
-        sides = [side for side in ("group", "versus") if row.get(side) is not None]
-        factors = row["factor"].split(":")
-        groups = (parts_of(row["factor"], row[side]) for side in sides)
-        statuses = [dict(zip(factors, one, strict=False)).get(IN_TRAINING) for one in groups]
-        named = row | {side: view.label(row, side) for side in sides}
-        return swapped(named) if statuses == ["no", "yes"] else named
-
-    tables = dict(view.result.tables)
-    for name in ("estimates", "comparisons", "interactions"):
-        tables[name] = pl.DataFrame(list(map(shown, tables[name].to_dicts())), tables[name].schema)
-    return defaults.every_number(View(replace(view.result, tables=tables), as_success=True))
+def _listed(view: View, row: Row) -> Row:
+    """With its groups named in words, and a gap turned as on the first page."""
+    sides = [side for side in ("group", "versus") if row.get(side) is not None]
+    factors = row["factor"].split(":")
+    groups = (parts_of(row["factor"], row[side]) for side in sides)
+    statuses = [dict(zip(factors, one, strict=False)).get(IN_TRAINING) for one in groups]
+    named = row | {side: view.label(row, side) for side in sides}
+    return swapped(named) if statuses == ["no", "yes"] else named
 
 
 def _method(view: View) -> str:
@@ -516,7 +506,7 @@ PAGE = Page(
     findings=_findings,
     limits=_limits,
     evidence=_evidence,
-    numbers=_numbers,
+    listed=_listed,
     definitions=lambda _: DEFINITIONS,
     method=_method,
     factors={IN_TRAINING: Factor("training status", {"yes": "trained on", "no": "not trained on"})},

@@ -1,24 +1,20 @@
 """The live audit's reports: of a trial with volunteers, and of a deployment without them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
 import polars as pl
 
-from faceaudit.core import curves
 from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN
-from faceaudit.core.sweep import round_thresholds
-from faceaudit.report import defaults, drawing, headlines, objectives, tables, thresholds
-from faceaudit.report.drawing import MOST_LINES, Scale
-from faceaudit.report.findings import Gap, changes, gaps, headline_tests, some_of
+from faceaudit.report import defaults, figures, headlines, objectives, tables, thresholds
+from faceaudit.report.findings import some_of
 from faceaudit.report.page import Page
-from faceaudit.report.parts import Answer, Block, Figure, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, about, amount, percent, span, whole
+from faceaudit.report.parts import Answer, Block, Point, Section, TextTable
+from faceaudit.report.phrases import about, amount, percent, span, whole
 from faceaudit.report.view import Row, View
-from faceaudit.studies.live.alert_rates import ALERTS, CROWD, Deployment, LiveRecord
+from faceaudit.studies.live.alert_rates import ALERTS, Deployment, LiveRecord
 from faceaudit.studies.live.options import FALSE_SHARE, UNCORRECTED, USUAL_FOOTFALL
 from faceaudit.studies.live.review import LOOKS_MATED, NEAR_PASS
 from faceaudit.text import count, listing
@@ -28,7 +24,16 @@ _FLAGS = {
     NEAR_PASS: "named a volunteer just before or after their recorded walk",
 }
 """The flags of review.csv, in plain words."""
-_NO_OUTCOME = "Not known: no alert has an outcome."
+_LIMITS = [
+    "How it does at another site, or with a larger watchlist, which gives more false alerts.",
+    "Who the crowd were: their groups are perceived, not self-defined, and someone who passed "
+    "twice counts as two people.",
+]
+_DEPLOYED_LIMITS = [
+    "Whether the outcomes and the count of the crowd are right: both are taken as recorded.",
+    *_LIMITS,
+    "Whether the same people were flagged again and again. If so, the ranges are too narrow.",
+]
 
 
 def _deployment(view: View) -> Deployment:
@@ -59,14 +64,16 @@ def _facts_of(view: View, watched: pl.DataFrame, *own: Point) -> list[Point]:
     ]
 
 
-def _no_rate(view: View, question: str, points: Sequence[Point] = ()) -> Answer:
+def _no_rate(view: View, question: str) -> Answer:
     """Why the false alerts have a count and no rate."""
     found = _false_alerts(view)
     why = "exceed the crowd" if found["trials"] else "have no crowd count to be set against"
     counted = _deployment(view).crowd == "counted"
     fix = "The crowd table counts too few people." if counted else "Nobody counted the crowd."
     answer = f"Not estimated: the false alerts, {found['events']:,} in all, {why}."
-    return Answer(question, answer, fix, list(points))
+    if points := _for_whom(view):
+        fix += " A group's share of the false alerts must be set against its share of the crowd."
+    return Answer(question, answer, fix, points)
 
 
 def _for_whom(view: View, *, a_day: bool = False) -> list[Point]:
@@ -78,7 +85,7 @@ def _for_whom(view: View, *, a_day: bool = False) -> list[Point]:
             continue
         said = []
         for row in sorted(rows, key=lambda r: (r["group"] == NOT_GIVEN, -r["share_of_alerts"])):
-            share = f"{percent(row['share_of_alerts'])} of them"
+            share = f"{percent(row['share_of_alerts'])} of the false alerts"
             if row["value"] is not None:
                 share = f"{amount(row['value'])} a day" if a_day else share
                 share += f", from {percent(row['share_of_crowd'])} of the crowd"
@@ -130,7 +137,7 @@ def _findings(view: View) -> list[Answer | None]:
 def _a_day(view: View) -> Answer:
     question, settings = "How many false alerts would a day bring?", view.record.settings
     if _false_alerts(view)["value"] is None:
-        return _no_rate(view, question, _for_whom(view))
+        return _no_rate(view, question)
     (day,), (wider,) = _in_use(view, "daily_alerts", factor=ALL), _in_use(view, "crowd_ranges")
     doubt = "The count of passers-by in this test is not exact."
     if _deployment(view).crowd == "tracks":
@@ -165,26 +172,14 @@ def _corrections(view: View) -> Answer | None:
     return Answer("What did review change?", f"It made {made}.", listed, said)
 
 
-def _limits(view: View) -> list[str]:
-    return [
-        "How it does at another site, or with a larger watchlist, which gives more false alerts.",
-        "Who the crowd were: their groups are perceived, not self-defined, and someone who passed "
-        "twice counts as two people.",
-        *defaults.limits(view),
-    ]
-
-
 def _evidence(view: View) -> list[Section]:
-    caution = (
-        "These tests are exploratory: each is corrected on its own, so among many, one may show a "
-        "change by chance. They need groups of people, and also recorded conditions, a second "
-        "threshold or other watchlists. To set the gaps beside those of still images, "
-        "use faceaudit compare."
-    )
+    swept = figures.Curves(view).against_threshold("trade-off") or thresholds.table_of(view)
+    runs = {MAIN: "The headline figures"} | view.described
+    by_run = tables.by_condition(view, runs, "Each run, watchlist and threshold")
     return [
         Section("From alerts to counts", _flow(view)),
-        Section("Thresholds", [*thresholds.blocks(view), _trade_off(view), _by_threshold(view)]),
-        Section("Conditions and watchlists", [caution, *_changes(view).values()]),
+        Section("Thresholds", [thresholds.no_gap_from(view), swept, by_run]),
+        objectives.section(objectives.answers(view), "def"),
     ]
 
 
@@ -209,76 +204,6 @@ def _flow(view: View) -> list[Block | None]:
         else "Failure to acquire was not estimated: it takes a run with the cohort alone.",
         tables.losses(view) if fta else None,
     ]
-
-
-def _trade_off(view: View) -> Figure | None:
-    analysis, floor = view.analysis, _deployment(view).logged_from
-    scores = view.attempts["score"].drop_nulls().to_numpy()
-    strictest = (min if analysis.lower_is_closer else max)([*scores.tolist(), *analysis.thresholds])
-    if not 1e-9 < abs(strictest - floor) < 1e100:
-        return None
-    grid = np.unique([*np.linspace(floor, strictest, 200), analysis.thresholds[0]])
-    missed, false = curves.error_curves(view.attempts, grid, analysis)
-    x = Scale(f"Threshold ({view.closer} is stricter)")
-    y = Scale("Passes missed", percent=True, anchor=0)
-    panels = []
-    if np.any(false > 0):
-        marked = {"Everyone": np.searchsorted(grid, analysis.thresholds[:1]).tolist()}
-        rate = Scale("Crowd passes with a false alert", percent=True, log=True)
-        curve = {"Everyone": (false, missed)}
-        panels.append(drawing.Lines("Both errors", rate, y, curve, marked=marked))
-    for term in [ALL, *analysis.primary]:
-        parts = curves.split(view.mated, term, analysis, "mated", "score", *CROWD)
-        series = {
-            name: (grid, curves.error_curves(part, grid, analysis)[0])
-            for name, part in parts.items()
-        }
-        if 0 < len(series) <= MOST_LINES:
-            panels.append(drawing.Lines(view.title(term), x, y, series, guide=analysis.threshold))
-    shown = round_thresholds(grid[0], grid[-1])
-    rates = curves.error_curves(view.attempts, np.array(shown), analysis)
-    rows = [[about(at), *map(percent, both)] for at, *both in zip(shown, *rates, strict=True)]
-    return Figure(
-        "trade-off",
-        "What does one kind of error cost in the other?",
-        "A stricter threshold trades false alerts for misses. The marker and the upright line are "
-        f"the threshold in use. The logs say nothing of scores weaker than {about(floor)}.",
-        panels,
-        TextTable("Both errors by threshold", ["Threshold", "Missed", "False alerts"], rows),
-    )
-
-
-def _by_threshold(view: View) -> TextTable:
-    described = {name: one.description for name, one in view.analysis.conditions.items()}
-    rows = []
-    for name, description in ({MAIN: "The headline figures"} | described).items():
-        for threshold in view.analysis.thresholds:
-            cells = [f"{name}: {description}", about(threshold)]
-            for error in (view.miss, view.false_match):
-                found = view.estimates(replace(error.measure, threshold=threshold), ALL, name)
-                row = error.of(found[0]) if found else None
-                cells += [whole(row["events"]), tables.with_range(row)] if row else [NONE] * 2
-            rows.append(cells)
-    columns = ["Condition", "Threshold", "Misses", "Rate (95%)", "False alerts", "Rate (95%)"]
-    return TextTable("Each run, watchlist and threshold", columns, rows, 2)
-
-
-def _objectives(view: View) -> objectives.Answers:
-    found = _changes(view)
-    system = [found.pop(across) for across in ("threshold", "condition") if across in found]
-    system += objectives.at_other_thresholds(view)
-    return {**objectives.answers(view), "e": [*found.values()], "f": system}
-
-
-def _changes(view: View) -> dict[str, Answer]:
-    """Whether the gaps change with each thing that they were tested against."""
-    names = {"condition": "the watchlist", "threshold": "the threshold"}
-    found = {}
-    for across in dict.fromkeys(other for _, other in view.analysis.crossed):
-        name = names.get(across, view.name(across))
-        question = f"Does {name} change a gap?"
-        found[across] = changes(view, question, headline_tests(view, across), name)
-    return found
 
 
 def _method(view: View) -> str:
@@ -306,7 +231,7 @@ def _deployed_rates(view: View) -> list[Point]:
     if unknown:
         text += f" Another {unknown:,} had no outcome recorded."
     if unknown and not (right or wrong):
-        text = _NO_OUTCOME
+        text = headlines.NO_OUTCOME
     often = "Not known: it takes a full count of the crowd."
     if rate["value"] is not None:
         known = " are known to have been" * bool(unknown)
@@ -325,13 +250,12 @@ def _deployed_facts(view: View) -> list[Point]:
 
 
 def _deployed_findings(view: View) -> list[Answer | None]:
-    findings = [_wrongly_flagged(view), _false_share(view), _who_bore(view)]
-    if view.analysis.terms and view.errors:
-        question = "Is it more likely to wrongly flag some people, or in some places or conditions?"
-        findings.append(gaps(view, view.false_match, question))
+    share = view.overall(Measure(FALSE_SHARE, None, view.analysis.threshold))
+    rates = _wrongly_flagged(view), headlines.false_share(view, share, _outcomes(view)[2])
+    by_group = defaults.group_findings(view) if view.analysis.terms else []
     why = "Nobody knows who walked by unnoticed. Only a trial with volunteers can tell."
     misses = Answer("How often did it miss someone on the watchlist?", "Not measured.", why)
-    return [*findings, misses]
+    return [*rates, *by_group, misses]
 
 
 def _wrongly_flagged(view: View) -> Answer:
@@ -345,42 +269,10 @@ def _wrongly_flagged(view: View) -> Answer:
     if off := view.record.settings["crowd_uncertainty"]:
         wider = span(_in_use(view, "crowd_ranges")[0])
         also.append(f"If the count of the crowd is off by up to {100 * off:g}%, it is {wider}.")
-    found = headlines.how_often(view, error, " ".join(also))
-    return replace(found, answer=_NO_OUTCOME) if unknown and not (right or wrong) else found
-
-
-def _false_share(view: View) -> Answer:
-    question = "When it raised an alert, how often was it the wrong person?"
-    right, wrong, unknown = _outcomes(view)
-    share = view.overall(Measure(FALSE_SHARE, None, view.analysis.threshold))
-    if share is None:
-        return Answer(question, _NO_OUTCOME if unknown else "Not known: there was no alert.")
-    known = " with a known outcome" if unknown else ""
-    answer = f"{wrong:,} of {count(right + wrong, 'alert')}{known} ({percent(share['value'])})."
-    detail = f"The 95% range is {percent(share['low'])} to {percent(share['high'])}."
-    if unknown:
-        detail += f" It allows for the {count(unknown, 'alert')} with no outcome."
-    detail += " This share also depends on how many people on the watchlist came by."
-    return Answer(question, answer, detail)
-
-
-def _who_bore(view: View) -> Answer | None:
-    if not (points := _for_whom(view)):
-        return None
-    detail = "A group's share of the false alerts must be set against its share of the crowd."
-    answer = f"The {count(_false_alerts(view)['events'], 'false alert')} fell as follows."
-    borne = (headlines.crowd_burden(Gap(view, view.false_match, t)) for t in view.analysis.primary)
-    return Answer("Who bore the false alerts?", next(filter(None, borne), answer), detail, points)
-
-
-def _deployed_limits(view: View) -> list[str]:
-    return [
-        "Whether the outcomes and the count of the crowd are right: both are taken as recorded.",
-        "How it would do elsewhere, or with a larger watchlist, which gives more false alerts.",
-        "Who the crowd were: groups are perceived, and someone who passed twice counts as two "
-        "people. If the same people were flagged again and again, the ranges are too narrow.",
-        *defaults.limits(view),
-    ]
+    found = replace(headlines.how_often(view, error, " ".join(also)), points=_for_whom(view))
+    return (
+        replace(found, answer=headlines.NO_OUTCOME) if unknown and not (right or wrong) else found
+    )
 
 
 def _deployed_evidence(view: View) -> list[Section]:
@@ -412,7 +304,7 @@ _DEPLOYMENT = Page(
     unknown="How often it missed someone on the watchlist who walked by.",
     facts=_deployed_facts,
     findings=_deployed_findings,
-    limits=_deployed_limits,
+    limits=partial(defaults.limits, own=_DEPLOYED_LIMITS),
     evidence=_deployed_evidence,
     objectives=objectives.answers,
     method=_deployed_method,
@@ -422,9 +314,9 @@ PAGE = Page(
     rates=_rates,
     facts=_facts,
     findings=_findings,
-    limits=_limits,
+    limits=partial(defaults.limits, own=_LIMITS),
     evidence=_evidence,
-    objectives=_objectives,
+    objectives=objectives.answers,
     method=_method,
     for_kinds={ALERTS.name: _DEPLOYMENT},
 )

@@ -8,7 +8,7 @@ from faceaudit.report import defaults, drawing, tables
 from faceaudit.report.drawing import Dot, Scale
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
-from faceaudit.report.phrases import SMALLEST_P, p_value, percent, span, whole
+from faceaudit.report.phrases import SMALLEST_P, counted, p_value, percent, span, whole
 from faceaudit.report.view import View
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.studies.mri.verdict import (
@@ -197,7 +197,7 @@ def _narrowed(view: View, risk: _Risk) -> Answer | None:
 def _against_chance(found: Matches) -> str:
     text = (
         f"Guessing would match {percent(found.chance)}. For other people like these, the 95% range "
-        f"is {percent(found.low)} to {percent(found.high)}."
+        f"is {span(vars(found))}."
     )
     if found.untested:
         text += (
@@ -222,19 +222,15 @@ def _p(value: float) -> str:
 def _chart(view: View) -> Figure:
     """The verdict's rates beside chance, over a table of the rates under every condition."""
     risk, blocks, rows = _Risk(view), defaultdict(list), []
-    described = {name: one.description for name, one in view.analysis.conditions.items()}
     for rank, heading in _RANKS.items():
         for name, label in zip(risk.conditions, ("Original scans", risk.label), strict=True):
             if found := risk.matches(name, rank):
                 blocks[heading].append(Dot(label, found.value, found.low, found.high))
         if found := risk.matches(MAIN, rank):
             blocks[heading].append(Dot("By chance", found.chance, found.chance, found.chance))
-        for name, description in ({MAIN: "Original scans"} | described).items():
+        for name, description in ({MAIN: "Original scans"} | view.described).items():
             if found := risk.matches(name, rank):
-                seen, share = (
-                    f"{found.events:,} of {found.trials:,}",
-                    tables.with_range(vars(found)),
-                )
+                seen, share = counted(vars(found)), tables.with_range(vars(found))
                 rows.append([heading, description, seen, share, percent(found.chance)])
     axis = Scale("Share of people matched", percent=True, anchor=0)
     columns = ["Match", "Condition", "Count", "Share (95% range)", "Chance"]
@@ -441,5 +437,5 @@ PAGE = Page(
     definitions=lambda _: DEFINITIONS,
     method=_method,
     as_success=True,
-    has_explorer=False,
+    tests_a_use=False,
 )

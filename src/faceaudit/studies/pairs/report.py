@@ -1,57 +1,43 @@
 """The report on 1:1 verification: how often a pair of images is judged wrongly, and for whom."""
 
-import math
 from functools import partial
 
 import numpy as np
 
-from faceaudit.core.curves import TradeOff
-from faceaudit.core.groups import ALL, group_of
+from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
-from faceaudit.core.transactions import COUNTED
 from faceaudit.report import conditions, defaults, drawing, figures, objectives, tables, thresholds
-from faceaudit.report.drawing import MOST_LINES, Scale
+from faceaudit.report.drawing import MOST_LINES
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Figure, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, counted, percent, score, span
+from faceaudit.report.phrases import counted, percent, span
 from faceaudit.report.tables import own_threshold, with_range
 from faceaudit.report.view import Error, Row, View
-from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS, Floats
+from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS
 from faceaudit.text import count
-
-Curves = dict[str, dict[str, TradeOff]]
-"""By term, then by group."""
-
 
 _AT_OWN_THRESHOLD = {
     "eer": ("Equal error rate", ", at the cut-off that makes both errors equally common"),
     "accuracy": ("Accuracy", " of pairs judged rightly, averaged over the test's folds"),
 }
-
-
-def _limits(view: View) -> list[str]:
-    limits = [
-        "How it does on other photographs, or against someone who sets out to fool it.",
-        "How it does at picking one person out of many, which gives far more false matches.",
-        *defaults.limits(view),
-    ]
-    if view.record.settings.get("target_fmr"):
-        limits.append(
-            "Whether the threshold meets its target on new data. It was chosen on these same pairs."
-        )
-    return limits
+_LIMITS = [
+    "How it does on other photographs, or against someone who sets out to fool it.",
+    "How it does at picking one person out of many, which gives far more false matches.",
+]
 
 
 def _evidence(view: View) -> list[Section]:
-    curves, both = _curves(view), (view.miss, view.false_match)
+    curves, both = figures.Curves(view), (view.miss, view.false_match)
     counts = [(one.is_miss, _pairs(view, one), _pairs(view, one, ACQUIRED_ONLY)) for one in both]
     eer = _rates(view, "eer", "Equal error rate, each group at its own threshold")
     accuracy = _rates(view, "accuracy", "Accuracy over the folds, as LFW defines it")
     return [
         defaults.flow(view, tables.attempts(view, counts), _rates(view, "fta", "Mated pairs lost")),
-        Section("One error against the other", [_det(view, curves), eer, accuracy]),
-        Section("Thresholds", [*thresholds.blocks(view), _equal_fmr(view), _scores(view, curves)]),
+        Section(
+            "One error against the other", [curves.trade_off("det", FIXED_FMRS), eer, accuracy]
+        ),
+        Section("Thresholds", [*thresholds.blocks(view), _equal_fmr(view), curves.distributions()]),
         Section("False matches between groups", [_matrix(view)]),
         conditions.degraded(view),
         Section("Inequity in one figure", [tables.inequity(view)]),
@@ -72,9 +58,10 @@ def _data(view: View) -> str:
 
 
 def _facts(view: View) -> list[Point]:
-    facts = defaults.facts(view, _data(view), view.record.settings.get("target_fmr"))
+    facts = defaults.facts(view, _data(view))
     for metric, (title, meaning) in _AT_OWN_THRESHOLD.items():
-        if (row := _at_own(view, metric).get((ALL, ALL))) and row["value"] is not None:
+        row = next((one for one in _at_own(view, metric) if one["factor"] == ALL), None)
+        if row and row["value"] is not None:
             facts.append(Point(title, f"{percent(row['value'])} (95% range {span(row)}){meaning}"))
     return facts
 
@@ -94,14 +81,13 @@ def _caveats(view: View, error: Error) -> str:
     )
 
 
-def _at_own(view: View, metric: str, condition: str = MAIN) -> dict[tuple[str, str], Row]:
-    """Estimates by factor and group, whatever threshold each has."""
-    rows = view.result.estimates.filter(metric=metric, condition=condition).to_dicts()
-    return {(row["factor"], row["group"]): row for row in rows}
+def _at_own(view: View, metric: str) -> list[Row]:
+    """A metric's estimates, whatever threshold each has."""
+    return view.result.estimates.filter(metric=metric, condition=MAIN).to_dicts()
 
 
 def _rates(view: View, metric: str, caption: str) -> TextTable | None:
-    found = _at_own(view, metric).values()
+    found = _at_own(view, metric)
     if all(row["value"] is None or (metric == "fta" and not row["value"]) for row in found):
         return None
     columns, own = ["Factor", "Group", f"{metric} (95% range)"], metric == "eer"
@@ -111,132 +97,9 @@ def _rates(view: View, metric: str, caption: str) -> TextTable | None:
     return TextTable(caption, columns + ["Threshold"] * own, rows, 2)
 
 
-def _rated(view: View, error: Error, term: str) -> list[str]:
-    """The groups whose rate of this error is not withheld."""
-    return [row["group"] for row in view.compared(view.estimates(error.measure, term))]
-
-
-def _curves(view: View) -> Curves:
-    """For everyone, and for each term that has few enough groups to draw."""
-    main = view.result.conditions[MAIN]
-    curves = {ALL: {ALL: TradeOff.of(main)}}
-    for term in view.analysis.terms:
-        names = dict.fromkeys(name for error in view.errors for name in _rated(view, error, term))
-        if 0 < len(names) <= MOST_LINES:
-            rows = main.by_person.table.select(
-                "mated", "score", "trials", f"^{COUNTED}$", _group=group_of(term)
-            )
-            curves[term] = {name: TradeOff.of(main, rows.filter(_group=name)) for name in names}
-    return curves
-
-
-def _unlisted(view: View) -> str:
-    """The end of a caption, where only the best of the non-mated pairs have a score."""
-    if (last := view.result.conditions[MAIN].scored_from) is None:
-        return ""
-    if COUNTED in view.result.conditions[MAIN].table.columns:
-        return (
-            f" Non-mated pairs that score worse than {score(last)} were counted in steps, as far "
-            "as the most lenient threshold. A score or threshold given there is one of those steps."
-        )
-    return (
-        f" Non-mated pairs that score worse than {score(last)} were counted but not listed, so "
-        "their curves stop there."
-    )
-
-
-def _det(view: View, curves: Curves) -> Figure | None:
-    """Detection error trade-off."""
-    if len(view.errors) < 2:
-        return None
-    operating = view.result.conditions[MAIN].sign * view.analysis.thresholds[0]
-    x = Scale("False match rate (fmr)", percent=True, deviate=True)
-    y = Scale("False non-match rate (fnmr)", percent=True, deviate=True)
-    panels = []
-    for term, groups in curves.items():
-        series = {}
-        for name, one in groups.items():
-            if all(name in _rated(view, error, term) for error in view.errors):
-                grid = np.unique([*_tails(one.mates.scores), *_tails(one.others.scores), operating])
-                grid = grid[(grid >= one.floor) | np.isin(grid, one.others.scores)]
-                series[name] = one.false_matches(grid), one.misses(grid), grid == operating
-        panels += drawing.det(view.title(term), x, y, series)
-    return Figure(
-        "det",
-        "What does one kind of error cost in the other?",
-        "Detection error trade-off (DET) curves, on normal-deviate axes. Each follows one group as "
-        "the threshold moves. Lower and further left is better. The marker is the operating "
-        "threshold: groups can share a curve and still sit at different places on it. A rate of "
-        "0% or 100% is off the scale." + _unlisted(view) + figures.left_out(view),
-        panels,
-        tables.at_fixed_rates(view, FIXED_FMRS)
-        or TextTable("No fixed fmr was reached", ["Group"], []),
-    )
-
-
-def _tails(scores: Floats) -> Floats:
-    """A few hundred of some sorted scores, closest together at the ends."""
-    if not len(scores):
-        return scores
-    places = np.geomspace(1, len(scores), 120).round().astype(int)
-    return np.asarray(scores[np.append(places - 1, -places)])
-
-
-def _scores(view: View, curves: Curves) -> Figure | None:
-    """Distributions of scores, as shares of all the pairs of their kind."""
-    everyone, sign = curves[ALL][ALL], view.result.conditions[MAIN].sign
-    ends = np.append(_tails(everyone.mates.scores), _tails(everyone.others.scores))
-    if not figures.has_spread(ends):
-        return None
-    edges = np.linspace(ends.min(), ends.max(), 41)
-    bounds = np.append(edges[:-1], math.inf)
-    x = Scale(f"Score ({view.closer} is closer)")
-    y, guide = Scale("Share of pairs", percent=True, anchor=0), view.analysis.threshold
-    panels, rows = [], []
-    for term, groups in curves.items():
-        drawn: dict[str, dict[str, tuple[Floats, Floats]]] = {}
-        for kind, error in (("Mated", view.miss), ("Non-mated", view.false_match)):
-            for name in _rated(view, error, term) if error in view.errors else []:
-                one = groups[name]
-                scores, floor = (one.mates, -math.inf) if error.is_miss else (one.others, one.floor)
-                shares = np.append(-np.diff(scores.passing(bounds)), 0) / scores.total
-                title = "Everyone" if term == ALL else f"{view.title(term)}: {kind.lower()} pairs"
-                curve = sign * edges[edges >= floor], shares[edges >= floor]
-                drawn.setdefault(title, {})[kind if term == ALL else name] = curve
-                # Counted from the closest score, since the worst may not be listed.
-                places = [math.ceil(share * scores.total) for share in (0.99, 0.5, 0.01)]
-                reached = [
-                    score(sign * scores.closest(n)) if n <= scores.scored else NONE for n in places
-                ]
-                rows.append([view.title(term), "Everyone" if term == ALL else name, kind, *reached])
-        panels += [drawing.Lines(t, x, y, s, guide=guide, steps=True) for t, s in drawn.items()]
-    columns = ["Factor", "Group", "Pairs", "99% reach", "Half reach", "1% reach"]
-    return Figure(
-        "scores",
-        "How far apart are the two kinds of score?",
-        "The less that mated and non-mated scores overlap, the better. A group whose non-mated "
-        "scores lie nearer the mated ones has more false matches at any one threshold. The upright "
-        "line is the operating threshold." + _unlisted(view) + figures.left_out(view),
-        panels,
-        TextTable("The score that a share of the pairs reach", columns, rows, 3),
-    )
-
-
-def _equal_fmr(view: View) -> TextTable | None:
-    misses, own = (_at_own(view, metric, EQUAL_FMR) for metric in ("fnmr", "fmr"))
-    if not own:
-        return None
-    rows = []
-    for term in view.analysis.terms:
-        for row in view.estimates(view.false_match.measure, term):
-            there = [NONE] * 3
-            if (key := (term, row["group"])) in own:
-                fmr, fnmr = own[key], misses[key]
-                there = [own_threshold(fmr), percent(fmr["value"]), with_range(fnmr)]
-            rows.append([*tables.labels(view, row), with_range(row), *there])
-    columns = ["fmr at the common threshold", "Own threshold", "fmr there", "fnmr there"]
+def _equal_fmr(view: View) -> TextTable:
     caption = "The threshold that would give each group everyone's fmr, where its pairs reach it"
-    return TextTable(caption, ["Factor", "Group", *columns], rows, 2)
+    return tables.at_own_thresholds(view, {"Everyone's fmr": EQUAL_FMR}, caption)
 
 
 def _matrix(view: View) -> Figure:
@@ -294,7 +157,7 @@ PAGE = Page(
     "How often does this system judge a pair of images wrongly, and for whom?",
     facts=_facts,
     findings=partial(defaults.findings, also=_caveats),
-    limits=_limits,
+    limits=partial(defaults.limits, own=_LIMITS),
     evidence=_evidence,
     objectives=objectives.answers,
     method=_method,

@@ -11,6 +11,7 @@ import polars as pl
 from faceaudit.core.groups import ALL
 from faceaudit.core.record import IN_TRAINING, MAIN, SYSTEM
 from faceaudit.report.objectives import USE
+from faceaudit.report.page import Page
 from faceaudit.report.parts import Section, TextTable
 from faceaudit.report.phrases import quoted
 from faceaudit.report.view import View
@@ -44,8 +45,7 @@ class _Evidence(NamedTuple):
 
 def annex(views: Mapping[str, View]) -> Section:
     """The annex of a dossier, from its results by name."""
-    # A study of scans measures a risk to privacy, and not a system in the use that it is for.
-    tests = {name: view for name, view in views.items() if view.record.audit != "mri"}
+    tests = {name: view for name, view in views.items() if Page.of(view.result).tests_a_use}
     blocks: list[str | TextTable] = [
         "This annex says which results hold evidence on each point, whether that evidence is good "
         "or bad for the system. It claims no conformity with any text. The points are paraphrased, "

@@ -16,7 +16,7 @@ import polars as pl
 from markdown_it import MarkdownIt
 
 from faceaudit.core.record import SYSTEM
-from faceaudit.core.result import Result, folder_of, load_result, page_of
+from faceaudit.core.result import Result, folder_of, load_result
 from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, as_path, reading
@@ -167,10 +167,8 @@ class _Chapter:
     """What a dossier takes from one result's report."""
 
     def __init__(self, name: str, result: Result) -> None:
-        page = page_of(result)
-        assert isinstance(page, Page)
         self.name = name
-        self.page, self.view = page, view = page.read(result)
+        self.page, self.view = page, view = Page.of(result).read(result)
         self.first, self.answers = page.first(view), page.objectives(view)
         self.gate = requirements.answer_of(view)
         has_one = "a" in self.answers and view.kind.has_scores
