@@ -51,7 +51,7 @@ def how_often(view: View, error: Error, also: str = "") -> Answer:
 
 def false_share(view: View, share: Row | None, unknown: int = 0) -> Answer:
     """How many of a live system's alerts were false. ``unknown`` more had no outcome recorded."""
-    question = "When it raised an alert, how often was it the wrong person (false_alert_share)?"
+    question = "When it raised an alert, how often was it the wrong person?"
     if share is None:
         return Answer(question, NO_OUTCOME if unknown else "Not known: there was no alert.")
     alerts = count(share["trials"], "alert") + " with a known outcome" * bool(unknown)

@@ -39,8 +39,10 @@ def _findings(view: View) -> list[Answer | None]:
 
 def _false_share(view: View) -> Answer | None:
     at = None if FALSE_SHARE in view.analysis.no_threshold else view.analysis.threshold
-    share = view.overall(Measure(FALSE_SHARE, None, at))
-    return headlines.false_share(view, share) if share else None
+    if not (share := view.overall(Measure(FALSE_SHARE, None, at))):
+        return None
+    question = f"How many of its alerts are false ({FALSE_SHARE})?"
+    return replace(headlines.false_share(view, share), question=question)
 
 
 def _only_counts(view: View) -> list[Answer]:
