@@ -5,6 +5,7 @@ import json
 
 import nibabel
 import numpy as np
+import pytest
 from PIL import Image
 
 import faceaudit
@@ -100,3 +101,20 @@ def test_the_result_says_which_scans_were_cut(tmp_path, save_scan, mask):
     save_scan(tmp_path / "brain.nii", mask)
     treatments = faceaudit.check_scans(tmp_path).treatments
     assert treatments == {"whole.nii": "uncut", "cut.nii": "cut", "brain.nii": "uncut"}
+
+
+@pytest.mark.parametrize(
+    ("earlier", "is_replaced"),
+    [
+        ("", True),
+        ("\ufeffpath,verdict,reason\r\na,pass,\r\n", True),
+        ("path,verdict,reason,my notes\n", False),
+        ("\nmy notes\n", False),
+    ],
+)
+def test_only_an_earlier_check_is_replaced(cli, tmp_path, earlier, is_replaced):
+    mask = np.pad(np.ones((3, 3, 3), np.uint8), 5)
+    nibabel.save(nibabel.Nifti1Image(mask, np.eye(4)), scan := tmp_path / "mask.nii")
+    (file := tmp_path / "check.csv").write_bytes(earlier.encode())
+    code, _ = cli("mri", "check", scan, "-o", tmp_path)
+    assert (code != 2, file.read_bytes() != earlier.encode()) == (is_replaced, is_replaced)

@@ -1,6 +1,5 @@
 """The gate before release: no face, name or date anywhere in a tree."""
 
-from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from scipy import ndimage
 from faceaudit.compute import map_with_progress
 from faceaudit.errors import InputError, names_arguments, refuse
 from faceaudit.extras import require_extra
-from faceaudit.files import StrPath, private_folder, write_private
+from faceaudit.files import StrPath, check_list_file, private_folder, write_private
 from faceaudit.inputs.tables import to_csv
 from faceaudit.progress import Progress, quietly
 from faceaudit.studies.mri.head.average import Face, Panel, on_reference
@@ -38,6 +37,8 @@ from faceaudit.text import listing, printable
 _LOOK = "Deface it; or say in --decisions how it was cut, or that you have looked and it may pass."
 _STILL_HERE = "It was decided to leave this out, and it is here."
 _COLUMNS = ("path", "verdict", "reason")
+_EARLIER_CHECK = f"(\ufeff)?({','.join(_COLUMNS)}|$)"
+"""How a ``check.csv`` starts, even if a spreadsheet saved it again or it was left empty."""
 _SLACK_MM = 6.0
 """How far a placement may move once the face is gone."""
 
@@ -171,7 +172,9 @@ def check_scans(
     for name, why in dangling(dataset):
         others.setdefault(name, Row(name, "fail", why))
     if file:
-        _prepare_output(file)
+        private_folder(file.parent)
+        check_list_file(file, _EARLIER_CHECK, "-o")
+        file.unlink(missing_ok=True)  # An older pass must not outlive a run that is killed.
     scans = _judge_scans(survey.jobs(found.scans, decided), options.template, averages, progress)
     cells = sorted(
         (row.path, row.verdict, row.reason) for row in (*others.values(), *scans.values())
@@ -183,16 +186,6 @@ def check_scans(
     notes += [note for word, note in decided.unused if word != "leave_out"]
     rows = {scan: scans[scan] for scan in found.scans}
     return CheckedScans(table, len(rows), len(found.others), notes, rows, found.others)
-
-
-def _prepare_output(file: Path) -> None:
-    """Make the folder and remove an earlier ``check.csv``. Any other file there is refused."""
-    private_folder(file.parent)
-    start = file.read_bytes().removeprefix(BOM_UTF8)[:20].strip() if file.is_file() else b""
-    if start not in (b"", ",".join(_COLUMNS).encode()):
-        what = "This file would be replaced, and is not as a check wrote it."
-        raise refuse(what, "Name another folder, or move this file away.", file)
-    file.unlink(missing_ok=True)  # An older pass must not outlive a run that is killed.
 
 
 def _contents_of(dataset: Path, root: Path) -> ScanListing:
