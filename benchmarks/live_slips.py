@@ -16,7 +16,7 @@ import polars as pl
 
 from faceaudit import InputError
 from faceaudit.core.slips import warnings_of
-from faceaudit.progress import quietly
+from faceaudit.notes import quietly
 from faceaudit.studies.live.audit import live
 from faceaudit.studies.live.options import LiveOptions
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from faceaudit.errors import InputError, Problem, Problems, refuse, unreadable
-from faceaudit.text import column_name
+from faceaudit.memory import column_name
 
 StrPath = str | os.PathLike[str]
 

@@ -1,12 +1,13 @@
 """An input: a file, or a table or array given in its place, and how a table in it is written."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path, PosixPath, WindowsPath
-from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
-
-from faceaudit.text import column_name
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeGuard
 
 
 class _ArrowTable(Protocol):
@@ -21,6 +22,17 @@ TableLike = str | os.PathLike[str] | _ArrowTable | Mapping[str, Any]
 """A table's path, a pandas, polars or Arrow table, or a dict of columns."""
 ArrayLike = str | os.PathLike[str] | _Array | Sequence[Sequence[float] | _Array]
 """The path of a ``.npy`` file, or whatever ``numpy.asarray`` takes."""
+EmbeddingMetric = Literal["cosine", "l2", "dot"]
+"""How the rows of an array of embeddings are compared."""
+
+
+@lru_cache(maxsize=4096)
+def column_name(text: str) -> str:
+    """The plain form of a column's name: "Image Type" and "image-type" are ``image_type``."""
+    text = re.sub(r"^'([=+\-@'])", r"\1", text)  # Guarded from a spreadsheet, as a cell may be.
+    words = re.sub(r"[\s_\-\u200b\ufeff]+", "_", unicodedata.normalize("NFC", text).lower())
+    # Templates star their required columns, and scripts comment their header out.
+    return words.strip("_*#^")
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,47 @@
-"""Notes: what a run has to say beside its figures, kept as records until they are shown.
+"""What a run says beside its figures: its progress, its notes, and the words that they share.
 
-A note holds its facts apart from its wording. So erasing a person takes out values, a report
-places a note by its audience, and nothing ever has to search or edit a sentence.
+A note is a record until it is shown, with its facts apart from its wording. So erasing a person
+takes out values, a report places a note by its audience, and nothing ever has to search or edit a
+sentence.
 """
 
-from collections.abc import Iterable, Mapping, Set
+import re
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from string import Formatter
 from typing import Any, Literal, Self
 
-from faceaudit.text import count, listing
+Progress = Callable[[str, int, int], None]
+"""Called with the name of a step, the work done and the work in all."""
+
+
+def quietly(step: str, done: int, total: int) -> None:
+    """A ``Progress`` that shows nothing."""
+
+
+# Small pieces of English, and users' text made safe to show.
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """``text`` without the characters that would steer a terminal or break an SVG file."""
+    return _CONTROL.sub(" ", text)
+
+
+def count(number: int, one: str, many: str | None = None) -> str:
+    """``1 search``, ``4,000 searches``."""
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def listing(items: Iterable[str], joiner: str = "and") -> str:
+    """``a``, ``a and b``, ``a, b and c``."""
+    *first, last = items
+    return f"{', '.join(first)} {joiner} {last}" if first else last
+
+
+# Notes.
 
 Audience = Literal["board", "referee", "operator"]
 """Whom a note is for. The board decides by the first page, and needs to know whatever bears on its

@@ -17,7 +17,7 @@ from PIL import Image
 
 from faceaudit import InputError, compute
 from faceaudit.compute import map_on_all_cores
-from faceaudit.progress import quietly
+from faceaudit.notes import quietly
 from faceaudit.search import Gallery, shards
 from faceaudit.search.ranking import shortlist
 from faceaudit.systems.batches import Photo

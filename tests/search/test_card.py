@@ -9,8 +9,7 @@ import pytest
 import faceaudit
 from faceaudit import InputError, compute
 from faceaudit.compute import devices
-from faceaudit.embedding_metrics import sign_of
-from faceaudit.search import Gallery, card, ranking, sweep
+from faceaudit.search import Gallery, card, ranking, sign_of, sweep
 from faceaudit.search.card import CardEntries, CardProbes
 from faceaudit.search.ranking import top_k
 from faceaudit.search.score import pair_scores, read_block

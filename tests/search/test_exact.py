@@ -5,8 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from faceaudit.embedding_metrics import sign_of
-from faceaudit.search import Gallery, sweep
+from faceaudit.search import Gallery, sign_of, sweep
 from faceaudit.search.kernels import choose_kernel
 from faceaudit.search.ranking import shortlist, top_k
 from faceaudit.search.score import pair_scores, read_block

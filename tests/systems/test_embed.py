@@ -11,7 +11,7 @@ from faceaudit.compute import map_ahead
 from faceaudit.errors import InputError
 from faceaudit.files import sha256_of
 from faceaudit.inputs import images
-from faceaudit.progress import quietly
+from faceaudit.notes import quietly
 from faceaudit.systems import batches
 from faceaudit.systems.batches import Photo
 from faceaudit.systems.degrade import levels_of

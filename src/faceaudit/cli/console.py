@@ -11,8 +11,7 @@ from time import monotonic
 from rich.console import Console, RenderableType
 
 from faceaudit.errors import Problem
-from faceaudit.progress import Progress
-from faceaudit.text import count, printable
+from faceaudit.notes import Progress, count, printable
 
 _SECONDS_BETWEEN_LINES = 30
 

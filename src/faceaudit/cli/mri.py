@@ -10,8 +10,8 @@ import faceaudit
 from faceaudit.cli import flags
 from faceaudit.cli.console import progress_bar, say
 from faceaudit.core.options import Flag
+from faceaudit.notes import count
 from faceaudit.studies.mri.options import ReleaseOptions
-from faceaudit.text import count
 
 if TYPE_CHECKING:
     from faceaudit.studies.mri.release.decisions import Defaced

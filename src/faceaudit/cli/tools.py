@@ -12,9 +12,9 @@ from faceaudit.cli.console import progress_bar, say
 from faceaudit.core.option_groups import SourceOptions
 from faceaudit.core.options import Flag
 from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.notes import count, listing
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.pairs.options import PairsOptions
-from faceaudit.text import count, listing
 
 _SOURCES = ("manifest", "subjects", "embeddings", "transactions", "scores", "format", "truth")
 _OF_A_MODEL = ("models", "detector", "device")

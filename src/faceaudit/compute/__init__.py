@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from faceaudit.compute.devices import check_device
 from faceaudit.errors import refuse
 from faceaudit.extras import require_extra
-from faceaudit.progress import Progress
+from faceaudit.notes import Progress
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection

@@ -14,7 +14,7 @@ import numpy as np
 
 from faceaudit.errors import InputError, choose_from, refuse
 from faceaudit.extras import builds_of, require_extra
-from faceaudit.text import listing
+from faceaudit.notes import listing
 
 Result = TypeVar("Result")
 

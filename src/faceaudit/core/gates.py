@@ -14,7 +14,7 @@ from faceaudit.core.option_groups import (
 )
 from faceaudit.core.requirements import BASELINE, OVERALL, Requirement, closing
 from faceaudit.errors import Problem, choose_from, refuse
-from faceaudit.text import count, listing
+from faceaudit.notes import count, listing
 
 if TYPE_CHECKING:
     from faceaudit.core.result import Result

@@ -18,9 +18,9 @@ from faceaudit.core.groups import ALL, factors_of, group_of, set_aside_note
 from faceaudit.core.option_groups import AdjustOptions, Bands, GroupOptions
 from faceaudit.core.transactions import COUNTED, MATCHED, MATE_ENROLLED, QUALITY, SCHEMA
 from faceaudit.errors import Problem, Problems, choose_from, refuse
-from faceaudit.notes import Note, for_board, for_operator, for_referee, if_any
+from faceaudit.inputs.values import natural
+from faceaudit.notes import Note, for_board, for_operator, for_referee, if_any, listing
 from faceaudit.systems.quality import MEASURES, SHARES
-from faceaudit.text import listing, natural
 
 Labelled = tuple[dict[str, str], list[Note]]
 """Each value's group, and notes on how the groups were made."""

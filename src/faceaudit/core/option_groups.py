@@ -23,10 +23,16 @@ from faceaudit.core.options import (
     lowered,
 )
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import Problem, Problems, choose_from
-from faceaudit.memory import Export, Input, as_decimal, export_for, exported_as
-from faceaudit.text import column_name
+from faceaudit.memory import (
+    EmbeddingMetric,
+    Export,
+    Input,
+    as_decimal,
+    column_name,
+    export_for,
+    exported_as,
+)
 
 
 def _thresholds(value: Any) -> Any:

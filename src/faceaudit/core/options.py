@@ -19,8 +19,8 @@ from pydantic_core import ErrorDetails
 
 from faceaudit.errors import InputError, Problem, choose_from, refuse
 from faceaudit.files import expanded, read_study
-from faceaudit.memory import InMemory, Input, as_input
-from faceaudit.text import column_name, listing
+from faceaudit.memory import InMemory, Input, as_input, column_name
+from faceaudit.notes import listing
 
 GroupT = TypeVar("GroupT", bound="Options")
 

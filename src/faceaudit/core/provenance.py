@@ -26,10 +26,9 @@ from faceaudit.core.result import Result, sha256_of_transactions, to_parquet
 from faceaudit.extras import builds_of
 from faceaudit.files import sha256_of, walk
 from faceaudit.memory import InMemory
-from faceaudit.notes import Note
+from faceaudit.notes import Note, listing
 from faceaudit.systems import is_description
 from faceaudit.systems.protocol import name_of
-from faceaudit.text import listing
 
 if TYPE_CHECKING:
     from faceaudit.inputs.embeddings import Embeddings

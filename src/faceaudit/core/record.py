@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
-from faceaudit.embedding_metrics import EmbeddingMetric
+from faceaudit.memory import EmbeddingMetric
 from faceaudit.notes import Note
 
 if TYPE_CHECKING:

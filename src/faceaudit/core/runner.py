@@ -28,8 +28,7 @@ from faceaudit.core.study import Findings, OptionsT, Study, command_of
 from faceaudit.core.tables import OF_CONDITIONS, OF_QUALITY, STANDARD, workings_of
 from faceaudit.core.transactions import AS_TYPED, QUALITY, Transactions
 from faceaudit.errors import Problems, refuse
-from faceaudit.notes import Note, for_operator
-from faceaudit.progress import Progress, quietly
+from faceaudit.notes import Note, Progress, for_operator, quietly
 
 
 def run(

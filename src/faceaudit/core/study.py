@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from faceaudit.core.option_groups import ResultOptions
 from faceaudit.core.record import Condition, Record
 from faceaudit.errors import refuse
-from faceaudit.notes import Note
-from faceaudit.progress import Progress
+from faceaudit.notes import Note, Progress
 
 if TYPE_CHECKING:
     import polars as pl

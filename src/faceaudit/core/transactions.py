@@ -9,7 +9,7 @@ import polars as pl
 
 from faceaudit.core.record import MAIN, Analysis
 from faceaudit.core.study import KINDS, kind_named
-from faceaudit.text import count
+from faceaudit.notes import count
 
 if TYPE_CHECKING:
     from faceaudit.core.counting import Cell

@@ -28,8 +28,7 @@ from faceaudit.inputs.images import IMAGE_SUFFIXES, NO_FACE
 from faceaudit.inputs.manifest import COLUMNS, Manifest
 from faceaudit.inputs.tables import ROW, SHOWN, and_more
 from faceaudit.memory import InMemory, Input, unmasked
-from faceaudit.notes import Note, for_board, if_any
-from faceaudit.text import count, listing
+from faceaudit.notes import Note, count, for_board, if_any, listing
 
 BLOCK_VALUES = 2**18
 MAX_DIMENSIONS = 65_536

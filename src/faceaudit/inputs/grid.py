@@ -19,8 +19,8 @@ from typing import TextIO
 import polars as pl
 
 from faceaudit.errors import InputError, refuse
-from faceaudit.memory import Input, export_of, or_map_columns
-from faceaudit.text import column_name, listing
+from faceaudit.memory import Input, column_name, export_of, or_map_columns
+from faceaudit.notes import listing
 
 ROW = "_row"
 MAX_BYTES = 2 * 2**30

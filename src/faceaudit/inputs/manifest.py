@@ -25,9 +25,9 @@ from faceaudit.inputs.grid import TRIMMED, check_size
 from faceaudit.inputs.images import IMAGE_SUFFIXES, UnreadableImage, read_image
 from faceaudit.inputs.subjects import id_notes, join_attributes, read_subjects, subject_ids
 from faceaudit.inputs.tables import A_TABLE, ROW, Row, Table, about, read_table, row_problems
+from faceaudit.inputs.values import natural
 from faceaudit.memory import InMemory, Input, is_folder
 from faceaudit.notes import Note, for_board, for_referee, if_any
-from faceaudit.text import natural
 
 ROLES = ("reference", "probe", "filler")
 COLUMNS = ("subject", "role", "path")

@@ -37,9 +37,16 @@ from faceaudit.inputs.grid import (
 )
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, read_batches, table_of
 from faceaudit.inputs.typed import as_scores
-from faceaudit.memory import InMemory, Input, export_of, exported_as, is_folder, or_map_columns
-from faceaudit.notes import Note, for_board, for_referee, if_any
-from faceaudit.text import column_name, count
+from faceaudit.memory import (
+    InMemory,
+    Input,
+    column_name,
+    export_of,
+    exported_as,
+    is_folder,
+    or_map_columns,
+)
+from faceaudit.notes import Note, count, for_board, for_referee, if_any
 
 Reader = Callable[[Input], Iterator[Table]]
 

@@ -31,9 +31,8 @@ from faceaudit.inputs.grid import MISSING as MISSING
 from faceaudit.inputs.grid import ROW as ROW
 from faceaudit.inputs.typed import frame_grid, parquet_grids, workbook_grid
 from faceaudit.inputs.values import plain_numbers
-from faceaudit.memory import InMemory, Input, export_of, or_map_columns
-from faceaudit.notes import Note, for_board, for_referee
-from faceaudit.text import column_name, count
+from faceaudit.memory import InMemory, Input, column_name, export_of, or_map_columns
+from faceaudit.notes import Note, count, for_board, for_referee
 
 SHOWN = 20
 A_TABLE = "The table"

@@ -24,8 +24,7 @@ import polars as pl
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.grid import HEADER_WITHIN, Grid, Layout, check_size, find_header, numbered
-from faceaudit.memory import InMemory, unmasked
-from faceaudit.text import column_name
+from faceaudit.memory import InMemory, column_name, unmasked
 
 PARQUET_ROWS = 2**17
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")

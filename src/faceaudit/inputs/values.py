@@ -178,3 +178,9 @@ def is_total(label: str) -> bool:
 def are_totals(labels: pl.Expr) -> pl.Expr:
     """`is_total` for a column."""
     return labels.str.contains(_LABEL) & ~labels.str.contains(_REST)
+
+
+def natural(label: str) -> tuple[list[str], str]:
+    """A key that sorts ``type 2`` before ``type 10``."""
+    parts = re.split(r"(\d+)", label.casefold())
+    return [part.zfill(20) if part.isdigit() else part for part in parts], label

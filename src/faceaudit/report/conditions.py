@@ -8,6 +8,7 @@ from faceaudit.core.environment import DISCARD_RATE, NO_FACE
 from faceaudit.core.groups import ALL, joined
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import DEGRADED, MAIN
+from faceaudit.notes import listing
 from faceaudit.report import drawing
 from faceaudit.report.drawing import MOST_LINES, Scale
 from faceaudit.report.findings import changes, headline_tests
@@ -15,7 +16,6 @@ from faceaudit.report.parts import Answer, Figure, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, counted, likely, percent, quoted
 from faceaudit.report.tables import RATE_COLUMNS, labels, rate_cells, with_range
 from faceaudit.report.view import Row, View
-from faceaudit.text import listing
 
 _NAMED = 6
 _QUOTED = 0.2

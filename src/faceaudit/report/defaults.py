@@ -12,14 +12,13 @@ from faceaudit.core.groups import NOT_GIVEN, WITHHELD
 from faceaudit.core.metrics import metrics_of
 from faceaudit.core.option_groups import COVER
 from faceaudit.core.record import MAIN, METHODS
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import Note, count, for_board, listing, printable
 from faceaudit.report import figures, headlines, tables, thresholds
 from faceaudit.report.findings import adjusted_gap, gaps, some_of
 from faceaudit.report.parts import Answer, Point, Section, TextTable
 from faceaudit.report.phrases import about, exactly, points
 from faceaudit.report.view import Error, View
 from faceaudit.stats.estimates import Method
-from faceaudit.text import count, listing, printable
 
 CUT_OFF = "The cut-off for how alike two faces must be"
 

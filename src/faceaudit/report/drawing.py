@@ -14,8 +14,8 @@ from unicodedata import east_asian_width
 import numpy as np
 from numpy.typing import ArrayLike
 
+from faceaudit.notes import printable
 from faceaudit.report.phrases import percent, rounded
-from faceaudit.text import printable
 
 WIDTH = 4.5
 COLOURS = ("#0b62a4", "#c4500a", "#007f5f", "#9a4f87", "#1c2430", "#a87700", "#3a93c9", "#777777")

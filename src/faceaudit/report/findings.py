@@ -11,11 +11,11 @@ from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import NOT_GIVEN
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, SYSTEM, Unsettled
 from faceaudit.core.recurrence import OPEN
+from faceaudit.notes import count, listing
 from faceaudit.report.parts import Answer, Point, Section
 from faceaudit.report.phrases import amount, likely, percent, points, quoted, signed, upward, widest
 from faceaudit.report.view import Error, Row, View
 from faceaudit.stats.intervals import ALPHA
-from faceaudit.text import count, listing
 
 _NAMED = 3
 _FEW_PAIRS = 10

@@ -3,13 +3,13 @@
 from faceaudit.core.environment import adjusted_for
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, AT_TARGET
+from faceaudit.notes import count, listing
 from faceaudit.report import thresholds
 from faceaudit.report.conditions import in_words, shown_within
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import RARE, counted, one_in, percent, span
 from faceaudit.report.view import Error, Row, View
-from faceaudit.text import count, listing
 
 NO_OUTCOME = "Not known: no alert has an outcome."
 _FEWEST_ERRORS = 5

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 from faceaudit.core.record import DEGRADED
+from faceaudit.notes import count, listing
 from faceaudit.report import thresholds
 from faceaudit.report.findings import Gap, Tests, changes, headline_tests
 from faceaudit.report.headlines import how_often
@@ -13,7 +14,6 @@ from faceaudit.report.parts import Answer, Point, Section
 from faceaudit.report.phrases import number, points, signed
 from faceaudit.report.tables import with_range
 from faceaudit.report.view import Error, View
-from faceaudit.text import count, listing
 
 TITLE = "The NPL study's objectives"
 QUESTIONS = {

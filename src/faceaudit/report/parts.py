@@ -10,10 +10,10 @@ from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from faceaudit.notes import printable
 from faceaudit.report.background import start_svgs
 from faceaudit.report.drawing import Panel
 from faceaudit.report.phrases import NONE
-from faceaudit.text import printable
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from faceaudit.core.groups import ALL
 from faceaudit.core.record import ACQUIRED_ONLY, AT_TARGET, SYSTEM
 from faceaudit.core.requirements import OVERALL, Requirement, closing
+from faceaudit.notes import listing
 from faceaudit.report.findings import held_back, some_of, stands_unless, why_held_back
 from faceaudit.report.parts import Answer, Point, TextTable
 from faceaudit.report.phrases import about, number, percent, points, quoted, rounded, signed, upward
 from faceaudit.report.tables import labels, verdict, with_range
 from faceaudit.report.thresholds import cost_at
 from faceaudit.report.view import Row, View
-from faceaudit.text import listing
 
 _SIGNS = {"<=": "at most", "<": "under", ">=": "at least", ">": "over"}
 _RATES = {

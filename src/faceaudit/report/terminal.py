@@ -11,9 +11,9 @@ from rich.text import Text
 
 from faceaudit.core.record import MAIN, SYSTEM
 from faceaudit.core.result import Result
+from faceaudit.notes import printable
 from faceaudit.report.parts import Answer, FirstPage, TextTable
 from faceaudit.report.view import View
-from faceaudit.text import printable
 
 
 def summary(page: FirstPage) -> RenderableType:

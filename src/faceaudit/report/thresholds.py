@@ -5,12 +5,12 @@ from itertools import groupby, product
 from typing import NamedTuple
 
 from faceaudit.core.groups import ALL
+from faceaudit.notes import count, listing
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Block, Explorer, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, about, amount, counted, percent
 from faceaudit.report.tables import rate_and_count, rate_and_count_columns, with_range
 from faceaudit.report.view import Error, Row, View
-from faceaudit.text import count, listing
 
 _TOO_FEW = "too few errors left to tell"
 _MARKED = 1.5

@@ -5,19 +5,19 @@ Scores and ranks are those of float64 arithmetic on the stored values. ``score``
 GPU. ``sweep`` takes these over a gallery, and ``ranking`` and ``within`` keep what is wanted of the
 result. ``shards`` shares the work among a cluster's workers.
 
-This module says what is searched: a gallery's entries, and the candidates that they belong to. It
-needs no numba, and its checks read no vectors from a memory map.
+This module says what is searched, a gallery's entries and the candidates that they belong to, and
+which way is closer. It needs no numba, and its checks read no vectors from a memory map.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
 from faceaudit.errors import choose_from, refuse
+from faceaudit.memory import EmbeddingMetric
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -25,6 +25,17 @@ Pairs = tuple[Integers, Integers]  # Places in a block of probes, and in a block
 Stored = NDArray[Any]  # One vector a row: any real type, any layout, perhaps a memory map.
 
 VACANT = np.iinfo(np.int64).max  # The entry in an empty place of a list. It loses every tie.
+
+METRICS: tuple[EmbeddingMetric, ...] = get_args(EmbeddingMetric)
+
+
+def lower_is_closer(metric: EmbeddingMetric) -> bool:
+    return metric == "l2"
+
+
+def sign_of(metric: EmbeddingMetric) -> float:
+    """The sign that turns a score into a *closeness*, of which more is always better, and back."""
+    return -1.0 if lower_is_closer(metric) else 1.0
 
 
 @dataclass(frozen=True, eq=False, init=False)

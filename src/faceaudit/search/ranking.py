@@ -15,10 +15,19 @@ from scipy.special import bdtrc
 from faceaudit.compute import current, working_at
 from faceaudit.compute.compiled import compiled, inlined
 from faceaudit.compute.devices import check_name
-from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import refuse
-from faceaudit.progress import Progress, quietly
-from faceaudit.search import VACANT, Floats, Gallery, Integers, Stored, as_vectors, check_comparable
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import Progress, quietly
+from faceaudit.search import (
+    VACANT,
+    Floats,
+    Gallery,
+    Integers,
+    Stored,
+    as_vectors,
+    check_comparable,
+    sign_of,
+)
 from faceaudit.search.shards import ShardedSearch
 from faceaudit.search.sweep import sweep
 

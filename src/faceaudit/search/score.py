@@ -16,8 +16,8 @@ from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
 from faceaudit.compute.compiled import compiled, loop, prefetch
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import refuse
+from faceaudit.memory import EmbeddingMetric
 from faceaudit.search import Floats, Integers, Stored, as_rows, as_vectors, check_comparable
 
 PAIRS_PER_BLOCK = 2048

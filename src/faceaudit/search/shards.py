@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from faceaudit.compute import current
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import refuse
-from faceaudit.progress import Progress
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import Progress
 from faceaudit.search import VACANT, Floats, Gallery, Integers, Stored
 from faceaudit.search.score import read_block
 

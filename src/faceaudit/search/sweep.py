@@ -12,9 +12,9 @@ from threadpoolctl import ThreadpoolController
 
 from faceaudit.compute import current
 from faceaudit.compute.devices import open_card
-from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
-from faceaudit.progress import Progress, quietly
-from faceaudit.search import Floats, Gallery, Integers, Pairs, Stored, card
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import Progress, quietly
+from faceaudit.search import Floats, Gallery, Integers, Pairs, Stored, card, sign_of
 from faceaudit.search.card import CardEntries, CardProbes
 from faceaudit.search.kernels import choose_kernel
 from faceaudit.search.score import Block, read_block

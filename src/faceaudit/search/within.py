@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from faceaudit.compute import current
-from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
-from faceaudit.progress import Progress, quietly
-from faceaudit.search import Floats, Gallery, Integers, Stored
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import Progress, quietly
+from faceaudit.search import Floats, Gallery, Integers, Stored, sign_of
 from faceaudit.search.score import pair_scores
 from faceaudit.search.shards import TASKS_AHEAD_PER_WORKER
 from faceaudit.search.sweep import sweep

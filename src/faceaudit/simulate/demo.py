@@ -15,7 +15,7 @@ from faceaudit.core.runner import run
 from faceaudit.core.study import Findings, Study
 from faceaudit.errors import refuse
 from faceaudit.files import private_folder, write_private
-from faceaudit.progress import Progress
+from faceaudit.notes import Progress
 from faceaudit.simulate.embeddings import (
     GENDERS,
     THRESHOLD,

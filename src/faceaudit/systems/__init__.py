@@ -14,9 +14,9 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, choose_from, refuse
 from faceaudit.files import expanded
+from faceaudit.memory import EmbeddingMetric
 from faceaudit.systems.protocol import EmbedFunction, ListSystem, System, as_system, is_function
 
 GivenSystem = str | System | ListSystem | EmbedFunction

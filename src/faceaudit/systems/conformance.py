@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from faceaudit.compute.devices import warn_of_mixed_builds
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.embeddings import ROUNDING, alike
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
+from faceaudit.memory import EmbeddingMetric
 from faceaudit.systems import BUILT_IN, GivenSystem, load_system, models_folder
 from faceaudit.systems.detectors import NAMES, load_detector
 from faceaudit.systems.protocol import (

@@ -10,7 +10,7 @@ from pathlib import Path
 from faceaudit.errors import Problems
 from faceaudit.inputs.embeddings import Embeddings
 from faceaudit.inputs.images import NO_FACE, count_pixels
-from faceaudit.progress import Progress, quietly
+from faceaudit.notes import Progress, quietly
 from faceaudit.systems.batches import Photo, at_levels, embed_batches, map_with
 from faceaudit.systems.degrade import Level
 from faceaudit.systems.pipeline import Pipeline

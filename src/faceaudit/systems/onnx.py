@@ -18,10 +18,11 @@ from PIL import Image
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from scipy.ndimage import map_coordinates
 
-from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
 from faceaudit.errors import InputError, Problem, Problems, choose_from, refuse
 from faceaudit.files import read_study, reading, sha256_of
 from faceaudit.inputs.images import Pixels
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.search import METRICS
 from faceaudit.systems.detectors import load_detector
 from faceaudit.systems.dlib import LANDMARKS, landmarks_in
 from faceaudit.systems.graph import PIXEL_SIZED, Traits, open_model, read_traits

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.inputs.images import Pixels
+from faceaudit.memory import EmbeddingMetric
 
 
 class Box(NamedTuple):

@@ -12,11 +12,11 @@ from typing import Any, Protocol, TypeGuard, cast, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from faceaudit.embedding_metrics import METRICS, EmbeddingMetric
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.memory import as_decimal, unmasked
+from faceaudit.memory import EmbeddingMetric, as_decimal, unmasked
 from faceaudit.notes import Note, for_board
+from faceaudit.search import METRICS
 
 BATCH = 10
 """How many images a ``ListSystem`` is given to search with at a time."""

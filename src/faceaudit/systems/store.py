@@ -20,7 +20,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, NonNegativeInt
 
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.files import (
     LOCK_NAME,
@@ -35,10 +34,11 @@ from faceaudit.files import (
 )
 from faceaudit.inputs.embeddings import Embeddings
 from faceaudit.inputs.images import NO_FACE
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import listing
 from faceaudit.systems.batches import CENTRAL, UNREADABLE, Finding, Photo
 from faceaudit.systems.protocol import System
 from faceaudit.systems.quality import RECORDED
-from faceaudit.text import listing
 
 HEADER = "store.json"
 ENTRIES = "entries.jsonl"

@@ -18,8 +18,7 @@ from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import COLUMNS, Manifest, check_manifest, read_cohort
 from faceaudit.inputs.tables import read_table
 from faceaudit.memory import ArrayLike, Input, TableLike, as_input
-from faceaudit.progress import Progress, quietly
-from faceaudit.text import count, listing
+from faceaudit.notes import Progress, count, listing, quietly
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,8 @@ from faceaudit.files import (
 from faceaudit.inputs.images import IMAGE_SUFFIXES
 from faceaudit.inputs.manifest import Manifest, read_cohort, with_roles
 from faceaudit.inputs.tables import ROW, Table, about, from_csv, row_problems, to_csv
-from faceaudit.progress import Progress, quietly
-from faceaudit.text import column_name, count, listing
+from faceaudit.memory import column_name
+from faceaudit.notes import Progress, count, listing, quietly
 from faceaudit.tools.pictures import copy_pictures, is_stand_in
 
 MANIFEST = "manifest.csv"

@@ -7,12 +7,11 @@ from pathlib import Path
 from faceaudit.compute import using
 from faceaudit.core.option_groups import SourceOptions
 from faceaudit.core.sources.inputs import photos_of, system_of
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.manifest import read_filler_images, read_manifest
-from faceaudit.memory import TableLike, as_input
-from faceaudit.progress import Progress, quietly
+from faceaudit.memory import EmbeddingMetric, TableLike, as_input
+from faceaudit.notes import Progress, quietly
 from faceaudit.systems import GivenSystem
 from faceaudit.systems.embed import embed_photos
 from faceaudit.systems.protocol import FunctionSystem

@@ -21,10 +21,10 @@ from faceaudit.core.transactions import MATED
 from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.files import LOCK_NAME, REWRITE, StrPath, as_paths, sole_writer
 from faceaudit.inputs.score_files import KEY_FILE
+from faceaudit.notes import count, listing
 from faceaudit.systems import store as disk
 from faceaudit.systems.azure.checkpoint import CheckpointFolder, checkpoint_files
 from faceaudit.systems.store import Store, cut_tails, erase_images, images_of, twins_of
-from faceaudit.text import count, listing
 from faceaudit.tools import corpus
 from faceaudit.tools.corpus import Corpus, Key
 from faceaudit.tools.dossier import folder as dossier

@@ -17,7 +17,7 @@ from PIL import Image
 from faceaudit.compute import map_with_progress
 from faceaudit.files import write_private
 from faceaudit.inputs.images import Pixels, UnreadableImage, read_image
-from faceaudit.progress import Progress, quietly
+from faceaudit.notes import Progress, quietly
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _PLAIN_HEADER = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"

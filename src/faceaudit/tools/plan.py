@@ -11,6 +11,7 @@ from rich.console import RenderableType
 
 from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.files import StrPath, write_private, writing
+from faceaudit.notes import count
 from faceaudit.report import drawing, terminal
 from faceaudit.report.background import start_svgs
 from faceaudit.report.drawing import Scale
@@ -18,7 +19,6 @@ from faceaudit.report.parts import Answer, FirstPage, Point
 from faceaudit.report.phrases import one_in, percent, points
 from faceaudit.stats import power as sizing
 from faceaudit.stats.power import FEWEST_PEOPLE, LARGEST, Design
-from faceaudit.text import count
 from faceaudit.tools.plan_options import PlanOptions
 
 _USUAL_ATTEMPTS = 10

@@ -45,10 +45,10 @@ from faceaudit.inputs.embeddings import Embeddings, read_features
 from faceaudit.inputs.manifest import is_list, read_manifest
 from faceaudit.inputs.tables import to_csv
 from faceaudit.memory import Export, export_for, exported_as
+from faceaudit.notes import count, listing
 from faceaudit.systems import models_folder
 from faceaudit.systems.batches import Photo
 from faceaudit.systems.store import Store, is_store, open_store
-from faceaudit.text import count, listing
 from faceaudit.tools import corpus
 from faceaudit.tools.dossier import folder as dossier
 

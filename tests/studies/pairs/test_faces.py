@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from faceaudit import InputError, audit_pairs, verify
-from faceaudit.progress import quietly
+from faceaudit.notes import quietly
 from faceaudit.studies.pairs import all_pairs
 from faceaudit.studies.pairs.faces import ComparedPairs
 from faceaudit.studies.pairs.options import PairsOptions

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from faceaudit.core.grouping import Grouping
 from faceaudit.core.record import Intake
-from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import InputError, Problem, refuse
 from faceaudit.inputs.embeddings import Embeddings, alike, marked_noise
+from faceaudit.memory import EmbeddingMetric
 from faceaudit.notes import Note, for_board, for_referee
-from faceaudit.search import Gallery
+from faceaudit.search import Gallery, sign_of
 from faceaudit.search.score import pair_scores
 
 EMBEDDED = pl.col("_vector").is_not_null()

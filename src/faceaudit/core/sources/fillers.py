@@ -38,8 +38,7 @@ from faceaudit.inputs.subjects import join_attributes, read_subjects, subject_id
 from faceaudit.inputs.tables import ROW, Table, read_table, row_problems
 from faceaudit.inputs.values import days_since_1970, split_stamps
 from faceaudit.memory import InMemory, Input, is_folder
-from faceaudit.notes import Note
-from faceaudit.text import count, listing
+from faceaudit.notes import Note, count, listing
 
 if TYPE_CHECKING:
     from faceaudit.systems.store import Store

@@ -42,14 +42,12 @@ from faceaudit.core.sources.quality import (
     quality_of,
 )
 from faceaudit.core.transactions import saved_name
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import InputError, Problem, Problems, refuse
 from faceaudit.inputs.embeddings import Embeddings, read_embeddings, read_features
 from faceaudit.inputs.manifest import IS_FILLER, read_cohort
 from faceaudit.inputs.tables import ROW, Table
-from faceaudit.memory import is_folder
-from faceaudit.notes import Note, for_board, for_referee
-from faceaudit.progress import Progress
+from faceaudit.memory import EmbeddingMetric, is_folder
+from faceaudit.notes import Note, Progress, for_board, for_referee
 from faceaudit.systems import is_pipeline, load_system
 from faceaudit.systems.batches import Photo
 from faceaudit.systems.degrade import levels_of

@@ -17,8 +17,7 @@ from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.images import UnreadableImage, read_image
 from faceaudit.inputs.manifest import Manifest
 from faceaudit.inputs.tables import Table
-from faceaudit.notes import Note, for_referee
-from faceaudit.progress import Progress
+from faceaudit.notes import Note, Progress, for_referee, listing
 from faceaudit.systems.quality import (
     HIGHER_IS_BETTER,
     MEASURES,
@@ -27,7 +26,6 @@ from faceaudit.systems.quality import (
     as_text,
     measure_image,
 )
-from faceaudit.text import listing
 
 
 def quality_of(table: Table, name: str, attributes: Sequence[str]) -> pl.Series:

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from faceaudit.inputs.values import DAY, day_readings, split_stamps
+from faceaudit.inputs.values import DAY, day_readings, natural, split_stamps
 from faceaudit.notes import Note, for_board
-from faceaudit.text import natural
 
 _DAY_FIRST = for_board(
     "day_first",

@@ -21,8 +21,7 @@ from faceaudit.core.study import Findings, Study, kind_named
 from faceaudit.core.transactions import COUNTED, MATCHED, Transactions, in_layout
 from faceaudit.errors import InputError, Problems, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
-from faceaudit.notes import Note, for_board
-from faceaudit.progress import Progress
+from faceaudit.notes import Note, Progress, for_board
 from faceaudit.studies.compare.options import CompareOptions, are_usable
 from faceaudit.studies.compare.report import PAGE
 from faceaudit.studies.compare.systems import ESTIMATES_BY_SYSTEM, SideBySide

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import metrics_of
 from faceaudit.core.record import METHODS, SYSTEM
+from faceaudit.notes import listing
 from faceaudit.report import defaults, figures
 from faceaudit.report.findings import (
     changes,
@@ -22,7 +23,6 @@ from faceaudit.report.parts import Answer, Figure, Point
 from faceaudit.report.phrases import about, counted, likely, percent, quoted, widest
 from faceaudit.report.tables import swapped
 from faceaudit.report.view import Error, Row, View
-from faceaudit.text import listing
 
 
 class _Pair(NamedTuple):

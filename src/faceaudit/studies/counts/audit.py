@@ -19,8 +19,7 @@ from faceaudit.core.transactions import Transactions, in_layout
 from faceaudit.errors import Problem, Problems, choose_from, names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.memory import TableLike
-from faceaudit.notes import Note, for_board, for_referee
-from faceaudit.progress import Progress
+from faceaudit.notes import Note, Progress, for_board, for_referee, listing
 from faceaudit.studies.counts.metrics import (
     BREAKDOWN,
     COHORT,
@@ -36,7 +35,6 @@ from faceaudit.studies.counts.options import CountsOptions
 from faceaudit.studies.counts.reading import NAMES, OF_A_PERSON, Count, read_counts
 from faceaudit.studies.counts.report import PAGE
 from faceaudit.studies.counts.totals import in_breakdowns, sharing
-from faceaudit.text import listing
 
 
 @names_arguments

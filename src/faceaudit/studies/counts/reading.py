@@ -24,10 +24,9 @@ from faceaudit.inputs.tables import (
     without_missing,
 )
 from faceaudit.inputs.values import are_totals, is_total
-from faceaudit.memory import Input
+from faceaudit.memory import Input, column_name
 from faceaudit.notes import Note, for_board, for_referee
 from faceaudit.studies.counts.options import MetricName, Rate
-from faceaudit.text import column_name
 
 NAMES: tuple[str, ...] = get_args(MetricName)
 FILL_IN = "If cells were merged, repeat the value in each of their rows."

@@ -7,6 +7,7 @@ import polars as pl
 
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ADJUSTED, MAIN
+from faceaudit.notes import count, listing
 from faceaudit.report import defaults, headlines, objectives, tables
 from faceaudit.report.findings import adjusted_gap, gaps
 from faceaudit.report.page import Page
@@ -14,7 +15,6 @@ from faceaudit.report.parts import Answer, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, exactly, rounded, whole
 from faceaudit.report.view import Error, Row, View
 from faceaudit.studies.counts.metrics import FALSE_SHARE
-from faceaudit.text import count, listing
 
 _RARE = 1e-4
 """A rate below this is given in a million."""

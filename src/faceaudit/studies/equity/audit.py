@@ -15,11 +15,10 @@ from faceaudit.core.runner import run
 from faceaudit.core.slips import unmatched
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, crossed
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments
 from faceaudit.files import StrPath
-from faceaudit.memory import ArrayLike, TableLike
-from faceaudit.progress import Progress
+from faceaudit.memory import ArrayLike, EmbeddingMetric, TableLike
+from faceaudit.notes import Progress
 from faceaudit.studies.equity.design import SearchSource, nothing_to_search
 from faceaudit.studies.equity.options import EquityOptions
 from faceaudit.studies.equity.projection import EquityRecord, check_deployed_size

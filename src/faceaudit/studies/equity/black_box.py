@@ -29,11 +29,10 @@ from faceaudit.inputs.manifest import COLUMNS, Manifest
 from faceaudit.inputs.score_files import FAILED, KEY_FILE, POSITION
 from faceaudit.inputs.tables import ROW, Table, read_table, to_csv
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board, if_any
+from faceaudit.notes import Note, count, for_board, if_any
 from faceaudit.studies.equity.candidate_lists import CANDIDATE, FILE, SCORE, CandidateLists
 from faceaudit.studies.equity.design import SearchDesign, read_listing
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.text import count
 from faceaudit.tools.pictures import copy_pictures
 
 TRUTH = "truth"

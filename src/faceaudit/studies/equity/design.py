@@ -26,9 +26,8 @@ from faceaudit.core.transactions import MATCHED, MATED, Transactions, in_layout,
 from faceaudit.errors import InputError, refuse
 from faceaudit.inputs.manifest import Manifest, read_cohort
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_referee, if_any
+from faceaudit.notes import Note, for_referee, if_any, listing
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.text import listing
 
 
 class SearchSource(ABC):

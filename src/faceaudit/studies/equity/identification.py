@@ -25,9 +25,10 @@ from faceaudit.core.transactions import (
     Transactions,
     in_layout,
 )
-from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer, sign_of
 from faceaudit.errors import refuse
-from faceaudit.progress import Progress
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import Progress
+from faceaudit.search import lower_is_closer, sign_of
 from faceaudit.search.ranking import Shortlist, shortlist
 from faceaudit.studies.equity.design import SearchDesign, SearchSource
 from faceaudit.studies.equity.options import EquityOptions

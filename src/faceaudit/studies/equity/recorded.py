@@ -39,7 +39,7 @@ from faceaudit.inputs.subjects import (
 from faceaudit.inputs.tables import A_TABLE, ROW, Table, about, read_table
 from faceaudit.inputs.values import TOTAL
 from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board, for_referee, if_any
+from faceaudit.notes import Note, for_board, for_referee, if_any, listing
 from faceaudit.studies.equity import truth
 from faceaudit.studies.equity.candidate_lists import (
     OF_LISTS,
@@ -51,7 +51,6 @@ from faceaudit.studies.equity.candidate_lists import (
 )
 from faceaudit.studies.equity.design import ListSource, read_listing
 from faceaudit.studies.equity.options import EquityOptions
-from faceaudit.text import listing
 
 COLUMNS = ("subject", "probe", *OUTCOME, ROW, *OF_LISTS)
 REQUIRED = ("subject", "mated", "score")

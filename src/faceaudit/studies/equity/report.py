@@ -12,6 +12,7 @@ from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import DEGRADED, MAIN
 from faceaudit.core.transactions import MATED
+from faceaudit.notes import count, listing
 from faceaudit.report import conditions, defaults, drawing, figures, objectives
 from faceaudit.report.drawing import Scale
 from faceaudit.report.page import Page
@@ -31,7 +32,6 @@ from faceaudit.report.tables import by_condition, labels, verdict, with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.stats.extrapolation import MOST_TIMES, PEOPLE_A_TIME, Floats
 from faceaudit.studies.equity.projection import EquityRecord, Projection, extrapolation_of
-from faceaudit.text import count, listing
 
 _LIMITS = [
     "How it does on other photographs, or with a larger gallery. A larger one gives more false "

@@ -25,12 +25,12 @@ from faceaudit.core.sources.fillers import Fillers
 from faceaudit.core.sources.inputs import Inputs
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, Transactions, personal_factors
-from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import InputError, Problem, names_arguments, refuse
 from faceaudit.files import StrPath, check_list_file
 from faceaudit.inputs.manifest import IS_FILLER
-from faceaudit.memory import ArrayLike, Input, TableLike
-from faceaudit.progress import Progress
+from faceaudit.memory import ArrayLike, EmbeddingMetric, Input, TableLike
+from faceaudit.notes import Progress
+from faceaudit.search import lower_is_closer
 from faceaudit.studies.inclusion.checks import Suspects, control_warnings, model_warnings
 from faceaudit.studies.inclusion.membership import WITH_MEMBERSHIP
 from faceaudit.studies.inclusion.options import InclusionOptions

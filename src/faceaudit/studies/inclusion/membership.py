@@ -17,12 +17,12 @@ from faceaudit.core.metrics import Measure
 from faceaudit.core.record import CONTROL, IN_TRAINING, MAIN, NET_OF_CONTROL
 from faceaudit.core.tables import STANDARD, Workings
 from faceaudit.core.transactions import MATED, Transactions
+from faceaudit.notes import count
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import percent, signed, span
 from faceaudit.report.view import Row, View
 from faceaudit.stats.estimates import Method
 from faceaudit.stats.people import auc, auc_difference, tpr_at
-from faceaudit.text import count
 
 AUC, TPR = "membership_auc", "membership_tpr"
 _RATES = {"fpr_0.1": 0.1, "fpr_0.01": 0.01}

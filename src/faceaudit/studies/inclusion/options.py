@@ -21,8 +21,7 @@ from faceaudit.core.option_groups import (
 from faceaudit.core.options import Flag, as_located
 from faceaudit.core.record import IN_TRAINING
 from faceaudit.errors import Problem
-from faceaudit.memory import InMemory, Input
-from faceaudit.text import column_name
+from faceaudit.memory import InMemory, Input, column_name
 
 
 def _control(value: Any, info: ValidationInfo) -> Any:

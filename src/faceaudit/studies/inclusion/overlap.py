@@ -18,9 +18,9 @@ from faceaudit.files import StrPath, first_bytes, make_parent, write_private, wr
 from faceaudit.inputs.grid import TRIMMED, Grid, Layout, names_in
 from faceaudit.inputs.subjects import check_one_value
 from faceaudit.inputs.tables import ROW, Table, about, read_grid, table_of, to_csv, without_missing
-from faceaudit.memory import Input, TableLike, as_input, or_map_columns
+from faceaudit.memory import Input, TableLike, as_input, column_name, or_map_columns
+from faceaudit.notes import count, listing
 from faceaudit.studies.inclusion.spelling import alike, fold, letters_of, near_names, same_name
-from faceaudit.text import column_name, count, listing
 
 COLUMNS = ("subject", "in_training", "reason")
 WAYS = ("id", "name")

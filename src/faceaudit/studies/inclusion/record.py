@@ -20,8 +20,8 @@ from faceaudit.core.result import Result
 from faceaudit.core.transactions import MATED
 from faceaudit.files import clear_drafts, write_private
 from faceaudit.inputs.tables import from_csv, to_csv
+from faceaudit.notes import count, listing
 from faceaudit.stats import mean_of_people, rank_correlation
-from faceaudit.text import count, listing
 
 WITHOUT_SUSPECTS = "without_suspects"
 DOSE = "training_images"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, CONTROL, IN_TRAINING, MAIN, NET_OF_CONTROL
-from faceaudit.notes import Note, for_board
+from faceaudit.notes import Note, count, for_board, listing
 from faceaudit.report import defaults, drawing, figures, thresholds
 from faceaudit.report.findings import adjusted_gap, changes, gaps
 from faceaudit.report.page import Page
@@ -28,7 +28,6 @@ from faceaudit.report.view import Factor, Row, View
 from faceaudit.stats.comparisons import comparable_range, has_room, says_something
 from faceaudit.studies.inclusion import membership
 from faceaudit.studies.inclusion.record import DOSE, WITHOUT_SUSPECTS, Inclusion, InclusionRecord
-from faceaudit.text import count, listing
 
 _GROUPS = {"yes": "Trained on", "no": "Not trained on"}
 

@@ -17,14 +17,12 @@ from numpy.typing import NDArray
 from faceaudit.core.record import IN_TRAINING
 from faceaudit.core.sources.faces import EMBEDDED, Faces, scores_between, usable
 from faceaudit.core.transactions import PROBE_LOST, REFERENCE_LOST, in_layout
-from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import Problems, choose_from, refuse
 from faceaudit.inputs.manifest import IS_FILLER, Manifest
 from faceaudit.inputs.tables import YES_NO, row_problems
-from faceaudit.memory import Input
-from faceaudit.notes import Note, for_board
-from faceaudit.progress import Progress
-from faceaudit.search import Gallery
+from faceaudit.memory import EmbeddingMetric, Input
+from faceaudit.notes import Note, Progress, for_board
+from faceaudit.search import Gallery, sign_of
 from faceaudit.search.ranking import shortlist
 from faceaudit.studies.inclusion.options import InclusionOptions
 from faceaudit.studies.inclusion.record import DOSE, Sample

@@ -19,10 +19,10 @@ from faceaudit.core.metrics import FPIR, FTA, FTE, TPIR, Measure, Metric, Unit, 
 from faceaudit.core.record import MAIN, Part, Record
 from faceaudit.core.tables import Table, Workings
 from faceaudit.core.transactions import Kind, Transactions
+from faceaudit.notes import count
 from faceaudit.stats import Estimate, crowd_rate
 from faceaudit.stats.estimates import share_of_known
 from faceaudit.studies.live.options import FALSE_SHARE
-from faceaudit.text import count
 
 CROWD: dict[str, pl.DataType] = {"crowd_passes": pl.Int64(), "merged_at": pl.Float64()}
 """A row that is not mated is either a count of the crowd or a false alert.

@@ -11,11 +11,10 @@ from faceaudit.core.result import Result
 from faceaudit.core.runner import run
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import MATED, Transactions, crossed, personal_factors
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments
 from faceaudit.files import StrPath
-from faceaudit.memory import ArrayLike, TableLike
-from faceaudit.progress import Progress
+from faceaudit.memory import ArrayLike, EmbeddingMetric, TableLike
+from faceaudit.notes import Progress
 from faceaudit.studies.live.alert_counts import alert_counter, grouped, variants_of
 from faceaudit.studies.live.alert_rates import (
     ALERTS,

@@ -8,6 +8,7 @@ import polars as pl
 from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN
+from faceaudit.notes import count, listing
 from faceaudit.report import defaults, figures, headlines, objectives, tables, thresholds
 from faceaudit.report.findings import some_of
 from faceaudit.report.page import Page
@@ -17,7 +18,6 @@ from faceaudit.report.view import Row, View
 from faceaudit.studies.live.alert_rates import ALERTS, Deployment, LiveRecord
 from faceaudit.studies.live.options import FALSE_SHARE, UNCORRECTED, USUAL_FOOTFALL
 from faceaudit.studies.live.review import LOOKS_MATED, NEAR_PASS
-from faceaudit.text import count, listing
 
 _FLAGS = {
     LOOKS_MATED: "scored as such a close match that the system may have been right",

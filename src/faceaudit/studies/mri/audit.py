@@ -18,14 +18,13 @@ from faceaudit.core.runner import run
 from faceaudit.core.sources.inputs import any_system_of, system_used
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions, in_layout, personal_factors
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import Problems, names_arguments
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath
 from faceaudit.inputs.images import NO_FACE
 from faceaudit.inputs.subjects import join_attributes, read_subjects
-from faceaudit.memory import TableLike
-from faceaudit.progress import Progress
+from faceaudit.memory import EmbeddingMetric, TableLike
+from faceaudit.notes import Progress
 from faceaudit.stats.people import own_match_p
 from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.matching import Scores, match

@@ -22,11 +22,11 @@ from scipy.spatial.transform import Rotation
 
 from faceaudit.compute import map_on_all_cores
 from faceaudit.core.record import MAIN
-from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import InputError, Problems, refuse
 from faceaudit.inputs.images import NO_FACE, Pixels, UnreadableImage, read_image
-from faceaudit.notes import Note, for_board
-from faceaudit.progress import Progress
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import Note, Progress, for_board
+from faceaudit.search import sign_of
 from faceaudit.search.score import pair_scores
 from faceaudit.studies.mri.head.examination import examine
 from faceaudit.studies.mri.head.face import Placement

@@ -18,7 +18,7 @@ from faceaudit.core.option_groups import (
 from faceaudit.core.options import Flag, Options, Terms, listed
 from faceaudit.errors import Problem
 from faceaudit.memory import Input
-from faceaudit.text import listing
+from faceaudit.notes import listing
 
 
 def _names(value: Any) -> Any:

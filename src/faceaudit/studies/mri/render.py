@@ -21,7 +21,7 @@ from faceaudit.compute.compiled import compiled, inlined
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, private_folder, sole_writer, write_private, writing
-from faceaudit.progress import Progress, quietly
+from faceaudit.notes import Progress, quietly
 from faceaudit.studies.mri.scans.scan import only_scan, open_scan
 from faceaudit.studies.mri.scans.volume import (
     SHARE_OF_OTSU,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import partial
 
 from faceaudit.core.record import MAIN
+from faceaudit.notes import count, listing
 from faceaudit.report import defaults, drawing, tables
 from faceaudit.report.drawing import Dot, Scale
 from faceaudit.report.page import Page
@@ -24,7 +25,6 @@ from faceaudit.studies.mri.verdict import (
     deciding,
     matches,
 )
-from faceaudit.text import count, listing
 
 _PROBES = {
     "photo": "their photographs",

@@ -22,7 +22,7 @@ from faceaudit.compute import map_with_progress
 from faceaudit.errors import InputError
 from faceaudit.files import read_json
 from faceaudit.inputs.tables import read_table
-from faceaudit.progress import Progress
+from faceaudit.notes import Progress
 from faceaudit.studies.mri.formats import entities
 from faceaudit.studies.mri.head.examination import examine
 from faceaudit.studies.mri.head.face import Placement

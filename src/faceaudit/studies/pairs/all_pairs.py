@@ -13,10 +13,10 @@ import polars as pl
 
 from faceaudit.core.sources.faces import EMBEDDED, Faces
 from faceaudit.core.transactions import COUNTED, MATCHED, Transactions
-from faceaudit.embedding_metrics import EmbeddingMetric, sign_of
 from faceaudit.errors import refuse
-from faceaudit.progress import Progress
-from faceaudit.search import Floats
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import Progress
+from faceaudit.search import Floats, sign_of
 from faceaudit.search.within import Found, Side, pairs_within, sample_scores
 from faceaudit.studies.pairs.metrics import factors_in
 from faceaudit.studies.pairs.options import PairsOptions

@@ -11,13 +11,11 @@ from faceaudit.core.runner import run
 from faceaudit.core.slips import unmatched
 from faceaudit.core.study import Findings, Study
 from faceaudit.core.transactions import Transactions
-from faceaudit.embedding_metrics import EmbeddingMetric
 from faceaudit.errors import names_arguments, refuse
 from faceaudit.files import StrPath
 from faceaudit.inputs.score_files import holds_pairs
-from faceaudit.memory import ArrayLike, TableLike
-from faceaudit.notes import for_board, for_operator
-from faceaudit.progress import Progress
+from faceaudit.memory import ArrayLike, EmbeddingMetric, TableLike
+from faceaudit.notes import Progress, for_board, for_operator
 from faceaudit.studies.pairs import metrics
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.pair_lists import scored_pairs

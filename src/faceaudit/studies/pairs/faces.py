@@ -13,18 +13,17 @@ from faceaudit.core.sources.faces import EMBEDDED, Faces, scores_between
 from faceaudit.core.sources.inputs import Inputs
 from faceaudit.core.sources.quality import worse_of
 from faceaudit.core.transactions import AS_TYPED, MATCHED, QUALITY, Transactions
-from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.manifest import IS_FILLER, Manifest
 from faceaudit.inputs.tables import ROW, Table
-from faceaudit.notes import Note, for_board, for_referee, if_any
-from faceaudit.progress import Progress
+from faceaudit.memory import EmbeddingMetric, column_name
+from faceaudit.notes import Note, Progress, for_board, for_referee, if_any
+from faceaudit.search import lower_is_closer
 from faceaudit.studies.pairs.all_pairs import NonMatedPairs, mated_pairs
 from faceaudit.studies.pairs.options import PairsOptions
 from faceaudit.studies.pairs.pair_lists import PairList
 from faceaudit.studies.pairs.protocols import TEMPLATE, Protocol, read_ijb, read_protocol
 from faceaudit.systems.quality import MEASURES
-from faceaudit.text import column_name
 
 MEDIA = ("media", "media_id")
 IMAGES_PER_BLOCK = 8192

@@ -31,8 +31,7 @@ from faceaudit.inputs.tables import (
     table_of,
 )
 from faceaudit.memory import Input, or_map_columns
-from faceaudit.notes import Note, for_board, for_referee, if_any
-from faceaudit.text import count
+from faceaudit.notes import Note, count, for_board, for_referee, if_any
 
 SIDES = ("path_a", "path_b")
 TEMPLATE = "template"

@@ -7,6 +7,7 @@ import numpy as np
 from faceaudit.core.groups import ALL
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN
+from faceaudit.notes import count
 from faceaudit.report import conditions, defaults, drawing, figures, objectives, tables, thresholds
 from faceaudit.report.drawing import MOST_LINES
 from faceaudit.report.page import Page
@@ -15,7 +16,6 @@ from faceaudit.report.phrases import counted, percent, span
 from faceaudit.report.tables import own_threshold, with_range
 from faceaudit.report.view import Error, Row, View
 from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS
-from faceaudit.text import count
 
 _AT_OWN_THRESHOLD = {
     "eer": ("Equal error rate", ", at the cut-off that makes both errors equally common"),

@@ -20,8 +20,8 @@ from pydantic import BaseModel, ValidationError
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import clear_drafts, reading, write_private
 from faceaudit.inputs.images import Pixels
+from faceaudit.notes import listing
 from faceaudit.systems.protocol import Candidates
-from faceaudit.text import listing
 
 _FINISHED, _DELETED = b'"finished"', b'"deleted"'
 

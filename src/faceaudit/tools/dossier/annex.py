@@ -10,12 +10,12 @@ import polars as pl
 
 from faceaudit.core.groups import ALL
 from faceaudit.core.record import IN_TRAINING, MAIN, SYSTEM
+from faceaudit.notes import listing
 from faceaudit.report.objectives import USE
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Section, TextTable
 from faceaudit.report.phrases import quoted
 from faceaudit.report.view import View
-from faceaudit.text import listing
 
 NONE = "None in these results."
 _OUTSIDE = "None: a test of accuracy cannot show these."

@@ -21,6 +21,7 @@ from faceaudit.errors import Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, as_path, reading
 from faceaudit.inputs.tables import to_csv
+from faceaudit.notes import listing, printable
 from faceaudit.report import defaults, figures, objectives, requirements
 from faceaudit.report.background import painter_at_hand
 from faceaudit.report.page import Page
@@ -38,7 +39,6 @@ from faceaudit.report.parts import (
     start_painting,
 )
 from faceaudit.report.phrases import quoted
-from faceaudit.text import listing, printable
 from faceaudit.tools.dossier import folder
 from faceaudit.tools.dossier.annex import annex
 from faceaudit.tools.verify import Verification, check_result

@@ -19,13 +19,12 @@ from faceaudit.core.sources.faces import Faces, closest, usable
 from faceaudit.core.sources.fillers import among, draw_galleries, pooled
 from faceaudit.core.sources.inputs import Inputs, system_of
 from faceaudit.core.transactions import passes
-from faceaudit.embedding_metrics import EmbeddingMetric, lower_is_closer
 from faceaudit.errors import Problem, Problems, refuse
 from faceaudit.inputs.images import Pixels
 from faceaudit.inputs.values import SECOND
-from faceaudit.notes import Note, for_board
-from faceaudit.progress import Progress
-from faceaudit.search import Gallery
+from faceaudit.memory import EmbeddingMetric
+from faceaudit.notes import Note, Progress, for_board
+from faceaudit.search import Gallery, lower_is_closer
 from faceaudit.search.ranking import shortlist
 from faceaudit.studies.live.alert_counts import ALERT_KEY, OWN, assign
 from faceaudit.studies.live.logs import Runs, Trial

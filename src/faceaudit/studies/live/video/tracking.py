@@ -26,7 +26,7 @@ from scipy.optimize import linear_sum_assignment
 
 from faceaudit.errors import refuse
 from faceaudit.inputs.images import Pixels
-from faceaudit.progress import Progress, quietly
+from faceaudit.notes import Progress, quietly
 from faceaudit.studies.live.video.reading import SampledFrame, Video
 from faceaudit.systems.detectors import Detector, hog, load_detector
 from faceaudit.systems.pipeline import Box, Face, Pipeline

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from faceaudit.errors import InputError
+from faceaudit.notes import listing
 from faceaudit.studies.mri import formats
 from faceaudit.studies.mri.metadata import bulk, fields, free_text
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
@@ -21,7 +22,6 @@ from faceaudit.studies.mri.metadata.sidecars import (
     scrub,
     with_units,
 )
-from faceaudit.text import listing
 
 _IF_SAFE = "If you have looked and it is safe, say so with --decisions."
 _PICTURE = re.compile(

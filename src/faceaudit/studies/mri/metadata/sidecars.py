@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import MAX_JSON_BYTES, parse_json, read_json
+from faceaudit.notes import listing
 from faceaudit.studies.mri.formats import entities, inherits, stem_of
 from faceaudit.studies.mri.metadata import bulk, fields, free_text
 from faceaudit.studies.mri.metadata.fields import USUAL, Clearing
-from faceaudit.text import listing
 
 _TABLE = re.compile(r"(?:.*_)?(?:scans|sessions|participants|samples)\.tsv")
 _HEADER = re.compile(

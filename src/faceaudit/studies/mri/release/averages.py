@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from faceaudit.compute import map_with_progress
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, read_json, sha256_of, write_private
-from faceaudit.progress import Progress
+from faceaudit.notes import Progress, listing
 from faceaudit.studies.mri.formats import identities
 from faceaudit.studies.mri.head.average import (
     LEAST_PEOPLE,
@@ -35,7 +35,6 @@ from faceaudit.studies.mri.release.destination import digest_of
 from faceaudit.studies.mri.release.subjects import Job, Subject
 from faceaudit.studies.mri.scans.scan import ScanFile, find_scans, open_scan
 from faceaudit.studies.mri.scans.volume import Affine, Field, Volume
-from faceaudit.text import listing
 
 _RECORD = "made.json"
 _FROM_MNI_MM = 15.0

@@ -9,9 +9,9 @@ from typing import Any
 
 from faceaudit import __version__
 from faceaudit.files import read_json, remove_if_empty, write_private
+from faceaudit.notes import listing
 from faceaudit.studies.mri.formats import BESIDE_A_SCAN, format_by_name, inherits, is_bids, stem_of
 from faceaudit.studies.mri.metadata.sidecars import as_json
-from faceaudit.text import listing
 
 _METHOD = "Face and ears removed by faceaudit"
 _REFACED = "Face and ears replaced by faceaudit with an average: the face is not the person's"

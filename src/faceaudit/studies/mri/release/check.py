@@ -18,7 +18,7 @@ from faceaudit.errors import InputError, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, check_list_file, private_folder, write_private
 from faceaudit.inputs.tables import to_csv
-from faceaudit.progress import Progress, quietly
+from faceaudit.notes import Progress, listing, printable, quietly
 from faceaudit.studies.mri.head.average import Face, Panel, on_reference
 from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.metadata.fields import Clearing
@@ -32,7 +32,6 @@ from faceaudit.studies.mri.release.destination import UNFINISHED, averages_folde
 from faceaudit.studies.mri.release.subjects import Examined, Job, Subject, Survey
 from faceaudit.studies.mri.scans.scan import ScanFile, ScanListing, find_scans
 from faceaudit.studies.mri.scans.volume import Affine, Mask, Volume, is_noise
-from faceaudit.text import listing, printable
 
 _LOOK = "Deface it; or say in --decisions how it was cut, or that you have looked and it may pass."
 _STILL_HERE = "It was decided to leave this out, and it is here."

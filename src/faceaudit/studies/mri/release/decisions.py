@@ -10,10 +10,11 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from faceaudit.errors import Problem, Problems, refuse
+from faceaudit.memory import column_name
+from faceaudit.notes import count, printable
 from faceaudit.studies.mri.formats import format_of, subject_of
 from faceaudit.studies.mri.metadata.sidecars import is_sidecar
 from faceaudit.studies.mri.scans.scan import ScanFile, only_scan
-from faceaudit.text import column_name, count, printable
 
 Status = Literal["defaced", "uncut", "copied", "scrubbed", "left_out", "refused"]
 

@@ -19,7 +19,7 @@ from faceaudit.compute import map_with_progress, using
 from faceaudit.errors import InputError, Problems, names_arguments, refuse
 from faceaudit.extras import require_extra
 from faceaudit.files import StrPath, drafts_of
-from faceaudit.progress import Progress, quietly
+from faceaudit.notes import Progress, count, listing, quietly
 from faceaudit.studies.mri import formats
 from faceaudit.studies.mri.head.average import LEAST_PEOPLE, fill_from
 from faceaudit.studies.mri.head.face import Placement
@@ -55,7 +55,6 @@ from faceaudit.studies.mri.release.subjects import Examined, Job, Subject, Surve
 from faceaudit.studies.mri.render import wrapped_voxels
 from faceaudit.studies.mri.scans.scan import ScanFile, only_scan
 from faceaudit.studies.mri.scans.volume import Field, Mask
-from faceaudit.text import count, listing
 
 Outcomes = dict[ScanFile, Outcome]
 Outputs = list[tuple[Job, tuple[Path, ...]]]

@@ -15,14 +15,13 @@ from scipy import ndimage
 from faceaudit.compute import map_with_progress
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import private_folder, write_private
-from faceaudit.progress import Progress
+from faceaudit.notes import Progress, printable
 from faceaudit.studies.mri.head.template import BRAIN_CENTRE, TO_GRID, fsaverage
 from faceaudit.studies.mri.release.decisions import Outcome
 from faceaudit.studies.mri.release.destination import CopyPlan, digest_of, is_within
 from faceaudit.studies.mri.render import SIDE, Light, Pose, cast, prepare
 from faceaudit.studies.mri.scans.scan import ScanFile, open_scan
 from faceaudit.studies.mri.scans.volume import Affine, Volume
-from faceaudit.text import printable
 
 _POSES = {"front": Pose(180, 0), "side": Pose(90, 0)}
 _LIGHT = Light(0, 30)
