@@ -144,3 +144,12 @@ def test_the_page_words_a_limit_against_everyone(tmp_path):
     # Group 0 misses all, and everyone half: 100 - 1.25 * 50 points.
     assert "at most 1.25 times everyone&#39;s rate" in page
     assert "Not met for group “0” at +37.5" in page
+
+
+def test_a_colon_in_a_label_does_not_set_its_group_aside_in_a_comparison():
+    few = searches({"Unknown": 1, "Unknown: mixed": 1}, people=6)
+    table = pl.concat([searches({"a": 10}), few])
+    both = [faceaudit.audit_equity(transactions=table, threshold=0.5, by="group")] * 2
+    with pytest.raises(faceaudit.RequirementNotMet, match="Unknown: mixed") as closed:
+        faceaudit.compare_results(*both, names=["v1", "v1: b"], require="fnir<=0.05")
+    assert "'Unknown:v1" not in str(closed.value)

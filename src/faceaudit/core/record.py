@@ -130,13 +130,26 @@ class Analysis(Part):
 
     def compares(self, term: str, group: str) -> bool:
         """Whether a group may enter comparisons: it is given, and no part of it is set aside."""
-        from faceaudit.core.groups import (
-            NOT_GIVEN,  # --help must not load polars.
-            parts_of,
-        )
+        from faceaudit.core.groups import NOT_GIVEN, parts_of  # --help must not load polars.
 
+        term, group, _ = self.without_system(term, group)
         parts = zip(term.split(":"), parts_of(term, group), strict=False)
         return not any(part in (NOT_GIVEN, *self.set_aside.get(one, ())) for one, part in parts)
+
+    def without_system(self, term: str, group: str) -> tuple[str, str, str | None]:
+        """A saved row's own term and group, and the system that it is of if it names one.
+
+        Labels and names may hold colons, so the system is told by its name.
+        """
+        if term.rpartition(":")[2] != SYSTEM or self.axis != SYSTEM:
+            return term, group, None
+        from faceaudit.core.groups import ALL
+
+        names = (one for one in self.conditions if f":{group}".endswith(f":{one}"))
+        name = max(names, key=len, default=None)
+        if term == SYSTEM:
+            return ALL, ALL, name
+        return term.removesuffix(f":{SYSTEM}"), group.removesuffix(f":{name}"), name
 
     def of_kind(self, kind: str) -> list[str]:
         return [name for name, condition in self.conditions.items() if condition.kind == kind]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from faceaudit.core.groups import ALL
-from faceaudit.core.record import ACQUIRED_ONLY, AT_TARGET, SYSTEM
+from faceaudit.core.record import ACQUIRED_ONLY, AT_TARGET
 from faceaudit.core.requirements import OVERALL, Requirement, closing
 from faceaudit.notes import listing
 from faceaudit.report.findings import held_back, some_of, stands_unless, why_held_back
@@ -116,13 +116,9 @@ def _reference(view: View, required: Requirement) -> str:
 
 def _who(view: View, row: Row) -> str:
     """Whom a row is about. In a comparison, its last factor is the result."""
-    term, group, result = row["factor"], row["group"], ""
-    if view.analysis.axis == SYSTEM:
-        name = view.result_in(group)
-        term = ALL if term == SYSTEM else term.removesuffix(f":{SYSTEM}")
-        group, result = group.removesuffix(f":{name}"), f" with {quoted(name)}"
+    term, group, result = view.analysis.without_system(row["factor"], row["group"])
     whom = "everyone together" if term == ALL else f"{view.name(term)} {view.named(term, group)}"
-    return whom + result
+    return f"{whom} with {quoted(result)}" if result else whom
 
 
 def _remedies(view: View, text: str, judged: list[Row]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from faceaudit.core.grouping import are_bands
 from faceaudit.core.groups import ALL, NOT_GIVEN, parts_of
 from faceaudit.core.metrics import Measure, Metric, Words, ranks_reported
 from faceaudit.core.privacy import masked
-from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, METHODS, Record
+from faceaudit.core.record import ACQUIRED_ONLY, ADJUSTED, MAIN, METHODS, SYSTEM, Record
 from faceaudit.core.result import Result
 from faceaudit.core.study import kind_named
 from faceaudit.core.transactions import MATED
@@ -179,8 +179,7 @@ class View:
 
     def result_in(self, group: str) -> str:
         """In a comparison, the result that a row's group belongs to."""
-        names = (one for one in self.analysis.conditions if f":{group}".endswith(f":{one}"))
-        return max(names, key=len)
+        return self.analysis.without_system(SYSTEM, group)[2] or MAIN
 
     @property
     def may_recur(self) -> bool:
