@@ -43,6 +43,21 @@ def test_attacks_are_set_aside_and_added_up_over_files(write):
         faceaudit.audit_equity(scores=files, format="bob", threshold=0.5, truth=truth)
 
 
+@pytest.mark.parametrize("typed", ["{} ", "{}\u00a0", '="{}"'])
+def test_the_ids_atop_a_matrix_are_tidied_though_its_rows_need_none(write, typed):
+    top = ",".join(["id", *(typed.format(f"00{p}") for p in range(4))])
+    rows = [f"00{r}," + ",".join("0.9" if p == r else "0.1" for p in range(4)) for r in range(4)]
+    file = write("\n".join([top, *rows]))
+    for audit, metric in ((faceaudit.audit_pairs, "fnmr"), (faceaudit.audit_equity, "tpir")):
+        assert counts(audit(scores=file, format="matrix", threshold=0.5), metric) == (0, 4)
+
+
+@pytest.mark.parametrize("text", ["score,\n0.9,\n0.4,\n", "score;\n0,9;\n0,4;\n"])
+def test_a_list_of_scores_may_end_each_line_with_its_separator(write, text):
+    result = faceaudit.audit_pairs(genuine=write(text), impostor=[0.1, 0.2], threshold=0.5)
+    assert counts(result, "fnmr") == (1, 2)
+
+
 @pytest.mark.parametrize(
     "words", ["pairs --genuine a --genuine=b", "mri deface x -o a --output b", "embed m -o a -o b"]
 )

@@ -36,6 +36,8 @@ BATCH_ROWS = 200  # At the least, or a wide table would be all overhead.
 BLANKS = " \t\r\n\u00a0\u2009\u200b\u202f\u3000\ufeff"
 TRIMMED = pl.exclude(ROW).str.strip_chars(BLANKS).replace("", None)
 """A grid's cells without the blanks around them, and null where nothing else is left."""
+UNTIDY = {*BLANKS, "'", "="}
+"""Text with none of these has no blank to trim, and no spreadsheet's guard to take off."""
 SEPARATORS = ",;\t|"
 SPACE = " "
 SPACES = re.compile("[ \t\u00a0]+")
@@ -196,17 +198,17 @@ def _find_dialect(path: Path, top: list[str], layout: Layout) -> _Dialect:
     found = {mark: find_header(_split(lines, mark), layout.names) for mark in separators}
     separator = max(found, key=lambda mark: found[mark][0])
     (matches, _), above = found[separator]
-    width = width_of(_split([top[above] if top else ""], separator)[0])
+    [header] = _split([top[above] if top else ""], separator)
     if layout.spaces:
         if not "".join(top).strip():
             raise refuse("This file is empty.", "Name the file that holds the rows.", path)
         (spaced_matches, _), spaced_above = find_header(_split(top, SPACE), layout.names)
-        if spaced_matches > matches or width < 2:
+        if spaced_matches > matches or width_of(header) < 2:
             separator, matches, above = SPACE, spaced_matches, spaced_above
     if layout.bare and matches < min(2, *map(len, layout.bare)):
         return _without_header(path, top, layout.bare)
-    if layout.plain_tabs or (LAST_VALUE in layout.bare and width == 1):  # 0,75 is then one value.
-        separator = "\t"
+    if layout.plain_tabs or (LAST_VALUE in layout.bare and len(header) == 1):
+        separator = "\t"  # 0,75 is then one value.
     if matches or layout.needs_header:
         return _Dialect(separator, above, quotes=not layout.plain_tabs)
     return _Dialect(separator, 1 if declared else 0, [], quotes=not layout.plain_tabs)
@@ -323,7 +325,7 @@ def _batches(
         columns = lines.to_frame()
         if widest > 1:
             columns = lines.str.split_exact(dialect.separator, widest - 1).struct.unnest()
-        untidy = {*BLANKS, "'", "="} - {dialect.separator, "\r", "\n"}
+        untidy = UNTIDY - {dialect.separator, "\r", "\n"}
         is_trimmed = not any(mark in text for mark in untidy)
         yield numbered(columns, row), is_trimmed
         row += len(lines)

@@ -29,6 +29,7 @@ from faceaudit.inputs.grid import (
     FRACTION,
     LAST_VALUE,
     SCORE,
+    UNTIDY,
     Columns,
     Grid,
     Layout,
@@ -352,7 +353,9 @@ def _cell_by_cell(path: Input, grid: Grid) -> Grid:
         .filter(~(blank["score"] & (blank["row_id"] | blank["column_id"])))
         .select(*_CELL, "column", ROW)
     )
-    return replace(grid, header=[*_CELL, "column"], cells=long)
+    # The header's ids are cells now, and nothing has looked at whether they need trimming.
+    is_trimmed = grid.is_trimmed and not ids["column_id"].str.contains_any([*UNTIDY]).any()
+    return replace(grid, header=[*_CELL, "column"], cells=long, is_trimmed=is_trimmed)
 
 
 def _check_ids(path: Input, top: int | None, ids: pl.Series, rows: pl.DataFrame) -> None:
