@@ -140,6 +140,11 @@ def _read(file: Path, *columns: str) -> pl.DataFrame:
     return table
 
 
+def listed_images(folder: Path) -> set[str]:
+    """The paths in a corpus's manifest, whatever has become of its other files."""
+    return set(_read(folder / MANIFEST, "path")["path"].drop_nulls())
+
+
 class Corpus:
     """A corpus as it was when opened. Whoever erases from it holds the writer's lock."""
 

@@ -215,7 +215,7 @@ def _check_corpus(folder: Path) -> list[FileCheck]:
     REWRITE.recover(folder)
     checks = _check_files(folder, corpus.SUMS, corpus.names_in(folder))
     if FileCheck("same", corpus.MANIFEST) in checks:  # An image may have gone with its checksum.
-        gone = sorted(corpus.Corpus(folder).paths - {check.name for check in checks})
+        gone = sorted(corpus.listed_images(folder) - {check.name for check in checks})
         why = f"{corpus.MANIFEST} lists it, and {corpus.SUMS} does not"
         checks += [FileCheck("missing", name, why) for name in gone]
     return _folded(checks, corpus.IMAGES)

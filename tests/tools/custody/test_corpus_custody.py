@@ -32,6 +32,12 @@ def pseudonyms(key):
     return dict(pl.read_csv(key).drop_nulls().select("subject", "corpus_subject").rows())
 
 
+def test_a_lost_table_of_subjects_is_a_failure_like_any_other(corpus, cli):
+    (corpus / "subjects.csv").unlink()
+    code, said = cli("verify", corpus)
+    assert (code, "missing: subjects.csv" in said) == (3, True)
+
+
 def test_a_changed_an_added_and_a_missing_file_are_each_named(corpus, cli):
     code, said = cli("verify", corpus)
     assert (code, "same: 9 files in images/" in said) == (0, True)
