@@ -86,6 +86,7 @@ def test_a_study_file_is_planned_and_its_curve_drawn(plan, write, tmp_path):
         ((*RATES, "-o", "curve.png"), "End its name with .svg"),
         ((*RATES, "-o", "absent/curve.svg"), "cannot be written"),
         (("--people", 200), "--people needs --rates"),
+        (("--people", 200, "--fpir", 0.01), "--rates 0.12 0.08"),
         (("--fpir", 0.01, "--fpir-bound", 0.001), "not above --fpir"),
         ((*RATES, "--study", "audit.toml"), "'margin' is not an option of this command"),
     ],

@@ -40,6 +40,8 @@ def test_options_are_refused_before_any_file_is_read(cli, tmp_path, flags, named
         ("mri risk scans --system dlib --average a", "--average needs --defaced"),
         ("mri deface scans --date-key k", "--date-key needs --shift-dates"),
         ("live study.toml", "study.toml: filler_alerts needs alerts"),
+        ("live study.toml", "the run with the cohort and the fillers"),
+        ("live study.toml", "for a trial with volunteers"),
     ],
 )
 def test_options_that_do_not_fit_together_are_named(cli, tmp_path, monkeypatch, command, named):

@@ -5,6 +5,7 @@ import pytest
 from faceaudit import check_inputs
 from faceaudit.files import read_study
 from faceaudit.studies.equity.options import EquityOptions
+from faceaudit.studies.live.options import LiveOptions
 
 
 def test_only_top_level_keys_are_normalised(write):
@@ -39,3 +40,19 @@ def test_check_reads_a_manifest_by_the_study_s_own_columns(write):
     write("Who,role\nann,reference\nann,probe\n", "manifest.csv")
     study = write('manifest = "manifest.csv"\n[columns.manifest]\nsubject = "Who"', "study.toml")
     assert check_inputs(study=study).summary == "1 subject: 1 reference and 1 probe."
+
+
+@pytest.mark.parametrize(
+    ("setting", "fix"),
+    [
+        ('[camera]\nname = "a"\nzone = "z"', "Head each with [[camera]]."),
+        ("merge_seconds = 1e6", "It should be at most 86400."),
+    ],
+)
+def test_a_setting_that_is_refused_says_what_to_write(write, problems_of, setting, fix):
+    [problem] = problems_of(LiveOptions.gather, {"study": write(setting)})
+    assert problem.fix == fix
+
+
+def test_a_column_may_be_named_by_a_bare_date(write):
+    assert EquityOptions.gather({"study": write("by = 2024-03-01")}).by == ["2024_03_01"]

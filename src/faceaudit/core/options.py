@@ -10,7 +10,6 @@ import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
 
@@ -32,9 +31,9 @@ _NO_TABLES = _WRITTEN | _OTHER_FILES
 
 _EXPECTED = {
     "greater_than": "greater than {gt:g}",
-    "greater_than_equal": "at least {ge:g}",
+    "greater_than_equal": "at least {ge:.15g}",
     "less_than": "less than {lt:g}",
-    "less_than_equal": "at most {le}",
+    "less_than_equal": "at most {le:.15g}",
     "literal": "{expected}",
     "finite": "a finite number",
     "float": "a number",
@@ -69,7 +68,7 @@ class Flag:
 
 def listed(value: Any) -> Any:
     """A single value as a list of one."""
-    return [value] if isinstance(value, str | Real | os.PathLike | InMemory) else value
+    return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def lowered(value: Any) -> Any:
@@ -168,6 +167,8 @@ class Options(StudyTable):
             where = ".".join(str(part) for part in parts if part != "[key]")
         if fault["type"] == "missing":
             return Problem(f"{where} is not given.", "Add it to the study file.", study)
+        if fault["type"] == "list_type" and len(fault["loc"]) == 1 and _entry_of(cls, name):
+            return Problem(f"{name} is no list of tables.", f"Head each with [[{name}]].", study)
         value = fault["input"]
         shown = f"a {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
         if isinstance(value, str) and re.fullmatch(r"[-+.\de]{1,20}|nan|inf", value):
@@ -193,19 +194,22 @@ class Options(StudyTable):
         """The faults that show in the options alone, before any file is read."""
         return iter(())
 
-    def needs(self, names: Iterable[str], *any_of: str) -> Iterator[Problem]:
-        """A fault for each of ``names`` that is given, unless ``any_of`` these is given too."""
+    def needs(self, names: Iterable[str], *any_of: str, fix: str = "") -> Iterator[Problem]:
+        """A fault for each of ``names`` that is given, unless ``any_of`` these is given too.
+
+        The ``fix`` is for where their names alone do not tell a user what to add.
+        """
         needed = listing(map(self.spelling, any_of), "or")
         for name in () if self.given(*any_of) else self.given(*names):
             flag, file = self.spelling(name), self._file_of(name, *any_of)
-            yield Problem(f"{flag} needs {needed}.", f"Add {needed}, or drop {flag}.", file)
+            yield Problem(f"{flag} needs {needed}.", fix or f"Add {needed}, or drop {flag}.", file)
 
-    def excludes(self, name: str, *others: str) -> Iterator[Problem]:
+    def excludes(self, name: str, *others: str, fix: str = "") -> Iterator[Problem]:
         """A fault if ``name`` is given with any of the ``others``, whose place it takes."""
         if self.given(name) and (spare := self.given(*others)):
             flags = listing(map(self.spelling, spare))
             what = f"With {self.spelling(name)}, {flags} would go unused."
-            yield Problem(what, "Give one or the other.", self._file_of(name, *spare))
+            yield Problem(what, fix or "Give one or the other.", self._file_of(name, *spare))
 
     def _file_of(self, *names: str) -> Path | None:
         """The study file, if one of these options can be given nowhere else."""

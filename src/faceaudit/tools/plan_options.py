@@ -10,6 +10,7 @@ from faceaudit.core.options import Flag, Options, listed
 from faceaudit.errors import Problem
 
 _OF_RATES = ("attempts", "correlation", "groups", "comparisons", "people", "output")
+_OF_FPIR = ("precision", "fpir_bound")
 
 
 def _fraction(value: float) -> float:
@@ -75,11 +76,12 @@ class PlanOptions(Options):
         return [name for name in names if name in self.model_fields_set]
 
     def conflicts(self) -> Iterator[Problem]:
-        yield from self.needs(_OF_RATES, "rates")
-        yield from self.needs(["precision", "fpir_bound"], "fpir")
-        if not (self.rates or self.fpir):
-            fix = "Give two rates (--rates 0.12 0.08), or a false-alert rate (--fpir 0.001)."
-            yield Problem("There is nothing to plan for.", fix)
+        rates = "two rates to tell apart (--rates 0.12 0.08)"
+        fpir = "a false-alert rate (--fpir 0.001)"
+        yield from self.needs(_OF_RATES, "rates", fix=f"Give {rates}.")
+        yield from self.needs(_OF_FPIR, "fpir", fix=f"Give {fpir}.")
+        if not self.given("rates", "fpir", *_OF_RATES, *_OF_FPIR):
+            yield Problem("There is nothing to plan for.", f"Give {rates}, or {fpir}.")
         if self.rates and self.rates[0] == self.rates[1]:
             fix = "Give two rates that are the smallest gap that matters apart, such as 0.12 0.08."
             yield Problem("The two rates are the same, so there is no gap to find.", fix)

@@ -43,6 +43,7 @@ USUAL_FOOTFALL = 8000
 """How many people the NPL study takes to pass in a day."""
 
 _FOR_TRIALS = "subjects", "corrections", "watchlists", "false_alerts_from", "adjust_for"
+_TO_RUN = "system", "watchlist", "detector", "store", "metric"
 
 
 def _rate_of(requirement: str) -> str:
@@ -171,8 +172,10 @@ class LiveOptions(
 
     def conflicts(self) -> Iterator[Problem]:
         yield from self._of_trial() if self.passes else self._of_deployment()
-        yield from self.excludes("alerts", "system", "watchlist", "detector", "store", "metric")
-        yield from self.needs(RUNS[1:], "alerts")
+        fix = "Give either a vendor's alerts, or a system and a watchlist to run on video."
+        yield from self.excludes("alerts", *_TO_RUN, fix=fix)
+        fix = "Give the log of the run with the cohort and the fillers as alerts."
+        yield from self.needs(RUNS[1:], "alerts", fix=fix)
         if self.review and self.alerts:
             fix = "Drop --review: the result lists the alerts to review in review.csv."
             yield Problem("An alert log holds no faces for a review folder.", fix)
@@ -191,14 +194,16 @@ class LiveOptions(
             if self.alerts and not (listed.alerts or listed.filler_alerts):
                 what = f"The watchlist {name!r} has no log."
                 yield Problem(what, "Give it alerts or filler_alerts.", study)
-        yield from self.excludes("passes", "outcomes")
+        fix = "Drop [outcomes]: in a trial, the passes say which alerts are false."
+        yield from self.excludes("passes", "outcomes", fix=fix)
 
     def _of_deployment(self) -> Iterator[Problem]:
         study = self.study
         if not self.alerts:
             fix = "Give passes for a trial, or alerts with their outcomes for a deployment."
             yield Problem("The study has no passes and no alerts.", fix, study)
-        yield from self.needs([*RUNS[1:], *_FOR_TRIALS], "passes")
+        fix = "It is for a trial with volunteers: give the table of their passes, or drop it."
+        yield from self.needs([*RUNS[1:], *_FOR_TRIALS], "passes", fix=fix)
         for text in self.require:
             if _rate_of(text) in ("fnir", "tpir", "fta", "fte"):
                 what = f"--require has {text}, and without passes misses are not measured."
