@@ -52,8 +52,10 @@ def test_the_ids_atop_a_matrix_are_tidied_though_its_rows_need_none(write, typed
         assert counts(audit(scores=file, format="matrix", threshold=0.5), metric) == (0, 4)
 
 
-@pytest.mark.parametrize("text", ["score,\n0.9,\n0.4,\n", "score;\n0,9;\n0,4;\n"])
-def test_a_list_of_scores_may_end_each_line_with_its_separator(write, text):
+@pytest.mark.parametrize(
+    "text", ["score,\n0.9,\n0.4,\n", "score;\n0,9;\n0,4;\n", "Scores of run 7\n0.9\n0.4\n"]
+)
+def test_a_list_of_scores_may_have_a_title_or_trailing_separators(write, text):
     result = faceaudit.audit_pairs(genuine=write(text), impostor=[0.1, 0.2], threshold=0.5)
     assert counts(result, "fnmr") == (1, 2)
 

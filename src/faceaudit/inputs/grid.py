@@ -232,7 +232,10 @@ def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> _Dia
         expected = listing((repr(" ".join(columns)) for columns in bare), "or")
         fix = "Check the file and --format." + or_map_columns(path)
         raise refuse(f"The lines of this file are not {expected}.", fix, path)
-    ids = {row[0] for row in split[separator] if _fits(row, columns)}
+    fit = [row for row in split[separator] if _fits(row, columns)]
+    # Above scores that stand alone, "Scores of run 7" is a title, and not a score of 7.
+    alone = median_high(map(len, fit)) == 1
+    ids = {row[0] for row in fit if len(row) == 1 or not alone}
     for at, row in enumerate(split[separator]):
         # A faulty first row must not pass for a title: it has a known id, or holds a score.
         has_score = (
