@@ -97,6 +97,19 @@ def test_the_average_outlives_arrivals_and_withdrawals(release, kept, tmp_path):
     (tmp_path / "lost").rename(kept)
 
 
+def test_a_given_average_is_used_in_place_of_a_kept_one(release, kept, tmp_path):
+    raw, given = release[0] / "raw", tmp_path / "published_T1w.nii"
+    image = nibabel.load(kept)
+    values = image.get_fdata()
+    nibabel.save(nibabel.Nifti1Image(ndimage.gaussian_filter(values, 0.7), image.affine), given)
+    shutil.copytree(kept.parent, tmp_path / ".again.faceaudit" / "averages")
+    for output in ("again", "fresh"):
+        faceaudit.reface(raw, tmp_path / output, participants="05", average=given)
+    again, fresh = (stored(tmp_path / output / name(5)) for output in ("again", "fresh"))
+    assert np.array_equal(again, fresh)
+    assert not np.array_equal(fresh, stored(release[0] / "out" / name(5)))
+
+
 def test_a_real_face_fails_among_refaced_ones_whatever_its_sidecar_says(release, tmp_path):
     top, _ = release
     for number in range(1, 6):

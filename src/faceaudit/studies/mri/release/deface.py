@@ -258,7 +258,8 @@ def _release(
             tasks = survey.jobs(plan.chosen.scans, decided)
             if averages is not None and ledger.folder:
                 folder, jobs = destination.averages_folder(output), chain(*tasks)
-                averages |= make_averages(folder, jobs, averages, options.template, progress)
+                made = make_averages(folder, jobs, averages, options.template, progress)
+                averages = made | averages  # One that is given comes before one that was kept.
             cut = partial(_cut_subject, options.template, averages, ledger)
             scans, resumed = _cut_scans(plan, tasks, cut, progress)
             others = list(_copy_others(plan, scans, survey, decided, progress))
