@@ -78,6 +78,12 @@ def test_a_row_with_no_count_is_reported_and_closes_the_gate(audit, cell):
         audit(*rows, require="fpir<=0.001")
 
 
+@pytest.mark.parametrize("head", ["Place", "Threshold"])
+def test_a_record_with_no_count_filled_in_is_refused(audit, head):
+    with pytest.raises(InputError, match="No row has a count in 'False alerts'"):
+        audit("tbc,,", "tbc,-,N/A", head=f"{head},False alerts,Faces seen", rate=[FPIR])
+
+
 @pytest.mark.parametrize(
     ("row", "rate", "message"),
     [

@@ -253,7 +253,10 @@ def _read_record(path: Input, rates: Sequence[Rate]) -> Table:
         groups = {factor: pl.lit(rate.group.get(factor, "all")) for factor in factors}
         own = _rows_of(rate, labels, counts)
         parts.append(own.with_columns(metric=pl.lit(rate.metric), **groups))
-    return labels.with_frame(pl.concat(parts))
+    if (rows := pl.concat(parts)).is_empty():
+        what = f"No row has a count in {rates[0].events!r} that can be used."
+        raise refuse(what, "Fill in the counts, or name other columns in [[rate]].", path)
+    return labels.with_frame(rows)
 
 
 def _misnamed(record: Table, headers: dict[str, str], factors: list[str]) -> Iterator[Problem]:
