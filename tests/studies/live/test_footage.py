@@ -84,6 +84,15 @@ def test_the_counts_are_the_scripts_and_nothing_of_the_crowd_is_written(site, mo
     assert (counts(again, "tpir"), counts(again, "fpir")[0]) == ((2, 3), 1)
 
 
+@pytest.mark.parametrize("run", ["alerts", "filler_alerts"])
+def test_a_watchlists_log_is_refused_beside_video(site, models, run):
+    (site / "other.csv").write_text("time,camera,candidate,score\n")
+    with pytest.raises(InputError, match="'small' has a log"):
+        audit_live(
+            study(site, source=f'{OWN}\nwatchlists.small.{run} = "other.csv"'), models=models
+        )
+
+
 def test_faces_kept_for_review_go_when_the_corrections_come_in(site, models, tmp_path):
     review = tmp_path / "review"
     audit_live(study(site), models=models, review=review)

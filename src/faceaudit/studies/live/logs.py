@@ -119,7 +119,7 @@ def read_trial(options: LiveOptions) -> Trial:
         )
     )
     subjects = read_subjects(options.subjects, problems)
-    if passes and subjects:
+    if passes and subjects:  # Now, so that it is reported with the faults of the other tables.
         check_listed(passes, subjects, problems)
     environment = [*(conditions.other_columns(WINDOW) if conditions else []), *options.environment]
     for factor in factors_of([*options.by, *options.adjust_for, *environment]):
@@ -133,7 +133,8 @@ def read_trial(options: LiveOptions) -> Trial:
     for table in filter(None, (crowd, conditions)):
         problems += _never_overlaps(table.path, table.frame["start", "end"], passes.frame)
     walked = passes.with_frame(with_conditions(passes.frame, MIDDLE, conditions))
-    joined = join_attributes(walked, subjects, ("subject", "start", "end"), problems)
+    reserved = "subject", "start", "end"
+    joined = join_attributes(walked, subjects, reserved, problems, must_be_listed=False)
     notes = [*notes_of(passes, crowd, conditions, corrections), *joined.notes]
     environment = list(dict.fromkeys(environment))
     return Trial(

@@ -47,6 +47,11 @@ def video_runs(options: LiveOptions, trial: Trial, progress: Progress) -> Runs:
     if options.system is None or options.watchlist is None:
         fix = "Give a vendor's log as alerts, or a system, a watchlist and each camera's video."
         raise refuse("There are no alerts to count.", fix, options.study)
+    for name, _ in options.alert_logs:
+        what = f"The watchlist {name!r} has a log, but this study's alerts come from video."
+        raise refuse(
+            what, "Give it a recipe in place of the log, such as size = 100.", options.study
+        )
     problems = Problems()
     system = problems.attempt(partial(system_of, options))
     videos = [problems.attempt(partial(_open, camera, options)) for camera in options.camera]
