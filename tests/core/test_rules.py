@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from polars.testing import assert_frame_equal
 import faceaudit
 from faceaudit import DifferenceFound, InputError, RequirementNotMet
 from faceaudit.core.record import Record
-from faceaudit.core.study import study_named
+from faceaudit.core.study import kind_named, study_named
 from faceaudit.notes import Note
 from faceaudit.simulate.head import simulate_head
 from faceaudit.studies import COMMANDS, KINDS
@@ -219,6 +220,10 @@ def limit_on(metric):
 def test_every_study_and_kind_has_a_case():
     assert {case.study for case in CASES.values()} == set(COMMANDS)
     assert {case.kind for case in CASES.values()} == set(KINDS)
+    for name, home in KINDS.items():
+        assert any(
+            one is kind_named(name) for one in vars(import_module(f"faceaudit.{home}")).values()
+        )
 
 
 # Rule 1: everything is accounted for.

@@ -60,6 +60,23 @@ def test_a_list_of_scores_may_have_a_title_or_trailing_separators(write, text):
     assert counts(result, "fnmr") == (1, 2)
 
 
+NAMED_SCORES = "a a a1 0.9\nb b b1 0.4\nc c c1 0.8\nd d d1 0.7\n"
+
+
+@pytest.mark.parametrize("option", ["genuine", "scores"])
+def test_a_title_that_could_be_a_row_of_scores_is_refused(write, option):
+    def audit(first):
+        file = write(f"{first}\n{NAMED_SCORES}")
+        given = {"genuine": file, "impostor": [0.1]}
+        given = {"scores": file, "format": "bob"} if option == "scores" else given
+        return faceaudit.audit_pairs(**given, threshold=0.5)
+
+    with pytest.raises(faceaudit.InputError, match="row 1: This line may be a title"):
+        audit("Scores of run 7")
+    for row, missed in ("e e e1 1.0", 1), ("a a a2 1", 1), ("e e e1 0", 2):
+        assert counts(audit(row), "fnmr") == (missed, 5)
+
+
 @pytest.mark.parametrize(
     "words", ["pairs --genuine a --genuine=b", "mri deface x -o a --output b", "embed m -o a -o b"]
 )

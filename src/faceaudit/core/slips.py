@@ -53,7 +53,7 @@ def warnings_of(slips: Iterable[Slip], *, allowed: bool | None = None) -> list[N
     ``allowed`` is ``--allow-slips``, for an audit that has it: if so, none is refused.
     """
     found = list(dict.fromkeys(slips))
-    override = "" if allowed is None else " If all is as you meant, add --allow-slips."
+    override = "" if allowed is None else " If all is as you meant, audit with --allow-slips."
     refused = [] if allowed else [slip for slip in found if slip.certain]
     Problems(
         Problem(s.note.statement, s.note.worded(s.note.advice) + override) for s in refused

@@ -249,7 +249,19 @@ def _without_header(path: Path, top: list[str], bare: Sequence[Columns]) -> _Dia
             what = "The columns of this header are not known."
             fix = f"Check --format, or name the columns {' '.join(columns)!r}."
             raise refuse(what, fix + or_map_columns(path), path, at + 1)
+    if separator == SPACE and columns[-1] == "score" and row is fit[0] and _stands_out(fit):
+        fix = "Delete it if it is a title. Otherwise write its score with a decimal point."
+        raise refuse("This line may be a title that ends in a number.", fix, path, at + 1)
     return _Dialect(separator, at, columns)
+
+
+def _stands_out(rows: list[list[str]]) -> bool:
+    """Whether the first row shares no word with the rest, and is a whole number beyond them all."""
+    (*words, number), *rest = rows
+    scores = [float(row[-1].replace(",", ".")) for row in rest if re.fullmatch(FRACTION, row[-1])]
+    if not (words and number.isdecimal() and len(scores) == len(rest) > 2):
+        return False
+    return float(number) > max(scores) and not any(set(words) & set(row) for row in rest)
 
 
 def _fits(row: list[str], columns: Columns) -> bool:

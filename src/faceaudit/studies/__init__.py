@@ -21,7 +21,7 @@ CHECKED = ("equity", "pairs", "live")
 """Those whose inputs ``check`` takes. Where the inputs fit several, it takes the first."""
 
 KINDS = {
-    "searches": "core.searches",
+    "searches": "core.metrics",
     "passes": "studies.live.alert_rates",
     "alerts": "studies.live.alert_rates",
     "pairs": "studies.pairs.metrics",
