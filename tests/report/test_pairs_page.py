@@ -70,6 +70,8 @@ def test_forty_groups_are_in_the_tables_only():
     scores, subjects = simulate_pairs(np.random.default_rng(0), people=800)
     subjects = subjects.with_columns(ethnicity=pl.format("g{}", pl.int_range(pl.len()) // 20))
     result = audit(scores, subjects, threshold=0.5)
-    assert "is in the table only" in page_of(result).files(result)["report.html"].decode()
+    page = page_of(result).files(result)["report.html"].decode()
+    assert "is in the table only" in page
+    assert "g39" in page[page.index('id="scores"') :].partition("</table>")[0]
     assert len(result.plot("det").axes) == 1
     assert "g39" in result.table("markdown")

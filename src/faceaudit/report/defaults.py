@@ -4,11 +4,12 @@ Each part is a function of a ``View``, so a study can call one and add to it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from faceaudit.core import counting
-from faceaudit.core.groups import NOT_GIVEN, WITHHELD
+from faceaudit.core.groups import ALL, NOT_GIVEN, WITHHELD
 from faceaudit.core.metrics import metrics_of
 from faceaudit.core.option_groups import COVER
 from faceaudit.core.record import MAIN, METHODS
@@ -214,10 +215,12 @@ def evidence(view: View) -> list[Section]:
     """The sections for whoever checks, before the tables of every number."""
     curves = figures.Curves(view)
     swept = curves.against_threshold("thresholds") or thresholds.table_of(view)
+    scores = replace(curves.scores_reached([ALL]), folded=True)
+    drawn = swept, scores, curves.trade_off("trade-off")
     return [
         flow(view),
         Section("Ranks", [figures.rank_curves(view)]),
-        Section("Thresholds", [thresholds.no_gap_from(view), swept, curves.trade_off("trade-off")]),
+        Section("Thresholds", [thresholds.no_gap_from(view), *drawn, tables.at_fixed_rates(view)]),
     ]
 
 

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,22 +16,17 @@ import polars as pl
 
 from faceaudit.core import counting, curves
 from faceaudit.core.curves import Floats, TradeOff
-from faceaudit.core.groups import ALL
+from faceaudit.core.groups import ALL, WITHHELD
 from faceaudit.core.metrics import Measure
 from faceaudit.core.record import MAIN
 from faceaudit.core.transactions import COUNTED
-from faceaudit.report import drawing, tables, thresholds
+from faceaudit.report import drawing, thresholds
 from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Lines, Panel, Scale
 from faceaudit.report.parts import Figure, TextTable
 from faceaudit.report.phrases import NONE, about, percent, score
 from faceaudit.report.tables import RATE_COLUMNS, labels, rate_cells
 from faceaudit.report.view import Error, Row, View
 
-_DET = (
-    "A detection error trade-off (DET) curve follows one group as the threshold moves. Lower and "
-    "further left is better, and a rate of zero is off the scale. The marker is the threshold in "
-    "use: groups can share a curve and still sit at different places on it."
-)
 _OVERLAP = "The less that mated and non-mated scores overlap, the better the best trade."
 
 
@@ -52,16 +47,19 @@ def dot_chart(
 
     Their table has this ``caption``, and these ``columns`` for the panel, heading and label.
     """
-    charts: dict[tuple[Error, str], dict[str, list[Dot]]] = defaultdict(lambda: defaultdict(list))
+    charts: dict[tuple[Error, str], dict[str, list[Placed]]] = defaultdict(dict)
+    for one in rates:
+        charts[one.error, one.panel].setdefault(one.heading, []).append(one)
     panels, rows = [], []
-    for error, panel, heading, label, rate in rates:
-        why = "not estimated"
-        if rate["method"] == str(counting.withheld(view.analysis)):
-            why = "too few" if rate["subjects"] is None else "too few people"
-        dot = Dot(label, rate["value"], rate["low"], rate["high"], why)
-        charts[error, panel]["" if heading == label == "Everyone" else heading].append(dot)
-        rows.append([panel, heading, label, *rate_cells(rate)])
-    for (error, panel), blocks in charts.items():
+    for (error, panel), headed in charts.items():
+        blocks: dict[str, list[Dot]] = defaultdict(list)
+        for *_, heading, label, rate in chain(*headed.values()):
+            why = "not estimated"
+            if rate["method"] == str(counting.withheld(view.analysis)):
+                why = "too few" if rate["subjects"] is None else "too few people"
+            dot = Dot(label, rate["value"], rate["low"], rate["high"], why)
+            blocks["" if heading == label == "Everyone" else heading].append(dot)
+            rows.append([panel, heading, label, *rate_cells(rate)])
         axis = Scale(f"Share of {error.trials} {error.verb}", True, anchor=int(error.as_success))
         panels += drawing.dots(panel, axis, blocks, COLOURS[not error.is_miss], guide=guide)
     return panels, TextTable(caption, [*columns, *RATE_COLUMNS], rows, 3)
@@ -183,18 +181,24 @@ class Curves:
         self.sign, self.terms = self.main.sign, [ALL, *view.analysis.terms]
         self._counted: dict[tuple[str, int | None], dict[str, TradeOff]] = {}
 
-    def trade_off(self, name: str, fixed_rates: Sequence[float] = ()) -> Figure | None:
-        """The DET plot. Its table has each group's misses at some fixed rates of false matches."""
+    def trade_off(self, name: str) -> Figure | None:
+        """The DET plot."""
         view = self.view
         if not self._groups(ALL, view.miss, view.false_match):
             return None
         axes = "logarithmic" if view.has_gallery else "normal deviates, which leave out 100% too"
+        marker = bool(view.analysis.thresholds) * (
+            " The marker is the threshold in use: groups can share a curve and still sit at "
+            "different places on it."
+        )
         return Figure(
             name,
             "What does one kind of error cost in the other?",
-            f"{_DET} The axes are {axes}.{self._unlisted()}{left_out(view)}",
+            "A detection error trade-off (DET) curve follows one group as the threshold moves. "
+            "Lower and further left is better, and a rate of zero is off the scale."
+            f"{marker} The axes are {axes}.{self._unlisted()}{left_out(view)}",
             [panel for term in self.terms for panel in self._det(term)],
-            tables.at_fixed_rates(view, fixed_rates) or by_group(view).table,
+            thresholds.at_a_few(view) or by_group(view).table,
         )
 
     def against_threshold(self, name: str) -> Figure | None:
@@ -218,18 +222,34 @@ class Curves:
                 groups = {k: (view.miss, one) for k, one in self._groups(term, view.miss).items()}
                 panels += self._by_threshold(view.by(view.miss, term), groups)
             panels += (det := self._det(ALL))
-            caption += f" {_DET}" * bool(det) + self._unlisted()
+            marker = " So is the marker in the last panel, whose axes are logarithmic."
+            caption += marker * bool(det) + self._unlisted()
         table = thresholds.table_of(view) or by_group(view).table
         return Figure(name, "Where could the threshold go?", caption, panels, table)
 
     def distributions(self) -> Figure | None:
         """Each group's scores, as shares of all its attempts of their kind."""
-        view, rows = self.view, []
         if self._range is None:
             return None
-        for term in self.terms:
-            for error in view.errors:
-                for name, one in self._groups(term, error, ranked=False).items():
+        return Figure(
+            "scores",
+            "How far apart are the two kinds of score?",
+            f"{_OVERLAP} A group whose non-mated scores lie nearer the mated ones has more false "
+            "matches at any one threshold. The upright line is the threshold in use."
+            f"{self._unlisted()}{left_out(self.view)}",
+            [panel for term in self.terms for panel in self._histograms(term)],
+            self.scores_reached(self.terms),
+        )
+
+    def scores_reached(self, terms: Sequence[str]) -> TextTable:
+        """Three points of each group's distributions of scores, as a table."""
+        view, rows = self.view, []
+        for term, error in product(terms if self._range else [], (view.miss, view.false_match)):
+            rated, groups = self._rated(error, term), self._trade_offs(term, None)
+            for row in self._rates(error, term):
+                reached = [NONE] * 3
+                if row["group"] in rated:
+                    one = groups[row["group"]]
                     scores = one.mates if error.is_miss else one.others
                     # Counted from the closest score, since the worst may not be listed.
                     places = [math.ceil(share * scores.total) for share in (0.99, 0.5, 0.01)]
@@ -237,16 +257,10 @@ class Curves:
                         score(self.sign * scores.closest(n)) if n <= scores.scored else NONE
                         for n in places
                     ]
-                    rows.append([view.title(term), name, _kind(error), *reached])
+                rows.append([*labels(view, row), _kind(error), *reached])
         columns = ["Factor", "Group", "Kind", "99% reach", "Half reach", "1% reach"]
-        return Figure(
-            "scores",
-            "How far apart are the two kinds of score?",
-            f"{_OVERLAP} A group whose non-mated scores lie nearer the mated ones has more false "
-            "matches at any one threshold. The upright line is the threshold in use."
-            f"{self._unlisted()}{left_out(view)}",
-            [panel for term in self.terms for panel in self._histograms(term)],
-            TextTable(f"The score that a share of the {view.miss.trials} reach", columns, rows, 3),
+        return TextTable(
+            f"The score that a share of the {view.miss.trials} reach", columns, rows, 3
         )
 
     def _groups(self, term: str, *errors: Error, ranked: bool = True) -> dict[str, TradeOff]:
@@ -254,27 +268,39 @@ class Curves:
 
         If ``ranked``, a mate beyond the headline rank is missed whatever its score.
         """
-        view, rank = self.view, self.view.analysis.rank if ranked else None
-        rated = {error: self._rated(error, term) for error in (view.miss, view.false_match)}
-        if len(names := dict.fromkeys(chain(*rated.values()))) > MOST_LINES:
+        if len(self._names(term)) > MOST_LINES:
             return {}
-        if (term, rank) not in self._counted:
-            self._counted[term, rank] = curves.trade_offs(self.main, rank, term, names)
+        view, rated = self.view, [self._rated(error, term) for error in errors]
         return {
             view.label({"factor": term, "group": name}): one
-            for name, one in self._counted[term, rank].items()
-            if all(name in rated[error] for error in errors)
+            for name, one in self._trade_offs(term, view.analysis.rank if ranked else None).items()
+            if all(name in names for names in rated)
         }
 
+    def _trade_offs(self, term: str, rank: int | None) -> dict[str, TradeOff]:
+        if (term, rank) not in self._counted:
+            self._counted[term, rank] = curves.trade_offs(self.main, rank, term, self._names(term))
+        return self._counted[term, rank]
+
+    def _names(self, term: str) -> list[str]:
+        """The groups that have a rate of either error."""
+        rated = (self._rated(error, term) for error in (self.view.miss, self.view.false_match))
+        return list(dict.fromkeys(chain(*rated)))
+
     def _rated(self, error: Error, term: str) -> list[str]:
-        """The groups whose rate is not withheld. With no threshold in use, the sweep tells."""
+        """The groups whose rate is not withheld. Those that enter no comparison are drawn too."""
+        rows = self._rates(error, term)
+        if term == ALL and not rows and error.metric.is_known(self.main, "score"):
+            return [ALL]  # The first release saved no sweep.
+        return [r["group"] for r in rows if r["value"] is not None and WITHHELD not in r["group"]]
+
+    def _rates(self, error: Error, term: str) -> list[Row]:
+        """Each group's estimate. With no threshold in use, it is one from the sweep."""
         view = self.view
         rows = view.estimates(error.measure, term)
         if not rows and view.swept_thresholds:
-            rows = view.swept(error, view.swept_thresholds[0], term)
-        if term == ALL and not rows and error.metric.is_known(self.main, "score"):
-            return [ALL]  # The first release saved no sweep.
-        return [row["group"] for row in view.compared(rows)]
+            return view.swept(error, view.swept_thresholds[0], term)
+        return rows
 
     @cached_property
     def _range(self) -> tuple[float, float] | None:
@@ -307,7 +333,8 @@ class Curves:
         )
         if not series:
             return []
-        return [Lines(view.title(term), x, y, series, marked=marks, legend=len(groups) > 1)]
+        title = "One error against the other" if view.false_match.of_crowd else view.title(term)
+        return [Lines(title, x, y, series, marked=marks, legend=len(groups) > 1)]
 
     def _by_threshold(self, title: str, lines: dict[str, tuple[Error, TradeOff]]) -> list[Panel]:
         assert self._range is not None

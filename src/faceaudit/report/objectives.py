@@ -122,6 +122,9 @@ def _significance(view: View) -> Answer:
 
 
 def _uses(view: View) -> Answer:
+    if view.false_match.of_crowd:
+        it_takes = "To set these gaps beside those of still images, give both results to"
+        return _cannot("d", f"{it_takes} faceaudit compare --own-thresholds.")
     how = (
         "To set retrospective beside operator-initiated search, audit each use and give both "
         "results to faceaudit compare --own-thresholds."
@@ -149,10 +152,9 @@ def _changes_with(view: View, letter: str, tests: dict[str, Tests], the: str = "
 def _environment(view: View) -> Answer:
     tests = {view.name(f): headline_tests(view, f) for f in view.analysis.groups if f != USE}
     tests["simulated degradation"] = _across_conditions(view, DEGRADED)
-    how = (
-        "Record light, weather or the like for each image, and name the columns with --environment."
-    )
-    return _changes_with(view, "e", tests) or _cannot("e", how)
+    each = "pass" if view.false_match.of_crowd else "image"
+    how = f"Record light, weather or the like for each {each}, and name the columns with"
+    return _changes_with(view, "e", tests) or _cannot("e", f"{how} --environment.")
 
 
 def _across_conditions(view: View, kind: str) -> Tests:

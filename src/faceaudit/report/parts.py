@@ -51,7 +51,7 @@ class TextTable:
     """How many of the first columns are words; the rest are set as numbers. If there are several,
     the first is set as a heading over each run of rows that share it."""
     folded: bool = False
-    """Closed, and left out of print, until asked for: for a table that a saved file repeats."""
+    """Closed, and left out of print, until asked for: for one that a file or a figure repeats."""
 
     def __bool__(self) -> bool:
         return bool(self.rows)

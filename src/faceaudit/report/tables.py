@@ -52,11 +52,7 @@ def with_range(
 
 def rate_cells(row: Row) -> list[str]:
     """An estimate under ``RATE_COLUMNS``."""
-    return [
-        whole(row["subjects"]),
-        NONE if row["events"] is None else counted(row),
-        with_range(row),
-    ]
+    return [whole(row["subjects"]), rate_and_count(row)[1], with_range(row)]
 
 
 def rate_and_count(row: Row | None) -> list[str]:
@@ -126,23 +122,25 @@ def losses(view: View) -> TextTable:
     return TextTable(caption, columns, rows, 2)
 
 
-def at_own_thresholds(view: View, conditions: Mapping[str, str], caption: str) -> TextTable:
-    """Each group's misses where it has a threshold of its own. ``conditions`` are by heading."""
-    miss, rows = view.miss, []
-    for heading, condition in conditions.items():
-        found = view.result.estimates.filter(metric=miss.metric.name, condition=condition)
-        for row in map(miss.shown, found.to_dicts()):
-            rows.append([heading, *labels(view, row), with_range(row), own_threshold(row)])
-    columns = ["At", "Factor", "Group", f"{miss.name} (95% range)", "Own threshold"]
-    return TextTable(caption, columns, rows, 3)
-
-
 def at_fixed_rates(view: View, rates: Sequence[float] = ()) -> TextTable:
     """Each group's misses at fixed rates of false matches, with its threshold for each."""
-    metric, rates = view.false_match.metric, rates or view.analysis.fixed_rates
-    conditions = {f"{metric.name} {100 * rate:g}%": at_rate(metric, rate) for rate in rates}
-    caption = f"{view.miss.name} at a fixed {metric.name}, each group at its own threshold"
-    return at_own_thresholds(view, conditions, caption)
+    miss, metric, rows = view.miss, view.false_match.metric, []
+    every = [r for term in [ALL, *view.analysis.terms] for r in view.estimates(miss.measure, term)]
+    for rate in rates or view.analysis.fixed_rates:
+        found = at_own_thresholds(view, miss.metric.name, at_rate(metric, rate))
+        for row in every if found else []:
+            own = found.get((row["factor"], row["group"]))
+            cells = [with_range(miss.shown(own)), own_threshold(own)] if own else [NONE] * 2
+            rows.append([f"{metric.name} {100 * rate:g}%", *labels(view, row), *cells])
+    columns = ["At", "Factor", "Group", f"{miss.name} (95% range)", "Own threshold"]
+    caption = f"{miss.name} at a fixed {metric.name}, each group at its own threshold"
+    return TextTable(f"{caption}, where its {miss.trials} reach it", columns, rows, 3)
+
+
+def at_own_thresholds(view: View, metric: str, condition: str = MAIN) -> dict[tuple[str, str], Row]:
+    """A metric's estimates by factor and group, whatever threshold each has."""
+    rows = view.result.estimates.filter(metric=metric, condition=condition).to_dicts()
+    return {(row["factor"], row["group"]): row for row in rows}
 
 
 def by_condition(view: View, conditions: Mapping[str, str], caption: str) -> TextTable:

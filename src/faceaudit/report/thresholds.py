@@ -234,6 +234,22 @@ def table_of(view: View) -> TextTable:
     return TextTable("Rates from lenient to strict; thresholds.csv has each group's", columns, rows)
 
 
+def at_a_few(view: View) -> TextTable:
+    """Each group's errors at the threshold in use, and near round rates of false matches."""
+    errors, rows = _swept_errors(view), []
+    swept = ((at, _overall(view, view.false_match, at)) for at in view.swept_thresholds)
+    rates = {at: row["value"] for at, row in swept if errors and row and row["value"] is not None}
+    near = [
+        min(rates, key=lambda at: abs(rates[at] - aim), default=None) for aim in (0.1, 0.01, 0.001)
+    ]
+    for at in rates:
+        if at in (view.analysis.threshold, *near):
+            table = _table(view, errors, at, None)
+            rows += [[table.caption, *row] for row in table.rows]
+    columns = ["Threshold", "Factor", "Group", *rate_and_count_columns(errors)]
+    return TextTable("Both errors at a few thresholds", columns, rows, 3)
+
+
 def no_gap_from(view: View) -> Answer | None:
     """From which threshold no gap is left, and what that costs."""
     every = (_sweep(view, *one) for one in product(_swept_errors(view), view.analysis.primary))

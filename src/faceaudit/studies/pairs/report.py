@@ -12,9 +12,9 @@ from faceaudit.report import conditions, defaults, drawing, figures, objectives,
 from faceaudit.report.drawing import MOST_LINES
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Figure, Point, Section, TextTable
-from faceaudit.report.phrases import counted, percent, span
-from faceaudit.report.tables import own_threshold, with_range
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.phrases import NONE, counted, percent, span
+from faceaudit.report.tables import at_own_thresholds, own_threshold, with_range
+from faceaudit.report.view import Error, View
 from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS
 
 _AT_OWN_THRESHOLD = {
@@ -30,13 +30,12 @@ _LIMITS = [
 def _evidence(view: View) -> list[Section]:
     curves, both = figures.Curves(view), (view.miss, view.false_match)
     counts = [(one.is_miss, _pairs(view, one), _pairs(view, one, ACQUIRED_ONLY)) for one in both]
+    fixed = tables.at_fixed_rates(view, FIXED_FMRS)
     eer = _rates(view, "eer", "Equal error rate, each group at its own threshold")
     accuracy = _rates(view, "accuracy", "Accuracy over the folds, as LFW defines it")
     return [
         defaults.flow(view, tables.attempts(view, counts), _rates(view, "fta", "Mated pairs lost")),
-        Section(
-            "One error against the other", [curves.trade_off("det", FIXED_FMRS), eer, accuracy]
-        ),
+        Section("One error against the other", [curves.trade_off("det"), fixed, eer, accuracy]),
         Section("Thresholds", [*thresholds.blocks(view), _equal_fmr(view), curves.distributions()]),
         Section("False matches between groups", [_matrix(view)]),
         conditions.degraded(view),
@@ -60,7 +59,7 @@ def _data(view: View) -> str:
 def _facts(view: View) -> list[Point]:
     facts = defaults.facts(view, _data(view))
     for metric, (title, meaning) in _AT_OWN_THRESHOLD.items():
-        row = next((one for one in _at_own(view, metric) if one["factor"] == ALL), None)
+        row = at_own_thresholds(view, metric).get((ALL, ALL))
         if row and row["value"] is not None:
             facts.append(Point(title, f"{percent(row['value'])} (95% range {span(row)}){meaning}"))
     return facts
@@ -81,13 +80,8 @@ def _caveats(view: View, error: Error) -> str:
     )
 
 
-def _at_own(view: View, metric: str) -> list[Row]:
-    """A metric's estimates, whatever threshold each has."""
-    return view.result.estimates.filter(metric=metric, condition=MAIN).to_dicts()
-
-
 def _rates(view: View, metric: str, caption: str) -> TextTable | None:
-    found = _at_own(view, metric)
+    found = at_own_thresholds(view, metric).values()
     if all(row["value"] is None or (metric == "fta" and not row["value"]) for row in found):
         return None
     columns, own = ["Factor", "Group", f"{metric} (95% range)"], metric == "eer"
@@ -98,8 +92,17 @@ def _rates(view: View, metric: str, caption: str) -> TextTable | None:
 
 
 def _equal_fmr(view: View) -> TextTable:
+    misses, own = (at_own_thresholds(view, metric, EQUAL_FMR) for metric in ("fnmr", "fmr"))
+    rows = []
+    for term in view.analysis.terms if own else []:
+        for row in view.estimates(view.false_match.measure, term):
+            there = [NONE] * 3
+            if found := own.get(key := (term, row["group"])):
+                there = [own_threshold(found), percent(found["value"]), with_range(misses[key])]
+            rows.append([*tables.labels(view, row), with_range(row), *there])
+    columns = ["fmr at the common threshold", "Own threshold", "fmr there", "fnmr there"]
     caption = "The threshold that would give each group everyone's fmr, where its pairs reach it"
-    return tables.at_own_thresholds(view, {"Everyone's fmr": EQUAL_FMR}, caption)
+    return TextTable(caption, ["Factor", "Group", *columns], rows, 2)
 
 
 def _matrix(view: View) -> Figure:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from faceaudit.core.groups import ALL
-from faceaudit.core.record import IN_TRAINING, MAIN, SYSTEM
+from faceaudit.core.record import DEGRADED, IN_TRAINING, MAIN, SYSTEM
 from faceaudit.notes import listing
 from faceaudit.report.objectives import USE
 from faceaudit.report.page import Page
@@ -136,13 +136,21 @@ def _uses(view: View) -> list[str]:
 
 
 def _environment(view: View) -> list[str]:
-    factors = [one for one in _across(view) if one in view.analysis.groups and one != USE]
-    return _by([view.name(one) for one in factors if view.is_condition(one)], "gaps by")
+    across = _across(view)
+    factors = [one for one in across if one in view.analysis.groups and one != USE]
+    varied = [view.name(one) for one in factors if view.is_condition(one)]
+    if "condition" in across and view.analysis.of_kind(DEGRADED):
+        varied.append("simulated degradation")
+    return _by(varied, "gaps by")
 
 
 def _system_factors(view: View) -> list[str]:
-    across = _across(view)
-    varied = ["threshold"] if "threshold" in across else []
+    across, swept = _across(view), view.result.tables["threshold_gaps"]["factor"]
+    # A use with no threshold has none to move.
+    is_swept = view.analysis.thresholds and len(view.swept_thresholds) > 1
+    varied = (
+        ["threshold"] if "threshold" in across or (is_swept and _of_people(view, swept)) else []
+    )
     if "condition" in across and view.analysis.of_kind("gallery"):
         varied.append("gallery" if view.has_gallery else "watchlist")
     return _by(varied, "gaps by")
@@ -168,7 +176,7 @@ _NPL: _Points = {
         _environment, "interactions.csv"
     ),
     "(f) How the threshold, and the make-up of the watchlist or gallery, affect it": _Evidence(
-        _system_factors, "interactions.csv"
+        _system_factors, "interactions.csv and threshold_gaps.csv"
     ),
 }
 _NIST: _Points = {
