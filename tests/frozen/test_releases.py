@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import faceaudit
 from faceaudit.core.grouping import are_bands
+from faceaudit.core.result import completed, recomputed
 from faceaudit.systems.store import open_store
 
 HERE = Path(__file__).parent
@@ -103,6 +104,20 @@ def test_a_result_loses_a_person_and_still_verifies(release, name, thaw, cli):
     assert cli("forget", PERSON, folder)[0] == 0
     assert people_in(folder) == others
     assert not (folder / "report.html").exists()
+    assert_verifies(folder, cli)
+
+
+@pytest.mark.parametrize("name", ["warned", "live"])
+def test_a_table_that_has_since_gained_a_column_is_drawn_and_verified(name, thaw, cli):
+    """The first results of 0.4.0 lack ``may_differ``. They are of 0.3.0's inputs."""
+    folder = shutil.copytree(HERE / "release-0.4.0" / name, thaw("0.3.0") / "later")
+    result = faceaudit.load_result(folder)
+    gaps = [one.tables["threshold_gaps"] for one in (completed(result), recomputed(result))]
+    assert_frame_equal(*gaps)
+    assert_frame_equal(read(folder / "threshold_gaps.csv"), gaps[0].drop("may_differ"))
+    assert cli("report", folder)[0] == 0
+    assert_verifies(folder, cli)
+    assert cli("forget", PERSON, folder)[0] == 0
     assert_verifies(folder, cli)
 
 

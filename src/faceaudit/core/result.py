@@ -27,7 +27,7 @@ from faceaudit.core.folder import (
 from faceaudit.core.privacy import masked, too_few_to_name, unnamed
 from faceaudit.core.record import FORMAT_VERSION, METHODS, Analysis, Record
 from faceaudit.core.study import Reporter, kind_named, study_named
-from faceaudit.core.tables import Workings, tables_of, workings_of
+from faceaudit.core.tables import Table, Workings, tables_of, workings_of
 from faceaudit.core.transactions import Transactions
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import StrPath, as_path, read_json, sha256_of, sole_writer
@@ -335,9 +335,8 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         _ = record.notes  # A note that cannot be worded was changed.
         tables = {}
         for name, table in tables_of(record).items():
-            file, schema = path / f"{name}.csv", pl.Schema(table.schema)
-            is_saved = file.name in record.files
-            tables[name] = _read_table(file, schema, record) if is_saved else schema.to_frame()
+            file, empty = path / f"{name}.csv", pl.DataFrame(schema=table.schema)
+            tables[name] = _read_table(file, table, record) if file.name in record.files else empty
         logs = {}
         for file in sorted((path / LOGS).glob("*.csv")):
             if OUR_FILES[LOGS].fullmatch(file.name):
@@ -382,20 +381,23 @@ def _read_record(file: Path) -> earlier.Saved:
     return content
 
 
-def _read_table(file: Path, schema: pl.Schema, record: Record) -> pl.DataFrame:
-    """One of earlier methods may lack the latest columns, which are then empty."""
-    content = file.read_bytes()
-    if record.analysis.methods == METHODS:
-        return from_csv(content, schema)
-    held = from_csv(content).columns
-    table = from_csv(content, pl.Schema({name: schema[name] for name in schema if name in held}))
-    return pl.concat([schema.to_frame(), table], how="diagonal")
+def _read_table(file: Path, table: Table, record: Record) -> pl.DataFrame:
+    """One that an earlier release saved may lack the latest columns, which are then empty."""
+    content, schema = file.read_bytes(), pl.Schema(table.schema)
+    if may_lack := set(schema if record.analysis.methods < METHODS else table.added):
+        may_lack -= set(from_csv(content).columns)
+    held = pl.Schema({name: schema[name] for name in schema if name not in may_lack})
+    return pl.concat([schema.to_frame(), from_csv(content, held)], how="diagonal", rechunk=True)
 
 
 def completed(result: Result) -> Result:
     """A result of an earlier release, with the tables that its pages once worked out themselves."""
     record = result.record
-    missing = [name for name in result.tables if f"{name}.csv" not in record.files]
+    missing = [
+        name
+        for name, table in tables_of(record).items()
+        if f"{name}.csv" not in record.files or table.lacks(result.tables[name])
+    ]
     if not (has_sweep := "thresholds.csv" in record.files):
         # Of release 0.2.0. It gets only the tables that follow from its own figures.
         own = [table.name for table in study_named(record.audit).tables]

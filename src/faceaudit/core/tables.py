@@ -4,7 +4,7 @@ Every study has the tables in ``STANDARD``. A kind of transactions or a study ad
 its own, or puts one in the place of a standard one by giving it the same name.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -38,6 +38,12 @@ class Table:
     """What the report says of the file."""
     schema: Mapping[str, pl.DataType]
     make: Callable[["Workings"], pl.DataFrame]
+    added: Sequence[str] = ()
+    """Its columns that were added with no change of method, and that a saved file may lack."""
+
+    def lacks(self, saved: pl.DataFrame) -> list[str]:
+        """Those of them that a loaded table was saved without."""
+        return [name for name in self.added if saved.height and not saved[name].count()]
 
 
 class Workings:
@@ -200,6 +206,7 @@ STANDARD = {
             "Whether the groups differ at each threshold.",
             sweep.THRESHOLD_GAPS,
             _threshold_gaps,
+            added=["may_differ"],
         ),
         Table(
             "requirements",

@@ -37,7 +37,7 @@ from faceaudit.core.provenance import (
 from faceaudit.core.record import METHODS, InputFile, Record
 from faceaudit.core.result import Result, load_result, recomputed, sha256_of_transactions
 from faceaudit.core.sources.fillers import Fillers, read_fillers
-from faceaudit.core.tables import workings_of
+from faceaudit.core.tables import tables_of, workings_of
 from faceaudit.errors import InputError, Problem, Problems, names_arguments, refuse
 from faceaudit.extras import MissingExtra
 from faceaudit.files import REWRITE, StrPath, as_path, as_paths, read_study, sha256_of
@@ -301,9 +301,11 @@ def _check_tables(result: Result, folder: Path) -> Iterator[FileCheck]:
     for name, table in again.tables.items():
         if (file := folder / f"{name}.csv").name not in record.files:
             continue
+        lacking = tables_of(record)[name].lacks(result.tables[name])
+        saved, table = result.tables[name].drop(lacking), table.drop(lacking)
         if file.read_bytes() == to_csv(table):
             yield FileCheck("same", file.name)
-        elif difference := _difference(result.tables[name], table):
+        elif difference := _difference(saved, table):
             yield FileCheck("changed", file.name, difference)
         else:
             yield FileCheck("same", file.name, "in its values, though not byte for byte")
