@@ -129,7 +129,7 @@ def check_list_file(file: Path, header: str, option: str) -> None:
     if file.is_dir() or in_the_way(file.absolute().parent):
         raise refuse("A file cannot be written here.", f"Change {option}.", file)
     if file.exists() and not re.match(rf"{header}\s*(\n|$)".encode(), first_bytes(file, 1000)):
-        what = "The list would replace this file, which is no earlier list of its kind."
+        what = "This file would be replaced, and is no earlier list of this kind."
         raise refuse(what, f"Move it away, or change {option}.", file)
 
 

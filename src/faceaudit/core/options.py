@@ -209,7 +209,7 @@ class Options(StudyTable):
         if self.given(name) and (spare := self.given(*others)):
             flags = listing(map(self.spelling, spare))
             what = f"With {self.spelling(name)}, {flags} would go unused."
-            yield Problem(what, fix or "Give one or the other.", self._file_of(name, *spare))
+            yield Problem(what, fix or "Keep one of them.", self._file_of(name, *spare))
 
     def _file_of(self, *names: str) -> Path | None:
         """The study file, if one of these options can be given nowhere else."""
