@@ -243,7 +243,7 @@ def test_suspect_labels_are_found_listed_and_set_aside(study, pick, tmp_path, ca
     assert pick(result.estimates, "tpir", rank=1)["events"] < 1190
     without = pick(result.estimates, "tpir", rank=1, condition="without_suspects")
     assert (without["events"], without["trials"]) == (1190, 1190)
-    with pytest.raises(InputError, match="would replace"):
+    with pytest.raises(InputError, match="would be replaced"):
         audit_inclusion(**study(subjects, images, fillers), review=tmp_path / "m.csv")
     with pytest.raises(InputError, match="cannot be written"):
         audit_inclusion(**study(subjects, images, fillers), review=tmp_path / "m.csv" / "r.csv")

@@ -248,7 +248,8 @@ def _is_shell(points: Table) -> bool:
     least, middle, _ = spreads.T
     # The centre of the sphere that fits best, which for a face alone lies behind it.
     terms = np.column_stack([2 * points, np.ones(len(points))])
-    outward = points[: len(normals)] - np.linalg.lstsq(terms, (points**2).sum(axis=1))[0][:3]
+    centre = np.linalg.lstsq(terms, (points**2).sum(axis=1), rcond=None)[0][:3]
+    outward = points[: len(normals)] - centre
     faces_out = np.abs((normals * outward).sum(axis=1)) > 0.7 * np.linalg.norm(outward, axis=1)
     return bool(np.mean((middle > 0.45) & (least < 0.45 * middle) & faces_out) > 0.4)
 
