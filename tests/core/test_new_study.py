@@ -1,6 +1,7 @@
 """A small study in one file, to show that the core needs no case for it."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -124,6 +125,20 @@ def test_it_gets_verify_and_forget(given):
     assert faceaudit.verify(out).passed
     (out / "busiest.csv").write_text("probe,len\nback,41\nfront,39\n")
     assert [check.name for check in faceaudit.verify(out).failures] == ["busiest.csv"]
+
+
+def test_a_log_that_forget_would_miss_is_never_saved(given):
+    def logging(options, progress):
+        return replace(doors(options, progress), logs={"door": pl.read_csv(options.log)})
+
+    with pytest.raises(ValueError, match="'door'"):
+        run(replace(DOORS, recipe=logging), given)
+    assert not given["output"].exists()
+
+
+def test_a_kind_is_told_that_it_needs_both_errors():
+    with pytest.raises(ValueError, match="a mated and a non-mated metric"):
+        Kind("refusals", [REFUSED])
 
 
 def test_a_new_metric_is_one_entry_and_reaches_compare(monkeypatch, pick, tmp_path):

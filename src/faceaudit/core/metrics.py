@@ -13,15 +13,12 @@ import polars as pl
 
 from faceaudit.core.record import Analysis
 from faceaudit.core.study import kind_named
-from faceaudit.core.transactions import MATED, Transactions
+from faceaudit.core.transactions import ACQUIRED, MATE_ENROLLED, MATED, Kind, Transactions
 from faceaudit.stats import Estimate, Strata, mean_count, rate, standardised
 from faceaudit.stats.estimates import independent_rate
 
 if TYPE_CHECKING:
     from faceaudit.core.counting import Cell
-
-
-from faceaudit.core.transactions import ACQUIRED, MATE_ENROLLED, Kind
 
 RANKS = (1, 5, 10, 20, 50, 100, 200)
 

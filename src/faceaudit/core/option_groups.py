@@ -126,7 +126,7 @@ Thresholds = Annotated[
     Field(max_length=50),
     Flag("In the system's own unit. Repeatable; the first is the operating one.", "T", "many"),
 ]
-Metric = Annotated[MetricName, Flag("How embeddings are compared.", "cosine|l2|dot")]
+MetricOption = Annotated[MetricName, Flag("How embeddings are compared.", "cosine|l2|dot")]
 AllowUpload = Annotated[bool, Flag("Let a cloud system send the images to its service.")]
 Checkpoint = Annotated[
     Path | None,
@@ -375,7 +375,7 @@ class SourceOptions(SystemOptions):
         Input | None,
         Flag("A .npy file, one row a manifest row, or a folder of MegaFace features.", "PATH"),
     ] = None
-    metric: Metric = None
+    metric: MetricOption = None
     fillers: Fillers = None
     filler_features: Annotated[
         Path | None, Flag("The feature files of fillers given as a MegaFace list.", "DIR")

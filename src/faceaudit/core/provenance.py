@@ -52,8 +52,8 @@ class Origin:
 
     system: SystemUsed = field(default_factory=SystemUsed)
     hashes: Mapping[str, str] = field(default_factory=dict)
-    """Those taken in reading, by option. Beside them it may hold ``images`` or ``scans``, for what
-    a manifest lists, and ``rows``, for the part of the manifest that was read."""
+    """Each input's hash, by option, as taken while reading it. It may also hold ``images`` or
+    ``scans``, for what a manifest lists, and ``rows``, for the manifest's rows that were read."""
     intake: Sequence[Intake] = ()
     notes: Sequence[Note] = ()
 

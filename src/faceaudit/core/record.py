@@ -62,16 +62,16 @@ class Analysis(Part):
     methods: int = METHODS
     """The edition by which the saved tables were made."""
     kind: str
-    """That of the transactions."""
+    """The name of the transactions' ``Kind``."""
     metrics: list[str]
-    """Those reported, where the transactions allow."""
+    """The metrics that are reported, where the transactions allow."""
     primary: list[str]
     """Factors and intersections (``a:b``) named up front, whose comparisons are primary."""
     exploratory: list[str] = []
     groups: dict[str, list[str]]
     """Each factor's groups, in reading order."""
     set_aside: dict[str, list[str]] = {}
-    """Those of them, such as "Prefer not to say", that are shown and enter no comparison."""
+    """The groups, such as "Prefer not to say", that are shown and enter no comparison."""
     personal: list[str]
     """The factors that belong to a person."""
     implied: list[str] = []

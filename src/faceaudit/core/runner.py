@@ -8,7 +8,7 @@ import polars as pl
 
 from faceaudit.compute import using
 from faceaudit.core import cases
-from faceaudit.core.folder import check_destination
+from faceaudit.core.folder import LOGS, OUR_FILES, check_destination
 from faceaudit.core.gates import apply_gates, unjudgeable
 from faceaudit.core.option_groups import (
     CaseOptions,
@@ -51,6 +51,9 @@ def run(
     place = options.part(SystemOptions)
     with using(place.workers, place.scheduler, place.device):
         findings = study.recipe(options, progress)
+    for name in findings.logs:
+        if not OUR_FILES[LOGS].fullmatch(f"{name}.csv"):
+            raise ValueError(f"Add the log {name!r} to OUR_FILES, or `forget` will not reach it.")
 
     analysis = _analysis(study, options, findings)
     primary = analysis.primary_conditions

@@ -50,12 +50,13 @@ class Findings:
     details: Mapping[str, Any] = field(default_factory=dict)
     """The fields of the record that the recipe fills."""
     logs: Mapping[str, "pl.DataFrame"] = field(default_factory=dict)
+    """Tables of people's rows to save with the result, under names that ``OUR_FILES`` allows."""
     slips: Sequence["Slip"] = ()
-    """Those that only the source's own tables show. The runner seeks others in the transactions."""
+    """Likely mistakes that only the input tables show. The runner checks the transactions."""
 
 
 class Reporter(Protocol):
-    """What words a study's results. ``report.page.Page`` is the one that every study uses."""
+    """Turns a result into its report. Every study uses ``report.page.Page``."""
 
     def files(self, result: "Result") -> dict[str, bytes]: ...
     def terminal(self, result: "Result") -> "RenderableType": ...
@@ -72,12 +73,12 @@ class Study(Generic[OptionsT]):
     options: type[OptionsT]
     recipe: Callable[[OptionsT, Progress], Findings]
     kinds: Sequence["Kind"]
-    """Those of the transactions that its recipe may return. They bring the metrics."""
+    """The kinds of transactions that the recipe may return. Each kind brings its metrics."""
     page: Reporter
     record: type[Record] = Record
-    """A subclass, if ``result.json`` holds more for this study. That knows how to recount it."""
+    """A subclass, if ``result.json`` holds more. It recounts its own fields after ``forget``."""
     tables: Sequence["Table"] = ()
-    """Those that it saves beside the tables of every study."""
+    """The tables that it saves beside the standard ones."""
     workings: "type[Workings] | None" = None
     """A subclass, if it takes a step from attempts to tables in a way of its own."""
     omits: Sequence[str] = ()
@@ -85,13 +86,13 @@ class Study(Generic[OptionsT]):
     is_recorded: Callable[[OptionsT], bool] = lambda options: False
     """Whether the options bring finished attempts, so that ``check`` can run the recipe."""
     recognises: Callable[[OptionsT], bool] = lambda options: False
-    """Whether the files show themselves to be its own, where others know the options too."""
+    """Whether the files are this study's, when ``check`` is given options that fit several."""
 
     def __post_init__(self) -> None:
         STUDIES.setdefault(self.name, self)
 
     def metrics(self, kinds: Iterable["Kind"]) -> list["Metric"]:
-        """Those that it reports of these kinds of transactions."""
+        """The metrics that the study reports for these kinds of transactions."""
         return [one for kind in kinds for one in kind.metrics if one.name not in self.omits]
 
 

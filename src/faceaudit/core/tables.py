@@ -42,7 +42,7 @@ class Table:
     """Its columns that were added with no change of method, and that a saved file may lack."""
 
     def lacks(self, saved: pl.DataFrame) -> list[str]:
-        """Those of them that a loaded table was saved without."""
+        """The ``added`` columns that a loaded table was saved without."""
         return [name for name in self.added if saved.height and not saved[name].count()]
 
 
@@ -102,12 +102,12 @@ class Workings:
 
     @cached_property
     def cells(self) -> list[Cell]:
-        """Those that have a row among the estimates."""
+        """The cells that have a row among the estimates."""
         return [cell for cell in self._every_cell if cell.within is None]
 
     @cached_property
     def in_conditions(self) -> list[Cell]:
-        """Those of one level of a factor, or of another condition than the main one."""
+        """The cells within one level of a factor, or under a condition other than the main one."""
         return [cell for cell in self._every_cell if cell.within or cell.condition != MAIN]
 
     @cached_property
@@ -145,7 +145,7 @@ class Workings:
 
     @cached_property
     def net_gap(self) -> Change | None:
-        """Of those, the headline gap net of a control's."""
+        """The test, among ``changes``, of the headline gap net of a control's."""
         return comparisons.net_of_control(self.changes, self.analysis)
 
     @cached_property
@@ -158,7 +158,7 @@ class Workings:
 def workings_of(
     record: Record, conditions: Mapping[str, Transactions], saved: Mapping[str, pl.DataFrame] = {}
 ) -> Workings:
-    """Those of the record's study."""
+    """The workings that the record's study uses."""
     return (study_named(record.audit).workings or Workings)(record, conditions, saved)
 
 

@@ -59,9 +59,9 @@ class Kind:
     """What a row is, and so which metrics there are. A study with rows of its own subclasses it."""
 
     columns: Mapping[str, pl.DataType] = {}
-    """Those that it has beside the fixed ones."""
+    """The columns that its rows have beside those of ``SCHEMA``."""
     people: Mapping[str, str] = {"subject": ""}
-    """The columns that name people, each with what comes before the factors of that person."""
+    """The columns that name people, each with the prefix of that person's factor columns."""
     has_gallery = False
     """Whether a row is a search, so that its mate may have a rank."""
     has_scores = True
@@ -72,11 +72,13 @@ class Kind:
     lapses_at: str | None = None
     """A column with the score from which a row stops counting, however well it passes."""
     tables: Sequence["Table"] = ()
-    """Those that it saves beside the standard ones, or in their place."""
+    """The tables that it saves beside the standard ones, or in their place."""
     glossary: Mapping[str, str] = {}
     """The terms that a report on such rows defines, each with its meaning."""
 
     def __init__(self, name: str, metrics: Sequence["Metric"]) -> None:
+        if {one.mated for one in metrics if one.error} != {True, False}:
+            raise ValueError(f"{name!r} needs a mated and a non-mated metric with `error` words.")
         self.name, self.metrics = name, list(metrics)
         KINDS[name] = self
 

@@ -18,7 +18,7 @@ from faceaudit.report import figures, headlines, tables, thresholds
 from faceaudit.report.findings import adjusted_gap, gaps, some_of
 from faceaudit.report.parts import Answer, Point, Section, TextTable
 from faceaudit.report.phrases import about, exactly, points
-from faceaudit.report.view import Error, View
+from faceaudit.report.view import ErrorKind, View
 from faceaudit.stats.estimates import Method
 
 CUT_OFF = "The cut-off for how alike two faces must be"
@@ -115,7 +115,9 @@ def _recurring(view: View) -> Note:
     )
 
 
-def findings(view: View, also: Callable[[View, Error], str] | None = None) -> list[Answer | None]:
+def findings(
+    view: View, also: Callable[[View, ErrorKind], str] | None = None
+) -> list[Answer | None]:
     """How often each error is made, and then for whom. ``also`` adds to what is said of a rate."""
     errors = view.miss, view.false_match
     rates = [headlines.how_often(view, one, also(view, one) if also else "") for one in errors]
@@ -131,7 +133,7 @@ def group_findings(view: View) -> list[Answer | None]:
     ]
 
 
-def gap_question(view: View, error: Error) -> str:
+def gap_question(view: View, error: ErrorKind) -> str:
     does, conditions = error.words.does, [view.is_condition(one) for one in view.analysis.terms]
     if conditions and all(conditions):
         return f"Does it {does} people more in some conditions than in others?"

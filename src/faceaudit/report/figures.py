@@ -25,7 +25,7 @@ from faceaudit.report.drawing import COLOURS, MOST_LINES, Dot, Lines, Panel, Sca
 from faceaudit.report.parts import Figure, TextTable
 from faceaudit.report.phrases import NONE, about, percent, score
 from faceaudit.report.tables import RATE_COLUMNS, labels, rate_cells
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.view import ErrorKind, Row, View
 
 _OVERLAP = "The less that mated and non-mated scores overlap, the better the best trade."
 
@@ -33,7 +33,7 @@ _OVERLAP = "The less that mated and non-mated scores overlap, the better the bes
 class Placed(NamedTuple):
     """A rate of some error, and where it stands in a chart of dots."""
 
-    error: Error
+    error: ErrorKind
     panel: str
     heading: str
     label: str
@@ -47,7 +47,7 @@ def dot_chart(
 
     Their table has this ``caption``, and these ``columns`` for the panel, heading and label.
     """
-    charts: dict[tuple[Error, str], dict[str, list[Placed]]] = defaultdict(dict)
+    charts: dict[tuple[ErrorKind, str], dict[str, list[Placed]]] = defaultdict(dict)
     for one in rates:
         charts[one.error, one.panel].setdefault(one.heading, []).append(one)
     panels, rows = [], []
@@ -263,7 +263,7 @@ class Curves:
             f"The score that a share of the {view.miss.trials} reach", columns, rows, 3
         )
 
-    def _groups(self, term: str, *errors: Error, ranked: bool = True) -> dict[str, TradeOff]:
+    def _groups(self, term: str, *errors: ErrorKind, ranked: bool = True) -> dict[str, TradeOff]:
         """By label, the groups that have a rate of each of these errors, unless they are too many.
 
         If ``ranked``, a mate beyond the headline rank is missed whatever its score.
@@ -287,14 +287,14 @@ class Curves:
         rated = (self._rated(error, term) for error in (self.view.miss, self.view.false_match))
         return list(dict.fromkeys(chain(*rated)))
 
-    def _rated(self, error: Error, term: str) -> list[str]:
+    def _rated(self, error: ErrorKind, term: str) -> list[str]:
         """The groups whose rate is not withheld. Those that enter no comparison are drawn too."""
         rows = self._rates(error, term)
         if term == ALL and not rows and error.metric.is_known(self.main, "score"):
             return [ALL]  # The first release saved no sweep.
         return [r["group"] for r in rows if r["value"] is not None and WITHHELD not in r["group"]]
 
-    def _rates(self, error: Error, term: str) -> list[Row]:
+    def _rates(self, error: ErrorKind, term: str) -> list[Row]:
         """Each group's estimate. With no threshold in use, it is one from the sweep."""
         view = self.view
         rows = view.estimates(error.measure, term)
@@ -336,7 +336,9 @@ class Curves:
         title = "One error against the other" if view.false_match.of_crowd else view.title(term)
         return [Lines(title, x, y, series, marked=marks, legend=len(groups) > 1)]
 
-    def _by_threshold(self, title: str, lines: dict[str, tuple[Error, TradeOff]]) -> list[Panel]:
+    def _by_threshold(
+        self, title: str, lines: dict[str, tuple[ErrorKind, TradeOff]]
+    ) -> list[Panel]:
         assert self._range is not None
         view, at = self.view, np.linspace(*self._range, 201)
         x = Scale(f"Threshold ({view.closer} is stricter)")
@@ -380,13 +382,13 @@ class Curves:
         )
 
 
-def _axis(error: Error) -> str:
+def _axis(error: ErrorKind) -> str:
     """As in "Misses (FNIR)"."""
     metric = error.metric
     return f"{error.name} ({str(metric.complement if metric.is_success else metric.name).upper()})"
 
 
-def _kind(error: Error) -> str:
+def _kind(error: ErrorKind) -> str:
     return "Mated" if error.is_miss else "Non-mated"
 
 

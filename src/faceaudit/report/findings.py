@@ -14,7 +14,7 @@ from faceaudit.core.recurrence import OPEN
 from faceaudit.notes import count, listing
 from faceaudit.report.parts import Answer, Point, Section
 from faceaudit.report.phrases import amount, likely, percent, points, quoted, signed, upward, widest
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.view import ErrorKind, Row, View
 from faceaudit.stats.intervals import ALPHA
 
 _NAMED = 3
@@ -31,7 +31,7 @@ _FINDINGS = {
 }
 """Each verdict as the subject of a sentence: when it is that of every row, and of only some."""
 
-Tests = dict[str, tuple[Error, list[Row]]]
+Tests = dict[str, tuple[ErrorKind, list[Row]]]
 """Rows of the interactions table with the error that they are about, under short headings."""
 
 
@@ -71,7 +71,7 @@ def stands_unless(rows: Sequence[Row]) -> list[str]:
     return said
 
 
-def gaps(view: View, error: Error, question: str, terms: list[str] | None = None) -> Answer:
+def gaps(view: View, error: ErrorKind, question: str, terms: list[str] | None = None) -> Answer:
     """What the comparisons of one kind of error show, term by term."""
     found = [Gap(view, error, term) for term in (view.analysis.terms if terms is None else terms)]
     found.sort(key=lambda gap: (not gap.primary, not gap.differ))
@@ -108,7 +108,7 @@ class Gap:
     """The comparisons of one kind of error among the groups of one term."""
 
     view: View
-    error: Error
+    error: ErrorKind
     term: str
 
     @property
@@ -328,12 +328,12 @@ def larger_test(view: View) -> Section:
     return Section("How large a test would settle it", said)
 
 
-def _unsettled(view: View, error: Error, term: str) -> list[Unsettled]:
+def _unsettled(view: View, error: ErrorKind, term: str) -> list[Unsettled]:
     wanted = error.metric.name, term
     return [pair for pair in view.record.unsettled if (pair.metric, pair.factor) == wanted]
 
 
-def false_matches_needed(view: View, error: Error, term: str) -> list[str]:
+def false_matches_needed(view: View, error: ErrorKind, term: str) -> list[str]:
     """Says so, where only the doubt in a matched threshold leaves an answer open."""
     needed = [pair.false_matches for pair in _unsettled(view, error, term) if pair.false_matches]
     if not needed:
@@ -344,7 +344,7 @@ def false_matches_needed(view: View, error: Error, term: str) -> list[str]:
     ]
 
 
-def _people_needed(view: View, error: Error, term: str) -> list[str]:
+def _people_needed(view: View, error: ErrorKind, term: str) -> list[str]:
     """The sizes of test that would confirm the gap that was seen, and rule out one that matters."""
     pairs = [pair for pair in _unsettled(view, error, term) if not pair.false_matches]
     ruling_out = [pair.to_rule_out for pair in pairs if pair.to_rule_out]
@@ -397,7 +397,7 @@ def changes(view: View, question: str, tests: Tests, about: str, yes: str = "Yes
     return Answer(question, answer, points=said)
 
 
-def _change(view: View, error: Error, rows: list[Row]) -> str:
+def _change(view: View, error: ErrorKind, rows: list[Row]) -> str:
     """The largest change that was shown, or else how large one could be."""
     if not rows:
         return _UNTESTED

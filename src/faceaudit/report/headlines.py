@@ -9,14 +9,14 @@ from faceaudit.report.conditions import in_words, shown_within
 from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Point
 from faceaudit.report.phrases import RARE, counted, one_in, percent, span
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.view import ErrorKind, Row, View
 
 NO_OUTCOME = "Not known: no alert has an outcome."
 _FEWEST_ERRORS = 5
 """With no gap shown, a group with fewer errors is named further down, not under the title."""
 
 
-def how_often(view: View, error: Error, also: str = "") -> Answer:
+def how_often(view: View, error: ErrorKind, also: str = "") -> Answer:
     """How often it makes one kind of error. ``also`` is what a study adds after the range."""
     words, row = error.words, view.rate(error)
     question = words.question or f"How often is someone {words.verb}?"
@@ -66,7 +66,7 @@ def _usable(view: View) -> str:
     return "usable face" if view.record.intake or not view.kind.has_every_score else "result"
 
 
-def _unscored(view: View, error: Error, row: Row) -> list[str]:
+def _unscored(view: View, error: ErrorKind, row: Row) -> list[str]:
     """How many of a rate's trials could not be scored, and the rate without them."""
     rest = view.rate(error, ACQUIRED_ONLY)
     lost = row["trials"] - rest["trials"] if rest else 0
@@ -91,7 +91,7 @@ def rate_lines(view: View) -> list[Point]:
     return [error_line(view, error) for error in (view.miss, view.false_match)]
 
 
-def error_line(view: View, error: Error) -> Point:
+def error_line(view: View, error: ErrorKind) -> Point:
     """How often it makes one kind of error, for everyone together."""
     lead, row, trials = f"{error.name}:", view.rate(error), error.among
     if row is None or error not in view.errors:

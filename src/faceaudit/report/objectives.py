@@ -13,7 +13,7 @@ from faceaudit.report.headlines import how_often
 from faceaudit.report.parts import Answer, Point, Section
 from faceaudit.report.phrases import number, points, signed
 from faceaudit.report.tables import with_range
-from faceaudit.report.view import Error, View
+from faceaudit.report.view import ErrorKind, View
 
 TITLE = "The NPL study's objectives"
 QUESTIONS = {
@@ -96,7 +96,7 @@ def _points(value: float | None) -> str:
     return signed(value and min(value, 1)).removeprefix("+")
 
 
-def _iso(error: Error) -> str:
+def _iso(error: ErrorKind) -> str:
     names = {"tpir": "FNIR (1 \N{MINUS SIGN} TRR)", "fpir": "FPIR (FAR)"}
     return names.get(error.metric.name, error.name)
 

@@ -23,7 +23,7 @@ from faceaudit.report.phrases import (
     signed,
     whole,
 )
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.view import ErrorKind, Row, View
 
 DIFFERENCE = ("difference", "low", "high")
 MOST_COMPARISONS = 2000
@@ -62,7 +62,7 @@ def rate_and_count(row: Row | None) -> list[str]:
     return [with_range(row), counted(row) if row["trials"] else whole(row["events"])]
 
 
-def rate_and_count_columns(errors: Iterable[Error]) -> list[str]:
+def rate_and_count_columns(errors: Iterable[ErrorKind]) -> list[str]:
     return [f"{error.name} {what}" for error in errors for what in ("(95% range)", "counted")]
 
 

@@ -10,7 +10,7 @@ from faceaudit.report.findings import Gap
 from faceaudit.report.parts import Answer, Block, Explorer, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, about, amount, counted, percent
 from faceaudit.report.tables import rate_and_count, rate_and_count_columns, with_range
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.view import ErrorKind, Row, View
 
 _TOO_FEW = "too few errors left to tell"
 _MARKED = 1.5
@@ -27,7 +27,7 @@ class Burden(NamedTuple):
     """As in: “A” bore 8 of the 10 false matches, though it had 100 of the 400 searches."""
 
 
-def burden(view: View, error: Error, term: str, at: float | None = None) -> Burden | None:
+def burden(view: View, error: ErrorKind, term: str, at: float | None = None) -> Burden | None:
     """The group with more than half of the errors, if its share of the trials cannot explain it.
 
     ``at`` is a threshold of the sweep, in place of the operating one.
@@ -114,7 +114,7 @@ class _Sweep:
     """The gap in one kind of error among one term's groups, as the threshold moves."""
 
     view: View
-    error: Error
+    error: ErrorKind
     term: str
     gaps: dict[float, Row]
     """Its rows of ``threshold_gaps`` by threshold, lenient ones first."""
@@ -190,17 +190,17 @@ class _Sweep:
         return f" {text}"
 
 
-def _sweep(view: View, error: Error, term: str) -> _Sweep:
+def _sweep(view: View, error: ErrorKind, term: str) -> _Sweep:
     rows = view.result.tables["threshold_gaps"].filter(metric=error.metric.name, factor=term)
     return _Sweep(view, error, term, {row["threshold"]: row for row in rows.to_dicts()})
 
 
-def _overall(view: View, error: Error, threshold: float) -> Row | None:
+def _overall(view: View, error: ErrorKind, threshold: float) -> Row | None:
     """Everyone's rate at a threshold of the sweep, if the error was counted there."""
     return next((row for row in view.swept(error, threshold) if row["events"] is not None), None)
 
 
-def cost_at(view: View, error: Error, threshold: float) -> str:
+def cost_at(view: View, error: ErrorKind, threshold: float) -> str:
     """A sentence on everyone's error at a threshold of the sweep, if it has a rate there."""
     if not (there := _overall(view, error, threshold)) or there["value"] is None:
         return ""
@@ -215,7 +215,7 @@ def blocks(view: View) -> list[Block | None]:
     return [no_gap_from(view), table_of(view)]
 
 
-def _swept_errors(view: View) -> list[Error]:
+def _swept_errors(view: View) -> list[ErrorKind]:
     """The errors that were counted at each threshold, if there were several."""
     if len(thresholds := view.swept_thresholds) < 2:
         return []
@@ -296,7 +296,7 @@ def explorer(view: View) -> list[Section]:
     return [Section("Try another threshold", [text, Explorer(tables, start)], in_dossier=False)]
 
 
-def _table(view: View, errors: list[Error], at: float, footfall: int | None) -> TextTable:
+def _table(view: View, errors: list[ErrorKind], at: float, footfall: int | None) -> TextTable:
     columns = ["Factor", "Group", *rate_and_count_columns(errors)]
     if footfall:
         columns.append("False alerts a day (95% range)")

@@ -30,7 +30,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Error:
+class ErrorKind:
     """One of the two kinds of error, which a report always keeps apart."""
 
     metric: Metric
@@ -120,14 +120,14 @@ class View:
         assert isinstance(self.record, record)
         return self.record
 
-    def _error(self, metric: Metric) -> Error:
+    def _error(self, metric: Metric) -> ErrorKind:
         assert metric.error is not None
         words, measure = metric.error, metric.at_operating_point(self.analysis)
         if self._as_success and metric.is_success:
-            return Error(metric, measure, Words("Correct matches", "found", "trials"), True)
+            return ErrorKind(metric, measure, Words("Correct matches", "found", "trials"), True)
         if len(self.kinds) > 1:
             words = Words(words.title, words.verb, "attempts")
-        return Error(metric, measure, words)
+        return ErrorKind(metric, measure, words)
 
     def name(self, term: str) -> str:
         """``ethnicity:image_type`` as ``ethnicity and image type together``."""
@@ -143,7 +143,7 @@ class View:
         name = self.name(term)
         return name[:1].upper() + name[1:]
 
-    def by(self, error: Error, term: str) -> str:
+    def by(self, error: ErrorKind, term: str) -> str:
         """As in "Misses by ethnicity"."""
         return f"{error.name} by {self.name(term)}"
 
@@ -231,7 +231,7 @@ class View:
         return self.attempts if self.attempts["mated"].all() else self.attempts.filter(MATED)
 
     @cached_property
-    def errors(self) -> list[Error]:
+    def errors(self) -> list[ErrorKind]:
         """The kinds of error that were measured."""
         if not self.kind.has_scores:
             return [error for error in self._errors if self.overall(error.measure)]
@@ -241,7 +241,7 @@ class View:
         return [error for error, condition in needed if self.overall(error.measure, condition)]
 
     @property
-    def every_error(self) -> list[Error]:
+    def every_error(self) -> list[ErrorKind]:
         """The two kinds, measured or not, and any others that were."""
         return list(dict.fromkeys([self.miss, self.false_match, *self.errors]))
 
@@ -272,12 +272,12 @@ class View:
         error = next((one for one in self._errors if one.metric.name == measure.metric), None)
         return [error.shown(row) for row in rows] if error else rows
 
-    def rate(self, error: Error, condition: str = MAIN) -> Row | None:
+    def rate(self, error: ErrorKind, condition: str = MAIN) -> Row | None:
         """Everyone's rate in the page's direction, if there is one."""
         found = self.overall(error.measure, condition)
         return found and error.shown(found)
 
-    def swept(self, error: Error, threshold: float, term: str = ALL) -> list[Row]:
+    def swept(self, error: ErrorKind, threshold: float, term: str = ALL) -> list[Row]:
         """Each group's rate at one threshold of the sweep."""
         return self.rates(error.at(threshold), term, table="thresholds")
 

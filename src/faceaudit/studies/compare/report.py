@@ -22,7 +22,7 @@ from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Figure, Point
 from faceaudit.report.phrases import about, counted, likely, percent, quoted, widest
 from faceaudit.report.tables import swapped
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.view import ErrorKind, Row, View
 
 
 class _Pair(NamedTuple):
@@ -41,7 +41,7 @@ class _Pair(NamedTuple):
         return f"{percent(self.better['value'])} against {percent(self.worse['value'])}"
 
 
-def _rows(view: View, table: str, error: Error, factor: str) -> list[Row]:
+def _rows(view: View, table: str, error: ErrorKind, factor: str) -> list[Row]:
     return view.at_operating_point(view.result.tables[table].filter(factor=factor), error.metric)
 
 
@@ -49,22 +49,21 @@ def _factor(term: str) -> str:
     return SYSTEM if term == ALL else f"{term}:{SYSTEM}"
 
 
-def _estimates(view: View, error: Error, term: str = ALL) -> list[Row]:
+def _estimates(view: View, error: ErrorKind, term: str = ALL) -> list[Row]:
     """Estimates as errors, each with its result, as ``side``, and the group it is ``within``."""
     rows = []
     for row in _rows(view, "estimates", error, _factor(term)):
-        side = view.result_in(row["group"])
-        within = view.group(term, row["group"].removesuffix(side).removesuffix(":"))
-        rows.append(error.of(row) | {"side": side, "within": within})
+        _, group, side = view.analysis.without_system(row["factor"], row["group"])
+        rows.append(error.of(row) | {"side": side, "within": view.group(term, group)})
     return rows
 
 
-def _measured(view: View, error: Error) -> list[Row]:
+def _measured(view: View, error: ErrorKind) -> list[Row]:
     """Each result's rate for everyone, if it has one."""
     return [row for row in _estimates(view, error) if row["value"] is not None]
 
 
-def _pairs(view: View, error: Error, term: str = ALL) -> list[_Pair]:
+def _pairs(view: View, error: ErrorKind, term: str = ALL) -> list[_Pair]:
     """Each comparison of like with like, the widest first."""
     tests = _rows(view, "comparisons", error, _factor(term))
     tests = [test for test in tests if _is_like_for_like(view, test)]
@@ -79,7 +78,7 @@ def _paired(tests: list[Row], estimates: list[Row]) -> list[_Pair]:
     ]
 
 
-def _errors(view: View) -> list[Error]:
+def _errors(view: View) -> list[ErrorKind]:
     """Those measured on two sides or more. Searches that all failed do not win on false matches."""
     non_mated_conditions = view.attempts.filter(mated=False, acquired=True)["condition"]
     return [
@@ -90,7 +89,7 @@ def _errors(view: View) -> list[Error]:
     ]
 
 
-def _trials(view: View, error: Error, side: str) -> str:
+def _trials(view: View, error: ErrorKind, side: str) -> str:
     """What one side's rate is a share of, such as searches or crowd passes."""
     words = metrics_of(view.analysis.under(side))[error.measure.metric].error
     assert words is not None
@@ -127,7 +126,7 @@ def _title(view: View) -> str:
     return f"How do these {results} compare{' on the same people' * _has_ids(view)}?"
 
 
-def _line(view: View, error: Error) -> str:
+def _line(view: View, error: ErrorKind) -> str:
     """One of the first two lines: the results' rates of one error."""
     if error not in _errors(view):
         return "Not compared."
@@ -232,7 +231,7 @@ def _findings(view: View) -> list[Answer | None]:
     return [*overall, _equal_errors(view), _by_group(view), _change_in_gaps(view, question, "Yes")]
 
 
-def _overall(view: View, error: Error) -> Answer:
+def _overall(view: View, error: ErrorKind) -> Answer:
     """Which result makes one kind of error least, for everyone together."""
     of_pairs, pairs, measured = _is_of_pairs(view), _pairs(view, error), _measured(view, error)
     question = f"Which makes fewer {error.name.lower()}?"

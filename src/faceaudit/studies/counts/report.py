@@ -13,7 +13,7 @@ from faceaudit.report.findings import adjusted_gap, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, exactly, rounded, whole
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.view import ErrorKind, Row, View
 from faceaudit.studies.counts.metrics import FALSE_SHARE
 
 _RARE = 1e-4
@@ -85,7 +85,7 @@ def _evidence(view: View) -> list[Section]:
     ]
 
 
-def _which(view: View, error: Error) -> str:
+def _which(view: View, error: ErrorKind) -> str:
     """The metric's name, where two of them are of one kind of error."""
     alike = sum(other.is_miss == error.is_miss for other in view.errors)
     return f" ({error.metric.name})" if alike > 1 else ""
@@ -99,7 +99,7 @@ def _millionths(rate: float | None) -> str:
     return rounded(1e6 * rate).removesuffix(".0") if rate else "0"
 
 
-def _rate(view: View, error: Error) -> Answer:
+def _rate(view: View, error: ErrorKind) -> Answer:
     """How often an error was made, with the name and the form in which it was published."""
     given = view.overall(error.measure)
     assert given is not None

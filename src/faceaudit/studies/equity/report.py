@@ -29,7 +29,7 @@ from faceaudit.report.phrases import (
     whole,
 )
 from faceaudit.report.tables import by_condition, labels, verdict, with_range
-from faceaudit.report.view import Error, Row, View
+from faceaudit.report.view import ErrorKind, Row, View
 from faceaudit.stats.extrapolation import MOST_TIMES, PEOPLE_A_TIME, Floats
 from faceaudit.studies.equity.projection import EquityRecord, Projection, extrapolation_of
 
@@ -52,7 +52,7 @@ def _gallery(view: View) -> str | None:
     return defaults.gallery(view.mated) or defaults.gallery(view.attempts)
 
 
-def _what_counts(view: View, error: Error) -> str:
+def _what_counts(view: View, error: ErrorKind) -> str:
     """What a search had to do, to follow each rate."""
     if not error.is_miss:
         size = defaults.gallery(view.attempts.filter(~MATED))

@@ -14,7 +14,7 @@ from faceaudit.core.option_groups import (
     Draw,
     GalleryName,
     GalleryOptions,
-    Metric,
+    MetricOption,
     RequirementOptions,
     ResultOptions,
     Size,
@@ -110,7 +110,7 @@ class LiveOptions(
     study: Annotated[Path, Flag("The trial's logs and cameras.", "STUDY.toml", positional=True)]
     threshold: Thresholds = []
     store: Store = None
-    metric: Metric = None
+    metric: MetricOption = None
 
     passes: Path | None = None
     """Without them the study is of a deployment, and each alert has an outcome."""

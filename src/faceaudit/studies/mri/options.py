@@ -10,7 +10,7 @@ from faceaudit.core.option_groups import (
     AllowUpload,
     Checkpoint,
     GroupOptions,
-    Metric,
+    MetricOption,
     ResultOptions,
     SystemOptions,
     Template,
@@ -51,7 +51,7 @@ class RiskOptions(SystemOptions, GroupOptions, ResultOptions):
     ] = None
     keep: Names = []
     clear: Names = []
-    metric: Metric = None
+    metric: MetricOption = None
     allow_upload: AllowUpload = False
     checkpoint: Checkpoint = None
     by: Annotated[

@@ -14,7 +14,7 @@ from faceaudit.report.page import Page
 from faceaudit.report.parts import Figure, Point, Section, TextTable
 from faceaudit.report.phrases import NONE, counted, percent, span
 from faceaudit.report.tables import at_own_thresholds, own_threshold, with_range
-from faceaudit.report.view import Error, View
+from faceaudit.report.view import ErrorKind, View
 from faceaudit.studies.pairs.metrics import EQUAL_FMR, FIXED_FMRS
 
 _AT_OWN_THRESHOLD = {
@@ -43,7 +43,7 @@ def _evidence(view: View) -> list[Section]:
     ]
 
 
-def _pairs(view: View, error: Error, condition: str = MAIN) -> int:
+def _pairs(view: View, error: ErrorKind, condition: str = MAIN) -> int:
     rows = view.estimates(error.measure, ALL, condition)
     return int(rows[0]["trials"] or 0) if rows else 0
 
@@ -65,7 +65,7 @@ def _facts(view: View) -> list[Point]:
     return facts
 
 
-def _caveats(view: View, error: Error) -> str:
+def _caveats(view: View, error: ErrorKind) -> str:
     """What makes a rate of pairs look better than it is."""
     if error.is_miss or not view.analysis.primary:
         return ""
