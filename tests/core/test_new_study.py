@@ -22,7 +22,7 @@ from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN, Record
 from faceaudit.core.runner import run
 from faceaudit.core.study import Findings, Study
-from faceaudit.core.tables import Table
+from faceaudit.core.tables import SavedTable
 from faceaudit.core.transactions import Kind, Transactions, in_layout
 from faceaudit.report.page import Page
 
@@ -50,7 +50,7 @@ REFUSED = Metric(
     error=Words("Refusals", "refused", "tries"),
 )
 TRIES = Kind("tries", [REFUSED, FMR])
-BUSIEST = Table(
+BUSIEST = SavedTable(
     "busiest",
     "The tries at each door.",
     {"probe": pl.String(), "len": pl.Int64()},

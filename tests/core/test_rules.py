@@ -448,6 +448,15 @@ def test_the_order_of_rows_and_the_names_of_groups_change_nothing(case, run):
     assert_same_tables(first, run(other, **options), Birch="Ash", Fir="Elm")
 
 
+@pytest.mark.parametrize("name", ["role", "probe_b", "fold_set"])
+def test_a_factor_that_is_named_as_a_column_of_pairs_is_refused(name):
+    def renamed(table, _):
+        return table.rename({"team": name}, strict=False)
+
+    with pytest.raises(InputError, match=f"'{name}' cannot be a factor"):
+        pairs(attempts(), None, renamed, by=name)
+
+
 @pytest.mark.parametrize("case", GATED)
 def test_names_that_sort_the_other_way_change_no_verdict(case, run):
     rows = with_gap(attempts(each=3), 0.2)

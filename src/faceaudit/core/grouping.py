@@ -16,7 +16,14 @@ from numpy.typing import NDArray
 
 from faceaudit.core.groups import ALL, factors_of, group_of, set_aside_note
 from faceaudit.core.option_groups import AdjustOptions, Bands, GroupOptions
-from faceaudit.core.transactions import COUNTED, MATCHED, MATE_ENROLLED, QUALITY, SCHEMA
+from faceaudit.core.transactions import (
+    COUNTED,
+    MATCHED,
+    MATE_ENROLLED,
+    QUALITY,
+    SCHEMA,
+    name_is_taken,
+)
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.values import natural
 from faceaudit.notes import Note, for_board, for_operator, for_referee, if_any, listing
@@ -28,8 +35,8 @@ Labelled = tuple[dict[str, str], list[Note]]
 MAX_GROUPS = 60
 """In one term. Its comparisons grow with the square of this."""
 
-_OF_SOME_KINDS = ("crowd_passes", "merged_at", "subject_b", "trials", MATE_ENROLLED, QUALITY)
-_RESERVED = (*SCHEMA, *_OF_SOME_KINDS, COUNTED, ALL, "system")
+_OF_SOME_KINDS = ("alert_outcome", "crowd_passes", "merged_at", "probe_b", "subject_b", "trials")
+_RESERVED = (*SCHEMA, *_OF_SOME_KINDS, MATE_ENROLLED, QUALITY, COUNTED, ALL, "system")
 """The names that a result uses itself, which no factor may have."""
 
 FEW_VALUES = 10
@@ -158,8 +165,7 @@ def check_names(attributes: list[str], options: GroupOptions, exploratory: Seque
     banded = [name for name in options.bands if name not in MEASURES]
     for factor in factors_of([*options.by, *exploratory, *options.groups, *banded]):
         if factor in _RESERVED or factor.startswith(MATCHED):
-            what = f"{factor!r} cannot be a factor: the result uses that name itself."
-            problems.append(Problem(what, "If it is a column of your own, rename it."))
+            problems.append(name_is_taken(factor))
         elif factor not in attributes:
             problems.append(_no_column(factor, attributes, options))
     for factor, groups in options.groups.items():

@@ -27,7 +27,7 @@ from faceaudit.core.folder import (
 from faceaudit.core.privacy import masked, too_few_to_name, unnamed
 from faceaudit.core.record import FORMAT_VERSION, METHODS, Analysis, Record
 from faceaudit.core.study import Reporter, kind_named, study_named
-from faceaudit.core.tables import Table, Workings, tables_of, workings_of
+from faceaudit.core.tables import SavedTable, Workings, tables_of, workings_of
 from faceaudit.core.transactions import Transactions
 from faceaudit.errors import InputError, refuse
 from faceaudit.files import StrPath, as_path, read_json, sha256_of, sole_writer
@@ -381,7 +381,7 @@ def _read_record(file: Path) -> earlier.Saved:
     return content
 
 
-def _read_table(file: Path, table: Table, record: Record) -> pl.DataFrame:
+def _read_table(file: Path, table: SavedTable, record: Record) -> pl.DataFrame:
     """One that an earlier release saved may lack the latest columns, which are then empty."""
     content, schema = file.read_bytes(), pl.Schema(table.schema)
     if may_lack := set(schema if record.analysis.methods < METHODS else table.added):

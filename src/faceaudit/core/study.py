@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from faceaudit.core.provenance import Origin
     from faceaudit.core.result import Result
     from faceaudit.core.slips import Slip
-    from faceaudit.core.tables import Table, Workings
+    from faceaudit.core.tables import SavedTable, Workings
     from faceaudit.core.transactions import Kind, Transactions
 
 OptionsT = TypeVar("OptionsT", bound=ResultOptions)
@@ -77,7 +77,7 @@ class Study(Generic[OptionsT]):
     page: Reporter
     record: type[Record] = Record
     """A subclass, if ``result.json`` holds more. It recounts its own fields after ``forget``."""
-    tables: Sequence["Table"] = ()
+    tables: Sequence["SavedTable"] = ()
     """The tables that it saves beside the standard ones."""
     workings: "type[Workings] | None" = None
     """A subclass, if it takes a step from attempts to tables in a way of its own."""

@@ -1,7 +1,7 @@
 """The tables of a result, and the workings that they share.
 
-Every study has the tables in ``STANDARD``. A kind of transactions or a study adds a ``Table`` of
-its own, or puts one in the place of a standard one by giving it the same name.
+Every study has the tables in ``STANDARD``. A kind of transactions or a study adds a ``SavedTable``
+of its own, or puts one in the place of a standard one by giving it the same name.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +29,7 @@ from faceaudit.core.transactions import Transactions
 
 
 @dataclass(frozen=True)
-class Table:
+class SavedTable:
     """One saved table. ``verify`` works it out again, and so does ``forget``."""
 
     name: str
@@ -171,50 +171,50 @@ def _threshold_gaps(work: Workings) -> pl.DataFrame:
 STANDARD = {
     table.name: table
     for table in (
-        Table(
+        SavedTable(
             "estimates",
             "Every rate, with its counts and range.",
             ESTIMATES,
             lambda work: estimates_of(work.cells),
         ),
-        Table(
+        SavedTable(
             "comparisons",
             "Every comparison of two groups, with its verdict.",
             comparisons.COMPARISONS,
             lambda work: comparisons.comparisons_of(work.pairs, work.analysis, work.net_gap),
         ),
-        Table(
+        SavedTable(
             "interactions",
             "Whether a gap changes with something else.",
             comparisons.INTERACTIONS,
             lambda work: comparisons.interactions_of(work.changes, work.analysis),
         ),
-        Table(
+        SavedTable(
             "summaries",
             "How unequal each factor's groups are.",
             comparisons.SUMMARIES,
             lambda work: comparisons.summaries_of(work.cells, work.analysis),
         ),
-        Table(
+        SavedTable(
             "thresholds",
             "Each group's errors at each threshold.",
             ESTIMATES,
             lambda work: estimates_of(cell for cells in work.swept for cell in cells),
         ),
-        Table(
+        SavedTable(
             "threshold_gaps",
             "Whether the groups differ at each threshold.",
             sweep.THRESHOLD_GAPS,
             _threshold_gaps,
             added=["may_differ"],
         ),
-        Table(
+        SavedTable(
             "requirements",
             "Each required limit, with its verdict.",
             REQUIREMENTS,
             lambda work: requirements_of(work.limits),
         ),
-        Table(
+        SavedTable(
             "remedies",
             "What would show each limit that was not met.",
             REMEDIES,
@@ -259,7 +259,7 @@ def _joint_summaries(work: Workings) -> pl.DataFrame:
 JOINT_SUMMARIES = replace(STANDARD["summaries"], make=_joint_summaries)
 
 
-def _judged_at_worst(name: str, stand: Callable[[Workings], list[int | None]]) -> Table:
+def _judged_at_worst(name: str, stand: Callable[[Workings], list[int | None]]) -> SavedTable:
     def make(work: Workings) -> pl.DataFrame:
         return recurrence.beside(work.plain(name), work.at_worst.table(name), stand(work))
 
@@ -268,7 +268,7 @@ def _judged_at_worst(name: str, stand: Callable[[Workings], list[int | None]]) -
     )
 
 
-def _made_at_worst(name: str) -> Table:
+def _made_at_worst(name: str) -> SavedTable:
     return replace(STANDARD[name], make=lambda work: work.at_worst.table(name))
 
 
@@ -287,15 +287,17 @@ def _gaps_within(work: Workings) -> pl.DataFrame:
 
 
 OF_CONDITIONS = (
-    Table(
+    SavedTable(
         "within",
         "Each group's rates within each condition.",
         ESTIMATES,
         lambda work: environment.rates_within(work.in_conditions, work.analysis),
     ),
-    Table("within_gaps", "The gaps within each condition.", environment.WITHIN_GAPS, _gaps_within),
+    SavedTable(
+        "within_gaps", "The gaps within each condition.", environment.WITHIN_GAPS, _gaps_within
+    ),
 )
-OF_QUALITY = Table(
+OF_QUALITY = SavedTable(
     "discard",
     "Errors as the poorest pictures are discarded, and whose those are.",
     environment.DISCARD,
@@ -303,7 +305,7 @@ OF_QUALITY = Table(
 )
 
 
-def tables_of(record: Record) -> dict[str, Table]:
+def tables_of(record: Record) -> dict[str, SavedTable]:
     """The tables that such a result has today, by name."""
     own = *kind_named(record.analysis.kind).tables, *study_named(record.audit).tables
     recurring = _RECURRING if record.analysis.may_recur else ()

@@ -9,12 +9,13 @@ import polars as pl
 
 from faceaudit.core.record import MAIN, Analysis
 from faceaudit.core.study import KINDS, kind_named
+from faceaudit.errors import InputError, Problem
 from faceaudit.notes import count
 
 if TYPE_CHECKING:
     from faceaudit.core.counting import Cell
     from faceaudit.core.metrics import Metric
-    from faceaudit.core.tables import Table
+    from faceaudit.core.tables import SavedTable
 
 # Text is held as categories, since millions of trials repeat a few thousand ids.
 SCHEMA: dict[str, pl.DataType] = {
@@ -71,7 +72,7 @@ class Kind:
     """Whether results of this kind can be set side by side."""
     lapses_at: str | None = None
     """A column with the score from which a row stops counting, however well it passes."""
-    tables: Sequence["Table"] = ()
+    tables: Sequence["SavedTable"] = ()
     """The tables that it saves beside the standard ones, or in their place."""
     glossary: Mapping[str, str] = {}
     """The terms that a report on such rows defines, each with its meaning."""
@@ -198,6 +199,8 @@ class Transactions:
 
 def in_layout(frame: pl.DataFrame, factors: list[str], kind: Kind | None = None) -> pl.DataFrame:
     """``frame`` in the table's layout. Attributes that the audit does not use are not kept."""
+    if taken := [name for name in factors if kind and name in kind.columns]:
+        raise InputError(*map(name_is_taken, taken))
     absent = {name: pl.lit(None) for name in SCHEMA} | {"condition": pl.lit(MAIN)}
     fixed = [
         (pl.col(name) if name in frame.columns else absent[name]).cast(dtype).alias(name)
@@ -216,6 +219,12 @@ def in_layout(frame: pl.DataFrame, factors: list[str], kind: Kind | None = None)
         pl.col(f"^{AS_TYPED}.*$"),
         *(pl.col(name).cast(pl.Categorical) for name in [*factors, *matched]),
     )
+
+
+def name_is_taken(factor: str) -> Problem:
+    """The problem with a factor that is named as one of the table's own columns."""
+    what = f"{factor!r} cannot be a factor: the result uses that name itself."
+    return Problem(what, "If it is a column of your own, rename it.")
 
 
 def saved_name(path: pl.Expr) -> pl.Expr:

@@ -25,7 +25,7 @@ from faceaudit.core.metrics import (
     metrics_of,
 )
 from faceaudit.core.record import MAIN, Analysis, Part, Record
-from faceaudit.core.tables import JOINT_SUMMARIES, STANDARD, Table, Workings
+from faceaudit.core.tables import JOINT_SUMMARIES, STANDARD, SavedTable, Workings
 from faceaudit.core.transactions import Kind, Transactions
 
 FALSE_SHARE = "false_alert_share"
@@ -196,6 +196,6 @@ def _group_counts(work: Workings) -> pl.DataFrame:
     return pl.DataFrame([one.model_dump() for one in work.record.group_counts], _GROUP_COUNTS)
 
 
-GROUP_COUNTS = Table(
+GROUP_COUNTS = SavedTable(
     "group_counts", "Counts by group that have no denominators.", _GROUP_COUNTS, _group_counts
 )

@@ -17,7 +17,7 @@ from faceaudit.core.erasure import Recount
 from faceaudit.core.groups import ALL, NOT_GIVEN
 from faceaudit.core.metrics import FPIR, FTA, FTE, TPIR, Measure, Metric, Unit, Words, accepted
 from faceaudit.core.record import MAIN, Part, Record
-from faceaudit.core.tables import Table, Workings
+from faceaudit.core.tables import SavedTable, Workings
 from faceaudit.core.transactions import Kind, Transactions
 from faceaudit.notes import count
 from faceaudit.stats import Estimate, crowd_rate
@@ -268,9 +268,9 @@ def _outcomes(work: Workings) -> pl.DataFrame:
 
 
 TABLES = (
-    Table("crowd_ranges", "False alerts if the crowd was miscounted.", _RANGES, _crowd_ranges),
-    Table("daily_alerts", "False alerts a day, and whom they fall on.", _DAILY, _daily_alerts),
-    Table("outcomes", "The alerts by outcome, at each threshold.", _OUTCOMES, _outcomes),
+    SavedTable("crowd_ranges", "False alerts if the crowd was miscounted.", _RANGES, _crowd_ranges),
+    SavedTable("daily_alerts", "False alerts a day, and whom they fall on.", _DAILY, _daily_alerts),
+    SavedTable("outcomes", "The alerts by outcome, at each threshold.", _OUTCOMES, _outcomes),
 )
 
 

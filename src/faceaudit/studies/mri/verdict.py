@@ -14,7 +14,7 @@ from faceaudit.core.groups import ALL
 from faceaudit.core.provenance import digest
 from faceaudit.core.record import MAIN, Part, Record
 from faceaudit.core.result import Result
-from faceaudit.core.tables import Table, Workings
+from faceaudit.core.tables import SavedTable, Workings
 from faceaudit.files import sha256_of
 from faceaudit.stats.intervals import ALPHA
 from faceaudit.studies.mri.people import read_people
@@ -221,7 +221,7 @@ def mean_rank(attempts: pl.DataFrame) -> tuple[float, float, float] | tuple[None
     return total / attempts.height, expected / attempts.height, p
 
 
-CHANCE: Table = Table(
+CHANCE: SavedTable = SavedTable(
     "chance",
     "What guessing would match, and the mean rank against guessing.",
     {

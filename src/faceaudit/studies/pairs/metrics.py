@@ -16,7 +16,7 @@ from faceaudit.core.groups import ACROSS, ALL, EITHER, group_of
 from faceaudit.core.metrics import FMR, FNMR, FTA, INDEPENDENT, Measure, Metric, Unit, metrics_of
 from faceaudit.core.privacy import name_of
 from faceaudit.core.record import ACQUIRED_ONLY, MAIN, Analysis
-from faceaudit.core.tables import JOINT_SUMMARIES, Table, Workings
+from faceaudit.core.tables import JOINT_SUMMARIES, SavedTable, Workings
 from faceaudit.core.transactions import ACQUIRED, COUNTED, MATCHED, MATED, Kind, Transactions
 from faceaudit.stats import Estimate, Strata, standardised
 from faceaudit.stats.estimates import Method, equal_error_rate, rate_of_sides, widened
@@ -349,7 +349,9 @@ class Pairs(Kind):
     people = {"subject": "", "subject_b": MATCHED}
     tables = (
         JOINT_SUMMARIES,
-        Table("fmr_matrix", "False matches between every two groups.", FMR_MATRIX, _fmr_matrix),
+        SavedTable(
+            "fmr_matrix", "False matches between every two groups.", FMR_MATRIX, _fmr_matrix
+        ),
     )
 
     def by_person(self, table: pl.DataFrame) -> pl.DataFrame:
