@@ -208,3 +208,11 @@ def test_one_cameras_conditions_hold_only_there(tmp_path: Path) -> None:
     path = study(tmp_path, alerts, crowd, 'conditions = "light.csv"')
     dusk = faceaudit.audit_live(path).estimates.filter(metric="fpir", group="dusk")
     assert dusk["events", "trials"].rows() == [(1, 100)]
+
+
+@pytest.mark.parametrize("name", ["alert_outcome", "crowd_passes", "mated"])
+def test_a_factor_under_a_name_of_the_results_own_is_refused(tmp_path: Path, name: str) -> None:
+    alerts = f"date,{name},outcome\n2024-03-01,a,false\n"
+    path = study(tmp_path, alerts, f"date,{name},people\n2024-03-01,a,100\n")
+    with pytest.raises(faceaudit.InputError, match=f"'{name}' cannot be a factor"):
+        faceaudit.audit_live(path, by=name)

@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from faceaudit.core.grouping import fit_grouping
+from faceaudit.core.grouping import check_names, fit_grouping
 from faceaudit.core.groups import factors_of
 from faceaudit.core.provenance import Origin
 from faceaudit.core.record import MAIN
@@ -66,6 +66,7 @@ def deployment_findings(options: LiveOptions) -> Findings:
         exploratory.append("site")
     factors = [f for f in factors_of([*named, *exploratory]) if f not in DEPLOYMENT_COLUMNS]
     attributes = _attributes(log, crowd, conditions)
+    check_names([*dict.fromkeys(attributes + places)], options, exploratory)
 
     alerts = _merged(log.frame, factors, options, scored=bool(thresholds))
     alerts = with_conditions(alerts, TIME, conditions)
