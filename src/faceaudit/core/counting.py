@@ -415,6 +415,8 @@ ESTIMATES = pl.Schema(
         "method": pl.String(),
     }
 )
+ESTIMATE_KEY = ["metric", "condition", "factor", "group", "rank", "threshold"]
+"""The columns that tell one estimate from another."""
 
 
 def estimates_of(cells: Iterable[Cell]) -> pl.DataFrame:

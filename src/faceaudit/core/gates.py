@@ -12,7 +12,7 @@ from faceaudit.core.option_groups import (
     ResultOptions,
     VerdictOptions,
 )
-from faceaudit.core.requirements import BASELINE, OVERALL, Requirement, closing
+from faceaudit.core.requirements import BASELINE, OVERALL, Requirement, closing, terms_with_groups
 from faceaudit.errors import Problem, choose_from, refuse
 from faceaudit.notes import count, listing
 
@@ -106,8 +106,7 @@ _SAY_HOW_OFTEN = "Nothing limits how often one person recurs: give --attempts-ea
 def _unmet(result: "Result") -> Iterator[str]:
     analysis = result.record.analysis
     rows = closing(result.requirements, analysis)
-    every = result.requirements.select("factor", "group").rows()
-    with_groups = {term for term, group in every if analysis.compares(term, group)}
+    with_groups = terms_with_groups(result.requirements, analysis)
     is_bare = ~pl.col("factor").is_in(list(with_groups)) & (pl.col("verdict") != "not_met")
     for limit, term in (
         rows.filter(is_bare)["requirement", "factor"].unique(maintain_order=True).rows()

@@ -231,13 +231,19 @@ def requirements_of(limits: Iterable[Limit]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=REQUIREMENTS, orient="row")
 
 
+def terms_with_groups(requirements: pl.DataFrame, analysis: Analysis) -> set[str]:
+    """The terms that have a row for some label that names a group."""
+    rows = requirements.select("factor", "group").rows()
+    return {term for term, group in rows if analysis.compares(term, group)}
+
+
 def closing(requirements: pl.DataFrame, analysis: Analysis) -> pl.DataFrame:
     """The rows of the requirements that close the gate.
 
     A label that names no group does so only when ``not_met``, unless its factor has no other.
     """
     rows = requirements.select("factor", "group", "verdict").rows()
-    with_groups = {term for term, group, _ in rows if analysis.compares(term, group)}
+    with_groups = terms_with_groups(requirements, analysis)
     closes = [
         verdict == "not_met"
         or term not in with_groups

@@ -22,6 +22,7 @@ from typing import Any, Literal, NamedTuple, cast, get_args
 
 import polars as pl
 
+from faceaudit.core.counting import ESTIMATE_KEY
 from faceaudit.core.erasure import alike
 from faceaudit.core.folder import FIGURES, RECORD, SUMS, own_files, read_sums
 from faceaudit.core.option_groups import SourceOptions
@@ -231,9 +232,10 @@ def _check_dossier(folder: Path, roots: Sequence[Path]) -> list[FileCheck]:
         near = folder.resolve().parent
         records = [*near.glob(f"*/{RECORD}"), near / RECORD, *folder.glob(f"*/{RECORD}")]
     places = [file.resolve().parent for file in records if file.is_file()]
+    source_of = cache(dossier.source_of)  # It hashes a result's files.
     for name, source in dossier.sources(folder).items():
         label = f"the result {name!r}"
-        if source in map(dossier.source_of, places):
+        if source in map(source_of, places):
             checks.append(FileCheck("same", label))
         elif name in (place.name for place in places):
             why = "it is no longer the one that was quoted, so make the dossier again"
@@ -316,11 +318,12 @@ def _check_tables(result: Result, folder: Path) -> Iterator[FileCheck]:
 
 def _check_counts(result: Result) -> Iterator[FileCheck]:
     """Of a result of earlier methods, only the counts can be worked out again."""
-    key = ["metric", "condition", "factor", "group", "rank", "threshold"]
-    saved = result.estimates.select(*key, "events", "trials")
+    saved = result.estimates.select(*ESTIMATE_KEY, "events", "trials")
     # Not those of `recomputed`, which may leave a small group unnamed.
     again = workings_of(result.record, result.conditions).table("estimates")
-    fresh = saved.select(key).join(again, key, "left", nulls_equal=True, maintain_order="left")
+    fresh = saved.select(ESTIMATE_KEY).join(
+        again, ESTIMATE_KEY, "left", nulls_equal=True, maintain_order="left"
+    )
     if difference := _difference(saved, fresh.select(saved.columns)):
         yield FileCheck("changed", "estimates.csv", difference)
     else:

@@ -33,6 +33,7 @@ from faceaudit.core.sources.faces import (
     intake,
     several_faces,
     shared_embeddings,
+    usable,
 )
 from faceaudit.core.sources.fillers import filler_sets, overlaps, own_embeddings, read_fillers
 from faceaudit.core.sources.quality import (
@@ -326,8 +327,7 @@ def _with_probes(faces: Faces, is_probe: pl.Expr, probes: Faces) -> Faces:
     """The faces in their order, with these embeddings in place of the probes' own."""
     others = faces.where(~is_probe)
     # Only the rows in use are copied, since a store may hold a great many more.
-    usable = [one.where(EMBEDDED) for one in (others, probes)]
-    parts = [one.vectors[one.rows] for one in usable if len(one)]
+    parts = [one.vectors[one.rows] for one in usable([others, probes])]
     frame = pl.concat([others.frame, probes.frame]).with_columns(
         _vector=pl.when(EMBEDDED).then(EMBEDDED.cum_sum().cast(pl.Int64) - 1)
     )

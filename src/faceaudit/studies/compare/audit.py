@@ -510,10 +510,11 @@ def _matched(
 def _other_tests(sides: Sides) -> Iterator[Note]:
     """Close the gate on a result that could beat the baseline by an easier test."""
     (_, first), *later = sides.items()
+    attempts, pictures = _attempts(first), _pictures(first)
     if others := [
         name
         for name, side in later
-        if _attempts(side) != _attempts(first) or _exchanged(_pictures(side), _pictures(first))
+        if _attempts(side) != attempts or _exchanged(_pictures(side), pictures)
     ]:
         wording = (
             "People had other pictures, or other numbers of attempts, in {results} than in the "

@@ -77,23 +77,18 @@ class SideBySide(Workings):
 
     def unsettled(self) -> list[Unsettled]:
         """A gap that only a matched threshold leaves open needs false matches, and not people."""
-        primary = {
-            (a.metric.name, a.factor, a.group, b.group): (a, b) for a, b, *_ in self._planned
-        }
+        planned = [pair for pair in self.pairs if pair.primary]
+        by_key = {(a.metric.name, a.factor, a.group, b.group): (a, b) for a, b, *_ in planned}
         overall = (pair.a for pair in self.pairs if _of_all_false_matches(pair.a))
         seen = max((cell.estimate.events for cell in overall if cell.metric.error), default=0)
 
         def needs(one: Unsettled) -> Unsettled:
-            key = one.model_dump(include={"metric", "factor", "group", "versus"})
-            a, b = primary[tuple(key.values())]
-            more = _false_matches_needed(a, b, seen, len(self._planned), self.analysis)
-            return Unsettled(**key, people=None, false_matches=more) if more else one
+            a, b = by_key[one.metric, one.factor, one.group, one.versus]
+            more = _false_matches_needed(a, b, seen, len(planned), self.analysis)
+            no_people = dict.fromkeys(("people", "to_confirm", "to_rule_out"))
+            return one.model_copy(update={**no_people, "false_matches": more}) if more else one
 
         return list(map(needs, super().unsettled()))
-
-    @property
-    def _planned(self) -> list[Pair]:
-        return [pair for pair in self.pairs if pair.primary]
 
     def cases(self) -> pl.DataFrame:
         """Each error that only one of the first result and a later one made."""

@@ -12,6 +12,7 @@ from typing import TypeVar, get_args
 
 import polars as pl
 
+from faceaudit.core.grouping import folded
 from faceaudit.errors import Problem, Problems, choose_from, refuse
 from faceaudit.inputs.grid import Layout
 from faceaudit.inputs.tables import (
@@ -80,7 +81,7 @@ class Count:
     def under(self, columns: Iterable[str]) -> tuple[str | None, ...]:
         """Its labels in these columns, in a form that ignores case and spacing."""
         labels = (self.labels[column] for column in sorted(columns))
-        return tuple(label and " ".join(label.casefold().split()) for label in labels)
+        return tuple(label and folded(label) for label in labels)
 
     def factors(self, named: Sequence[str]) -> list[str]:
         """Of the columns that it is split by, those that say who, or that the user named."""

@@ -12,7 +12,7 @@ from faceaudit.report import defaults, headlines, objectives, tables
 from faceaudit.report.findings import adjusted_gap, gaps
 from faceaudit.report.page import Page
 from faceaudit.report.parts import Answer, Point, Section, TextTable
-from faceaudit.report.phrases import NONE, exactly, rounded, whole
+from faceaudit.report.phrases import NONE, amount, exactly, whole
 from faceaudit.report.view import ErrorKind, Row, View
 from faceaudit.studies.counts.metrics import FALSE_SHARE
 
@@ -96,7 +96,7 @@ def _is_rare(row: Row) -> bool:
 
 
 def _millionths(rate: float | None) -> str:
-    return rounded(1e6 * rate).removesuffix(".0") if rate else "0"
+    return amount(1e6 * (rate or 0))
 
 
 def _rate(view: View, error: ErrorKind) -> Answer:
@@ -125,7 +125,7 @@ def _rates(view: View) -> TextTable:
         people, counted, rate = tables.rate_cells(row)
         if _is_rare(row):
             rate = f"{tables.with_range(row, _millionths)} in a million"
-        labels = tables.measure_name(row), view.title(row["factor"]), view.label(row)
+        labels = tables.measure_name(row), *tables.labels(view, row)
         rows.append([*labels, people, counted, rate])
     columns = ["Measure", "Factor", "Group", *tables.RATE_COLUMNS]
     return TextTable("Each metric at each threshold", columns, rows, 3)

@@ -41,10 +41,11 @@ def in_breakdowns(
     """
     path = options.table
     _check_thresholds(counts.rows, path)
-    measures = grouped_by(counts.rows, lambda one: (one.metric, one.threshold)).values()
-    rows = [one for own in measures for one in _with_blanks_settled(own)]
+    by_measure = grouped_by(counts.rows, lambda one: (one.metric, one.threshold))
+    measures = [_with_blanks_settled(own) for own in by_measure.values()]
+    rows = [one for own in measures for one in own]
     problems, kept, slips, notes = Problems(), [], list[Slip](), list(counts.notes)
-    for own in grouped_by(rows, lambda one: (one.metric, one.threshold)).values():
+    for own in measures:
         parts = _breakdowns(own)
         problems += list(_disagreements(parts, path))[:5]
         whole = max(map(_sums, parts.values()), key=lambda sums: sums[1])

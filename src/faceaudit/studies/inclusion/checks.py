@@ -11,6 +11,7 @@ score and stand far outside its own kind, so a weak system raises few suspicions
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -164,11 +165,12 @@ class Suspects:
 
     def without(self, trials: pl.DataFrame) -> pl.DataFrame:
         """Ranked trials with no misfiled image, and with nobody's suspect fillers against them."""
-        return trials.with_columns(pl.col("rank") - self._ahead()).filter(~self._has_misfiled())
+        return trials.with_columns(pl.col("rank") - self._ahead).filter(~self._has_misfiled())
 
     def _has_misfiled(self) -> pl.Expr:
         return pl.any_horizontal(pl.col("image", "mate").is_in(self.images["image"].implode()))
 
+    @cached_property
     def _ahead(self) -> pl.Series:
         """For each trial, how many suspect fillers equal or beat the mate."""
         trials = self.protocol.pairs
@@ -178,7 +180,7 @@ class Suspects:
 
     def report(self, review: Path | None) -> Flagged:
         """Count them, warn of any, and list them in the ``review`` file."""
-        touched = self._has_misfiled() | (self._ahead() > 0)
+        touched = self._has_misfiled() | (self._ahead > 0)
         flagged = Flagged(
             fillers=self.fillers.n_unique(["set", "entry"]),
             people=self.fillers["subject"].n_unique(),

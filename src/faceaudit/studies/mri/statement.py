@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -26,8 +26,7 @@ from faceaudit.notes import Progress
 from faceaudit.studies.mri.formats import entities
 from faceaudit.studies.mri.head.examination import examine
 from faceaudit.studies.mri.head.face import Placement
-from faceaudit.studies.mri.head.template import TO_GRID, load_template
-from faceaudit.studies.mri.head.tissue import exceeds
+from faceaudit.studies.mri.head.template import load_template
 from faceaudit.studies.mri.metadata.free_text import is_placeholder
 from faceaudit.studies.mri.metadata.sidecars import is_sidecar, scalars
 from faceaudit.studies.mri.options import RiskOptions
@@ -226,10 +225,8 @@ def estimate_brain(volume: Volume, placement: Placement) -> Mask:
     The reference's own skull would not do: ``deface`` keeps its margin from that by design, so the
     distance would be the same for every head.
     """
-    x, y, z = volume.values.shape
-    onto = TO_GRID @ placement.to_template @ volume.affine
     core, reach = (
-        ~exceeds(placement.anatomy.skull, onto, (x, y, z), mm) for mm in (_CORE_MM, _REACH_MM)
+        placement.brain(volume.values.shape, volume.affine, mm) for mm in (_CORE_MM, _REACH_MM)
     )
     if not core.any():
         return core
@@ -279,6 +276,7 @@ def linking_fields(
     return {kind: own for kind, own in kinds.items() if own}
 
 
+@cache
 def _kind_of(name: str) -> str | None:
     plain = re.sub(r"[ _()'-]", "", name.lower())
     return next((kind for kind, keys in _LINKING.items() if re.fullmatch(keys, plain)), None)

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 import polars as pl
 from markdown_it import MarkdownIt
 
+from faceaudit.core.counting import ESTIMATE_KEY
 from faceaudit.core.record import SYSTEM
 from faceaudit.core.result import Result, folder_of, load_result
 from faceaudit.errors import Problems, names_arguments, refuse
@@ -313,12 +314,13 @@ def _definitions(chapters: Sequence[_Chapter]) -> Glossary:
 
 def _figures(chapters: Iterable[_Chapter]) -> pl.DataFrame:
     """Each result's estimates, and the rates at other thresholds that its chapter drew on."""
-    key = ["metric", "condition", "factor", "group", "rank", "threshold"]
     tables = []
     for one in chapters:
         result = one.view.result
         swept = result.thresholds[sorted(one.view.swept_rows)]
-        swept = swept.join(result.estimates, key, "anti", nulls_equal=True, maintain_order="left")
+        swept = swept.join(
+            result.estimates, ESTIMATE_KEY, "anti", nulls_equal=True, maintain_order="left"
+        )
         rows = pl.concat([result.estimates, swept], how="diagonal")
         tables.append(rows.select(pl.lit(one.name).alias("result"), *result.estimates.columns))
     return pl.concat(tables, how="diagonal")

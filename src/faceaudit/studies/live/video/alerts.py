@@ -216,8 +216,9 @@ class _Log:
     def _search(
         self, faces: list[tuple[str, int, int]], vectors: NDArray[np.float32], crops: list[Pixels]
     ) -> None:
+        seen = pl.DataFrame(faces, _FACE, orient="row")
         for run, best in self._lists.search(vectors):
-            found = pl.DataFrame(faces, _FACE, orient="row").hstack(best)
+            found = seen.hstack(best)
             if run[1] == "cohort_alerts":  # Any score counts, so only a volunteer's own are logged.
                 assigned = assign(self._trial.site.placed(found), self._trial.passes)
                 self.alerts[run].append(assigned.filter(OWN).select(*_ALERT))

@@ -96,10 +96,14 @@ class Placement:
         """The subject's right eye, left eye, nose tip, and right and left mouth corners."""
         return self._in_world(LANDMARKS)
 
-    def brain(self, shape: Sequence[int], affine: Affine) -> Mask:
-        """The inside of the reference's skull on any grid, which may be one slice thick."""
+    def brain(self, shape: Sequence[int], affine: Affine, within_mm: float = 0.0) -> Mask:
+        """The inside of the reference's skull on any grid, which may be one slice thick.
+
+        ``within_mm`` widens it by so much, or narrows it if negative.
+        """
         x, y, z = map(int, shape)
-        return ~exceeds(self.anatomy.skull, TO_GRID @ self.to_template @ affine, (x, y, z), 0.0)
+        onto = TO_GRID @ self.to_template @ affine
+        return ~exceeds(self.anatomy.skull, onto, (x, y, z), within_mm)
 
     def agrees_with(self, other: "Placement", within_mm: float = SAME_PLACE_MM) -> bool:
         """Whether one cut serves both placements. Both or neither must have a wrapped nose."""

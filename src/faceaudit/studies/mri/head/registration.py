@@ -268,12 +268,11 @@ def lines_up(volume: Volume, other: Volume, placement: Placement) -> bool:
 def after_movement(volume: Volume, other: Volume, placement: Placement) -> Placement | None:
     """The placement of ``other``, carried to where the head lies in ``volume``; None if unsure."""
     found = _alignment(volume, other, placement)
-    if not found or found.sharpness < LEAST_SHARPNESS:
+    if not found or found.sharpness < LEAST_SHARPNESS or found.apart.max() > FURTHEST_MOVE_MM:
         return None
     back = np.linalg.inv(found.move)
     # A second search, from the end of the first, must stay there.
-    is_settled = lines_up(Volume(volume.values, back @ volume.affine), other, placement)
-    if not is_settled or found.apart.max() > FURTHEST_MOVE_MM:
+    if not lines_up(Volume(volume.values, back @ volume.affine), other, placement):
         return None
     return replace(placement, to_template=placement.to_template @ back)
 

@@ -75,12 +75,14 @@ def _load(average: AverageFile) -> tuple[str, Volume]:
 
 def given_averages(path: Path | None, scans: Sequence[ScanFile]) -> dict[str, AverageFile]:
     """The head that ``--average`` names, or those in its folder. None may be one of the scans."""
-    files = find_scans(path).scans if path else []
-    if path and not files:
+    if not path:
+        return {}
+    if not (files := find_scans(path).scans):
         raise refuse("There is no average here.", _FIX, path)
     averages: dict[str, AverageFile] = {}
+    inputs = identities([scan.path for scan in scans])
     for file in files:
-        if identities([file.path]) & identities([scan.path for scan in scans]):
+        if identities([file.path]) & inputs:
             raise refuse("This is one of the scans, and so no average.", _FIX, file.path)
         digest = sha256_of(file.files[-1])
         kept = {one.digest: one for one in kept_averages(file.path.parent).values()}
@@ -173,8 +175,9 @@ def _shares_of(
             one = subject.own_scan(job)
             kind, placement = subject.kind_to_reface(one), one.found.placement
             is_new = kind not in shares and kind not in done and one.found.state == "face"
-            head = placement and on_reference(subject.volume_of(one.scan), placement)
-            if kind and head and is_new:
+            if not (kind and placement and is_new):
+                continue
+            if head := on_reference(subject.volume_of(one.scan), placement):
                 shares[kind] = share_of_average(head)
     return shares
 
